@@ -1,0 +1,45 @@
+"""From a model's name to a folder on this disk: a local one, the cache, or else the Hub."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from sdpa_cli.checkpoint import cache, names
+from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.folder import Folder
+from sdpa_cli.errors import InputError, ModelError
+from sdpa_cli.printable import quote
+
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+def locate(
+    name: str, revision: str | None, vet: Callable[[Config], object], weights: bool = True
+) -> Folder:
+    """`vet` sees the config before any weights are downloaded, and raises to refuse the model."""
+    path = Path(os.path.expanduser(name))
+    is_alias = name in names.ALIASES and not (path / names.CONFIG).is_file()
+    if os.path.isdir(path) and name and not is_alias:
+        if revision:
+            raise InputError(f"--revision is for models on the Hub, and {name} is a folder.")
+        return Folder(f"./{name}" if name in names.ALIASES else name, None, path)
+    if os.path.isfile(path) and not is_alias:
+        raise ModelError(f"{name} is a file. Give -m the folder that holds the model's files.")
+    if not _HUB_ID.fullmatch(name) or "--" in name or ".." in name or len(name) > 190:
+        raise ModelError(
+            f"There is no folder {quote(name)}, and that isn't a Hub id (owner/name). "
+            "Check the path, or see `sdpa models`."
+        )
+    if revision and (not re.fullmatch(r"\w[\w./-]*", revision) or ".." in revision):
+        raise InputError(f"--revision takes a branch, tag or commit, not {quote(revision)}.")
+
+    model, revision = names.hub_id(name), revision or "main"
+    for cached_as in dict.fromkeys((model, name)):
+        found = cache.snapshot(cached_as, revision)
+        if found and (cache.is_whole(found) if weights else found.has(names.CONFIG)):
+            return Folder(model, found.revision, found.path)
+
+    from sdpa_cli.checkpoint.hub import fetch
+
+    return fetch(model, revision, vet, weights)

@@ -1,0 +1,133 @@
+"""Tensors read straight from memory-mapped safetensors files.
+
+The safetensors library isn't used: it copies each tensor whole (147 MB to look up one GPT-2 token),
+and gives BF16 only through ml_dtypes, whose import takes longer than all of `sdpa show`.
+"""
+
+import json
+import math
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sdpa_cli.errors import ModelError
+from sdpa_cli.printable import file_size
+from sdpa_cli.records import Array, Ints
+
+Stored = NDArray[Any]
+"""A tensor as it lies in its file: F32, F16, or BF16 seen as 16-bit integers."""
+
+DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+
+def is_ready(stored: Stored) -> bool:
+    """Whether BLAS can use a tensor where it lies. Many files leave theirs unaligned."""
+    return stored.dtype == np.float32 and stored.flags.aligned
+
+
+def widen(stored: Stored) -> Array:
+    """A stored tensor as aligned float32, copied only if it has to be."""
+    if is_ready(stored):
+        return stored
+    if stored.dtype == np.uint16:  # a BF16 number is the upper half of a float32
+        bits = stored.astype(np.uint32)
+        bits <<= 16
+        return bits.view(np.float32)
+    return stored.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The tensors whose names start with `prefix`. `weights / "layer.3"` goes a level down."""
+
+    model: str
+    tensors: dict[str, Stored | str]  # a tensor that can't be used has the name of its type
+    prefix: str = ""
+
+    @classmethod
+    def open(cls, model: str, files: list[Path]) -> "Weights":
+        return cls(model, {name: tensor for file in files for name, tensor in _map(file).items()})
+
+    def __truediv__(self, name: str) -> "Weights":
+        return Weights(self.model, self.tensors, f"{self.prefix}{name}.")
+
+    def __contains__(self, name: str) -> bool:
+        return self.prefix + name in self.tensors
+
+    def __getitem__(self, name: str) -> Array:
+        return widen(self.stored(name))
+
+    def get(self, name: str) -> Array | None:
+        return widen(self.stored(name)) if name in self else None
+
+    def stored(self, name: str) -> Stored:
+        tensor = self.tensors.get(self.prefix + name)
+        if tensor is None:
+            raise ModelError(
+                f"The weights of {self.model} lack {self.prefix}{name}, which its config.json "
+                "calls for. Fetch or save the model again."
+            )
+        if isinstance(tensor, str):
+            raise ModelError(
+                f"{self.model} stores {self.prefix}{name} as {tensor}. "
+                "Use a copy of the model in F32, F16 or BF16."
+            )
+        return tensor
+
+    def rows(self, table: str, ids: Ints) -> Array:
+        """Look up an embedding table, reading only the rows that are used."""
+        stored = self.stored(f"{table}.weight")
+        if ids.max() >= len(stored):
+            raise ModelError(
+                f"{self.model} has {len(stored)} rows in {table}, and this text needs row "
+                f"{ids.max()}. Its tokenizer, config and weights don't belong together."
+            )
+        return widen(stored[ids])
+
+    def beside(self, name: str) -> "Weights":
+        """The level that holds `name`, under whatever prefix a task head has put it."""
+        found = [full for full in self.tensors if f".{full}".endswith(f".{name}")]
+        return Weights(self.model, self.tensors, min(found, key=len, default="").removesuffix(name))
+
+
+def _map(path: Path) -> dict[str, Stored | str]:
+    """A safetensors file is 8 bytes of length, a JSON header of that length, and the data."""
+    size = 0
+    try:
+        with path.open("rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        size = len(data)
+        if data[:23] == b"version https://git-lfs":
+            raise ModelError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder.")
+        start = 8 + int.from_bytes(data[:8], "little")
+        if start > min(size, 100_000_000):
+            raise ValueError("no header")
+        header = json.loads(data[8:start])
+        header.pop("__metadata__", None)
+        expected = start + max(entry["data_offsets"][1] for entry in header.values())
+        if size < expected:
+            raise ModelError(
+                f"{path} is cut off: it has {size:,} of its {expected:,} bytes. "
+                "Delete it, and fetch or copy it again."
+            )
+        return {name: _view(data, start, entry) for name, entry in header.items()}
+    except OSError as problem:
+        raise ModelError(f"{path} can't be read: {problem.strerror}.") from problem
+    except (ValueError, LookupError, TypeError, AttributeError) as problem:
+        raise ModelError(
+            f"{path} ({file_size(size)}) is cut off or isn't a safetensors file. "
+            "Delete it, and fetch or copy it again."
+        ) from problem
+
+
+def _view(data: mmap.mmap, start: int, entry: dict[str, Any]) -> Stored | str:
+    if entry["dtype"] not in DTYPES:
+        return str(entry["dtype"])
+    dtype, (begin, end) = np.dtype(DTYPES[entry["dtype"]]), entry["data_offsets"]
+    if begin < 0 or end - begin != math.prod(entry["shape"]) * dtype.itemsize:
+        raise ValueError("a tensor's shape and size disagree")
+    return np.ndarray(entry["shape"], dtype, data, start + begin)

@@ -1,0 +1,48 @@
+"""GPT-NeoX and Pythia: partly rotary heads, with attention and feed-forward side by side."""
+
+import numpy as np
+
+from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.models.attend import Forward, Pack, attend
+from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
+from sdpa_cli.models.network import Network, Shape, activation, usual_sizes
+from sdpa_cli.models.positions import Rotary
+from sdpa_cli.records import Site
+
+
+class NeoX(Network):
+    table = "embed_in"
+
+    def __init__(self, config: Config) -> None:
+        self.shape = Shape("decoder", *usual_sizes(config))
+        self.eps = config.number("layer_norm_eps", 1e-5)
+        self.activate = activation(config, config.get("hidden_act", "gelu"))
+        self.parallel = config.get("use_parallel_residual", True)
+        self.tied = config.get("tie_word_embeddings", False)
+        self.rotary = Rotary(
+            config,
+            self.shape.width // self.shape.heads,
+            rope_theta=config.get("rotary_emb_base", config.get("rope_theta")),
+            rope_scaling=config.get("rope_scaling"),
+            partial_rotary_factor=config.get(
+                "rotary_pct", config.get("partial_rotary_factor", 0.25)
+            ),
+        )
+
+    def forward(self, w: Weights, pack: Pack) -> Forward:
+        x, rotate = self.embed(w, pack.ids), self.rotary.at(pack.positions)
+        for index in range(self.shape.layers):
+            block = w / f"layers.{index}"
+            normed = layer_norm(block / "input_layernorm", x, self.eps)
+            qkv = Linear(block / "attention.query_key_value")(normed)  # Q, K, V of head 0, of 1…
+            q, k, v = np.split(split_heads(qkv, self.shape.heads), 3, axis=2)
+            out = Linear(block / "attention.dense")
+            site = Site("self", index, out.matrix, causal=True, rotated=self.rotary.size)
+            attended = x + out((yield from attend(pack, site, normed, rotate(q), rotate(k), v)))
+
+            norm = block / "post_attention_layernorm"
+            normed = layer_norm(norm, x if self.parallel else attended, self.eps)
+            up, down = Linear(block / "mlp.dense_h_to_4h"), Linear(block / "mlp.dense_4h_to_h")
+            x = attended + feed_forward(normed, up, self.activate, down)
+        return layer_norm(w / "final_layer_norm", x, self.eps)

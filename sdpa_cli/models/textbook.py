@@ -1,0 +1,58 @@
+"""The formula with nothing learnt: one layer, one head, and Q = K = V = the embeddings."""
+
+import zlib
+
+import numpy as np
+
+from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.models.attend import Forward, Pack, attend
+from sdpa_cli.models.network import Network, Shape
+from sdpa_cli.records import Array, Ints, Part, Site, Tokens
+from sdpa_cli.text.tokenizer import Tokenizer
+from sdpa_cli.text.words import find_words
+
+WIDTH = 4  # short enough to multiply by hand, and the scale 1/√4 is exactly ½
+LEVELS = 21  # each dimension of a word is one of −1.0, −0.9 … 1.0
+
+
+class Textbook(Network):
+    shape = Shape("encoder", layers=1, heads=1, width=WIDTH, positions=4096)
+
+    def embed(self, w: Weights, ids: Ints) -> Array:
+        """A word's id spells out its vector, one digit in base 21 for each dimension."""
+        digits = ids[:, None] // LEVELS ** np.arange(WIDTH) % LEVELS
+        return np.array((digits - LEVELS // 2) / 10, np.float32)
+
+    def forward(self, w: Weights, pack: Pack) -> Forward:
+        angles = pack.positions[:, None] / 10_000 ** (np.arange(0, WIDTH, 2) / WIDTH)
+        waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(-1, WIDTH)
+        # Rounded, so that the numbers on the screen are the numbers in the sums.
+        x = (self.embed(w, pack.ids) + waves).round(1).astype(np.float32)
+        head = x[:, None]
+        site = Site("self", 0, lambda: np.eye(WIDTH, dtype=np.float32))
+        return (yield from attend(pack, site, x, head, head, head))
+
+
+class WholeWords(Tokenizer):
+    """One token per word, with no vocabulary: words that share letters get similar vectors."""
+
+    def __init__(self) -> None:
+        self.settings, self.unknown = {}, None
+
+    def encode(self, text: str, pair: str | None = None, template: bool = True) -> Tokens:
+        spans = [span for span in find_words(text) if text[span[0]].isprintable()]
+        ids = [_word_id(text[start:end]) for start, end in spans]
+        parts: list[Part] = ["text"] * len(ids)
+        return Tokens(ids, [0] * len(ids), parts, list(spans), [""] * len(ids))
+
+    def ordinary_ids(self) -> list[int]:
+        return list(range(LEVELS**WIDTH))
+
+
+def _word_id(word: str) -> int:
+    marked = f"<{word.casefold()}>"
+    grams = [marked[start : start + 3] for start in range(len(marked) - 2)]
+    hashes = b"".join(zlib.crc32(gram.encode()).to_bytes(WIDTH) for gram in grams)
+    vectors = np.frombuffer(hashes, np.uint8).reshape(-1, WIDTH) / 127.5 - 1
+    vector = np.clip(vectors.sum(axis=0) / np.sqrt(len(grams)), -1, 1)
+    return int((np.rint(vector * 10) + LEVELS // 2) @ LEVELS ** np.arange(WIDTH))

@@ -1,0 +1,118 @@
+"""The small operations that transformers are built from. All keep float32 as float32."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from sdpa_cli.records import Array, Ints, Mask
+
+BLOCK = 65_536
+"""Numbers per block. A chain of steps on one block stays in the processor's cache."""
+
+
+def blocks(x: Array) -> list[Array]:
+    """Views of a few rows each, which together cover `x`."""
+    step = max(1, BLOCK * len(x) // x.size)
+    return [x[start : start + step] for start in range(0, len(x), step)]
+
+
+def rms_norm(x: Array, gain: Array, eps: float) -> Array:
+    """Scale each vector to a root mean square of 1, then each dimension by its gain."""
+    mean_square = np.vecdot(x, x)[..., None] / x.shape[-1]
+    normed: Array = x * (1 / np.sqrt(mean_square + eps))
+    normed *= gain
+    return normed
+
+
+def layer_norm(x: Array, gain: Array, shift: Array | None, eps: float) -> Array:
+    """Centre each vector on 0 and scale it to a variance of 1, then apply gain and shift."""
+    normed = rms_norm(x - x.mean(axis=-1, keepdims=True), gain, eps)
+    if shift is not None:
+        normed += shift
+    return normed
+
+
+# Activations work in place, and return their argument.
+
+
+def relu(x: Array) -> Array:
+    np.maximum(x, 0, out=x)
+    return x
+
+
+def _smooth_gate(*coefficients: float) -> Callable[[Array], Array]:
+    """The activation ½x·(1 + tanh(x·P(x²))) for a polynomial P, highest power first."""
+
+    def activate(x: Array) -> Array:
+        for block in blocks(x):
+            gate = np.full_like(block, coefficients[0])
+            if len(coefficients) > 1:
+                square = np.square(block).clip(0, 30)  # tanh has reached ±1 by then
+                for coefficient in coefficients[1:]:
+                    gate *= square
+                    gate += coefficient
+            gate *= block
+            np.tanh(gate, out=gate)
+            gate += 1
+            block *= gate
+            block *= 0.5
+        return x
+
+    return activate
+
+
+silu = _smooth_gate(0.5)  # x·sigmoid(x), exactly
+gelu_tanh = _smooth_gate(0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
+# The exact GELU needs erf, which NumPy lacks. This fit is within 1e-6 of it.
+gelu = _smooth_gate(
+    -5.66470768e-08, 2.79984848e-06, -4.72814153e-05, -5.77950131e-05, 0.0363655565, 0.797872668
+)
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": gelu,
+    "gelu_python": gelu,
+    "gelu_new": gelu_tanh,
+    "gelu_fast": gelu_tanh,
+    "gelu_pytorch_tanh": gelu_tanh,
+    "relu": relu,
+    "silu": silu,
+    "swish": silu,
+}
+
+
+def rotate(x: Array, cos: Array, sin: Array) -> Array:
+    """Rotary positions: turn each pair of dimensions (i, i + half) by its token's angle.
+
+    x is [tokens, heads, d]; cos and sin are [tokens, 1, half]. Dimensions past 2·half stay.
+    """
+    half = cos.shape[-1]
+    a, b, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
+    return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
+
+
+def offsets(queries: int, keys: int) -> Ints:
+    """Key position minus query position, where the queries are the last of the keys."""
+    return (
+        np.arange(keys, dtype=np.int32) - np.arange(keys - queries, keys, dtype=np.int32)[:, None]
+    )
+
+
+def visibility(queries: int, keys: int, causal: bool, reach: int | None) -> Mask | None:
+    """Which keys each query may see: none ahead if causal, none further away than `reach`."""
+    if not causal and (reach is None or reach >= keys - 1):
+        return None
+    offset = offsets(queries, keys)
+    reach = keys if reach is None else reach
+    return (offset >= -reach) & (offset <= (0 if causal else reach))
+
+
+def distance_buckets(offset: Ints, buckets: int, longest: int, both_ways: bool) -> Ints:
+    """Sort offsets into buckets: one each for near keys, ever wider ones out to `longest`."""
+    if both_ways:
+        half = buckets // 2
+        return distance_buckets(-np.abs(offset), half, longest, False) + half * (offset > 0)
+    distance, near = np.maximum(-offset, 0), buckets // 2
+    ratio = np.maximum(distance, near).astype(np.float32) / near
+    far = near + (np.log(ratio) / math.log(longest / near) * (buckets - near)).astype(int)
+    return np.where(distance < near, distance, np.minimum(far, buckets - 1))

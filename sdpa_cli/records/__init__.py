@@ -1,0 +1,26 @@
+"""The few records that pass between layers: text → Tokens → Layer → Result → bytes."""
+
+from sdpa_cli.records.arrays import Array, Ints, Mask
+from sdpa_cli.records.layer import Kind, Layer, Site
+from sdpa_cli.records.result import SPECIAL, Axis, Detail, Link, Map, Result, Source
+from sdpa_cli.records.tokens import Part, Passage, Span, Tokens
+
+__all__ = [
+    "SPECIAL",
+    "Array",
+    "Axis",
+    "Detail",
+    "Ints",
+    "Kind",
+    "Layer",
+    "Link",
+    "Map",
+    "Mask",
+    "Part",
+    "Passage",
+    "Result",
+    "Site",
+    "Source",
+    "Span",
+    "Tokens",
+]

@@ -1,0 +1,40 @@
+"""What a forward pass reports of each attention layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from sdpa_cli.records.arrays import Array, Mask
+
+Kind = Literal["self", "encoder", "decoder", "cross"]
+"""An encoder-decoder has three kinds of attention. Any other model has one: self."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One attention layer of a model: where it is, and how it departs from the plain formula."""
+
+    kind: Kind
+    index: int
+    projection: Callable[[], Array]  # reads W_O, as [model width, heads × dᵥ]
+    scale: float | None = None
+    causal: bool = False
+    reach: int | None = None  # how far a query sees, in a layer with a sliding window
+    softcap: float | None = None
+    bias: Callable[[int, int], Array] | None = None  # (queries, keys) → [heads, queries, keys]
+    rotated: int = 0  # how many dimensions of Q and K carry rotary positions
+    normed: bool = False  # Q and K were normalised head by head
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The attention of one layer, for texts of one length."""
+
+    site: Site
+    texts: range  # their places in the pack
+    x: Array  # [texts, queries, width]: what Q was projected from
+    q: Array  # [texts, heads, queries, dₖ]
+    k: Array  # [texts, key heads, keys, dₖ]
+    v: Array  # [texts, key heads, keys, dᵥ]
+    mask: Mask | None  # [queries, keys]: True where visible
+    weights: Array  # [texts, heads, queries, keys]

@@ -1,0 +1,117 @@
+"""Attention as it is shown: maps between labelled rows and columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from sdpa_cli.records.arrays import Array, Mask
+from sdpa_cli.records.layer import Kind
+from sdpa_cli.records.tokens import Part, Span
+from sdpa_cli.settings import Level, View
+
+SPECIAL = "[special]"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The rows or the columns of a map."""
+
+    labels: list[str]
+    spans: list[Span | None]
+    parts: list[Part]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: Sequence[int]) -> "Axis":
+        return Axis(*([column[i] for i in indices] for column in vars(self).values()))
+
+    @property
+    def special(self) -> Mask:
+        return np.array([part == "special" for part in self.parts], dtype=bool)
+
+
+@dataclass(frozen=True)
+class Map:
+    """`weights[i, j]` is what query i gives to key j, over these layers and heads."""
+
+    layers: list[int]
+    heads: list[int]
+    weights: Array
+    masked: Mask | None = None  # True where the model can't look
+
+
+class Link(NamedTuple):
+    query: int
+    key: int
+    weight: float
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Result:
+    model: str
+    revision: str | None
+    strings: dict[Part, str]
+    view: View
+    level: Level
+    attention: Kind
+    causal: bool
+    queries: Axis
+    keys: Axis
+    maps: list[Map]
+    focus: int | None = None  # the place in the text of the only row
+    sink: bool = False  # the first key is a decoder's first word, with no start token before it
+    source: Source | None = None
+    warnings: list[str] = field(default_factory=list)
+    detail: "Detail | None" = None
+
+    @property
+    def text(self) -> str:
+        return self.strings["text"]
+
+    @property
+    def idle(self) -> Mask:
+        """The columns where idle attention rests. They stay out of every colour scale."""
+        idle = self.keys.special
+        idle[0] |= self.sink and not idle[1:].all()
+        return idle
+
+    def own_key(self, query: int) -> int | None:
+        """The column that holds a row's own word. Cross-attention has none."""
+        if self.attention == "cross":
+            return None
+        return query if self.focus is None else self.focus
+
+    def links(self, shown: Map, top: int = 1) -> list[Link]:
+        """Each word's `top` strongest other words, row by row, the strongest first."""
+        weights = np.where(self.keys.special, -1, shown.weights)
+        if shown.masked is not None:
+            weights[shown.masked] = -1
+        if (first := self.own_key(0)) is not None:
+            np.fill_diagonal(weights[:, first:], -1)
+        weights[self.queries.special] = -1
+        ranked = np.argsort(-weights, kind="stable")[:, :top].tolist()
+        return [
+            Link(query, key, float(weights[query, key]))
+            for query, keys in enumerate(ranked)
+            for key in keys
+            if weights[query, key] >= 0
+        ]
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What an interactive view needs beyond a result: every head, token by token."""
+
+    tokens: Result  # at token level, with special tokens kept
+    queries: Axis  # the words
+    keys: Axis
+    query_sizes: list[int]  # the number of tokens in each word
+    key_sizes: list[int]

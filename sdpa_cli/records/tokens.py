@@ -1,0 +1,41 @@
+"""A text as a model sees it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Span = tuple[int, int]
+Part = Literal["text", "pair", "target", "generated", "special"]
+"""Which string a token was cut from. A template's own tokens come from none: they are special."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """One sequence of tokens. Every list has an entry per token."""
+
+    ids: list[int]
+    segments: list[int]
+    parts: list[Part]
+    spans: list[Span | None]  # into the string of the token's part; None for a special token
+    names: list[str]  # of special tokens; empty for the others
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def __getitem__(self, which: slice) -> "Tokens":
+        return Tokens(*(column[which] for column in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One text, ready for a forward pass."""
+
+    strings: dict[Part, str]
+    tokens: Tokens  # what the encoder reads, or the whole sequence of a decoder-only model
+    fed: Tokens | None = None  # what the decoder of an encoder-decoder reads
+    produced: Tokens | None = None  # what that decoder writes, one step ahead of `fed`
+    warnings: list[str] = field(default_factory=list)

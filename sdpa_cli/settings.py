@@ -1,0 +1,88 @@
+"""What a user can ask for. The command line and the Python API fill in the same records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args, get_origin
+
+from sdpa_cli.errors import InputError
+
+View = Literal["weights", "contribution", "rollout"]
+Level = Literal["word", "token"]
+Special = Literal["column", "keep", "drop"]
+Each = Literal["layer", "head"]
+Stack = Literal["encoder", "decoder", "cross"]
+Style = Literal["heatmap", "arcs", "text", "links"]
+Theme = Literal["light", "dark"]
+Split = Literal["line", "sentence", "paragraph", "file"]
+
+Indices = str | int | Sequence[int]
+"""Layers or heads: 3, [0, 2], "4-7", "-1" or "all"."""
+
+
+class _Checked:
+    """Refuses a value that isn't among a field's choices."""
+
+    def __post_init__(self: Any) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            for kind in (field.type, *get_args(field.type)):
+                choices = get_args(kind) if get_origin(kind) is Literal else ()
+                if choices and value not in (*choices, field.default):
+                    raise InputError(f"{field.name} is one of {', '.join(choices)}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Reading(_Checked):
+    """How files are cut into texts."""
+
+    split: Split = "line"
+    column: str | None = None
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class Feeding(_Checked):
+    """How a text is fed to the model."""
+
+    pair: str | None = None
+    bos: bool = False
+    chat: bool = False
+    generate: int | None = None
+    target: str | None = None
+    attention: Stack | None = None
+    truncate: bool = False
+
+
+@dataclass(frozen=True)
+class Selection(_Checked):
+    """Which attention is wanted, and how it is reduced to a map."""
+
+    layer: Indices = "all"
+    head: Indices = "all"
+    each: Each | None = None
+    view: View = "weights"
+    level: Level = "word"
+    special: Special = "column"
+    focus: str | None = None
+
+
+@dataclass(frozen=True)
+class Look(_Checked):
+    """How a map is presented."""
+
+    style: Style = "heatmap"
+    top: int = 1
+    cmap: str | None = None
+    vmax: float | None = None
+    theme: Theme | None = None
+    title: str | None = None
+    dpi: int = 144
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.vmax is not None and not 0 < self.vmax <= 1:
+            raise InputError(f"--vmax is a weight above 0 and at most 1, not {self.vmax}.")
+        if self.top < 1:
+            raise InputError(f"--top is 1 or more, not {self.top}.")
+        if not 30 <= self.dpi <= 1200:
+            raise InputError(f"--dpi lies between 30 and 1200, not {self.dpi}.")

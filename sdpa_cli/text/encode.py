@@ -1,0 +1,91 @@
+"""Check a user's text and turn it into the tokens that a model is fed."""
+
+import re
+from collections.abc import Callable
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.printable import code_point, plural, quote
+from sdpa_cli.records import Part, Tokens
+from sdpa_cli.text.words import find_words
+
+MAX_BYTES = 1_000_000
+MAX_TOKENS = 4096
+
+Strings = dict[Part, str]
+
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def check(text: str, what: str = "The text") -> None:
+    if len(text.encode(errors="replace")) > MAX_BYTES:
+        raise InputError(
+            f"{what} is over 1 MB, the limit for one text. "
+            "`sdpa batch --split sentence` takes a file of any size."
+        )
+    if found := _CONTROL.search(text):
+        place = f"at character {found.start() + 1}"
+        if found[0] >= "\ud800":
+            raise InputError(
+                f"{what} has bytes that aren't valid UTF-8, {place}. "
+                "Save it as UTF-8, or read it from a file or a pipe with --encoding."
+            )
+        raise InputError(
+            f"{what} has a control character, {code_point(found[0])}, {place}. Remove it."
+        )
+    if not text.strip():
+        raise InputError(f'{what} is empty. Give some words, such as "a quick brown fox".')
+
+
+def fit(
+    strings: Strings, encode: Callable[[Strings], Tokens], room: int, limit: str, truncate: bool
+) -> tuple[Strings, Tokens, list[str]]:
+    """Encode a text that has to fit in `room` tokens. `limit` says why, for the messages."""
+    tokens = encode(strings)
+    warnings = []
+    if (whole := len(tokens)) > room:
+        too_long = f"The {' with its '.join(strings)} has {whole:,} tokens, and {limit}."
+        if not truncate:
+            raise InputError(
+                f"{too_long} Add --truncate to cut it, or split it with `sdpa batch --split "
+                "sentence`."
+            )
+        while len(tokens) > room:
+            strings = _cut(strings, tokens, len(tokens) - room)
+            if not all(strings.values()):
+                raise InputError(f"{too_long} Not even its first word fits, so it can't be cut.")
+            tokens = encode(strings)
+        warnings.append(f"{too_long} It was truncated to {plural(len(tokens), 'token')}.")
+    for part in strings:
+        if part not in tokens.parts:
+            raise InputError(f"The {part} gives no tokens: it has only invisible characters.")
+    return strings, tokens, warnings
+
+
+def _cut(strings: Strings, tokens: Tokens, excess: int) -> Strings:
+    """Take tokens off the end of the longer string, back to the end of a word."""
+    counts = sorted((tokens.parts.count(part), part) for part in strings)
+    longest, part = counts[-1]
+    if len(counts) > 1:
+        excess = min(excess, max(longest - counts[0][0], excess // 2, 1))
+    spans = [span for span, p in zip(tokens.spans, tokens.parts, strict=True) if span and p == part]
+    text = strings[part]
+    first_lost = min(spans[max(longest - excess, 0)][0] if spans else 0, len(text) - 1)
+    ends = [end for _, end in find_words(text[: first_lost + 3]) if end <= first_lost]
+    return strings | {part: text[: max(ends, default=0)]}
+
+
+def lost_text(strings: Strings, tokens: Tokens, unknown: int | None) -> list[str]:
+    """A warning if some of the text reaches the model only as its unknown token."""
+    pieces = [
+        strings[part][span[0] : span[1]].strip()
+        for token, part, span in zip(tokens.ids, tokens.parts, tokens.spans, strict=True)
+        if token == unknown and span
+    ]
+    lost = [piece for piece in dict.fromkeys(pieces) if piece not in ("[UNK]", "<unk>")]
+    if not lost:
+        return []
+    named = ", ".join(map(quote, lost[:5])) + (f" and {len(lost) - 5} more" if lost[5:] else "")
+    return [
+        f"The model's vocabulary lacks {named}. It sees only its unknown token there, "
+        "so those rows say nothing about that text; try a multilingual model."
+    ]
