@@ -1,0 +1,110 @@
+"""The loop of `sdpa batch`: read, skip what is done, compute, deliver."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+
+from threadpoolctl import threadpool_limits
+
+from sdpa_cli import files, messages
+from sdpa_cli.batch.naming import named
+from sdpa_cli.batch.outputs import OutputFolder
+from sdpa_cli.batch.workers import Outcome, Recipe, Task, Workers
+from sdpa_cli.errors import InputError
+from sdpa_cli.reading.corpus import File, count_texts, read_texts
+from sdpa_cli.records import Source
+from sdpa_cli.render import data
+from sdpa_cli.render.captions import SINK
+from sdpa_cli.settings import Reading
+
+
+@dataclass
+class Batch:
+    """With no `folder`, the outputs go to standard output in the order of the input."""
+
+    recipe: Recipe
+    inputs: Sequence[File]
+    reading: Reading
+    folder: OutputFolder | None
+    shard: tuple[int, int]
+    force: bool
+    written: int = 0
+    skipped: int = 0
+    failed: int = 0
+    _unreadable: set[File] = field(default_factory=set)
+    _show: Callable[[int], None] = lambda done: None
+
+    def run(self, jobs: int, with_bar: bool) -> None:
+        if self.folder:
+            self.folder.begin(self.recipe)
+        bar = messages.progress("Attending", self._count) if with_bar else nullcontext(self._show)
+        one_core = threadpool_limits(1) if jobs == 1 else nullcontext()
+        try:
+            with (
+                bar as self._show,
+                one_core,
+                closing(Workers(self.recipe, jobs, self._receive)) as workers,
+            ):
+                self._feed(workers)
+        except BrokenExecutor:
+            raise InputError(
+                "A worker was killed, most likely for lack of memory. Run again with fewer --jobs."
+            ) from None
+        except KeyboardInterrupt:
+            if self.folder and self.written:
+                self.folder.write_overviews()
+            raise
+        if self.folder:
+            self.folder.tidy(set(self.inputs) - self._unreadable)
+            self.folder.write_overviews()
+
+    def _feed(self, workers: Workers) -> None:
+        texts = read_texts(self.inputs, self.reading, messages.note, before_waiting=workers.drain)
+        for index, (text, name) in enumerate(named(texts)):
+            formats = self.recipe.formats
+            if not text.line:
+                self._unreadable.add(text.file)
+            if self.folder:
+                self.folder.see(name)
+            if index % self.shard[1] != self.shard[0]:
+                continue
+            if self.folder and not self.force:
+                formats = self.folder.missing(text, name, formats)
+            if formats:
+                workers.add(Task(text, formats, name))
+            else:
+                self.skipped += 1
+                self._advance()
+        workers.drain()
+
+    def _receive(self, task: Task, outcome: Outcome) -> None:
+        if self.folder:
+            self.folder.save(task, outcome)
+        else:
+            files.write(files.STANDARD, self._streamed(task, outcome))
+        for warning in (*outcome.warnings, *outcome.remarks):
+            if warning in (SINK, *self.recipe.plan.warnings, *outcome.remarks):
+                messages.warn_once(warning)
+            else:
+                messages.warn(task.text.tell(warning))
+        if outcome.problem:
+            messages.error(task.text.tell(outcome.problem))
+            self.failed += 1
+        else:
+            self.written += 1
+        self._advance()
+
+    def _streamed(self, task: Task, outcome: Outcome) -> bytes:
+        (name,) = self.recipe.formats
+        if outcome.problem:
+            source = Source(task.text.file.path, task.text.line)
+            return data.failure(source, outcome.problem) if name == "json" else b""
+        return data.in_stream(name, outcome.contents[name], first=not self.written)
+
+    def _advance(self) -> None:
+        self._show(self.written + self.skipped + self.failed)
+
+    def _count(self) -> int | None:
+        count = count_texts(self.inputs, self.reading)
+        return count and len(range(self.shard[0], count, self.shard[1]))

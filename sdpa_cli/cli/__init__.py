@@ -1,0 +1,1 @@
+"""The command line: one short file per command. Heavy imports wait inside their bodies."""

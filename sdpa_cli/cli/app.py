@@ -1,0 +1,52 @@
+"""The `sdpa` command and its subcommands."""
+
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from sdpa_cli import __version__
+from sdpa_cli.cli.options import declare, shield
+
+COMMANDS = ("show", "batch", "render", "models")
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"sdpa {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """See how much each word attends to each other word, in a real pretrained model.
+
+    \b
+    Examples:
+      sdpa show "a quick brown fox"
+      sdpa show "a quick brown fox" -l 5 -H 11 -o fox.png
+      sdpa explain "a quick brown fox" --focus quick
+      sdpa batch sample_texts/ -o out/
+    """
+
+
+def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="sdpa",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in names:
+        app.command(name)(declare(getattr(import_module(f"{__package__}.{name}"), name)))
+    return app
+
+
+def run(arguments: list[str]) -> None:
+    # Typer inspects every command that it is given, so give it only the one that will run.
+    named = tuple(name for name in arguments[:1] if name in COMMANDS)
+    build(named or COMMANDS)(shield(arguments), prog_name="sdpa")

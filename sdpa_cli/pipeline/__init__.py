@@ -1,0 +1,1 @@
+"""Load, encode, run, reduce: the one way from a text to its attention."""

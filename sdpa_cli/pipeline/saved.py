@@ -1,0 +1,142 @@
+"""From a saved file to results, with no model."""
+
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from sdpa_cli import messages
+from sdpa_cli.errors import InputError
+from sdpa_cli.pipeline.indices import indices
+from sdpa_cli.reading import saved
+from sdpa_cli.reading.lines import display_name
+from sdpa_cli.records import Array, Detail, Map, Result
+from sdpa_cli.render.formats import Needs
+from sdpa_cli.settings import Selection
+from sdpa_cli.text.words import pick
+
+
+def reopen(
+    path: str, labels: str | None, key_labels: str | None, wanted: Selection, needs: Needs
+) -> list[Result]:
+    content, name = saved.read_bytes(path), display_name(path)
+    is_array = content.startswith(saved.NPY)
+    if is_array:
+        results = [_from_array(name, saved.as_array(name, content), labels, key_labels)]
+    elif labels or key_labels:
+        raise InputError(f"--labels is for a plain .npy array, and {name} isn't one.")
+    else:
+        results = saved.as_results(path, content, messages.note)
+
+    if is_array or replace(wanted, focus=None) != Selection():
+        results = [_select(name, result, wanted) for result in results]
+    if wanted.focus is not None:
+        results = [_focus(result, wanted.focus) for result in results]
+    for result in results:
+        shown = result.detail.tokens if needs.detail and result.detail else result
+        needs.check(len(shown.maps), len(shown.queries), len(shown.keys))
+    return results
+
+
+def _from_array(name: str, array: Array, labels: str | None, key_labels: str | None) -> Result:
+    """A result with a map for every head."""
+    shape = f"{name} has the shape {list(array.shape)}"
+    if array.ndim == 5 and 1 in array.shape[:2]:  # transformers' layers, stacked, of one text
+        array = array.squeeze(array.shape[:2].index(1))
+    if not 2 <= array.ndim <= 4 or not array.size:
+        raise InputError(f"{shape}. Save it as [T,T], [H,T,T] or [L,H,T,T].")
+    if (wrong := np.argwhere(~(np.isfinite(array) & (array >= 0)))).size:
+        raise InputError(
+            f"{name} has {array[tuple(wrong[0])]} at {wrong[0].tolist()}. "
+            "Attention weights are finite and not negative: save them after the softmax."
+        )
+    array = array.reshape((1,) * (4 - array.ndim) + array.shape)
+    rows, columns = array.shape[2:]
+    if rows != columns and labels and not key_labels:
+        raise InputError(f"{shape}, which isn't square. Name its columns with --key-labels.")
+    queries = saved.read_labels(labels, rows, "--labels", shape, messages.note)
+    keys = queries
+    if key_labels or rows != columns:
+        keys = saved.read_labels(key_labels, columns, "--key-labels", shape, messages.note)
+
+    ahead = ~np.tri(rows, columns, dtype=bool)
+    causal = (
+        keys is queries and rows > 2 and not array[..., ahead].any() and array[..., 1:, 0].any()
+    )
+    sums = array.sum(axis=-1)
+    uneven = (
+        f"Its rows sum to between {sums.min():.3g} and {sums.max():.3g}, not to 1. They are drawn "
+        "as given."
+    )
+    return Result(
+        Path(name).name,
+        None,
+        {"text": " ".join(queries.labels) if labels else ""},
+        "weights",
+        "token",
+        "self" if keys is queries else "cross",
+        bool(causal),
+        queries,
+        keys,
+        [
+            Map([layer], [head], array[layer, head], ahead if causal else None)
+            for layer, head in np.ndindex(*array.shape[:2])
+        ],
+        warnings=[] if np.allclose(sums, 1, atol=0.02) else [uneven],
+    )
+
+
+def _select(name: str, result: Result, wanted: Selection) -> Result:
+    """Choose among saved maps, and average them as `show` would."""
+    maps = result.maps
+    for noun, asked in (("layer", wanted.layer), ("head", wanted.head)):
+        held = {number for shown in maps for number in getattr(shown, f"{noun}s")}
+        if asked != "all":
+            chosen = set(indices(asked, max(held) + 1, noun, name))
+            maps = [shown for shown in maps if chosen.issuperset(getattr(shown, f"{noun}s"))]
+            if chosen != {number for shown in maps for number in getattr(shown, f"{noun}s")}:
+                raise InputError(
+                    f"{name} has no map of just {noun} {asked}. Save it with --each head."
+                )
+    if any(
+        m.heads[1:]
+        if wanted.each == "head"
+        else wanted.each and m.layers[1:] and result.view != "rollout"
+        for m in maps
+    ):
+        raise InputError(
+            f"{name} holds a mean, which can't be split. Save it with --each {wanted.each}."
+        )
+
+    def group(shown: Map) -> object:
+        return shown.layers if wanted.each == "layer" else id(shown) if wanted.each else None
+
+    groups = [list(members) for _, members in groupby(maps, group)]
+    if result.view != "weights" and len(groups) < len(maps):
+        raise InputError(
+            f"Saved {result.view} maps can't be averaged. Add --each head, or choose one."
+        )
+    sizes = [1] * len(result.queries), [1] * len(result.keys)
+    detail = Detail(replace(result, maps=maps), result.queries, result.keys, *sizes)
+    return replace(result, maps=[_mean(members) for members in groups], detail=detail)
+
+
+def _mean(maps: list[Map]) -> Map:
+    masks = [shown.masked for shown in maps if shown.masked is not None]
+    return Map(
+        sorted({layer for shown in maps for layer in shown.layers}),
+        sorted({head for shown in maps for head in shown.heads}),
+        np.mean([shown.weights for shown in maps], axis=0),
+        np.logical_and.reduce(masks) if len(masks) == len(maps) else None,
+    )
+
+
+def _focus(result: Result, word: str) -> Result:
+    row = pick(result.queries.labels, word, "--focus")
+    maps = [
+        replace(m, weights=m.weights[[row]], masked=None if m.masked is None else m.masked[[row]])
+        for m in result.maps
+    ]
+    place = row if result.focus is None else result.focus
+    return replace(result, queries=result.queries.take([row]), maps=maps, focus=place)

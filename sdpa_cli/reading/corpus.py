@@ -1,0 +1,157 @@
+"""The texts in files, folders and standard input, one at a time."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.files import STANDARD
+from sdpa_cli.printable import quote
+from sdpa_cli.reading import prose, tables
+from sdpa_cli.reading.lines import check_encoding, display_name, read_lines, unreadable
+from sdpa_cli.settings import Reading
+
+RECORD_FOLDER = ".sdpa"
+"""Marks a folder that `batch` writes into."""
+
+_OUTPUT = re.compile(r"manifest\.jsonl|index\.html|z*\d+-.*_[0-9a-f]{6}_z*\d{7}.*")
+_LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")
+
+
+class File(NamedTuple):
+    path: str
+    argument: int  # which of the given paths led to it
+    slug: str  # its path below that one, as it appears in the names of outputs
+
+
+class Text(NamedTuple):
+    file: File
+    line: int  # 0 if the whole file is at fault
+    text: str
+    problem: str | None = None
+
+    def tell(self, message: str) -> str:
+        """A message about this text, with its place. One about a whole file names it already."""
+        return f"{display_name(self.file.path)}:{self.line}: {message}" if self.line else message
+
+
+def slug(text: str, length: int) -> str:
+    """Lower-case ASCII letters, digits and hyphens: safe in a file name on every system."""
+    plain = unicodedata.normalize("NFKD", text[: 4 * length]).encode("ascii", "ignore").decode()
+    return "-".join(re.findall("[a-z0-9]+", plain.lower()))[:length].rstrip("-")
+
+
+def find_files(paths: Sequence[str]) -> list[File]:
+    files: dict[str, File] = {}
+    for argument, path in enumerate(paths):
+        if path != STANDARD and not os.path.exists(path):
+            hint = " For a single text, use `sdpa show`." if " " in path else ""
+            raise InputError(f"There is no file or folder {quote(path)}. Check the path.{hint}")
+        if path != STANDARD and os.path.isdir(path):
+            found = (
+                File(str(p), argument, slug(str(p.relative_to(path)), 80)) for p in _walk(path)
+            )
+            inside = sorted(found, key=lambda file: (file.slug + "_", file.path))
+        else:
+            inside = [
+                File(path, argument, "stdin" if path == STANDARD else slug(Path(path).name, 80))
+            ]
+        for file in inside:
+            files.setdefault(os.path.abspath(file.path), file)
+    if not files:
+        raise InputError(f"There are no files to read in {', '.join(paths)}.")
+    return list(files.values())
+
+
+def _walk(folder: str) -> Iterator[Path]:
+    """The files below a folder, less hidden ones and those that sdpa wrote."""
+
+    def refuse(problem: OSError) -> None:
+        raise unreadable(problem.filename, problem)
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        is_output = _OUTPUT.fullmatch if RECORD_FOLDER in folders else lambda name: None
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in names:
+            path = Path(parent, name)
+            if not (_LITTER.fullmatch(name) or is_output(name)) and path.is_file():
+                with suppress(OSError):  # `sdpa batch . --json > all.jsonl` mustn't read that file
+                    if os.path.samestat(path.stat(), os.fstat(1)):
+                        continue
+                yield path
+
+
+def read_texts(
+    files: Iterable[File],
+    how: Reading,
+    announce: Callable[[str], None],
+    before_waiting: Callable[[], None] = lambda: None,
+) -> Iterator[Text]:
+    """Every text in order. What can't be read comes as a text with a `problem`.
+
+    If there is no text at all, that is an error.
+    """
+    check_encoding(how.encoding)
+    texts, opening = _texts(files, how, announce, before_waiting), []
+    for text in texts:
+        opening.append(text)
+        if text.line:
+            yield from chain(opening, texts)
+            return
+    problems = "\n".join(text.problem or "" for text in opening[:10])
+    raise InputError(problems or "The input is empty: there is no text in it.")
+
+
+def _texts(
+    files: Iterable[File],
+    how: Reading,
+    announce: Callable[[str], None],
+    before_waiting: Callable[[], None],
+) -> Iterator[Text]:
+    for file in files:
+        lines = read_lines(file.path, how.encoding, announce, before_waiting)
+        suffix = Path(file.path).suffix.lower()
+        is_table = suffix in tables.CSV + tables.JSON_LINES or (
+            how.column and suffix not in (".txt", ".md")
+        )
+        try:
+            if is_table:
+                yield from _cells(file, lines, how)
+            else:
+                yield from (Text(file, *found) for found in prose.split(lines, how.split))
+        except InputError as problem:
+            yield Text(file, 0, "", str(problem))
+
+
+def _cells(file: File, lines: Iterator[str], how: Reading) -> Iterator[Text]:
+    """A cell is one text, unless sentences or paragraphs are asked for."""
+
+    def choose(names: Sequence[str]) -> list[int | None] | None:
+        place = tables.place_of(names, *([how.column] if how.column else ["text", "sentence"]))
+        return None if place is None else [place]
+
+    def complain(columns: str) -> str:
+        wanted = quote(how.column) if how.column else "called text or sentence"
+        return f"has no column {wanted}. Choose one of {columns} with --column."
+
+    for row in tables.read_rows(lines, file.path, choose, complain, only=not how.column):
+        if row.problem:
+            yield Text(file, row.line, "", row.problem)
+        elif not row.cells[0]:
+            yield Text(file, row.line, "", "The text in this row is empty.")
+        else:
+            cell = row.cells[0].replace("\r\n", "\n").split("\n")
+            for _, text in prose.split(cell, "file" if how.split == "line" else how.split):
+                yield Text(file, row.line, text)
+
+
+def count_texts(files: Sequence[File], how: Reading) -> int | None:
+    """For a progress bar. A pipe can be read only once, so it has no count."""
+    if not all(file.path != STANDARD and os.path.isfile(file.path) for file in files):
+        return None
+    return sum(1 for _ in read_texts(files, how, lambda message: None))

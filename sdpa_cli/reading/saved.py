@@ -1,0 +1,181 @@
+"""Results that sdpa saved as JSON or NPZ, and arrays that other programs saved as .npy."""
+
+import io
+import json
+import os
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.files import STANDARD
+from sdpa_cli.reading.lines import decode, display_name, read_text, unreadable
+from sdpa_cli.records import SPECIAL, Array, Axis, Kind, Map, Part, Result, Source
+from sdpa_cli.settings import Level, View
+
+NEWEST_SCHEMA = 1
+NPY = b"\x93NUMPY"
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if path == STANDARD else Path(path).read_bytes()
+    except OSError as problem:
+        raise unreadable(path, problem) from problem
+
+
+def as_array(name: str, content: bytes) -> Array:
+    try:
+        array: Array = np.load(io.BytesIO(content), allow_pickle=False)
+    except (ValueError, EOFError, SyntaxError, MemoryError) as problem:
+        pickled = "pickle" in str(problem)
+        cause = (
+            "holds pickled objects, which sdpa never loads" if pickled else "is cut off or damaged"
+        )
+        raise InputError(f"{name} {cause}. Save one array of numbers with numpy.save.") from problem
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {array.dtype}, not real numbers.")
+    return array.astype(float)
+
+
+def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> list[Result]:
+    name = display_name(path)
+    try:
+        records = (
+            [_from_npz(content)]
+            if content.startswith(b"PK")
+            else _from_json(decode(name, content, announce))
+        )
+        results = []
+        for record in records:
+            if record["schema"] > NEWEST_SCHEMA:
+                raise InputError(
+                    f"{name} is from a newer sdpa (schema {record['schema']}). Upgrade."
+                )
+            if "error" in record:
+                announce(f"Passing over a text that had failed: {record['error']}")
+            else:
+                results.append(_result(record))
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        EOFError,
+        RecursionError,
+        zipfile.BadZipFile,
+    ) as problem:
+        cause = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
+        raise InputError(
+            f"{name} isn't a whole result of `sdpa show` or `sdpa batch` ({cause}). "
+            "render takes their JSON or NPZ, or a plain .npy array."
+        ) from problem
+    if not results:
+        raise InputError(f"{name} holds no result.")
+    return results
+
+
+def _from_json(text: str) -> Iterator[dict[str, Any]]:
+    """Records one after another, on a line each or as jq prints them."""
+    decoder, place = json.JSONDecoder(), 0
+    while True:
+        while place < len(text) and text[place].isspace():
+            place += 1
+        if place == len(text):
+            return
+        value, place = decoder.raw_decode(text, place)
+        yield from value if isinstance(value, list) else [value]
+
+
+def _from_npz(content: bytes) -> dict[str, Any]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        record: dict[str, Any] = json.loads(str(arrays["meta"]))
+        for field in {"weights", "masked"} & set(arrays):
+            for shown, numbers in zip(record["maps"], arrays[field], strict=True):
+                shown[field] = numbers
+    return record
+
+
+def _result(record: dict[str, Any]) -> Result:
+    queries, keys = _axis(record, "queries", "query"), _axis(record, "keys", "key")
+    for field, choices in (("view", View), ("level", Level), ("attention", Kind)):
+        if record[field] not in get_args(choices):
+            raise ValueError(f"its {field} is {record[field]!r}")
+    source, focus = record.get("source"), record.get("focus")
+    if not record["maps"] or not (focus is None or focus in range(len(keys))):
+        raise ValueError("it has no maps, or a focus outside its text")
+    return Result(
+        model=str(record["model"]),
+        revision=record.get("revision"),
+        strings={p: str(record[p]) for p in get_args(Part) if p == "text" or p in record},
+        view=record["view"],
+        level=record["level"],
+        attention=record["attention"],
+        causal=bool(record["causal"]),
+        queries=queries,
+        keys=keys,
+        maps=[_map(shown, (len(queries), len(keys))) for shown in record["maps"]],
+        focus=focus,
+        sink=bool(record.get("sink")),
+        source=source and Source(str(source["file"]), int(source["line"])),
+        warnings=[str(warning) for warning in record.get("warnings", [])],
+    )
+
+
+def _axis(record: dict[str, Any], plural: str, noun: str) -> Axis:
+    labels = [str(label) for label in record[plural]]
+    spans = [span and (int(span[0]), int(span[1])) for span in record[f"{noun}_spans"]]
+    parts = record.get(f"{noun}_parts") or ["text" if span else "special" for span in spans]
+    if not 0 < len(labels) == len(spans) == len(parts):
+        raise ValueError(f"its {plural} and their spans differ in number")
+    return Axis(labels, spans, parts)
+
+
+def _map(record: dict[str, Any], shape: tuple[int, int]) -> Map:
+    weights = np.asarray(record["weights"])
+    weights = weights if weights.dtype == np.float32 else weights.astype(float)
+    masked = np.asarray(record.get("masked", np.zeros(shape)), bool)
+    layers, heads = ([int(n) for n in record[field]] for field in ("layers", "heads"))
+    if not weights.shape == masked.shape == shape or not (layers and heads):
+        raise ValueError(f"a map of shape {weights.shape} has labels for {shape}")
+    if not np.isfinite(weights).all():
+        raise ValueError("a weight isn't a number")
+    return Map(layers, heads, weights, masked if masked.any() else None)
+
+
+_TEMPLATE_TOKENS = (SPECIAL, "[CLS]", "[SEP]", "[PAD]", "<s>", "</s>", "<pad>", "<bos>", "<eos>")
+
+
+def read_labels(
+    given: str | None, count: int, option: str, what: str, announce: Callable[[str], None]
+) -> Axis:
+    """Labels typed or in a file. With none, things go by their numbers."""
+    labels = [str(index) for index in range(count)]
+    if given is not None:
+        is_file = os.path.isfile(given)
+        text = read_text(given, None, announce) if is_file else given.strip()
+        lines = [line for line in text.split("\n") if line.strip()]
+        commas = [label.strip() for label in text.split(",")]
+        # "a, b" is two labels, and "a , b" is three. The count tells which was meant.
+        readings = [lines] if lines[1:] else [commas, text.split()]
+        if " ," in text or "," not in text:
+            readings.reverse()
+        if text.startswith('["'):
+            try:
+                readings = [[str(label) for label in json.loads(text)]]
+            except ValueError as problem:
+                raise InputError(f"{option} isn't a valid JSON list ({problem}).") from problem
+        labels = next(chain((r for r in readings if len(r) == count), readings))
+        if len(labels) != count:
+            raise InputError(f"{option} gives {len(labels)} labels, and {what}. Give {count}.")
+    special = [
+        label in _TEMPLATE_TOKENS or (label.startswith("<|") and label.endswith("|>"))
+        for label in labels
+    ]
+    return Axis(
+        labels, [None] * count, ["special" if s and not all(special) else "text" for s in special]
+    )

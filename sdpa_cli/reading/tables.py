@@ -1,0 +1,192 @@
+"""Named columns out of CSV, TSV and JSON Lines, a row at a time."""
+
+import csv
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.printable import quote
+from sdpa_cli.reading.lines import display_name
+
+CSV, JSON_LINES = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")
+DELIMITERS = ",\t;|"
+HEADER_WITHIN = 12  # lines; a title or notes may come before the header
+
+Choose = Callable[[Sequence[str]], list[int | None] | None]
+"""Given a header's names, the places of the wanted columns; None if it isn't the right header."""
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # the wanted ones; empty where an optional column is absent
+    problem: str | None = None
+
+
+def place_of(names: Sequence[str], *wanted: str) -> int | None:
+    """Where the first of the wanted names is: as typed if it is there, or else in any case."""
+    for spell in (str, lambda name: name.strip().casefold()):
+        spelt = [spell(name) for name in names]
+        for name in map(spell, wanted):
+            if name in spelt:
+                return spelt.index(name)
+    return None
+
+
+def read_rows(
+    lines: Iterable[str],
+    path: str,
+    choose: Choose,
+    complain: Callable[[str], str],
+    only: bool = False,
+) -> Iterator[Row]:
+    """`complain` words the error from a list of the columns. `only` accepts a lone column."""
+    numbered, suffix = enumerate(lines, 1), Path(path).suffix.lower()
+    first = next((pair for pair in numbered if pair[1].strip()), None)
+    if first is None:
+        return
+    rest = chain([first], numbered)
+    try:
+        if suffix in JSON_LINES or (suffix not in CSV and first[1].lstrip().startswith("{")):
+            yield from _json_rows(rest, choose, only)
+        else:
+            yield from _csv_rows(rest, "\t" if suffix in CSV[1:] else ",", choose, only)
+    except _NoColumn as missing:
+        raise InputError(f"{display_name(path)} {complain(_listed(missing.args[0]))}") from None
+    except _OneDocument:
+        raise InputError(
+            f"{display_name(path)} is one JSON document, not JSON Lines. "
+            "Convert it: jq -c '.[]' FILE > FILE.jsonl"
+        ) from None
+
+
+class _NoColumn(Exception):
+    """Holds the names that there are."""
+
+
+class _OneDocument(Exception):
+    pass
+
+
+def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, only: bool) -> Iterator[Row]:
+    found_any = False
+    for number, line in lines:
+        if not line.strip():
+            continue
+        if not found_any and (line.strip()[0] == "[" or line.strip() == "{"):
+            raise _OneDocument
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as problem:
+            yield Row(
+                number, [], f"This line isn't valid JSON ({getattr(problem, 'msg', 'too deep')})."
+            )
+            continue
+        record = {"text": record} if isinstance(record, str) else record
+        if not isinstance(record, dict):
+            yield Row(number, [], "This line isn't a JSON object.")
+            continue
+        names, values = list(record), list(record.values())
+        places = choose(names) or ([0] if only and len(names) == 1 and not found_any else None)
+        if places is None:
+            if not found_any:
+                raise _NoColumn(names)
+            yield Row(number, [], f"This line lacks the wanted key. It has {_listed(names)}.")
+            continue
+        found_any = found_any or choose(names) is not None
+        cells = [None if place is None else values[place] for place in places]
+        if any(isinstance(cell, list | dict) for cell in cells):
+            yield Row(number, [], "This line has a list or an object where text is wanted.")
+        else:
+            yield Row(number, ["" if cell is None else str(cell).strip() for cell in cells])
+
+
+def _csv_rows(
+    lines: Iterator[tuple[int, str]], usual: str, choose: Choose, only: bool
+) -> Iterator[Row]:
+    delimiters = usual + DELIMITERS.replace(usual, "")
+    opening: list[tuple[int, str]] = []
+    for number, line in islice(lines, HEADER_WITHIN):
+        if line.lower().startswith("sep=") and len(line.strip(" ")) == 5:  # Excel's hint
+            delimiters = line[4]
+            continue
+        opening.append((number, line))
+        for delimiter in sorted(delimiters, key=lambda d: -len(cells_of(line, d))):
+            names = cells_of(line, delimiter)
+            if (places := choose(names)) is not None:
+                return _body(lines, delimiter, places, len(names))
+
+    # No line names the column. The likeliest header is the first line as wide as most are.
+    filled = [(number, line) for number, line in opening if line.strip(DELIMITERS + " ")]
+    if not filled:
+        return iter(())
+    widths = {d: [len(cells_of(line, d)) for _, line in filled] for d in delimiters}
+    usual_width = {d: max(sorted(set(w)), key=w.count) for d, w in widths.items()}
+    delimiter = max(delimiters, key=lambda d: usual_width[d])
+    start, header = filled[widths[delimiter].index(usual_width[delimiter])]
+    names = cells_of(header, delimiter)
+    if not (only and len(names) == 1):
+        raise _NoColumn(names)
+    if len(names[0].split()) > 3 or names[0].endswith((".", "!", "?")):  # a text, not a name
+        start -= 1
+    return _body(chain((pair for pair in opening if pair[0] > start), lines), delimiter, [0], 1)
+
+
+def cells_of(line: str, delimiter: str) -> list[str]:
+    csv.field_size_limit(2**31 - 1)
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    ]
+
+
+def _body(
+    lines: Iterator[tuple[int, str]], delimiter: str, places: list[int | None], width: int
+) -> Iterator[Row]:
+    for number, cells in _records(lines, delimiter):
+        if not any(cell.strip() for cell in cells):
+            continue
+        if width == 1:  # with one column, a comma can only be part of the text
+            cells = [
+                delimiter.join(cells).rstrip(delimiter)
+                if cells[1:] and not cells[-1]
+                else delimiter.join(cells)
+            ]
+        if any(cell.strip() for cell in cells[width:]):
+            problem = f"This row has {len(cells)} cells and the header has {width}."
+            yield Row(number, [], f"{problem} Put quotes around a text with {delimiter!r} in it.")
+        else:
+            cells += [""] * width
+            yield Row(number, ["" if place is None else cells[place].strip() for place in places])
+
+
+def _records(lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Rows, which may span lines. A quote that doesn't enclose a whole cell is only a character."""
+    taken: list[tuple[int, str]] = []
+    again: list[tuple[int, str]] = []
+
+    def feed() -> Iterator[str]:
+        while len(taken) < 1000 and (pair := again.pop(0) if again else next(lines, None)):
+            taken.append(pair)
+            yield pair[1].rstrip(" ") + "\n"
+
+    while True:
+        taken.clear()
+        padded = delimiter != "\t"
+        try:
+            cells = next(
+                csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=padded), None
+            )
+        except csv.Error:
+            again[:0] = taken[1:]
+            cells = taken[0][1].split(delimiter)
+        if cells is None:
+            return
+        whole = len(taken) == 1 and '"' not in taken[0][1]
+        yield taken[0][0], taken[0][1].split(delimiter) if whole else cells
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quote, names[:30])) + " …" * (len(names) > 30)

@@ -1,0 +1,1 @@
+"""From a result to bytes. Renderers select, average and draw; they do no other maths."""

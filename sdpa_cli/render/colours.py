@@ -1,0 +1,101 @@
+"""Colour scales. Lightness changes one way along each ramp, so they suit colour-blind readers."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.printable import quote
+from sdpa_cli.records import Ints, Result
+from sdpa_cli.settings import Look, Theme
+
+Colour = int  # 0xRRGGBB
+
+_RAMPS = {
+    "light": (0xF1F8F4, 0xC9E9D9, 0x82CDC6, 0x3FA2C2, 0x2468AB, 0x12306B),
+    "dark": (0x1B2140, 0x24468A, 0x1F7BA6, 0x2FB0A6, 0x92D98D, 0xF6F0A0),
+    "light idle": (0xF3F3F3, 0x8C8C8C),
+    "dark idle": (0x26272B, 0x77787C),
+    "light signed": (0xB4520E, 0xF0B070, 0xF6F6F4, 0x82B8DC, 0x1C5A9E),
+    "dark signed": (0xF5A552, 0x8F5425, 0x2A2B31, 0x2A629A, 0x79BDF2),
+}
+
+
+@cache
+def ramp(name: str) -> Ints:
+    """256 colours: one of the ramps above, or any of matplotlib's colour maps."""
+    if name in _RAMPS:
+        stops = np.array([channels(stop) for stop in _RAMPS[name]])
+        places = np.linspace(0, 255, len(stops))
+        rgb = np.stack([np.interp(np.arange(256), places, channel) for channel in stops.T], axis=1)
+    else:
+        from difflib import get_close_matches
+
+        from matplotlib import colormaps
+
+        if name not in colormaps:
+            close = get_close_matches(name, list(colormaps), 3) or ["viridis", "magma", "Blues"]
+            raise InputError(f"--cmap {quote(name)} isn't a colour map. Try {', '.join(close)}.")
+        rgb = colormaps[name](np.linspace(0, 1, 256))[:, :3] * 255
+    colours: Ints = np.rint(rgb).astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    return colours
+
+
+def channels(colour: Colour) -> tuple[int, int, int]:
+    return colour >> 16, colour >> 8 & 255, colour & 255
+
+
+def as_hex(colour: Colour) -> str:
+    return f"#{colour:06x}"
+
+
+@cache
+def ink_on(colour: Colour) -> Colour:
+    """Black or white, whichever stands out more."""
+    red, green, blue = ((channel / 255) ** 2.2 for channel in channels(colour))
+    return 0x000000 if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.24 else 0xFFFFFF
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Places numbers from `bottom` to `top` on a ramp."""
+
+    ramp: str
+    top: float = 1.0
+    bottom: float = 0.0
+    rooted: bool = False  # colour follows the square root, which brings out faint patterns
+    clipped: bool = False  # some numbers lie above the top
+
+    def levels(self, values: ArrayLike) -> Ints:
+        share = np.clip((np.asarray(values) - self.bottom) / (self.top - self.bottom), 0, 1)
+        levels: Ints = np.rint((np.sqrt(share) if self.rooted else share) * 255).astype(np.uint8)
+        return levels
+
+    def colours(self, values: ArrayLike) -> Ints:
+        return ramp(self.ramp)[self.levels(values)]
+
+
+def scale_of(result: Result, look: Look, theme: Theme) -> Scale:
+    """One scale for all of a result's maps, spanning its word cells."""
+    words = ~result.idle
+    largest = max(float(shown.weights.max(axis=0)[words].max(initial=0)) for shown in result.maps)
+    return scale_to(largest, look, theme)
+
+
+def scale_to(largest: float, look: Look, theme: Theme) -> Scale:
+    top = look.vmax or largest or 1.0
+    return Scale(look.cmap or theme, top, clipped=largest > top)
+
+
+def idle_scale(theme: Theme) -> Scale:
+    return Scale(f"{theme} idle")
+
+
+def signed_scale(values: ArrayLike, theme: Theme) -> Scale:
+    """Centred on zero. Where there are many numbers, a few outliers don't set the ends."""
+    sizes = np.abs(np.asarray(values))
+    sizes = sizes[np.isfinite(sizes)]
+    end = float(np.quantile(sizes, 0.99 if sizes.size > 400 else 1)) if sizes.size else 0
+    return Scale(f"{theme} signed", end or 1, -end or -1)

@@ -1,0 +1,141 @@
+"""Results as data: JSON, CSV and NPZ."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdpa_cli.records import Array, Map, Result, Source
+from sdpa_cli.render.captions import model_name, ranges
+from sdpa_cli.settings import Look
+
+SCHEMA = 1
+CSV_COLUMNS = (
+    *("model", "file", "line", "view", "layers", "heads"),
+    *("query_index", "query", "key_index", "key", "weight", "masked"),
+)
+
+
+def json_line(record: dict[str, Any]) -> bytes:
+    line = json.dumps(record, ensure_ascii=False, allow_nan=False)
+    for separator in "\x85\u2028\u2029":  # some readers break lines at these
+        line = line.replace(separator, f"\\u{ord(separator):04x}")
+    return line.encode(errors="backslashreplace") + b"\n"
+
+
+def rounded(numbers: Array) -> Any:
+    return numbers.astype(float).round(6).tolist()
+
+
+def describe(result: Result) -> dict[str, Any]:
+    """All of a result but its maps."""
+    record: dict[str, Any] = {"schema": SCHEMA}
+    if result.source:
+        record["source"] = result.source._asdict()
+    return record | {
+        "model": result.model,
+        "revision": result.revision,
+        **{str(part): string for part, string in result.strings.items()},
+        "view": result.view,
+        "level": result.level,
+        "attention": result.attention,
+        "causal": result.causal,
+        "sink": result.sink,
+        "focus": result.focus,
+        "queries": result.queries.labels,
+        "keys": result.keys.labels,
+        "query_spans": result.queries.spans,
+        "key_spans": result.keys.spans,
+        "query_parts": result.queries.parts,
+        "key_parts": result.keys.parts,
+    }
+
+
+def as_json(result: Result, look: Look) -> bytes:
+    maps = [_map_record(result, shown, look.top) for shown in result.maps]
+    return json_line(describe(result) | {"maps": maps, "warnings": result.warnings})
+
+
+def _map_record(result: Result, shown: Map, top: int) -> dict[str, Any]:
+    record = {"layers": shown.layers, "heads": shown.heads, "weights": rounded(shown.weights)}
+    if shown.masked is not None:
+        record["masked"] = shown.masked.astype(int).tolist()
+    record["links"] = [
+        {
+            "query": result.queries.labels[query],
+            "key": result.keys.labels[key],
+            "query_index": query,
+            "key_index": key,
+            "weight": round(weight, 6),
+        }
+        for query, key, weight in result.links(shown, top)
+    ]
+    return record
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def csv_table(rows: Iterable[Sequence[object]]) -> bytes:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(rows)
+    return buffer.getvalue().encode(errors="backslashreplace")
+
+
+def as_csv(result: Result, look: Look) -> bytes:
+    """Long form: a line for each map, query and key."""
+    file, line = result.source or ("", "")
+    shared = as_text(model_name(result.model)), as_text(file), line, result.view
+    queries, keys = ([as_text(w) for w in axis.labels] for axis in (result.queries, result.keys))
+    pieces = [csv_table([CSV_COLUMNS])]
+    for shown in result.maps:
+        # Two dots, since a spreadsheet takes 4-7 for a date.
+        scope = [ranges(numbers, "..").replace(",", " ") for numbers in (shown.layers, shown.heads)]
+        masked = np.zeros(shown.weights.shape) if shown.masked is None else shown.masked
+        hidden = masked.astype(int).tolist()
+        pieces.append(
+            csv_table(
+                (*shared, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", hidden[i][j])
+                for i, row in enumerate(shown.weights.tolist())
+                for j, weight in enumerate(row)
+            )
+        )
+    return b"".join(pieces)
+
+
+def as_npz(result: Result, look: Look) -> bytes:
+    """Full precision, and no pickle. `meta` is the JSON record, less the numbers."""
+    maps = [{"layers": shown.layers, "heads": shown.heads} for shown in result.maps]
+    meta = json_line(describe(result) | {"maps": maps, "warnings": result.warnings})
+    arrays: dict[str, Any] = {
+        "weights": np.stack([shown.weights for shown in result.maps]),
+        "queries": np.array(result.queries.labels, str),
+        "keys": np.array(result.keys.labels, str),
+        "meta": np.array(meta.decode().strip()),
+    }
+    if any(shown.masked is not None for shown in result.maps):
+        clear = np.zeros(result.maps[0].weights.shape, bool)
+        arrays["masked"] = np.stack([clear if m.masked is None else m.masked for m in result.maps])
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def failure(source: Source, problem: str) -> bytes:
+    return json_line({"schema": SCHEMA, "source": source._asdict(), "error": problem})
+
+
+STREAMS = ("json", "csv", "table")
+"""The formats in which several results can follow one another."""
+
+
+def in_stream(name: str, content: bytes, first: bool) -> bytes:
+    """After the first result, CSV has no header and a table has a blank line before it."""
+    if first or name == "json":
+        return content
+    return content.partition(b"\n")[2] if name == "csv" else b"\n" + content

@@ -1,0 +1,141 @@
+"""Measure text, find installed fonts for other scripts, and stand in where there are none."""
+
+import unicodedata
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from itertools import groupby
+from pathlib import Path
+
+import matplotlib
+from matplotlib.ft2font import FT2Font, LoadFlags
+
+from sdpa_cli.printable import code_point
+
+MIDDLE = 0.32
+"""How far the middle of a line of text lies above its baseline, as a share of the font size."""
+
+UNHINTED = LoadFlags.NO_HINTING  # a label then has the same shape at every size, in every format
+_PACKAGES = {
+    "Han": "Noto Sans CJK (fonts-noto-cjk)",
+    "Hiragana": "Noto Sans CJK (fonts-noto-cjk)",
+    "Katakana": "Noto Sans CJK (fonts-noto-cjk)",
+    "Hangul": "Noto Sans CJK (fonts-noto-cjk)",
+    "emoji": "Symbola (fonts-symbola), since colour emoji fonts can't be drawn",
+}
+
+
+def _usual(bold: bool = False) -> str:
+    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    return str(Path(matplotlib.get_data_path(), "fonts", "ttf", name))
+
+
+@cache
+def font(files: tuple[str, ...]) -> FT2Font:
+    """The first font, falling back on the others."""
+    if len(files) == 1:
+        return FT2Font(files[0])
+    from matplotlib.font_manager import get_font
+
+    return get_font(files)
+
+
+@cache
+def _installed() -> list[str]:
+    """Asked afresh: matplotlib's own list doesn't notice a font installed after it was made."""
+    from matplotlib.font_manager import findSystemFonts
+
+    def preference(path: str) -> tuple[bool, bool, bool, str]:
+        name = Path(path).name.lower()
+        styled = any(style in name for style in ("bold", "italic", "oblique", "light", "thin"))
+        return styled, "serif" in name, not name.startswith("notosans"), name
+
+    usable = (
+        p for p in findSystemFonts() if not any(s in Path(p).name for s in ("Color", "LastR"))
+    )
+    return sorted(usable, key=preference)
+
+
+_charmaps: dict[str, frozenset[int]] = {}
+
+
+def _covers(path: str, character: str) -> bool:
+    if path not in _charmaps:
+        try:
+            candidate = FT2Font(path)
+            _charmaps[path] = frozenset(candidate.get_charmap() if candidate.scalable else ())
+        except (OSError, RuntimeError):
+            _charmaps[path] = frozenset()
+    return ord(character) in _charmaps[path]
+
+
+@cache
+def _file_for(character: str, bold: bool = False) -> str | None:
+    if font((_usual(bold),)).get_char_index(ord(character)):
+        return _usual(bold)
+    if bold:
+        return _file_for(character)
+    return next((path for path in _installed() if _covers(path, character)), None)
+
+
+def _is_missing(character: str) -> bool:
+    return not character.isascii() and _file_for(character) is None
+
+
+def _script(character: str) -> str:
+    if unicodedata.category(character) in ("So", "Sk") or 0x1F000 <= ord(character) < 0x1FB00:
+        return "emoji"
+    first = unicodedata.name(character, "other").split()[0].split("-")[0]
+    return "Han" if first in ("CJK", "IDEOGRAPHIC", "FULLWIDTH") else first.title()
+
+
+@lru_cache(maxsize=8192)
+def drawable(text: str) -> str:
+    """The text, with a name or a code point in place of what no installed font can draw."""
+    pieces = []
+    for missing, run in groupby(text, _is_missing):
+        characters = list(run)
+        if not missing:
+            pieces += characters
+        elif visible := [c for c in characters if unicodedata.category(c) != "Cf"]:
+            script, more = _script(visible[0]), "…" * (len(visible) > 1)
+            name = unicodedata.name(visible[0], "").lower() if script == "emoji" else ""
+            pieces.append(f"‹{name or f'{script} {code_point(visible[0])}'}{more}›")
+    return "".join(pieces)
+
+
+def files_for(text: str, bold: bool) -> tuple[str, ...]:
+    """The fonts that draw a label. They depend on its own characters alone."""
+    others = () if text.isascii() else (_file_for(c, bold) for c in drawable(text))
+    return tuple(dict.fromkeys([_usual(bold), *filter(None, others)]))
+
+
+def lay_out(text: str, size: float, dpi: float, bold: bool, angle: float = 0) -> FT2Font:
+    face = font(files_for(text, bold))
+    face.set_size(size, dpi)
+    face.set_text(drawable(text), angle, UNHINTED)
+    return face
+
+
+@lru_cache(maxsize=8192)
+def _width_in_ems(text: str, bold: bool) -> float:
+    face = lay_out(text, 100, 72, bold)
+    return (face.get_bitmap_offset()[0] + face.get_width_height()[0]) / 6400
+
+
+def width(text: str, size: float, bold: bool = False) -> float:
+    return _width_in_ems(text, bold) * size
+
+
+def warning(texts: Iterable[str]) -> str | None:
+    """Names the fonts that would draw what had to be replaced in these labels."""
+    lost = {c for text in texts if not text.isascii() for c in text if _is_missing(c)}
+    scripts = sorted(
+        {_script(c) for c in lost if unicodedata.category(c)[0] != "C" or c > "\uffff"}
+    )
+    if not scripts:
+        return None
+    wanted = {_PACKAGES.get(script, "Noto Sans (fonts-noto-core)") for script in scripts}
+    return (
+        f"No installed font has some characters ({', '.join(scripts)}), so the figure shows "
+        f"‹stand-ins›. Install {' and '.join(sorted(wanted))}."
+    )

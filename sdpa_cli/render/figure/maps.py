@@ -1,0 +1,83 @@
+"""A result as a figure, in the style that was asked for."""
+
+import math
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.printable import shorten
+from sdpa_cli.records import Result
+from sdpa_cli.render import captions, shading
+from sdpa_cli.render.colours import scale_of, scale_to
+from sdpa_cli.render.figure import frame, links
+from sdpa_cli.render.figure.heatmap import heatmap
+from sdpa_cli.render.figure.scene import Scene, tile
+from sdpa_cli.render.figure.text import shaded_text
+from sdpa_cli.settings import Look
+
+MOST_LABELS = 40_000
+_PANELS = {"arcs": links.arcs, "links": links.ranked, "text": shaded_text}
+
+
+def as_png(result: Result, look: Look) -> bytes:
+    return frame.encode(lay_out(result, look), look, "png")
+
+
+def as_svg(result: Result, look: Look) -> bytes:
+    return frame.encode(lay_out(result, look), look, "svg")
+
+
+def as_pdf(result: Result, look: Look) -> bytes:
+    return frame.encode(lay_out(result, look), look, "pdf")
+
+
+def lay_out(result: Result, look: Look) -> Scene:
+    if look.style == "heatmap":
+        palette = frame.palette_of(look)
+        body, notes = heatmap(result, scale_of(result, look, palette.theme), palette, look.top)
+    else:
+        body, notes = _panels(result, look)
+    title = " / ".join(text for part, text in result.strings.items() if part in ("text", "pair"))
+    return frame.framed(
+        body,
+        look,
+        shorten(" ".join(title.split()), 400),
+        captions.subject(result, None if result.maps[1:] else result.maps[0]),
+        notes + captions.notes(result, idle_shown=look.style != "links"),
+    )
+
+
+def _panels(result: Result, look: Look) -> tuple[Scene, list[str]]:
+    if len(result.maps) * len(result.keys) * look.top > MOST_LABELS:
+        raise InputError(
+            f"--style {look.style} has too many words to draw here. Choose fewer maps with -l and "
+            "-H, lower --top, or use --style heatmap."
+        )
+    palette = frame.palette_of(look)
+    if look.style == "text":
+        largest = shading.largest(result)
+    else:
+        found = (link for shown in result.maps for link in result.links(shown, look.top))
+        largest = max((link.weight for link in found if not result.idle[link.key]), default=0)
+    scale = scale_to(largest, look, palette.theme)
+
+    panels = [_PANELS[look.style](result, m, scale, palette, look.top) for m in result.maps]
+    body = panels[0]
+    if panels[1:]:
+        named = zip(result.maps, panels, strict=True)
+        titled = [frame.heading(captions.scope(result, m), panel, palette) for m, panel in named]
+        across = math.sqrt(1.6 * len(panels) * body.height / body.width)
+        body = tile(titled, max(round(across), 1), 22)
+
+    strongest = "strongest link" if look.top == 1 else f"{look.top} strongest links"
+    notes = [f"Each {result.level}'s {strongest} to another, ranked."]
+    if look.style == "arcs":
+        notes = [
+            f"Coloured: each {result.level}'s {strongest} to another, with the weight of the "
+            f"strongest. A line's width follows its weight; the widest is {scale.top:.2f}."
+        ]
+    elif look.style == "text":
+        zoom = frame.zoom_for(body)
+        height = min(max(body.height - 3, 60), 200 * zoom)
+        body.beside(frame.colour_bar(scale, height, palette, "weight", zoom), 14, 3)
+        masked = any(shown.masked is not None for shown in result.maps)
+        notes = [shading.explanation(result) + " Struck-out words are masked." * masked]
+    return body, notes

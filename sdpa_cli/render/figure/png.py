@@ -1,0 +1,180 @@
+"""A scene as PNG. Cells and cached glyphs are copied straight into the pixels."""
+
+import struct
+import zlib
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.records import Ints
+from sdpa_cli.render.colours import Colour, channels, ink_on
+from sdpa_cli.render.figure import fonts
+from sdpa_cli.render.figure.scene import BLANK, HATCH, Box, Cells, Curve, Label, Scene
+
+MOST_PIXELS = 250_000_000
+
+Pixels = NDArray[np.uint32]
+"""One number for each pixel, whose bytes are red, green, blue and 255."""
+
+
+def encode(scene: Scene, paper: Colour, dpi: int) -> bytes:
+    canvas = Canvas(scene, paper, dpi)
+    if curves := [shape for shape in scene.shapes if isinstance(shape, Curve)]:
+        canvas.curves(curves)
+    for shape in scene.shapes:
+        if isinstance(shape, Label):
+            canvas.label(shape)
+        elif isinstance(shape, Cells):
+            canvas.cells(shape)
+        elif isinstance(shape, Box):
+            canvas.box(shape)
+    return _compress(canvas.pixels, dpi)
+
+
+class Canvas:
+    def __init__(self, scene: Scene, paper: Colour, dpi: int) -> None:
+        self.dpi, self.zoom = dpi, dpi / 72
+        height, width = self.at(scene.height), self.at(scene.width)
+        if height * width > MOST_PIXELS:
+            raise InputError(
+                f"The picture would be {width:,} × {height:,} pixels. Lower --dpi, choose fewer "
+                "maps with -l and -H, or write a PDF."
+            )
+        self.pixels: Pixels = np.full((height, width), _pixel(paper), np.uint32)
+
+    def at(self, points: float) -> int:
+        return int(points * self.zoom + 0.5)
+
+    def box(self, box: Box) -> None:
+        left, top, colour = self.at(box.x), self.at(box.y), _pixel(box.colour)
+        right, bottom = self.at(box.x + box.width), self.at(box.y + box.height)
+        area = self.pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
+        if box.kind == "filled":
+            area[:] = colour
+        elif box.kind == "outline":
+            line = max(self.at(1), 1)
+            area[:line] = area[-line:] = area[:, :line] = area[:, -line:] = colour
+        else:
+            period = max(self.at(HATCH), 3)
+            for row in range(period):
+                for thick in range(max(self.at(0.5), 1)):
+                    area[row::period, (thick - row - top - left) % period :: period] = colour
+
+    def cells(self, cells: Cells) -> None:
+        rows, columns = cells.colours.shape
+        xs = ((cells.x + np.arange(columns + 1) * cells.width) * self.zoom + 0.5).astype(int)
+        ys = [self.at(cells.y + row * cells.height) for row in range(rows + 1)]
+        gap = self.at(cells.gap)
+        # Each row of cells is one line of pixels, repeated downwards.
+        owner = np.arange(columns).repeat(np.diff(xs))
+        lines = _pixels(cells.colours)[:, owner]
+        blank = cells.colours == BLANK
+        inside = np.arange(xs[0], xs[-1]) < xs[owner + 1] - gap
+        for row, line in enumerate(lines):
+            area = self.pixels[ys[row] : ys[row + 1] - gap, xs[0] : xs[-1]]
+            if blank[row].any():
+                np.copyto(area, line, where=inside & ~blank[row, owner])
+            elif len(area):
+                area[:] = np.where(inside, line, area[0])
+
+        centres = ((xs[:-1] + xs[1:] - gap) // 2).tolist()
+        for row, numbers in enumerate(cells.numbers):
+            baseline = (ys[row] + ys[row + 1] - gap) // 2 + self.at(0.365 * cells.size)
+            for centre, number, colour in zip(
+                centres, numbers, cells.colours[row].tolist(), strict=True
+            ):
+                if colour != BLANK and number:
+                    tile, rise = _number(number, cells.size, self.dpi, colour)
+                    (height, width), top = tile.shape, baseline - rise
+                    left = centre - width // 2
+                    self.pixels[top : top + height, left : left + width] = tile
+
+    def label(self, label: Label) -> None:
+        ink, right, rise = _glyphs(label.text, label.size, self.dpi, label.bold, label.angle)
+        x, y = label.origin()
+        left, top = max(self.at(x) + right, 0), max(self.at(y) - rise, 0)
+        area = self.pixels[top : top + ink.shape[0], left : left + ink.shape[1]]
+        if area.size:
+            ink = ink[: area.shape[0], : area.shape[1]]
+            beneath = (
+                self.pixels[min(self.at(label.y), len(self.pixels) - 1), left]
+                if label.angle == 0
+                else self.pixels[0, 0]
+            )
+            np.copyto(area, _blends(int(beneath), label.colour).take(ink), where=ink > 0)
+
+    def curves(self, curves: list[Curve]) -> None:
+        """Smooth curves need a real rasteriser. They are drawn first, beneath all else."""
+        from matplotlib.backends.backend_agg import RendererAgg
+        from matplotlib.path import Path
+        from matplotlib.transforms import Affine2D
+
+        height, width = self.pixels.shape
+        renderer = RendererAgg(width, height, self.dpi)
+        shared = np.asarray(renderer.buffer_rgba()).view(np.uint32)[..., 0]
+        shared[:] = self.pixels
+        flip = Affine2D().scale(self.zoom, -self.zoom).translate(0, height)
+        pen = renderer.new_gc()
+        pen.set_snap(False)
+        for curve in curves:
+            red, green, blue = (channel / 255 for channel in channels(curve.colour))
+            pen.set_foreground((red, green, blue, curve.opacity), isRGBA=True)
+            pen.set_linewidth(curve.width)
+            path = Path(
+                curve.points + np.array([curve.x, curve.y]), [Path.MOVETO, *[Path.CURVE4] * 3]
+            )
+            renderer.draw_path(pen, path, flip)
+        self.pixels[:] = shared
+
+
+def _pixel(colour: Colour) -> int:
+    return int.from_bytes(bytes([*channels(colour), 255]), "little")
+
+
+def _pixels(colours: Ints) -> Pixels:
+    return (colours.astype(np.uint32) << 8 | 255).byteswap().view(np.uint32)
+
+
+@lru_cache(maxsize=2048)
+def _glyphs(text: str, size: float, dpi: int, bold: bool, angle: float) -> tuple[Ints, int, int]:
+    """How much ink is in each pixel, and how far right of and above the origin the corner lies."""
+    face = fonts.lay_out(text, size, dpi, bold, angle)
+    face.draw_glyphs_to_bitmap()
+    ink = face.get_image().copy()
+    return ink, face.get_bitmap_offset()[0] // 64, len(ink) - round(face.get_descent() / 64) - 1
+
+
+@lru_cache(maxsize=2048)
+def _blends(beneath: int, ink: Colour) -> Pixels:
+    """The 256 steps from a pixel to an ink colour."""
+    start, end = np.array([beneath, _pixel(ink)], np.uint32).view(np.uint8).reshape(2, 4)
+    steps = start + np.arange(256)[:, None] / 255 * (end.astype(int) - start)
+    blends: Pixels = np.rint(steps).astype(np.uint8).view(np.uint32)[:, 0]
+    return blends
+
+
+@lru_cache(maxsize=4096)
+def _number(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixels, int]:
+    ink, _, rise = _glyphs(text, size, dpi, False, 0)
+    ink = ink[:, : ink.any(axis=0).nonzero()[0][-1] + 1]  # less its margin, so that it centres
+    return _blends(_pixel(colour), ink_on(colour)).take(ink), rise
+
+
+def _compress(pixels: Pixels, dpi: int) -> bytes:
+    """Store each row as its difference from the one above, which is mostly zeros."""
+    height, width = pixels.shape
+    rows = pixels.view(np.uint8)
+    filtered = np.empty((height, 1 + 4 * width), np.uint8)
+    filtered[:, 0], filtered[0, 1:] = 2, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    per_metre = round(dpi / 0.0254)
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0),
+        b"pHYs" + struct.pack(">IIB", per_metre, per_metre, 1),
+        b"IDAT" + zlib.compress(filtered.data, 1),
+        b"IEND",
+    )
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"".join([b"\x89PNG\r\n\x1a\n", *framed])

@@ -1,0 +1,108 @@
+"""The few shapes that figures are made of. Units are points, and y runs downwards."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from sdpa_cli.records import Array, Ints
+from sdpa_cli.render.colours import Colour
+from sdpa_cli.render.figure import fonts
+
+BLANK = -1
+"""The colour of a cell that is left unpainted."""
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    colour: Colour
+    kind: Literal["filled", "outline", "hatched"] = "filled"
+
+
+class Cells(NamedTuple):
+    """A grid of coloured cells, perhaps with a number in each."""
+
+    x: float
+    y: float
+    width: float  # of one cell
+    height: float
+    colours: Ints
+    gap: float = 0
+    numbers: Sequence[Sequence[str]] = ()
+    size: float = 0
+
+
+class Label(NamedTuple):
+    """One line of text. (x, y) lies on its middle line, at its start, centre or end."""
+
+    x: float
+    y: float
+    text: str
+    size: float
+    colour: Colour
+    align: float = 0  # 0, ½ or 1: how much of it lies before x
+    angle: float = 0  # degrees, anticlockwise
+    bold: bool = False
+
+    @property
+    def length(self) -> float:
+        return fonts.width(self.text, self.size, self.bold)
+
+    def origin(self) -> tuple[float, float]:
+        """Where its baseline starts."""
+        cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
+        back, down = self.align and self.align * self.length, fonts.MIDDLE * self.size
+        return self.x - back * cos + down * sin, self.y + back * sin + down * cos
+
+
+class Curve(NamedTuple):
+    x: float
+    y: float
+    points: Array  # the four control points of a Bézier curve, from (x, y)
+    width: float
+    colour: Colour
+    opacity: float = 1
+
+
+Shape = Box | Cells | Label | Curve
+
+
+@dataclass
+class Scene:
+    width: float = 0
+    height: float = 0
+    shapes: list[Shape] = field(default_factory=list)
+
+    def add(self, *shapes: Shape) -> None:
+        self.shapes += shapes
+
+    def put(self, other: "Scene", x: float, y: float) -> None:
+        """Place another scene here, growing to hold it."""
+        self.shapes += [shape._replace(x=shape.x + x, y=shape.y + y) for shape in other.shapes]
+        self.width = max(self.width, x + other.width)
+        self.height = max(self.height, y + other.height)
+
+    def below(self, other: "Scene", gap: float = 0) -> None:
+        self.put(other, 0, self.height + gap)
+
+    def beside(self, other: "Scene", gap: float = 0, y: float = 0) -> None:
+        self.put(other, self.width + gap, y)
+
+    def labels(self) -> Iterator[Label]:
+        return (shape for shape in self.shapes if isinstance(shape, Label))
+
+
+def tile(scenes: Sequence[Scene], across: int, gap: float) -> Scene:
+    """Scenes in rows, on one grid."""
+    width, height = max(s.width for s in scenes) + gap, max(s.height for s in scenes) + gap
+    whole = Scene()
+    for index, scene in enumerate(scenes):
+        whole.put(scene, index % across * width, index // across * height)
+    return whole
+
+
+HATCH = 4.0
+"""The distance between the lines that mark masked cells, along an edge."""

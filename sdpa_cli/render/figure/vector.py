@@ -1,0 +1,137 @@
+"""A scene as SVG or PDF, through matplotlib. Cells are shapes, never an embedded picture."""
+
+import io
+import logging
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.text import Text
+from matplotlib.transforms import Affine2D
+
+from sdpa_cli.records import Array
+from sdpa_cli.render.colours import Colour, as_hex, ink_on
+from sdpa_cli.render.figure import fonts
+from sdpa_cli.render.figure.scene import BLANK, HATCH, Box, Cells, Label, Scene, Shape
+
+_SETTINGS: Any = {
+    "text.parse_math": False,  # $5 and $6 is text
+    "text.hinting": "none",
+    "svg.hashsalt": "sdpa",  # the same input gives the same bytes
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "path.snap": False,
+}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_CORNERS = [Path.MOVETO, Path.LINETO, Path.LINETO, Path.LINETO, Path.CLOSEPOLY]
+
+
+def encode(scene: Scene, paper: Colour, suffix: str) -> bytes:
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
+    buffer = io.BytesIO()
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()  # whatever the user's matplotlibrc says
+        matplotlib.rcParams.update(_SETTINGS)
+        figure = Figure((scene.width / 72, scene.height / 72), dpi=72, facecolor=as_hex(paper))
+        flip = Affine2D().scale(1, -1).translate(0, scene.height)
+        for shape in scene.shapes:
+            for artist in _artists(shape):
+                artist.set_transform(flip)
+                figure.add_artist(artist)
+        figure.savefig(buffer, format=suffix, metadata=_UNDATED[suffix])
+    return buffer.getvalue()
+
+
+def _artists(shape: Shape) -> Iterator[Artist]:
+    if isinstance(shape, Label):
+        yield _text(shape)
+    elif isinstance(shape, Cells):
+        yield from _cells(shape)
+    elif isinstance(shape, Box):
+        yield _box(shape)
+    else:
+        points = shape.points + np.array([shape.x, shape.y])
+        path, colour = Path(points, [Path.MOVETO, *[Path.CURVE4] * 3]), as_hex(shape.colour)
+        yield PathPatch(path, fill=False, ec=colour, lw=shape.width, alpha=shape.opacity)
+
+
+@cache
+def _family(file: str) -> str:
+    fontManager.addfont(file)
+    return fonts.font((file,)).family_name
+
+
+def _text(label: Label) -> Text:
+    files = fonts.files_for(label.text, label.bold)
+    bold = label.bold and len(files) == 1  # other scripts seldom have a bold face
+    face = (
+        FontProperties(fname=files[0], size=label.size)
+        if len(files) == 1
+        else FontProperties(
+            [_family(file) for file in files], size=label.size, weight=700 if bold else 400
+        )
+    )
+    return Text(
+        *label.origin(),
+        fonts.drawable(label.text),
+        color=as_hex(label.colour),
+        fontproperties=face,
+        rotation=label.angle,
+        rotation_mode="anchor",
+    )
+
+
+def _rectangles(left: Array, top: Array, width: Array | float, height: float) -> Path:
+    right, bottom = left + width, top + height
+    corners = np.stack([left, top, right, top, right, bottom, left, bottom, left, top], axis=1)
+    return Path(corners.reshape(-1, 2).round(2), _CORNERS * len(left))
+
+
+def _box(box: Box) -> PathPatch:
+    colour = as_hex(box.colour)
+    if box.kind == "hatched":  # lines of x + y = constant, cut to the box
+        steps = np.arange(HATCH - (box.x + box.y) % HATCH, box.width + box.height, HATCH)
+        low, high = np.maximum(steps - box.height, 0), np.minimum(steps, box.width)
+        ends = np.stack([low, steps - low, high, steps - high], axis=1).reshape(-1, 2)
+        lines = Path(ends + np.array([box.x, box.y]), [Path.MOVETO, Path.LINETO] * len(steps))
+        return PathPatch(lines, fill=False, ec=colour, lw=0.35)
+    inset = 0.5 if box.kind == "outline" else 0
+    corner = np.array([box.x + inset]), np.array([box.y + inset])
+    path = _rectangles(*corner, box.width - 2 * inset, box.height - 2 * inset)
+    return PathPatch(path, fill=not inset, color=colour, lw=2 * inset)
+
+
+def _cells(cells: Cells) -> Iterator[Artist]:
+    """One shape for each colour. Where there are no gaps, neighbours of one colour merge."""
+    colours = cells.colours
+    starts = np.ones(colours.shape, bool)
+    if not cells.gap:
+        starts[:, 1:] = colours[:, 1:] != colours[:, :-1]
+    first = np.flatnonzero(starts)
+    lengths, shades = np.diff(first, append=colours.size), colours.ravel()[first]
+    rows, columns = np.divmod(first, colours.shape[1])
+    for colour in np.unique(shades[shades != BLANK]).tolist():
+        these = shades == colour
+        path = _rectangles(
+            cells.x + columns[these] * cells.width,
+            cells.y + rows[these] * cells.height,
+            lengths[these] * cells.width - cells.gap,
+            cells.height - cells.gap,
+        )
+        seam = (
+            0 if cells.gap else min(0.3, cells.width / 4, cells.height / 4)
+        )  # viewers show hairlines between shapes
+        yield PathPatch(path, color=as_hex(colour), lw=seam)
+
+    for row, numbers in enumerate(cells.numbers):
+        y = cells.y + (row + 0.5) * cells.height - cells.gap / 2 + 0.045 * cells.size
+        for column, (number, colour) in enumerate(zip(numbers, colours[row].tolist(), strict=True)):
+            if colour != BLANK and number:
+                x = cells.x + (column + 0.5) * cells.width - cells.gap / 2
+                yield _text(Label(x, y, number, cells.size, ink_on(colour), 0.5))

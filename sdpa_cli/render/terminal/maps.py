@@ -1,0 +1,107 @@
+"""A result on a terminal: choose the form that fits, and caption it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rich.segment import Segment
+
+from sdpa_cli.printable import plural, printable
+from sdpa_cli.records import Map, Result
+from sdpa_cli.render import captions, shading
+from sdpa_cli.render.colours import Scale, scale_of, scale_to
+from sdpa_cli.render.terminal import lists, sheet
+from sdpa_cli.render.terminal.arcs import arcs
+from sdpa_cli.render.terminal.grid import Grid
+from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, flow
+from sdpa_cli.render.terminal.text import shaded_text
+from sdpa_cli.settings import Look
+
+Form = Callable[[Result, Map, Screen, Scale, int], list[Line]]
+
+EVERYTHING = "For every number: --focus WORD, --json or -o map.html."
+
+
+def plain(result: Result, look: Look) -> bytes:
+    """For a file: no colours."""
+    return Screen().encode(draw(result, look, Screen()))
+
+
+def draw(result: Result, look: Look, screen: Screen) -> list[Line]:
+    lines = screen.prose(printable(look.title), BOLD) if look.title else []
+    if result.source:
+        lines += screen.prose(printable(f"{result.source.file}:{result.source.line}"), BOLD)
+    scale = scale_of(result, look, screen.theme)
+    if look.style == "text":
+        scale = scale_to(shading.largest(result), look, screen.theme)
+
+    if look.style == "heatmap" and result.focus is None and sheet.suits(result, screen):
+        words = " ".join(captions.labels(result, result.keys))
+        lines += screen.prose("Every head, as layer.head. In each, rows attend to columns.")
+        lines += [[], *sheet.contact_sheet(result, screen, replace(scale, rooted=True)), []]
+        lines.append(
+            [*screen.legend(scale), Segment("  by square root; masked cells are blank", DIM)]
+        )
+        lines += screen.prose(f"Columns: {words}. For one head's numbers: -l 3 -H 10.", DIM)
+    else:
+        headline, body, footer = _form(result, look, screen, scale)
+        lines += screen.prose(headline)
+        for shown in result.maps:
+            title = screen.prose(captions.scope(result, shown), BOLD) if result.maps[1:] else []
+            lines += [[], *title, *body(shown)]
+        lines += [[], *footer]
+
+    lines += screen.prose(captions.subject(result, None if result.maps[1:] else result.maps[0]))
+    for note in captions.notes(result, idle_shown=look.style in ("heatmap", "text")):
+        lines += screen.prose(note, None if note in result.warnings else DIM)
+    return lines
+
+
+def _form(
+    result: Result, look: Look, screen: Screen, scale: Scale
+) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
+    """The headline, the function that draws one map, and the legend."""
+
+    def drawing(form: Form, top: int = look.top) -> Callable[[Map], list[Line]]:
+        return lambda shown: form(result, shown, screen, scale, top)
+
+    strongest = "strongest link" if look.top == 1 else f"{look.top} strongest links"
+    if look.style == "links":
+        headline = f"Each {result.level}'s {strongest} to another, ranked."
+        return headline, drawing(lists.ranked), []
+    if look.style == "arcs":
+        headline = f"Each {result.level} on the left, and its {strongest} to another on the right."
+        return headline, drawing(arcs), []
+    if look.style == "text":
+        legend = _legend(
+            result, screen, scale, bool(screen.depth), "struck out" if screen.depth else MASKED
+        )
+        return shading.explanation(result), drawing(shaded_text), legend
+    if result.focus is not None:
+        word = captions.labels(result, result.queries)[0]
+        headline = f'How much "{word}" attends to each {result.level}. The weights sum to 1.'
+        return (
+            headline,
+            drawing(lists.one_row),
+            _legend(result, screen, scale, False),
+        )
+
+    grid = Grid(result, screen, scale, look.top)
+    too_many = f"{plural(len(result.keys), 'column')} don't fit in {screen.width} characters"
+    if not grid.cell:
+        top = max(look.top, min(lists.room_for_links(result, screen), 3))
+        headline = f"{too_many}, so each {result.level} shows the {top} it attends to most."
+        footer = _legend(result, screen, scale, bool(screen.depth), "") + screen.prose(EVERYTHING)
+        return headline, drawing(lists.per_word, top), footer
+    footer = _legend(result, screen, scale, bool(screen.depth) or not grid.has_numbers) + grid.key()
+    if not grid.has_numbers:
+        footer += screen.prose(f"{too_many} as numbers. {EVERYTHING}")
+    return "Each row attends to the columns, and sums to 1.", grid.draw, footer
+
+
+def _legend(
+    result: Result, screen: Screen, scale: Scale, ramp: bool, masked: str = MASKED
+) -> list[Line]:
+    pieces = [screen.legend(scale)] if ramp else []
+    if masked and any(shown.masked is not None for shown in result.maps):
+        pieces.append([Segment(f"{masked} masked: the model can't look there", DIM)])
+    return flow(pieces, screen.width, "   ") if pieces else []

@@ -1,0 +1,156 @@
+"""A terminal's width and colours, and the few ways of putting text on it."""
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from rich.cells import cell_len, chop_cells
+from rich.color import ColorSystem
+from rich.segment import Segment
+from rich.style import Style
+
+from sdpa_cli.render.colours import Scale, as_hex, ink_on, ramp
+from sdpa_cli.settings import Look, Theme
+
+Line = list[Segment]
+"""Pieces of text, each with its style. Nothing in them is ever read as markup."""
+
+Depth = Literal[0, 16, 256, 16_777_216]
+
+BOLD, DIM, MARKED = Style(bold=True), Style(dim=True), Style(bold=True, underline=True)
+MASKED = "×"
+SHADES = "·░▒▓█"
+
+# With few colours, the nearest match to each of a ramp's would jump about in hue and lightness.
+_FEW = {
+    (256, "dark"): (17, 18, 19, 25, 31, 37, 43, 79, 115, 151, 193, 229),
+    (256, "light"): (231, 195, 159, 123, 117, 81, 75, 33, 26, 19, 17),
+    (16, "dark"): (0, 4, 6, 14, 15),
+    (16, "light"): (15, 14, 6, 4, 0),
+}
+_DARK = {0, 4, 17, 18, 19, 25, 26}
+
+
+@dataclass(frozen=True)
+class Screen:
+    width: int = 120
+    depth: Depth = 0
+    theme: Theme = "dark"
+
+    @classmethod
+    def of_stdout(cls, look: Look) -> "Screen":
+        """Rich's Console would find the same, but importing it adds a fifth to a whole `show`."""
+        term, is_terminal = os.environ.get("TERM", ""), sys.stdout.isatty()
+        columns = os.environ.get("COLUMNS", "")
+        width = int(columns) if columns.isdecimal() else 0
+        for stream in (sys.stdout, sys.stderr):
+            if not width and stream.isatty():
+                width = os.get_terminal_size(stream.fileno()).columns
+        depth: Depth
+        wanted = (is_terminal and term != "dumb") or os.environ.get("FORCE_COLOR", "0") not in "0"
+        if os.environ.get("NO_COLOR") or not wanted:
+            depth = 0
+        elif os.environ.get("COLORTERM") in ("truecolor", "24bit") or "WT_SESSION" in os.environ:
+            depth = 16_777_216
+        else:
+            depth = 256 if term.endswith(("256color", "kitty", "ghostty", "alacritty")) else 16
+        return cls(max(width or 80, 20), depth, look.theme or "dark")
+
+    def fill(self, scale: Scale, level: int) -> Style | None:
+        """A cell sets both its colours, so that it reads on a dark or a light terminal."""
+        return _fill(self.depth, scale.ramp, level) if self.depth else None
+
+    def swatch(self, scale: Scale, level: int, width: int) -> Segment:
+        """A cell with no number: its colour, or else a shade."""
+        if style := self.fill(scale, level):
+            return Segment(" " * width, style)
+        return Segment(SHADES[level * len(SHADES) // 256] * width)
+
+    def tint(self, scale: Scale, level: int) -> Style | None:
+        """A cell's colour, for drawing with."""
+        style = self.fill(scale, level)
+        return Style(color=style.bgcolor) if style and style.bgcolor else None
+
+    def legend(self, scale: Scale, steps: int = 16) -> Line:
+        bar = [self.swatch(scale, step * 255 // (steps - 1), 1) for step in range(steps)]
+        top = f"{'≥' * scale.clipped}{scale.top:.3g}"
+        return [Segment(f"{scale.bottom:.3g} "), *bar, Segment(f" {top}")]
+
+    def prose(self, text: str, style: Style | None = None, indent: int = 0) -> list[Line]:
+        words = [[Segment(word, style)] for word in text.split(" ")]
+        lines = flow(words, self.width - indent)
+        return [[Segment(" " * indent), *Segment.simplify(line)] for line in lines]
+
+    def encode(self, lines: Iterable[Line]) -> bytes:
+        systems = {16: ColorSystem.STANDARD, 256: ColorSystem.EIGHT_BIT}
+        system = systems.get(self.depth, ColorSystem.TRUECOLOR) if self.depth else None
+        rows = (
+            "".join(
+                style.render(text, color_system=system) if style else text
+                for text, style, _ in line
+            )
+            for line in lines
+        )
+        return "".join(row.rstrip(" ") + "\n" for row in rows).encode()
+
+
+@cache
+def _fill(depth: Depth, name: str, level: int) -> Style:
+    if steps := _FEW.get((depth, name)):
+        number = steps[level * len(steps) // 256]
+        black, white = (0, 15) if depth == 16 else (16, 231)
+        return Style(
+            color=f"color({white if number in _DARK else black})", bgcolor=f"color({number})"
+        )
+    if depth == 16 and name.endswith("idle"):
+        return DIM
+    colour = int(ramp(name)[level])
+    ink = 0xC4C4C4 if name == "dark idle" and level < 150 else ink_on(colour)
+    return Style(color=as_hex(ink), bgcolor=as_hex(colour))
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(piece.text) for piece in line)
+
+
+def cut(text: str, width: int) -> str:
+    """At most `width` columns, with an ellipsis if that isn't all of it."""
+    return text if cell_len(text) <= width else chop_cells(text, max(width - 1, 2))[0] + "…"
+
+
+def pad(text: str, width: int, align: Literal["<", "^", ">"] = "<") -> str:
+    spare = max(width - cell_len(text), 0)
+    before = {"<": 0, "^": spare // 2, ">": spare}[align]
+    return " " * before + text + " " * (spare - before)
+
+
+def flow(pieces: Iterable[Line], width: int, gap: str = " ") -> list[Line]:
+    """Fill lines with these pieces, as with words. Only one wider than a line is split."""
+    lines: list[Line] = [[]]
+    used = 0
+    for whole in pieces:
+        too_wide = width_of(whole) > width
+        parts = (
+            [[Segment(t, s.style)] for s in whole for t in chop_cells(s.text, width)]
+            if too_wide
+            else [whole]
+        )
+        for piece in parts:
+            size = width_of(piece)
+            if lines[-1] and used + len(gap) + size > width:
+                lines.append([])
+                used = 0
+            if lines[-1]:
+                lines[-1].append(Segment(gap))
+                used += len(gap)
+            lines[-1] += piece
+            used += size
+    return lines
+
+
+def bar(share: float, width: int) -> str:
+    eighths = round(min(share, 1) * width * 8)
+    return ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()).ljust(width)
