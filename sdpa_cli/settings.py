@@ -67,6 +67,21 @@ class Selection(_Checked):
 
 
 @dataclass(frozen=True)
+class Exercise:
+    """The user's own matrices for `compute`, each typed out or the name of a file."""
+
+    q: str
+    k: str | None = None
+    v: str | None = None
+    causal: bool = False
+    mask: str | None = None
+    scale: float | None = None
+    labels: str | None = None
+    key_labels: str | None = None
+    focus: str | None = None
+
+
+@dataclass(frozen=True)
 class Look(_Checked):
     """How a map is presented."""
 

@@ -8,7 +8,7 @@ import typer
 from sdpa_cli import __version__
 from sdpa_cli.cli.options import declare, shield
 
-COMMANDS = ("show", "batch", "render", "models")
+COMMANDS = ("show", "batch", "render", "explain", "compute", "models")
 
 
 def _version(wanted: bool) -> None:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from sdpa_cli.checkpoint.names import ALIASES, TEXTBOOK
+from sdpa_cli.settings import Look, Theme
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,18 @@ class Destination:
     output: str | None = None
     format: str | None = None
     json: bool = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The part of a look that suits any figure, not only a map."""
+
+    theme: Theme | None = None
+    title: str | None = None
+    dpi: int = Look.dpi
+
+    def look(self, cmap: str | None = None, vmax: float | None = None) -> Look:
+        return Look(cmap=cmap, vmax=vmax, theme=self.theme, title=self.title, dpi=self.dpi)
 
 
 class Option(NamedTuple):
@@ -55,7 +68,7 @@ PANELS = {
         "target": Option("--target", "TEXT", "The output of an encoder-decoder."),
         "attention": Option("--attention", None, "Which attention of an encoder-decoder. Default: cross once there is an output."),
         "truncate": Option("--truncate", None, "Cut an over-long text at a word, instead of refusing it."),
-        "labels": Option("--labels", "WORDS", "Names for the rows, split at spaces or else at commas; or a file with one on each line."),
+        "labels": Option("--labels", "WORDS", "Names for the rows, with spaces or commas between them; or a file with one on each line."),
         "key_labels": Option("--key-labels", "WORDS", "Names for the columns, where they differ from the rows."),
     },
     "Matrices": {
@@ -80,7 +93,7 @@ PANELS = {
     },
     "Output": {
         "output": Option("-o --output", "PATH", "Where to write, or - for standard output. A file's suffix sets the format."),
-        "format": Option("-f --format", "NAME", "table, json, csv, png, svg, pdf, html or npz."),
+        "format": Option("-f --format", "NAME", "table, json, png, svg or pdf; csv for maps and rankings; html or npz for maps."),
         "json": Option("--json", None, "Short for -f json."),
         "style": Option("--style", None, "A matrix, lines between words, shaded text, or a ranked list."),
         "top": Option("--top", "K", "How many of the strongest to list."),

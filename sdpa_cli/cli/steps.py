@@ -8,7 +8,7 @@ from sdpa_cli import files, messages
 from sdpa_cli.cli.options import Destination, ModelChoice
 from sdpa_cli.errors import FetchError, InputError
 from sdpa_cli.pipeline import model as models
-from sdpa_cli.records import Result
+from sdpa_cli.records import Result, Working
 from sdpa_cli.render import formats
 from sdpa_cli.render.colours import ramp
 from sdpa_cli.render.terminal.screen import Line, Screen
@@ -56,6 +56,21 @@ class Outlet:
         files.write(self.path, content)
         if self.path != files.STANDARD and sys.stderr.isatty():
             messages.note(f"Wrote {self.path}")
+
+    def deliver_working(self, working: Working) -> None:
+        from sdpa_cli.render.terminal.working import draw
+
+        def encoded() -> bytes:
+            if self.format == "json":
+                from sdpa_cli.render.data import working_as_json
+
+                return working_as_json(working)
+            from sdpa_cli.render.figure import frame
+            from sdpa_cli.render.figure.working import lay_out
+
+            return frame.encode(lay_out(working, self.look), self.look, self.format)
+
+        self.deliver(lambda screen: draw(working, screen), encoded, working.warnings)
 
     def deliver_results(self, results: Sequence[Result]) -> None:
         def lines(screen: Screen) -> list[Line]:

@@ -73,8 +73,10 @@ class Rotary:
         if rope.get("truncate", True):
             first, last = math.floor(first), math.ceil(last)
         first, last = max(first, 0), min(last, self.size - 1)
-        ramp: Array = (np.arange(self.size // 2) - first) / (last - first or 0.001)
-        return 1 - ramp.clip(0, 1)
+        kept: Array = np.interp(
+            np.arange(self.size // 2), [first, max(last, first + 0.001)], [1, 0]
+        )
+        return kept
 
     def at(self, positions: Ints) -> Callable[[Array], Array]:
         """The function that rotates [tokens, heads, d] for tokens at these positions."""

@@ -13,7 +13,7 @@ from sdpa_cli.pipeline.prepare import prepare
 from sdpa_cli.records import Detail, Kind, Map, Passage, Result
 from sdpa_cli.render.captions import SINK
 from sdpa_cli.render.formats import Needs
-from sdpa_cli.settings import Level, Selection
+from sdpa_cli.settings import Each, Level, Selection
 
 
 def attention(model: Model, plan: Plan, text: str, needs: Needs) -> Result:
@@ -29,21 +29,19 @@ def attention_of_many(
     """A result for each text, or what is wrong with it."""
     outcomes: list[Result | InputError] = []
     passages, drafts = [], []
-    plans = [plan, _in_detail(plan)] if needs.detail else [plan]
+    plans = [plan, *_in_detail(plan)] if needs.detail else [plan]
     for text in texts:
         try:
             passage = prepare(model, text, plan.feeding)
-            mine = [_draft(model, each_plan, passage) for each_plan in plans]
-            needs.check(
-                plans[-1].map_count, len(mine[-1].result.queries), len(mine[-1].result.keys)
-            )
+            mine = [draft(model, each_plan, passage) for each_plan in plans]
+            largest = mine[needs.detail].result
+            needs.check(plans[needs.detail].map_count, len(largest.queries), len(largest.keys))
         except InputError as problem:
             outcomes.append(problem)
             continue
         passages.append(passage)
         drafts.append(mine)
-        result = mine[0].result
-        outcomes.append(_attach(result, mine[1].result, passage) if needs.detail else result)
+        outcomes.append(_with_detail(passage, *(each.result for each in mine)))
 
     viewers: dict[int, list[Viewer]] = {}  # by the first of the passages that they serve
     for members, layer in forward.layers(model, passages, plan.kind, plan.layers[-1]):
@@ -54,10 +52,10 @@ def attention_of_many(
         for which, viewer in enumerate(viewers[members[0]]):
             for layers, heads, weights, visible in viewer.add(layer):
                 for member, matrix in zip(members, weights, strict=True):
-                    draft = drafts[member][which]
-                    masked = draft.reduction.masked(visible)
-                    draft.result.maps.append(
-                        Map(layers, heads, draft.reduction.weights(matrix), masked)
+                    own = drafts[member][which]
+                    masked = own.reduction.masked(visible)
+                    own.result.maps.append(
+                        Map(layers, heads, own.reduction.weights(matrix), masked)
                     )
         if layer.site.index == plan.layers[-1]:
             del viewers[members[0]]
@@ -77,14 +75,14 @@ def has_sink(model: Model, passage: Passage) -> bool:
 
 
 @dataclass(frozen=True)
-class _Draft:
+class Draft:
     """A result that still waits for its maps."""
 
     result: Result
     reduction: Reduction
 
 
-def _draft(model: Model, plan: Plan, passage: Passage) -> _Draft:
+def draft(model: Model, plan: Plan, passage: Passage) -> Draft:
     wanted = plan.selection
     reduction = Reduction(
         *groupings(passage, plan.kind, wanted.level), wanted.special, wanted.focus
@@ -105,19 +103,23 @@ def _draft(model: Model, plan: Plan, passage: Passage) -> _Draft:
         sink=sink,
         warnings=plan.warnings + passage.warnings + [SINK] * sink,
     )
-    return _Draft(result, reduction)
+    return Draft(result, reduction)
 
 
-def _in_detail(plan: Plan) -> Plan:
+def _in_detail(plan: Plan) -> list[Plan]:
     view = plan.selection.view
-    finest = Selection(
-        each="layer" if view == "rollout" else "head", view=view, level="token", special="keep"
-    )
-    return replace(plan, selection=finest)
+    splits: list[Each | None] = ["layer"] if view == "rollout" else ["head"]
+    if view == "contribution":
+        splits.append(None)
+    finest = Selection(view=view, level="token", special="keep")
+    return [replace(plan, selection=replace(finest, each=each)) for each in splits]
 
 
-def _attach(result: Result, tokens: Result, passage: Passage) -> Result:
+def _with_detail(
+    passage: Passage, result: Result, tokens: Result | None = None, overall: Result | None = None
+) -> Result:
+    if not tokens:
+        return result
     rows, columns = groupings(passage, result.attention, "word")
-    return replace(
-        result, detail=Detail(tokens, rows.axis, columns.axis, rows.sizes, columns.sizes)
-    )
+    detail = Detail(tokens, rows.axis, columns.axis, rows.sizes, columns.sizes, overall)
+    return replace(result, detail=detail)

@@ -1,5 +1,6 @@
 """From a saved file to results, with no model."""
 
+import re
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -10,11 +11,14 @@ from sdpa_cli import messages
 from sdpa_cli.errors import InputError
 from sdpa_cli.pipeline.indices import indices
 from sdpa_cli.reading import saved
+from sdpa_cli.reading.labels import read_labels
 from sdpa_cli.reading.lines import display_name
-from sdpa_cli.records import Array, Detail, Map, Result
+from sdpa_cli.records import Array, Axis, Detail, Map, Result
 from sdpa_cli.render.formats import Needs
 from sdpa_cli.settings import Selection
 from sdpa_cli.text.words import pick
+
+_TEMPLATE_TOKEN = re.compile(r"\[(special|CLS|SEP|PAD)\]|<(/?s|pad|bos|eos|\|\w+\|)>")
 
 
 def reopen(
@@ -55,10 +59,10 @@ def _from_array(name: str, array: Array, labels: str | None, key_labels: str | N
     rows, columns = array.shape[2:]
     if rows != columns and labels and not key_labels:
         raise InputError(f"{shape}, which isn't square. Name its columns with --key-labels.")
-    queries = saved.read_labels(labels, rows, "--labels", shape, messages.note)
+    queries = _axis(labels, rows, "--labels", shape)
     keys = queries
     if key_labels or rows != columns:
-        keys = saved.read_labels(key_labels, columns, "--key-labels", shape, messages.note)
+        keys = _axis(key_labels, columns, "--key-labels", shape)
 
     ahead = ~np.tri(rows, columns, dtype=bool)
     causal = (
@@ -84,6 +88,17 @@ def _from_array(name: str, array: Array, labels: str | None, key_labels: str | N
             for layer, head in np.ndindex(*array.shape[:2])
         ],
         warnings=[] if np.allclose(sums, 1, atol=0.02) else [uneven],
+    )
+
+
+def _axis(given: str | None, count: int, option: str, shape: str) -> Axis:
+    """With no labels, things go by their numbers. Well-known template tokens count as special."""
+    labels = [str(index) for index in range(count)]
+    if given is not None:
+        labels = read_labels(given, count, option, shape, messages.note)
+    special = [bool(_TEMPLATE_TOKEN.fullmatch(label)) for label in labels]
+    return Axis(
+        labels, [None] * count, ["special" if s and not all(special) else "text" for s in special]
     )
 
 

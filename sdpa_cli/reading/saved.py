@@ -2,11 +2,9 @@
 
 import io
 import json
-import os
 import sys
 import zipfile
 from collections.abc import Callable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,8 +12,8 @@ import numpy as np
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
-from sdpa_cli.reading.lines import decode, display_name, read_text, unreadable
-from sdpa_cli.records import SPECIAL, Array, Axis, Kind, Map, Part, Result, Source
+from sdpa_cli.reading.lines import decode, display_name, unreadable
+from sdpa_cli.records import Array, Axis, Kind, Map, Part, Result, Source
 from sdpa_cli.settings import Level, View
 
 NEWEST_SCHEMA = 1
@@ -145,37 +143,3 @@ def _map(record: dict[str, Any], shape: tuple[int, int]) -> Map:
     if not np.isfinite(weights).all():
         raise ValueError("a weight isn't a number")
     return Map(layers, heads, weights, masked if masked.any() else None)
-
-
-_TEMPLATE_TOKENS = (SPECIAL, "[CLS]", "[SEP]", "[PAD]", "<s>", "</s>", "<pad>", "<bos>", "<eos>")
-
-
-def read_labels(
-    given: str | None, count: int, option: str, what: str, announce: Callable[[str], None]
-) -> Axis:
-    """Labels typed or in a file. With none, things go by their numbers."""
-    labels = [str(index) for index in range(count)]
-    if given is not None:
-        is_file = os.path.isfile(given)
-        text = read_text(given, None, announce) if is_file else given.strip()
-        lines = [line for line in text.split("\n") if line.strip()]
-        commas = [label.strip() for label in text.split(",")]
-        # "a, b" is two labels, and "a , b" is three. The count tells which was meant.
-        readings = [lines] if lines[1:] else [commas, text.split()]
-        if " ," in text or "," not in text:
-            readings.reverse()
-        if text.startswith('["'):
-            try:
-                readings = [[str(label) for label in json.loads(text)]]
-            except ValueError as problem:
-                raise InputError(f"{option} isn't a valid JSON list ({problem}).") from problem
-        labels = next(chain((r for r in readings if len(r) == count), readings))
-        if len(labels) != count:
-            raise InputError(f"{option} gives {len(labels)} labels, and {what}. Give {count}.")
-    special = [
-        label in _TEMPLATE_TOKENS or (label.startswith("<|") and label.endswith("|>"))
-        for label in labels
-    ]
-    return Axis(
-        labels, [None] * count, ["special" if s and not all(special) else "text" for s in special]
-    )

@@ -4,12 +4,14 @@ from sdpa_cli.records.arrays import Array, Ints, Mask
 from sdpa_cli.records.layer import Kind, Layer, Site
 from sdpa_cli.records.result import SPECIAL, Axis, Detail, Link, Map, Result, Source
 from sdpa_cli.records.tokens import Part, Passage, Span, Tokens
+from sdpa_cli.records.working import Head, Working
 
 __all__ = [
     "SPECIAL",
     "Array",
     "Axis",
     "Detail",
+    "Head",
     "Ints",
     "Kind",
     "Layer",
@@ -23,4 +25,5 @@ __all__ = [
     "Source",
     "Span",
     "Tokens",
+    "Working",
 ]

@@ -115,3 +115,4 @@ class Detail:
     keys: Axis
     query_sizes: list[int]  # the number of tokens in each word
     key_sizes: list[int]
+    overall: Result | None = None  # all heads together, where that isn't the mean of single ones

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sdpa_cli.records import Array, Map, Result, Source
+from sdpa_cli.records import Array, Map, Result, Source, Working
 from sdpa_cli.render.captions import model_name, ranges
 from sdpa_cli.settings import Look
 
@@ -27,7 +27,9 @@ def json_line(record: dict[str, Any]) -> bytes:
 
 
 def rounded(numbers: Array) -> Any:
-    return numbers.astype(float).round(6).tolist()
+    """To six decimals. A float64 beyond 1e15 has none, and scaling it up could overflow."""
+    exact = numbers.astype(float)
+    return np.where(np.abs(exact) < 1e15, exact.clip(-1e15, 1e15).round(6), exact).tolist()
 
 
 def describe(result: Result) -> dict[str, Any]:
@@ -74,6 +76,33 @@ def _map_record(result: Result, shown: Map, top: int) -> dict[str, Any]:
         for query, key, weight in result.links(shown, top)
     ]
     return record
+
+
+def working_as_json(working: Working) -> bytes:
+    record: dict[str, Any] = {"schema": SCHEMA, "queries": working.queries, "keys": working.keys}
+    if head := working.head:
+        record = describe(head.result) | {
+            "layer": head.site.index,
+            "head": head.index,
+            "key_head": head.key_head,
+            "ids": head.ids,
+            "embeddings": rounded(head.embeddings),
+            "x": rounded(head.x),
+        }
+    record["focus"] = working.row if working.focused else None
+    record |= {name: rounded(getattr(working, name)) for name in ("q", "k", "v", "dot")}
+    record["scale"] = working.scale
+    if working.bias is not None:
+        record["bias"] = rounded(working.bias)
+    if working.softcap is not None:
+        record["softcap"] = working.softcap
+    if working.mask is not None:
+        record["mask"] = working.mask.tolist()
+    record["scores"] = [
+        [None if s == -np.inf else s for s in row] for row in rounded(working.scores)
+    ]
+    record |= {"weights": rounded(working.weights), "output": rounded(working.output)}
+    return json_line(record | {"warnings": working.warnings})
 
 
 def as_text(cell: str) -> str:

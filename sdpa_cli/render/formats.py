@@ -29,7 +29,8 @@ FORMATS = {
     "html": Format("page.as_html", (".html", ".htm"), 100_000_000, detail=True),
     "npz": Format("data.as_npz", (".npz",), 500_000_000, binary=True),
 }
-FIGURES = ("png", "svg", "pdf")
+FOR_WORKINGS = ("table", "json", "png", "svg", "pdf")
+FOR_REPORTS = (*FOR_WORKINGS, "csv")
 
 
 def writer(name: str) -> Callable[..., bytes]:
@@ -72,13 +73,13 @@ class Needs:
     def detail(self) -> bool:
         return any(FORMATS[name].detail for name in self.formats)
 
-    def check(self, maps: int, rows: int, columns: int) -> None:
+    def check(self, maps: int, rows: int, columns: int, narrower: str = "") -> None:
         for name in self.formats:
             if (numbers := maps * rows * columns) > FORMATS[name].most:
-                narrower = "-l or -H" if self.detail else "-l, -H or --focus, or leave out --each"
+                usual = "-l or -H" if self.detail else "-l, -H or --focus, or leave out --each"
                 raise InputError(
                     f"{plural(maps, 'map')} of {rows:,} × {columns:,} make {numbers:,} numbers, "
                     "and "
                     f"{name} output takes {FORMATS[name].most:,} at most. Narrow it with "
-                    f"{narrower}."
+                    f"{narrower or usual}."
                 )

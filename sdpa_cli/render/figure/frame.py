@@ -117,8 +117,10 @@ def _ticks(scale: Scale, height: float) -> list[float]:
     return [*ticks, scale.top]
 
 
-def framed(body: Scene, look: Look, title: str, subtitle: str, notes: Sequence[str]) -> Scene:
-    palette, zoom = palette_of(look), zoom_for(body)
+def framed(
+    body: Scene, look: Look, title: str, subtitle: str, notes: Sequence[str], zoom: float = 1
+) -> Scene:
+    palette, zoom = palette_of(look), max(zoom, zoom_for(body))
     width = max(body.width, 340)
     inner = Scene()
     if title := printable(title if look.title is None else look.title).strip():

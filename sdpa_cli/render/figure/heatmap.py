@@ -22,6 +22,7 @@ def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> Drawn:
     maps, count = result.maps, max(len(result.queries), len(result.keys))
     notes = ["Hatched cells are masked: the model can't look there."]
     notes = notes if any(shown.masked is not None for shown in maps) else []
+    scale = replace(scale, rooted=count > 64)  # spread over that many, most weights are tiny
     if maps[1:] and result.focus is None and (count > 20 or len(maps) > 12):
         scale = replace(scale, rooted=True)
         body, start, sheet_notes = _contact_sheet(result, scale, palette)

@@ -92,6 +92,8 @@ class Canvas:
                     self.pixels[top : top + height, left : left + width] = tile
 
     def label(self, label: Label) -> None:
+        if not label.text:
+            return
         ink, right, rise = _glyphs(label.text, label.size, self.dpi, label.bold, label.angle)
         x, y = label.origin()
         left, top = max(self.at(x) + right, 0), max(self.at(y) - rise, 0)
@@ -158,7 +160,9 @@ def _blends(beneath: int, ink: Colour) -> Pixels:
 @lru_cache(maxsize=4096)
 def _number(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixels, int]:
     ink, _, rise = _glyphs(text, size, dpi, False, 0)
-    ink = ink[:, : ink.any(axis=0).nonzero()[0][-1] + 1]  # less its margin, so that it centres
+    ink = ink[
+        :, : int(np.flatnonzero(ink.any(axis=0))[-1]) + 1
+    ]  # less its margin, so that it centres
     return _blends(_pixel(colour), ink_on(colour)).take(ink), rise
 
 

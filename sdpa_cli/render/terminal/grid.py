@@ -100,7 +100,9 @@ class Grid:
     def draw(self, shown: Map) -> list[Line]:
         links: list[list[Line]] = [[] for _ in self.rows]
         for query, key, weight in self.result.links(shown, self.top):
-            target = Segment(pad(self.targets[key], self.target_width), BOLD)
+            target = Segment(
+                pad(self.targets[key], self.target_width), DIM if self.idle[key] else BOLD
+            )
             links[query].append([target, Segment(f" {self._number(weight)}")])
 
         lines, grey = list(self.header), idle_scale(self.screen.theme)

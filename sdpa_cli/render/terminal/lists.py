@@ -36,7 +36,7 @@ def one_row(result: Result, shown: Map, screen: Screen, scale: Scale, top: int) 
         if shown.masked is not None and shown.masked[0, key]:
             line.append(Segment(f"  {MASKED}", DIM))
         else:
-            drawn = bar(weight / scale.top, room).rstrip() + "»" * (weight > scale.top)
+            drawn = bar(weight / scale.top, room) + "»" * (weight > scale.top)
             line += [
                 Segment(f"{weight:.3f} ", DIM if idle else None),
                 Segment(drawn, DIM if idle else BAR),
@@ -88,7 +88,7 @@ def ranked(result: Result, shown: Map, screen: Screen, scale: Scale, top: int) -
             Segment(" → ", DIM),
             Segment(keys[key], BOLD),
             Segment(f" {weight:.3f} "),
-            Segment(bar(weight / longest, room).rstrip(), DIM if result.idle[key] else BAR),
+            Segment(bar(weight / longest, room), DIM if result.idle[key] else BAR),
         ]
         for query, key, weight in links
     ] or [[Segment("No word can attend to another word here.")]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rich.segment import Segment
 
 from sdpa_cli.printable import plural, printable
-from sdpa_cli.records import Map, Result
+from sdpa_cli.records import SPECIAL, Map, Result
 from sdpa_cli.render import captions, shading
 from sdpa_cli.render.colours import Scale, scale_of, scale_to
 from sdpa_cli.render.terminal import lists, sheet
@@ -75,6 +75,8 @@ def _form(
         legend = _legend(
             result, screen, scale, bool(screen.depth), "struck out" if screen.depth else MASKED
         )
+        if screen.depth and len(result.queries) > 1 and result.keys.labels[-1] == SPECIAL:
+            legend += screen.prose(f"The grey number is the share of {SPECIAL}.", DIM)
         return shading.explanation(result), drawing(shaded_text), legend
     if result.focus is not None:
         word = captions.labels(result, result.queries)[0]

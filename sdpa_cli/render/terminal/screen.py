@@ -152,5 +152,4 @@ def flow(pieces: Iterable[Line], width: int, gap: str = " ") -> list[Line]:
 
 
 def bar(share: float, width: int) -> str:
-    eighths = round(min(share, 1) * width * 8)
-    return ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()).ljust(width)
+    return "▇" * round(min(share, 1) * width)

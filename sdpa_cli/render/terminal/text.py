@@ -4,7 +4,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli.records import Map, Result
+from sdpa_cli.records import SPECIAL, Map, Result
 from sdpa_cli.render import captions
 from sdpa_cli.render.colours import Scale, idle_scale
 from sdpa_cli.render.shading import Shading, shadings
@@ -33,6 +33,8 @@ def shaded_words(result: Result, shading: Shading, screen: Screen, scale: Scale)
     for key, label in enumerate(captions.labels(result, result.keys)):
         weight, on = float(shading.weights[key]), grey if idle[key] else scale
         style = STRUCK if shading.masked[key] else screen.fill(on, int(on.levels(weight)))
+        if label == SPECIAL and screen.depth and len(result.queries) > 1:
+            label = f"[{captions.number(weight)}]"  # shorter, so that each copy stays on its line
         if not screen.depth:
             label += f"({MASKED if shading.masked[key] else captions.number(weight)})"
         words.append([Segment(label, MARKED + style if key == own else style)])

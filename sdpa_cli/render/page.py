@@ -1,0 +1,110 @@
+"""A result as one interactive HTML page that needs no network."""
+
+import base64
+import zlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sdpa_cli.printable import printable, shorten
+from sdpa_cli.records import SPECIAL, Axis, Detail, Map, Result
+from sdpa_cli.render import captions
+from sdpa_cli.render.assets import assemble, embedded
+from sdpa_cli.render.colours import ramp
+from sdpa_cli.settings import Look
+
+SCRIPTS = ("page-data.js", "page-draw.js", "page.js")
+FINE_NUMBERS = 50_000
+"""Up to this many weights are kept in 16 bits, and more in 8."""
+
+
+def as_html(result: Result, look: Look) -> bytes:
+    ones = [1] * len(result.queries), [1] * len(result.keys)
+    detail = result.detail or Detail(result, result.queries, result.keys, *ones)
+    tokens = detail.tokens
+    maps = [*tokens.maps, *(detail.overall.maps if detail.overall else ())]
+    bits = 16 if len(maps) * maps[0].weights.size <= FINE_NUMBERS else 8
+    title = printable(
+        shorten(" ".join(result.text.split()), 160) if look.title is None else look.title
+    )
+
+    levels = {
+        result.level: _level(
+            result, detail.queries, detail.keys, detail.query_sizes, detail.key_sizes
+        )
+    }
+    if detail.keys is not tokens.keys:
+        single = [1] * len(tokens.queries), [1] * len(tokens.keys)
+        words = replace(result, level="word"), detail.queries, detail.keys
+        levels = {
+            "word": _level(*words, detail.query_sizes, detail.key_sizes),
+            "token": _level(tokens, tokens.queries, tokens.keys, *single),
+        }
+    payload = {
+        "title": title,
+        "subject": captions.subject(result),
+        "notes": [*captions.notes(tokens, idle_shown=False), _precision(bits)],
+        "levels": levels,
+        "maps": [_tile(result, shown) for shown in maps],
+        "averages": result.view == "weights",
+        "firstOwn": tokens.own_key(0),
+        "sink": result.sink,
+        "vmax": look.vmax,
+        "ramps": {
+            name: ramp(look.cmap if look.cmap and "idle" not in name else name).tolist()
+            for name in ("light", "dark", "light idle", "dark idle")
+        },
+        "opening": {
+            "level": result.level,
+            "special": _special(result),
+            "word": result.focus if tokens.focus is None else None,
+            "theme": look.theme or "auto",
+        },
+        "bits": bits,
+        "weights": _pack(maps, bits),
+    }
+    before, after = assemble("page", SCRIPTS, title or "Attention")
+    return before + embedded(payload) + after
+
+
+def _level(result: Result, rows: Axis, columns: Axis, *sizes: list[int]) -> dict[str, Any]:
+    return {
+        side: {"labels": captions.labels(result, axis), "parts": axis.parts, "sizes": counts}
+        for side, axis, counts in zip(("rows", "columns"), (rows, columns), sizes, strict=True)
+    }
+
+
+def _tile(result: Result, shown: Map) -> dict[str, Any]:
+    """A map's place among the thumbnails: null stands for several layers or heads."""
+    layer = shown.layers[-1] if result.view == "rollout" or not shown.layers[1:] else None
+    head = None if shown.heads[1:] else shown.heads[0]
+    return {"layer": layer, "head": head, "name": captions.scope(result, shown)}
+
+
+def _special(result: Result) -> str:
+    if result.keys.labels[-1] == SPECIAL:
+        return "column"
+    if result.keys.special.any():
+        return "keep"
+    return "drop" if result.detail and result.detail.keys.special.any() else "column"
+
+
+def _pack(maps: list[Map], bits: int) -> str:
+    """Square roots, so that small weights keep their digits. The code 0 is kept for masked."""
+    packer, pieces = zlib.compressobj(strategy=zlib.Z_RLE), []
+    for shown in maps:
+        codes = 1 + np.rint(np.sqrt(shown.weights.clip(0, 1)) * (2**bits - 2))
+        if shown.masked is not None:
+            codes[shown.masked] = 0
+        pieces.append(packer.compress(codes.astype(f"<u{bits // 8}").tobytes()))
+    return base64.b64encode(b"".join([*pieces, packer.flush()])).decode()
+
+
+def _precision(bits: int) -> str:
+    if bits == 16:
+        return "Each token's weight is stored to within 0.00002."
+    return (
+        "Each token's weight w is stored in 8 bits, to within 0.004 × √w: that is 0.004 at 1, "
+        "and 0.0004 at 0.01. --json has six decimals."
+    )

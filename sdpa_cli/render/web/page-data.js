@@ -1,0 +1,93 @@
+"use strict";
+// The numbers: unpack them, average the chosen heads, and gather tokens into words.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+const finest = Object.values(data.levels)[0];
+const tokenRows = sum(finest.rows.sizes);
+const tokenColumns = sum(finest.columns.sizes);
+
+// A code is the square root of a weight on a scale from 1 up; 0 is a masked cell.
+const STEPS = 2 ** data.bits - 2;
+const weightOf = Float32Array.from({ length: STEPS + 2 }, (_, code) => (Math.max(code - 1, 0) / STEPS) ** 2);
+let codes;
+
+async function unpack() {
+  const text = atob(data.weights);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  const reader = new DecompressionStream("deflate");
+  const writer = reader.writable.getWriter();
+  writer.write(bytes);
+  writer.close();
+  const buffer = await new Response(reader.readable).arrayBuffer();
+  codes = data.bits === 16 ? new Uint16Array(buffer) : new Uint8Array(buffer);
+  data.weights = null;
+}
+
+// One side of a map: its labels, and the place of each token among them (-1 if left out).
+function side({ labels, parts, sizes }, special) {
+  const shown = { labels: [], parts: [], sizes: [], places: [] };
+  const kept = parts.filter((part) => special === "keep" || part !== "special").length;
+  labels.forEach((label, i) => {
+    let place = special === "column" ? kept : -1;
+    if (special === "keep" || parts[i] !== "special") {
+      place = shown.labels.push(label) - 1;
+      shown.parts.push(parts[i]);
+      shown.sizes.push(sizes[i]);
+    }
+    shown.places.push(...Array(sizes[i]).fill(place));
+  });
+  if (shown.places.includes(kept)) {
+    shown.labels.push("[special]");
+    shown.parts.push("special");
+  }
+  return shown;
+}
+
+function layoutOf(level, special) {
+  const rows = side(data.levels[level].rows, special === "keep" ? "keep" : "drop");
+  const columns = side(data.levels[level].columns, special);
+  const idle = columns.parts.map((part, j) => part === "special" || (data.sink && j === 0));
+  return { rows, columns, idle, rescale: columns.places.includes(-1) };
+}
+
+// The mean of these maps. A word's tokens are summed as keys and averaged as queries.
+function meanOf(maps, layout) {
+  const { rows, columns } = layout;
+  const width = columns.labels.length;
+  const weights = new Float64Array(rows.labels.length * width);
+  const visible = new Uint16Array(weights.length);
+  const places = Int32Array.from(columns.places);
+  for (const map of maps) {
+    rows.places.forEach((row, token) => {
+      if (row < 0) return;
+      const from = (map * tokenRows + token) * tokenColumns;
+      const to = row * width;
+      const share = 1 / rows.sizes[row] / maps.length;
+      for (let j = 0; j < tokenColumns; j++) {
+        if (places[j] < 0) continue;
+        const code = codes[from + j];
+        weights[to + places[j]] += weightOf[code] * share;
+        visible[to + places[j]] |= code;
+      }
+    });
+  }
+  const row = (i) => weights.subarray(i * width, (i + 1) * width);
+  let largest = 0;
+  rows.labels.forEach((_, i) => {
+    const own = row(i);
+    const total = (layout.rescale && sum(own)) || 1;
+    for (let j = 0; j < width; j++) {
+      own[j] /= total;
+      if (!layout.idle[j] && own[j] > largest) largest = own[j];
+    }
+  });
+  return { ...layout, width, height: rows.labels.length, weights, visible, row, top: data.vmax || largest || 1 };
+}
+
+// The columns of a row, the strongest first, less the masked ones.
+function ranked(map, i) {
+  const row = map.row(i);
+  return [...row.keys()].filter((j) => map.visible[i * map.width + j]).sort((a, b) => row[b] - row[a]);
+}
