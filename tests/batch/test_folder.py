@@ -1,0 +1,187 @@
+import json
+import re
+import resource
+import signal
+import time
+
+import pytest
+
+from sdpa_cli.render import gallery
+from tests.support import BERT, FOX, GPT2, HOSTILE, ROOT, altered, manifest, refused, sdpa, start
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.txt").write_text("a fox\nthe dog\nso he slept\n")
+    return tmp_path
+
+
+def batch(*options, path="in.txt", formats="json", **how):
+    return sdpa("batch", path, "-m", BERT, "-o", "out", "-f", formats, *options, **how)
+
+
+def outputs(work):
+    """Each output, with what changes when it is written again."""
+    stats = {path.name: path.stat() for path in sorted((work / "out").glob("[0-9]*"))}
+    return {name: (stat.st_ino, stat.st_mtime_ns) for name, stat in stats.items()}
+
+
+def rewritten(before, after):
+    return [name for name in after if before.get(name) != after[name]]
+
+
+def test_the_sample_texts(work):
+    run = sdpa("batch", ROOT / "sample_texts", "-m", "textbook")
+    lines = [
+        line
+        for path in sorted((ROOT / "sample_texts").glob("*.txt"))
+        for line in path.read_text("utf-8").splitlines()
+    ]
+    assert [record["text"] for record in manifest(work / "sdpa-out")] == lines and run.out == ""
+    (fox,) = (work / "sdpa-out").glob("*a-quick-brown-fox.png")
+    assert fox.read_bytes() == sdpa("show", FOX, "-m", "textbook", "-f", "png").raw
+
+
+def test_names_are_safe_distinct_and_in_order(work):
+    for path in ("in/a/notes.txt", "in/b/notes.txt", "in/b/Notes.txt.", "in/.git/x", "in/.hidden"):
+        (work / path).parent.mkdir(parents=True, exist_ok=True)
+        (work / path).write_text("con\ncon\n" + "\n" * 8 + f"../../é {HOSTILE}. Go on. Go on.\n")
+    batch("in.txt", "--split", "sentence", path="in", formats="json,csv")
+    records = manifest(work / "out")
+    names = [name for record in records for name in record["files"]]
+    assert len(records) == 13 and names == list(outputs(work)) and len(set(names)) == 26
+    assert all(re.fullmatch(r"[0-9][a-z0-9_-]{,150}\.(json|csv)", name) for name in names)
+    assert [record["source"]["line"] for record in records[:4]] == [1, 11, 11, 11]
+    assert records[-1]["source"] == {"file": "in.txt", "line": 1}
+    assert all(
+        json.loads((work / "out" / r["files"][1]).read_bytes())["text"] == r["text"]
+        for r in records
+    )
+
+
+def test_its_own_output_is_not_input(work):
+    for output in ("out", "out", ".", "."):
+        sdpa("batch", ".", "-m", BERT, "-o", output, "-f", "json,table")
+        assert len(manifest(work / output)) == 3
+
+
+def test_a_bad_text_fails_alone(work):
+    (work / "in.txt").write_text("a fox\n" + "dog " * 99 + "\nthe dog\n")
+    (work / "b.pdf").write_text("%PDF-1.4")
+    run = batch("b.pdf", code=1)
+    assert "in.txt:2: The text has 101 tokens" in run.err and "b.pdf is a PDF" in run.err
+    assert ["error" in record for record in manifest(work / "out")] == [False, True, False, True]
+    batch("--truncate")
+    assert ["error" in record for record in manifest(work / "out")][:3] == [False] * 3
+
+
+def test_only_what_changed_is_redone(work):
+    def redone(*options, **how):
+        before = outputs(work)
+        batch(*options, **how)
+        return rewritten(before, outputs(work))
+
+    assert len(redone()) == 3
+    assert redone() == []
+    (work / "in.txt").write_text("a fox\nthe cat\nso he slept\n")
+    assert ["the-cat" in name for name in redone()] == [True] and len(outputs(work)) == 3
+    (work / "out" / min(outputs(work))).unlink()
+    assert len(redone()) == 1
+    assert {name[-3:] for name in redone(formats="json,csv")} == {"csv"}
+    for change in (["--force"], ["-l", 0], [], ["-m", GPT2]):
+        assert len(redone(*change)) == 3
+    assert [len(record["files"]) for record in manifest(work / "out")] == [1] * 3
+
+
+def test_a_model_saved_again_is_redone(work):
+    folder = altered("bert", work)
+    batch("-m", folder)
+    before = outputs(work)
+    (folder / "config.json").write_text(
+        (folder / "config.json").read_text().replace("gelu", "relu")
+    )
+    batch("-m", folder)
+    assert len(rewritten(before, outputs(work))) == 3
+
+
+def test_files_of_the_user_are_never_touched(work):
+    batch()
+    mine = [work / "out" / name for name in (min(outputs(work)), "notes.txt")]
+    for path in mine:
+        path.write_text("mine")
+    assert "in the way" in batch("--force", code=1).err
+    (work / "in.txt").write_text("other\n")
+    batch()
+    assert [path.read_text() for path in mine] == ["mine"] * 2 and len(outputs(work)) == 2
+
+
+@pytest.mark.parametrize("name", ["index.html", "manifest.jsonl"])
+def test_an_overview_of_the_user_stops_the_run(name, work):
+    (work / "out").mkdir()
+    (work / "out" / name).write_text("mine")
+    assert "in the way" in refused("batch", "in.txt", "-m", BERT, "-o", "out")
+    assert {path.name: path.read_text() for path in (work / "out").iterdir()} == {name: "mine"}
+
+
+def assert_finishes(work, count):
+    before = outputs(work)
+    assert 0 < len(before) < count
+    assert all(json.loads((work / "out" / name).read_bytes()) for name in before)
+    batch()
+    after = outputs(work)
+    assert len(after) == len(manifest(work / "out")) == count
+    assert set(rewritten(before, after)) == set(after) - set(before)
+    assert not list((work / "out").rglob("*.part"))
+
+
+@pytest.mark.parametrize(("blow", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_the_same_command_finishes_a_stopped_run(blow, code, work):
+    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(3000)))
+    process = start("batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json")
+    while process.poll() is None and not any((work / "out").glob("[0-9]*")):
+        time.sleep(0.005)
+    process.send_signal(blow)
+    # The pipes close only once the workers have ended too.
+    assert process.communicate(timeout=60) == (b"", b"") and process.returncode == code
+    assert_finishes(work, 3000)
+
+
+def test_the_same_command_finishes_after_a_full_disk(work):
+    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(100)))
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))  # noqa: E731
+    process = start("batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json", preexec_fn=limit)
+    assert b"same command" in process.communicate()[1] and process.returncode == 2
+    assert_finishes(work, 100)
+
+
+def test_shards_share_a_folder(work):
+    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(200)))
+    options = "batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json", "--jobs", 1, "--shard"
+    shards = [start(*options, f"{index}/3") for index in range(3)]
+    assert [shard.wait() for shard in shards] == [0] * 3
+    assert [record["source"]["line"] for record in manifest(work / "out")] == list(range(1, 201))
+    assert "200 already done" in batch().err
+
+
+def test_the_gallery(work, visit):
+    (work / "in.txt").write_text("a fox\n</script><b>dog\n\x07bell\n")
+    batch(formats="png", code=1)
+    page = visit(work / "out" / "index.html", may_load=[(work / "out").as_uri()])
+    page.wait_for_function("() => [...document.images].filter((i) => i.naturalWidth).length === 2")
+    assert "</script><b>dog" in page.inner_text("main")
+    page.check("#failed")
+    assert page.locator("figure").count() == 1 and "U+0007" in page.inner_text("main")
+
+
+def test_the_gallery_shows_ten_thousand_a_page_at_a_time(work, visit):
+    records = (
+        {"source": {"file": "a", "line": n}, "text": f"text {n}.", "files": [f"{n}.json"]}
+        for n in range(10_000)
+    )
+    (work / "index.html").write_bytes(b"".join(gallery.page(records)))
+    page = visit(work / "index.html")
+    page.click("#next")
+    assert page.locator("figure").count() == 48 and "text 48." in page.inner_text("main")
+    page.fill("#search", "text 9876.")
+    assert page.locator("figure").count() == 1

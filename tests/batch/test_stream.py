@@ -1,0 +1,81 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sdpa_cli
+from tests.support import BERT, FOX, THOMAS, TINY, refused, sdpa, start
+
+TEXTS = ["hi", THOMAS, FOX, "a slow brown dog", "so", *(f"{n} dogs saw {n * n}" for n in range(40))]
+
+
+@pytest.mark.parametrize("name", ["bert", "mpnet", "modernbert", "gpt2", "mistral", "t5"])
+@pytest.mark.parametrize("view", ["weights", "contribution", "rollout"])
+def test_each_result_equals_its_single_run(name, view):
+    records = sdpa(
+        "batch", "-", "--json", "-m", TINY / name, "--view", view, stdin="\n".join(TEXTS)
+    ).records
+    assert [record["source"] for record in records] == [
+        {"file": "-", "line": n + 1} for n in range(len(TEXTS))
+    ]
+    model = sdpa_cli.load(TINY / name)
+    for text, record in zip(TEXTS, records, strict=True):
+        single = model.attention(text, view=view).weights
+        np.testing.assert_allclose(record["maps"][0]["weights"], single, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("how", [{"SDPA_START_METHOD": "spawn"}, {}])
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_any_number_of_jobs_keeps_the_order(jobs, how):
+    run = sdpa("batch", "-", "--json", "-m", BERT, "--jobs", jobs, stdin="\n".join(TEXTS), **how)
+    assert [record["text"] for record in run.records] == TEXTS
+
+
+def test_each_line_is_answered_as_it_arrives():
+    process = start("batch", "-", "--json", "-m", BERT)
+    for burst in (["a"], TEXTS, ["b"]):
+        process.stdin.write("".join(f"{text}\n" for text in burst).encode())
+        process.stdin.flush()
+        assert [json.loads(process.stdout.readline())["text"] for _ in burst] == burst
+    assert process.communicate() == (b"", b"") and process.returncode == 0
+
+
+def test_a_closed_pipe_ends_quietly(tmp_path):
+    (tmp_path / "a.txt").write_text(f"{THOMAS}\n" * 5000)
+    process = start("batch", tmp_path / "a.txt", "--json", "-m", BERT)
+    process.stdout.readline()
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_csv_has_one_header():
+    run = sdpa("batch", "-", "-f", "csv", "-o", "-", "-m", BERT, stdin="a b\nc\n")
+    assert pd.read_csv(io.BytesIO(run.raw)).line.tolist() == [1] * 6 + [2] * 2
+
+
+def test_shards_share_out_every_text():
+    def lines(shard):
+        run = sdpa("batch", "-", "--json", "-m", BERT, "--shard", shard, stdin="a\nb\n\nc\nd\ne\n")
+        return [record["source"]["line"] for record in run.records]
+
+    assert [lines(f"{index}/3") for index in range(3)] == [[1, 5], [2, 6], [4]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["-", "--shard", "2/2"], "from 0"),
+        (["-", "-o", "-"], "one format"),
+        (["-", "-o", "all.jsonl"], "names a folder"),
+        (["-", "-f", "png,gif"], "gif"),
+        (["-", "-l", 7], "no layer 7"),
+        (["missing.txt"], "no file or folder"),
+        ([FOX], "sdpa show"),
+        (["."], "no files"),
+    ],
+)
+def test_bad_usage_writes_nothing(arguments, said, tmp_path):
+    assert said in refused("batch", *arguments, "-m", BERT, stdin=FOX, cwd=tmp_path)
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,69 @@
+import functools
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+from tests.support import SDPA, environment, lacking
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def _fetch_problem(name):
+    command = [*SDPA, "show", "hello", "-m", name, "-l", "0", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+    return done.stderr if done.returncode == 3 else None
+
+
+@pytest.fixture
+def real():
+    """Gives a model's name once it is in the cache. Large ones are fetched only in CI."""
+
+    def fetched(name="minilm"):
+        from sdpa_cli.pipeline.catalogue import listing
+
+        cached = {row["alias"] for row in listing()["models"] if row["on_disk"]}
+        if name not in ("minilm", *cached) and not os.environ.get("CI"):
+            pytest.skip(f"{name} is a large download: run `sdpa show hi -m {name}`, or set CI=1")
+        if problem := _fetch_problem(name):
+            lacking(problem)
+        return name
+
+    return fetched
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, names)), None)
+    if not program:
+        lacking("no Chromium on PATH or in $CHROMIUM")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a file in the browser. A console error or an outside request fails the test."""
+    context, faults = chromium.new_context(viewport={"width": 1280, "height": 900}), []
+
+    def opened(path, fragment="", may_load=()):
+        page = context.new_page()
+        own = (path.as_uri(), "data:", "about:", *may_load)
+        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        page.on("pageerror", lambda problem: faults.append(str(problem)))
+        page.on(
+            "request", lambda request: request.url.startswith(own) or faults.append(request.url)
+        )
+        page.goto(path.as_uri() + fragment)
+        return page
+
+    yield opened
+    context.close()
+    assert faults == []

@@ -1,0 +1,174 @@
+"""The tiny checkpoints: a class of transformers, a tokenizer and a config for each."""
+
+from typing import NamedTuple
+
+TEXT = "Thomas thought the appointment was tomorrow, so he slept in"
+PAIR = "Who slept?"
+TARGET = "so the quick brown fox slept in the house"
+GENERATED = 8
+
+
+class Recipe(NamedTuple):
+    model: str
+    tokenizer: str
+    config: dict
+    older: dict | None = None  # how transformers 4 wrote the rotary and window settings
+    dtype: str = "float32"
+    shard: str = "1GB"
+
+
+SIZES = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 24,
+}
+ENCODER = SIZES | {"max_position_embeddings": 66}
+LLAMA = SIZES | {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 128}
+GEMMA = LLAMA | {"num_hidden_layers": 3, "sliding_window": 5, "query_pre_attn_scalar": 12}
+GPT2 = {"n_embd": 16, "n_layer": 2, "n_head": 4, "n_inner": 24, "n_positions": 64}
+T5 = {
+    "d_model": 16,
+    "d_kv": 6,
+    "d_ff": 24,
+    "num_layers": 2,
+    "num_heads": 3,
+    "decoder_start_token_id": 1,
+    "relative_attention_num_buckets": 8,
+    "relative_attention_max_distance": 12,
+}
+BART = {
+    "d_model": 16,
+    "encoder_layers": 2,
+    "decoder_layers": 3,
+    "encoder_attention_heads": 4,
+    "decoder_attention_heads": 2,
+    "encoder_ffn_dim": 24,
+    "decoder_ffn_dim": 24,
+    "max_position_embeddings": 64,
+    "scale_embedding": True,
+}
+
+LINEAR = {"rope_type": "linear", "factor": 4.0}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
+GEMMA3 = {
+    "rope_theta": 500.0,
+    "rope_local_base_freq": 20.0,
+    "rope_scaling": LINEAR,
+    "sliding_window_pattern": 3,
+}
+
+
+def rotary(model, config, older, **more):
+    """transformers 5 still takes the older settings, and saves them in its own form."""
+    return Recipe(model, "bytes", config | older, older, **more)
+
+
+RECIPES = {
+    "bert": Recipe("BertModel", "pieces", ENCODER),
+    "bert-masked-lm-sharded": Recipe(
+        "BertForMaskedLM", "pieces", ENCODER | {"hidden_act": "gelu_new"}, shard="12KB"
+    ),
+    "bert-classifier-f16": Recipe(
+        "BertForSequenceClassification", "pieces", ENCODER | {"hidden_act": "relu"}, dtype="float16"
+    ),
+    "distilbert": Recipe(
+        "DistilBertForQuestionAnswering",
+        "pieces",
+        {"dim": 16, "n_layers": 2, "n_heads": 4, "hidden_dim": 24, "max_position_embeddings": 64},
+    ),
+    "roberta-bf16": Recipe(
+        "RobertaForTokenClassification",
+        "framed",
+        ENCODER | {"type_vocab_size": 1},
+        dtype="bfloat16",
+    ),
+    "xlm-roberta": Recipe("XLMRobertaModel", "framed", ENCODER | {"type_vocab_size": 1}),
+    "mpnet": Recipe("MPNetForMaskedLM", "framed", ENCODER),
+    "modernbert": Recipe(
+        "ModernBertForMaskedLM",
+        "pieces",
+        ENCODER
+        | {
+            "num_hidden_layers": 4,
+            "local_attention": 6,
+            "cls_token_id": 2,
+            "sep_token_id": 3,
+            "global_rope_theta": 900.0,
+            "local_rope_theta": 30.0,
+        },
+        {"global_rope_theta": 900.0, "local_rope_theta": 30.0, "global_attn_every_n_layers": 3},
+    ),
+    "gpt2": Recipe("GPT2LMHeadModel", "bytes", GPT2),
+    "gpt2-scaled-by-depth": Recipe(
+        "GPT2LMHeadModel", "bytes", GPT2 | {"scale_attn_by_inverse_layer_idx": True}
+    ),
+    "neox": rotary(
+        "GPTNeoXForCausalLM",
+        SIZES | {"num_attention_heads": 2},
+        {"rotary_pct": 0.5, "rotary_emb_base": 50},
+    ),
+    "neox-in-series": rotary(
+        "GPTNeoXForCausalLM", SIZES | {"use_parallel_residual": False}, {"rotary_pct": 1.0}
+    ),
+    "llama-bf16": rotary(
+        "LlamaForCausalLM",
+        LLAMA | {"tie_word_embeddings": True},
+        {"rope_theta": 100.0},
+        dtype="bfloat16",
+    ),
+    "llama-linear": rotary(
+        "LlamaForCausalLM",
+        LLAMA | {"attention_bias": True, "mlp_bias": True},
+        {"rope_scaling": {"type": "linear", "factor": 4.0}},
+    ),
+    "llama-3": rotary("LlamaForCausalLM", LLAMA, {"rope_theta": 100.0, "rope_scaling": LLAMA3}),
+    "mistral": rotary("MistralForCausalLM", LLAMA | {"sliding_window": 5}, {"rope_theta": 200.0}),
+    "qwen2-window": rotary(
+        "Qwen2ForCausalLM",
+        LLAMA | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
+        {"rope_theta": 300.0},
+    ),
+    "qwen2-yarn": rotary("Qwen2ForCausalLM", LLAMA, {"rope_theta": 20.0, "rope_scaling": YARN}),
+    "qwen3": rotary("Qwen3ForCausalLM", LLAMA, {"rope_theta": 1000.0}),
+    "gemma2": rotary(
+        "Gemma2ForCausalLM", GEMMA | {"attn_logit_softcapping": 4.0}, {"rope_theta": 100.0}
+    ),
+    "gemma3-text": rotary("Gemma3ForCausalLM", GEMMA, GEMMA3),
+    "gemma3": Recipe(
+        "Gemma3ForConditionalGeneration",
+        "bytes",
+        {
+            "text_config": GEMMA | GEMMA3,
+            "mm_tokens_per_image": 1,
+            "image_token_index": 999,
+            "vision_config": {
+                "hidden_size": 4,
+                "num_hidden_layers": 1,
+                "num_attention_heads": 1,
+                "intermediate_size": 4,
+                "image_size": 2,
+                "patch_size": 2,
+            },
+        },
+    ),
+    "t5": Recipe("T5ForConditionalGeneration", "ended", T5),
+    "flan-t5": Recipe(
+        "T5ForConditionalGeneration",
+        "ended",
+        T5
+        | {
+            "feed_forward_proj": "gated-gelu",
+            "tie_word_embeddings": False,
+            "num_decoder_layers": 3,
+        },
+    ),
+    "bart": Recipe("BartForConditionalGeneration", "framed", BART),
+}

@@ -1,0 +1,148 @@
+"""JSON, CSV and NPZ, and `sdpa render`, which reads them back."""
+
+import io
+import json
+
+import jsonschema
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import BERT, FOX, GPT2, ROOT, T5, THOMAS, refused, sdpa
+
+SCHEMA = jsonschema.Draft202012Validator(
+    json.loads((ROOT / "sdpa_cli" / "schema.json").read_text())
+)
+SHOWS = [
+    [THOMAS, "-m", BERT],
+    [
+        THOMAS,
+        "-m",
+        BERT,
+        "--pair",
+        "who?",
+        "--each",
+        "layer",
+        "--focus",
+        "he",
+        "--view",
+        "contribution",
+    ],
+    [FOX, "-m", GPT2, "--generate", 4, "--level", "token", "--view", "rollout"],
+    [FOX, "-m", T5, "--target", "so he", "--special", "keep"],
+]
+
+
+@pytest.mark.parametrize("options", SHOWS)
+def test_json_follows_the_schema(options):
+    record = sdpa("show", *options, "--json").json
+    SCHEMA.validate(record)
+    assert set(record) <= set(SCHEMA.schema["$defs"]["result"]["properties"])
+    assert not SCHEMA.is_valid(record | {"maps": [{}]})
+
+
+def test_batch_records_follow_the_schema():
+    good, bad = sdpa("batch", "-", "--json", "-m", BERT, stdin="a fox\n\x07a\n", code=1).records
+    SCHEMA.validate(good)
+    SCHEMA.validate(bad)
+    assert set(bad) == {"schema", "source", "error"}
+
+
+def test_csv_is_long_form():
+    options = "show", "a b c", "-m", GPT2, "--each", "layer"
+    table = pd.read_csv(io.BytesIO(sdpa(*options, "-f", "csv").raw))
+    maps = sdpa(*options, "--json").json["maps"]
+    assert table.weight.tolist() == np.ravel([m["weights"] for m in maps]).tolist()
+    assert table.masked.tolist() == np.ravel([m["masked"] for m in maps]).tolist()
+    assert table.layers.unique().tolist() == [0, 1] and table.heads.unique().tolist() == ["0..3"]
+
+
+def test_a_formula_stays_text_in_csv(tmp_path):
+    np.save(tmp_path / "a.npy", np.eye(5))
+    run = sdpa("render", tmp_path / "a.npy", "--labels", '=SUM(A1) +1 -2 @x a"b', "-f", "csv")
+    assert pd.read_csv(io.BytesIO(run.raw)).key[:5].tolist() == [
+        "'=SUM(A1)",
+        "'+1",
+        "'-2",
+        "'@x",
+        'a"b',
+    ]
+
+
+@pytest.mark.parametrize("options", SHOWS)
+def test_render_gives_what_show_gave(options, tmp_path):
+    for suffix in ("json", "npz"):
+        sdpa("show", *options, "-o", tmp_path / f"a.{suffix}")
+        assert (
+            sdpa("render", tmp_path / f"a.{suffix}", "--json").raw
+            == (tmp_path / "a.json").read_bytes()
+        )
+    for name in ("table", "png", "csv"):
+        assert (
+            sdpa("render", tmp_path / "a.npz", "-f", name).raw
+            == sdpa("show", *options, "-f", name).raw
+        )
+    with np.load(tmp_path / "a.npz", allow_pickle=False) as saved:
+        assert saved["weights"].dtype == np.float32
+        assert saved["weights"].shape[1:] == (len(saved["queries"]), len(saved["keys"]))
+
+
+def test_render_takes_json_as_other_tools_rewrite_it():
+    run = sdpa("show", THOMAS, "-m", BERT, "--json")
+    pretty = json.dumps(run.json, indent=2).replace("\n", "\r\n")
+    assert sdpa("render", "-", "--json", stdin=pretty.encode("utf-16")).out == run.out
+    assert sdpa("render", "-", "--json", stdin=run.out * 2).out == run.out * 2
+    assert "2 results" in refused("render", "-", "-f", "png", stdin=run.out * 2)
+
+
+def test_render_chooses_among_saved_heads():
+    heads = sdpa("show", FOX, "-m", BERT, "--each", "head", "--json").out
+    chosen = "-l", 1, "-H", "0,3", "--focus", "fox", "--json"
+    expected = sdpa("show", FOX, "-m", BERT, *chosen).weights
+    np.testing.assert_allclose(
+        sdpa("render", "-", *chosen, stdin=heads).weights, expected, atol=2e-6
+    )
+    mean = sdpa("show", FOX, "-m", BERT, "--json").out
+    assert "--each head" in refused("render", "-", "-l", 1, stdin=mean)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (4, 3, 3), (2, 4, 3, 3), (2, 1, 4, 3, 3)])
+def test_a_plain_array(shape, tmp_path):
+    array = np.random.default_rng(0).dirichlet([1, 1, 1], shape[:-1])
+    np.save(tmp_path / "a.npy", array)
+    (tmp_path / "labels.txt").write_bytes(b"x\r\ny\r\nz\r\n")
+    for labels in ("x y z", "x,y,z", "x, y, z", '["x","y","z"]', tmp_path / "labels.txt"):
+        run = sdpa("render", tmp_path / "a.npy", "--labels", labels, "--json")
+        assert run.json["queries"] == run.json["keys"] == ["x", "y", "z"]
+    SCHEMA.validate(run.json)
+    np.testing.assert_allclose(run.weights, array.reshape(-1, 3, 3).mean(axis=0), atol=1e-6)
+    message = refused("render", tmp_path / "a.npy", "--labels", "x y")
+    assert "2 labels" in message and str(list(shape)) in message
+
+
+@pytest.mark.parametrize(
+    ("array", "said"),
+    [
+        (np.ones(3), "[T,T]"),
+        (np.full((2, 2), np.nan), "nan at [0, 0]"),
+        (-np.eye(2), "softmax"),
+        (np.array([{}]), "pickle"),
+    ],
+)
+def test_a_bad_array(array, said, tmp_path):
+    np.save(tmp_path / "a.npy", array)
+    assert said in refused("render", tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", "no result"),
+        ("hello", "isn't a whole result"),
+        ('{"schema": 1}', "lacks"),
+        ('{"schema": 9}', "newer"),
+        ("PK", "isn't a whole"),
+    ],
+)
+def test_a_bad_saved_file(content, said):
+    assert said in refused("render", "-", stdin=content)

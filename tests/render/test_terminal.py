@@ -1,0 +1,103 @@
+import re
+
+import pytest
+from rich.cells import cell_len
+from rich.text import Text
+
+from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, sdpa
+
+TRUE = {"FORCE_COLOR": 1, "COLORTERM": "truecolor"}
+
+
+def plain(out):
+    return Text.from_ansi(out).plain
+
+
+def test_the_table_shows_the_numbers_of_the_json():
+    record, table = sdpa("show", FOX, "-m", BERT, "--json").json, sdpa("show", FOX, "-m", BERT)
+    lines = [line.split() for line in table.out.splitlines()]
+    assert [*record["keys"], "attends", "most", "to"] in lines
+    for row, link in zip(record["maps"][0]["weights"], record["maps"][0]["links"], strict=True):
+        assert [
+            link["query"],
+            *(f"{w:.3f}" for w in row),
+            link["key"],
+            f"{link['weight']:.3f}",
+        ] in lines
+    assert "Each row attends to the columns" in table.out and "layers 0–1, heads 0–3" in table.prose
+    assert "[special] sums" in table.out and "\x1b" not in table.out
+
+
+@pytest.mark.parametrize("stem", ["w", "语", "extraordinarily"])
+@pytest.mark.parametrize(
+    ("count", "columns", "form"),
+    [
+        (4, 80, "numbers"),
+        (11, 200, "numbers"),
+        (30, 80, "cells"),
+        (30, 200, "numbers"),
+        (500, 80, "links"),
+        (500, 200, "links"),
+    ],
+)
+def test_fits_the_terminal_and_says_what_it_leaves_out(stem, count, columns, form):
+    words = [chr(ord(stem) + n) if stem == "语" else f"{stem}{n}" for n in range(count)]
+    run = sdpa("show", *words, "-m", "textbook", COLUMNS=columns)
+    assert max(map(cell_len, run.out.splitlines())) <= columns
+    assert all(word[:14] in run.out for word in words)
+    numbers = len(re.findall(r"\d?\.\d+", run.out))
+    assert (numbers >= count * count) == (form == "numbers")
+    assert ("don't fit" in run.out) == (form != "numbers")
+    assert (run.out.count("→") == count) == (form == "links")
+    assert ("█" in run.out) == (form == "cells")
+
+
+def test_eleven_words_keep_their_numbers_and_headings_at_80_columns():
+    header, _, body = sdpa("show", THOMAS, "-m", BERT, COLUMNS=80).out.partition("attends most to")
+    assert all(word in header for word in THOMAS.replace(",", "").split())
+    assert all(len(re.findall(r"\.\d\d", row)) == 13 for row in body.splitlines()[1:12])
+
+
+def test_wide_characters_keep_the_columns_aligned():
+    rows = sdpa("show", "café 你好 🙂", "-m", "textbook").out.splitlines()[3:7]
+    assert len({cell_len(row[: re.search(r"\d\.\d", row).start()]) for row in rows}) == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "code"),
+    [
+        (TRUE, "48;2;"),
+        ({"FORCE_COLOR": 1, "TERM": "xterm-256color"}, "48;5;"),
+        ({"FORCE_COLOR": 1, "TERM": "xterm"}, ";107m"),
+    ],
+)
+def test_colour_depths(env, code):
+    out = sdpa("show", FOX, "-m", BERT, **env).out
+    assert code in out and ("48;" in out) == ("48;" in code)
+    assert "\x1b" not in sdpa("show", FOX, "-m", BERT, NO_COLOR=1, **env).out
+    text = Text.from_ansi(out)
+    filled = [span.style for span in text.spans if span.style.bgcolor]
+    assert filled and all(style.color not in (None, style.bgcolor) for style in filled)
+
+
+def test_the_colour_scale_spans_the_word_cells(real):
+    run = sdpa("show", FOX, "-m", real(), **TRUE)
+    assert re.search(r"^0 +0\.106$", plain(run.out), re.MULTILINE)
+
+
+@pytest.mark.parametrize("style", ["heatmap", "arcs", "text", "links"])
+@pytest.mark.parametrize("colour", [{}, TRUE])
+def test_every_style_takes_a_map_that_is_not_square(style, colour):
+    options = "show", FOX, "-m", T5, "--target", "so he", "--style", style, "--top", 4
+    for more in ([], ["--focus", "he"], ["--each", "layer"]):
+        out = plain(sdpa(*options, *more, COLUMNS=60, **colour).out)
+        assert all(word in out for word in ("he", "quick", "fox", "cross-attention"))
+        assert max(map(cell_len, out.splitlines())) <= 60
+
+
+def test_text_stays_text():
+    out = sdpa(
+        "show", HOSTILE, "a\u202eb", "-m", GPT2, "--title", HOSTILE + "\x1b[2J", COLUMNS=200
+    ).out
+    assert HOSTILE in out and "smile" in out and "‹U+202E›" in out
+    assert "\x1b" not in out and "\u202e" not in out

@@ -1,0 +1,108 @@
+"""What the tests share: running `sdpa` as a user does, and the tiny checkpoints."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+TINY = ROOT / "tests" / "tiny"
+BERT, GPT2, T5, LLAMA = (str(TINY / name) for name in ("bert", "gpt2", "t5", "llama-bf16"))
+SDPA = [sys.executable, "-m", "sdpa_cli"]
+
+FOX = "a quick brown fox"
+THOMAS = "Thomas thought the appointment was tomorrow, so he slept in"
+HOSTILE = "[/b] $5_$ :smile:"
+
+_UNSET = """
+    SDPA_MODEL SDPA_DEBUG NO_COLOR FORCE_COLOR COLORTERM COLUMNS GITHUB_ACTIONS
+    PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
+""".split()
+
+
+def environment(**changes):
+    kept = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    return kept | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in changes.items()}
+
+
+@dataclass
+class Run:
+    code: int
+    raw: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.raw.decode()
+
+    @property
+    def prose(self):
+        """Standard output with its wrapping undone."""
+        return " ".join(self.out.split())
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    @property
+    def json(self):
+        (record,) = self.records
+        return record
+
+    @property
+    def weights(self):
+        return np.array(self.json["maps"][0]["weights"])
+
+
+def sdpa(*arguments, stdin=b"", code=0, cwd=None, **env):
+    """Run the command, and check its exit code."""
+    done = subprocess.run(
+        [*SDPA, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
+        input=stdin.encode() if isinstance(stdin, str) else stdin,
+        capture_output=True,
+        env=environment(**env),
+        cwd=cwd,
+        timeout=300,
+    )
+    run = Run(done.returncode, done.stdout, done.stderr.decode())
+    assert "Traceback" not in run.err
+    assert run.code == code, run.err
+    return run
+
+
+def refused(*arguments, code=2, **how):
+    """The one message of a run that must fail and print no result."""
+    run = sdpa(*arguments, code=code, **how)
+    assert run.raw == b""
+    assert run.err.count("error:") == 1, run.err
+    return run.err
+
+
+def start(*arguments, **how):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([*SDPA, *map(str, arguments)], env=environment(), **pipes | how)
+
+
+def altered(name, folder, **settings):
+    """A copy of a tiny checkpoint with other settings. `...` removes one."""
+    copy = shutil.copytree(TINY / name, folder / name)
+    config = json.loads((copy / "config.json").read_text()) | settings
+    (copy / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v is not ...}))
+    return copy
+
+
+def lacking(reason):
+    """Skip for want of something outside the project, except in CI, which must have it all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def manifest(folder):
+    return [
+        json.loads(line) for line in (folder / "manifest.jsonl").read_text("utf-8").splitlines()
+    ]
