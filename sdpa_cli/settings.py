@@ -13,6 +13,18 @@ Each = Literal["layer", "head"]
 Stack = Literal["encoder", "decoder", "cross"]
 Style = Literal["heatmap", "arcs", "text", "links"]
 Theme = Literal["light", "dark"]
+Score = Literal[
+    "previous",
+    "next",
+    "self",
+    "special",
+    "punctuation",
+    "duplicate",
+    "induction",
+    "entropy",
+    "distance",
+]
+SCORES: tuple[Score, ...] = get_args(Score)
 Split = Literal["line", "sentence", "paragraph", "file"]
 
 Indices = str | int | Sequence[int]

@@ -118,9 +118,9 @@ class Reduction:
         if self.focus is not None:
             self._rows, self.queries = [self._rows[self.focus]], self.queries.take([self.focus])
 
-    def weights(self, tokens: Array) -> Array:
-        """[..., query tokens, key tokens] → [..., rows, columns]"""
-        words = self._pool(tokens)
+    def weights(self, tokens: Array, row: int | None = None) -> Array:
+        """[..., query tokens, key tokens] → [..., rows, columns], of all rows or of just one."""
+        words = self._pool(tokens, self._rows if row is None else [self._rows[row]])
         if self._rescale:
             words /= np.maximum(words.sum(axis=-1, keepdims=True), np.finfo(np.float32).tiny)
         return words
@@ -129,13 +129,17 @@ class Reduction:
         """A cell is masked when none of its tokens can see any of the others."""
         if visible is None:
             return None
-        masked: Mask = self._pool(visible.astype(np.float32)) == 0
+        masked: Mask = self._pool(visible.astype(np.float32), self._rows) == 0
         return masked if masked.any() else None
 
-    def _pool(self, x: Array) -> Array:
-        if len(self._query_starts) < x.shape[-2]:
-            x = np.add.reduceat(x, self._query_starts, axis=-2) / self._sizes
-        x = x[..., self._rows, :]
+    def _pool(self, x: Array, rows: list[int]) -> Array:
+        if len(rows) == 1:
+            start, size = self._query_starts[rows[0]], int(self._sizes[rows[0], 0])
+            x = x[..., start : start + size, :].mean(axis=-2, keepdims=True)
+        else:
+            if len(self._query_starts) < x.shape[-2]:
+                x = np.add.reduceat(x, self._query_starts, axis=-2) / self._sizes
+            x = x[..., rows, :]
         if len(self._key_starts) < x.shape[-1]:
             x = np.add.reduceat(x, self._key_starts, axis=-1)
         words = x[..., self._columns]

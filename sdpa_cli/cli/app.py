@@ -8,7 +8,18 @@ import typer
 from sdpa_cli import __version__
 from sdpa_cli.cli.options import declare, shield
 
-COMMANDS = ("show", "batch", "render", "explain", "compute", "models")
+COMMANDS = (
+    "show",
+    "batch",
+    "render",
+    "explain",
+    "compute",
+    "find",
+    "heads",
+    "probe",
+    "explore",
+    "models",
+)
 
 
 def _version(wanted: bool) -> None:

@@ -4,11 +4,13 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import typer
+
 from sdpa_cli import files, messages
 from sdpa_cli.cli.options import Destination, ModelChoice
-from sdpa_cli.errors import FetchError, InputError
+from sdpa_cli.errors import Exit, FetchError, InputError
 from sdpa_cli.pipeline import model as models
-from sdpa_cli.records import Result, Working
+from sdpa_cli.records import Report, Result, Working
 from sdpa_cli.render import formats
 from sdpa_cli.render.colours import ramp
 from sdpa_cli.render.terminal.screen import Line, Screen
@@ -60,17 +62,22 @@ class Outlet:
     def deliver_working(self, working: Working) -> None:
         from sdpa_cli.render.terminal.working import draw
 
-        def encoded() -> bytes:
-            if self.format == "json":
-                from sdpa_cli.render.data import working_as_json
+        self.deliver(
+            lambda screen: draw(working, screen),
+            lambda: formats.encode_working(working, self.look, self.format),
+            working.warnings,
+        )
 
-                return working_as_json(working)
-            from sdpa_cli.render.figure import frame
-            from sdpa_cli.render.figure.working import lay_out
+    def deliver_report(self, report: Report) -> None:
+        from sdpa_cli.render.terminal.reports import draw
 
-            return frame.encode(lay_out(working, self.look), self.look, self.format)
-
-        self.deliver(lambda screen: draw(working, screen), encoded, working.warnings)
+        self.deliver(
+            lambda screen: draw(report, self.look, screen),
+            lambda: formats.encode_report(report, self.look, self.format),
+            report.warnings,
+        )
+        if report.facts.get("failed"):
+            raise typer.Exit(Exit.SOME_FAILED)
 
     def deliver_results(self, results: Sequence[Result]) -> None:
         def lines(screen: Screen) -> list[Line]:

@@ -2,6 +2,7 @@
 
 from sdpa_cli.records.arrays import Array, Ints, Mask
 from sdpa_cli.records.layer import Kind, Layer, Site
+from sdpa_cli.records.report import HeadMap, Report, Row
 from sdpa_cli.records.result import SPECIAL, Axis, Detail, Link, Map, Result, Source
 from sdpa_cli.records.tokens import Part, Passage, Span, Tokens
 from sdpa_cli.records.working import Head, Working
@@ -12,6 +13,7 @@ __all__ = [
     "Axis",
     "Detail",
     "Head",
+    "HeadMap",
     "Ints",
     "Kind",
     "Layer",
@@ -20,7 +22,9 @@ __all__ = [
     "Mask",
     "Part",
     "Passage",
+    "Report",
     "Result",
+    "Row",
     "Site",
     "Source",
     "Span",

@@ -28,6 +28,14 @@ class Axis:
     def take(self, indices: Sequence[int]) -> "Axis":
         return Axis(*([column[i] for i in indices] for column in vars(self).values()))
 
+    def place_of(self, other: "Axis", index: int) -> int:
+        """Where an entry of another axis over the same text lies on this one."""
+        part, span = other.parts[index], other.spans[index]
+        for place, own in enumerate(self.spans):
+            if self.parts[place] == part and (not span or not own or own[1] > span[0]):
+                return place
+        return min(index, len(self) - 1)
+
     @property
     def special(self) -> Mask:
         return np.array([part == "special" for part in self.parts], dtype=bool)

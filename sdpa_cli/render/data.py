@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sdpa_cli.records import Array, Map, Result, Source, Working
+from sdpa_cli.records import Array, Map, Report, Result, Source, Working
 from sdpa_cli.render.captions import model_name, ranges
 from sdpa_cli.settings import Look
 
@@ -135,6 +135,31 @@ def as_csv(result: Result, look: Look) -> bytes:
             )
         )
     return b"".join(pieces)
+
+
+def report_as_json(report: Report) -> bytes:
+    rows = [
+        {k: round(v, 6) if isinstance(v, float) else v for k, v in row.items()}
+        for row in report.rows
+    ]
+    record = {"schema": SCHEMA, "model": report.model, **report.facts}
+    return json_line(record | {"rows": rows, "warnings": report.warnings})
+
+
+def report_as_csv(report: Report) -> bytes:
+    def cell(value: object) -> object:
+        if isinstance(value, str):
+            return as_text(value)
+        return (
+            f"{value:.6f}"
+            if isinstance(value, float)
+            else int(value)
+            if isinstance(value, bool)
+            else value
+        )
+
+    rows = ([*map(cell, row.values()), as_text(model_name(report.model))] for row in report.rows)
+    return csv_table([[*report.rows[0], "model"], *rows])
 
 
 def as_npz(result: Result, look: Look) -> bytes:

@@ -8,6 +8,8 @@ from typing import Any
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.printable import plural, quote
+from sdpa_cli.records import Report, Working
+from sdpa_cli.settings import Look
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,28 @@ def writer(name: str) -> Callable[..., bytes]:
     module, _, function = FORMATS[name].writer.rpartition(".")
     found: Callable[..., Any] = getattr(import_module(f"{__package__}.{module}"), function)
     return found
+
+
+def encode_working(working: Working, look: Look, name: str) -> bytes:
+    if name == "json":
+        from sdpa_cli.render.data import working_as_json
+
+        return working_as_json(working)
+    from sdpa_cli.render.figure import frame
+    from sdpa_cli.render.figure.working import lay_out
+
+    return frame.encode(lay_out(working, look), look, name)
+
+
+def encode_report(report: Report, look: Look, name: str) -> bytes:
+    if name in ("json", "csv"):
+        from sdpa_cli.render.data import report_as_csv, report_as_json
+
+        return report_as_json(report) if name == "json" else report_as_csv(report)
+    from sdpa_cli.render.figure import frame
+    from sdpa_cli.render.figure.reports import lay_out
+
+    return frame.encode(lay_out(report, look), look, name)
 
 
 def named(name: str, offered: Collection[str] = FORMATS) -> str:

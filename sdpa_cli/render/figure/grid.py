@@ -77,7 +77,10 @@ def grid(
     right, bottom = xs[-1] + cell, ys[-1] + cell
 
     # Column labels lie flat if they fit, slant if there is room between them, or else stand up.
-    crowded = any(a + b > 2 * cell - 8 for a, b in zip(widths, [*widths[1:], 0], strict=True))
+    crowded = any(
+        a + b > 2 * cell - (3 if "".join(columns.labels).isdigit() else 8)
+        for a, b in zip(widths, [*widths[1:], 0], strict=True)
+    )
     angle = 0 if not crowded and max(widths) < 1.4 * cell else 45 if cell >= 1.75 * size else 90
     sin, cos = math.sin(math.radians(angle)), math.cos(math.radians(angle))
     name_size = 8.5 * min(max(max(right, bottom) / 700, 1), 5)

@@ -1,0 +1,1 @@
+"""`sdpa explore`: a full-screen terminal app."""
