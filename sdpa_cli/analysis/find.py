@@ -38,6 +38,5 @@ def rank(
             habit[layer, head, int(key > own)] >= HABIT * max(weights[layer, head, key], 0.5)
         )
 
-    return [
-        (*cell, is_positional(*cell)) for cell in sorted(cells, key=lambda cell: -weights[cell])
-    ]
+    cells.sort(key=lambda cell: -weights[cell])
+    return [(layer, head, key, is_positional(layer, head, key)) for layer, head, key in cells]

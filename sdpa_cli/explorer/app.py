@@ -77,8 +77,7 @@ class Explorer(App[None]):
         session, result = self.session, self.session.result
         shown = result.maps[0]
         settings = (
-            f" · {result.level}s · special: {session.selection.special} · "
-            f"{captions.subject(result)}"
+            f" · {result.level}s · special: {session.selection.special} · {captions.origin(result)}"
         )
         self.query_one("#status", Static).update(
             Text.assemble((captions.scope(result, shown), "bold"), (settings, "dim"))

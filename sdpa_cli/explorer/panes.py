@@ -243,10 +243,8 @@ class Matrix(Pane):
             )
             for key in self.columns:
                 weight, on = float(shown.weights[query, key]), grey if idle[key] else scale
-                text, style = (
-                    captions.number(weight) * (cell > 2),
-                    screen.fill(on, int(on.levels(weight))),
-                )
+                text = f"{weight * 100:2.0f}" if cell == 3 else captions.number(weight) * (cell > 3)
+                style = screen.fill(on, int(on.levels(weight)))
                 if shown.masked is not None and shown.masked[query, key]:
                     text, style = MASKED, DIM
                 if (query, key) == self.place(session):

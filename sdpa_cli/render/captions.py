@@ -41,12 +41,26 @@ def scope(result: Result, shown: Map) -> str:
     return f"{how}{layers}, {heads}"
 
 
-def subject(result: Result, shown: Map | None = None) -> str:
-    """The model, the kind of attention, and the map if there is just one."""
-    pieces = [model_name(result.model)]
-    if result.attention != "self":
-        pieces.append(f"{result.attention} attention".replace("cross ", "cross-"))
-    return " · ".join([*pieces, scope(result, shown)] if shown else pieces)
+def origin(result: Result) -> str:
+    """The model, and the kind of attention if it has several."""
+    kind = f" · {result.attention} attention".replace("cross ", "cross-")
+    return model_name(result.model) + kind * (result.attention != "self")
+
+
+def subject(result: Result) -> str:
+    """The origin, and what the maps are of."""
+    pieces, first = [origin(result)], result.maps[0]
+    if not result.maps[1:]:
+        pieces.append(scope(result, first))
+    elif first.heads[1:]:
+        pieces.append(f"each map is of heads {ranges(first.heads)}")
+    return " · ".join(pieces)
+
+
+def brief(result: Result, shown: Map) -> str:
+    """Tells one of several maps from the others."""
+    layer = f"{'up to ' * (result.view == 'rollout')}layer {shown.layers[-1]}"
+    return layer if shown.heads[1:] else f"{layer}, head {shown.heads[0]}"
 
 
 def model_name(model: str) -> str:

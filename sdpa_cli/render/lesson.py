@@ -27,7 +27,7 @@ class Step(NamedTuple):
 def subject(working: Working) -> str:
     if not (head := working.head):
         return "your own matrices, in float64"
-    return captions.subject(head.result, head.result.maps[0])
+    return captions.subject(head.result)
 
 
 def inputs(head: Head) -> list[Step]:

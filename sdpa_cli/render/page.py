@@ -43,7 +43,7 @@ def as_html(result: Result, look: Look) -> bytes:
         }
     payload = {
         "title": title,
-        "subject": captions.subject(result),
+        "subject": captions.origin(result),
         "notes": [*captions.notes(tokens, idle_shown=False), _precision(bits)],
         "levels": levels,
         "maps": [_tile(result, shown) for shown in maps],

@@ -1,11 +1,12 @@
 """Remake tests/tiny/: random checkpoints, with the attention that transformers finds in them.
 
-python -m tests.reference.make_tiny
+python -m tests.reference.make_tiny [NAME ...]
 """
 
 import copy
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -155,11 +156,16 @@ def formula_cases():
     }
 
 
-if __name__ == "__main__":
-    shutil.rmtree(TINY, ignore_errors=True)
-    for name, recipe in RECIPES.items():
-        make(name, recipe)
+def make_others():
     default = load("minilm")
     found = peer.attentions(peer.load(default.folder.path), prepare(default, TEXT, Feeding()))
     np.savez_compressed(TINY / "minilm.npz", **found)
     (TINY / "formula.json").write_text(json.dumps(formula_cases()) + "\n")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or RECIPES:
+        shutil.rmtree(TINY / name, ignore_errors=True)
+        make(name, RECIPES[name])
+    if not sys.argv[1:]:
+        make_others()

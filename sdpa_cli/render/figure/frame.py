@@ -29,7 +29,7 @@ class Palette:
 
 PALETTES = {
     "light": Palette("light", 0xFFFFFF, 0x1B1F27, 0x626975, 0xBFC4CC, 0x2468AB, 0xD4590B),
-    "dark": Palette("dark", 0x121419, 0xECEEF2, 0x9DA4B0, 0x4A505B, 0x4FC1B5, 0xFF9147),
+    "dark": Palette("dark", 0x121419, 0xECEEF2, 0x9DA4B0, 0x596070, 0x4FC1B5, 0xFF9147),
 }
 
 
@@ -121,9 +121,11 @@ def framed(
     body: Scene, look: Look, title: str, subtitle: str, notes: Sequence[str], zoom: float = 1
 ) -> Scene:
     palette, zoom = palette_of(look), max(zoom, zoom_for(body))
-    width = max(body.width, 340)
+    title = printable(title if look.title is None else look.title).strip()
     inner = Scene()
-    if title := printable(title if look.title is None else look.title).strip():
+    on_one_line = fonts.width(title, 12 * zoom, bold=True) + 2 * title.count(" ")
+    width = max(body.width, 340, on_one_line if on_one_line < 470 else 0)
+    if title:
         inner.below(paragraph(title, width, 12 * zoom, palette.ink, bold=True, most=2))
     inner.below(paragraph(subtitle, width, 8.5 * zoom, palette.muted), 1)
     inner.below(body, 12 * zoom)

@@ -35,8 +35,8 @@ def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> Drawn:
             body, start = panels[0]
             if maps[1:]:
                 named = zip(maps, panels, strict=True)
-                titled = [heading(captions.scope(result, m), p, palette) for m, (p, _) in named]
-                rows = -(-len(maps) // (6 if count <= 8 else 4))
+                titled = [heading(captions.brief(result, m), p, palette) for m, (p, _) in named]
+                rows = -(-len(maps) // (6 if count <= 6 else 3 if len(maps) < 10 else 4))
                 body, start = tile(titled, -(-len(maps) // rows), 18), start + 19
         if any(isinstance(shape, Box) and shape.kind == "outline" for shape in body.shapes):
             which = "strongest link" if top == 1 else f"{top} strongest links"
@@ -104,10 +104,7 @@ def _panel(
 
 def _row_per_map(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[Scene, float]:
     """One word's attention, with a row for each layer or head."""
-    names = [
-        f"layer {m.layers[-1]}" if m.heads[1:] else f"head {m.layers[-1]}.{m.heads[0]}"
-        for m in result.maps
-    ]
+    names = [captions.brief(result, shown) for shown in result.maps]
     weights = np.concatenate([shown.weights for shown in result.maps])
     word, count = captions.labels(result, result.queries)[0], max(weights.shape)
     links = [(row, link.key) for row, m in enumerate(result.maps) for link in result.links(m, top)]
@@ -146,7 +143,7 @@ def _contact_sheet(
             thumbnail.shapes.insert(
                 0, Box(0, 0, columns * cell, rows * cell, palette.faint, "hatched")
             )
-        name = f"layer {shown.layers[-1]}" + f", head {shown.heads[0]}" * (not shown.heads[1:])
+        name = captions.brief(result, shown)
         thumbnails.append(thumbnail if by_head else heading(name, thumbnail, palette, 9))
 
     sheet, start = Scene(), 17.0

@@ -76,7 +76,7 @@ def ranked(result: Result, shown: Map, scale: Scale, palette: Palette, top: int)
         )
     left = max(fonts.width(queries[link.query], 10) for link in links)
     start = left + 32 + max(fonts.width(keys[link.key], 10) for link in links)
-    columns = max(round((len(links) / 24) ** 0.5), 1)
+    columns = max(round((len(links) / 14) ** 0.5), 1)
     room, longest = 190 if columns == 1 else 90, max(scale.top, links[0].weight)
 
     lists = [Scene(start + room + 34) for _ in range(columns)]

@@ -40,7 +40,7 @@ def lay_out(result: Result, look: Look) -> Scene:
         body,
         look,
         shorten(" ".join(title.split()), 400),
-        captions.subject(result, None if result.maps[1:] else result.maps[0]),
+        captions.subject(result),
         notes + captions.notes(result, idle_shown=look.style != "links"),
     )
 
@@ -63,7 +63,7 @@ def _panels(result: Result, look: Look) -> tuple[Scene, list[str]]:
     body = panels[0]
     if panels[1:]:
         named = zip(result.maps, panels, strict=True)
-        titled = [frame.heading(captions.scope(result, m), panel, palette) for m, panel in named]
+        titled = [frame.heading(captions.brief(result, m), panel, palette) for m, panel in named]
         across = math.sqrt(1.6 * len(panels) * body.height / body.width)
         body = tile(titled, max(round(across), 1), 22)
 

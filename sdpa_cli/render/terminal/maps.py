@@ -50,7 +50,7 @@ def draw(result: Result, look: Look, screen: Screen) -> list[Line]:
             lines += [[], *title, *body(shown)]
         lines += [[], *footer]
 
-    lines += screen.prose(captions.subject(result, None if result.maps[1:] else result.maps[0]))
+    lines += screen.prose(captions.subject(result))
     for note in captions.notes(result, idle_shown=look.style in ("heatmap", "text")):
         lines += screen.prose(note, None if note in result.warnings else DIM)
     return lines
