@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pytest
 
@@ -15,6 +16,8 @@ ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny"
 BERT, GPT2, T5, LLAMA = (str(TINY / name) for name in ("bert", "gpt2", "t5", "llama-bf16"))
 SDPA = [sys.executable, "-m", "sdpa_cli"]
+
+SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "sdpa_cli/schema.json").read_text()))
 
 FOX = "a quick brown fox"
 THOMAS = "Thomas thought the appointment was tomorrow, so he slept in"

@@ -3,16 +3,12 @@
 import io
 import json
 
-import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import BERT, FOX, GPT2, ROOT, T5, THOMAS, refused, sdpa
+from tests.support import BERT, FOX, GPT2, SCHEMA, T5, THOMAS, refused, sdpa
 
-SCHEMA = jsonschema.Draft202012Validator(
-    json.loads((ROOT / "sdpa_cli" / "schema.json").read_text())
-)
 SHOWS = [
     [THOMAS, "-m", BERT],
     [

@@ -1,0 +1,176 @@
+"""`find`, `heads` and `probe`."""
+
+import io
+import json
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sdpa_cli
+from tests.support import BERT, FOX, GPT2, SCHEMA, T5, THOMAS, refused, sdpa
+
+
+def best(rows, count):
+    return [f"{row['layer']}.{row['head']}" for row in rows[:count]]
+
+
+def every_head(text, model=BERT, **options):
+    return sdpa_cli.load(model).attention(text, each="head", **options).weights
+
+
+@pytest.mark.parametrize(
+    ("model", "heads", "weights"),
+    [
+        ("minilm", ["1.3", "5.5", "3.7"], [0.6483, 0.6044, 0.5415]),
+        ("bert", ["3.10", "8.10", "2.8"], [0.8254, 0.7938, 0.5933]),
+        ("gpt2", ["4.3", "1.5"], [0.6020, 0.3766]),
+    ],
+)
+def test_find_he_and_thomas(real, model, heads, weights):
+    run = sdpa("find", THOMAS, "--from", "he", "--to", "thomas", "-m", real(model), "--json")
+    rows = run.json["rows"]
+    assert len(rows) == 10 and best(rows, len(heads)) == heads
+    assert [row["weight"] for row in rows[: len(heads)]] == pytest.approx(weights, abs=1e-4)
+    assert ("start token was added" in run.err) == (model == "gpt2")
+
+
+def test_find_marks_heads_that_only_look_next_door(real):
+    rows = sdpa("find", FOX, "--from", "brown", "--to", "fox", "-m", real(), "--json").json["rows"]
+    assert list(zip(best(rows, 2), (row["neighbour"] for row in rows), strict=False)) == [
+        ("1.8", True),
+        ("5.11", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-m", BERT, "--from", "he", "--to", "so", "--view", "contribution", "--special", "drop"],
+        ["-m", GPT2, "--from", "he", "--to", "Thomas"],
+        ["-m", GPT2, "--from", "@9", "--special", "keep", "--level", "token"],
+        ["-m", T5, "--target", "it's a fox", "--from", "it's", "--to", "he"],
+    ],
+)
+def test_find_prints_a_command_that_shows_its_best_link(options):
+    record = sdpa("find", THOMAS, *options, "--json").json
+    SCHEMA.validate(record)
+    assert record["command"] in sdpa("find", THOMAS, *options).out
+    shown, first = sdpa(*shlex.split(record["command"])[1:], "--json"), record["rows"][0]
+    assert shown.weights[0, first["key_index"]] == pytest.approx(first["weight"], abs=2e-6)
+
+
+def test_find_with_no_target_lists_each_word_once():
+    rows = sdpa("find", FOX, "--from", "fox", "-m", BERT, "--json").json["rows"]
+    strongest = every_head(FOX)[:, 3, :3].max(axis=0)
+    assert [row["key_index"] for row in rows] == np.argsort(-strongest).tolist()
+    assert [row["weight"] for row in rows] == pytest.approx(sorted(strongest)[::-1], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--from", "a", "--to", "fox"], "swap"),
+        (["--from", "a"], "no other word"),
+        (["--from", "fox", "--to", "cat"], '--to "cat"'),
+        (["--from", "fox", "--view", "rollout"], "single ones"),
+    ],
+)
+def test_find_refuses(options, said):
+    assert said in refused("find", FOX, "-m", GPT2, *options)
+
+
+def test_heads_rediscovers_those_of_gpt2(real):
+    rows = sdpa("heads", "-m", real("gpt2"), "--sort", "induction", "--json").json["rows"]
+    assert set(best(rows, 5)) == {"5.5", "7.10", "6.9", "5.1", "7.2"}
+    assert [row["label"] == "induction" for row in rows[:6]] == [True] * 5 + [False]
+    by = lambda name: sorted(rows, key=lambda row: -row[name])  # noqa: E731
+    assert best(by("previous"), 1) == ["4.11"] and by("previous")[0]["previous"] > 0.95
+    assert set(best(by("duplicate"), 2)) == {"3.0", "0.5"}
+
+
+def test_heads_scores_by_their_definitions():
+    record = sdpa("heads", "-", "-m", BERT, "--json", stdin="so he , slept\n").json
+    SCHEMA.validate(record)
+    maps = every_head("so he , slept", level="token", special="keep")
+    for row, full in zip(record["rows"], maps, strict=True):
+        words = full[1:5, 1:5]
+        expected = {
+            "previous": words.diagonal(-1).mean(),
+            "next": words.diagonal(1).mean(),
+            "self": words.diagonal().mean(),
+            "special": 1 - words.sum() / 4,
+            "punctuation": words[:, 2].mean(),
+            "entropy": -(full * np.log(full))[1:5].sum() / 4,
+            "distance": sum(abs(i - j) * w for (i, j), w in np.ndenumerate(words)) / words.sum(),
+        }
+        assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+def test_heads_goes_on_past_a_bad_text():
+    run = sdpa("heads", "-", "-m", BERT, "--json", stdin="a fox\n" + "dog " * 99, code=1)
+    assert "standard input:2: " in run.err and run.json["texts"] == 1
+
+
+TREEBANK = """# text = he don't
+1\the\t_\t_\t_\t_\t4\tnsubj\t_\t_
+2-3\tdon't\t_\t_\t_\t_\t_\t_\t_\t_
+2\tdo\t_\t_\t_\t_\t4\taux\t_\t_
+3\tn't\t_\t_\t_\t_\t4\tadvmod\t_\t_
+3.1\tgone\t_\t_\t_\t_\t_\t_\t4:conj\t_
+4\tslept\t_\t_\t_\t_\t0\troot\t_\t_
+
+1\ta\t_\t_\t_\t_\t0\troot\t_\t_
+2\t#\t_\t_\t_\t_\t1\taux\t_\t_
+"""
+
+
+def test_probe_reads_a_treebank():
+    for content in (TREEBANK, TREEBANK.replace("\n", "\r\n").encode("utf-16")):
+        record = sdpa("probe", "-", "-m", BERT, "--json", stdin=content).json
+        SCHEMA.validate(record)
+        found = {row["relation"]: (row["count"], row["baseline"]) for row in record["rows"]}
+        assert found == {"nsubj": (1, 1), "aux": (2, 0.5), "advmod": (1, 1)}
+    run = sdpa("probe", "-", "-m", BERT, stdin=TREEBANK.replace("\t1\taux", "\t7\taux"), code=1)
+    assert 'standard input:10: The head "7"' in run.err
+
+
+def test_probe_scores_by_its_definition(tmp_path):
+    random = np.random.default_rng(0)
+    links, hits = [], np.zeros((2, 8))
+    for _ in range(40):
+        words, (source, target) = (
+            random.permutation(THOMAS.replace(",", "").split())[:5],
+            random.permutation(5)[:2],
+        )
+        links.append({"text": " ".join(words), "from": words[source], "to": f"@{target}"})
+        guesses = (every_head(" ".join(words))[:, :, :5] * (1 - np.eye(5))).argmax(axis=2)
+        hits += [guesses[:, source] == target, guesses[:, target] == source]
+    pd.DataFrame(links).to_csv(tmp_path / "a.csv", sep=";")
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, links)))
+    direction, head = divmod(hits.argmax(), 8)
+    for name in ("a.csv", "a.jsonl"):
+        (row,) = sdpa("probe", tmp_path / name, "-m", BERT, "--json").json["rows"]
+        assert (row["count"], row["layer"] * 4 + row["head"]) == (40, head)
+        assert (row["direction"], row["accuracy"]) == (
+            ["from->to", "to->from"][direction],
+            hits.max() / 40,
+        )
+        assert row["other_accuracy"] == hits[1 - direction].max() / 40
+
+
+def test_probe_names_the_columns_that_it_needs():
+    assert '"text", "source"' in refused("probe", "-", "-m", BERT, stdin="text,source\na,b\n")
+    assert "no links" in refused("probe", "-", "-m", BERT, stdin="text,from,to\n")
+
+
+@pytest.mark.parametrize("command", [["find", FOX, "--from", "fox"], ["heads"], ["probe", "-"]])
+def test_every_format(command):
+    def run(name):
+        return sdpa(*command, "-m", BERT, "-f", name, stdin=TREEBANK, COLUMNS=80)
+
+    rows, table = run("json").json["rows"], run("table").out
+    assert pd.read_csv(io.BytesIO(run("csv").raw))["head"].tolist() == [row["head"] for row in rows]
+    assert best(rows, 1)[0] in table
+    assert run("png").raw.startswith(b"\x89PNG") and b"<svg" in run("svg").raw

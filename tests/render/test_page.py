@@ -1,0 +1,124 @@
+"""The interactive page, in a real browser."""
+
+import numpy as np
+import pytest
+
+import sdpa_cli
+from tests.support import BERT, GPT2, T5, THOMAS, sdpa
+
+
+@pytest.fixture
+def page_of(visit, tmp_path):
+    def opened(*options, fragment=""):
+        sdpa(*options, "-o", tmp_path / "a.html")
+        return ready(visit(tmp_path / "a.html", fragment))
+
+    return opened
+
+
+def ready(page):
+    page.wait_for_selector("body[aria-busy=false]")
+    return page
+
+
+def numbers(page):
+    """What stands under each word of the sentence. Masked is NaN."""
+    return [
+        float(text.replace("masked", "nan"))
+        for text in page.locator("#keys small").all_inner_texts()
+    ]
+
+
+def assert_row(page, row, *options, within=0.00052):
+    shown = sdpa(*options, "--json").json["maps"][0]
+    masked = shown["masked"][row] if "masked" in shown else False
+    np.testing.assert_allclose(
+        numbers(page), np.where(masked, np.nan, shown["weights"][row]), atol=within
+    )
+
+
+def test_clicks_change_the_view_and_the_numbers_match_the_json(page_of):
+    show = "show", THOMAS, "-m", BERT
+    page = page_of(*show)
+    picture = page.locator("#heatmap").screenshot()
+    page.hover("#keys button >> nth=3")
+    assert_row(page, 3, *show)
+    page.click("[data-map='1.2']")
+    assert_row(page, 3, *show, "-l", 1, "-H", 2)
+    assert page.inner_text("#scope") == "layer 1, head 2" and page.locator("#arcs path").count()
+    assert page.locator("#heatmap").screenshot() != picture
+    page.click("[data-map='1.0']", modifiers=["Shift"])
+    assert_row(page, 3, *show, "-l", 1, "-H", "0,2")
+    page.click("[title='layer 0']")
+    for level, special in (("token", "keep"), ("token", "drop"), ("word", "drop")):
+        page.select_option("#level", level)
+        page.select_option("#special", special)
+        page.focus("#keys button >> nth=4")
+        assert_row(page, 4, *show, "-l", 0, "--level", level, "--special", special)
+
+
+def test_the_keyboard_and_the_address(page_of):
+    page = page_of("show", THOMAS, "-m", BERT)
+    page.select_option("#theme", "dark")
+    page.focus("[data-map='0.0']")
+    for key in ("ArrowDown", "ArrowRight", "Enter", "Tab", "Tab", "Tab", "Tab"):
+        page.keyboard.press(key)
+    page.wait_for_url("**#heads=1.1&theme=dark&word=1")
+    before = numbers(page)
+    page.reload()
+    assert numbers(ready(page)) == before and page.inner_text("#scope") == "layer 1, head 1"
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 20, 25)"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-m", GPT2, "-l", 1],
+        ["-m", GPT2, "--view", "rollout", "--bos"],
+        ["-m", BERT, "--view", "contribution", "--special", "keep"],
+        ["-m", T5, "--target", "so he slept"],
+    ],
+)
+def test_opens_on_what_show_would_print(page_of, options):
+    assert_row(
+        page_of("show", THOMAS, *options, fragment="#word=2&heads=nonsense"),
+        2,
+        "show",
+        THOMAS,
+        *options,
+    )
+
+
+def test_a_long_text_is_kept_in_eight_bits(page_of):
+    show = "show", " ".join(f"w{n}" for n in range(300)), "-m", "textbook"
+    page = page_of(*show, fragment="#word=7")
+    assert "8 bits" in page.inner_text("#notes")
+    assert_row(page, 7, *show, within=0.001)
+
+
+def test_a_saved_result(page_of, tmp_path):
+    show = "show", THOMAS, "-m", BERT, "--focus", "he"
+    sdpa(*show, "-o", tmp_path / "a.json")
+    assert_row(page_of("render", tmp_path / "a.json", fragment="#word=0"), 0, *show)
+
+
+def test_text_stays_text(page_of):
+    text = "</script><img src=x> <!-- {{script}}"
+    page = page_of("show", text, "-m", "textbook")
+    assert page.inner_text("h1") == page.title() == text and page.locator("img").count() == 0
+
+
+def test_a_notebook_shows_the_page(visit, tmp_path):
+    result = sdpa_cli.load(BERT).attention(THOMAS)
+    (tmp_path / "notebook.html").write_text("<meta charset=utf-8>" + result._repr_html_(), "utf-8")
+    frame = ready(visit(tmp_path / "notebook.html").frames[1])
+    frame.hover("#keys button >> nth=1")
+    np.testing.assert_allclose(numbers(frame), result.weights[1], atol=0.00052)
+
+
+def test_sizes(real):
+    assert len(sdpa("show", THOMAS, "-m", real("bert"), "-f", "html").raw) < 200_000
+    assert (
+        len(sdpa("show", f"{THOMAS}. " * 50, "--truncate", "-m", "bert", "-f", "html").raw)
+        < 30_000_000
+    )
