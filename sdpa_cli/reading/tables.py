@@ -13,6 +13,7 @@ from sdpa_cli.reading.lines import display_name
 
 CSV, JSON_LINES = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")
 DELIMITERS = ",\t;|"
+FENCE = "```"
 HEADER_WITHIN = 12  # lines; a title or notes may come before the header
 
 Choose = Callable[[Sequence[str]], list[int | None] | None]
@@ -43,8 +44,12 @@ def read_rows(
     only: bool = False,
 ) -> Iterator[Row]:
     """`complain` words the error from a list of the columns. `only` accepts a lone column."""
-    numbered, suffix = enumerate(lines, 1), Path(path).suffix.lower()
+    suffix = Path(path).suffix.lower()
+    numbered: Iterator[tuple[int, str]] = enumerate(lines, 1)
     first = next((pair for pair in numbered if pair[1].strip()), None)
+    if first and first[1].startswith(FENCE):  # pasted from a chat or a page
+        numbered = (pair for pair in numbered if pair[1].strip() != FENCE)
+        first = next(numbered, None)
     if first is None:
         return
     rest = chain([first], numbered)
@@ -89,7 +94,8 @@ def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, only: bool) -> 
             yield Row(number, [], "This line isn't a JSON object.")
             continue
         names, values = list(record), list(record.values())
-        places = choose(names) or ([0] if only and len(names) == 1 and not found_any else None)
+        is_lone_text = only and not found_any and [type(value) for value in values] == [str]
+        places = choose(names) or ([0] if is_lone_text else None)
         if places is None:
             if not found_any:
                 raise _NoColumn(names)

@@ -56,6 +56,7 @@ def test_typed_matrices(typed):
         ("a.csv", "\ufeffx;y\r\n1;-0,5\r\n0;2\r\n;\r\n1,25;3\r\n"),
         ("a.csv", 'My queries\n\nword,d1,d2,\nthe,"1",-0.5,\ncat,0,2,\nsat,1.25,3,\n'),
         ("a.csv", ",0,1\n0,1,-0.5\n1,0,2\n2,1.25,3\n"),
+        ("a.csv", "```csv\nx,y,word\n1,-0.5,the\n0,2,cat\n1.25,3,sat\n```\n"),
         ("a.txt", "# Q\n1.0e+00 -5.0e-01\n0   2\n1.25 3\n"),
         ("a.txt", "1\t-0.5\n0\t2\n1.25\t3"),
         ("a.txt", "1 -0.5; 0 2; 1.25 3\n"),
@@ -67,6 +68,12 @@ def test_saved_matrices(name, content, tmp_path):
     (tmp_path / name).write_bytes(content.encode())
     record = compute("--q", tmp_path / name)
     assert record["q"] == MATRIX and ("cat" in record["queries"]) == ("cat" in content)
+
+
+def test_a_spreadsheet_error_is_no_comment():
+    assert '"#DIV/0!" in row 1, column 1' in refused(
+        "compute", "--q", "-", stdin="#DIV/0!,1\n2,3\n"
+    )
 
 
 def test_npy(tmp_path):

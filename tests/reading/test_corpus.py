@@ -82,6 +82,7 @@ ROWS = ["one, two", 'say "hi"; bye']
         ("a.csv", 'My export, 2024\n\nid, TEXT \n1, "one, two" \n2, "say ""hi""; bye"\n'),
         ("a.csv", 'sep=|\nid|text\n1|one, two\n2|say "hi"; bye\n'),
         ("a.csv", 'review\none, two\n"say ""hi""; bye"\n'),
+        ("a.csv", '```\ntext\none, two\nsay "hi"; bye\n```\n'),
         ("a.tsv", 'text\tid\none, two\t1\nsay "hi"; bye\t2\n'),
         ("a.jsonl", '{"id": 1, "Text": "one, two"}\n\n{"Text": "say \\"hi\\"; bye"}\n'),
         ("a.jsonl", '{"body": "one, two"}\n{"body": "say \\"hi\\"; bye"}\n'),
@@ -107,6 +108,8 @@ def test_naming_the_column(tmp_path):
     assert '"id", "title", "body"' in refused(*BATCH, tmp_path / "a.csv")
     assert '"id", "title", "body"' in refused(*BATCH, tmp_path / "a.csv", "--column", "bdy")
     assert texts(tmp_path / "a.csv", "--column", "BODY") == ["b"]
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n')
+    assert '"id"' in refused(*BATCH, tmp_path / "a.jsonl")
     assert texts("-", "--column", "title", stdin=content) == ["a"]
     assert texts("-", "--column", "b", stdin='{"a": "x", "b": "y"}\n') == ["y"]
 

@@ -1,0 +1,94 @@
+"""Redraw docs/images from real output: python docs/make_gallery.py (needs Chromium)."""
+
+import asyncio
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import sync_playwright
+from rich.console import Console
+from rich.terminal_theme import MONOKAI
+from rich.text import Text
+
+from sdpa_cli.explorer.app import Explorer
+from sdpa_cli.explorer.session import Session
+from sdpa_cli.pipeline.model import load
+from sdpa_cli.settings import Feeding, Look, Selection
+
+IMAGES = Path(__file__).with_name("images")
+FOX = "a quick brown fox"
+THOMAS = "Thomas thought the appointment was tomorrow, so he slept in"
+FIGURES = {
+    "heatmap": [
+        "show",
+        "translate English to German: The house is small.",
+        "-m",
+        "t5",
+        "--generate",
+        "20",
+        "-l",
+        "4-5",
+    ],
+    "arcs": ["show", THOMAS, "-m", "bert", "-l", "3", "-H", "10", "--style", "arcs"],
+    "sheet": ["show", THOMAS, "-m", "bert", "--each", "head", "--dpi", "72"],
+    "explain": ["explain", FOX, "--dpi", "100"],
+}
+TERMINAL = (
+    '<pre style="display:inline-block;margin:0;padding:14px 18px;background:{background};'
+    "color:{foreground};font:14px/16px 'DejaVu Sans Mono',monospace\">{code}</pre>"
+)
+
+
+def sdpa(*arguments):
+    env = os.environ | {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "COLUMNS": "80"}
+    return subprocess.check_output([sys.executable, "-m", "sdpa_cli", *arguments], env=env)
+
+
+def as_html(*renderables):
+    console = Console(record=True, file=io.StringIO(), width=80)
+    for renderable in renderables:
+        console.print(renderable, soft_wrap=True)
+    return console.export_html(theme=MONOKAI, inline_styles=True, code_format=TERMINAL)
+
+
+async def explorer_screen():
+    session = Session(load("bert"), THOMAS, Feeding(), Selection(3, 10, focus="he"))
+    app = Explorer(session, Look())
+    async with app.run_test(size=(80, 24)) as pilot:
+        await pilot.pause()
+        strips = app.screen._compositor.render_strips()
+        return as_html(*(Text.assemble(*((s.text, s.style) for s in strip)) for strip in strips))
+
+
+def save(name, png):
+    Image.open(io.BytesIO(png)).convert("RGB").save(IMAGES / f"{name}.png", optimize=True)
+
+
+if __name__ == "__main__":
+    IMAGES.mkdir(exist_ok=True)
+    for name, arguments in FIGURES.items():
+        save(name, sdpa(*arguments, "-f", "png"))
+    screens = {
+        "terminal": as_html(
+            Text(f'$ sdpa show "{FOX}"\n'), Text.from_ansi(sdpa("show", FOX).decode().rstrip())
+        ),
+        "explore": asyncio.run(explorer_screen()),
+    }
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium"))
+        )
+        page = browser.new_page(viewport={"width": 1300, "height": 740})
+        for name, html in screens.items():
+            page.set_content(html)
+            save(name, page.locator("pre").screenshot())
+        file = Path(folder, "page.html")
+        sdpa("show", THOMAS, "-m", "bert", "-o", file)
+        page.goto(f"{file.as_uri()}#heads=3.10&word=8")
+        page.wait_for_selector("body[aria-busy=false]")
+        save("page", page.screenshot())

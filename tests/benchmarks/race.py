@@ -1,0 +1,129 @@
+"""Run sdpa and transformers in turn, and print the medians and their ratios.
+
+    python -m tests.benchmarks.race [show] [batch] [long] [pictures]
+
+It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
+"""
+
+import json
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from tests.benchmarks.measure import SDPA, run, sentences
+
+HERE = Path(__file__).parent
+PEER, OURS = ((sys.executable, HERE / name) for name in ("peer.py", "ours.py"))
+FOX = "a quick brown fox"
+
+# The best rate of one core while all are busy, for a product of the size that a model makes.
+MATMUL = """
+import time, numpy, threadpoolctl
+threadpoolctl.threadpool_limits(1)
+a, best = numpy.ones((1536, 1536), "f"), 9
+for _ in range(40):
+    start = time.perf_counter(); a @ a; best = min(best, time.perf_counter() - start)
+print(2 * 1536**3 / best, threadpoolctl.threadpool_info()[0].get("architecture"))
+"""
+
+
+def facts(alias):
+    subprocess.run([SDPA, "show", FOX, "-m", alias, "-l", "0"], capture_output=True, check=True)
+    return json.loads(subprocess.check_output([SDPA, "models", alias, "--json"]))
+
+
+def in_turn(rounds, *sides):
+    return zip(*([side() for side in sides] for _ in range(rounds)), strict=True)
+
+
+def row(work, ours, theirs, unit="s"):
+    mine, peers = median(ours), median(theirs)
+    print(f"| {work} | {mine:.3g} {unit} | {peers:.3g} {unit} | {peers / mine:.2f}× |", flush=True)
+
+
+def show(work):
+    for alias in ("minilm", "bert", "gpt2"):
+        commands = (SDPA, "show", FOX, "-m", alias), (*PEER, "show", facts(alias)["model"], FOX)
+        sides = [lambda command=command: run(*command) for command in commands]
+        runs = [side[1:] for side in in_turn(8, *sides)]  # the first fills the disk cache
+        row(f"`show`, whole process, {alias}", *([r.seconds for r in side] for side in runs))
+        if alias == "minilm":
+            row(
+                "peak memory of that `show`", *([r.mebibytes for r in side] for side in runs), "MiB"
+            )
+
+
+def warm(work, title, alias, texts):
+    (work / "texts.txt").write_text("\n".join(texts))
+    name = facts(alias)["model"]
+    commands = (*OURS, name, work / "texts.txt"), (*PEER, "warm", name, work / "texts.txt")
+    ours, theirs = in_turn(5, *(lambda c=c: float(run(*c).said.split()[-1]) for c in commands))
+    row(title, ours, theirs)
+    return median(ours)
+
+
+def batch(work):
+    from sdpa_cli.cores import available
+    from sdpa_cli.pipeline.model import load
+
+    shares = []
+    for alias, count in (("minilm", 1000), ("bert", 200)):
+        texts, model = sentences(count), load(alias)
+        seconds = warm(work, f"{count:,} sentences, start-up excluded, {alias}", alias, texts)
+        # A layer has 12 matrices of width × width. The last needs only those of Q, K and V.
+        per_token = 2 * model.shape.width**2 * (12 * (model.shape.layers - 1) + 3)
+        shares.append(
+            (alias, per_token * sum(len(model.tokenizer.encode(t)) for t in texts) / seconds)
+        )
+    cores = [
+        subprocess.Popen([sys.executable, "-c", MATMUL], stdout=subprocess.PIPE, text=True)
+        for _ in range(available())
+    ]
+    rates, kernels = zip(*(core.communicate()[0].split() for core in cores), strict=True)
+    peak = sum(map(float, rates))
+    reached = " and ".join(f"{rate / peak:.0%} on {alias}" for alias, rate in shares)
+    return (
+        f"float32 matmul peaks at {peak / 1e9:.0f} GFLOP/s ({kernels[0]} kernels). The batch "
+        f"reaches {reached}."
+    )
+
+
+def long(work):
+    warm(work, "one 512-token text, start-up excluded, bert", "bert", [" ".join(sentences(60))])
+
+
+def pictures(work):
+    (work / "texts.txt").write_text("\n".join(sentences(200)))
+
+    def ours():
+        shutil.rmtree(work / "out", ignore_errors=True)
+        seconds = run(SDPA, "batch", work / "texts.txt", "-o", work / "out").seconds
+        sizes = (
+            struct.unpack(">II", png.read_bytes()[16:24]) for png in sorted(work.glob("out/*.png"))
+        )
+        (work / "sizes.txt").write_text("\n".join("{} {}".format(*size) for size in sizes))
+        return seconds
+
+    def theirs():
+        return run(
+            *PEER,
+            "pictures",
+            facts("minilm")["model"],
+            work / "texts.txt",
+            work,
+            work / "sizes.txt",
+        ).seconds
+
+    row("200 sentences to 200 PNGs, whole process", *in_turn(3, ours, theirs))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (show, batch, long, pictures)}
+    print("| work | sdpa | transformers | ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        remarks = [parts[name](Path(folder)) for name in sys.argv[1:] or parts]
+    print("", *filter(None, remarks), sep="\n")
