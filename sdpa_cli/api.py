@@ -20,7 +20,7 @@ from sdpa_cli.settings import Feeding, Look, Selection
 
 def load(model: str | os.PathLike[str] | None = None, revision: str | None = None) -> "Model":
     """A model by alias, Hub id or folder. With no name, the one that `sdpa show` would use."""
-    name = os.environ.get("SDPA_MODEL") if model is None else os.fspath(model)
+    name = os.environ.get("SDPA_MODEL") if model is None else _path(model)
     return Model(models.load(name, revision))
 
 
@@ -35,6 +35,10 @@ class Model:
         layer, head, each, view, level, special, focus, top,
         pair, bos, chat, generate, target, attention, truncate.
         """
+        if not isinstance(text, str):
+            raise InputError(
+                f"attention() takes one string, not {type(text).__name__}. Call it for each text."
+            )
         feeding, selection, look = _sort(options, Feeding, Selection, Look)
         return Attention(self._loaded, text, feeding, selection, look)
 
@@ -70,7 +74,7 @@ class Attention:
 
     def save(self, path: str | os.PathLike[str], format: str | None = None, **look: Any) -> None:
         """Write any format. The keywords are style, top, cmap, vmax, theme, title and dpi."""
-        output = os.fspath(path)
+        output = os.path.expanduser(_path(path))
         files.check_writable(output)
         (wanted,) = _sort(vars(self._look) | look, Look)
         files.write(output, self._encode(formats.choose(format, output), wanted))
@@ -94,6 +98,12 @@ class Attention:
             f'<iframe title="Attention" sandbox="allow-scripts" style="{style}" '
             f'srcdoc="{page}"></iframe>'
         )
+
+
+def _path(given: object) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"A name or a path is wanted here, not {given!r}.")
+    return os.fsdecode(given)
 
 
 def _sort(options: dict[str, Any], *records: Any) -> list[Any]:

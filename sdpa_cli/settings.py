@@ -1,8 +1,10 @@
 """What a user can ask for. The command line and the Python API fill in the same records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args, get_origin
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 from sdpa_cli.errors import InputError
 
@@ -32,15 +34,28 @@ Indices = str | int | Sequence[int]
 
 
 class _Checked:
-    """Refuses a value that isn't among a field's choices."""
+    """Refuses a value that isn't among a field's choices, or isn't of its type."""
 
     def __post_init__(self: Any) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            for kind in (field.type, *get_args(field.type)):
-                choices = get_args(kind) if get_origin(kind) is Literal else ()
-                if choices and value not in (*choices, field.default):
-                    raise InputError(f"{field.name} is one of {', '.join(choices)}, not {value!r}.")
+            is_union = get_origin(field.type) in (Union, UnionType)
+            kinds = get_args(field.type) if is_union else (field.type,)
+            if not any(_suits(value, kind) for kind in kinds):
+                choices = ", ".join(
+                    c for k in kinds if get_origin(k) is Literal for c in get_args(k)
+                )
+                advice = (
+                    f"Use one of {choices}." if choices else "Give what the option of `show` takes."
+                )
+                raise InputError(f"{field.name} can't be {value!r}. {advice}")
+
+
+def _suits(value: object, kind: Any) -> bool:
+    if get_origin(kind) is Literal:
+        return isinstance(value, str) and value in get_args(kind)
+    broad = {int: Integral, float: Real, Sequence[int]: Iterable}  # NumPy's kinds count too
+    return isinstance(value, broad.get(kind, kind))
 
 
 @dataclass(frozen=True)
@@ -87,7 +102,7 @@ class Exercise:
     v: str | None = None
     causal: bool = False
     mask: str | None = None
-    scale: float | None = None
+    scale: str | None = None
     labels: str | None = None
     key_labels: str | None = None
     focus: str | None = None

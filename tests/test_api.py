@@ -28,12 +28,28 @@ def test_gives_what_show_prints(tmp_path):
         ).raw
 
 
+def test_takes_one_text_and_numpy_indices():
+    model = sdpa_cli.load(BERT)
+    assert model.attention(FOX, layer=np.int64(1), head=np.arange(2)).maps[0].heads == [0, 1]
+    with pytest.raises(sdpa_cli.SdpaError, match="one string"):
+        model.attention([FOX, FOX])
+
+
 def test_each_stacks_the_maps():
     assert sdpa_cli.load(BERT).attention(FOX, each="head").weights.shape == (8, 4, 5)
 
 
 @pytest.mark.parametrize(
-    "options", [{"layer": 9}, {"level": "words"}, {"each": "all"}, {"layr": 1}, {"head": []}]
+    "options",
+    [
+        {"layer": 9},
+        {"level": "words"},
+        {"each": "all"},
+        {"layr": 1},
+        {"head": []},
+        {"pair": 3},
+        {"focus": 1},
+    ],
 )
 def test_mistakes_raise_the_one_error(options):
     with pytest.raises(sdpa_cli.SdpaError):

@@ -12,14 +12,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sdpa_cli.batch.naming import identity
+
 _TABLES = """
     pragma journal_mode = off;
     pragma cache_size = -512;
-    create table texts (name text primary key, origin text, key text, record text, time integer);
+    create table texts (
+        name text primary key, identity text, origin text, key text, record text, time integer
+    );
+    create index by_identity on texts (identity);
     create table files (file text, digest text, name text, key text, time integer);
     create index by_file on files (file);
     create index by_name on files (name);
-    create table seen (name text primary key) without rowid;
+    create table seen (identity text primary key) without rowid;
 """
 
 
@@ -60,7 +65,7 @@ class Ledger:
         self._append({"name": name, "file": file, "key": key, "digest": digest})
 
     def note_seen(self, name: str) -> None:
-        self._db.execute("insert or ignore into seen values (?)", (name,))
+        self._db.execute("insert or ignore into seen values (?)", (identity(name),))
 
     def keys_of(self, file: str, digest: str) -> list[str]:
         """The keys under which sdpa wrote just this content. With none, the file isn't sdpa's."""
@@ -77,11 +82,20 @@ class Ledger:
         row = self._db.execute(query, (name, key)).fetchone()
         return row is not None and "error" not in json.loads(row[0])
 
+    def former(self, name: str) -> tuple[str, str, dict[str, Any]] | None:
+        """The name, key and record of this same text, if an earlier run numbered it otherwise."""
+        query = (
+            "select name, key, record from texts where identity = ? and name != ? and record != "
+            "'null'"
+        )
+        row = self._db.execute(query, (identity(name), name)).fetchone()
+        return row and (row[0], row[1], json.loads(row[2]))
+
     def unseen(self) -> Iterator[tuple[str, str]]:
         """The name and origin of each text that earlier runs had and this one didn't meet."""
         self._db.execute(
             "create table unseen as select name, origin from texts "
-            "where record != 'null' and name not in seen"
+            "where record != 'null' and identity not in seen"
         )
         return (
             (name, json.loads(origin)) for name, origin in self._db.execute("select * from unseen")
@@ -109,8 +123,10 @@ class Ledger:
             self._db.execute("insert into files values (:file, :digest, :name, :key, :time)", entry)
         else:
             self._db.execute(
-                "insert into texts values (:name, :origin, :key, :record, :time) "
+                "insert into texts values (:name, :identity, :origin, :key, :record, :time) "
                 "on conflict (name) do update set key = :key, record = :record, time = :time "
                 "where :time >= time",
-                entry | {field: json.dumps(entry[field]) for field in ("origin", "record")},
+                entry
+                | {"identity": identity(entry["name"])}
+                | {field: json.dumps(entry[field]) for field in ("origin", "record")},
             )

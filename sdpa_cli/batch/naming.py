@@ -3,38 +3,40 @@
 01-notes-txt_3fa2c1_0000012_a-quick-brown-fox.png
 │  │         │      │       └ the text's first words
 │  │         │      └ its line; later sentences of one line add z002, z003…
-│  │         └ a hash of the file's path
+│  │         └ a hash of the file's path and column
 │  └ the file, below the path that was given
 └ which of the given paths that was
 """
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby
 
 from sdpa_cli.reading.corpus import File, Text, slug
 
 
 @lru_cache(maxsize=16)
 def origin(file: File) -> str:
-    """The same for `notes.txt`, `./notes.txt` and its absolute path."""
+    """The same for `notes.txt`, `./notes.txt` and its absolute path. Each column has its own."""
     try:
-        return os.path.relpath(file.path).replace(os.sep, "/")
+        path = os.path.relpath(file.path).replace(os.sep, "/")
     except ValueError:  # on another drive
-        return os.path.abspath(file.path)
+        path = os.path.abspath(file.path)
+    return f"{path}\0{file.column.casefold()}" if file.column else path
 
 
-def named(texts: Iterable[Text]) -> Iterator[tuple[Text, str]]:
-    for file, own in groupby(texts, lambda text: text.file):
-        digest = hashlib.sha256(os.fsencode(origin(file))).hexdigest()[:6]
-        start = f"{_ordinal(file.argument + 1, 2)}-{file.slug}_{digest}"
-        for line, on_line in groupby(own, lambda text: text.line):
-            for index, text in enumerate(on_line):
-                # "z" sorts after the first text of the line, which has no such mark.
-                place = _ordinal(line, 7) + (f"z{_ordinal(index + 1, 3)}" if index else "")
-                yield text, f"{start}_{place}_{slug(text.text, 40) or 'text'}"
+def name_of(text: Text) -> str:
+    file = text.file
+    digest = hashlib.sha256(os.fsencode(origin(file))).hexdigest()[:6]
+    # "z" sorts after the first text of the line, which has no such mark.
+    place = _ordinal(text.line, 7) + (f"z{_ordinal(text.place, 3)}" if text.place > 1 else "")
+    words = slug(text.text, 40) or "text"
+    return f"{_ordinal(file.argument + 1, 2)}-{file.slug}_{digest}_{place}_{words}"
+
+
+def identity(name: str) -> str:
+    """The part of a name that stays when the same file is given in another way or order."""
+    return name.partition("_")[2]
 
 
 def _ordinal(number: int, digits: int) -> str:

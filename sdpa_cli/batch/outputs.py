@@ -57,7 +57,7 @@ def claim(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
 class OutputFolder:
     def __init__(self, path: Path, ledger: Ledger, draft: Path) -> None:
         self.path, self._ledger, self._draft = path, ledger, draft
-        self._settings = ""
+        self._settings = self._model = ""
         with self._exclusive():
             self._check_overviews()
 
@@ -65,10 +65,23 @@ class OutputFolder:
         model, plan = recipe.model, recipe.plan
         local = model.folder.fingerprint() if model.folder and not model.revision else None
         settings = __version__, model.name, model.revision, local, plan, recipe.look
-        self._settings = repr(settings)
+        self._settings, self._model = repr(settings), model.name
 
     def see(self, name: str) -> None:
         self._ledger.note_seen(name)
+
+    def renumber(self, text: Text, name: str) -> None:
+        """If the paths come in another order than before, a text's outputs move to its new name."""
+        if not (former := self._ledger.former(name)):
+            return
+        old, key, record = former
+        self._ledger.note_text(name, origin(text.file), key, record)
+        for file, written in self._ledger.files_of(old).items():
+            new = name + file.removeprefix(old)
+            if self._keys_of(file) and self._keys_of(new) is None:
+                self._ledger.note_file(new, _digest_of(self.path / file) or "", name, written)
+                (self.path / file).rename(self.path / new)
+        self._ledger.note_text(old, origin(text.file), "", None)
 
     def missing(self, text: Text, name: str, formats: Sequence[str]) -> Sequence[str]:
         """The formats of a text that aren't on the disk as this run would write them."""
@@ -83,7 +96,7 @@ class OutputFolder:
         for file, content in contents.items():
             if self._keys_of(file) == [] and _digest_of(self.path / file) != _digest(content):
                 outcome.problem, contents = self._in_the_way(file), {}
-        record: dict[str, Any] = {"source": {"file": text.file.path, "line": text.line}}
+        record: dict[str, Any] = {"source": text.source.as_record(), "model": self._model}
         if outcome.problem:
             record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
         else:
@@ -93,15 +106,18 @@ class OutputFolder:
             self._ledger.note_file(file, _digest(content), name, key)
             files.replace(self.path / file, [content], self._draft)
 
-    def tidy(self, read: Iterable[File]) -> None:
-        """Remove sdpa's own outputs for texts that these files no longer have."""
+    def tidy(self, read: Iterable[File]) -> int:
+        """Remove sdpa's own outputs for texts that these files no longer have, and count them."""
+        removed = 0
         origins = {origin(file) for file in read if file.path != files.STANDARD}
         for name, source in self._ledger.unseen():
             if source in origins:
                 for file in self._ledger.files_of(name):
                     if self._keys_of(file):
                         (self.path / file).unlink(missing_ok=True)
+                        removed += 1
                 self._ledger.note_text(name, source, "", None)
+        return removed
 
     def write_overviews(self) -> None:
         """The manifest and the gallery cover the whole folder, whichever shard writes them."""
@@ -112,12 +128,16 @@ class OutputFolder:
 
     def _records(self) -> Iterator[dict[str, Any]]:
         for name, key, record in self._ledger.records():
+            found = {
+                f: k
+                for f, k in self._ledger.files_of(name).items()
+                if os.path.exists(self.path / f)
+            }
             if "error" not in record:
-                current = (
-                    f for f, written in self._ledger.files_of(name).items() if written == key
-                )
-                record["files"] = [file for file in current if os.path.exists(self.path / file)]
-            if record.get("files") != []:
+                record["files"] = [file for file in found if found[file] == key]
+            if outdated := [file for file in found if found[file] != key]:
+                record["outdated"] = outdated
+            if found or "error" in record:
                 yield {"schema": data.SCHEMA} | record
 
     def _install(self, file: str, pieces: Iterable[bytes]) -> None:

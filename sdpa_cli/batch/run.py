@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from threadpoolctl import threadpool_limits
 
 from sdpa_cli import files, messages
-from sdpa_cli.batch.naming import named
+from sdpa_cli.batch.naming import name_of
 from sdpa_cli.batch.outputs import OutputFolder
 from sdpa_cli.batch.workers import Outcome, Recipe, Task, Workers
 from sdpa_cli.errors import InputError
 from sdpa_cli.reading.corpus import File, count_texts, read_texts
-from sdpa_cli.records import Source
 from sdpa_cli.render import data
 from sdpa_cli.render.captions import SINK
 from sdpa_cli.settings import Reading
@@ -32,6 +31,7 @@ class Batch:
     written: int = 0
     skipped: int = 0
     failed: int = 0
+    removed: int = 0
     _unreadable: set[File] = field(default_factory=set)
     _show: Callable[[int], None] = lambda done: None
 
@@ -56,21 +56,22 @@ class Batch:
                 self.folder.write_overviews()
             raise
         if self.folder:
-            self.folder.tidy(set(self.inputs) - self._unreadable)
+            self.removed = self.folder.tidy(set(self.inputs) - self._unreadable)
             self.folder.write_overviews()
 
     def _feed(self, workers: Workers) -> None:
         texts = read_texts(self.inputs, self.reading, messages.note, before_waiting=workers.drain)
-        for index, (text, name) in enumerate(named(texts)):
-            formats = self.recipe.formats
+        for index, text in enumerate(texts):
+            formats, name = self.recipe.formats, name_of(text) if self.folder else ""
             if not text.line:
                 self._unreadable.add(text.file)
             if self.folder:
                 self.folder.see(name)
             if index % self.shard[1] != self.shard[0]:
                 continue
-            if self.folder and not self.force:
-                formats = self.folder.missing(text, name, formats)
+            if self.folder:
+                self.folder.renumber(text, name)
+                formats = formats if self.force else self.folder.missing(text, name, formats)
             if formats:
                 workers.add(Task(text, formats, name))
             else:
@@ -98,8 +99,7 @@ class Batch:
     def _streamed(self, task: Task, outcome: Outcome) -> bytes:
         (name,) = self.recipe.formats
         if outcome.problem:
-            source = Source(task.text.file.path, task.text.line)
-            return data.failure(source, outcome.problem) if name == "json" else b""
+            return data.failure(task.text.source, outcome.problem) if name == "json" else b""
         return data.in_stream(name, outcome.contents[name], first=not self.written)
 
     def _advance(self) -> None:

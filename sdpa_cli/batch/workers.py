@@ -19,7 +19,6 @@ from sdpa_cli.pipeline.maps import attention_of_many
 from sdpa_cli.pipeline.model import Model
 from sdpa_cli.pipeline.plan import Plan
 from sdpa_cli.reading.corpus import Text
-from sdpa_cli.records import Source
 from sdpa_cli.render import formats
 from sdpa_cli.settings import Look
 
@@ -61,7 +60,7 @@ def compute(recipe: Recipe, tasks: Sequence[Task]) -> list[Outcome]:
         try:
             if isinstance(result, InputError):
                 raise result
-            placed = replace(result, source=Source(task.text.file.path, task.text.line))
+            placed = replace(result, source=task.text.source)
             with messages.held() as outcome.remarks:
                 outcome.contents = {n: formats.writer(n)(placed, recipe.look) for n in task.formats}
             outcome.warnings = result.warnings

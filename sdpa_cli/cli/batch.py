@@ -51,7 +51,7 @@ def batch(
     from sdpa_cli.reading.corpus import find_files
 
     output, formats = _destination(to)
-    part, inputs = _shard(shard or "0/1"), find_files(paths)
+    part, inputs = _shard(shard or "0/1"), find_files(paths, reading.column)
     check_look(look)
     with claim(output, part) if output else nullcontext() as folder:
         model = get_model(choice)
@@ -62,6 +62,7 @@ def batch(
     counts = [f"{plural(job.written, 'text')} written"]
     counts += [f"{job.skipped:,} already done"] * bool(job.skipped)
     counts += [f"{job.failed:,} failed"] * bool(job.failed)
+    counts += [f"{plural(job.removed, 'file')} removed whose text has gone"] * bool(job.removed)
     if output or job.failed:
         messages.note(", ".join(counts) + (f". See {output / GALLERY}" if output else "."))
     if job.failed:

@@ -47,8 +47,11 @@ class Option(NamedTuple):
     help: str
 
 
-def _complete_model(incomplete: str) -> list[str]:
-    return [name for name in (*ALIASES, TEXTBOOK) if name.startswith(incomplete)]
+def _among(*names: str) -> Callable[[str], list[str]]:
+    def complete(incomplete: str) -> list[str]:
+        return [name for name in names if name.startswith(incomplete)]
+
+    return complete
 
 
 # fmt: off
@@ -77,7 +80,7 @@ PANELS = {
         "v": Option("--v", "MATRIX", "The values. Default: K."),
         "causal": Option("--causal", None, "Let query i see keys 0 to i only."),
         "mask": Option("--mask", "MATRIX", "1 where a query may see a key, 0 where not."),
-        "scale": Option("--scale", "S", "What QKᵀ is multiplied by. Default: 1/√dₖ."),
+        "scale": Option("--scale", "S", "What QKᵀ is multiplied by, such as 0.5 or 1/8. Default: 1/√dₖ."),
     },
     "Which attention": {
         "from_": Option("--from", "WORD", "The word that attends. dog#2 is the second dog, @4 is index 4."),
@@ -94,9 +97,9 @@ PANELS = {
     "Output": {
         "output": Option("-o --output", "PATH", "Where to write, or - for standard output. A file's suffix sets the format."),
         "format": Option("-f --format", "NAME", "table, json, png, svg or pdf; csv for maps and rankings; html or npz for maps."),
-        "json": Option("--json", None, "Short for -f json."),
+        "json": Option("--json", None, "Write JSON."),
         "style": Option("--style", None, "A matrix, lines between words, shaded text, or a ranked list."),
-        "top": Option("--top", "K", "How many of the strongest to list."),
+        "top": Option("--top", "K", "How many to list: links for each word, or rows of a ranking."),
         "cmap": Option("--cmap", "NAME", "A matplotlib colour map, such as viridis."),
         "vmax": Option("--vmax", "WEIGHT", "The top of the colour scale, so that figures can share one."),
         "theme": Option("--theme", None, "Default: light for figures, dark for terminal colours."),
@@ -112,7 +115,10 @@ PANELS = {
 # fmt: on
 
 _EXTRAS: dict[str, dict[str, Any]] = {
-    "model": {"envvar": "SDPA_MODEL", "autocompletion": _complete_model},
+    "model": {"envvar": "SDPA_MODEL", "autocompletion": _among(*ALIASES, TEXTBOOK)},
+    "format": {
+        "autocompletion": _among("table", "json", "csv", "png", "svg", "pdf", "html", "npz")
+    },
     "top": {"min": 1},
     "jobs": {"min": 1},
 }

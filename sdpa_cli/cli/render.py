@@ -26,7 +26,7 @@ def render(
 ) -> None:
     """Draw a saved result, or an attention array from any other program. No model is loaded.
 
-    A .npy has the shape [T,T], [H,T,T] or [L,H,T,T], and is averaged unless -l, -H or --each say otherwise. A saved result is drawn as it was saved.
+    A .npy has the shape [T,T], [H,T,T] or [L,H,T,T], and is averaged unless -l, -H or --each say otherwise. A saved result keeps the maps that it was saved with.
 
     \b
     Examples:

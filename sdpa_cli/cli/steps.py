@@ -1,5 +1,6 @@
 """The steps that commands share: get the text, settle the output, load the model, deliver."""
 
+import os
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,11 @@ from sdpa_cli.text.encode import check
 def get_text(words: list[str] | None, encoding: str | None = None) -> str:
     if words and words != [files.STANDARD]:
         text = " ".join(words)
+        if "." in text and os.path.isfile(text):
+            messages.warn(
+                f"{text} is a file, but its name is used as the text. For its content, use < or "
+                "`sdpa batch`."
+            )
     elif not words and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError('Give a text, such as "a quick brown fox", or pipe one in.')
     else:

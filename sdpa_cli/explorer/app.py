@@ -63,7 +63,7 @@ class Explorer(App[None]):
         keys = (
             part for key, does in KEYS.items() for part in ((key, "bold #ff9147"), f" {does}  ")
         )
-        yield Static(Text.assemble(*keys), id="keys")
+        yield Static(Text.assemble(*keys)[:-2], id="keys")
 
     def on_mount(self) -> None:
         self.theme = f"textual-{self.look.theme or 'dark'}"
@@ -120,6 +120,7 @@ class Explorer(App[None]):
     def action_dismiss_prompt(self) -> None:
         self.query_one(Input).display = False
         self.query_one(Heads).focus()
+        self.show_state()
 
     def action_interrupt(self) -> None:
         self.exit(return_code=Exit.INTERRUPTED)

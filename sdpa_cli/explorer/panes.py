@@ -130,6 +130,8 @@ class Heads(Pane):
         scale = scale_to(float(weights.max()), self.look, screen.theme)
         self.border_title = "heads, ranked" if self.ranking else "layers ↓ heads →"
         result = session.result
+        if result.view == "rollout":  # which single heads don't have
+            self.border_title = "heads, by raw weight"
         query = cut(captions.labels(result, result.queries)[session.query], 6)
         key = cut(captions.labels(result, result.keys)[session.key], 6)
         self.border_subtitle = Text(f"{query} → {key} 0–{captions.number(scale.top)}")
@@ -243,7 +245,11 @@ class Matrix(Pane):
             )
             for key in self.columns:
                 weight, on = float(shown.weights[query, key]), grey if idle[key] else scale
-                text = f"{weight * 100:2.0f}" if cell == 3 else captions.number(weight) * (cell > 3)
+                text = (
+                    f"{weight * 100:2.0f}".replace("100", "1.")
+                    if cell == 3
+                    else captions.number(weight) * (cell > 3)
+                )
                 style = screen.fill(on, int(on.levels(weight)))
                 if shown.masked is not None and shown.masked[query, key]:
                     text, style = MASKED, DIM

@@ -8,6 +8,7 @@ from sdpa_cli import messages
 from sdpa_cli.analysis.working import work
 from sdpa_cli.errors import InputError
 from sdpa_cli.printable import printable, shorten
+from sdpa_cli.reading.cells import number
 from sdpa_cli.reading.labels import read_labels
 from sdpa_cli.reading.matrices import Matrix, read_mask, read_matrix
 from sdpa_cli.records import Mask, Working
@@ -29,7 +30,8 @@ def compute(given: Exercise, needs: Needs) -> Working:
         raise InputError(
             f"K is {k} and V is {v}. They need the same number of rows: one for each key."
         )
-    if given.scale is not None and not math.isfinite(given.scale):
+    scale = None if given.scale is None else number(given.scale)
+    if given.scale is not None and (scale is None or not math.isfinite(scale)):
         raise InputError(f"--scale must be a finite number, not {given.scale}.")
     needs.check(4, q.rows, k.rows, "smaller matrices")
 
@@ -48,7 +50,7 @@ def compute(given: Exercise, needs: Needs) -> Working:
             (q.numbers, k.numbers, v.numbers),
             widest_view if focus is None else focus,
             focus is not None,
-            given.scale,
+            scale,
             mask,
         )
     if not all(np.isfinite(m).all() for m in (working.dot, working.scaled, working.output)):

@@ -6,7 +6,6 @@ import numpy as np
 
 from sdpa_cli.analysis.words import Grouping, by_token
 from sdpa_cli.analysis.working import work
-from sdpa_cli.errors import InputError
 from sdpa_cli.pipeline import forward
 from sdpa_cli.pipeline.maps import draft, groupings
 from sdpa_cli.pipeline.model import Model
@@ -16,6 +15,7 @@ from sdpa_cli.printable import quote
 from sdpa_cli.records import Array, Head, Map, Result, Working
 from sdpa_cli.render import captions
 from sdpa_cli.render.formats import Needs
+from sdpa_cli.settings import Selection
 from sdpa_cli.text.words import is_punctuation, pick
 
 
@@ -26,7 +26,7 @@ def explain(model: Model, plan: Plan, text: str, needs: Needs) -> Working:
     result = replace(result, warnings=[w for w in result.warnings if w != captions.SINK])
     needs.check(4, len(result.queries), len(result.keys), "a shorter text")
     words = groupings(passage, plan.kind, "word")
-    focus = _focus(result, words[0], plan.selection.focus)
+    focus = _focus(result, words[0], plan.selection)
 
     interest, best = _interest(result, *words, focus), -1.0
     for _, layer in forward.layers(model, [passage], plan.kind, plan.layers[-1]):
@@ -39,20 +39,10 @@ def explain(model: Model, plan: Plan, text: str, needs: Needs) -> Working:
     queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
     reason = ""
     if len(plan.layers) * len(plan.heads) > 1:
+        link = f"{queries[row]} → {keys[key]}, {chosen.weights[0, index, row, key]:.2f}"
         is_far = interest[row, key] == 1 and result.attention != "cross"
-        whose = (
-            "from one word to another"
-            if focus is None
-            else f"from {quote(queries[row])} to another word"
-        )
-        reason = (
-            f"Of {len(plan.layers) * len(plan.heads)} heads, this one has the strongest link "
-            f"{whose}"
-            f"{', neighbours aside' if is_far else ''}: "
-            f"{queries[row]} → {keys[key]}, {chosen.weights[0, index, row, key]:.2f}."
-            if best > 0
-            else "No word can attend to another here, so this is simply the first head."
-        ) + " -l and -H choose another."
+        whose = "one word" if focus is None else quote(queries[row])
+        reason = _rule(plan, result, whose, is_far, link if best > 0 else None)
 
     site, fed = chosen.site, passage.fed if plan.kind in ("decoder", "cross") else None
     fed = (fed or passage.tokens)[: len(queries)]
@@ -81,22 +71,34 @@ def explain(model: Model, plan: Plan, text: str, needs: Needs) -> Working:
     )
 
 
-def _focus(result: Result, words: Grouping, name: str | None) -> int | None:
-    """A token; or a word, which is followed by way of its first token."""
-    if name is None:
-        return None
-    try:
-        return pick(result.queries.labels, name, "--focus")
-    except InputError:
-        if name.startswith("@"):
-            raise
-    word = pick(words.axis.labels, name, "--focus")
-    if words.sizes[word] > 1:
+def _rule(plan: Plan, result: Result, whose: str, is_far: bool, link: str | None) -> str:
+    """Why this head was picked."""
+    if not link:
+        return "There is no link between two words to choose by, so this is the first head."
+    aside = ["punctuation", *["neighbours"] * is_far, *["the first word"] * result.sink]
+    sink = " Idle heads rest on a decoder's first word; --bos frees it." * result.sink
+    return (
+        f"Of {len(plan.layers) * len(plan.heads)} heads, this one has the strongest link from "
+        f"{whose} "
+        f"to another word ({', '.join(aside)} aside): {link}. -l and -H choose another.{sink}"
+    )
+
+
+def _focus(result: Result, words: Grouping, wanted: Selection) -> int | None:
+    """The token to follow. `--focus` names it as in `show`; a word stands for its first token."""
+    labels = result.queries.labels
+    if wanted.focus is None or wanted.level == "token":
+        return None if wanted.focus is None else pick(labels, wanted.focus, "--focus")
+    own = np.flatnonzero(~words.axis.special).tolist()
+    word = own[pick(words.axis.take(own).labels, wanted.focus, "--focus")]
+    tokens = range(words.starts[word], words.starts[word] + words.sizes[word])
+    first = next((token for token in tokens if labels[token].strip()), tokens[0])
+    if len(tokens) > 1:
         result.warnings.append(
-            f"{quote(words.axis.labels[word])} is {words.sizes[word]} tokens, and this follows "
-            f"the first. --focus @{words.starts[word] + 1} follows the next."
+            f"{quote(words.axis.labels[word])} is {len(tokens)} tokens, @{tokens[0]} to "
+            f"@{tokens[-1]}, and this follows @{first}. For another, use --level token --focus @N."
         )
-    return words.starts[word]
+    return first
 
 
 def _interest(result: Result, rows: Grouping, columns: Grouping, focus: int | None) -> Array:

@@ -84,6 +84,8 @@ def find(
     name = result.view.removesuffix("s")
     if target is None:
         title, name = f'What "{asker}" attends to, each in its strongest head', f"strongest {name}"
+    title += ", by contribution" * (result.view == "contribution")
+    title += ", with special tokens dropped" * (plan.selection.special == "drop")
     scores = HeadMap(name, plan.layers, plan.heads, weights[..., keys].max(axis=-1))
     warnings = [w for w in result.warnings if w != captions.SINK or aims_at_sink]
     return Report("find", model.name, title, rows, [scores], facts, warnings)

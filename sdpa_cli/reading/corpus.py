@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from sdpa_cli.files import STANDARD
 from sdpa_cli.printable import quote
 from sdpa_cli.reading import prose, tables
 from sdpa_cli.reading.lines import check_encoding, display_name, read_lines, unreadable
+from sdpa_cli.records import Source
 from sdpa_cli.settings import Reading
 
 RECORD_FOLDER = ".sdpa"
@@ -27,6 +28,7 @@ class File(NamedTuple):
     path: str
     argument: int  # which of the given paths led to it
     slug: str  # its path below that one, as it appears in the names of outputs
+    column: str | None = None
 
 
 class Text(NamedTuple):
@@ -34,6 +36,11 @@ class Text(NamedTuple):
     line: int  # 0 if the whole file is at fault
     text: str
     problem: str | None = None
+    place: int = 1  # among the texts that start on this line
+
+    @property
+    def source(self) -> Source:
+        return Source(self.file.path, self.line, self.place)
 
     def tell(self, message: str) -> str:
         """A message about this text, with its place. One about a whole file names it already."""
@@ -46,7 +53,7 @@ def slug(text: str, length: int) -> str:
     return "-".join(re.findall("[a-z0-9]+", plain.lower()))[:length].rstrip("-")
 
 
-def find_files(paths: Sequence[str]) -> list[File]:
+def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
     files: dict[str, File] = {}
     for argument, path in enumerate(paths):
         if path != STANDARD and not os.path.exists(path):
@@ -62,7 +69,7 @@ def find_files(paths: Sequence[str]) -> list[File]:
                 File(path, argument, "stdin" if path == STANDARD else slug(Path(path).name, 80))
             ]
         for file in inside:
-            files.setdefault(os.path.abspath(file.path), file)
+            files.setdefault(os.path.abspath(file.path), file._replace(column=column))
     if not files:
         raise InputError(f"There are no files to read in {', '.join(paths)}.")
     return list(files.values())
@@ -115,20 +122,25 @@ def _texts(
 ) -> Iterator[Text]:
     for file in files:
         lines = read_lines(file.path, how.encoding, announce, before_waiting)
-        suffix = Path(file.path).suffix.lower()
-        is_table = suffix in tables.CSV + tables.JSON_LINES or (
-            how.column and suffix not in (".txt", ".md")
-        )
         try:
-            if is_table:
-                yield from _cells(file, lines, how)
-            else:
-                yield from (Text(file, *found) for found in prose.split(lines, how.split))
+            for _, on_line in groupby(_of_file(file, lines, how, announce), lambda text: text.line):
+                yield from (text._replace(place=place) for place, text in enumerate(on_line, 1))
         except InputError as problem:
             yield Text(file, 0, "", str(problem))
 
 
-def _cells(file: File, lines: Iterator[str], how: Reading) -> Iterator[Text]:
+def _of_file(
+    file: File, lines: Iterator[str], how: Reading, announce: Callable[[str], None]
+) -> Iterator[Text]:
+    suffix = Path(file.path).suffix.lower()
+    if suffix in tables.CSV + tables.JSON_LINES or (how.column and suffix not in (".txt", ".md")):
+        return _cells(file, lines, how, announce)
+    return (Text(file, *found) for found in prose.split(lines, how.split))
+
+
+def _cells(
+    file: File, lines: Iterator[str], how: Reading, announce: Callable[[str], None]
+) -> Iterator[Text]:
     """A cell is one text, unless sentences or paragraphs are asked for."""
 
     def choose(names: Sequence[str]) -> list[int | None] | None:
@@ -139,7 +151,13 @@ def _cells(file: File, lines: Iterator[str], how: Reading) -> Iterator[Text]:
         wanted = quote(how.column) if how.column else "called text or sentence"
         return f"has no column {wanted}. Choose one of {columns} with --column."
 
-    for row in tables.read_rows(lines, file.path, choose, complain, only=not how.column):
+    def on_lone_column(name: str) -> None:
+        announce(
+            f"In {display_name(file.path)}, {quote(name)} is taken as the name of the only column."
+        )
+
+    lone = None if how.column else on_lone_column
+    for row in tables.read_rows(lines, file.path, choose, complain, lone):
         if row.problem:
             yield Text(file, row.line, "", row.problem)
         elif not row.cells[0]:

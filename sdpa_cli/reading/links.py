@@ -67,7 +67,10 @@ def _sentence(rows: list[tuple[int, str]]) -> Example:
 
     for number, _, _, head in arcs:
         if not head.isdecimal() or not 0 < int(head) <= len(forms):
-            return Example(number, problem=f"The head {quote(head)} isn't a word of this sentence.")
+            return Example(
+                number,
+                problem=f"The HEAD column has {quote(head)}, and this sentence has {len(forms)} words.",
+            )
     spans, start = [], 0
     for form in forms:
         spans.append((start, start + len(form)))

@@ -50,7 +50,10 @@ def read_matrix(name: str, given: str, announce: Announce) -> Matrix:
 def read_mask(given: str, announce: Announce) -> Mask:
     """Ones and zeros; or the form that is added to the scores, of zeros and −inf."""
     numbers = _read("The mask", given, announce).numbers
+    numbers = np.where(numbers <= -1e4, -np.inf, numbers)  # -1e9 and the like stand for −inf
     seen, hidden = (0, -np.inf) if np.isneginf(numbers).any() else (1, 0)
+    if not numbers.any():
+        announce("In a mask, 0 hides a key and 1 shows it, so this one hides everything.")
     advice = "Use 1 where a query may see a key and 0 where not (or else 0 and -inf)."
     _refuse_cells("The mask", numbers, ~np.isin(numbers, (seen, hidden)), advice)
     return np.equal(numbers, seen)

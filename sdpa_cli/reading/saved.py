@@ -68,6 +68,8 @@ def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> li
         zipfile.BadZipFile,
     ) as problem:
         cause = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
+        if isinstance(problem, json.JSONDecodeError):
+            cause = f"it stops being JSON on line {problem.lineno}"
         raise InputError(
             f"{name} isn't a whole result of `sdpa show` or `sdpa batch` ({cause}). "
             "render takes their JSON or NPZ, or a plain .npy array."
@@ -91,6 +93,8 @@ def _from_json(text: str) -> Iterator[dict[str, Any]]:
 
 def _from_npz(content: bytes) -> dict[str, Any]:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        if "meta" not in arrays:
+            raise KeyError("meta")
         record: dict[str, Any] = json.loads(str(arrays["meta"]))
         for field in {"weights", "masked"} & set(arrays):
             for shown, numbers in zip(record["maps"], arrays[field], strict=True):
@@ -119,7 +123,7 @@ def _result(record: dict[str, Any]) -> Result:
         maps=[_map(shown, (len(queries), len(keys))) for shown in record["maps"]],
         focus=focus,
         sink=bool(record.get("sink")),
-        source=source and Source(str(source["file"]), int(source["line"])),
+        source=source and Source(str(source["file"]), int(source["line"]), source.get("place", 1)),
         warnings=[str(warning) for warning in record.get("warnings", [])],
     )
 

@@ -19,6 +19,9 @@ HEADER_WITHIN = 12  # lines; a title or notes may come before the header
 Choose = Callable[[Sequence[str]], list[int | None] | None]
 """Given a header's names, the places of the wanted columns; None if it isn't the right header."""
 
+Lone = Callable[[str], None] | None
+"""If given, a lone column is accepted whatever its name, and this is told the name."""
+
 
 class Row(NamedTuple):
     line: int
@@ -41,9 +44,9 @@ def read_rows(
     path: str,
     choose: Choose,
     complain: Callable[[str], str],
-    only: bool = False,
+    lone: Lone = None,
 ) -> Iterator[Row]:
-    """`complain` words the error from a list of the columns. `only` accepts a lone column."""
+    """`complain` words the error from a list of the columns."""
     suffix = Path(path).suffix.lower()
     numbered: Iterator[tuple[int, str]] = enumerate(lines, 1)
     first = next((pair for pair in numbered if pair[1].strip()), None)
@@ -55,9 +58,9 @@ def read_rows(
     rest = chain([first], numbered)
     try:
         if suffix in JSON_LINES or (suffix not in CSV and first[1].lstrip().startswith("{")):
-            yield from _json_rows(rest, choose, only)
+            yield from _json_rows(rest, choose, lone)
         else:
-            yield from _csv_rows(rest, "\t" if suffix in CSV[1:] else ",", choose, only)
+            yield from _csv_rows(rest, "\t" if suffix in CSV[1:] else ",", choose, lone)
     except _NoColumn as missing:
         raise InputError(f"{display_name(path)} {complain(_listed(missing.args[0]))}") from None
     except _OneDocument:
@@ -75,12 +78,12 @@ class _OneDocument(Exception):
     pass
 
 
-def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, only: bool) -> Iterator[Row]:
-    found_any = False
+def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, lone: Lone) -> Iterator[Row]:
+    earlier: list[str] = []  # the wanted keys, once a line has had them
     for number, line in lines:
         if not line.strip():
             continue
-        if not found_any and (line.strip()[0] == "[" or line.strip() == "{"):
+        if not earlier and (line.strip()[0] == "[" or line.strip() == "{"):
             raise _OneDocument
         try:
             record = json.loads(line)
@@ -94,14 +97,20 @@ def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, only: bool) -> 
             yield Row(number, [], "This line isn't a JSON object.")
             continue
         names, values = list(record), list(record.values())
-        is_lone_text = only and not found_any and [type(value) for value in values] == [str]
+        is_lone_text = lone and not earlier and [type(value) for value in values] == [str]
         places = choose(names) or ([0] if is_lone_text else None)
         if places is None:
-            if not found_any:
+            if not earlier:
                 raise _NoColumn(names)
-            yield Row(number, [], f"This line lacks the wanted key. It has {_listed(names)}.")
+            yield Row(
+                number,
+                [],
+                "This line lacks a key that earlier ones have: "
+                f"{_listed([n for n in earlier if n not in names])}.",
+            )
             continue
-        found_any = found_any or choose(names) is not None
+        if choose(names):
+            earlier = [names[place] for place in places if place is not None]
         cells = [None if place is None else values[place] for place in places]
         if any(isinstance(cell, list | dict) for cell in cells):
             yield Row(number, [], "This line has a list or an object where text is wanted.")
@@ -110,7 +119,7 @@ def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, only: bool) -> 
 
 
 def _csv_rows(
-    lines: Iterator[tuple[int, str]], usual: str, choose: Choose, only: bool
+    lines: Iterator[tuple[int, str]], usual: str, choose: Choose, lone: Lone
 ) -> Iterator[Row]:
     delimiters = usual + DELIMITERS.replace(usual, "")
     opening: list[tuple[int, str]] = []
@@ -133,10 +142,12 @@ def _csv_rows(
     delimiter = max(delimiters, key=lambda d: usual_width[d])
     start, header = filled[widths[delimiter].index(usual_width[delimiter])]
     names = cells_of(header, delimiter)
-    if not (only and len(names) == 1):
+    if not (lone and len(names) == 1):
         raise _NoColumn(names)
-    if len(names[0].split()) > 3 or names[0].endswith((".", "!", "?")):  # a text, not a name
+    if len(names[0].split()) > 2 or names[0].endswith((".", "!", "?")):  # a text, not a name
         start -= 1
+    else:
+        lone(names[0])
     return _body(chain((pair for pair in opening if pair[0] > start), lines), delimiter, [0], 1)
 
 

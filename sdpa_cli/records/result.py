@@ -60,6 +60,12 @@ class Link(NamedTuple):
 class Source(NamedTuple):
     file: str
     line: int
+    place: int = 1  # among the texts that start on that line
+
+    def as_record(self) -> dict[str, str | int]:
+        return {"file": self.file, "line": self.line} | (
+            {"place": self.place} if self.place > 1 else {}
+        )
 
 
 @dataclass(frozen=True)

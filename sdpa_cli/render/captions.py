@@ -44,17 +44,32 @@ def scope(result: Result, shown: Map) -> str:
 def origin(result: Result) -> str:
     """The model, and the kind of attention if it has several."""
     kind = f" · {result.attention} attention".replace("cross ", "cross-")
-    return model_name(result.model) + kind * (result.attention != "self")
+    return model_name(result.model) + kind * (
+        result.attention != "self" and not _is_foreign(result)
+    )
 
 
 def subject(result: Result) -> str:
     """The origin, and what the maps are of."""
     pieces, first = [origin(result)], result.maps[0]
+    if _is_foreign(result) and first.layers == first.heads == [0] and not result.maps[1:]:
+        return pieces[0]  # perhaps a plain matrix, of no layer or head that we know
     if not result.maps[1:]:
         pieces.append(scope(result, first))
     elif first.heads[1:]:
         pieces.append(f"each map is of heads {ranges(first.heads)}")
     return " · ".join(pieces)
+
+
+def _is_foreign(result: Result) -> bool:
+    """An array from another program: we know its numbers, and nothing else."""
+    return not any(result.keys.spans)
+
+
+def sums(result: Result) -> str:
+    """Only a foreign array's rows may fail to sum to 1."""
+    holds = all(abs(shown.weights.sum(axis=1) - 1).max() < 0.02 for shown in result.maps)
+    return " and sums to 1" * holds
 
 
 def brief(result: Result, shown: Map) -> str:
@@ -99,7 +114,7 @@ def notes(result: Result, idle_shown: bool = True) -> list[str]:
     keys, lines = result.keys, []
     if result.view in _VIEWS:
         lines.append(_VIEWS[result.view])
-    if result.attention == "cross":
+    if result.attention == "cross" and not _is_foreign(result):
         lines.append("Each row is the word being produced; the columns are the source.")
     if keys.special.any() and idle_shown:
         if keys.labels[-1] == SPECIAL:

@@ -14,7 +14,7 @@ from sdpa_cli.settings import Look
 
 SCHEMA = 1
 CSV_COLUMNS = (
-    *("model", "file", "line", "view", "layers", "heads"),
+    *("model", "file", "line", "place", "view", "layers", "heads"),
     *("query_index", "query", "key_index", "key", "weight", "masked"),
 )
 
@@ -36,7 +36,7 @@ def describe(result: Result) -> dict[str, Any]:
     """All of a result but its maps."""
     record: dict[str, Any] = {"schema": SCHEMA}
     if result.source:
-        record["source"] = result.source._asdict()
+        record["source"] = result.source.as_record()
     return record | {
         "model": result.model,
         "revision": result.revision,
@@ -118,8 +118,8 @@ def csv_table(rows: Iterable[Sequence[object]]) -> bytes:
 
 def as_csv(result: Result, look: Look) -> bytes:
     """Long form: a line for each map, query and key."""
-    file, line = result.source or ("", "")
-    shared = as_text(model_name(result.model)), as_text(file), line, result.view
+    file, *place = result.source or ("", "", "")
+    shared = as_text(model_name(result.model)), as_text(file), *place, result.view
     queries, keys = ([as_text(w) for w in axis.labels] for axis in (result.queries, result.keys))
     pieces = [csv_table([CSV_COLUMNS])]
     for shown in result.maps:
@@ -181,7 +181,7 @@ def as_npz(result: Result, look: Look) -> bytes:
 
 
 def failure(source: Source, problem: str) -> bytes:
-    return json_line({"schema": SCHEMA, "source": source._asdict(), "error": problem})
+    return json_line({"schema": SCHEMA, "source": source.as_record(), "error": problem})
 
 
 STREAMS = ("json", "csv", "table")

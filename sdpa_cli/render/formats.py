@@ -83,7 +83,7 @@ def choose(name: str | None, path: str, offered: Collection[str] = FORMATS) -> s
         )
     if suffix and not (name or implied):
         suffixes = " ".join(FORMATS[known].suffixes[0] for known in offered)
-        raise InputError(f"No format has the suffix {suffix}. Use one of {suffixes}, or add -f.")
+        raise InputError(f"No format has the suffix {suffix}. Use one of {suffixes}.")
     return named(name or implied or "table", offered)
 
 

@@ -8,8 +8,6 @@ import numpy as np
 from sdpa_cli.records import Array, Head, Working
 from sdpa_cli.render import captions
 
-FORMULA = "Attention(Q, K, V) = softmax(QKᵀ / √dₖ) V"
-
 
 class Step(NamedTuple):
     name: str  # the matrix
@@ -22,6 +20,14 @@ class Step(NamedTuple):
     @property
     def shape(self) -> str:
         return " × ".join(map(str, self.numbers.shape))
+
+
+def formula(working: Working) -> str:
+    """As it is for this model."""
+    usual = math.isclose(working.scale, working.q.shape[1] ** -0.5)
+    scores = "QKᵀ / √dₖ" if usual else "QKᵀ" if working.scale == 1 else f"{working.scale:.3g} QKᵀ"
+    scores += " + bias" * (working.bias is not None)
+    return f"Attention(Q, K, V) = softmax({f'cap({scores})' if working.softcap else scores}) V"
 
 
 def subject(working: Working) -> str:
@@ -100,9 +106,7 @@ def scoring(working: Working) -> list[Step]:
     scaled = "Not scaled" if working.scale == 1 else "Scaled"
     steps = [("QKᵀ", "=", about, working.dot), (scaled, *scaling(working), working.scaled)]
     if working.bias is not None:
-        about = (
-            "A learnt number for each distance between query and key, to be added to the scores."
-        )
+        about = "This model adds a bias: a learnt number for each distance between query and key."
         steps += [
             ("Position bias", "+", about, working.bias),
             ("With bias", "=", "The scaled scores plus that bias.", working.biased),
@@ -177,8 +181,10 @@ def comparison(working: Working) -> tuple[tuple[str, str], str]:
 
 
 def decimals(numbers: Array, most: int) -> int:
-    """As few as show these numbers exactly, up to `most`."""
+    """As few as show these numbers exactly, up to `most`; or more, if all of them are tiny."""
     finite = numbers[np.isfinite(numbers)].astype(float).clip(-1e15, 1e15)
+    if 0 < (largest := np.abs(finite).max(initial=0)) < 0.1:
+        most = min(max(most, 1 - math.floor(math.log10(largest))), 11)
     slack = 2e-6 if numbers.dtype == np.float32 else 1e-12
     exact = (n for n in range(most) if np.allclose(finite.round(n), finite, rtol=0, atol=slack))
     return next(exact, most)

@@ -27,7 +27,7 @@ def check(text: str, what: str = "The text") -> None:
         if found[0] >= "\ud800":
             raise InputError(
                 f"{what} has bytes that aren't valid UTF-8, {place}. "
-                "Save it as UTF-8, or read it from a file or a pipe with --encoding."
+                "Save it as UTF-8; or, for a file or a pipe, name its --encoding."
             )
         raise InputError(
             f"{what} has a control character, {code_point(found[0])}, {place}. Remove it."

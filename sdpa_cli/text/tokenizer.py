@@ -27,6 +27,7 @@ class Tokenizer:
         inner.no_padding()
         self._inner, self.settings = inner, settings
         self.unknown = self.id_of(getattr(inner.model, "unk_token", None) or "<unk>")
+        self._space = self.id_of("▁")
 
     @classmethod
     def load(cls, file: Path, settings: dict[str, Any], default_class: str) -> "Tokenizer":
@@ -59,6 +60,10 @@ class Tokenizer:
             None if part == "special" else span
             for part, span in zip(parts, encoding.offsets, strict=True)
         ]
+        for place, (token, span) in enumerate(zip(ids, spans, strict=True)):
+            # SentencePiece gives its lone space marker the span of the letter after it.
+            if token == self._space and span:
+                spans[place] = (span[0], span[0])
         names = ["" if span else self.name(token) for token, span in zip(ids, spans, strict=True)]
         return Tokens(ids, encoding.type_ids, parts, spans, names)
 

@@ -52,7 +52,8 @@ def test_names_are_safe_distinct_and_in_order(work):
     names = [name for record in records for name in record["files"]]
     assert len(records) == 13 and names == list(outputs(work)) and len(set(names)) == 26
     assert all(re.fullmatch(r"[0-9][a-z0-9_-]{,150}\.(json|csv)", name) for name in names)
-    assert [record["source"]["line"] for record in records[:4]] == [1, 11, 11, 11]
+    places = [(record["source"]["line"], record["source"].get("place")) for record in records[:4]]
+    assert places == [(1, None), (11, None), (11, 2), (11, 3)]
     assert records[-1]["source"] == {"file": "in.txt", "line": 1}
     assert all(
         json.loads((work / "out" / r["files"][1]).read_bytes())["text"] == r["text"]
@@ -92,6 +93,24 @@ def test_only_what_changed_is_redone(work):
     for change in (["--force"], ["-l", 0], [], ["-m", GPT2]):
         assert len(redone(*change)) == 3
     assert [len(record["files"]) for record in manifest(work / "out")] == [1] * 3
+    assert all(record["outdated"][0].endswith(".csv") for record in manifest(work / "out"))
+
+
+def test_paths_in_another_order_are_renamed_and_not_redone(work):
+    (work / "b.txt").write_text("other\n")
+    batch(formats="json,csv")
+    before = outputs(work)
+    assert "1 text written, 3 already done." in batch("in.txt", path="b.txt").err
+    after = outputs(work)
+    assert [after["02" + name[2:]] for name in before] == list(before.values()) and len(after) == 7
+    assert [len(record["files"]) for record in manifest(work / "out")] == [1, 2, 2, 2]
+
+
+def test_each_column_keeps_its_outputs(work):
+    (work / "a.csv").write_text("title,body\nfox,dog\n")
+    for column in ("title", "body"):
+        batch("--column", column, path="a.csv")
+    assert {record["text"] for record in manifest(work / "out")} == {"fox", "dog"}
 
 
 def test_a_model_saved_again_is_redone(work):

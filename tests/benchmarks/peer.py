@@ -31,7 +31,7 @@ def attention(texts):
 
 
 def draw(text, ids, mean, path, size):
-    """A usual pyplot heatmap with sdpa's content: words, a special column, numbers, a colour bar."""
+    """A usual pyplot heatmap of the same words, special column, numbers and colour bar."""
     import numpy as np
     from matplotlib import pyplot
 

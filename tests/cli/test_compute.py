@@ -28,6 +28,10 @@ def test_k_defaults_to_q_and_v_to_k():
     assert record["v"] == [[2, 0], [0, 2]] and compute("--q", "1 0")["k"] == [[1, 0]]
 
 
+def test_tiny_numbers_keep_their_digits():
+    assert "0.0000025" in sdpa("compute", "--q", "0.001 0.002", "--scale", "1/2").out
+
+
 def test_float64():
     assert compute("--q", "16777217", "--k", "1")["dot"] == [[16777217]]
 
@@ -88,7 +92,7 @@ def test_large_scores_do_not_overflow():
     assert "less the largest (10000)" in run.prose and "inf" not in run.out and run.err == ""
 
 
-@pytest.mark.parametrize("mask", ["0 0; 1 1", "-inf -inf; 0 0", "[[false, false], [true, true]]"])
+@pytest.mark.parametrize("mask", ["0 0; 1 1", "-inf -1e9; 0 0", "[[false, false], [true, true]]"])
 def test_a_fully_masked_row(mask):
     options = "--q", "1 0; 0 1", "--mask", mask, "--labels", "a b"
     record = compute(*options)

@@ -94,6 +94,18 @@ def test_picks_the_head_with_the_strongest_far_link():
 def test_a_word_of_several_tokens():
     run = sdpa("explain", THOMAS, "-m", BERT, "--focus", "appointment", "--json")
     assert run.json["focus"] == 4 and "is 2 tokens" in run.err
+    for level, token in (("word", 3), ("token", 2)):
+        assert (
+            sdpa("explain", THOMAS, "-m", BERT, "--focus", "@2", "--level", level, "--json").json[
+                "focus"
+            ]
+            == token
+        )
+
+
+def test_a_lone_space_marker_is_no_letter(real):
+    record = sdpa("explain", "the cat sat", "-m", real("t5"), "--focus", "sat", "--json").json
+    assert record["queries"][2:5] == [" ", "s", "at"] and record["focus"] == 3
 
 
 @pytest.mark.parametrize("text", ["a", "a b " * 30])

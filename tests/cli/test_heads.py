@@ -133,7 +133,7 @@ def test_probe_reads_a_treebank():
         found = {row["relation"]: (row["count"], row["baseline"]) for row in record["rows"]}
         assert found == {"nsubj": (1, 1), "aux": (2, 0.5), "advmod": (1, 1)}
     run = sdpa("probe", "-", "-m", BERT, stdin=TREEBANK.replace("\t1\taux", "\t7\taux"), code=1)
-    assert 'standard input:10: The head "7"' in run.err
+    assert 'standard input:10: The HEAD column has "7"' in run.err
 
 
 def test_probe_scores_by_its_definition(tmp_path):

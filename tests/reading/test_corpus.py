@@ -93,6 +93,13 @@ def test_tables(name, content, tmp_path):
     assert texts(tmp_path / name) == ROWS
 
 
+def test_a_lone_column_never_loses_a_line_silently(tmp_path):
+    (tmp_path / "a.csv").write_text("the first sentence\nanother\n")
+    assert texts(tmp_path / "a.csv") == ["the first sentence", "another"]
+    (tmp_path / "a.csv").write_text("first\nanother\n")
+    assert '"first" is taken as the name' in sdpa(*BATCH, tmp_path / "a.csv").err
+
+
 def test_quoted_newlines_and_stray_quotes(tmp_path):
     (tmp_path / "a.tsv").write_text(
         'id\ttext\n1\t"two\nlines"\n2\t"Stop" he said\n3\t"open\n4\tlast\n'

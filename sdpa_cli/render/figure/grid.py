@@ -92,7 +92,7 @@ def grid(
 
     gap = 1 if cell >= 20 else 0.5 if cell >= 9 else 0
     longest = max((len(number) for row in numbers for number in row), default=3)
-    digits = min(round(2 * (cell - 5) / (0.6 * longest)) / 2, 9.5, cell * 0.375)
+    digits = min(max(round(2 * (cell - 5) / (0.6 * longest)) / 2, 1), 9.5, cell * 0.375)
     for down in rows.runs():
         for across in columns.runs():
             x, y, block = left + xs[across.start], top + ys[down.start], colours[down, across]

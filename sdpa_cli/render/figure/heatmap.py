@@ -1,6 +1,7 @@
 """The heatmap style: one map, a strip of a few, or a contact sheet of many."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,7 +16,6 @@ Drawn = tuple[Scene, list[str]]
 """A figure's body, and the notes that go under it."""
 
 THUMBNAIL_CELLS = 64
-_NUMBERS = np.array([captions.number(hundredths / 100) for hundredths in range(101)], object)
 
 
 def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> Drawn:
@@ -42,7 +42,8 @@ def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> Drawn:
             which = "strongest link" if top == 1 else f"{top} strongest links"
             notes.insert(
                 0,
-                f"Rows attend to columns, and sum to 1. Outlined: each row's {which} to another "
+                f"Each row attends to the columns{captions.sums(result)}. Outlined: each row's "
+                f"{which} to another "
                 f"{result.level}.",
             )
     zoom = zoom_for(body)
@@ -66,11 +67,16 @@ def paint(result: Result, shown: Map, scale: Scale, palette: Palette) -> Ints:
     return colours
 
 
-def _numbers(weights: Array) -> list[list[str]]:
-    numbers: list[list[str]] = _NUMBERS[
-        np.rint(weights.astype(float).clip(0, 1) * 100).astype(int)
-    ].tolist()
-    return numbers
+def _numbers(weights: Array, scale: Scale) -> list[list[str]]:
+    """Two decimals, or three where two would show nearly every cell as .00."""
+    decimals = 3 if scale.top < 0.03 else 2
+    steps = np.rint(weights.astype(float) * 10**decimals).tolist()
+    return [[_written(step, decimals) for step in row] for row in steps]
+
+
+@lru_cache(maxsize=2048)
+def _written(steps: float, decimals: int) -> str:
+    return captions.number(steps / 10**decimals, decimals)
 
 
 def _columns(result: Result, palette: Palette, name: str) -> Side:
@@ -97,7 +103,7 @@ def _panel(
         _columns(result, palette, "attends to (key)" * alone),
         palette,
         cell,
-        _numbers(shown.weights) if cell >= 20 else (),
+        _numbers(shown.weights, scale) if cell >= 20 else (),
         [link[:2] for link in result.links(shown, top)] if cell >= 13 else (),
     )
 
@@ -114,7 +120,7 @@ def _row_per_map(result: Result, scale: Scale, palette: Palette, top: int) -> tu
         _columns(result, palette, f'"{word}" attends to'),
         palette,
         cell_size(count),
-        _numbers(weights) if count <= NUMBERED else (),
+        _numbers(weights, scale) if count <= NUMBERED else (),
         links if count <= 128 else (),
     )
 

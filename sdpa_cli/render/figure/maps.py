@@ -72,12 +72,15 @@ def _panels(result: Result, look: Look) -> tuple[Scene, list[str]]:
     if look.style == "arcs":
         notes = [
             f"Coloured: each {result.level}'s {strongest} to another, with the weight of the "
-            f"strongest. A line's width follows its weight; the widest is {scale.top:.2f}."
+            f"strongest. A line's width follows its weight."
         ]
     elif look.style == "text":
         zoom = frame.zoom_for(body)
         height = min(max(body.height - 3, 60), 200 * zoom)
         body.beside(frame.colour_bar(scale, height, palette, "weight", zoom), 14, 3)
         masked = any(shown.masked is not None for shown in result.maps)
-        notes = [shading.explanation(result) + " Struck-out words are masked." * masked]
+        own = " That word itself is outlined." * (
+            len(result.queries) <= shading.MOST_COPIES and result.attention != "cross"
+        )
+        notes = [shading.explanation(result) + own + " Struck-out words are masked." * masked]
     return body, notes

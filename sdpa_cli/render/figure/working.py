@@ -40,14 +40,16 @@ def lay_out(working: Working, look: Look) -> Scene:
 
     notes = [
         f"Each row is a token; the outlined one is {quote(working.queries[working.row])}. "
-        "Orange is negative and blue positive."
+        "Q · K pairs each row of Q with each row of K. Orange is negative and blue positive."
         + " Hatched cells are masked."
         * (working.mask is not None),
         *(step.about for step in scores if step.name != "With bias"),
         *map(printable, working.warnings),
     ]
     text = f"{quote(working.head.result.text)} · " if working.head else ""
-    return frame.framed(body, look, lesson.FORMULA, text + lesson.subject(working), notes, zoom=1.3)
+    return frame.framed(
+        body, look, lesson.formula(working), text + lesson.subject(working), notes, zoom=1.3
+    )
 
 
 class _Chain:
@@ -195,7 +197,7 @@ def _texts(step: Step) -> list[list[str]]:
     places = lesson.decimals(step.numbers, 2 if largest < 10 else 1 if largest < 100 else 0)
     return [
         [
-            (f"{n:.2g}" if abs(n) >= 1e5 else lesson.written(n, places)).replace("-", "−")
+            (f"{n:.2g}" if abs(n) >= 1e7 else lesson.written(n, places)).replace("-", "−")
             for n in row
         ]
         for row in step.numbers.tolist()

@@ -80,7 +80,7 @@ def _form(
         return shading.explanation(result), drawing(shaded_text), legend
     if result.focus is not None:
         word = captions.labels(result, result.queries)[0]
-        headline = f'How much "{word}" attends to each {result.level}. The weights sum to 1.'
+        headline = f'How much "{word}" attends to each {result.level}.'
         return (
             headline,
             drawing(lists.one_row),
@@ -97,7 +97,12 @@ def _form(
     footer = _legend(result, screen, scale, bool(screen.depth) or not grid.has_numbers) + grid.key()
     if not grid.has_numbers:
         footer += screen.prose(f"{too_many} as numbers. {EVERYTHING}")
-    return "Each row attends to the columns, and sums to 1.", grid.draw, footer
+    return (
+        f"Each row attends to the columns{captions.sums(result)}. At its end: its top other "
+        f"{result.level}.",
+        grid.draw,
+        footer,
+    )
 
 
 def _legend(

@@ -45,7 +45,9 @@ class _Page:
         self.name = quote(working.queries[working.row])
         self.by_hand = not working.head or working.q.shape[1] <= WRITTEN_OUT // 2
         self.places = 4 if self.by_hand else 2
-        self.lines = screen.prose(lesson.FORMULA, BOLD) + screen.prose(lesson.subject(working))
+        self.lines = screen.prose(lesson.formula(working), BOLD) + screen.prose(
+            lesson.subject(working)
+        )
         if working.head and working.head.chosen:
             self.lines += screen.prose(working.head.chosen, DIM)
 
@@ -195,7 +197,10 @@ class _Page:
     def finish(self) -> list[Line]:
         notes = [printable(warning) for warning in self.working.warnings]
         if not self.working.focused:
-            notes.append(f"--focus @{self.working.row} follows {self.name} alone through the sums.")
+            notes.append(
+                f"--focus {'WORD' if self.working.head else '@0'} follows one row alone through "
+                "the sums."
+            )
         return [
             *self.lines,
             *([[]] if notes else []),

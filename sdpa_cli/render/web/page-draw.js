@@ -18,7 +18,7 @@ function shape(tag, attributes, ...children) {
 }
 
 const hex = (colour) => `#${colour.toString(16).padStart(6, "0")}`;
-const short = (weight) => (weight > 0.995 ? "1.0" : weight.toFixed(2).slice(1));
+const short = (weight, decimals) => (weight.toFixed(decimals) >= 1 ? "1.0" : weight.toFixed(decimals).slice(1));
 const clip = (label, most) => ([...label].length > most ? `${[...label].slice(0, most - 1).join("")}…` : label);
 const inkOn = (c) => (0.21 * (c >> 16) + 0.72 * ((c >> 8) & 255) + 0.07 * (c & 255) > 132 ? "#000" : "#fff");
 const onRamp = (share, idle) => data.ramps[idle ? `${theme} idle` : theme][Math.round(Math.min(share, 1) * 255)];
@@ -110,7 +110,7 @@ function drawHeatmap(map, asking) {
     map.weights.forEach((weight, at) => {
       const [i, j] = [Math.floor(at / map.width), at % map.width];
       pen.fillStyle = inkOn(colourOf(map, j, weight));
-      if (map.visible[at]) pen.fillText(short(weight), (j + 0.5) * cell, (i + 0.5) * cell + 1);
+      if (map.visible[at]) pen.fillText(short(weight, map.top < 0.03 ? 3 : 2), (j + 0.5) * cell, (i + 0.5) * cell + 1);
     });
   }
   Object.assign(pen, { strokeStyle: accent, lineWidth: cell > 8 ? 2 : 1 });
@@ -134,11 +134,11 @@ function drawArcs(map, asking, ask) {
   rows.forEach((i, n) => {
     const mark = i === asking ? "asking" : "";
     columns.forEach((j, m) => {
-      const share = Math.min(map.row(i)[j] / map.top, 1);
-      if (map.idle[j] || share < 0.03) return;
+      const share = Math.min(map.row(i)[j] / (map.idle[j] ? 1 : map.top), 1);
+      if (share < 0.03) return;
       const d = `M88 ${leftY(n)} C140 ${leftY(n)} 140 ${(m + 0.5) * step} 192 ${(m + 0.5) * step}`;
       const opacity = asking === null ? share ** 1.5 : mark ? 0.25 + 0.7 * share : 0.2 * share;
-      parts.push(shape("path", { d, opacity, class: mark, "stroke-width": 0.4 + (share * step) / 6 }));
+      parts.push(shape("path", { d, opacity, class: map.idle[j] ? "idle" : mark, "stroke-width": 0.4 + (share * step) / 6 }));
     });
     const label = shape("text", { x: 83, y: leftY(n) + 4, "text-anchor": "end", class: mark }, clip(map.rows.labels[i], 12));
     label.onpointerenter = () => i !== asking && ask(i);

@@ -159,7 +159,7 @@ byId("heatmap").onpointermove = (event) => {
 async function begin() {
   byId("title").textContent = data.title;
   byId("subject").textContent = data.subject;
-  const key = "Grey columns hold idle attention and are off the colour scale. Hatched cells are masked.";
+  const key = "Grey columns and lines hold idle attention, on a scale of their own from 0 to 1. Hatched cells are masked.";
   byId("notes").append(...[key, ...data.notes].map((note) => element("p", {}, note)));
   byId("choosing").hidden = !data.averages;
   document.querySelector("main").classList.toggle("single", data.maps.length === 1);
