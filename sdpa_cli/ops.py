@@ -7,7 +7,7 @@ import numpy as np
 
 from sdpa_cli.records import Array, Ints, Mask
 
-BLOCK = 65_536
+BLOCK = 32_768
 """Numbers per block. A chain of steps on one block stays in the processor's cache."""
 
 
@@ -17,17 +17,19 @@ def blocks(x: Array) -> list[Array]:
     return [x[start : start + step] for start in range(0, len(x), step)]
 
 
-def rms_norm(x: Array, gain: Array, eps: float) -> Array:
+def rms_norm(x: Array, gain: Array, eps: float, out: Array | None = None) -> Array:
     """Scale each vector to a root mean square of 1, then each dimension by its gain."""
     mean_square = np.vecdot(x, x)[..., None] / x.shape[-1]
-    normed: Array = x * (1 / np.sqrt(mean_square + eps))
+    normed: Array = np.multiply(x, 1 / np.sqrt(mean_square + eps), out=out)
     normed *= gain
     return normed
 
 
 def layer_norm(x: Array, gain: Array, shift: Array | None, eps: float) -> Array:
     """Centre each vector on 0 and scale it to a variance of 1, then apply gain and shift."""
-    normed = rms_norm(x - x.mean(axis=-1, keepdims=True), gain, eps)
+    total = np.vecdot(x, np.ones_like(gain))  # several times faster than x.sum(axis=-1)
+    centred = x - total[..., None] / x.shape[-1]
+    normed = rms_norm(centred, gain, eps, out=centred)
     if shift is not None:
         normed += shift
     return normed
@@ -41,33 +43,46 @@ def relu(x: Array) -> Array:
     return x
 
 
-def _smooth_gate(*coefficients: float) -> Callable[[Array], Array]:
-    """The activation ½x·(1 + tanh(x·P(x²))) for a polynomial P, highest power first."""
-
-    def activate(x: Array) -> Array:
-        for block in blocks(x):
-            gate = np.full_like(block, coefficients[0])
-            if len(coefficients) > 1:
-                square = np.square(block).clip(0, 30)  # tanh has reached ±1 by then
-                for coefficient in coefficients[1:]:
-                    gate *= square
-                    gate += coefficient
-            gate *= block
-            np.tanh(gate, out=gate)
-            gate += 1
-            block *= gate
-            block *= 0.5
-        return x
-
-    return activate
+def silu(x: Array) -> Array:
+    return _gated(x, lambda block: block * 0.5)  # this is x·sigmoid(x), exactly
 
 
-silu = _smooth_gate(0.5)  # x·sigmoid(x), exactly
-gelu_tanh = _smooth_gate(0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
-# The exact GELU needs erf, which NumPy lacks. This fit is within 1e-6 of it.
-gelu = _smooth_gate(
-    -5.66470768e-08, 2.79984848e-06, -4.72814153e-05, -5.77950131e-05, 0.0363655565, 0.797872668
-)
+def gelu_tanh(x: Array) -> Array:
+    return _gated(x, _odd_polynomial(0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi)))
+
+
+def gelu(x: Array) -> Array:
+    """The exact GELU needs erf, which NumPy lacks. This fit is within 1e-6 of it."""
+    fit = -5.66470768e-8, 2.79984848e-6, -4.72814153e-5, -5.77950131e-5, 0.0363655565, 0.797872668
+    return _gated(x, _odd_polynomial(*fit))
+
+
+def _gated(x: Array, inner: Callable[[Array], Array]) -> Array:
+    """½x·(1 + tanh(inner(x)))"""
+    for block in blocks(x):
+        gate = inner(block)
+        np.tanh(gate, out=gate)
+        gate += 1
+        block *= gate
+        block *= 0.5
+    return x
+
+
+def _odd_polynomial(*coefficients: float) -> Callable[[Array], Array]:
+    """x·P(x²), with the highest power first."""
+
+    def evaluate(x: Array) -> Array:
+        square: Array = np.square(x).clip(0, 30)  # tanh has reached ±1 by then
+        total = square * coefficients[0]
+        for coefficient in coefficients[1:-1]:
+            total += coefficient
+            total *= square
+        total += coefficients[-1]
+        total *= x
+        return total
+
+    return evaluate
+
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": gelu,

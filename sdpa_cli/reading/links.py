@@ -69,7 +69,7 @@ def _sentence(rows: list[tuple[int, str]]) -> Example:
         if not head.isdecimal() or not 0 < int(head) <= len(forms):
             return Example(
                 number,
-                problem=f"The HEAD column has {quote(head)}, and this sentence has {len(forms)} words.",
+                problem=f"The HEAD column has {quote(head)}, and there is no such word here.",
             )
     spans, start = [], 0
     for form in forms:

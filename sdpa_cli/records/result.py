@@ -62,7 +62,7 @@ class Source(NamedTuple):
     line: int
     place: int = 1  # among the texts that start on that line
 
-    def as_record(self) -> dict[str, str | int]:
+    def as_record(self) -> dict[str, object]:
         return {"file": self.file, "line": self.line} | (
             {"place": self.place} if self.place > 1 else {}
         )

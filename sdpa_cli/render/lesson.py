@@ -47,9 +47,8 @@ def inputs(head: Head) -> list[Step]:
         )
     elif site.index or site.kind == "cross":
         arrival = (
-            "What reaches this head: the embeddings, normalised, after all the attention before "
-            "it. "
-            "Each row already carries some of its context."
+            "What reaches this head: each token's vector after all the attention and feed-forward "
+            "steps before it, normalised. Each row already carries some of its context."
         )
     elif site.rotated or (site.bias and site.scale == 1):
         arrival = "The embeddings, normalised. In this model, position comes in at a later step."

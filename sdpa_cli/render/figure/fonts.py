@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 
 import matplotlib
-from matplotlib.ft2font import FT2Font, LoadFlags
+from matplotlib.ft2font import FT2Font, Kerning, LoadFlags
 
 from sdpa_cli.printable import code_point
 
@@ -24,6 +24,7 @@ _PACKAGES = {
 }
 
 
+@cache
 def _usual(bold: bool = False) -> str:
     name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
     return str(Path(matplotlib.get_data_path(), "fonts", "ttf", name))
@@ -118,8 +119,20 @@ def lay_out(text: str, size: float, dpi: float, bold: bool, angle: float = 0) ->
 
 @lru_cache(maxsize=8192)
 def _width_in_ems(text: str, bold: bool) -> float:
+    if text.isascii():  # letter by letter, which is far quicker than shaping the text
+        return sum(_step(pair, bold) for pair in zip(text, [*text[1:], ""], strict=False))
     face = lay_out(text, 100, 72, bold)
     return (face.get_bitmap_offset()[0] + face.get_width_height()[0]) / 6400
+
+
+@cache
+def _step(pair: tuple[str, str], bold: bool) -> float:
+    """How far the pen moves from a letter to the next, in ems."""
+    face = font((_usual(bold),))
+    face.set_size(100, 72)
+    first, second = (face.get_char_index(ord(letter or "\0")) for letter in pair)
+    advance = face.load_glyph(first, UNHINTED).linearHoriAdvance / 65_536
+    return (advance + face.get_kerning(first, second, Kerning.UNFITTED) / 64) / 100
 
 
 def width(text: str, size: float, bold: bool = False) -> float:

@@ -1,10 +1,10 @@
 """A scene as PNG. Cells and cached glyphs are copied straight into the pixels."""
 
 import struct
-import zlib
 from functools import lru_cache
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from sdpa_cli.errors import InputError
@@ -69,15 +69,16 @@ class Canvas:
         gap = self.at(cells.gap)
         # Each row of cells is one line of pixels, repeated downwards.
         owner = np.arange(columns).repeat(np.diff(xs))
-        lines = _pixels(cells.colours)[:, owner]
+        lines = _pixels(cells.colours).take(owner, axis=1)
         blank = cells.colours == BLANK
+        has_blanks = blank.any(axis=1).tolist()
         inside = np.arange(xs[0], xs[-1]) < xs[owner + 1] - gap
         for row, line in enumerate(lines):
             area = self.pixels[ys[row] : ys[row + 1] - gap, xs[0] : xs[-1]]
-            if blank[row].any():
+            if has_blanks[row]:
                 np.copyto(area, line, where=inside & ~blank[row, owner])
-            elif len(area):
-                area[:] = np.where(inside, line, area[0])
+            else:
+                area[:] = np.where(inside, line, area[:1]) if gap else line
 
         centres = ((xs[:-1] + xs[1:] - gap) // 2).tolist()
         for row, numbers in enumerate(cells.numbers):
@@ -144,11 +145,13 @@ def _glyphs(text: str, size: float, dpi: int, bold: bool, angle: float) -> tuple
     """How much ink is in each pixel, and how far right of and above the origin the corner lies."""
     face = fonts.lay_out(text, size, dpi, bold, angle)
     face.draw_glyphs_to_bitmap()
-    ink = face.get_image().copy()
+    image = face.get_image()
+    used = np.flatnonzero(image.any(axis=0))
+    ink = image[:, : used.max(initial=0) + 1].copy()  # less its right margin, so that it centres
     return ink, face.get_bitmap_offset()[0] // 64, len(ink) - round(face.get_descent() / 64) - 1
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
 def _blends(beneath: int, ink: Colour) -> Pixels:
     """The 256 steps from a pixel to an ink colour."""
     start, end = np.array([beneath, _pixel(ink)], np.uint32).view(np.uint8).reshape(2, 4)
@@ -160,25 +163,22 @@ def _blends(beneath: int, ink: Colour) -> Pixels:
 @lru_cache(maxsize=4096)
 def _number(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixels, int]:
     ink, _, rise = _glyphs(text, size, dpi, False, 0)
-    ink = ink[
-        :, : int(np.flatnonzero(ink.any(axis=0))[-1]) + 1
-    ]  # less its margin, so that it centres
     return _blends(_pixel(colour), ink_on(colour)).take(ink), rise
 
 
 def _compress(pixels: Pixels, dpi: int) -> bytes:
-    """Store each row as its difference from the one above, which is mostly zeros."""
+    """ISA-L deflates these pictures in a tenth of zlib's time, and PNG's filters gain nothing."""
     height, width = pixels.shape
-    rows = pixels.view(np.uint8)
-    filtered = np.empty((height, 1 + 4 * width), np.uint8)
-    filtered[:, 0], filtered[0, 1:] = 2, rows[0]
-    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    rows = np.empty((height, 1 + 4 * width), np.uint8)
+    rows[:, 0], rows[:, 1:] = 0, pixels.view(np.uint8)  # each row starts with its filter: none
     per_metre = round(dpi / 0.0254)
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0),
         b"pHYs" + struct.pack(">IIB", per_metre, per_metre, 1),
-        b"IDAT" + zlib.compress(filtered.data, 1),
+        b"IDAT" + isal_zlib.compress(rows.data, 2),
         b"IEND",
     )
-    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    framed = (
+        struct.pack(">I", len(c) - 4) + c + struct.pack(">I", isal_zlib.crc32(c)) for c in chunks
+    )
     return b"".join([b"\x89PNG\r\n\x1a\n", *framed])

@@ -42,7 +42,7 @@ class Screen:
 
     @classmethod
     def of_stdout(cls, look: Look) -> "Screen":
-        """Rich's Console would find the same, but importing it adds a fifth to a whole `show`."""
+        """Rich's Console would find the same, but importing it adds a tenth to a whole `show`."""
         term, is_terminal = os.environ.get("TERM", ""), sys.stdout.isatty()
         columns = os.environ.get("COLUMNS", "")
         width = int(columns) if columns.isdecimal() else 0
