@@ -8,8 +8,9 @@ import numpy as np
 
 import sdpa_cli
 from sdpa_cli.explorer.app import KEYS, Explorer
-from sdpa_cli.explorer.panes import Heads, Matrix, Sentence
+from sdpa_cli.explorer.heads import Heads
 from sdpa_cli.explorer.session import Session
+from sdpa_cli.explorer.words import Matrix, Sentence
 from sdpa_cli.pipeline.model import load
 from sdpa_cli.settings import Feeding, Look, Selection
 from tests.support import BERT, FOX, HOSTILE, T5, THOMAS, refused, sdpa

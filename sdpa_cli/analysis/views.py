@@ -58,10 +58,8 @@ class Viewer:
         return mean
 
     def _roll(self, layer: Layer) -> None:
-        """Abnar and Zuidema 2020: half of each token stays itself, and layers mix in turn."""
-        step = (self._of(layer) + np.eye(layer.weights.shape[-1], dtype=np.float32)) / 2
         self._include(layer.mask)
-        self._total = step if self._total is None else step @ self._total
+        self._total = roll(self._total, self._of(layer))
         if self._visible is not None:  # through several layers, a token reaches past its window
             self._visible = self._visible | (self._total > 0).any(axis=0)
 
@@ -71,6 +69,12 @@ class Viewer:
             self._visible = mask
         elif self._visible is not None:
             self._visible = None if mask is None else self._visible | mask
+
+
+def roll(so_far: Array | None, layer: Array) -> Array:
+    """Abnar and Zuidema 2020: half of each token stays itself, and the layers mix in turn."""
+    step = (layer + np.eye(layer.shape[-1], dtype=layer.dtype)) / 2
+    return step if so_far is None else step @ so_far
 
 
 def head_maps(layer: Layer, view: View, heads: list[int]) -> Array:

@@ -125,6 +125,7 @@ class Workers:
     def _start(self) -> ProcessPoolExecutor:
         for name in self._recipe.formats:
             formats.writer(name)  # imported once here, a fork has it too
+        # Only Linux forks safely. The variable lets the tests try the other way there too.
         method = os.environ.get("SDPA_START_METHOD") or (
             "fork" if sys.platform == "linux" else "spawn"
         )

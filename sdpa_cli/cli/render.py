@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.settings import Each, Indices, Look
+from sdpa_cli.settings import Each, Indices, Look, Selection, View
 
 
 def render(
@@ -22,6 +22,7 @@ def render(
     layer: Indices = "all",
     head: Indices = "all",
     each: Each | None = None,
+    view: View | None = None,
     focus: str | None = None,
 ) -> None:
     """Draw a saved result, or an attention array from any other program. No model is loaded.
@@ -36,8 +37,9 @@ def render(
     from sdpa_cli.cli.steps import get_outlet
     from sdpa_cli.pipeline.saved import reopen
     from sdpa_cli.render.formats import Needs
-    from sdpa_cli.settings import Selection
 
     outlet = get_outlet(to, look)
     selection = Selection(layer, head, each, focus=focus)
-    outlet.deliver_results(reopen(file, labels, key_labels, selection, Needs([outlet.format])))
+    outlet.deliver_results(
+        reopen(file, labels, key_labels, selection, view, Needs([outlet.format]))
+    )

@@ -11,8 +11,10 @@ from textual.containers import Horizontal
 from textual.widgets import Input, Static
 
 from sdpa_cli.errors import Exit, SdpaError
-from sdpa_cli.explorer.panes import Heads, Matrix, Pane, Sentence
+from sdpa_cli.explorer.heads import Heads
+from sdpa_cli.explorer.pane import Pane
 from sdpa_cli.explorer.session import Session
+from sdpa_cli.explorer.words import Matrix, Sentence
 from sdpa_cli.printable import printable
 from sdpa_cli.render import captions
 from sdpa_cli.settings import Look

@@ -13,7 +13,7 @@ from sdpa_cli.pipeline.maps import attention, draft
 from sdpa_cli.pipeline.model import Model
 from sdpa_cli.pipeline.plan import plan
 from sdpa_cli.pipeline.prepare import prepare
-from sdpa_cli.records import Array, Map
+from sdpa_cli.records import Array
 from sdpa_cli.render import formats
 from sdpa_cli.settings import Feeding, Level, Look, Selection, Special, View
 from sdpa_cli.text.words import is_punctuation, pick
@@ -118,11 +118,5 @@ class Session:
             (tokens,) = (found for kept in self._kept for found in viewer.add(kept))
         if is_mean:
             self._means[view] = tokens
-        self._reduction = reduction = begun.reduction
-        shown = Map(
-            tokens.layers,
-            tokens.heads,
-            reduction.weights(tokens.weights[0]),
-            reduction.masked(tokens.visible),
-        )
-        self.result = replace(begun.result, maps=[shown])
+        begun.add(tokens)
+        self.result, self._reduction = begun.result, begun.reduction

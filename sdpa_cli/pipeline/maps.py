@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sdpa_cli.analysis.views import Viewer
+from sdpa_cli.analysis.views import TokenMap, Viewer
 from sdpa_cli.analysis.words import Grouping, Reduction, by_token, by_word
 from sdpa_cli.errors import InputError
 from sdpa_cli.pipeline import forward
@@ -14,6 +14,19 @@ from sdpa_cli.records import Detail, Kind, Map, Passage, Result
 from sdpa_cli.render.captions import SINK
 from sdpa_cli.render.formats import Needs
 from sdpa_cli.settings import Each, Level, Selection
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A result that still waits for its maps."""
+
+    result: Result
+    reduction: Reduction
+
+    def add(self, found: TokenMap, text: int = 0) -> None:
+        weights = self.reduction.weights(found.weights[text])
+        masked = self.reduction.masked(found.visible)
+        self.result.maps.append(Map(found.layers, found.heads, weights, masked))
 
 
 def attention(model: Model, plan: Plan, text: str, needs: Needs) -> Result:
@@ -27,40 +40,45 @@ def attention_of_many(
     model: Model, plan: Plan, texts: Sequence[str], needs: Needs
 ) -> list[Result | InputError]:
     """A result for each text, or what is wrong with it."""
+    plans = [plan, *_in_detail(plan)] if needs.detail else [plan]
+    largest = 1 if needs.detail else 0
     outcomes: list[Result | InputError] = []
     passages, drafts = [], []
-    plans = [plan, *_in_detail(plan)] if needs.detail else [plan]
     for text in texts:
         try:
             passage = prepare(model, text, plan.feeding)
-            mine = [draft(model, each_plan, passage) for each_plan in plans]
-            largest = mine[needs.detail].result
-            needs.check(plans[needs.detail].map_count, len(largest.queries), len(largest.keys))
+            own = [draft(model, one, passage) for one in plans]
+            results = [one.result for one in own]
+            size = len(results[largest].queries), len(results[largest].keys)
+            needs.check(plans[largest].map_count, *size)
         except InputError as problem:
             outcomes.append(problem)
-            continue
-        passages.append(passage)
-        drafts.append(mine)
-        outcomes.append(_with_detail(passage, *(each.result for each in mine)))
+        else:
+            outcomes.append(_with_detail(passage, *results))
+            passages.append(passage)
+            drafts.append(own)
+    _fill(model, plans, passages, drafts)
+    return outcomes
 
+
+def _fill(
+    model: Model, plans: list[Plan], passages: list[Passage], drafts: list[list[Draft]]
+) -> None:
+    """One forward pass gives every passage its maps, for every plan."""
+    kind, last = plans[0].kind, plans[0].layers[-1]
     viewers: dict[int, list[Viewer]] = {}  # by the first of the passages that they serve
-    for members, layer in forward.layers(model, passages, plan.kind, plan.layers[-1]):
+    for members, layer in forward.layers(model, passages, kind, last):
         if layer.site.index == 0:
             viewers[members[0]] = [
                 Viewer(p.selection.view, p.selection.each, p.layers, p.heads) for p in plans
             ]
         for which, viewer in enumerate(viewers[members[0]]):
-            for layers, heads, weights, visible in viewer.add(layer):
-                for member, matrix in zip(members, weights, strict=True):
-                    own = drafts[member][which]
-                    masked = own.reduction.masked(visible)
-                    own.result.maps.append(
-                        Map(layers, heads, own.reduction.weights(matrix), masked)
-                    )
-        if layer.site.index == plan.layers[-1]:
+            for found in viewer.add(layer):
+                for text, member in enumerate(members):
+                    drafts[member][which].add(found, text)
+        if layer.site.index == last:
             del viewers[members[0]]
         del layer
-    return outcomes
 
 
 def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Grouping]:
@@ -70,24 +88,12 @@ def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Gro
     return keys if rows is columns else group(passage.strings, rows), keys
 
 
-def has_sink(model: Model, passage: Passage) -> bool:
-    return model.shape.form == "decoder" and passage.tokens.parts[0] != "special"
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A result that still waits for its maps."""
-
-    result: Result
-    reduction: Reduction
-
-
 def draft(model: Model, plan: Plan, passage: Passage) -> Draft:
     wanted = plan.selection
     reduction = Reduction(
         *groupings(passage, plan.kind, wanted.level), wanted.special, wanted.focus
     )
-    sink = has_sink(model, passage)
+    sink = model.shape.form == "decoder" and passage.tokens.parts[0] != "special"
     result = Result(
         model.name,
         model.revision,

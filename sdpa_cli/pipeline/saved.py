@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sdpa_cli import messages
+from sdpa_cli.analysis.views import roll
 from sdpa_cli.errors import InputError
 from sdpa_cli.pipeline.indices import indices
 from sdpa_cli.reading import saved
@@ -15,14 +16,19 @@ from sdpa_cli.reading.labels import read_labels
 from sdpa_cli.reading.lines import display_name
 from sdpa_cli.records import Array, Axis, Detail, Map, Result
 from sdpa_cli.render.formats import Needs
-from sdpa_cli.settings import Selection
+from sdpa_cli.settings import Selection, View
 from sdpa_cli.text.words import pick
 
 _TEMPLATE_TOKEN = re.compile(r"\[(special|CLS|SEP|PAD)\]|<(/?s|pad|bos|eos|\|\w+\|)>")
 
 
 def reopen(
-    path: str, labels: str | None, key_labels: str | None, wanted: Selection, needs: Needs
+    path: str,
+    labels: str | None,
+    key_labels: str | None,
+    wanted: Selection,
+    view: View | None,
+    needs: Needs,
 ) -> list[Result]:
     content, name = saved.read_bytes(path), display_name(path)
     is_array = content.startswith(saved.NPY)
@@ -33,7 +39,9 @@ def reopen(
     else:
         results = saved.as_results(path, content, messages.note)
 
-    if is_array or replace(wanted, focus=None) != Selection():
+    if view and any(result.view != view for result in results):
+        results = [_rolled_out(name, result, replace(wanted, view=view)) for result in results]
+    elif is_array or replace(wanted, focus=None) != Selection():
         results = [_select(name, result, wanted) for result in results]
     if wanted.focus is not None:
         results = [_focus(result, wanted.focus) for result in results]
@@ -135,6 +143,29 @@ def _select(name: str, result: Result, wanted: Selection) -> Result:
     sizes = [1] * len(result.queries), [1] * len(result.keys)
     detail = Detail(replace(result, maps=maps), result.queries, result.keys, *sizes)
     return replace(result, maps=[_mean(members) for members in groups], detail=detail)
+
+
+def _rolled_out(name: str, result: Result, wanted: Selection) -> Result:
+    """Rollout is the one view that can be derived from saved weights."""
+    if wanted.view != "rollout" or result.view != "weights":
+        raise InputError(
+            f"{name} holds {result.view}, and {wanted.view} can't be derived from that: it needs "
+            f"the model. Use `sdpa show --view {wanted.view}`."
+        )
+    whole = result.level == "token" and result.queries == result.keys
+    if not whole or result.attention == "cross" or wanted.each == "head":
+        raise InputError(
+            "Rollout multiplies whole layers of self-attention, token by token. Save them with "
+            "--each layer --level token --special keep, and leave out --each head here."
+        )
+    last = indices(wanted.layer, result.maps[-1].layers[-1] + 1, "layer", name)[-1]
+    layers = _select(name, result, replace(wanted, layer=f"0-{last}", each="layer")).maps
+    total, maps = None, []
+    for index, shown in enumerate(layers):
+        total = roll(total, shown.weights)
+        masked = None if shown.masked is None else shown.masked & (total == 0)
+        maps.append(Map(list(range(index + 1)), shown.heads, total, masked))
+    return replace(result, view="rollout", maps=maps if wanted.each else maps[-1:])
 
 
 def _mean(maps: list[Map]) -> Map:

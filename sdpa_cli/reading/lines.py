@@ -12,9 +12,10 @@ from itertools import chain
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
+from sdpa_cli.text.encode import too_long
 
 LONGEST = 1_100_000
-"""Characters kept of one line or text: just over the 1 MB that is refused later, with a message."""
+"""Characters kept of one text: just over the 1 MB that is refused later, with a message."""
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -141,7 +142,8 @@ def _wide_encoding(name: str, head: bytes, announce: Callable[[str], None]) -> s
 
 def _split(name: str, chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-    rest, after_return = "", False
+    pieces: list[str] = []  # of the line that isn't complete yet
+    after_return = False
     try:
         for chunk in chain(filter(None, chunks), [b""]):
             text = decoder.decode(chunk, final=not chunk)
@@ -149,13 +151,16 @@ def _split(name: str, chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
                 continue
             # A chunk may end between the two halves of a Windows line ending.
             text, after_return = text.removeprefix("\n" * after_return), text.endswith("\r")
-            *lines, rest = re.split(r"\r\n|\r|\n", rest[:LONGEST] + text)
-            yield from (line.lstrip("\ufeff") for line in lines)
+            *ends, rest = re.split(r"\r\n|\r|\n", text)
+            for end in ends:
+                yield "".join([*pieces, end]).lstrip("\ufeff")
+                pieces = []
+            pieces.append(rest)
     except UnicodeError as problem:
         raise InputError(
             f"{name} isn't valid {encoding.upper()}. Name its real encoding with --encoding."
         ) from problem
-    if rest := rest.lstrip("\ufeff").removesuffix("\x1a"):  # DOS marks the end of a file
+    if rest := "".join(pieces).lstrip("\ufeff").removesuffix("\x1a"):  # DOS marks the end of a file
         yield rest
 
 
@@ -179,9 +184,12 @@ def _or_western(name: str, lines: Iterator[str], announce: Callable[[str], None]
 
 def read_text(path: str, encoding: str | None, announce: Callable[[str], None]) -> str:
     """One whole text. Reading stops once it is too long to be accepted."""
-    lines, size = [], 0
-    for line in read_lines(path, encoding, announce):
-        lines.append(line.rstrip())
-        if (size := size + len(line) + 1) > LONGEST:
-            break
-    return "\n".join(lines).strip()
+    check_encoding(encoding)
+    content = bytearray()
+    with _chunks(path, lambda: None) as chunks:
+        for chunk in chunks:
+            content += chunk
+            if len(content) > 4 * LONGEST:  # a character has four bytes at most
+                raise InputError(too_long(display_name(path)))
+    lines = _lines(display_name(path), iter([bytes(content)]), encoding, announce)
+    return "\n".join(line.rstrip() for line in lines).strip()

@@ -66,6 +66,11 @@ def _is_foreign(result: Result) -> bool:
     return not any(result.keys.spans)
 
 
+def strongest(result: Result, top: int) -> str:
+    links = "strongest link" if top == 1 else f"{top} strongest links"
+    return f"{result.level}'s {links} to another"
+
+
 def sums(result: Result) -> str:
     """Only a foreign array's rows may fail to sum to 1."""
     holds = all(abs(shown.weights.sum(axis=1) - 1).max() < 0.02 for shown in result.maps)

@@ -16,12 +16,16 @@ Strings = dict[Part, str]
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
+def too_long(what: str) -> str:
+    return (
+        f"{what} is over 1 MB, the limit for one text. "
+        "`sdpa batch --split sentence` takes a file of any size."
+    )
+
+
 def check(text: str, what: str = "The text") -> None:
     if len(text.encode(errors="replace")) > MAX_BYTES:
-        raise InputError(
-            f"{what} is over 1 MB, the limit for one text. "
-            "`sdpa batch --split sentence` takes a file of any size."
-        )
+        raise InputError(too_long(what))
     if found := _CONTROL.search(text):
         place = f"at character {found.start() + 1}"
         if found[0] >= "\ud800":
@@ -43,18 +47,18 @@ def fit(
     tokens = encode(strings)
     warnings = []
     if (whole := len(tokens)) > room:
-        too_long = f"The {' with its '.join(strings)} has {whole:,} tokens, and {limit}."
+        problem = f"The {' with its '.join(strings)} has {whole:,} tokens, and {limit}."
         if not truncate:
             raise InputError(
-                f"{too_long} Add --truncate to cut it, or split it with `sdpa batch --split "
+                f"{problem} Add --truncate to cut it, or split it with `sdpa batch --split "
                 "sentence`."
             )
         while len(tokens) > room:
             strings = _cut(strings, tokens, len(tokens) - room)
             if not all(strings.values()):
-                raise InputError(f"{too_long} Not even its first word fits, so it can't be cut.")
+                raise InputError(f"{problem} Not even its first word fits, so it can't be cut.")
             tokens = encode(strings)
-        warnings.append(f"{too_long} It was truncated to {plural(len(tokens), 'token')}.")
+        warnings.append(f"{problem} It was truncated to {plural(len(tokens), 'token')}.")
     for part in strings:
         if part not in tokens.parts:
             raise InputError(f"The {part} gives no tokens: it has only invisible characters.")

@@ -166,6 +166,11 @@ def test_split(how, expected):
     assert [(record["source"]["line"], record["text"]) for record in records] == expected
 
 
+def test_a_line_of_several_megabytes_loses_no_sentence(tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"It is {n}.{' ' * 10_000}" for n in range(300)))
+    assert texts(tmp_path / "a.txt", "--split", "sentence") == [f"It is {n}." for n in range(300)]
+
+
 @given(
     st.lists(
         st.lists(

@@ -102,6 +102,20 @@ def test_render_chooses_among_saved_heads():
     assert "--each head" in refused("render", "-", "-l", 1, stdin=mean)
 
 
+def test_render_derives_rollout_and_nothing_else():
+    show = "show", FOX, "-m", GPT2, "--level", "token", "--special", "keep", "--json"
+    heads = sdpa(*show, "--each", "head").out
+    rolled, expected = (
+        sdpa("render", "-", "--view", "rollout", "--json", stdin=heads),
+        sdpa(*show, "--view", "rollout"),
+    )
+    np.testing.assert_allclose(rolled.weights, expected.weights, atol=3e-6)
+    assert rolled.json["maps"][0]["masked"] == expected.json["maps"][0]["masked"]
+    assert "needs the model" in refused("render", "-", "--view", "contribution", stdin=heads)
+    words = sdpa("show", FOX, "-m", BERT, "--json").out
+    assert "--level token" in refused("render", "-", "--view", "rollout", stdin=words)
+
+
 @pytest.mark.parametrize("shape", [(3, 3), (4, 3, 3), (2, 4, 3, 3), (2, 1, 4, 3, 3)])
 def test_a_plain_array(shape, tmp_path):
     array = np.random.default_rng(0).dirichlet([1, 1, 1], shape[:-1])

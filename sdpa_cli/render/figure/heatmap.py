@@ -1,51 +1,38 @@
 """The heatmap style: one map, a strip of a few, or a contact sheet of many."""
 
+import math
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from sdpa_cli.records import Array, Axis, Ints, Map, Result
+from sdpa_cli.records import Array, Map, Result
 from sdpa_cli.render import captions
-from sdpa_cli.render.colours import Colour, Scale, idle_scale
+from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure.frame import Palette, colour_bar, heading, zoom_for
 from sdpa_cli.render.figure.grid import NUMBERED, Side, cell_size, grid
-from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene, tile
-
-Drawn = tuple[Scene, list[str]]
-"""A figure's body, and the notes that go under it."""
-
-THUMBNAIL_CELLS = 64
+from sdpa_cli.render.figure.paint import label_colours, paint
+from sdpa_cli.render.figure.scene import Box, Scene, tile
+from sdpa_cli.render.figure.sheet import contact_sheet
 
 
-def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> Drawn:
+def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[Scene, list[str]]:
+    """The figure's body, and the notes that go under it."""
     maps, count = result.maps, max(len(result.queries), len(result.keys))
-    notes = ["Hatched cells are masked: the model can't look there."]
-    notes = notes if any(shown.masked is not None for shown in maps) else []
-    scale = replace(scale, rooted=count > 64)  # spread over that many, most weights are tiny
-    if maps[1:] and result.focus is None and (count > 20 or len(maps) > 12):
-        scale = replace(scale, rooted=True)
-        body, start, sheet_notes = _contact_sheet(result, scale, palette)
-        notes += sheet_notes
+    is_sheet = len(maps) > 1 and result.focus is None and (count > 20 or len(maps) > 12)
+    # Spread over many words or heads, most weights are tiny beside the largest.
+    scale = replace(scale, rooted=is_sheet or count > 64)
+    if is_sheet:
+        body, start, notes = contact_sheet(result, scale, palette)
     else:
-        if maps[1:] and result.focus is not None:
-            body, start = _row_per_map(result, scale, palette, top)
-        else:
-            panels = [_panel(result, shown, scale, palette, top) for shown in maps]
-            body, start = panels[0]
-            if maps[1:]:
-                named = zip(maps, panels, strict=True)
-                titled = [heading(captions.brief(result, m), p, palette) for m, (p, _) in named]
-                rows = -(-len(maps) // (6 if count <= 6 else 3 if len(maps) < 10 else 4))
-                body, start = tile(titled, -(-len(maps) // rows), 18), start + 19
+        draw = _panel_per_map if result.focus is None or len(maps) == 1 else _row_per_map
+        body, start = draw(result, scale, palette, top)
+        notes = [f"Each row attends to the columns{captions.sums(result)}."]
         if any(isinstance(shape, Box) and shape.kind == "outline" for shape in body.shapes):
-            which = "strongest link" if top == 1 else f"{top} strongest links"
-            notes.insert(
-                0,
-                f"Each row attends to the columns{captions.sums(result)}. Outlined: each row's "
-                f"{which} to another "
-                f"{result.level}.",
-            )
+            notes[0] += f" Outlined: each {captions.strongest(result, top)}."
+    if any(shown.masked is not None for shown in maps):
+        notes.append("Hatched cells are masked: the model can't look there.")
+
     zoom = zoom_for(body)
     height = min(max(body.height - start, 70), 420 * zoom)
     name = "weight" if result.view == "weights" else result.view
@@ -53,18 +40,19 @@ def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> Drawn:
     return body, notes
 
 
-def label_colours(axis: Axis, palette: Palette) -> list[Colour]:
-    by_part = {"special": palette.muted, "generated": palette.accent, "pair": palette.strong}
-    return [by_part.get(part, palette.ink) for part in axis.parts]
-
-
-def paint(result: Result, shown: Map, scale: Scale, palette: Palette) -> Ints:
-    """The colour of each cell. Idle columns are grey, on a scale from 0 to 1."""
-    colours, idle = scale.colours(shown.weights), result.idle
-    colours[:, idle] = idle_scale(palette.theme).colours(shown.weights[:, idle])
-    if shown.masked is not None:
-        colours[shown.masked] = BLANK
-    return colours
+def _panel_per_map(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[Scene, float]:
+    """A strip, which wraps where it would get too wide."""
+    panels = [_panel(result, shown, scale, palette, top) for shown in result.maps]
+    if len(panels) == 1:
+        return panels[0]
+    titled = [
+        heading(captions.brief(result, shown), scene, palette)
+        for shown, (scene, _) in zip(result.maps, panels, strict=True)
+    ]
+    most_across = 6 if len(result.keys) <= 6 else 3 if len(panels) < 10 else 4
+    rows = math.ceil(len(panels) / most_across)
+    first, start = panels[0]
+    return tile(titled, math.ceil(len(panels) / rows), 18), start + titled[0].height - first.height
 
 
 def _numbers(weights: Array, scale: Scale) -> list[list[str]]:
@@ -123,67 +111,3 @@ def _row_per_map(result: Result, scale: Scale, palette: Palette, top: int) -> tu
         _numbers(weights, scale) if count <= NUMBERED else (),
         links if count <= 128 else (),
     )
-
-
-def _contact_sheet(
-    result: Result, scale: Scale, palette: Palette
-) -> tuple[Scene, float, list[str]]:
-    maps = result.maps
-    layers, heads = (
-        sorted({numbers[-1] for numbers in side})
-        for side in ([m.layers for m in maps], [m.heads for m in maps])
-    )
-    by_head = len(heads) > 1 and len(layers) > 1
-    most = THUMBNAIL_CELLS * (1 if len(maps) > 32 else 2)
-    block = -(-max(maps[0].weights.shape) // most)
-    rows, columns = (-(-count // block) for count in maps[0].weights.shape)
-    cell = max(round(2 * (56 if by_head else 130) / max(rows, columns)) / 2, 1)
-
-    thumbnails = []
-    for shown in maps:
-        colours = paint(result, shown, scale, palette)
-        if block > 1:
-            colours = _strongest(colours, np.where(result.idle, 0, shown.weights), block)
-        thumbnail = Scene(columns * cell, rows * cell, [Cells(0, 0, cell, cell, colours)])
-        if shown.masked is not None:
-            thumbnail.shapes.insert(
-                0, Box(0, 0, columns * cell, rows * cell, palette.faint, "hatched")
-            )
-        name = captions.brief(result, shown)
-        thumbnails.append(thumbnail if by_head else heading(name, thumbnail, palette, 9))
-
-    sheet, start = Scene(), 17.0
-    if by_head:
-        sheet.put(tile(thumbnails, len(heads), 5), 46, start)
-        width, height = columns * cell + 5, rows * cell + 5
-        for place, head in enumerate(heads):
-            text = f"head {head}" if width > 42 else str(head)
-            sheet.add(Label(46 + (place + 0.5) * width - 2.5, 7, text, 9, palette.ink, 0.5))
-        for place, layer in enumerate(layers):
-            sheet.add(
-                Label(41, start + (place + 0.5) * height - 2.5, f"layer {layer}", 9, palette.ink, 1)
-            )
-    else:
-        sheet = tile(thumbnails, 6, 12)
-
-    notes = ["In each map, rows attend to columns, both in the order of the text."]
-    if len(result.keys) <= 64:
-        notes.append(f"Columns: {' '.join(captions.labels(result, result.keys))}")
-    if block > 1:
-        notes.append(f"Each cell shows the largest weight in a block of {block} × {block}.")
-    return sheet, start, notes
-
-
-def _strongest(colours: Ints, weights: Array, block: int) -> Ints:
-    """Shrink a map by keeping the strongest cell of each block, so that thin lines survive."""
-    rank = np.where(colours == BLANK, -1, weights)
-    margins = [(0, -count % block) for count in colours.shape]
-    rows, columns = (-(-count // block) for count in colours.shape)
-    ranks, shades = (
-        np.pad(a, margins, constant_values=BLANK)
-        .reshape(rows, block, columns, block)
-        .swapaxes(1, 2)
-        .reshape(rows, columns, -1)
-        for a in (rank, colours)
-    )
-    return np.take_along_axis(shades, ranks.argmax(axis=2, keepdims=True), axis=2)[..., 0]

@@ -7,7 +7,7 @@ from sdpa_cli.render import captions
 from sdpa_cli.render.colours import Scale, ramp
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.frame import Palette
-from sdpa_cli.render.figure.heatmap import label_colours
+from sdpa_cli.render.figure.paint import label_colours
 from sdpa_cli.render.figure.scene import Box, Curve, Label, Scene, tile
 
 FAINT_LINES = 32

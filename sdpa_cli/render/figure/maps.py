@@ -67,12 +67,11 @@ def _panels(result: Result, look: Look) -> tuple[Scene, list[str]]:
         across = math.sqrt(1.6 * len(panels) * body.height / body.width)
         body = tile(titled, max(round(across), 1), 22)
 
-    strongest = "strongest link" if look.top == 1 else f"{look.top} strongest links"
-    notes = [f"Each {result.level}'s {strongest} to another, ranked."]
+    strongest = captions.strongest(result, look.top)
+    notes = [f"Each {strongest}, ranked."]
     if look.style == "arcs":
         notes = [
-            f"Coloured: each {result.level}'s {strongest} to another, with the weight of the "
-            f"strongest. A line's width follows its weight."
+            f"Coloured: each {strongest}. The number is the largest; widths follow the weights."
         ]
     elif look.style == "text":
         zoom = frame.zoom_for(body)

@@ -101,11 +101,8 @@ class Canvas:
         area = self.pixels[top : top + ink.shape[0], left : left + ink.shape[1]]
         if area.size:
             ink = ink[: area.shape[0], : area.shape[1]]
-            beneath = (
-                self.pixels[min(self.at(label.y), len(self.pixels) - 1), left]
-                if label.angle == 0
-                else self.pixels[0, 0]
-            )
+            # A flat label may lie on a coloured box. A slanted one is always on the paper.
+            beneath = self.pixels[0, 0] if label.angle else area[len(area) // 2, 0]
             np.copyto(area, _blends(int(beneath), label.colour).take(ink), where=ink > 0)
 
     def curves(self, curves: list[Curve]) -> None:

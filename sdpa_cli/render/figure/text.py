@@ -9,7 +9,7 @@ from sdpa_cli.render import captions
 from sdpa_cli.render.colours import Scale, ink_on
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.frame import Palette
-from sdpa_cli.render.figure.heatmap import label_colours, paint
+from sdpa_cli.render.figure.paint import label_colours, paint
 from sdpa_cli.render.figure.scene import BLANK, Box, Label, Scene
 from sdpa_cli.render.shading import shadings, touches
 

@@ -25,7 +25,7 @@ _SETTINGS: Any = {
     "text.parse_math": False,  # $5 and $6 is text
     "text.hinting": "none",
     "svg.hashsalt": "sdpa",  # the same input gives the same bytes
-    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "pdf.fonttype": 42,  # many publishers refuse Type 3
     "path.snap": False,
 }
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -38,6 +38,11 @@ def encode(scene: Scene, paper: Colour, suffix: str) -> bytes:
     with matplotlib.rc_context():
         matplotlib.rcdefaults()  # whatever the user's matplotlibrc says
         matplotlib.rcParams.update(_SETTINGS)
+        used = {
+            file for label in scene.labels() for file in fonts.files_for(label.text, label.bold)
+        }
+        if not all(file.lower().endswith(".ttf") for file in used):
+            matplotlib.rcParams["pdf.fonttype"] = 3  # Type 42 is valid only for TrueType outlines
         figure = Figure((scene.width / 72, scene.height / 72), dpi=72, facecolor=as_hex(paper))
         flip = Affine2D().scale(1, -1).translate(0, scene.height)
         for shape in scene.shapes:

@@ -41,7 +41,7 @@ def draw(result: Result, look: Look, screen: Screen) -> list[Line]:
         lines.append(
             [*screen.legend(scale), Segment("  by square root; masked cells are blank", DIM)]
         )
-        lines += screen.prose(f"Columns: {words}. For one head's numbers: -l 3 -H 10.", DIM)
+        lines += screen.prose(f"Columns: {words}. -l and -H give one head's numbers.", DIM)
     else:
         headline, body, footer = _form(result, look, screen, scale)
         lines += screen.prose(headline)
@@ -64,13 +64,11 @@ def _form(
     def drawing(form: Form, top: int = look.top) -> Callable[[Map], list[Line]]:
         return lambda shown: form(result, shown, screen, scale, top)
 
-    strongest = "strongest link" if look.top == 1 else f"{look.top} strongest links"
+    strongest = captions.strongest(result, look.top)
     if look.style == "links":
-        headline = f"Each {result.level}'s {strongest} to another, ranked."
-        return headline, drawing(lists.ranked), []
+        return f"Each {strongest}, ranked.", drawing(lists.ranked), []
     if look.style == "arcs":
-        headline = f"Each {result.level} on the left, and its {strongest} to another on the right."
-        return headline, drawing(arcs), []
+        return f"From left to right: each {strongest}.", drawing(arcs), []
     if look.style == "text":
         legend = _legend(
             result, screen, scale, bool(screen.depth), "struck out" if screen.depth else MASKED
@@ -81,11 +79,7 @@ def _form(
     if result.focus is not None:
         word = captions.labels(result, result.queries)[0]
         headline = f'How much "{word}" attends to each {result.level}.'
-        return (
-            headline,
-            drawing(lists.one_row),
-            _legend(result, screen, scale, False),
-        )
+        return headline, drawing(lists.one_row), _legend(result, screen, scale, False)
 
     grid = Grid(result, screen, scale, look.top)
     too_many = f"{plural(len(result.keys), 'column')} don't fit in {screen.width} characters"
@@ -97,12 +91,8 @@ def _form(
     footer = _legend(result, screen, scale, bool(screen.depth) or not grid.has_numbers) + grid.key()
     if not grid.has_numbers:
         footer += screen.prose(f"{too_many} as numbers. {EVERYTHING}")
-    return (
-        f"Each row attends to the columns{captions.sums(result)}. At its end: its top other "
-        f"{result.level}.",
-        grid.draw,
-        footer,
-    )
+    headline = f"Each row attends to the columns{captions.sums(result)}."
+    return f"{headline} At its end: its top other {result.level}.", grid.draw, footer
 
 
 def _legend(
