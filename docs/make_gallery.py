@@ -83,7 +83,7 @@ if __name__ == "__main__":
         browser = playwright.chromium.launch(
             executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium"))
         )
-        page = browser.new_page(viewport={"width": 1300, "height": 740})
+        page = browser.new_page(viewport={"width": 1300, "height": 790})
         for name, html in screens.items():
             page.set_content(html)
             save(name, page.locator("pre").screenshot())

@@ -40,7 +40,7 @@ def explain(model: Model, plan: Plan, text: str, needs: Needs) -> Working:
     reason = ""
     if len(plan.layers) * len(plan.heads) > 1:
         link = f"{queries[row]} → {keys[key]}, {chosen.weights[0, index, row, key]:.2f}"
-        is_far = interest[row, key] == 1 and result.attention != "cross"
+        is_far = bool(interest[row, key] == 1) and result.attention != "cross"
         whose = "one word" if focus is None else quote(queries[row])
         reason = _rule(plan, result, whose, is_far, link if best > 0 else None)
 

@@ -108,7 +108,7 @@ def test_a_lone_space_marker_is_no_letter(real):
     assert record["queries"][2:5] == [" ", "s", "at"] and record["focus"] == 3
 
 
-@pytest.mark.parametrize("text", ["a", "a b " * 30])
+@pytest.mark.parametrize("text", ["a", "a b", "a b " * 30])
 def test_fits_the_terminal_and_draws_a_figure(text):
     assert max(map(len, sdpa("explain", text, "-m", BERT, COLUMNS=80).out.splitlines())) <= 80
     picture = Image.open(io.BytesIO(sdpa("explain", text, "-m", BERT, "-f", "png").raw))

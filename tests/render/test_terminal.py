@@ -82,7 +82,7 @@ def test_colour_depths(env, code):
 
 def test_the_colour_scale_spans_the_word_cells(real):
     run = sdpa("show", FOX, "-m", real(), **TRUE)
-    assert re.search(r"^0 +0\.106$", plain(run.out), re.MULTILINE)
+    assert re.search(r"^0 +0\.106 ", plain(run.out), re.MULTILINE)
 
 
 @pytest.mark.parametrize("style", ["heatmap", "arcs", "text", "links"])

@@ -88,17 +88,23 @@ def _form(
         headline = f"{too_many}, so each {result.level} shows the {top} it attends to most."
         footer = _legend(result, screen, scale, bool(screen.depth), "") + screen.prose(EVERYTHING)
         return headline, drawing(lists.per_word, top), footer
-    footer = _legend(result, screen, scale, bool(screen.depth) or not grid.has_numbers) + grid.key()
+    aside = f"A {result.level}'s weight on itself doesn't count for \"most\"." * (
+        result.attention != "cross"
+    )
+    footer = _legend(
+        result, screen, scale, bool(screen.depth) or not grid.has_numbers, remark=aside
+    )
+    footer += grid.key()
     if not grid.has_numbers:
         footer += screen.prose(f"{too_many} as numbers. {EVERYTHING}")
-    headline = f"Each row attends to the columns{captions.sums(result)}."
-    return f"{headline} At its end: its top other {result.level}.", grid.draw, footer
+    return f"Each row attends to the columns{captions.sums(result)}.", grid.draw, footer
 
 
 def _legend(
-    result: Result, screen: Screen, scale: Scale, ramp: bool, masked: str = MASKED
+    result: Result, screen: Screen, scale: Scale, ramp: bool, masked: str = MASKED, remark: str = ""
 ) -> list[Line]:
     pieces = [screen.legend(scale)] if ramp else []
     if masked and any(shown.masked is not None for shown in result.maps):
         pieces.append([Segment(f"{masked} masked: the model can't look there", DIM)])
+    pieces += [[Segment(remark, DIM)]] * bool(remark)
     return flow(pieces, screen.width, "   ") if pieces else []
