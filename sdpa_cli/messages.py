@@ -84,14 +84,16 @@ def progress(
         transient=True,
         redirect_stdout=False,
     ) as bar:
-        task = bar.add_task(printable(label), total=total())
-        drawn = 0.0
+        count = total()
+        task = bar.add_task(printable(label), total=count)
+        drawn_at, drawn = 0.0, 0
 
         def move(done: int) -> None:
-            nonlocal drawn
-            if time.monotonic() > drawn + 0.1:
+            nonlocal drawn_at, drawn
+            # Results come in bursts, so a large step is drawn however soon it comes.
+            if time.monotonic() > drawn_at + 0.1 or done - drawn > (count or 5000) / 50:
                 bar.update(task, completed=done, refresh=True)
-                drawn = time.monotonic()
+                drawn_at, drawn = time.monotonic(), done
 
         move(0)
         yield move

@@ -52,7 +52,9 @@ def _fetch(repo: "_Repository", vet: Callable[[Config], object], weights: bool) 
     wanted = [name for name in (*small, *large) if not found.has(name)]
     total = sum(repo.size(name) for name in wanted)
     if wanted:
-        messages.note(f"Downloading {repo.model} ({file_size(total)}) to {cache.root()}, once.")
+        messages.note(
+            f"Downloading {repo.model} ({file_size(total)}) into the cache. This happens once."
+        )
     with messages.progress("Downloading", lambda: total, "bytes") as show:
         for name in wanted:
             repo.get(name, show)

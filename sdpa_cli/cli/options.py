@@ -8,12 +8,12 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import typer
 
 from sdpa_cli.checkpoint.names import ALIASES, TEXTBOOK
-from sdpa_cli.settings import Look, Theme
+from sdpa_cli.settings import Indices, Look, Theme
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,18 @@ def _unshield(value: Any) -> Any:
     return value.removeprefix(_SHIELD) if isinstance(value, str) else value
 
 
+def _annotated(name: str, kind: Any, option: Option, panel: str) -> Any:
+    flags, metavar, help = option
+    for literal in (kind, *get_args(kind)):
+        if get_origin(literal) is Literal:  # in the help, where there is room to wrap them
+            metavar, help = "CHOICE", f"{' | '.join(get_args(literal))}. {help}"
+    extras = _EXTRAS.get(name, {})
+    declared = typer.Option(
+        *flags.split(), metavar=metavar, help=help, rich_help_panel=panel, **extras
+    )
+    return Annotated[str if kind == Indices else kind, declared]
+
+
 def declare(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer wants it: with a flat list of annotated parameters."""
     own = inspect.signature(command).parameters
@@ -154,17 +166,10 @@ def declare(command: Callable[..., None]) -> Callable[..., None]:
 
     parameters = []
     for panel, options in PANELS.items():
-        for name, (flags, metavar, help) in options.items():
+        for name, option in options.items():
             if parameter := flat.pop(name, None):
-                option = typer.Option(
-                    *flags.split(),
-                    metavar=metavar,
-                    help=help,
-                    rich_help_panel=panel,
-                    **_EXTRAS.get(name, {}),
-                )
-                kind = str if name in ("layer", "head") else parameter.annotation
-                parameters.append(parameter.replace(annotation=Annotated[kind, option]))
+                annotation = _annotated(name, parameter.annotation, option, panel)
+                parameters.append(parameter.replace(annotation=annotation))
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*flat.values(), *parameters)]
 
     def run(**given: Any) -> None:

@@ -63,6 +63,7 @@ def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Fo
             softcap=site.softcap,
         )
         _by_head(mixed[tokens], texts)[...] = output
+        weights = weights.astype(np.float32, copy=False)
         inputs = x[tokens].reshape(len(texts), size[0], -1)
         yield Layer(site, texts, inputs, queries, key_vectors, values, mask, weights)
         del weights

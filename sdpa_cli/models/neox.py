@@ -39,7 +39,9 @@ class NeoX(Network):
             q, k, v = np.split(split_heads(qkv, self.shape.heads), 3, axis=2)
             out = Linear(block / "attention.dense")
             site = Site("self", index, out.matrix, causal=True, rotated=self.rotary.size)
-            attended = x + out((yield from attend(pack, site, normed, rotate(q), rotate(k), v)))
+            # Pythia's scores grow so large that float32 would blur the differences between them.
+            q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
+            attended = x + out((yield from attend(pack, site, normed, q, k, v)))
 
             norm = block / "post_attention_layernorm"
             normed = layer_norm(norm, x if self.parallel else attended, self.eps)
