@@ -30,16 +30,23 @@ def scaled_dot_product_attention(
 
     scale:   multiplies Q Kᵀ; 1/√dₖ unless given.
     mask:    True where a query may see a key. A query that sees nothing gets zeros.
-    causal:  query i sees keys 0 to i only.
+    causal:  query i sees keys 0 to i only. Short for a triangular mask.
     bias:    added to the scaled scores.
     softcap: squeezes the scores into ±softcap.
 
     Returns the output [..., queries, dᵥ] and the weights [..., queries, keys].
     """
     q, k, v = _matrices(q, k, v)
-    visible = _visible(mask, causal, q.shape[-2], k.shape[-2])
-    weights = softmax(score(q, k, scale, visible, bias, softcap))
-    return weights @ v, weights
+    if softcap is not None and softcap <= 0:
+        raise InputError(f"softcap must be above 0, not {softcap}.")
+    try:
+        visible = _visible(mask, causal, q.shape[-2], k.shape[-2])
+        weights = softmax(score(q, k, scale, visible, bias, softcap))
+        return weights @ v, weights
+    except ValueError as problem:  # NumPy couldn't broadcast
+        raise InputError(
+            f"The mask, the bias or the leading axes don't fit: {problem}"
+        ) from problem
 
 
 def score(
@@ -94,7 +101,8 @@ def _visible(mask: ArrayLike | None, causal: bool, queries: int, keys: int) -> M
     if mask is None:
         return past
     given = np.asarray(mask)
-    if given.dtype != bool and not np.isin(given, (0, 1)).all():
+    # Zeros alone would hide everything, and are more likely meant to be added.
+    if given.dtype != bool and not (np.isin(given, (0, 1)).all() and given.any()):
         raise InputError("A mask holds True and False. Pass numbers to be added as `bias`.")
     given = given.astype(bool, copy=False)
     return given if past is None else given & past

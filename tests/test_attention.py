@@ -69,8 +69,9 @@ def test_float_type(given, kept):
 def test_refuses_what_does_not_fit():
     with pytest.raises(SdpaError, match=r"Q \(1, 2\), K \(1, 3\)"):
         attention([[1, 2]], [[1, 2, 3]], [[1]])
-    with pytest.raises(SdpaError, match="bias"):
-        attention([[1]], [[1]], [[1]], mask=[[-np.inf]])
+    for wrong in ({"mask": [[-np.inf]]}, {"mask": [[0.0]]}, {"mask": [True] * 3}, {"softcap": 0}):
+        with pytest.raises(SdpaError):
+            attention([[1]], [[1]], [[1]], **wrong)
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ PANELS = {
     },
     "Output": {
         "output": Option("-o --output", "PATH", "Where to write, or - for standard output. A file's suffix sets the format."),
-        "format": Option("-f --format", "NAME", "table, json, png, svg or pdf; csv for maps and rankings; html or npz for maps."),
+        "format": Option("-f --format", "NAME", "table, json, csv, png, svg, pdf, html or npz."),
         "json": Option("--json", None, "Write JSON."),
         "style": Option("--style", None, "A matrix, lines between words, shaded text, or a ranked list."),
         "top": Option("--top", "K", "How many to list: links for each word, or rows of a ranking."),
@@ -111,6 +111,16 @@ PANELS = {
         "shard": Option("--shard", "I/N", "Do only every Nth text, from the Ith. I counts from 0."),
         "force": Option("--force", None, "Redo what is already done."),
     },
+}
+
+# Where a command takes only a part of what an option can say.
+_OWN_HELP = {
+    ("batch", "output"): "The output folder, or - for standard output. Default: sdpa-out.",
+    ("batch", "format"): "One or more of table, json, csv, png, svg, pdf, html and npz, with commas. Default: png.",
+    ("render", "view"): "rollout derives that view from saved weights. Default: the view that was saved.",
+    ("find", "view"): "weights, or contribution: weights times the size of what they carry.",
+    **{(name, "format"): "table, json, png, svg or pdf." for name in ("explain", "compute")},
+    **{(name, "format"): "table, json, csv, png, svg or pdf." for name in ("find", "heads", "probe")},
 }
 # fmt: on
 
@@ -142,11 +152,12 @@ def _unshield(value: Any) -> Any:
     return value.removeprefix(_SHIELD) if isinstance(value, str) else value
 
 
-def _annotated(name: str, kind: Any, option: Option, panel: str) -> Any:
+def _annotated(command: str, name: str, kind: Any, option: Option, panel: str) -> Any:
     flags, metavar, help = option
     for literal in (kind, *get_args(kind)):
         if get_origin(literal) is Literal:  # in the help, where there is room to wrap them
             metavar, help = "CHOICE", f"{' | '.join(get_args(literal))}. {help}"
+    help = _OWN_HELP.get((command, name), help)
     extras = _EXTRAS.get(name, {})
     declared = typer.Option(
         *flags.split(), metavar=metavar, help=help, rich_help_panel=panel, **extras
@@ -168,7 +179,7 @@ def declare(command: Callable[..., None]) -> Callable[..., None]:
     for panel, options in PANELS.items():
         for name, option in options.items():
             if parameter := flat.pop(name, None):
-                annotation = _annotated(name, parameter.annotation, option, panel)
+                annotation = _annotated(command.__name__, name, parameter.annotation, option, panel)
                 parameters.append(parameter.replace(annotation=annotation))
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*flat.values(), *parameters)]
 

@@ -47,16 +47,16 @@ def rms_norm(w: Weights, x: Array, eps: float) -> Array:
 
 def feed_forward(
     x: Array,
-    up: Linear,
+    first: Linear,
     activate: Callable[[Array], Array],
-    down: Linear,
-    gated: Linear | None = None,
+    last: Linear,
+    times: Linear | None = None,
 ) -> Array:
-    """Widen each token's vector, bend it, and narrow it again. The bent one may gate a second."""
-    hidden = activate(up(x))
-    if gated:
-        hidden *= gated(x)
-    return down(hidden)
+    """Widen each token's vector, bend it, and narrow it again. A gated layer widens it twice."""
+    hidden = activate(first(x))
+    if times:
+        hidden *= times(x)
+    return last(hidden)
 
 
 def split_heads(x: Array, heads: int) -> Array:

@@ -84,7 +84,7 @@ class Llama(Network):
 
     def mlp(self, w: Weights, x: Array) -> Array:
         gate, up, down = (Linear(w / f"{name}_proj") for name in ("gate", "up", "down"))
-        return feed_forward(x, gate, self.activate, down, gated=up)
+        return feed_forward(x, gate, self.activate, down, times=up)
 
     def norm(self, w: Weights, x: Array) -> Array:
         return rms_norm(w, x, self.eps)

@@ -81,11 +81,12 @@ class EncoderDecoder(Network):
         return self.stack(w, pack, ("decoder", "cross"), memory)
 
     def find(self, weights: Weights) -> Weights:
-        """The stacks share one embedding table, and a file may keep it under any of its names."""
-        for self.table in ("shared", "encoder.embed_tokens", "decoder.embed_tokens"):
-            if f"{self.table}.weight" in (found := super().find(weights)):
-                break
-        return found
+        """The stacks share one embedding table, and this settles which name the file has for it."""
+        for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens"):
+            if f"{name}.weight" in (found := weights.beside(f"{name}.weight")):
+                self.table = name
+                return found
+        return weights
 
 
 def activation(config: Config, name: str) -> Callable[[Array], Array]:

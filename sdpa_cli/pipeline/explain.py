@@ -18,6 +18,9 @@ from sdpa_cli.render.formats import Needs
 from sdpa_cli.settings import Selection
 from sdpa_cli.text.words import is_punctuation, pick
 
+LAST_RESORT = 2**-20
+"""The interest of a link between neighbours: it wins only where there is no other."""
+
 
 def explain(model: Model, plan: Plan, text: str, needs: Needs) -> Working:
     passage = prepare(model, text, plan.feeding)
@@ -40,7 +43,7 @@ def explain(model: Model, plan: Plan, text: str, needs: Needs) -> Working:
     reason = ""
     if len(plan.layers) * len(plan.heads) > 1:
         link = f"{queries[row]} → {keys[key]}, {chosen.weights[0, index, row, key]:.2f}"
-        is_far = bool(interest[row, key] == 1) and result.attention != "cross"
+        is_far = bool(interest[row, key] > LAST_RESORT) and result.attention != "cross"
         whose = "one word" if focus is None else quote(queries[row])
         reason = _rule(plan, result, whose, is_far, link if best > 0 else None)
 
@@ -113,5 +116,5 @@ def _interest(result: Result, rows: Grouping, columns: Grouping, focus: int | No
     if result.attention != "cross":
         word = np.repeat(np.arange(len(columns.sizes)), columns.sizes)
         apart = np.abs(word[:, None] - word)
-        interest *= np.select([apart == 0, apart == 1], [0, 1e-6], 1)
+        interest *= np.select([apart == 0, apart == 1], [0, LAST_RESORT], 1)
     return interest

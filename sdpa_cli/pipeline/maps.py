@@ -40,21 +40,22 @@ def attention_of_many(
     model: Model, plan: Plan, texts: Sequence[str], needs: Needs
 ) -> list[Result | InputError]:
     """A result for each text, or what is wrong with it."""
-    plans = [plan, *_in_detail(plan)] if needs.detail else [plan]
-    largest = 1 if needs.detail else 0
+    # An interactive page also needs every head token by token: more plans for the same pass.
+    finer = _in_detail(plan) if needs.detail else []
+    plans = [plan, *finer]
     outcomes: list[Result | InputError] = []
     passages, drafts = [], []
     for text in texts:
         try:
             passage = prepare(model, text, plan.feeding)
             own = [draft(model, one, passage) for one in plans]
-            results = [one.result for one in own]
-            size = len(results[largest].queries), len(results[largest].keys)
-            needs.check(plans[largest].map_count, *size)
+            result, *details = (one.result for one in own)
+            most, size = (finer[0], details[0]) if finer else (plan, result)
+            needs.check(most.map_count, len(size.queries), len(size.keys))
         except InputError as problem:
             outcomes.append(problem)
         else:
-            outcomes.append(_with_detail(passage, *results))
+            outcomes.append(_with_detail(passage, result, *details) if details else result)
             passages.append(passage)
             drafts.append(own)
     _fill(model, plans, passages, drafts)
@@ -105,14 +106,16 @@ def draft(model: Model, plan: Plan, passage: Passage) -> Draft:
         queries=reduction.queries,
         keys=reduction.keys,
         maps=[],
+        special=wanted.special,
         focus=reduction.focus,
         sink=sink,
-        warnings=plan.warnings + passage.warnings + [SINK] * sink,
+        warnings=plan.warnings + passage.warnings + ([SINK] if sink else []),
     )
     return Draft(result, reduction)
 
 
 def _in_detail(plan: Plan) -> list[Plan]:
+    """The plan for `Detail.tokens`, and then that for `Detail.overall` if there is one."""
     view = plan.selection.view
     splits: list[Each | None] = ["layer"] if view == "rollout" else ["head"]
     if view == "contribution":
@@ -122,10 +125,8 @@ def _in_detail(plan: Plan) -> list[Plan]:
 
 
 def _with_detail(
-    passage: Passage, result: Result, tokens: Result | None = None, overall: Result | None = None
+    passage: Passage, result: Result, tokens: Result, overall: Result | None = None
 ) -> Result:
-    if not tokens:
-        return result
     rows, columns = groupings(passage, result.attention, "word")
     detail = Detail(tokens, rows.axis, columns.axis, rows.sizes, columns.sizes, overall)
     return replace(result, detail=detail)

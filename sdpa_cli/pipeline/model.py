@@ -75,6 +75,8 @@ class Model:
 def load(name: str | None = None, revision: str | None = None) -> Model:
     """The model of an alias, a Hub id or a folder; the default one for no name."""
     if name == names.TEXTBOOK:
+        if revision:
+            raise InputError("--revision is for models on the Hub, and textbook is built in.")
         return textbook()
     return open_folder(locate(name or names.ALIASES[names.DEFAULT], revision, models.build))
 

@@ -110,35 +110,42 @@ def _axis(given: str | None, count: int, option: str, shape: str) -> Axis:
     )
 
 
+def _held(result: Result, shown: Map, noun: str) -> list[int]:
+    """The layers or heads by which a map is chosen. A rollout goes by its last layer."""
+    if noun == "head":
+        return shown.heads
+    return shown.layers[-1:] if result.view == "rollout" else shown.layers
+
+
 def _select(name: str, result: Result, wanted: Selection) -> Result:
     """Choose among saved maps, and average them as `show` would."""
     maps = result.maps
     for noun, asked in (("layer", wanted.layer), ("head", wanted.head)):
-        held = {number for shown in maps for number in getattr(shown, f"{noun}s")}
-        if asked != "all":
-            chosen = set(indices(asked, max(held) + 1, noun, name))
-            maps = [shown for shown in maps if chosen.issuperset(getattr(shown, f"{noun}s"))]
-            if chosen != {number for shown in maps for number in getattr(shown, f"{noun}s")}:
-                raise InputError(
-                    f"{name} has no map of just {noun} {asked}. Save it with --each head."
-                )
-    if any(
-        m.heads[1:]
-        if wanted.each == "head"
-        else wanted.each and m.layers[1:] and result.view != "rollout"
-        for m in maps
-    ):
+        if asked == "all":
+            continue
+        count = 1 + max(number for shown in maps for number in _held(result, shown, noun))
+        chosen = set(indices(asked, count, noun, name))
+        maps = [shown for shown in maps if chosen.issuperset(_held(result, shown, noun))]
+        if chosen != {number for shown in maps for number in _held(result, shown, noun)}:
+            raise InputError(
+                f"{name} lacks a map of its own for {noun} {asked}. "
+                f"Save it with --{noun} {asked}, or with --each {noun}."
+            )
+    if wanted.each and any(len(_held(result, shown, wanted.each)) > 1 for shown in maps):
         raise InputError(
-            f"{name} holds a mean, which can't be split. Save it with --each {wanted.each}."
+            f"{name} holds a mean over {wanted.each}s, which can't be split. Save them apart."
         )
 
-    def group(shown: Map) -> object:
-        return shown.layers if wanted.each == "layer" else id(shown) if wanted.each else None
-
-    groups = [list(members) for _, members in groupby(maps, group)]
+    if wanted.each == "head":
+        groups = [[shown] for shown in maps]
+    elif wanted.each == "layer":
+        groups = [list(members) for _, members in groupby(maps, lambda shown: shown.layers)]
+    else:
+        groups = [maps]
     if result.view != "weights" and len(groups) < len(maps):
+        finest = "layer" if maps[0].heads[1:] else "head"
         raise InputError(
-            f"Saved {result.view} maps can't be averaged. Add --each head, or choose one."
+            f"Saved {result.view} maps can't be averaged. Add --each {finest}, or choose one."
         )
     sizes = [1] * len(result.queries), [1] * len(result.keys)
     detail = Detail(replace(result, maps=maps), result.queries, result.keys, *sizes)
@@ -152,7 +159,7 @@ def _rolled_out(name: str, result: Result, wanted: Selection) -> Result:
             f"{name} holds {result.view}, and {wanted.view} can't be derived from that: it needs "
             f"the model. Use `sdpa show --view {wanted.view}`."
         )
-    whole = result.level == "token" and result.queries == result.keys
+    whole = result.level == "token" and result.queries == result.keys and result.special != "drop"
     if not whole or result.attention == "cross" or wanted.each == "head":
         raise InputError(
             "Rollout multiplies whole layers of self-attention, token by token. Save them with "

@@ -14,7 +14,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
 from sdpa_cli.reading.lines import decode, display_name, unreadable
 from sdpa_cli.records import Array, Axis, Kind, Map, Part, Result, Source
-from sdpa_cli.settings import Level, View
+from sdpa_cli.settings import Level, Special, View
 
 NEWEST_SCHEMA = 1
 NPY = b"\x93NUMPY"
@@ -104,7 +104,13 @@ def _from_npz(content: bytes) -> dict[str, Any]:
 
 def _result(record: dict[str, Any]) -> Result:
     queries, keys = _axis(record, "queries", "query"), _axis(record, "keys", "key")
-    for field, choices in (("view", View), ("level", Level), ("attention", Kind)):
+    record.setdefault("special", "keep" if queries.special.any() else "column")
+    for field, choices in (
+        ("view", View),
+        ("special", Special),
+        ("level", Level),
+        ("attention", Kind),
+    ):
         if record[field] not in get_args(choices):
             raise ValueError(f"its {field} is {record[field]!r}")
     source, focus = record.get("source"), record.get("focus")
@@ -113,7 +119,11 @@ def _result(record: dict[str, Any]) -> Result:
     return Result(
         model=str(record["model"]),
         revision=record.get("revision"),
-        strings={p: str(record[p]) for p in get_args(Part) if p == "text" or p in record},
+        strings={
+            p: str(record[p])
+            for p in get_args(Part)
+            if p == "text" or (p in record and p != "special")
+        },
         view=record["view"],
         level=record["level"],
         attention=record["attention"],
@@ -121,6 +131,7 @@ def _result(record: dict[str, Any]) -> Result:
         queries=queries,
         keys=keys,
         maps=[_map(shown, (len(queries), len(keys))) for shown in record["maps"]],
+        special=record["special"],
         focus=focus,
         sink=bool(record.get("sink")),
         source=source and Source(str(source["file"]), int(source["line"]), source.get("place", 1)),

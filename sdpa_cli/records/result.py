@@ -9,7 +9,7 @@ import numpy as np
 from sdpa_cli.records.arrays import Array, Mask
 from sdpa_cli.records.layer import Kind
 from sdpa_cli.records.tokens import Part, Span
-from sdpa_cli.settings import Level, View
+from sdpa_cli.settings import Level, Special, View
 
 SPECIAL = "[special]"
 
@@ -80,6 +80,7 @@ class Result:
     queries: Axis
     keys: Axis
     maps: list[Map]
+    special: Special = "keep"
     focus: int | None = None  # the place in the text of the only row
     sink: bool = False  # the first key is a decoder's first word, with no start token before it
     source: Source | None = None

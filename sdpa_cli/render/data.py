@@ -43,6 +43,7 @@ def describe(result: Result) -> dict[str, Any]:
         **{str(part): string for part, string in result.strings.items()},
         "view": result.view,
         "level": result.level,
+        "special": result.special,
         "attention": result.attention,
         "causal": result.causal,
         "sink": result.sink,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdpa_cli.printable import printable, shorten
-from sdpa_cli.records import SPECIAL, Axis, Detail, Map, Result
+from sdpa_cli.records import Axis, Detail, Map, Result
 from sdpa_cli.render import captions
 from sdpa_cli.render.assets import assemble, embedded
 from sdpa_cli.render.colours import ramp
@@ -57,7 +57,7 @@ def as_html(result: Result, look: Look) -> bytes:
         },
         "opening": {
             "level": result.level,
-            "special": _special(result),
+            "special": result.special,
             "word": result.focus if tokens.focus is None else None,
             "theme": look.theme or "auto",
         },
@@ -80,14 +80,6 @@ def _tile(result: Result, shown: Map) -> dict[str, Any]:
     layer = shown.layers[-1] if result.view == "rollout" or not shown.layers[1:] else None
     head = None if shown.heads[1:] else shown.heads[0]
     return {"layer": layer, "head": head, "name": captions.scope(result, shown)}
-
-
-def _special(result: Result) -> str:
-    if result.keys.labels[-1] == SPECIAL:
-        return "column"
-    if result.keys.special.any():
-        return "keep"
-    return "drop" if result.detail and result.detail.keys.special.any() else "column"
 
 
 def _pack(maps: list[Map], bits: int) -> str:

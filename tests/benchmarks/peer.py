@@ -1,5 +1,7 @@
 """The peer: what a skilled user writes with transformers on CPU torch. `race.py` runs it."""
 
+import multiprocessing
+import os
 import sys
 import time
 from pathlib import Path
@@ -65,8 +67,12 @@ else:
     texts = Path(given).read_text().splitlines()
     if task == "pictures":
         folder, sizes = Path(sys.argv[4]), Path(sys.argv[5]).read_text().splitlines()
-        for number, (text, result) in enumerate(zip(texts, attention(texts), strict=True)):
-            draw(text, *result, folder / f"{number}.png", map(int, sizes[number].split()))
+        jobs = [
+            (text, *result, folder / f"{number}.png", [int(n) for n in sizes[number].split()])
+            for number, (text, result) in enumerate(zip(texts, attention(texts), strict=True))
+        ]
+        with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+            pool.starmap(draw, jobs, chunksize=4)
     else:
         attention(texts[:32])  # start-up is left out, and that includes the first pass
         start = time.perf_counter()

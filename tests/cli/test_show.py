@@ -22,7 +22,8 @@ def test_json_record():
     spans = [[0, 1], [2, 7], [8, 13], [14, 17]]
     assert record == {
         "schema": 1, "model": BERT, "revision": None, "text": FOX, "view": "weights",
-        "level": "word", "attention": "self", "causal": False, "sink": False, "focus": None,
+        "level": "word", "special": "column",
+        "attention": "self", "causal": False, "sink": False, "focus": None,
         "queries": FOX.split(), "keys": [*FOX.split(), "[special]"],
         "query_spans": spans, "key_spans": [*spans, None],
         "query_parts": ["text"] * 4, "key_parts": ["text"] * 4 + ["special"], "warnings": [],

@@ -99,7 +99,7 @@ def test_render_chooses_among_saved_heads():
         sdpa("render", "-", *chosen, stdin=heads).weights, expected, atol=2e-6
     )
     mean = sdpa("show", FOX, "-m", BERT, "--json").out
-    assert "--each head" in refused("render", "-", "-l", 1, stdin=mean)
+    assert "--each layer" in refused("render", "-", "-l", 1, stdin=mean)
 
 
 def test_render_derives_rollout_and_nothing_else():
@@ -112,8 +112,13 @@ def test_render_derives_rollout_and_nothing_else():
     np.testing.assert_allclose(rolled.weights, expected.weights, atol=3e-6)
     assert rolled.json["maps"][0]["masked"] == expected.json["maps"][0]["masked"]
     assert "needs the model" in refused("render", "-", "--view", "contribution", stdin=heads)
-    words = sdpa("show", FOX, "-m", BERT, "--json").out
-    assert "--level token" in refused("render", "-", "--view", "rollout", stdin=words)
+    for options in ([], ["--level", "token", "--special", "drop"]):
+        partial = sdpa("show", FOX, "-m", BERT, "--each", "layer", "--json", *options).out
+        assert "--special keep" in refused("render", "-", "--view", "rollout", stdin=partial)
+    layers = sdpa(*show, "--view", "rollout", "--each", "layer").out
+    np.testing.assert_array_equal(
+        sdpa("render", "-", "-l", 1, "--json", stdin=layers).weights, expected.weights
+    )
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (4, 3, 3), (2, 4, 3, 3), (2, 1, 4, 3, 3)])
