@@ -23,6 +23,11 @@ def shorten(text: str, length: int = 60) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def as_label(text: str) -> str:
+    """A user's word as it appears beside a row or a column."""
+    return printable(shorten(text, 24))
+
+
 def quote(text: str) -> str:
     """A user's text as it appears inside a message."""
     return f'"{printable(shorten(text))}"'

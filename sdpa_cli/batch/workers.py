@@ -84,7 +84,8 @@ class Workers:
     def add(self, task: Task) -> None:
         self._waiting.append(task)
         plan, size = self._recipe.plan, len(task.text.text)
-        maps = len(plan.layers) * len(plan.heads) if "html" in task.formats else plan.map_count
+        every_head = formats.Needs(task.formats).detail
+        maps = len(plan.layers) * len(plan.heads) if every_head else plan.map_count
         numbers = maps * (size / 4) ** 2
         self._load += max(1 / self._chunk, size / CHUNK_CHARACTERS, numbers / CHUNK_NUMBERS)
         if self._load >= self._jobs:

@@ -7,7 +7,7 @@ import numpy as np
 from sdpa_cli import messages
 from sdpa_cli.analysis.working import work
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import printable, shorten
+from sdpa_cli.printable import as_label
 from sdpa_cli.reading.cells import number
 from sdpa_cli.reading.labels import read_labels
 from sdpa_cli.reading.matrices import Matrix, read_mask, read_matrix
@@ -43,10 +43,7 @@ def compute(given: Exercise, needs: Needs) -> Working:
     widest_view = 0 if mask is None else int(mask.sum(axis=1).argmax())
     with np.errstate(all="ignore"):
         working = work(
-            (
-                [printable(shorten(label, 24)) for label in queries],
-                [printable(shorten(label, 24)) for label in keys],
-            ),
+            (list(map(as_label, queries)), list(map(as_label, keys))),
             (q.numbers, k.numbers, v.numbers),
             widest_view if focus is None else focus,
             focus is not None,

@@ -147,8 +147,7 @@ def _select(name: str, result: Result, wanted: Selection) -> Result:
         raise InputError(
             f"Saved {result.view} maps can't be averaged. Add --each {finest}, or choose one."
         )
-    sizes = [1] * len(result.queries), [1] * len(result.keys)
-    detail = Detail(replace(result, maps=maps), result.queries, result.keys, *sizes)
+    detail = Detail.ungrouped(replace(result, maps=maps))
     return replace(result, maps=[_mean(members) for members in groups], detail=detail)
 
 

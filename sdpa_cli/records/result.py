@@ -131,3 +131,9 @@ class Detail:
     query_sizes: list[int]  # the number of tokens in each word
     key_sizes: list[int]
     overall: Result | None = None  # all heads together, where that isn't the mean of single ones
+
+    @classmethod
+    def ungrouped(cls, result: Result) -> "Detail":
+        """Every row and column stands alone, as in a saved result, which has just one level."""
+        sizes = [1] * len(result.queries), [1] * len(result.keys)
+        return cls(result, result.queries, result.keys, *sizes)

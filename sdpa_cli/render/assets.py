@@ -18,7 +18,7 @@ def assemble(
     def read(*files: str) -> str:
         return "\n".join((_WEB / file).read_text("utf-8") for file in files)
 
-    script = read(*scripts)
+    script = read("base.js", *scripts)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = (
         f"default-src 'none'; img-src {images}; style-src 'unsafe-inline'; script-src "
@@ -32,7 +32,7 @@ def assemble(
     }
     before, after = (
         re.sub(r"\{\{(\w+)\}\}", lambda found: parts[found[1]], half).encode()
-        for half in read(f"{name}.html").split("{{data}}")
+        for half in read("base.html", f"{name}.html").split("{{data}}")
     )
     return before, after
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from sdpa_cli.printable import printable, shorten
+from sdpa_cli.printable import as_label, printable
 from sdpa_cli.records import SPECIAL, Axis, Map, Result
 from sdpa_cli.text.words import distinct
 
@@ -87,7 +87,7 @@ def model_name(model: str) -> str:
     return "textbook (untrained)" if model == "textbook" else printable(model)
 
 
-def labels(result: Result, axis: Axis, numbered: bool = False, longest: int = 24) -> list[str]:
+def labels(result: Result, axis: Axis, numbered: bool = False) -> list[str]:
     """Labels that are safe to draw, marked by where they come from.
 
     `numbered` tells repeated words apart (dog#2), for places where position doesn't.
@@ -98,7 +98,7 @@ def labels(result: Result, axis: Axis, numbered: bool = False, longest: int = 24
         label = axis.labels[index]
         visible = label if label.strip() else label.replace(" ", "␣") or "␣"
         lead = "·" if result.level == "token" and _continues(axis, index) else ""
-        text = printable(shorten(visible, longest)) + name[len(label) :]
+        text = as_label(visible) + name[len(label) :]
         shown.append(lead + text + marks.get(axis.parts[index], ""))
     return shown
 

@@ -1,6 +1,6 @@
 """The words around a report on heads. The terminal and the figures both use these."""
 
-from sdpa_cli.printable import printable, shorten
+from sdpa_cli.printable import printable
 from sdpa_cli.records import Report, Row
 
 FEW_LINKS = 30
@@ -20,10 +20,6 @@ SCORE_NAMES = {
 
 def head_name(row: Row) -> str:
     return f"{row['layer']}.{row['head']}"
-
-
-def word(text: str) -> str:
-    return printable(shorten(text, 24))
 
 
 def direction(row: Row) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdpa_cli.printable import printable, shorten
-from sdpa_cli.records import Axis, Detail, Map, Result
+from sdpa_cli.records import Detail, Map, Result
 from sdpa_cli.render import captions
 from sdpa_cli.render.assets import assemble, embedded
 from sdpa_cli.render.colours import ramp
@@ -20,8 +20,7 @@ FINE_NUMBERS = 50_000
 
 
 def as_html(result: Result, look: Look) -> bytes:
-    ones = [1] * len(result.queries), [1] * len(result.keys)
-    detail = result.detail or Detail(result, result.queries, result.keys, *ones)
+    detail = result.detail or Detail.ungrouped(result)
     tokens = detail.tokens
     maps = [*tokens.maps, *(detail.overall.maps if detail.overall else ())]
     bits = 16 if len(maps) * maps[0].weights.size <= FINE_NUMBERS else 8
@@ -29,23 +28,11 @@ def as_html(result: Result, look: Look) -> bytes:
         shorten(" ".join(result.text.split()), 160) if look.title is None else look.title
     )
 
-    levels = {
-        result.level: _level(
-            result, detail.queries, detail.keys, detail.query_sizes, detail.key_sizes
-        )
-    }
-    if detail.keys is not tokens.keys:
-        single = [1] * len(tokens.queries), [1] * len(tokens.keys)
-        words = replace(result, level="word"), detail.queries, detail.keys
-        levels = {
-            "word": _level(*words, detail.query_sizes, detail.key_sizes),
-            "token": _level(tokens, tokens.queries, tokens.keys, *single),
-        }
     payload = {
         "title": title,
         "subject": captions.origin(result),
         "notes": [*captions.notes(tokens, idle_shown=False), _precision(bits)],
-        "levels": levels,
+        "levels": _levels(result, detail),
         "maps": [_tile(result, shown) for shown in maps],
         "averages": result.view == "weights",
         "firstOwn": tokens.own_key(0),
@@ -68,10 +55,24 @@ def as_html(result: Result, look: Look) -> bytes:
     return before + embedded(payload) + after
 
 
-def _level(result: Result, rows: Axis, columns: Axis, *sizes: list[int]) -> dict[str, Any]:
+def _levels(result: Result, detail: Detail) -> dict[str, Any]:
+    """The labels of each level that the page can switch to."""
+    if detail.keys is detail.tokens.keys:
+        return {result.level: _level(result, detail)}
     return {
-        side: {"labels": captions.labels(result, axis), "parts": axis.parts, "sizes": counts}
-        for side, axis, counts in zip(("rows", "columns"), (rows, columns), sizes, strict=True)
+        "word": _level(replace(result, level="word"), detail),
+        "token": _level(detail.tokens, Detail.ungrouped(detail.tokens)),
+    }
+
+
+def _level(result: Result, detail: Detail) -> dict[str, Any]:
+    sides = {
+        "rows": (detail.queries, detail.query_sizes),
+        "columns": (detail.keys, detail.key_sizes),
+    }
+    return {
+        side: {"labels": captions.labels(result, axis), "parts": axis.parts, "sizes": sizes}
+        for side, (axis, sizes) in sides.items()
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sdpa_cli.printable import quote
+from sdpa_cli.printable import as_label, quote
 from sdpa_cli.records import HeadMap, Report
 from sdpa_cli.render import captions, legends
 from sdpa_cli.render.colours import Scale, scale_to
@@ -55,7 +55,7 @@ def _find(report: Report, look: Look, palette: Palette) -> Scene:
     )
 
     open_ended = report.facts["to"] is None
-    names = [f"{legends.word(r['key'])}  " * open_ended + legends.head_name(r) for r in report.rows]
+    names = [f"{as_label(r['key'])}  " * open_ended + legends.head_name(r) for r in report.rows]
     left = max(fonts.width(name, 10) for name in names) + 8
     ranking = Scene(left + 200, 20 * len(names))
     for place, (name, row) in enumerate(zip(names, report.rows, strict=True)):
@@ -100,7 +100,7 @@ _LABEL_OF = {"self": "same", "special": "mostly idle"}
 def _probe(report: Report, look: Look, palette: Palette) -> Scene:
     rows, room, step = legends.by_reliability(report), 260, 15
     names = [
-        f"{legends.word(r['relation'])} ({r['count']:,}{'*' * (r['count'] < legends.FEW_LINKS)})"
+        f"{as_label(r['relation'])} ({r['count']:,}{'*' * (r['count'] < legends.FEW_LINKS)})"
         for r in rows
     ]
     left = max(fonts.width(name, 9) for name in names) + 8

@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 from rich.segment import Segment
 
-from sdpa_cli.printable import printable
+from sdpa_cli.printable import as_label, printable
 from sdpa_cli.records import HeadMap, Report
 from sdpa_cli.render import captions, legends
 from sdpa_cli.render.colours import Scale, scale_to
@@ -70,7 +70,7 @@ def _find(report: Report, look: Look, screen: Screen) -> list[Line]:
     scale = scale_to(float(scores.scores.max()), look, screen.theme)
     rows: list[list[Cell]] = [
         [
-            *[Segment(legends.word(row["key"]), BOLD)] * open_ended,
+            *[Segment(as_label(row["key"]), BOLD)] * open_ended,
             Segment(legends.head_name(row), BOLD),
             Segment(f" {row['weight']:.3f} ", screen.fill(scale, int(scale.levels(row["weight"])))),
             Segment("neighbour" * row["neighbour"], DIM),
@@ -141,7 +141,7 @@ def _probe(report: Report, look: Look, screen: Screen) -> list[Line]:
         )
         rows.append(
             [
-                Segment(legends.word(row["relation"]), DIM if few else BOLD),
+                Segment(as_label(row["relation"]), DIM if few else BOLD),
                 f"{row['count']:,}{'*' if few else ' '}",
                 Segment(legends.head_name(row), BOLD),
                 legends.direction(row),

@@ -1,15 +1,7 @@
-"use strict";
 // Only one page of cards is ever in the document, so the size of the folder doesn't matter.
 
 const PER_PAGE = 48;
-const byId = (id) => document.getElementById(id);
 const entries = byId("data").textContent.split("\n").filter(Boolean).map((line) => JSON.parse(line));
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 function card([text, place, error, files]) {
   const picture = files.find((file) => /\.(png|svg)$/.test(file));

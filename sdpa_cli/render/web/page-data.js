@@ -1,7 +1,6 @@
-"use strict";
 // The numbers: unpack them, average the chosen heads, and gather tokens into words.
 
-const data = JSON.parse(document.getElementById("data").textContent);
+const data = JSON.parse(byId("data").textContent);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const finest = Object.values(data.levels)[0];
 const tokenRows = sum(finest.rows.sizes);

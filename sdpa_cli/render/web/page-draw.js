@@ -1,14 +1,7 @@
 // The pictures: thumbnails, the heatmap and the arcs.
 
-const byId = (id) => document.getElementById(id);
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 let theme = "light";
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS(byId("arcs").namespaceURI, tag);
