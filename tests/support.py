@@ -100,6 +100,11 @@ def altered(name, folder, **settings):
     return copy
 
 
+def reference(name):
+    """What transformers computed from a tiny checkpoint."""
+    return dict(np.load(TINY / name / "reference.npz"))
+
+
 def lacking(reason):
     """Skip for want of something outside the project, except in CI, which must have it all."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -1,34 +1,52 @@
-"""The views, against their definitions written out the slow way."""
+"""The views, against transformers and against their definitions written out the slow way."""
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import sdpa_cli
-from sdpa_cli.pipeline.forward import layers
-from sdpa_cli.pipeline.model import load
-from sdpa_cli.pipeline.prepare import prepare
-from sdpa_cli.settings import Feeding
-from tests.support import BERT, GPT2, LLAMA, THOMAS, TINY
+from tests.reference.recipes import PAIR, RECIPES, SOME_HEADS, TARGET, TEXT
+from tests.support import THOMAS, TINY, reference, sdpa
 
 TOKENS = {"level": "token", "special": "keep"}
+KINDS = ("self", "encoder", "decoder", "cross")
 
 
 @pytest.mark.parametrize(
-    ("name", "text"),
-    [(BERT, THOMAS), (GPT2, THOMAS), (LLAMA, THOMAS), (str(TINY / "neox"), THOMAS * 8)],
+    ("name", "kind"),
+    [(name, kind) for name in RECIPES for kind in KINDS if kind in reference(name)],
 )
-def test_contribution(name, text):
-    model, heads, expected = load(name), [0, 1] if "neox" in name else [0, 3], []
-    for _, layer in layers(model, [prepare(model, text, Feeding())], "self", 1):
-        alpha, v = layer.weights[0], layer.v[0]
-        out = np.split(layer.site.projection(), len(alpha), axis=1)
-        vectors = sum(
-            alpha[h, :, :, None] * (v[h * len(v) // len(alpha)] @ out[h].T) for h in heads
-        )
-        lengths = np.linalg.norm(vectors, axis=-1)
-        expected.append(lengths / lengths.sum(axis=1, keepdims=True))
-    result = sdpa_cli.load(name).attention(text, view="contribution", head=heads, **TOKENS)
-    np.testing.assert_allclose(result.weights, np.mean(expected, axis=0), atol=1e-5)
+def test_contribution(name, kind):
+    stored, model = reference(name), sdpa_cli.load(TINY / name)
+    options = {"view": "contribution", **TOKENS}
+    if kind != "self":
+        options |= {"target": TARGET, "attention": kind}
+    elif "generated" not in stored:
+        options |= {"pair": PAIR}
+
+    heads = list(range(stored[kind].shape[1]))
+    for which, chosen in (("all", heads), ("some", heads[SOME_HEADS])):
+        expected = stored[f"contribution_{kind}_{which}"]
+        by_layer = model.attention(TEXT, head=chosen, each="layer", **options)
+        np.testing.assert_allclose(by_layer.weights, expected, atol=1e-4, rtol=0)
+        mean = model.attention(TEXT, head=chosen, **options)
+        np.testing.assert_allclose(mean.weights, expected.mean(axis=0), atol=1e-4, rtol=0)
+
+
+def test_contribution_in_a_long_text():
+    """Long texts are worked in blocks of rows. W_O comes straight from the checkpoint's file."""
+    folder, text = TINY / "neox", THOMAS * 8
+    tensors = load_file(folder / "model.safetensors")
+    projection = tensors["gpt_neox.layers.1.attention.dense.weight"]
+    vectors = 0
+    for head, out in enumerate(np.split(projection, 2, axis=1)):
+        working = sdpa("explain", text, "-m", folder, "-l", 1, "-H", head, "--json").json
+        alpha, v = np.array(working["weights"]), np.array(working["v"])
+        vectors = vectors + alpha[:, :, None] * (v @ out.T)
+    lengths = np.linalg.norm(vectors, axis=-1)
+    expected = lengths / lengths.sum(axis=1, keepdims=True)
+    result = sdpa_cli.load(folder).attention(text, view="contribution", layer=1, **TOKENS)
+    np.testing.assert_allclose(result.weights, expected, atol=1e-4, rtol=0)
 
 
 def test_rollout_starts_from_the_input_and_reaches_past_a_window():

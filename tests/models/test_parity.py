@@ -12,13 +12,9 @@ from sdpa_cli.pipeline.model import load
 from sdpa_cli.pipeline.prepare import prepare
 from sdpa_cli.settings import Feeding
 from tests.reference.recipes import GENERATED, PAIR, RECIPES, TARGET, TEXT
-from tests.support import TINY, altered, refused, sdpa
+from tests.support import TINY, altered, reference, refused, sdpa
 
 EVERY_HEAD = "--level", "token", "--special", "keep", "--each", "head", "-f", "npz"
-
-
-def reference(name):
-    return dict(np.load(TINY / name / "reference.npz"))
 
 
 def assert_parity(name, folder, tmp_path):

@@ -1,12 +1,15 @@
-"""Remake tests/tiny/: random checkpoints, with the attention that transformers finds in them.
+"""Remake tests/tiny/: random checkpoints, with what transformers computes from them.
 
-python -m tests.reference.make_tiny [NAME ...]
+python -m tests.reference.make_tiny [--references-only] [NAME ...]
+
+The outputs in tests/released/ were made with these very weights, so remake only the references
+of a checkpoint that exists.
 """
 
+import argparse
 import copy
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +29,7 @@ from sdpa_cli.pipeline.model import load
 from sdpa_cli.pipeline.prepare import prepare
 from sdpa_cli.settings import Feeding
 from tests.reference import peer
-from tests.reference.recipes import GENERATED, PAIR, RECIPES, TARGET, TEXT
+from tests.reference.recipes import GENERATED, PAIR, RECIPES, SOME_HEADS, TARGET, TEXT
 
 TINY = Path(__file__).parents[1] / "tiny"
 CHAT = (
@@ -78,7 +81,7 @@ TOKENIZERS = {
 }
 
 
-def make(name, recipe):
+def make_checkpoint(name, recipe):
     folder, tokenizer = TINY / name, TOKENIZERS[recipe.tokenizer]
     settings = copy.deepcopy(recipe.config)
     settings.get("text_config", settings).update(
@@ -110,6 +113,9 @@ def make(name, recipe):
     if name == "llama-bf16":
         (folder / "chat_template.jinja").write_text(CHAT + "\n")
 
+
+def make_reference(name):
+    folder = TINY / name
     ours = load(str(folder))
     form = ours.shape.form
     feeding = Feeding(
@@ -117,10 +123,15 @@ def make(name, recipe):
         target=TARGET if form == "encoder-decoder" else None,
     )
     passage = prepare(ours, TEXT, feeding)
-    reference = peer.attentions(peer.load(folder), passage)
+    theirs = peer.load(folder)
+    reference = peer.attentions(theirs, passage) | peer.hidden_states(theirs, passage)
+    for which, heads in (("all", slice(None)), ("some", SOME_HEADS)):
+        for kind, maps in peer.contributions(theirs, passage, heads).items():
+            reference[f"contribution_{kind}_{which}"] = maps
     if form != "encoder":
-        generated = peer.greedy(peer.load(folder, generative=True), passage.tokens.ids, GENERATED)
-        reference["generated"] = np.array(generated)
+        writer = peer.load(folder, generative=True)
+        reference["logits"] = peer.last_logits(writer, passage)
+        reference["generated"] = np.array(peer.greedy(writer, passage.tokens.ids, GENERATED))
     np.savez_compressed(folder / "reference.npz", ids=passage.tokens.ids, **reference)
 
 
@@ -163,9 +174,19 @@ def make_others():
     (TINY / "formula.json").write_text(json.dumps(formula_cases()) + "\n")
 
 
-if __name__ == "__main__":
-    for name in sys.argv[1:] or RECIPES:
-        shutil.rmtree(TINY / name, ignore_errors=True)
-        make(name, RECIPES[name])
-    if not sys.argv[1:]:
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--references-only", action="store_true", help="keep the checkpoints")
+    asked = parser.parse_args()
+    for name in asked.names or RECIPES:
+        if not asked.references_only:
+            shutil.rmtree(TINY / name, ignore_errors=True)
+            make_checkpoint(name, RECIPES[name])
+        make_reference(name)
+    if not asked.names and not asked.references_only:
         make_others()
+
+
+if __name__ == "__main__":
+    main()

@@ -6,6 +6,7 @@ TEXT = "Thomas thought the appointment was tomorrow, so he slept in"
 PAIR = "Who slept?"
 TARGET = "so the quick brown fox slept in the house"
 GENERATED = 8
+SOME_HEADS = slice(1, 3)  # of four heads in two groups, one from each; of two heads, the second
 
 
 class Recipe(NamedTuple):
