@@ -1,6 +1,7 @@
 """`find`, `heads` and `probe`."""
 
 import io
+import itertools
 import json
 import shlex
 
@@ -108,6 +109,18 @@ def test_heads_scores_by_their_definitions():
         assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-5)
 
 
+def test_heads_counts_each_text_of_a_long_input_once():
+    def scores(copies):
+        # Each kind of text has over 4,096 tokens in the long input: more than one chunk.
+        texts = f"{THOMAS}\n" * copies + f"{FOX}, who saw the dog. so he slept?\n" * copies
+        record = sdpa("heads", "-", "-m", BERT, "--json", stdin=texts).json
+        assert record["texts"] == 2 * copies
+        return record["rows"]
+
+    for long, short in zip(scores(350), scores(1), strict=True):
+        assert long == pytest.approx(short, abs=1e-4)
+
+
 def test_heads_goes_on_past_a_bad_text():
     run = sdpa("heads", "-", "-m", BERT, "--json", stdin="a fox\n" + "dog " * 99, code=1)
     assert "standard input:2: " in run.err and run.json["texts"] == 1
@@ -158,6 +171,44 @@ def test_probe_scores_by_its_definition(tmp_path):
             hits.max() / 40,
         )
         assert row["other_accuracy"] == hits[1 - direction].max() / 40
+
+
+def probe_links(links):
+    lines = "".join(json.dumps(link) + "\n" for link in links)
+    (row,) = sdpa("probe", "-", "-m", BERT, "--json", stdin=lines).json["rows"]
+    return row
+
+
+def test_probe_counts_each_link_of_a_long_input_once():
+    link = {"text": THOMAS, "from": "he", "to": "Thomas"}
+    assert probe_links([link] * 700)["count"] == 700  # 15 tokens each, so three chunks
+
+
+@pytest.mark.parametrize(
+    ("count", "direction"), [(1, "to->from"), (45, "to->from"), (55, "from->to")]
+)
+def test_probe_reverses_a_link_unless_it_is_a_near_tie(count, direction):
+    """One link is found only in reverse, and the rest not at all: a lead of 1 / count."""
+    text = THOMAS.replace(",", "")
+    size = len(text.split())
+    guesses = (every_head(text)[:, :, :size] * (1 - np.eye(size))).argmax(axis=2)
+    one_way, unlinked = [], []
+    for source, target in itertools.permutations(range(size), 2):
+        link = {"text": text, "from": f"@{source}", "to": f"@{target}"}
+        if target in guesses[:, source]:
+            continue
+        if source in guesses[:, target]:
+            one_way.append(link)
+        else:
+            unlinked.append(link)
+
+    row = probe_links([one_way[0]] + [unlinked[0]] * (count - 1))
+    assert row["direction"] == direction
+    accuracies = {"to->from": [1 / count, 0], "from->to": [0, 1 / count]}[direction]
+    assert [row["accuracy"], row["other_accuracy"]] == pytest.approx(accuracies, abs=1e-6)
+    if count > 1:
+        offset = int(unlinked[0]["to"][1:]) - int(unlinked[0]["from"][1:])
+        assert row["offset"] == (offset if direction == "from->to" else -offset)
 
 
 def test_probe_names_the_columns_that_it_needs():
