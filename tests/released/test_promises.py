@@ -1,0 +1,139 @@
+"""A program written against a release keeps working, and what was stored with one still opens."""
+
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.released.commands import BATCHES, OUTPUTS, RESULTS, SETTINGS, flags_in
+from tests.support import ROOT, environment, manifest, sdpa
+
+RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+STORED = [release / name for release in RELEASES for name in OUTPUTS if (release / name).exists()]
+SAVED_RESULTS = [path for path in STORED if path.stem in RESULTS and path.suffix != ".csv"]
+
+
+def short(path):
+    return path.relative_to(Path(__file__).parent).as_posix()
+
+
+def run(command, cwd=ROOT):
+    return sdpa(*command.arguments, stdin=command.stdin, code=command.code, cwd=cwd, **SETTINGS)
+
+
+def number_or_text(cell):
+    for kind in (int, float):
+        try:
+            return kind(cell)
+        except ValueError:
+            continue
+    return cell
+
+
+def parsed(content, suffix):
+    """An output of any format as plain lists and dictionaries."""
+    if suffix == ".npz":
+        arrays = {name: array.tolist() for name, array in np.load(io.BytesIO(content)).items()}
+        return arrays | {"meta": json.loads(arrays["meta"])}
+    if suffix == ".csv":
+        rows = csv.DictReader(io.StringIO(content.decode()))
+        return [{column: number_or_text(cell) for column, cell in row.items()} for row in rows]
+    return [json.loads(line) for line in content.splitlines()]
+
+
+def assert_keeps(today, stored, place="output"):
+    """Today may have more keys, but all that is stored must be there, with the same value."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert key in today, f"{place} has lost {key!r}"
+            assert_keeps(today[key], value, f"{place}.{key}")
+    elif isinstance(stored, list):
+        assert isinstance(today, list) and len(today) == len(stored), place
+        for index, value in enumerate(stored):
+            assert_keeps(today[index], value, f"{place}[{index}]")
+    elif isinstance(stored, float):
+        assert today == pytest.approx(stored, abs=2e-5, rel=2e-5), place
+    else:
+        assert (type(today), today) == (type(stored), stored), place
+
+
+def test_the_first_release_is_all_there():
+    assert RELEASES[0].name == "1" and len(list(RELEASES[0].glob("*.*"))) == 27
+
+
+@pytest.mark.parametrize("path", STORED, ids=short)
+def test_a_command_still_gives_what_it_gave(path):
+    today = parsed(run(OUTPUTS[path.name]).raw, path.suffix)
+    stored = parsed(path.read_bytes(), path.suffix)
+    if path.name == "models.json":  # later releases may know more models, anywhere in the lists
+        (today,), (stored,) = today, stored
+        assert set(stored.pop("types")) <= set(today["types"])
+        for record in (today, stored):
+            record["models"] = {row["alias"]: row for row in record["models"]}
+    assert_keeps(today, stored)
+
+
+@pytest.mark.parametrize("path", SAVED_RESULTS, ids=short)
+def test_a_stored_result_opens_whole(path):
+    stored = parsed(path.with_suffix(".json").read_bytes(), ".json")
+    assert_keeps(sdpa("render", path, "--json").records, stored)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=short)
+def test_every_flag_is_still_there(release):
+    for command, flags in json.loads((release / "flags.json").read_text()).items():
+        today = flags_in(sdpa(*command.split(), "--help", **SETTINGS).out)
+        assert flags and set(flags) <= set(today), command
+
+
+def test_the_exported_names_are_still_there():
+    program = "from sdpa_cli import *; SdpaError, load, scaled_dot_product_attention"
+    done = subprocess.run([sys.executable, "-c", program], env=environment(), capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def outputs(folder):
+    """Each text's files, with what changes when one is written again."""
+    return {
+        path.name: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes())
+        for path in folder.glob("[0-9]*")
+    }
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=short)
+def test_a_stored_batch_is_already_done(release, tmp_path):
+    work = shutil.copytree(release / "batch", tmp_path / "batch")
+    before = outputs(work / "out")
+    assert len(before) == 8
+    summaries = ["0 texts written, 3 already done, 1 failed.", "0 texts written, 1 already done."]
+    for command, summary in zip(BATCHES, summaries, strict=True):
+        assert summary in run(command, cwd=work).err
+        assert outputs(work / "out") == before
+        assert_keeps(manifest(work / "out"), manifest(release / "batch" / "out"))
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=short)
+def test_a_batch_still_gives_the_same_names_and_records(release, tmp_path):
+    stored = release / "batch" / "out"
+    work = shutil.copytree(stored.parent, tmp_path / "batch", ignore=shutil.ignore_patterns("out"))
+    for command in BATCHES:
+        run(command, cwd=work)
+    assert_keeps(manifest(work / "out"), manifest(stored))
+    for path in stored.glob("[0-9]*.json"):
+        today = (work / "out" / path.name).read_bytes()
+        assert_keeps(parsed(today, ".json"), parsed(path.read_bytes(), ".json"), path.name)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=short)
+def test_the_results_in_a_stored_batch_open_whole(release):
+    paths = sorted((release / "batch" / "out").glob("[0-9]*.json"))
+    assert len(paths) == 4
+    for path in paths:
+        stored = parsed(path.read_bytes(), ".json")
+        assert_keeps(sdpa("render", path, "--json").records, stored, path.name)
