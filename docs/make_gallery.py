@@ -15,9 +15,9 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-from sdpa_cli.explorer.app import Explorer
+from sdpa_cli import load
 from sdpa_cli.explorer.session import Session
-from sdpa_cli.pipeline.model import load
+from sdpa_cli.explorer.window import Explorer
 from sdpa_cli.settings import Feeding, Look, Selection
 
 IMAGES = Path(__file__).with_name("images")

@@ -8,9 +8,9 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from sdpa_cli import messages
 from sdpa_cli.errors import Exit, SdpaError
 from sdpa_cli.files import ClosedPipe
+from sdpa_cli.messages import STDERR
 
 
 def main() -> NoReturn:
@@ -45,9 +45,9 @@ def _run() -> int:
         if os.environ.get("SDPA_DEBUG") == "1":
             sys.excepthook(type(problem), problem, problem.__traceback__)
         elif isinstance(problem, SdpaError):
-            messages.error(str(problem))
+            STDERR.error(str(problem))
         else:
-            messages.error(
+            STDERR.error(
                 f"This is a fault in sdpa: {problem!r}. SDPA_DEBUG=1 shows where it arose."
             )
         return problem.exit_code if isinstance(problem, SdpaError) else Exit.FAULT

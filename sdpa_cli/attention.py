@@ -40,7 +40,7 @@ def scaled_dot_product_attention(
     if softcap is not None and softcap <= 0:
         raise InputError(f"softcap must be above 0, not {softcap}.")
     try:
-        visible = _visible(mask, causal, q.shape[-2], k.shape[-2])
+        visible = with_causal(_booleans(mask), causal, q.shape[-2], k.shape[-2])
         weights = softmax(score(q, k, scale, visible, bias, softcap))
         return weights @ v, weights
     except ValueError as problem:  # NumPy couldn't broadcast
@@ -96,13 +96,19 @@ def _matrices(*given: ArrayLike) -> tuple[Array, Array, Array]:
     return q, k, v
 
 
-def _visible(mask: ArrayLike | None, causal: bool, queries: int, keys: int) -> Mask | None:
-    past = np.tri(queries, keys, dtype=bool) if causal else None
+def with_causal(mask: Mask | None, causal: bool, queries: int, keys: int) -> Mask | None:
+    """What `mask` lets each query see, less the keys ahead of it if `causal`."""
+    if not causal:
+        return mask
+    past = np.tri(queries, keys, dtype=bool)
+    return past if mask is None else mask & past
+
+
+def _booleans(mask: ArrayLike | None) -> Mask | None:
     if mask is None:
-        return past
+        return None
     given = np.asarray(mask)
     # Zeros alone would hide everything, and are more likely meant to be added.
     if given.dtype != bool and not (np.isin(given, (0, 1)).all() and given.any()):
         raise InputError("A mask holds True and False. Pass numbers to be added as `bias`.")
-    given = given.astype(bool, copy=False)
-    return given if past is None else given & past
+    return given.astype(bool, copy=False)

@@ -96,6 +96,12 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def entropy(weights: Array) -> Array:
+    """Of each row, in nats: 0 when one key has it all, and ln n when n keys share it evenly."""
+    spread: Array = -np.vecdot(weights, np.log(np.maximum(weights, 1e-30)))
+    return spread + 0.0  # which turns −0 into 0
+
+
 def rotate(x: Array, cos: Array, sin: Array) -> Array:
     """Rotary positions: turn each pair of dimensions (i, i + half) by its token's angle.
 
@@ -126,7 +132,8 @@ def distance_buckets(offset: Ints, buckets: int, longest: int, both_ways: bool) 
     """Sort offsets into buckets: one each for near keys, ever wider ones out to `longest`."""
     if both_ways:
         half = buckets // 2
-        return distance_buckets(-np.abs(offset), half, longest, False) + half * (offset > 0)
+        behind = distance_buckets(-np.abs(offset), half, longest, both_ways=False)
+        return np.where(offset > 0, behind + half, behind)
     distance, near = np.maximum(-offset, 0), buckets // 2
     ratio = np.maximum(distance, near).astype(np.float32) / near
     far = near + (np.log(ratio) / math.log(longest / near) * (buckets - near)).astype(int)

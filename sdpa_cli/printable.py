@@ -33,6 +33,10 @@ def quote(text: str) -> str:
     return f'"{printable(shorten(text))}"'
 
 
+def model_name(model: str) -> str:
+    return "textbook (untrained)" if model == "textbook" else printable(model)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -29,26 +29,31 @@ Score = Literal[
 SCORES: tuple[Score, ...] = get_args(Score)
 Split = Literal["line", "sentence", "paragraph", "file"]
 
+STEP_FORMATS = ("table", "json", "png", "svg", "pdf", "html")
+ROW_FORMATS = ("table", "json", "csv", "png", "svg", "pdf", "html")
+MAP_FORMATS = (*ROW_FORMATS, "npz")
+
 Indices = str | int | Sequence[int]
 """Layers or heads: 3, [0, 2], "4-7", "-1" or "all"."""
 
 
 class _Checked:
-    """Refuses a value that isn't among a field's choices, or isn't of its type."""
-
     def __post_init__(self: Any) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
-            is_union = get_origin(field.type) in (Union, UnionType)
-            kinds = get_args(field.type) if is_union else (field.type,)
-            if not any(_suits(value, kind) for kind in kinds):
-                choices = ", ".join(
-                    c for k in kinds if get_origin(k) is Literal for c in get_args(k)
-                )
-                advice = (
-                    f"Use one of {choices}." if choices else "Give what the option of `show` takes."
-                )
-                raise InputError(f"{field.name} can't be {value!r}. {advice}")
+            check_option(field.name, getattr(self, field.name), field.type)
+
+
+def check_option(name: str, value: object, annotation: Any) -> None:
+    """Refuse a value that isn't among an option's choices, or isn't of its type."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    kinds = get_args(annotation) if is_union else (annotation,)
+    if not any(_suits(value, kind) for kind in kinds):
+        literals = [kind for kind in kinds if get_origin(kind) is Literal]
+        choices = ", ".join(choice for kind in literals for choice in get_args(kind))
+        advice = f"Use one of {choices}." if choices else "Give what the command's option takes."
+        raise InputError(f"{name} can't be {value!r}. {advice}")
+    if name == "top" and isinstance(value, Integral) and int(value) < 1:
+        raise InputError(f"--top is 1 or more, not {value}.")
 
 
 def _suits(value: object, kind: Any) -> bool:
@@ -124,7 +129,5 @@ class Look(_Checked):
         super().__post_init__()
         if self.vmax is not None and not 0 < self.vmax <= 1:
             raise InputError(f"--vmax is a weight above 0 and at most 1, not {self.vmax}.")
-        if self.top < 1:
-            raise InputError(f"--top is 1 or more, not {self.top}.")
         if not 30 <= self.dpi <= 1200:
             raise InputError(f"--dpi lies between 30 and 1200, not {self.dpi}.")

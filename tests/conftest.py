@@ -24,9 +24,9 @@ def real():
     """Gives a model's name once it is in the cache. Large ones are fetched only in CI."""
 
     def fetched(name="minilm"):
-        from sdpa_cli.pipeline.catalogue import listing
+        from sdpa_cli.api import catalogue
 
-        cached = {row["alias"] for row in listing()["models"] if row["on_disk"]}
+        cached = {row["alias"] for row in catalogue().models if row["on_disk"]}
         if name not in ("minilm", *cached) and not os.environ.get("CI"):
             pytest.skip(f"{name} is a large download: run `sdpa show hi -m {name}`, or set CI=1")
         if problem := _fetch_problem(name):

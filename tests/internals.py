@@ -1,24 +1,40 @@
 """The way in to numbers that no command prints. When sdpa's modules move, only this follows."""
 
-from sdpa_cli.models.attend import Pack, finish
-from sdpa_cli.pipeline.model import load
-from sdpa_cli.pipeline.prepare import prepare
+import sdpa_cli
+from sdpa_cli.engine import forward
+from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.models.attend import states_after
+from sdpa_cli.models.pack import Pack
 from sdpa_cli.settings import Feeding
 
 
-def final_states(folder, text, pair=None, target=None):
+def load(name):
+    """The network, weights and tokenizer behind a model of the API."""
+    return sdpa_cli.load(name).loaded
+
+
+def passage_of(model, text, **feeding):
+    return prepare(model, text, Feeding(**feeding))
+
+
+def last_pack(model, passage):
+    """What enters the model's only stack, or its decoder."""
+    if passage.fed:
+        return Pack([passage.fed.ids], memory=forward.remember(model, [passage.tokens]))
+    return forward.pack_of([passage.tokens])
+
+
+def states(model, pack, layers=None, x=None):
+    return states_after(model.network.run(model.weights, pack, layers, x))
+
+
+def final_states(folder, text, **feeding):
     """`hidden` [tokens, width]; and where the model has them, `encoder_hidden` and `logits`."""
-    model = load(str(folder))
-    network, weights = model.network, model.weights
-    passage = prepare(model, text, Feeding(pair=pair, target=target))
-    found = {}
-    with model.running():
-        pack = Pack([passage.tokens.ids], [passage.tokens.segments])
-        hidden = finish(network.forward(weights, pack))
-        if passage.fed:
-            found["encoder_hidden"] = hidden
-            hidden = finish(network.decode(weights, Pack([passage.fed.ids]), hidden))
-        found["hidden"] = hidden
-        if model.shape.form != "encoder":
-            found["logits"] = network.logits(weights, hidden)
+    model = load(folder)
+    pack = last_pack(model, passage_of(model, text, **feeding))
+    found = {"hidden": states(model, pack)}
+    if pack.memory:
+        found["encoder_hidden"] = pack.memory.states
+    if model.sizes.form != "encoder":
+        found["logits"] = model.network.logits(model.weights, found["hidden"])
     return found

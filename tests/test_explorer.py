@@ -5,13 +5,13 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import sdpa_cli
-from sdpa_cli.explorer.app import KEYS, Explorer
-from sdpa_cli.explorer.heads import Heads
-from sdpa_cli.explorer.session import Session
-from sdpa_cli.explorer.words import Matrix, Sentence
-from sdpa_cli.pipeline.model import load
+from sdpa_cli.explorer.overview import Overview
+from sdpa_cli.explorer.session import ALL, Session
+from sdpa_cli.explorer.window import KEYS, Explorer
+from sdpa_cli.explorer.word_panes import MapPane, Sentence
 from sdpa_cli.settings import Feeding, Look, Selection
 from tests.support import BERT, FOX, HOSTILE, T5, THOMAS, refused, sdpa
 
@@ -23,7 +23,8 @@ def piloted(model=BERT, text=THOMAS, **feeding):
         @functools.wraps(test)
         def run(**fixtures):
             async def drive():
-                app = Explorer(Session(load(model), text, Feeding(**feeding), Selection()), Look())
+                session = Session(sdpa_cli.load(model), text, Feeding(**feeding), Selection())
+                app = Explorer(session, Look())
                 async with app.run_test(size=(80, 24)) as pilot:
                     await test(app, pilot, **fixtures)
 
@@ -49,7 +50,7 @@ def assert_shows(app, text=THOMAS, **options):
 @piloted()
 async def test_keys_move_and_switch_with_no_new_pass(app, pilot, monkeypatch):
     assert all(does in screen(app) for does in KEYS.values())
-    monkeypatch.setattr(app.session.model.network, "forward", None)
+    monkeypatch.setattr(app.session.model.loaded.network, "run", None)
     await pilot.press("down", "down", "down", "right", "right", "tab", "down", "right")
     assert "layer 1, head 1" in screen(app) and app.session.query == 1
     assert_shows(app, layer=1, head=1)
@@ -62,11 +63,11 @@ async def test_keys_move_and_switch_with_no_new_pass(app, pilot, monkeypatch):
 
 @piloted()
 async def test_the_mouse(app, pilot):
-    await pilot.click(Heads, offset=(11, 3))
+    await pilot.click(Overview, offset=(11, 3))
     assert_shows(app, layer=0, head=2)
     await pilot.click(Sentence, offset=(10, 1))
     assert "thought →" in screen(app)
-    await pilot.click(Matrix, offset=(10, 4))
+    await pilot.click(MapPane, offset=(10, 4))
     assert (app.session.query, app.session.key) == (2, 0)
 
 
@@ -77,6 +78,17 @@ async def test_ranking_agrees_with_find(app, pilot):
     for key, row in zip(("r", "down", "down"), rows, strict=False):
         await pilot.press(key)
         assert (app.session.layer, app.session.head) == (row["layer"], row["head"])
+
+
+@pytest.mark.parametrize("options", [{"special": "drop"}, {"view": "contribution"}])
+def test_the_means_of_the_overview_are_those_of_show(options):
+    model = sdpa_cli.load(BERT)
+    session = Session(model, THOMAS, Feeding(), Selection(**options))
+    session.choose_words(3, 6)
+    for layer, head in [(ALL, ALL), (1, ALL), (ALL, 2), (0, 3)]:
+        chosen = {name: n for name, n in (("layer", layer), ("head", head)) if n != ALL}
+        expected = model.attention(THOMAS, **chosen, **options).weights[3, 6]
+        assert session.pair_weights()[layer, head] == pytest.approx(expected, abs=1e-6)
 
 
 @piloted()

@@ -111,7 +111,9 @@ class Ledger:
 
     def _append(self, entry: dict[str, Any]) -> None:
         entry["time"] = time.time_ns()
-        line = b"\n" * self._torn + json.dumps(entry).encode() + b"\n"
+        line = json.dumps(entry).encode() + b"\n"
+        if self._torn:  # the last one was cut off
+            line = b"\n" + line
         self._torn = True
         while line:
             line = line[self._journal.write(line) :]

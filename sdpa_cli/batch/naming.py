@@ -12,7 +12,7 @@ import hashlib
 import os
 from functools import lru_cache
 
-from sdpa_cli.reading.corpus import File, Text, slug
+from sdpa_cli.reading.corpus import Entry, File, slug
 
 
 @lru_cache(maxsize=16)
@@ -25,7 +25,7 @@ def origin(file: File) -> str:
     return f"{path}\0{file.column.casefold()}" if file.column else path
 
 
-def name_of(text: Text) -> str:
+def name_of(text: Entry) -> str:
     file = text.file
     digest = hashlib.sha256(os.fsencode(origin(file))).hexdigest()[:6]
     # "z" sorts after the first text of the line, which has no such mark.

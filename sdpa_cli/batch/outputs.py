@@ -10,15 +10,19 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from sdpa_cli import __version__, files
+from sdpa_cli import files
+from sdpa_cli.api.model import Bulk
+from sdpa_cli.batch.fingerprint import fingerprint
 from sdpa_cli.batch.ledger import Ledger
 from sdpa_cli.batch.naming import origin
-from sdpa_cli.batch.workers import Outcome, Recipe, Task
+from sdpa_cli.batch.workers import Outcome, Task
 from sdpa_cli.errors import OutputError
 from sdpa_cli.printable import shorten
-from sdpa_cli.reading.corpus import RECORD_FOLDER, File, Text
-from sdpa_cli.render import data, gallery
+from sdpa_cli.reading.corpus import RECORD_FOLDER, Entry, File
+from sdpa_cli.records.answer import SCHEMA
+from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS
+from sdpa_cli.render.page import gallery
 
 MANIFEST, GALLERY = "manifest.jsonl", "index.html"
 
@@ -49,9 +53,9 @@ def claim(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
         ) from None
     except OSError as problem:
         message = str(files.refusal(path, problem))
-        raise OutputError(
-            message + " The same command then does only what is left." * journal.is_file()
-        ) from problem
+        if journal.is_file():
+            message += " The same command then does only what is left."
+        raise OutputError(message) from problem
 
 
 class OutputFolder:
@@ -61,16 +65,13 @@ class OutputFolder:
         with self._exclusive():
             self._check_overviews()
 
-    def begin(self, recipe: Recipe) -> None:
-        model, plan = recipe.model, recipe.plan
-        local = model.folder.fingerprint() if model.folder and not model.revision else None
-        settings = __version__, model.name, model.revision, local, plan, recipe.look
-        self._settings, self._model = repr(settings), model.name
+    def begin(self, bulk: Bulk) -> None:
+        self._settings, self._model = fingerprint(bulk), bulk.loaded.name
 
     def see(self, name: str) -> None:
         self._ledger.note_seen(name)
 
-    def renumber(self, text: Text, name: str) -> None:
+    def renumber(self, text: Entry, name: str) -> None:
         """If the paths come in another order than before, a text's outputs move to its new name."""
         if not (former := self._ledger.former(name)):
             return
@@ -83,7 +84,7 @@ class OutputFolder:
                 (self.path / file).rename(self.path / new)
         self._ledger.note_text(old, origin(text.file), "", None)
 
-    def missing(self, text: Text, name: str, formats: Sequence[str]) -> Sequence[str]:
+    def missing(self, text: Entry, name: str, formats: Sequence[str]) -> Sequence[str]:
         """The formats of a text that aren't on the disk as this run would write them."""
         key = self._key(text)
         if not self._ledger.succeeded(name, key):
@@ -100,7 +101,7 @@ class OutputFolder:
         if outcome.problem:
             record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
         else:
-            record |= {"text": text.text, "warnings": outcome.warnings}
+            record |= {"text": text.text, "warnings": [one.text for one in outcome.notices]}
         self._ledger.note_text(name, origin(text.file), key, record)
         for file, content in contents.items():
             self._ledger.note_file(file, _digest(content), name, key)
@@ -138,7 +139,7 @@ class OutputFolder:
             if outdated := [file for file in found if found[file] != key]:
                 record["outdated"] = outdated
             if found or "error" in record:
-                yield {"schema": data.SCHEMA} | record
+                yield {"schema": SCHEMA} | record
 
     def _install(self, file: str, pieces: Iterable[bytes]) -> None:
         def noted() -> Iterator[bytes]:
@@ -173,7 +174,7 @@ class OutputFolder:
         digest = _digest_of(self.path / file)
         return None if digest is None else self._ledger.keys_of(file, digest)
 
-    def _key(self, text: Text) -> str:
+    def _key(self, text: Entry) -> str:
         return _digest(ascii((self._settings, origin(text.file), text.text)).encode())
 
 

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 
 from threadpoolctl import threadpool_limits
 
-from sdpa_cli import files, messages
+from sdpa_cli import files
+from sdpa_cli.api.model import Bulk
 from sdpa_cli.batch.naming import name_of
 from sdpa_cli.batch.outputs import OutputFolder
-from sdpa_cli.batch.workers import Outcome, Recipe, Task, Workers
+from sdpa_cli.batch.workers import Outcome, Task, Workers
 from sdpa_cli.errors import InputError
+from sdpa_cli.messages import STDERR
+from sdpa_cli.printable import plural
 from sdpa_cli.reading.corpus import File, count_texts, read_texts
 from sdpa_cli.render import data
-from sdpa_cli.render.captions import SINK
+from sdpa_cli.render.formats import in_stream
 from sdpa_cli.settings import Reading
 
 
@@ -22,7 +25,7 @@ from sdpa_cli.settings import Reading
 class Batch:
     """With no `folder`, the outputs go to standard output in the order of the input."""
 
-    recipe: Recipe
+    bulk: Bulk
     inputs: Sequence[File]
     reading: Reading
     folder: OutputFolder | None
@@ -37,14 +40,14 @@ class Batch:
 
     def run(self, jobs: int, with_bar: bool) -> None:
         if self.folder:
-            self.folder.begin(self.recipe)
-        bar = messages.progress("Attending", self._count) if with_bar else nullcontext(self._show)
+            self.folder.begin(self.bulk)
+        bar = STDERR.progress("Attending", self._count) if with_bar else nullcontext(self._show)
         one_core = threadpool_limits(1) if jobs == 1 else nullcontext()
         try:
             with (
                 bar as self._show,
                 one_core,
-                closing(Workers(self.recipe, jobs, self._receive)) as workers,
+                closing(Workers(self.bulk, jobs, self._receive)) as workers,
             ):
                 self._feed(workers)
         except BrokenExecutor:
@@ -59,10 +62,20 @@ class Batch:
             self.removed = self.folder.tidy(set(self.inputs) - self._unreadable)
             self.folder.write_overviews()
 
+    def summary(self) -> str:
+        counts = [f"{plural(self.written, 'text')} written"]
+        if self.skipped:
+            counts.append(f"{self.skipped:,} already done")
+        if self.failed:
+            counts.append(f"{self.failed:,} failed")
+        if self.removed:
+            counts.append(f"{plural(self.removed, 'file')} removed whose text has gone")
+        return ", ".join(counts)
+
     def _feed(self, workers: Workers) -> None:
-        texts = read_texts(self.inputs, self.reading, messages.note, before_waiting=workers.drain)
+        texts = read_texts(self.inputs, self.reading, STDERR.note, before_waiting=workers.drain)
         for index, text in enumerate(texts):
-            formats, name = self.recipe.formats, name_of(text) if self.folder else ""
+            formats, name = self.bulk.formats, name_of(text) if self.folder else ""
             if not text.line:
                 self._unreadable.add(text.file)
             if self.folder:
@@ -84,23 +97,23 @@ class Batch:
             self.folder.save(task, outcome)
         else:
             files.write(files.STANDARD, self._streamed(task, outcome))
-        for warning in (*outcome.warnings, *outcome.remarks):
-            if warning in (SINK, *self.recipe.plan.warnings, *outcome.remarks):
-                messages.warn_once(warning)
+        for notice in (*outcome.notices, *outcome.remarks):
+            if notice.general:
+                STDERR.warn_once(notice.text)
             else:
-                messages.warn(task.text.tell(warning))
+                STDERR.warn(task.text.tell(notice.text))
         if outcome.problem:
-            messages.error(task.text.tell(outcome.problem))
+            STDERR.error(task.text.tell(outcome.problem))
             self.failed += 1
         else:
             self.written += 1
         self._advance()
 
     def _streamed(self, task: Task, outcome: Outcome) -> bytes:
-        (name,) = self.recipe.formats
+        (name,) = self.bulk.formats
         if outcome.problem:
             return data.failure(task.text.source, outcome.problem) if name == "json" else b""
-        return data.in_stream(name, outcome.contents[name], first=not self.written)
+        return in_stream(name, outcome.contents[name], first=not self.written)
 
     def _advance(self) -> None:
         self._show(self.written + self.skipped + self.failed)

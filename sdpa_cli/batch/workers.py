@@ -8,37 +8,25 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from sdpa_cli import messages
+from sdpa_cli.api.model import Bulk
 from sdpa_cli.errors import InputError
-from sdpa_cli.pipeline.maps import attention_of_many
-from sdpa_cli.pipeline.model import Model
-from sdpa_cli.pipeline.plan import Plan
-from sdpa_cli.reading.corpus import Text
+from sdpa_cli.notices import Notice
+from sdpa_cli.reading.corpus import Entry
 from sdpa_cli.render import formats
-from sdpa_cli.settings import Look
 
 CHUNK_TEXTS = 256  # enough that many share a length
 CHUNK_CHARACTERS = 32_000
 CHUNK_NUMBERS = 4_000_000
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that is the same for every text."""
-
-    model: Model
-    plan: Plan
-    look: Look
-    formats: Sequence[str]
-
-
 class Task(NamedTuple):
-    text: Text
+    text: Entry
     formats: Sequence[str]  # those still to be made
     name: str = ""
 
@@ -47,45 +35,44 @@ class Task(NamedTuple):
 class Outcome:
     problem: str | None = None
     contents: dict[str, bytes] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # about the machine, not about this text
+    notices: Sequence[Notice] = ()
+    remarks: list[Notice] = field(default_factory=list)  # from drawing it on this machine
 
 
-def compute(recipe: Recipe, tasks: Sequence[Task]) -> list[Outcome]:
+def compute(bulk: Bulk, tasks: Sequence[Task]) -> list[Outcome]:
     outcomes = [Outcome(task.text.problem) for task in tasks]
-    sound = [pair for pair in zip(tasks, outcomes, strict=True) if not pair[1].problem]
-    texts = [task.text.text for task, _ in sound]
-    results = attention_of_many(recipe.model, recipe.plan, texts, formats.Needs(recipe.formats))
-    for (task, outcome), result in zip(sound, results, strict=True):
+    sound = [place for place, outcome in enumerate(outcomes) if not outcome.problem]
+    texts = [(tasks[place].text.text, tasks[place].text.source) for place in sound]
+    for place, result in zip(sound, bulk.attention(texts), strict=True):
         try:
             if isinstance(result, InputError):
                 raise result
-            placed = replace(result, source=task.text.source)
-            with messages.held() as outcome.remarks:
-                outcome.contents = {n: formats.writer(n)(placed, recipe.look) for n in task.formats}
-            outcome.warnings = result.warnings
+            outcome = Outcome(notices=result.value.notices)
+            for name in tasks[place].formats:
+                outcome.contents[name], remarks = result.encode(name)
+                outcome.remarks += remarks
         except InputError as problem:
-            outcome.problem = str(problem)
+            outcome = Outcome(str(problem))
+        outcomes[place] = outcome
     return outcomes
 
 
 class Workers:
     """Processes, not threads: drawing and JSON are Python code, which one lock would serialise."""
 
-    def __init__(self, recipe: Recipe, jobs: int, receive: Callable[[Task, Outcome], None]) -> None:
-        self._recipe, self._jobs, self._receive = recipe, jobs, receive
+    def __init__(self, bulk: Bulk, jobs: int, receive: Callable[[Task, Outcome], None]) -> None:
+        self._bulk, self._jobs, self._receive = bulk, jobs, receive
         self._pool: ProcessPoolExecutor | None = None
         self._running: deque[tuple[list[Task], Future[list[Outcome]]]] = deque()
         self._waiting: list[Task] = []
         self._load = 0.0  # of the waiting tasks, in chunks
         self._chunk = 4  # grows, so that the first results come soon
-        self._most = 4 if recipe.plan.feeding.generate else CHUNK_TEXTS
+        self._most = 4 if bulk.plan.feeding.generate else CHUNK_TEXTS
 
     def add(self, task: Task) -> None:
         self._waiting.append(task)
-        plan, size = self._recipe.plan, len(task.text.text)
-        every_head = formats.Needs(task.formats).detail
-        maps = len(plan.layers) * len(plan.heads) if every_head else plan.map_count
+        plan, size = self._bulk.plan, len(task.text.text)
+        maps = len(plan.layers) * len(plan.heads) if self._bulk.needs.detail else plan.map_count
         numbers = maps * (size / 4) ** 2
         self._load += max(1 / self._chunk, size / CHUNK_CHARACTERS, numbers / CHUNK_NUMBERS)
         if self._load >= self._jobs:
@@ -99,14 +86,13 @@ class Workers:
 
     def close(self) -> None:
         if self._pool:
-            for worker in multiprocessing.active_children():
-                worker.kill()
+            self._stop.send_bytes(b"stop")  # a worker may be in the middle of a long chunk
             self._pool.shutdown(cancel_futures=True)
 
     def _send(self) -> None:
         tasks, self._waiting, self._load = self._waiting, [], 0
         if self._jobs == 1 or (len(tasks) < 2 and not self._pool):
-            self._deliver(tasks, compute(self._recipe, tasks))
+            self._deliver(tasks, compute(self._bulk, tasks))
             return
         pool, count = self._pool or self._start(), len(tasks)
         for job in range(self._jobs):
@@ -124,33 +110,35 @@ class Workers:
             self._receive(task, outcome)
 
     def _start(self) -> ProcessPoolExecutor:
-        for name in self._recipe.formats:
+        for name in self._bulk.formats:
             formats.writer(name)  # imported once here, a fork has it too
         # Only Linux forks safely. The variable lets the tests try the other way there too.
         method = os.environ.get("SDPA_START_METHOD") or (
             "fork" if sys.platform == "linux" else "spawn"
         )
         context = multiprocessing.get_context(method)
-        self._pool = ProcessPoolExecutor(self._jobs, context, _begin, (self._recipe,))
+        stopped, self._stop = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(self._jobs, context, _begin, (self._bulk, stopped))
         return self._pool
 
 
-_recipe: Recipe
+_bulk: Bulk
 
 
-def _begin(recipe: Recipe) -> None:
-    global _recipe
-    _recipe = recipe
+def _begin(bulk: Bulk, stopped: Connection) -> None:
+    global _bulk
+    _bulk = bulk
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides how to stop
     threadpool_limits(1)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_when, args=(stopped,), daemon=True).start()
 
 
-def _end_with_parent() -> None:
+def _end_when(stopped: Connection) -> None:
+    """A worker ends at once when its parent says so, or dies."""
     if parent := multiprocessing.parent_process():
-        parent.join()
+        wait([stopped, parent.sentinel])
         os._exit(1)
 
 
 def _compute(tasks: Sequence[Task]) -> list[Outcome]:
-    return compute(_recipe, tasks)
+    return compute(_bulk, tasks)

@@ -12,11 +12,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read when the library 
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from sdpa_cli import messages
 from sdpa_cli.checkpoint import cache, folder, names
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.watchdog import Watchdog, watchable
 from sdpa_cli.errors import FetchError, ModelError, SdpaError
+from sdpa_cli.notices import Listener
 from sdpa_cli.printable import file_size, shorten
 
 WAYS_OUT = (
@@ -26,18 +26,20 @@ WAYS_OUT = (
 
 
 def fetch(
-    model: str, revision: str, vet: Callable[[Config], object], weights: bool
+    model: str, revision: str, vet: Callable[[Config], object], listener: Listener, weights: bool
 ) -> folder.Folder:
     try:
         with watchable():
-            return _fetch(_Repository(model, revision), vet, weights)
+            return _fetch(_Repository(model, revision), vet, listener, weights)
     except SdpaError:
         raise
     except Exception as problem:  # the library and its HTTP client share no narrower base
         raise _explain(model, revision, problem) from problem
 
 
-def _fetch(repo: "_Repository", vet: Callable[[Config], object], weights: bool) -> folder.Folder:
+def _fetch(
+    repo: "_Repository", vet: Callable[[Config], object], listener: Listener, weights: bool
+) -> folder.Folder:
     folder.require_config(repo.model, repo.has)
     found = folder.Folder(repo.model, repo.commit, repo.get(names.CONFIG).parent)
     vet(found.config())
@@ -52,10 +54,10 @@ def _fetch(repo: "_Repository", vet: Callable[[Config], object], weights: bool) 
     wanted = [name for name in (*small, *large) if not found.has(name)]
     total = sum(repo.size(name) for name in wanted)
     if wanted:
-        messages.note(
+        listener.note(
             f"Downloading {repo.model} ({file_size(total)}) into the cache. This happens once."
         )
-    with messages.progress("Downloading", lambda: total, "bytes") as show:
+    with listener.progress("Downloading", lambda: total, "bytes") as show:
         for name in wanted:
             repo.get(name, show)
     cache.record(found, repo.revision, [name for name in names.EXTRAS if not repo.has(name)])

@@ -9,13 +9,18 @@ from sdpa_cli.checkpoint import cache, names
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.errors import InputError, ModelError
+from sdpa_cli.notices import Listener
 from sdpa_cli.printable import quote
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 def locate(
-    name: str, revision: str | None, vet: Callable[[Config], object], weights: bool = True
+    name: str,
+    revision: str | None,
+    vet: Callable[[Config], object],
+    listener: Listener,
+    weights: bool = True,
 ) -> Folder:
     """`vet` sees the config before any weights are downloaded, and raises to refuse the model."""
     path = Path(os.path.expanduser(name))
@@ -42,4 +47,4 @@ def locate(
 
     from sdpa_cli.checkpoint.hub import fetch
 
-    return fetch(model, revision, vet, weights)
+    return fetch(model, revision, vet, listener, weights)

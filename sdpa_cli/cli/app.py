@@ -1,25 +1,21 @@
 """The `sdpa` command and its subcommands."""
 
+import os
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from sdpa_cli import __version__
-from sdpa_cli.cli.options import declare, shield
+from sdpa_cli.cli.declaring import Declared, shield
 
-COMMANDS = (
-    "show",
-    "batch",
-    "render",
-    "explain",
-    "compute",
-    "find",
-    "heads",
-    "probe",
-    "explore",
-    "models",
+SUFFIX = "_command.py"
+COMMANDS = tuple(
+    file.removesuffix(SUFFIX)
+    for file in os.listdir(os.path.dirname(__file__))
+    if file.endswith(SUFFIX)
 )
+"""Each file NAME_command.py beside this one holds the command NAME."""
 
 
 def _version(wanted: bool) -> None:
@@ -52,8 +48,11 @@ def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for name in names:
-        app.command(name)(declare(getattr(import_module(f"{__package__}.{name}"), name)))
+    commands: list[Declared] = [
+        getattr(import_module(f"{__package__}.{name}_command"), name) for name in names
+    ]
+    for command in sorted(commands, key=lambda command: command.place):
+        app.command(command.name)(command.run)
     return app
 
 

@@ -1,42 +1,17 @@
-"""Between the models and the formula: many texts in one pass, each attending only to itself."""
+"""Between the models and the formula: each text of a pack attends only to itself."""
 
 from collections.abc import Generator, Sequence
-from itertools import groupby
 
 import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.attention import scaled_dot_product_attention
 from sdpa_cli.models.layers import Linear, split_heads
-from sdpa_cli.records import Array, Kind, Layer, Site
+from sdpa_cli.models.pack import Pack
+from sdpa_cli.records import Array, Layer, Site
 
 Forward = Generator[Layer, None, Array]
 """A forward pass yields each layer's attention as it goes. Stop asking, and the work stops."""
-
-Cache = dict[tuple[Kind, int], tuple[Array, Array]]
-"""The keys and values of earlier tokens, kept while generating."""
-
-
-class Pack:
-    """Texts laid end to end, with no padding. Dense layers see one long list of tokens."""
-
-    def __init__(
-        self,
-        texts: Sequence[Sequence[int]],
-        segments: Sequence[Sequence[int]] = (),
-        cache: Cache | None = None,
-        seen: int = 0,
-    ) -> None:
-        self.ids = np.concatenate(texts)
-        self.segments = np.concatenate(segments) if segments else np.zeros_like(self.ids)
-        self.positions = np.concatenate([np.arange(seen, seen + len(text)) for text in texts])
-        self.cache = cache
-        self.runs: list[tuple[range, slice]] = []  # neighbours of equal length, and their tokens
-        text = token = 0
-        for length, run in groupby(map(len, texts)):
-            count = len(list(run))
-            self.runs.append((range(text, text + count), slice(token, token + count * length)))
-            text, token = text + count, token + count * length
 
 
 def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Forward:
@@ -47,26 +22,36 @@ def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Fo
         pack.cache[site.kind, site.index] = k, v
 
     mixed = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
-    for texts, tokens in pack.runs:
-        # Only a single text has keys other than its own tokens: from the cache, or the encoder.
-        keys = tokens if len(pack.runs) > 1 else slice(None)
-        queries, key_vectors, values = (_by_head(a, texts) for a in (q[tokens], k[keys], v[keys]))
-        size = queries.shape[2], key_vectors.shape[2]
-        mask = ops.visibility(*size, site.causal, site.reach)
+    for texts, tokens, sources in pack.runs:
+        if pack.cache is not None:
+            seen = slice(None)
+        else:
+            seen = sources if site.kind == "cross" else tokens
+        queries = _by_head(q[tokens], texts)
+        keys, values = _by_head(k[seen], texts), _by_head(v[seen], texts)
+        rows, columns = queries.shape[2], keys.shape[2]
+        visible = ops.visibility(rows, columns, site.causal, site.reach)
         output, weights = scaled_dot_product_attention(
             queries,
-            key_vectors,
+            keys,
             values,
             scale=site.scale,
-            mask=mask,
-            bias=site.bias(*size) if site.bias else None,
+            mask=visible,
+            bias=site.bias(rows, columns) if site.bias else None,
             softcap=site.softcap,
         )
         _by_head(mixed[tokens], texts)[...] = output
-        weights = weights.astype(np.float32, copy=False)
-        inputs = x[tokens].reshape(len(texts), size[0], -1)
-        yield Layer(site, texts, inputs, queries, key_vectors, values, mask, weights)
-        del weights
+        yield Layer(
+            site,
+            texts,
+            x=x[tokens].reshape(len(texts), rows, -1),
+            q=queries,
+            k=keys,
+            v=values,
+            masked=None if visible is None else ~visible,
+            weights=weights.astype(np.float32, copy=False),
+        )
+        del weights  # before the next are made
     return mixed.reshape(len(mixed), -1)
 
 
@@ -75,7 +60,20 @@ def _by_head(x: Array, texts: range) -> Array:
     return x.reshape(len(texts), -1, *x.shape[1:]).swapaxes(1, 2)
 
 
-def finish(forward: Forward) -> Array:
+def project_and_attend(
+    pack: Pack, site: Site, heads: int, qkv: Sequence[Linear], x: Array
+) -> Forward:
+    """An encoder-decoder's attention. In cross-attention, K and V come from the encoder, once."""
+    to_q, to_k, to_v = qkv
+    source = pack.memory.states if pack.memory and site.kind == "cross" else x
+    if site.kind == "cross" and pack.cache and (site.kind, site.index) in pack.cache:
+        k, v = pack.cache[site.kind, site.index]
+    else:
+        k, v = split_heads(to_k(source), heads), split_heads(to_v(source), heads)
+    return (yield from attend(pack, site, x, split_heads(to_q(x), heads), k, v))
+
+
+def states_after(forward: Forward) -> Array:
     """Run a pass to its end for the hidden states alone."""
     while True:
         try:
@@ -83,15 +81,3 @@ def finish(forward: Forward) -> Array:
         except StopIteration as end:
             hidden: Array = end.value
             return hidden
-
-
-def project_and_attend(
-    pack: Pack, site: Site, heads: int, qkv: Sequence[Linear], x: Array, memory: Array | None
-) -> Forward:
-    """An encoder-decoder's attention. In cross-attention, K and V come from the encoder, once."""
-    source = memory if site.kind == "cross" and memory is not None else x
-    if site.kind == "cross" and pack.cache and (site.kind, site.index) in pack.cache:
-        k, v = pack.cache[site.kind, site.index]
-    else:
-        k, v = (split_heads(project(source), heads) for project in qkv[1:])
-    return (yield from attend(pack, site, x, split_heads(qkv[0](x), heads), k, v))

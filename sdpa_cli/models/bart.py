@@ -4,51 +4,50 @@ import math
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.models.attend import Forward, Pack, project_and_attend
+from sdpa_cli.models.attend import Forward, project_and_attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm
-from sdpa_cli.models.network import EncoderDecoder, Shape, activation
-from sdpa_cli.records import Array, Kind, Site
+from sdpa_cli.models.network import EncoderDecoder, Sizes, activation
+from sdpa_cli.models.pack import Pack
+from sdpa_cli.records import Array, Site
 
 EPS = 1e-5
 FIRST_POSITION = 2
 
 
 class Bart(EncoderDecoder):
+    position_scheme = "learnt"
     tokenizer_class = "Bart"
     takes_pairs = True
 
     def __init__(self, config: Config) -> None:
         config.expect("normalize_before", False)
-        encoder, decoder = (
-            (config.count(f"{stack}_layers"), config.count(f"{stack}_attention_heads"))
-            for stack in ("encoder", "decoder")
-        )
+        layers, heads = config.count("encoder_layers"), config.count("encoder_attention_heads")
+        decoder = config.count("decoder_layers"), config.count("decoder_attention_heads")
         width, positions = config.count("d_model"), config.count("max_position_embeddings", 1024)
-        self.shape = Shape("encoder-decoder", *encoder, width, positions, decoder=decoder)
+        self.sizes = Sizes("encoder-decoder", layers, heads, width, positions, decoder=decoder)
         self.activate = activation(config, config.get("activation_function", "gelu"))
         self.gain = math.sqrt(width) if config.get("scale_embedding") else 1.0
         config.expect("tie_word_embeddings", True)
 
+    def embed(self, w: Weights, pack: Pack) -> Array:
+        stack = w / self.kinds(pack)[0]
+        x = self.look_up(w, pack.ids) * self.gain
+        x += stack.rows("embed_positions", pack.positions + FIRST_POSITION)
+        return layer_norm(stack / "layernorm_embedding", x, EPS)
+
+    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+        kinds = self.kinds(pack)
+        layer = w / f"{kinds[0]}.layers.{index}"
+        _, heads = self.sizes.grid(kinds[0])
+        for kind in kinds:
+            name = "encoder_attn" if kind == "cross" else "self_attn"
+            *qkv, out = (Linear(layer / f"{name}.{p}_proj") for p in ("q", "k", "v", "out"))
+            site = Site(kind, index, out.matrix, causal=kind == "decoder")
+            mixed = yield from project_and_attend(pack, site, heads, qkv, x)
+            x = layer_norm(layer / f"{name}_layer_norm", x + out(mixed), EPS)
+        x += feed_forward(x, Linear(layer / "fc1"), self.activate, Linear(layer / "fc2"))
+        return layer_norm(layer / "final_layer_norm", x, EPS)
+
     def logits(self, w: Weights, hidden: Array) -> Array:
         bias = w.beside("final_logits_bias").get("final_logits_bias")
         return super().logits(w, hidden) + (0 if bias is None else bias)
-
-    def stack(
-        self, w: Weights, pack: Pack, kinds: tuple[Kind, ...], memory: Array | None
-    ) -> Forward:
-        stack = w / kinds[0]
-        layers, heads = self.shape.grid(kinds[0])
-        x = self.embed(w, pack.ids) * self.gain
-        x += stack.rows("embed_positions", pack.positions + FIRST_POSITION)
-        x = layer_norm(stack / "layernorm_embedding", x, EPS)
-        for index in range(layers):
-            block = stack / f"layers.{index}"
-            for kind in kinds:
-                name = "encoder_attn" if kind == "cross" else "self_attn"
-                *qkv, out = (Linear(block / f"{name}.{p}_proj") for p in ("q", "k", "v", "out"))
-                site = Site(kind, index, out.matrix, causal=kind == "decoder")
-                mixed = yield from project_and_attend(pack, site, heads, qkv, x, memory)
-                x = layer_norm(block / f"{name}_layer_norm", x + out(mixed), EPS)
-            x += feed_forward(x, Linear(block / "fc1"), self.activate, Linear(block / "fc2"))
-            x = layer_norm(block / "final_layer_norm", x, EPS)
-        return x

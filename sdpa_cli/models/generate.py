@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.models.attend import Cache, Pack, finish
-from sdpa_cli.models.network import EncoderDecoder, Network
+from sdpa_cli.models.attend import states_after
+from sdpa_cli.models.network import Network
+from sdpa_cli.models.pack import KeyCache, Memory, Pack
 
 
 def generate(
@@ -13,21 +14,17 @@ def generate(
     start: Sequence[int],
     count: int,
     ends: Collection[int],
-    source: Pack | None = None,
+    memory: Memory | None = None,
 ) -> list[int]:
     """Up to `count` tokens that follow `start`, stopping after an end token.
 
-    `source` is the text that an encoder-decoder reads.
+    `memory` is what the encoder of an encoder-decoder made of its text.
     """
-    memory = finish(network.forward(w, source)) if source else None
-    cache: Cache = {}
+    cache: KeyCache = {}
     ids, seen = list(start), 0
     for _ in range(count):
-        pack = Pack([ids[seen:]], cache=cache, seen=seen)
-        if isinstance(network, EncoderDecoder) and memory is not None:
-            hidden = finish(network.decode(w, pack, memory))
-        else:
-            hidden = finish(network.forward(w, pack))
+        pack = Pack([ids[seen:]], memory=memory, cache=cache, seen=seen)
+        hidden = states_after(network.run(w, pack))
         seen = len(ids)
         ids.append(int(network.logits(w, hidden[-1:]).argmax()))
         if ids[-1] in ends:

@@ -21,7 +21,9 @@ class Linear:
         matrix = self._stored()
         y = np.empty((len(x), len(matrix)), np.float32)
         # A matrix that needs widening gets it a slice at a time, so that no copy of it is kept.
-        step = len(matrix) if is_ready(matrix) else 256 if len(x) < 64 else 1024
+        step = 256 if len(x) < 64 else 1024
+        if is_ready(matrix):
+            step = len(matrix)
         for start in range(0, len(matrix), step):
             outputs = slice(start, start + step)
             np.matmul(x, widen(matrix[outputs]).T, out=y[:, outputs])

@@ -4,25 +4,27 @@ import numpy as np
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.models.attend import Forward, Pack, attend
+from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, Shape, activation, usual_sizes
+from sdpa_cli.models.network import Network, Sizes, activation, usual_sizes
+from sdpa_cli.models.pack import Pack
 from sdpa_cli.models.positions import Rotary
-from sdpa_cli.records import Site
+from sdpa_cli.records import Array, Site
 
 
 class NeoX(Network):
+    position_scheme = "rotary"
     table = "embed_in"
 
     def __init__(self, config: Config) -> None:
-        self.shape = Shape("decoder", *usual_sizes(config))
+        self.sizes = Sizes("decoder", *usual_sizes(config))
         self.eps = config.number("layer_norm_eps", 1e-5)
         self.activate = activation(config, config.get("hidden_act", "gelu"))
         self.parallel = config.get("use_parallel_residual", True)
         self.tied = config.get("tie_word_embeddings", False)
         self.rotary = Rotary(
             config,
-            self.shape.width // self.shape.heads,
+            self.sizes.width // self.sizes.heads,
             rope_theta=config.get("rotary_emb_base", config.get("rope_theta")),
             rope_scaling=config.get("rope_scaling"),
             partial_rotary_factor=config.get(
@@ -30,21 +32,22 @@ class NeoX(Network):
             ),
         )
 
-    def forward(self, w: Weights, pack: Pack) -> Forward:
-        x, rotate = self.embed(w, pack.ids), self.rotary.at(pack.positions)
-        for index in range(self.shape.layers):
-            block = w / f"layers.{index}"
-            normed = layer_norm(block / "input_layernorm", x, self.eps)
-            qkv = Linear(block / "attention.query_key_value")(normed)  # Q, K, V of head 0, of 1…
-            q, k, v = np.split(split_heads(qkv, self.shape.heads), 3, axis=2)
-            out = Linear(block / "attention.dense")
-            site = Site("self", index, out.matrix, causal=True, rotated=self.rotary.size)
-            # Pythia's scores grow so large that float32 would blur the differences between them.
-            q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
-            attended = x + out((yield from attend(pack, site, normed, q, k, v)))
+    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+        layer = w / f"layers.{index}"
+        normed = layer_norm(layer / "input_layernorm", x, self.eps)
+        qkv = Linear(layer / "attention.query_key_value")(normed)  # Q, K, V of head 0, of 1…
+        q, k, v = np.split(split_heads(qkv, self.sizes.heads), 3, axis=2)
+        out, rotate = Linear(layer / "attention.dense"), self.rotary.at(pack.positions)
+        site = Site("self", index, out.matrix, causal=True, rotated=self.rotary.size)
+        # Pythia's scores grow so large that float32 would blur the differences between them.
+        q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
+        mixed = yield from attend(pack, site, normed, q, k, v)
+        attended = x + out(mixed)
 
-            norm = block / "post_attention_layernorm"
-            normed = layer_norm(norm, x if self.parallel else attended, self.eps)
-            up, down = Linear(block / "mlp.dense_h_to_4h"), Linear(block / "mlp.dense_4h_to_h")
-            x = attended + feed_forward(normed, up, self.activate, down)
+        norm = layer / "post_attention_layernorm"
+        normed = layer_norm(norm, x if self.parallel else attended, self.eps)
+        up, down = Linear(layer / "mlp.dense_h_to_4h"), Linear(layer / "mlp.dense_4h_to_h")
+        return attended + feed_forward(normed, up, self.activate, down)
+
+    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
         return layer_norm(w / "final_layer_norm", x, self.eps)

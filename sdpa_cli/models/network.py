@@ -9,13 +9,14 @@ from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import InputError
-from sdpa_cli.models.attend import Forward, Pack
+from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.layers import Linear
+from sdpa_cli.models.pack import Pack
 from sdpa_cli.records import Array, Ints, Kind
 
 
 @dataclass(frozen=True)
-class Shape:
+class Sizes:
     form: Literal["encoder", "decoder", "encoder-decoder"]
     layers: int
     heads: int
@@ -30,28 +31,57 @@ class Shape:
         return self.decoder if self.decoder and in_decoder else (self.layers, self.heads)
 
 
-class Network(ABC):
-    """A lineage reads its config in `__init__`, and refuses there what it doesn't implement."""
+PositionScheme = Literal["learnt", "waves", "rotary", "bias"]
 
-    shape: Shape
+
+class Network(ABC):
+    """A lineage gives `embed`, `block` and `finish`, and `run` is the one loop over them.
+
+    It reads its config in `__init__`, and refuses there what it doesn't implement.
+    """
+
+    sizes: Sizes
+    position_scheme: PositionScheme
     table: str  # the name of the token embeddings, by which the other tensors are found
     tokenizer_class = ""  # assumed for a bare vocabulary with no tokenizer_config.json
     takes_pairs = False
     tied = True  # the token embeddings also score the next token
 
-    def find(self, weights: Weights) -> Weights:
-        """The network's own tensors, under whatever prefix a task head has put them."""
-        return weights.beside(f"{self.table}.weight")
+    def run(
+        self, w: Weights, pack: Pack, layers: range | None = None, x: Array | None = None
+    ) -> Forward:
+        """Yield the attention of each layer in turn, and return the hidden states after them.
+
+        By default that is the whole pass. To go on from a later layer, give the states before it.
+        """
+        depth = self.sizes.grid("decoder" if pack.memory else "encoder")[0]
+        layers = range(depth) if layers is None else layers
+        x = self.embed(w, pack) if x is None else x
+        for index in layers:
+            x = yield from self.block(w, pack, index, x)
+        return self.finish(w, pack, x) if layers.stop == depth else x
+
+    def embed(self, w: Weights, pack: Pack) -> Array:
+        """[tokens, width]: what enters the first layer."""
+        return self.look_up(w, pack.ids)
 
     @abstractmethod
-    def forward(self, w: Weights, pack: Pack) -> Forward:
-        """Yield the attention of each layer in turn, and return the last hidden states."""
+    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+        """One layer. It leaves `x` as it is, so that a pass can start from it again."""
 
-    def embed(self, w: Weights, ids: Ints) -> Array:
+    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
+        """What is done to the output of the last layer."""
+        return x
+
+    def find(self, weights: Weights) -> Weights:
+        """The network's own tensors, under whatever prefix a task has put them."""
+        return weights.beside(f"{self.table}.weight")
+
+    def look_up(self, w: Weights, ids: Ints) -> Array:
         return w.rows(self.table, ids)
 
     def logits(self, w: Weights, hidden: Array) -> Array:
-        """A score for each possible next token, in the order of the model's own preference."""
+        """A score for each possible next token. Their softmax gives its probability."""
         for name in ("lm_head", "embed_out"):
             if f"{name}.weight" in (outside := w.beside(f"{name}.weight")):
                 return Linear(outside / name)(hidden)
@@ -63,22 +93,14 @@ class Network(ABC):
 
 
 class EncoderDecoder(Network):
-    """Both stacks are one function: a decoder layer has two kinds of attention, not one."""
+    """Both stacks are the same code. A pack with the encoder's memory runs through the decoder."""
 
     table = "shared"
 
-    @abstractmethod
-    def stack(
-        self, w: Weights, pack: Pack, kinds: tuple[Kind, ...], memory: Array | None
-    ) -> Forward:
-        """Run the layers of `kinds[0]`, each with these kinds of attention in turn."""
-
-    def forward(self, w: Weights, pack: Pack) -> Forward:
-        return self.stack(w, pack, ("encoder",), None)
-
-    def decode(self, w: Weights, pack: Pack, memory: Array) -> Forward:
-        """`memory` is what `forward` returned for the source text."""
-        return self.stack(w, pack, ("decoder", "cross"), memory)
+    @staticmethod
+    def kinds(pack: Pack) -> tuple[Kind, ...]:
+        """The kinds of attention in each layer. The first is also the name of the stack."""
+        return ("decoder", "cross") if pack.memory else ("encoder",)
 
     def find(self, weights: Weights) -> Weights:
         """The stacks share one embedding table, and this settles which name the file has for it."""

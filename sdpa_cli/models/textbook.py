@@ -5,8 +5,9 @@ import zlib
 import numpy as np
 
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.models.attend import Forward, Pack, attend
-from sdpa_cli.models.network import Network, Shape
+from sdpa_cli.models.attend import Forward, attend
+from sdpa_cli.models.network import Network, Sizes
+from sdpa_cli.models.pack import Pack
 from sdpa_cli.records import Array, Ints, Part, Site, Tokens
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.words import find_words
@@ -16,20 +17,23 @@ LEVELS = 21  # each dimension of a word is one of −1.0, −0.9 … 1.0
 
 
 class Textbook(Network):
-    shape = Shape("encoder", layers=1, heads=1, width=WIDTH, positions=4096)
+    position_scheme = "waves"
+    sizes = Sizes("encoder", layers=1, heads=1, width=WIDTH, positions=4096)
 
-    def embed(self, w: Weights, ids: Ints) -> Array:
+    def look_up(self, w: Weights, ids: Ints) -> Array:
         """A word's id spells out its vector, one digit in base 21 for each dimension."""
         digits = ids[:, None] // LEVELS ** np.arange(WIDTH) % LEVELS
         return np.array((digits - LEVELS // 2) / 10, np.float32)
 
-    def forward(self, w: Weights, pack: Pack) -> Forward:
+    def embed(self, w: Weights, pack: Pack) -> Array:
         angles = pack.positions[:, None] / 10_000 ** (np.arange(0, WIDTH, 2) / WIDTH)
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(-1, WIDTH)
         # Rounded, so that the numbers on the screen are the numbers in the sums.
-        x = (self.embed(w, pack.ids) + waves).round(1).astype(np.float32)
+        return np.array((self.look_up(w, pack.ids) + waves).round(1), np.float32)
+
+    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
         head = x[:, None]
-        site = Site("self", 0, lambda: np.eye(WIDTH, dtype=np.float32))
+        site = Site("self", index, lambda: np.eye(WIDTH, dtype=np.float32))
         return (yield from attend(pack, site, x, head, head, head))
 
 

@@ -7,7 +7,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.printable import quote
 from sdpa_cli.reading.tables import FENCE, cells_of
 
-Cells = list[list[str]]
+CellRows = list[list[str]]
 
 EXAMPLE = 'Type it like "1 0; 0 1", or name a .csv, .txt, .json or .npy file.'
 
@@ -19,7 +19,7 @@ def without_remarks(text: str) -> str:
     return _REMARK.sub("", text).strip("\n ")
 
 
-def typed(text: str) -> Cells:
+def typed(text: str) -> CellRows:
     """Rows between semicolons, line breaks or brackets, as in MATLAB, JSON and NumPy."""
     text = re.sub(r"^[\w.]*\((.*\]).*\)$", r"\1", text.strip(), flags=re.DOTALL)  # np.array(…)
     if re.match(r"\[\s*\[\s*\[", text):
@@ -33,7 +33,7 @@ def typed(text: str) -> Cells:
     return [_split(row) for row in rows if row.strip()]
 
 
-def saved(text: str) -> Cells:
+def saved(text: str) -> CellRows:
     """A row on each line. The last shows the delimiter, since a title may come first."""
     lines = [line for line in text.split("\n") if line.strip(",; \t")]
     last = lines[-1].strip(",; \t") if lines else ""
@@ -70,8 +70,8 @@ def number(cell: str) -> float | None:
 
 
 def without_names(
-    name: str, rows: Cells, announce: Callable[[str], None]
-) -> tuple[Cells, list[str] | None]:
+    name: str, rows: CellRows, announce: Callable[[str], None]
+) -> tuple[CellRows, list[str] | None]:
     """Take off a title and a header, and a first or last column of words, which are the labels."""
     header: list[str] = []
     while rows[1:] and _is_heading(rows[0], rows[-1]):

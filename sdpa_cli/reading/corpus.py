@@ -31,7 +31,7 @@ class File(NamedTuple):
     column: str | None = None
 
 
-class Text(NamedTuple):
+class Entry(NamedTuple):
     file: File
     line: int  # 0 if the whole file is at fault
     text: str
@@ -98,7 +98,7 @@ def read_texts(
     how: Reading,
     announce: Callable[[str], None],
     before_waiting: Callable[[], None] = lambda: None,
-) -> Iterator[Text]:
+) -> Iterator[Entry]:
     """Every text in order. What can't be read comes as a text with a `problem`.
 
     If there is no text at all, that is an error.
@@ -119,28 +119,28 @@ def _texts(
     how: Reading,
     announce: Callable[[str], None],
     before_waiting: Callable[[], None],
-) -> Iterator[Text]:
+) -> Iterator[Entry]:
     for file in files:
         lines = read_lines(file.path, how.encoding, announce, before_waiting)
         try:
             for _, on_line in groupby(_of_file(file, lines, how, announce), lambda text: text.line):
                 yield from (text._replace(place=place) for place, text in enumerate(on_line, 1))
         except InputError as problem:
-            yield Text(file, 0, "", str(problem))
+            yield Entry(file, 0, "", str(problem))
 
 
 def _of_file(
     file: File, lines: Iterator[str], how: Reading, announce: Callable[[str], None]
-) -> Iterator[Text]:
+) -> Iterator[Entry]:
     suffix = Path(file.path).suffix.lower()
     if suffix in tables.CSV + tables.JSON_LINES or (how.column and suffix not in (".txt", ".md")):
         return _cells(file, lines, how, announce)
-    return (Text(file, *found) for found in prose.split(lines, how.split))
+    return (Entry(file, *found) for found in prose.split(lines, how.split))
 
 
 def _cells(
     file: File, lines: Iterator[str], how: Reading, announce: Callable[[str], None]
-) -> Iterator[Text]:
+) -> Iterator[Entry]:
     """A cell is one text, unless sentences or paragraphs are asked for."""
 
     def choose(names: Sequence[str]) -> list[int | None] | None:
@@ -159,13 +159,13 @@ def _cells(
     lone = None if how.column else on_lone_column
     for row in tables.read_rows(lines, file.path, choose, complain, lone):
         if row.problem:
-            yield Text(file, row.line, "", row.problem)
+            yield Entry(file, row.line, "", row.problem)
         elif not row.cells[0]:
-            yield Text(file, row.line, "", "The text in this row is empty.")
+            yield Entry(file, row.line, "", "The text in this row is empty.")
         else:
             cell = row.cells[0].replace("\r\n", "\n").split("\n")
             for _, text in prose.split(cell, "file" if how.split == "line" else how.split):
-                yield Text(file, row.line, text)
+                yield Entry(file, row.line, text)
 
 
 def count_texts(files: Sequence[File], how: Reading) -> int | None:

@@ -150,7 +150,9 @@ def _split(name: str, chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
             if not text:
                 continue
             # A chunk may end between the two halves of a Windows line ending.
-            text, after_return = text.removeprefix("\n" * after_return), text.endswith("\r")
+            if after_return:
+                text = text.removeprefix("\n")
+            after_return = text.endswith("\r")
             *ends, rest = re.split(r"\r\n|\r|\n", text)
             for end in ends:
                 yield "".join([*pieces, end]).lstrip("\ufeff")

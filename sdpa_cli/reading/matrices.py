@@ -23,7 +23,7 @@ _BRACKETED = re.compile(r'[\w.]*\(\[|\[([\s\[\d."+−-]|true|false)', re.IGNOREC
 
 
 @dataclass(frozen=True)
-class Matrix:
+class NamedMatrix:
     numbers: Array
     labels: list[str] | None = None  # from a first column of words
 
@@ -39,7 +39,7 @@ class Matrix:
         return f"{self.rows} × {self.columns}"
 
 
-def read_matrix(name: str, given: str, announce: Announce) -> Matrix:
+def read_matrix(name: str, given: str, announce: Announce) -> NamedMatrix:
     matrix = _read(name, given, announce)
     _refuse_cells(
         name, matrix.numbers, ~np.isfinite(matrix.numbers), "Every cell must be a finite number."
@@ -65,7 +65,7 @@ def _refuse_cells(name: str, numbers: Array, wrong: Mask, advice: str) -> None:
         raise InputError(f"{name} has {value} in row {row + 1}, column {column + 1}. {advice}")
 
 
-def _read(name: str, given: str, announce: Announce) -> Matrix:
+def _read(name: str, given: str, announce: Announce) -> NamedMatrix:
     is_file = (
         given == STANDARD or os.path.exists(given) or bool(re.search(r"\.[a-z]{3,4}$", given, re.I))
     )
@@ -78,7 +78,7 @@ def _read(name: str, given: str, announce: Announce) -> Matrix:
             raise InputError(
                 f"{name} has the shape {list(array.shape)}. Save one matrix, of two axes."
             )
-        return Matrix(np.atleast_2d(array).reshape(np.atleast_2d(array).shape[-2:]))
+        return NamedMatrix(np.atleast_2d(array).reshape(np.atleast_2d(array).shape[-2:]))
     text, suffix = (
         cells.without_remarks(decode(given, content, announce)),
         Path(given).suffix.lower(),
@@ -104,7 +104,9 @@ def _member(name: str, text: str) -> str:
     return json.dumps(members.get(key, next(iter(members.values()))))
 
 
-def _parse(name: str, rows: cells.Cells, may_have_names: bool, announce: Announce) -> Matrix:
+def _parse(
+    name: str, rows: cells.CellRows, may_have_names: bool, announce: Announce
+) -> NamedMatrix:
     labels = None
     if may_have_names:
         rows, labels = cells.without_names(name, rows, announce)
@@ -133,4 +135,4 @@ def _parse(name: str, rows: cells.Cells, may_have_names: bool, announce: Announc
                 "Write it with a point, or with none."
             )
         announce(f"In {name}, commas are read as decimal points, as in {commas[0]}.")
-    return Matrix(np.array(numbers, float), labels)
+    return NamedMatrix(np.array(numbers, float), labels)

@@ -38,7 +38,8 @@ def _tidy(line: str) -> str:
 def _whole(lines: Iterable[Numbered]) -> Iterator[Numbered]:
     first, kept, size = 0, [], 0
     for number, line in lines:
-        first = first or number * bool(line)
+        if line and not first:
+            first = number
         kept.append(line)
         if (size := size + len(line)) > LONGEST:
             break

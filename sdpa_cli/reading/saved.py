@@ -12,8 +12,9 @@ import numpy as np
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
+from sdpa_cli.notices import Notice
 from sdpa_cli.reading.lines import decode, display_name, unreadable
-from sdpa_cli.records import Array, Axis, Kind, Map, Part, Result, Source
+from sdpa_cli.records import Array, Axis, Kind, Map, MapSet, Part, Source
 from sdpa_cli.settings import Level, Special, View
 
 NEWEST_SCHEMA = 1
@@ -41,7 +42,7 @@ def as_array(name: str, content: bytes) -> Array:
     return array.astype(float)
 
 
-def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> list[Result]:
+def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> list[MapSet]:
     name = display_name(path)
     try:
         records = (
@@ -102,7 +103,7 @@ def _from_npz(content: bytes) -> dict[str, Any]:
     return record
 
 
-def _result(record: dict[str, Any]) -> Result:
+def _result(record: dict[str, Any]) -> MapSet:
     queries, keys = _axis(record, "queries", "query"), _axis(record, "keys", "key")
     record.setdefault("special", "keep" if queries.special.any() else "column")
     for field, choices in (
@@ -116,14 +117,12 @@ def _result(record: dict[str, Any]) -> Result:
     source, focus = record.get("source"), record.get("focus")
     if not record["maps"] or not (focus is None or focus in range(len(keys))):
         raise ValueError("it has no maps, or a focus outside its text")
-    return Result(
+    strings: dict[Part, str] = {"text": str(record["text"])}
+    strings |= {p: str(record[p]) for p in get_args(Part) if p in record and p != "special"}
+    return MapSet(
         model=str(record["model"]),
         revision=record.get("revision"),
-        strings={
-            p: str(record[p])
-            for p in get_args(Part)
-            if p == "text" or (p in record and p != "special")
-        },
+        strings=strings,
         view=record["view"],
         level=record["level"],
         attention=record["attention"],
@@ -135,7 +134,7 @@ def _result(record: dict[str, Any]) -> Result:
         focus=focus,
         sink=bool(record.get("sink")),
         source=source and Source(str(source["file"]), int(source["line"]), source.get("place", 1)),
-        warnings=[str(warning) for warning in record.get("warnings", [])],
+        notices=[Notice("saved", str(warning)) for warning in record.get("warnings", [])],
     )
 
 
@@ -157,4 +156,5 @@ def _map(record: dict[str, Any], shape: tuple[int, int]) -> Map:
         raise ValueError(f"a map of shape {weights.shape} has labels for {shape}")
     if not np.isfinite(weights).all():
         raise ValueError("a weight isn't a number")
-    return Map(layers, heads, weights, masked if masked.any() else None)
+    kept = np.array(record["kept"], weights.dtype).reshape(shape[0]) if "kept" in record else None
+    return Map(layers, heads, weights, masked if masked.any() else None, kept=kept)

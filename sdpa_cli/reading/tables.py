@@ -23,7 +23,7 @@ Lone = Callable[[str], None] | None
 """If given, a lone column is accepted whatever its name, and this is told the name."""
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     cells: list[str]  # the wanted ones; empty where an optional column is absent
     problem: str | None = None
@@ -45,7 +45,7 @@ def read_rows(
     choose: Choose,
     complain: Callable[[str], str],
     lone: Lone = None,
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     """`complain` words the error from a list of the columns."""
     suffix = Path(path).suffix.lower()
     numbered: Iterator[tuple[int, str]] = enumerate(lines, 1)
@@ -78,7 +78,7 @@ class _OneDocument(Exception):
     pass
 
 
-def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, lone: Lone) -> Iterator[Row]:
+def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, lone: Lone) -> Iterator[TableRow]:
     earlier: list[str] = []  # the wanted keys, once a line has had them
     for number, line in lines:
         if not line.strip():
@@ -88,13 +88,13 @@ def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, lone: Lone) -> 
         try:
             record = json.loads(line)
         except (ValueError, RecursionError) as problem:
-            yield Row(
+            yield TableRow(
                 number, [], f"This line isn't valid JSON ({getattr(problem, 'msg', 'too deep')})."
             )
             continue
         record = {"text": record} if isinstance(record, str) else record
         if not isinstance(record, dict):
-            yield Row(number, [], "This line isn't a JSON object.")
+            yield TableRow(number, [], "This line isn't a JSON object.")
             continue
         names, values = list(record), list(record.values())
         is_lone_text = lone and not earlier and [type(value) for value in values] == [str]
@@ -102,7 +102,7 @@ def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, lone: Lone) -> 
         if places is None:
             if not earlier:
                 raise _NoColumn(names)
-            yield Row(
+            yield TableRow(
                 number,
                 [],
                 "This line lacks a key that earlier ones have: "
@@ -113,14 +113,14 @@ def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, lone: Lone) -> 
             earlier = [names[place] for place in places if place is not None]
         cells = [None if place is None else values[place] for place in places]
         if any(isinstance(cell, list | dict) for cell in cells):
-            yield Row(number, [], "This line has a list or an object where text is wanted.")
+            yield TableRow(number, [], "This line has a list or an object where text is wanted.")
         else:
-            yield Row(number, ["" if cell is None else str(cell).strip() for cell in cells])
+            yield TableRow(number, ["" if cell is None else str(cell).strip() for cell in cells])
 
 
 def _csv_rows(
     lines: Iterator[tuple[int, str]], usual: str, choose: Choose, lone: Lone
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     delimiters = usual + DELIMITERS.replace(usual, "")
     opening: list[tuple[int, str]] = []
     for number, line in islice(lines, HEADER_WITHIN):
@@ -161,7 +161,7 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 
 def _body(
     lines: Iterator[tuple[int, str]], delimiter: str, places: list[int | None], width: int
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     for number, cells in _records(lines, delimiter):
         if not any(cell.strip() for cell in cells):
             continue
@@ -173,10 +173,14 @@ def _body(
             ]
         if any(cell.strip() for cell in cells[width:]):
             problem = f"This row has {len(cells)} cells and the header has {width}."
-            yield Row(number, [], f"{problem} Put quotes around a text with {delimiter!r} in it.")
+            yield TableRow(
+                number, [], f"{problem} Put quotes around a text with {delimiter!r} in it."
+            )
         else:
             cells += [""] * width
-            yield Row(number, ["" if place is None else cells[place].strip() for place in places])
+            yield TableRow(
+                number, ["" if place is None else cells[place].strip() for place in places]
+            )
 
 
 def _records(lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -206,4 +210,5 @@ def _records(lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tuple
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(quote, names[:30])) + " …" * (len(names) > 30)
+    listed = ", ".join(map(quote, names[:30]))
+    return f"{listed} …" if len(names) > 30 else listed

@@ -1,33 +1,30 @@
-"""The few records that pass between layers: text → Tokens → Layer → Result → bytes."""
+"""The few records that pass between layers: text → Tokens → Layer → an answer → blocks → bytes."""
 
 from sdpa_cli.records.arrays import Array, Ints, Mask
 from sdpa_cli.records.layer import Kind, Layer, Site
-from sdpa_cli.records.report import HeadMap, Report, Row
-from sdpa_cli.records.result import SPECIAL, Axis, Detail, Link, Map, Result, Source
+from sdpa_cli.records.maps import SPECIAL, Axis, Detail, Frame, Link, Map, MapSet, Source
+from sdpa_cli.records.needs import Limit, Needs
 from sdpa_cli.records.tokens import Part, Passage, Span, Tokens
-from sdpa_cli.records.working import Head, Working
 
 __all__ = [
     "SPECIAL",
     "Array",
     "Axis",
     "Detail",
-    "Head",
-    "HeadMap",
+    "Frame",
     "Ints",
     "Kind",
     "Layer",
+    "Limit",
     "Link",
     "Map",
+    "MapSet",
     "Mask",
+    "Needs",
     "Part",
     "Passage",
-    "Report",
-    "Result",
-    "Row",
     "Site",
     "Source",
     "Span",
     "Tokens",
-    "Working",
 ]

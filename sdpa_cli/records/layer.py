@@ -36,5 +36,5 @@ class Layer:
     q: Array  # [texts, heads, queries, dₖ]
     k: Array  # [texts, key heads, keys, dₖ]
     v: Array  # [texts, key heads, keys, dᵥ]
-    mask: Mask | None  # [queries, keys]: True where visible
+    masked: Mask | None  # [queries, keys]: True where the model can't look
     weights: Array  # [texts, heads, queries, keys]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sdpa_cli.notices import Notice
+
 Span = tuple[int, int]
 Part = Literal["text", "pair", "target", "generated", "special"]
 """Which string a token was cut from. A template's own tokens come from none: they are special."""
@@ -23,7 +25,11 @@ class Tokens:
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+            self.ids + other.ids,
+            self.segments + other.segments,
+            self.parts + other.parts,
+            self.spans + other.spans,
+            self.names + other.names,
         )
 
     def __getitem__(self, which: slice) -> "Tokens":
@@ -38,4 +44,4 @@ class Passage:
     tokens: Tokens  # what the encoder reads, or the whole sequence of a decoder-only model
     fed: Tokens | None = None  # what the decoder of an encoder-decoder reads
     produced: Tokens | None = None  # what that decoder writes, one step ahead of `fed`
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)

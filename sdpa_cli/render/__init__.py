@@ -1,1 +1,1 @@
-"""From a result to bytes. Renderers select, average and draw; they do no other maths."""
+"""From an answer to bytes. Each medium draws every kind of block, and knows no question by name."""

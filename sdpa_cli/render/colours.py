@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.printable import quote
-from sdpa_cli.records import Ints, Result
+from sdpa_cli.records import Ints, MapSet
+from sdpa_cli.records.blocks import Extent
 from sdpa_cli.settings import Look, Theme
 
 Colour = int  # 0xRRGGBB
@@ -73,29 +74,28 @@ class Scale:
         levels: Ints = np.rint((np.sqrt(share) if self.rooted else share) * 255).astype(np.uint8)
         return levels
 
+    @property
+    def top_label(self) -> str:
+        return f"≥{self.top:.3g}" if self.clipped else f"{self.top:.3g}"
+
     def colours(self, values: ArrayLike) -> Ints:
         return ramp(self.ramp)[self.levels(values)]
 
 
-def scale_of(result: Result, look: Look, theme: Theme) -> Scale:
+def scale_for(extent: Extent, look: Look, theme: Theme) -> Scale:
+    if extent.kind == "signed":
+        top = extent.top or 1.0
+        return Scale(f"{theme} signed", top, -top)
+    top = (look.vmax if extent.kind == "share" else None) or extent.top or 1.0
+    return Scale(look.cmap or theme, top, clipped=extent.top > top)
+
+
+def scale_of(result: MapSet, look: Look, theme: Theme) -> Scale:
     """One scale for all of a result's maps, spanning its word cells."""
-    words = ~result.idle
-    largest = max(float(shown.weights.max(axis=0)[words].max(initial=0)) for shown in result.maps)
-    return scale_to(largest, look, theme)
-
-
-def scale_to(largest: float, look: Look, theme: Theme) -> Scale:
-    top = look.vmax or largest or 1.0
-    return Scale(look.cmap or theme, top, clipped=largest > top)
+    sizes = (np.abs(shown.weights).max(axis=0)[~result.idle] for shown in result.maps)
+    largest = max(float(columns.max(initial=0)) for columns in sizes)
+    return scale_for(Extent(largest, "signed" if result.signed else "share"), look, theme)
 
 
 def idle_scale(theme: Theme) -> Scale:
     return Scale(f"{theme} idle")
-
-
-def signed_scale(values: ArrayLike, theme: Theme) -> Scale:
-    """Centred on zero. Where there are many numbers, a few outliers don't set the ends."""
-    sizes = np.abs(np.asarray(values))
-    sizes = sizes[np.isfinite(sizes)]
-    end = float(np.quantile(sizes, 0.99 if sizes.size > 400 else 1)) if sizes.size else 0
-    return Scale(f"{theme} signed", end or 1, -end or -1)

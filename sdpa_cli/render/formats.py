@@ -1,20 +1,22 @@
-"""The table of output formats. A format is a function from a result and a look to bytes."""
+"""The table of output formats, and the one way from an answer to any of them."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import PurePath
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import plural, quote
-from sdpa_cli.records import Report, Working
+from sdpa_cli.notices import Notice
+from sdpa_cli.printable import printable, quote
+from sdpa_cli.records import Limit, Needs
+from sdpa_cli.records.answer import Answer
+from sdpa_cli.records.blocks import Document, Medium
 from sdpa_cli.settings import Look
 
 
-@dataclass(frozen=True)
-class Format:
-    writer: str  # "module.function" in this package, imported on first use
+class Format(NamedTuple):
+    module: str  # in this package, with a function `write`; imported on first use
     suffixes: tuple[str, ...]
     most: int  # numbers, beyond which the output is of no use
     binary: bool = False
@@ -22,45 +24,40 @@ class Format:
 
 
 FORMATS = {
-    "table": Format("terminal.maps.plain", (".txt",), 50_000_000),
-    "json": Format("data.as_json", (".json", ".jsonl", ".ndjson"), 50_000_000),
-    "csv": Format("data.as_csv", (".csv",), 10_000_000),
-    "png": Format("figure.maps.as_png", (".png",), 200_000_000, binary=True),
-    "svg": Format("figure.maps.as_svg", (".svg",), 200_000_000),
-    "pdf": Format("figure.maps.as_pdf", (".pdf",), 200_000_000, binary=True),
-    "html": Format("page.as_html", (".html", ".htm"), 100_000_000, detail=True),
-    "npz": Format("data.as_npz", (".npz",), 500_000_000, binary=True),
+    "table": Format("terminal.to_lines", (".txt",), 50_000_000),
+    "json": Format("data", (".json", ".jsonl", ".ndjson"), 50_000_000),
+    "csv": Format("data", (".csv",), 10_000_000),
+    "png": Format("figure.to_scene", (".png",), 200_000_000, binary=True),
+    "svg": Format("figure.to_scene", (".svg",), 200_000_000),
+    "pdf": Format("figure.to_scene", (".pdf",), 200_000_000, binary=True),
+    "html": Format("page.to_html", (".html", ".htm"), 100_000_000, detail=True),
+    "npz": Format("data", (".npz",), 500_000_000, binary=True),
 }
-FOR_WORKINGS = ("table", "json", "png", "svg", "pdf")
-FOR_REPORTS = (*FOR_WORKINGS, "csv")
 
 
-def writer(name: str) -> Callable[..., bytes]:
-    module, _, function = FORMATS[name].writer.rpartition(".")
-    found: Callable[..., Any] = getattr(import_module(f"{__package__}.{module}"), function)
-    return found
+class Encoded(NamedTuple):
+    content: bytes
+    notices: Sequence[Notice] = ()  # from the drawing, such as a missing font
 
 
-def encode_working(working: Working, look: Look, name: str) -> bytes:
-    if name == "json":
-        from sdpa_cli.render.data import working_as_json
-
-        return working_as_json(working)
-    from sdpa_cli.render.figure import frame
-    from sdpa_cli.render.figure.working import lay_out
-
-    return frame.encode(lay_out(working, look), look, name)
+def encode(answer: Answer, look: Look, name: str) -> Encoded:
+    suited = answer.suited(needs_of([named(name, answer.formats)]))
+    encoded: Encoded = writer(name).write(suited, look, name)
+    return encoded
 
 
-def encode_report(report: Report, look: Look, name: str) -> bytes:
-    if name in ("json", "csv"):
-        from sdpa_cli.render.data import report_as_csv, report_as_json
+def writer(name: str) -> ModuleType:
+    return import_module(f"{__package__}.{FORMATS[name].module}")
 
-        return report_as_json(report) if name == "json" else report_as_csv(report)
-    from sdpa_cli.render.figure import frame
-    from sdpa_cli.render.figure.reports import lay_out
 
-    return frame.encode(lay_out(report, look), look, name)
+def document_of(answer: Answer, look: Look, medium: Medium) -> Document:
+    document = answer.describe(medium)
+    return document if look.title is None else document._replace(title=printable(look.title))
+
+
+def needs_of(names: Sequence[str]) -> Needs:
+    limits = [Limit(f"{name} output", FORMATS[name].most) for name in names]
+    return Needs(limits, detail=any(FORMATS[name].detail for name in names))
 
 
 def named(name: str, offered: Collection[str] = FORMATS) -> str:
@@ -87,23 +84,12 @@ def choose(name: str | None, path: str, offered: Collection[str] = FORMATS) -> s
     return named(name or implied or "table", offered)
 
 
-@dataclass(frozen=True)
-class Needs:
-    """What the wanted formats ask of the pipeline."""
+STREAMS = ("json", "csv", "table")
+"""The formats in which several results can follow one another."""
 
-    formats: Sequence[str] = ("npz",)
 
-    @property
-    def detail(self) -> bool:
-        return any(FORMATS[name].detail for name in self.formats)
-
-    def check(self, maps: int, rows: int, columns: int, narrower: str = "") -> None:
-        for name in self.formats:
-            if (numbers := maps * rows * columns) > FORMATS[name].most:
-                usual = "-l or -H" if self.detail else "-l, -H or --focus, or leave out --each"
-                raise InputError(
-                    f"{plural(maps, 'map')} of {rows:,} × {columns:,} make {numbers:,} numbers, "
-                    "and "
-                    f"{name} output takes {FORMATS[name].most:,} at most. Narrow it with "
-                    f"{narrower or usual}."
-                )
+def in_stream(name: str, content: bytes, first: bool) -> bytes:
+    """After the first result, CSV has no header and a table has a blank line before it."""
+    if first or name == "json":
+        return content
+    return content.partition(b"\n")[2] if name == "csv" else b"\n" + content

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.records import Array, Axis, Map, Mask, Result
+from sdpa_cli.records import Array, Axis, Map, MapSet, Mask
 
 MOST_COPIES = 24
 
@@ -24,12 +24,12 @@ def shadings(shown: Map) -> list[Shading]:
     return [Shading(None, shown.weights.sum(axis=0) / viewers, np.asarray(masked.all(axis=0)))]
 
 
-def largest(result: Result) -> float:
+def largest(result: MapSet) -> float:
     rows = (shading.weights for shown in result.maps for shading in shadings(shown))
     return max(float(row[~result.idle].max(initial=0)) for row in rows)
 
 
-def explanation(result: Result) -> str:
+def explanation(result: MapSet) -> str:
     if len(result.queries) > MOST_COPIES:
         return (
             "Each word is shaded by the mean attention that it gets. --focus WORD shows one word's."

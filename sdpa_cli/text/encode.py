@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from sdpa_cli.errors import InputError
+from sdpa_cli.notices import Notice
 from sdpa_cli.printable import code_point, plural, quote
 from sdpa_cli.records import Part, Tokens
 from sdpa_cli.text.words import find_words
@@ -42,10 +43,10 @@ def check(text: str, what: str = "The text") -> None:
 
 def fit(
     strings: Strings, encode: Callable[[Strings], Tokens], room: int, limit: str, truncate: bool
-) -> tuple[Strings, Tokens, list[str]]:
+) -> tuple[Strings, Tokens, list[Notice]]:
     """Encode a text that has to fit in `room` tokens. `limit` says why, for the messages."""
     tokens = encode(strings)
-    warnings = []
+    notices = []
     if (whole := len(tokens)) > room:
         problem = f"The {' with its '.join(strings)} has {whole:,} tokens, and {limit}."
         if not truncate:
@@ -58,11 +59,12 @@ def fit(
             if not all(strings.values()):
                 raise InputError(f"{problem} Not even its first word fits, so it can't be cut.")
             tokens = encode(strings)
-        warnings.append(f"{problem} It was truncated to {plural(len(tokens), 'token')}.")
+        cut = f"{problem} It was truncated to {plural(len(tokens), 'token')}."
+        notices.append(Notice("truncated", cut))
     for part in strings:
         if part not in tokens.parts:
             raise InputError(f"The {part} gives no tokens: it has only invisible characters.")
-    return strings, tokens, warnings
+    return strings, tokens, notices
 
 
 def _cut(strings: Strings, tokens: Tokens, excess: int) -> Strings:
@@ -78,7 +80,7 @@ def _cut(strings: Strings, tokens: Tokens, excess: int) -> Strings:
     return strings | {part: text[: max(ends, default=0)]}
 
 
-def lost_text(strings: Strings, tokens: Tokens, unknown: int | None) -> list[str]:
+def lost_text(strings: Strings, tokens: Tokens, unknown: int | None) -> list[Notice]:
     """A warning if some of the text reaches the model only as its unknown token."""
     pieces = [
         strings[part][span[0] : span[1]].strip()
@@ -88,8 +90,11 @@ def lost_text(strings: Strings, tokens: Tokens, unknown: int | None) -> list[str
     lost = [piece for piece in dict.fromkeys(pieces) if piece not in ("[UNK]", "<unk>")]
     if not lost:
         return []
-    named = ", ".join(map(quote, lost[:5])) + (f" and {len(lost) - 5} more" if lost[5:] else "")
-    return [
+    named = ", ".join(map(quote, lost[:5]))
+    if len(lost) > 5:
+        named += f" and {len(lost) - 5} more"
+    text = (
         f"The model's vocabulary lacks {named}. It sees only its unknown token there, "
         "so those rows say nothing about that text; try a multilingual model."
-    ]
+    )
+    return [Notice("unknown-tokens", text)]

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from sdpa_cli.render import gallery
+from sdpa_cli.render.page import gallery
 from tests.support import BERT, FOX, GPT2, HOSTILE, ROOT, altered, manifest, refused, sdpa, start
 
 

@@ -26,6 +26,19 @@ def test_each_result_equals_its_single_run(name, view):
         np.testing.assert_allclose(record["maps"][0]["weights"], single, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["t5", "bart"])
+@pytest.mark.parametrize("output", [{"target": "so he slept"}, {"generate": 4}])
+@pytest.mark.parametrize("kind", ["cross", "decoder"])
+def test_packed_encoder_decoders_equal_their_single_runs(name, output, kind):
+    model, options = sdpa_cli.load(TINY / name), output | {"attention": kind, "special": "keep"}
+    packed = model.bulk(**options).attention([(text, None) for text in TEXTS])
+    sound = [pair for pair in zip(TEXTS, packed, strict=True) if hasattr(pair[1], "weights")]
+    assert len(sound) > len(TEXTS) / 2
+    for text, result in sound:
+        single = model.attention(text, **options).weights
+        np.testing.assert_allclose(result.weights, single, atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize("how", [{"SDPA_START_METHOD": "spawn"}, {}])
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_any_number_of_jobs_keeps_the_order(jobs, how):

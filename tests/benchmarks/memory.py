@@ -89,7 +89,7 @@ def main(work):
         work,
     )
 
-    from sdpa_cli.pipeline.model import load
+    from tests.internals import load
 
     text = " ".join(sentences(300))
     text = text[: load("smollm2").tokenizer.encode(text).spans[2047][1]]

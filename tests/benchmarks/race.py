@@ -68,14 +68,14 @@ def warm(work, title, alias, texts):
 
 def batch(work):
     from sdpa_cli.cores import available
-    from sdpa_cli.pipeline.model import load
+    from tests.internals import load
 
     shares = []
     for alias, count in (("minilm", 1000), ("bert", 200)):
         texts, model = sentences(count), load(alias)
         seconds = warm(work, f"{count:,} sentences, start-up excluded, {alias}", alias, texts)
         # A layer has 12 matrices of width × width. The last needs only those of Q, K and V.
-        per_token = 2 * model.shape.width**2 * (12 * (model.shape.layers - 1) + 3)
+        per_token = 2 * model.sizes.width**2 * (12 * (model.sizes.layers - 1) + 3)
         shares.append(
             (alias, per_token * sum(len(model.tokenizer.encode(t)) for t in texts) / seconds)
         )

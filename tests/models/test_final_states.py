@@ -3,14 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.internals import final_states
+from tests.internals import final_states, last_pack, load, passage_of, states
 from tests.reference.recipes import PAIR, RECIPES, TARGET, TEXT
 from tests.support import TINY, reference
-
-WRONG_LOGITS = {
-    "t5": "with tied embeddings, the hidden states aren't scaled by width ** -0.5",
-    "gemma2": "the final soft cap is missing",
-}
 
 
 def computed(name):
@@ -37,16 +32,19 @@ def test_hidden_states(name):
         )
 
 
-def generative_checkpoints():
-    for name in RECIPES:
-        if name in WRONG_LOGITS:
-            known = pytest.mark.xfail(strict=True, raises=AssertionError, reason=WRONG_LOGITS[name])
-            yield pytest.param(name, marks=known)
-        elif "generated" in reference(name):
-            yield name
-
-
-@pytest.mark.parametrize("name", list(generative_checkpoints()))
+@pytest.mark.parametrize("name", [name for name in RECIPES if "generated" in reference(name)])
 def test_next_token_probabilities(name):
     found = log_softmax(computed(name)["logits"][-2:])
     np.testing.assert_allclose(found, log_softmax(reference(name)["logits"]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_pass_that_is_stopped_and_restarted_equals_a_whole_one(name):
+    model = load(TINY / name)
+    target = TARGET if "cross" in reference(name) else None
+    pack = last_pack(model, passage_of(model, TEXT, target=target))
+    depth, _ = model.sizes.grid("decoder")
+    halfway = states(model, pack, range(1))
+    for _ in range(2):  # twice, since the first restart must leave its input as it was
+        restarted = states(model, pack, range(1, depth), halfway)
+        np.testing.assert_array_equal(restarted, states(model, pack))

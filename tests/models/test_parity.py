@@ -7,10 +7,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import sdpa_cli
+from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.models import FAMILIES
-from sdpa_cli.pipeline.model import load
-from sdpa_cli.pipeline.prepare import prepare
 from sdpa_cli.settings import Feeding
+from tests.internals import load
 from tests.reference.recipes import GENERATED, PAIR, RECIPES, TARGET, TEXT
 from tests.support import TINY, altered, reference, refused, sdpa
 

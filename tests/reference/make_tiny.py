@@ -25,9 +25,9 @@ from tokenizers import (
     trainers,
 )
 
-from sdpa_cli.pipeline.model import load
-from sdpa_cli.pipeline.prepare import prepare
+from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.settings import Feeding
+from tests.internals import load
 from tests.reference import peer
 from tests.reference.recipes import GENERATED, PAIR, RECIPES, SOME_HEADS, TARGET, TEXT
 
@@ -117,7 +117,7 @@ def make_checkpoint(name, recipe):
 def make_reference(name):
     folder = TINY / name
     ours = load(str(folder))
-    form = ours.shape.form
+    form = ours.sizes.form
     feeding = Feeding(
         pair=PAIR if form == "encoder" else None,
         target=TARGET if form == "encoder-decoder" else None,

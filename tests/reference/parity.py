@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from sdpa_cli.pipeline.forward import layers
-from sdpa_cli.pipeline.model import load
-from sdpa_cli.pipeline.prepare import prepare
+from sdpa_cli.engine.forward import layers
+from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.settings import Feeding
+from tests.internals import load
 from tests.reference import peer
 from tests.reference.recipes import TARGET, TEXT
 
@@ -35,7 +35,7 @@ LONG = (
 
 
 def ours(model, passage, kind):
-    last = model.shape.grid(kind)[0] - 1
+    last = model.sizes.grid(kind)[0] - 1
     return np.concatenate([layer.weights for _, layer in layers(model, [passage], kind, last)])
 
 
@@ -43,7 +43,7 @@ def compare(name):
     """Our largest difference and, if it is large, transformers' own from float64."""
     model = load(name)
     feeding = Feeding()
-    if model.shape.form == "encoder-decoder":
+    if model.sizes.form == "encoder-decoder":
         feeding = replace(feeding, target=TARGET)
     passages = [prepare(model, text, feeding) for text in (TEXT, LONG)]
 

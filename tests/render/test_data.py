@@ -102,6 +102,23 @@ def test_render_chooses_among_saved_heads():
     assert "--each layer" in refused("render", "-", "-l", 1, stdin=mean)
 
 
+def test_render_averages_heads_before_it_rescales_for_dropped_tokens(tmp_path):
+    show = "show", THOMAS, "-m", BERT, "--special", "drop"
+    expected = sdpa(*show, "-l", 1, "--focus", "he", "--json").weights
+    for name in ("a.npz", "a.json"):
+        sdpa(*show, "--each", "head", "-o", tmp_path / name)
+        found = sdpa("render", tmp_path / name, "-l", 1, "--focus", "he", "--json")
+        SCHEMA.validate(found.json)
+        np.testing.assert_allclose(found.weights, expected, atol=2e-6)
+
+    older = json.loads((tmp_path / "a.json").read_text())
+    for shown in older["maps"]:
+        del shown["kept"]
+    assert "can't be averaged" in refused("render", "-", "-l", 1, stdin=json.dumps(older))
+    one = sdpa("render", "-", "-l", 1, "-H", 2, "--json", stdin=json.dumps(older)).weights
+    np.testing.assert_array_equal(one, older["maps"][6]["weights"])
+
+
 def test_render_derives_rollout_and_nothing_else():
     show = "show", FOX, "-m", GPT2, "--level", "token", "--special", "keep", "--json"
     heads = sdpa(*show, "--each", "head").out

@@ -58,8 +58,8 @@ def test_find_with_no_target_names_the_words():
     figure = Figure("find", FOX, "--from", "fox", "-m", BERT)
     assert len(figure.record["rows"]) == 3
     for row in figure.record["rows"]:
-        label = figure.find(f"{row['key']}  {row['layer']}.{row['head']}")
-        assert figure.line_after(label)[0].startswith(f"{row['weight']:.3f}")
+        line = figure.line_after(figure.find(row["key"]))
+        assert line[:2] == [f"{row['layer']}.{row['head']}", f"{row['weight']:.3f}"]
 
 
 def test_heads_has_a_map_under_the_name_of_each_score():
@@ -95,12 +95,13 @@ def test_probe():
 
     axis = 2 * (figure.find("0.75").x - figure.find("0.25").x)
     for row in rows:
-        label = figure.find(f"{row['relation']} ({row['count']}*)")
+        label = figure.find(row["relation"])
         assert figure.has_ink(label)
         assert figure.line_after(label) == [
-            f"{row['accuracy']:.3f}",
+            f"{row['count']}*",
             f"{row['layer']}.{row['head']}",
             row["direction"].replace("->", "→"),
+            f"{row['accuracy']:.3f}",
         ]
         assert figure.bar_after(label) == pytest.approx(axis * row["accuracy"], abs=2)
 

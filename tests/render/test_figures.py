@@ -2,15 +2,16 @@ import io
 import itertools
 import math
 import xml.etree.ElementTree as ElementTree
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import sdpa_cli
-from sdpa_cli import messages
-from sdpa_cli.render.colours import channels, ramp
-from sdpa_cli.render.figure import fonts, maps
+from sdpa_cli.render import formats
+from sdpa_cli.render.colours import channels, ramp, scale_of
+from sdpa_cli.render.figure import fonts, to_scene
 from sdpa_cli.render.figure.scene import BLANK, Cells
 from sdpa_cli.settings import Look
 from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, lacking, sdpa
@@ -19,7 +20,15 @@ STYLES = ["heatmap", "arcs", "text", "links"]
 
 
 def result_of(model, text, **options):
-    return sdpa_cli.load(model).attention(text, **options)._result
+    return sdpa_cli.load(model).attention(text, **options).value
+
+
+def scene_of(answer, look):
+    return to_scene.lay_out(formats.document_of(answer, look, "figure"), look)
+
+
+def png_of(answer, look):
+    return formats.encode(answer, look, "png").content
 
 
 def pixels(png):
@@ -60,7 +69,7 @@ def assert_legible(scene):
 def test_no_label_is_clipped_or_overlaps(style, count):
     words = itertools.cycle(["internationalisation", "a", "WWW", ",", "jumpy", "I"])
     text = " ".join(itertools.islice(words, count))
-    assert_legible(maps.lay_out(result_of("textbook", text), Look(style)))
+    assert_legible(scene_of(result_of("textbook", text), Look(style)))
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -78,9 +87,34 @@ def test_no_label_is_clipped_or_overlaps(style, count):
 )
 def test_every_kind_of_map_is_legible(style, model, options):
     result = result_of(model, THOMAS, **options)
-    assert_legible(maps.lay_out(result, Look(style, top=2)))
-    picture = pixels(maps.as_png(result, Look(style, dpi=50)))
+    assert_legible(scene_of(result, Look(style, top=2)))
+    picture = pixels(png_of(result, Look(style, dpi=50)))
     assert (picture[[0, -1]] == 255).all() and (picture[:, [0, -1]] == 255).all()
+
+
+@pytest.mark.parametrize("model", [BERT, GPT2, "textbook"])
+def test_the_figures_of_the_other_questions_are_legible(model, tmp_path):
+    (tmp_path / "links.csv").write_text(f"text,from,to,relation\n{FOX},a,fox,determiner\n")
+    loaded = sdpa_cli.load(model)
+    results = [
+        loaded.find(THOMAS, "he"),
+        loaded.find(THOMAS, "he", "so"),
+        loaded.heads(),
+        loaded.heads(sort="distance"),
+        loaded.probe(tmp_path / "links.csv"),
+        loaded.explain(FOX),
+    ]
+    for result in results:
+        assert_legible(scene_of(result.value, Look()))
+
+
+def test_signed_maps_get_a_scale_that_is_centred_on_zero():
+    shares = result_of("textbook", "a b c").result
+    changes = np.array([[0, -2, 1], [0.5, 0, 0], [0, 0, 0]])
+    signed = replace(shares, maps=[replace(shares.maps[0], weights=changes, signed=True)])
+    scale = scale_of(signed, Look(), "light")
+    assert (scale.bottom, scale.top, scale.levels([-2, 0, 2]).tolist()) == (-2, 2, [0, 128, 255])
+    assert signed.links(signed.maps[0])[0] == (0, 1, -2)
 
 
 @pytest.mark.parametrize(
@@ -94,8 +128,8 @@ def test_every_kind_of_map_is_legible(style, model, options):
 def test_each_cell_has_the_colour_of_its_weight(look, name):
     result = result_of(GPT2, "a b c d", bos=True)
     weights = result.maps[0].weights[:, :4]
-    picture = pixels(maps.as_png(result, look))
-    cells = next(s for s in maps.lay_out(result, look).shapes if isinstance(s, Cells) and s.numbers)
+    picture = pixels(png_of(result, look))
+    cells = next(s for s in scene_of(result, look).shapes if isinstance(s, Cells) and s.numbers)
     for (row, column), weight in np.ndenumerate(weights):
         x, y = (
             int((start + (n + 0.1) * cells.width) * look.dpi / 72)
@@ -167,8 +201,8 @@ def no_fonts(monkeypatch):
 
 def test_with_no_font_there_are_stand_ins_and_one_warning(no_fonts):
     result = result_of("textbook", "猫 สวัสดี 🦊 القطة")
-    with messages.held() as warnings:
-        svg = maps.as_svg(result, Look()).decode()
+    content, notices = formats.encode(result, Look(), "svg")
+    svg, warnings = content.decode(), [notice.text for notice in notices]
     assert all(text in svg for text in ("‹Han U+732B›", "‹Thai U+0E2A…›", "‹fox face›", "القطة"))
     (warning,) = warnings
     assert all(

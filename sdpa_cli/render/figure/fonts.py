@@ -98,7 +98,7 @@ def drawable(text: str) -> str:
         if not missing:
             pieces += characters
         elif visible := [c for c in characters if unicodedata.category(c) != "Cf"]:
-            script, more = _script(visible[0]), "…" * (len(visible) > 1)
+            script, more = _script(visible[0]), "…" if len(visible) > 1 else ""
             name = unicodedata.name(visible[0], "").lower() if script == "emoji" else ""
             pieces.append(f"‹{name or f'{script} {code_point(visible[0])}'}{more}›")
     return "".join(pieces)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdpa_cli import messages
-from sdpa_cli.printable import printable
+from sdpa_cli.notices import Notice
 from sdpa_cli.render.colours import Colour, Scale, ramp
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.scene import Box, Cells, Label, Scene
+from sdpa_cli.render.formats import Encoded
 from sdpa_cli.settings import Look, Theme
 
 MARGIN = 16
@@ -47,7 +47,7 @@ def paragraph(
         if used and used + needed > width + 0.38 * size:
             lines.append("")
             used = 0
-        lines[-1] += " " * bool(used) + word
+        lines[-1] += f" {word}" if used else word
         used += needed
         if len(lines) > most:
             lines[most - 1 :] = [lines[most - 1].rpartition(" ")[0] + " …"]
@@ -90,13 +90,14 @@ def colour_bar(scale: Scale, height: float, palette: Palette, name: str, zoom: f
     ticks = _ticks(scale, height / zoom)
     for value in ticks:
         y = height * (1 - int(scale.levels(value)) / 255)
-        text = f"{'≥' * (scale.clipped and value == scale.top)}{value:.3g}"
+        text = scale.top_label if value == scale.top else f"{value:.3g}"
         bar.add(
             Box(width, min(y, height - 0.5), 2.5 * zoom, 0.5 * zoom, palette.muted),
             Label(width + 5 * zoom, y, text, size, palette.muted),
         )
         bar.width = max(bar.width, width + 5 * zoom + fonts.width(text, size))
-    name += " (√ scale)" * scale.rooted
+    if scale.rooted:
+        name += " (√ scale)"
     bar.add(Label(bar.width + 9 * zoom, height / 2, name, size, palette.muted, 0.5, 90))
     bar.width += 15 * zoom
     bar.height = max(height, (height + fonts.width(name, size)) / 2)
@@ -118,10 +119,9 @@ def _ticks(scale: Scale, height: float) -> list[float]:
 
 
 def framed(
-    body: Scene, look: Look, title: str, subtitle: str, notes: Sequence[str], zoom: float = 1
+    body: Scene, palette: Palette, title: str, subtitle: str, notes: Sequence[str], zoom: float
 ) -> Scene:
-    palette, zoom = palette_of(look), max(zoom, zoom_for(body))
-    title = printable(title if look.title is None else look.title).strip()
+    zoom, title = max(zoom, zoom_for(body)), title.strip()
     inner = Scene()
     on_one_line = fonts.width(title, 12 * zoom, bold=True) + 2 * title.count(" ")
     width = max(body.width, 340, on_one_line if on_one_line < 470 else 0)
@@ -136,13 +136,13 @@ def framed(
     return whole
 
 
-def encode(scene: Scene, look: Look, suffix: str) -> bytes:
-    if warning := fonts.warning(label.text for label in scene.labels()):
-        messages.warn_once(warning)
+def encode(scene: Scene, look: Look, suffix: str) -> Encoded:
+    warning = fonts.warning(label.text for label in scene.labels())
+    notices = [Notice("fonts", warning, general=True)] if warning else []
     if suffix == "png":
         from sdpa_cli.render.figure import png
 
-        return png.encode(scene, palette_of(look).paper, look.dpi)
+        return Encoded(png.encode(scene, palette_of(look).paper, look.dpi), notices)
     from sdpa_cli.render.figure import vector
 
-    return vector.encode(scene, palette_of(look).paper, suffix)
+    return Encoded(vector.encode(scene, palette_of(look).paper, suffix), notices)

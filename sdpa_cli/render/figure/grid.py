@@ -31,11 +31,9 @@ class Side:
     def runs(self) -> list[slice]:
         places = range(len(self.labels))
         runs = [list(run) for _, run in groupby(places, lambda i: self.groups and self.groups[i])]
-        return (
-            [slice(run[0], run[-1] + 1) for run in runs]
-            if len(runs) < 8
-            else [slice(0, len(places))]
-        )
+        if len(runs) >= 8:  # so many gaps would break the picture up
+            return [slice(0, len(places))]
+        return [slice(run[0], run[-1] + 1) for run in runs]
 
     def edges(self, cell: float) -> list[float]:
         """Where each row or column starts."""
@@ -101,7 +99,9 @@ def grid(
 
 
 def _gap(cell: float) -> float:
-    return 1 if cell >= 20 else 0.5 if cell >= 9 else 0
+    if cell >= 20:
+        return 1
+    return 0.5 if cell >= 9 else 0
 
 
 def _angle(labels: Sequence[str], size: float, cell: float) -> float:

@@ -6,17 +6,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from sdpa_cli.records import Array, Map, Result
-from sdpa_cli.render import captions
+from sdpa_cli import numerals
+from sdpa_cli.records import Array, Map, MapSet
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure.frame import Palette, colour_bar, heading, zoom_for
 from sdpa_cli.render.figure.grid import NUMBERED, Side, cell_size, grid
 from sdpa_cli.render.figure.paint import label_colours, paint
 from sdpa_cli.render.figure.scene import Box, Scene, tile
 from sdpa_cli.render.figure.sheet import contact_sheet
+from sdpa_cli.text import captions
 
 
-def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[Scene, list[str]]:
+def heatmap(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[Scene, list[str]]:
     """The figure's body, and the notes that go under it."""
     maps, count = result.maps, max(len(result.queries), len(result.keys))
     is_sheet = len(maps) > 1 and result.focus is None and (count > 20 or len(maps) > 12)
@@ -27,7 +28,7 @@ def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[S
     else:
         draw = _panel_per_map if result.focus is None or len(maps) == 1 else _row_per_map
         body, start = draw(result, scale, palette, top)
-        notes = [f"Each row attends to the columns{captions.sums(result)}."]
+        notes = [captions.rows_and_columns(result)]
         if any(isinstance(shape, Box) and shape.kind == "outline" for shape in body.shapes):
             notes[0] += f" Outlined: each {captions.strongest(result, top)}."
     if any(shown.masked is not None for shown in maps):
@@ -40,7 +41,7 @@ def heatmap(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[S
     return body, notes
 
 
-def _panel_per_map(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[Scene, float]:
+def _panel_per_map(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[Scene, float]:
     """A strip, which wraps where it would get too wide."""
     panels = [_panel(result, shown, scale, palette, top) for shown in result.maps]
     if len(panels) == 1:
@@ -49,7 +50,9 @@ def _panel_per_map(result: Result, scale: Scale, palette: Palette, top: int) -> 
         heading(captions.brief(result, shown), scene, palette)
         for shown, (scene, _) in zip(result.maps, panels, strict=True)
     ]
-    most_across = 6 if len(result.keys) <= 6 else 3 if len(panels) < 10 else 4
+    most_across = 3 if len(panels) < 10 else 4
+    if len(result.keys) <= 6:
+        most_across = 6
     rows = math.ceil(len(panels) / most_across)
     first, start = panels[0]
     return tile(titled, math.ceil(len(panels) / rows), 18), start + titled[0].height - first.height
@@ -64,31 +67,32 @@ def _numbers(weights: Array, scale: Scale) -> list[list[str]]:
 
 @lru_cache(maxsize=2048)
 def _written(steps: float, decimals: int) -> str:
-    return captions.number(steps / 10**decimals, decimals)
+    return numerals.short(steps / 10**decimals, decimals)
 
 
-def _columns(result: Result, palette: Palette, name: str) -> Side:
+def _columns(result: MapSet, palette: Palette, name: str) -> Side:
     keys = result.keys
     return Side(captions.labels(result, keys), label_colours(keys, palette), name, keys.parts)
 
 
 def _panel(
-    result: Result, shown: Map, scale: Scale, palette: Palette, top: int
+    result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int
 ) -> tuple[Scene, float]:
     queries, alone = result.queries, len(result.maps) == 1
     count = max(shown.weights.shape)
-    cell = cell_size(count) if alone else 22 if count <= 13 else 16
+    among_others = 22 if count <= 13 else 16
+    cell = cell_size(count) if alone else among_others
     row_name = "produced" if result.attention == "cross" else "query"
     rows = Side(
         captions.labels(result, queries),
         label_colours(queries, palette),
-        row_name * alone,
+        row_name if alone else "",
         queries.parts,
     )
     return grid(
         paint(result, shown, scale, palette),
         rows,
-        _columns(result, palette, "attends to (key)" * alone),
+        _columns(result, palette, "attends to (key)" if alone else ""),
         palette,
         cell,
         _numbers(shown.weights, scale) if cell >= 20 else (),
@@ -96,7 +100,7 @@ def _panel(
     )
 
 
-def _row_per_map(result: Result, scale: Scale, palette: Palette, top: int) -> tuple[Scene, float]:
+def _row_per_map(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[Scene, float]:
     """One word's attention, with a row for each layer or head."""
     names = [captions.brief(result, shown) for shown in result.maps]
     weights = np.concatenate([shown.weights for shown in result.maps])

@@ -54,7 +54,8 @@ class Label(NamedTuple):
     def origin(self) -> tuple[float, float]:
         """Where its baseline starts."""
         cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
-        back, down = self.align and self.align * self.length, fonts.MIDDLE * self.size
+        back = self.align * self.length if self.align else 0  # measuring takes time
+        down = fonts.MIDDLE * self.size
         return self.x - back * cos + down * sin, self.y + back * sin + down * cos
 
 

@@ -1,28 +1,28 @@
 """Many maps at a glance: a contact sheet of thumbnails."""
 
+import math
+
 import numpy as np
 
-from sdpa_cli.records import Array, Ints, Result
-from sdpa_cli.render import captions
+from sdpa_cli.records import Array, Ints, MapSet
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure.frame import Palette, heading
 from sdpa_cli.render.figure.paint import paint
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene, tile
+from sdpa_cli.text import captions
 
 THUMBNAIL_CELLS = 64
 
 
-def contact_sheet(result: Result, scale: Scale, palette: Palette) -> tuple[Scene, float, list[str]]:
+def contact_sheet(result: MapSet, scale: Scale, palette: Palette) -> tuple[Scene, float, list[str]]:
     """The sheet, how far down its thumbnails start, and its notes."""
     maps = result.maps
-    layers, heads = (
-        sorted({numbers[-1] for numbers in side})
-        for side in ([m.layers for m in maps], [m.heads for m in maps])
-    )
+    layers = sorted({shown.layers[-1] for shown in maps})
+    heads = sorted({shown.heads[-1] for shown in maps})
     by_head = len(heads) > 1 and len(layers) > 1
     most = THUMBNAIL_CELLS * (1 if len(maps) > 32 else 2)
-    block = -(-max(maps[0].weights.shape) // most)
-    rows, columns = (-(-count // block) for count in maps[0].weights.shape)
+    block = math.ceil(max(maps[0].weights.shape) / most)
+    rows, columns = (math.ceil(count / block) for count in maps[0].weights.shape)
     cell = max(round(2 * (56 if by_head else 130) / max(rows, columns)) / 2, 1)
 
     thumbnails = []
@@ -64,7 +64,7 @@ def _strongest(colours: Ints, weights: Array, block: int) -> Ints:
     """Shrink a map by keeping the strongest cell of each block, so that thin lines survive."""
     rank = np.where(colours == BLANK, -1, weights)
     margins = [(0, -count % block) for count in colours.shape]
-    rows, columns = (-(-count // block) for count in colours.shape)
+    rows, columns = (math.ceil(count / block) for count in colours.shape)
     ranks, shades = (
         np.pad(a, margins, constant_values=BLANK)
         .reshape(rows, block, columns, block)

@@ -74,14 +74,10 @@ def _family(file: str) -> str:
 
 def _text(label: Label) -> Text:
     files = fonts.files_for(label.text, label.bold)
-    bold = label.bold and len(files) == 1  # other scripts seldom have a bold face
-    face = (
-        FontProperties(fname=files[0], size=label.size)
-        if len(files) == 1
-        else FontProperties(
-            [_family(file) for file in files], size=label.size, weight=700 if bold else 400
-        )
-    )
+    if len(files) == 1:
+        face = FontProperties(fname=files[0], size=label.size)
+    else:  # other scripts seldom have a bold face
+        face = FontProperties([_family(file) for file in files], size=label.size, weight=400)
     return Text(
         *label.origin(),
         fonts.drawable(label.text),
@@ -129,9 +125,8 @@ def _cells(cells: Cells) -> Iterator[Artist]:
             lengths[these] * cells.width - cells.gap,
             cells.height - cells.gap,
         )
-        seam = (
-            0 if cells.gap else min(0.3, cells.width / 4, cells.height / 4)
-        )  # viewers show hairlines between shapes
+        # Viewers show hairlines between shapes that only touch.
+        seam = 0 if cells.gap else min(0.3, cells.width / 4, cells.height / 4)
         yield PathPatch(path, color=as_hex(colour), lw=seam)
 
     for row, numbers in enumerate(cells.numbers):

@@ -1,1 +1,1 @@
-"""Results as lines of coloured text."""
+"""Blocks as lines of coloured text."""

@@ -1,30 +1,55 @@
-"""Plain tables of words and numbers."""
-
-from collections.abc import Sequence
+"""A table of words and numbers. Nothing in it is ever cut."""
 
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from sdpa_cli.render.terminal.screen import DIM, Line, pad
+from sdpa_cli.records import blocks as b
+from sdpa_cli.render.colours import scale_for
+from sdpa_cli.render.measures import bar_span
+from sdpa_cli.render.terminal.screen import BAR, DIM, TONES, Line, Screen, pad
+from sdpa_cli.settings import Look
 
-Cell = str | Segment
 
+def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
+    # Coloured cells have a margin of their own.
+    gap = 1 if any(isinstance(column, b.Shades) for column in table.columns) else 2
+    texts = [_texts(column, table, look, screen) for column in table.columns]
+    barred = sum(isinstance(column, b.Bars) for column in table.columns)
+    spare = screen.width - sum(cell_len(cells[0].text) + gap for cells in texts)
 
-def columns(
-    header: Sequence[str], rows: Sequence[Sequence[Cell]], align: str, gap: int = 2
-) -> list[Line]:
-    """`align` has < or > for each column. Nothing is ever cut."""
-    table = [[Segment(name, DIM) for name in header]] if header else []
-    table += [[Segment(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    widths = [max(cell_len(cell.text) for cell in column) for column in zip(*table, strict=True)]
-    return [
-        [
-            piece
-            for cell, width, side in zip(row, widths, align, strict=True)
-            for piece in (
-                Segment(pad(cell.text, width, "<" if side == "<" else ">"), cell.style),
-                Segment(" " * gap),
-            )
-        ][:-1]
-        for row in table
+    columns = []
+    for column, cells in zip(table.columns, texts, strict=True):
+        columns.append(cells)
+        if isinstance(column, b.Bars):
+            room = min(spare // barred - gap, 20 if barred == 1 else 16)
+            columns.append(_bars(column, max(room, 1)))
+    lines = [
+        [piece for cell in row for piece in (Segment(" " * gap), cell)][1:]
+        for row in zip(*columns, strict=True)
     ]
+    return lines if any(column.name for column in table.columns) else lines[1:]
+
+
+def _texts(column: b.Column, table: b.Table, look: Look, screen: Screen) -> list[Segment]:
+    """The heading and the cells of a column, all of one width."""
+    cells = [Segment(column.name, DIM)]
+    for row, text in enumerate(column.texts):
+        if isinstance(column, b.Shades):
+            scale = scale_for(column.extent, look, screen.theme)
+            fill = screen.fill(scale, int(scale.levels(column.values[row])))
+            cells.append(Segment(f" {text} ", fill))
+        elif row in table.faint:
+            cells.append(Segment(text, DIM))
+        else:
+            cells.append(Segment(text, TONES[column.tone] if isinstance(column, b.Words) else None))
+    width = max(cell_len(cell.text) for cell in cells)
+    align = column.align if isinstance(column, b.Words) else ">"
+    return [Segment(pad(cell.text, width, align), cell.style) for cell in cells]
+
+
+def _bars(column: b.Bars, room: int) -> list[Segment]:
+    cells = [Segment(" " * room)] * (1 + len(column.texts))
+    for row, value in enumerate(column.values, 1):
+        start, end = (round(share * room) for share in bar_span(value, column.extent))
+        cells[row] = Segment((" " * start + "▇" * (end - start)).ljust(room), BAR)
+    return cells

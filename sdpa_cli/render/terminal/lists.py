@@ -2,30 +2,35 @@
 
 from rich.cells import cell_len
 from rich.segment import Segment
-from rich.style import Style
 
-from sdpa_cli.records import Map, Result
-from sdpa_cli.render import captions
+from sdpa_cli import numerals
+from sdpa_cli.records import Map, MapSet
 from sdpa_cli.render.colours import Scale
-from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, bar, cut, flow, pad
+from sdpa_cli.render.terminal.screen import (
+    BAR,
+    BOLD,
+    DIM,
+    MASKED,
+    Line,
+    Screen,
+    bar,
+    cut,
+    flow,
+    pad,
+)
+from sdpa_cli.text import captions
 
-BAR = Style(color="cyan")  # one of the terminal's own colours, so it suits any background
 
-
-def names(result: Result, screen: Screen, numbered: bool = True) -> tuple[list[str], list[str]]:
+def names(result: MapSet, screen: Screen, numbered: bool = True) -> tuple[list[str], list[str]]:
     """The labels of rows and of columns, each padded to one width."""
-    rows, columns = (
-        [
-            cut(label, min(screen.width // 5, 24))
-            for label in captions.labels(result, axis, numbered)
-        ]
-        for axis in (result.queries, result.keys)
-    )
+    most = min(screen.width // 5, 24)
+    rows = [cut(label, most) for label in captions.labels(result, result.queries, numbered)]
+    columns = [cut(label, most) for label in captions.labels(result, result.keys, numbered)]
     left, right = max(map(cell_len, rows)), max(map(cell_len, columns))
     return [pad(row, left, ">") for row in rows], [pad(column, right) for column in columns]
 
 
-def one_row(result: Result, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
+def one_row(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
     """A line for each key. All bars share one scale, so an idle one may run off its end."""
     _, keys = names(result, screen)
     room = max(min(screen.width - cell_len(keys[0]) - 19, 40), 1)
@@ -36,7 +41,9 @@ def one_row(result: Result, shown: Map, screen: Screen, scale: Scale, top: int) 
         if shown.masked is not None and shown.masked[0, key]:
             line.append(Segment(f"  {MASKED}", DIM))
         else:
-            drawn = bar(weight / scale.top, room) + "»" * (weight > scale.top)
+            drawn = bar(weight / scale.top, room)
+            if weight > scale.top:
+                drawn += "»"
             line += [
                 Segment(f"{weight:.3f} ", DIM if idle else None),
                 Segment(drawn, DIM if idle else BAR),
@@ -50,33 +57,31 @@ def one_row(result: Result, shown: Map, screen: Screen, scale: Scale, top: int) 
     return lines
 
 
-def per_word(result: Result, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
+def per_word(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
     """A line for each query, in the order of the text."""
     rows, keys = names(result, screen)
     links: list[list[Line]] = [[] for _ in rows]
     for query, key, weight in result.links(shown, top):
         fill = screen.fill(scale, int(scale.levels(weight)))
-        links[query].append([Segment(captions.number(weight, 3), fill), Segment(f" {keys[key]}")])
-    special = (
-        shown.weights[:, result.keys.special].sum(axis=1) if result.keys.special.any() else None
-    )
+        links[query].append([Segment(numerals.short(weight, 3), fill), Segment(f" {keys[key]}")])
+    special = shown.weights[:, result.keys.special].sum(axis=1)
     lines = []
     for query, row in enumerate(rows):
         lead = [Segment(row, BOLD), Segment(" → ", DIM)]
         indent = cell_len(row) + 3
-        if special is not None:
-            links[query].append([Segment(f"{captions.number(special[query], 2)} special", DIM)])
+        if result.keys.special.any():
+            links[query].append([Segment(f"{numerals.short(special[query], 2)} special", DIM)])
         first, *more = flow(links[query], screen.width - indent)
         lines += [lead + first, *([Segment(" " * indent), *rest] for rest in more)]
     return lines
 
 
-def room_for_links(result: Result, screen: Screen) -> int:
+def room_for_links(result: MapSet, screen: Screen) -> int:
     rows, keys = names(result, screen)
     return (screen.width - cell_len(rows[0]) - 14) // (cell_len(keys[0]) + 6)
 
 
-def ranked(result: Result, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
+def ranked(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
     """The links of all words, the strongest first."""
     rows, keys = names(result, screen)
     room = max(min(screen.width - cell_len(rows[0] + keys[0]) - 12, 40), 1)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -12,6 +12,7 @@ from rich.color import ColorSystem
 from rich.segment import Segment
 from rich.style import Style
 
+from sdpa_cli.records.blocks import Tone
 from sdpa_cli.render.colours import Scale, as_hex, ink_on, ramp
 from sdpa_cli.settings import Look, Theme
 
@@ -21,6 +22,8 @@ Line = list[Segment]
 Depth = Literal[0, 16, 256, 16_777_216]
 
 BOLD, DIM, MARKED = Style(bold=True), Style(dim=True), Style(bold=True, underline=True)
+TONES: dict[Tone, Style | None] = {"plain": None, "strong": BOLD, "faint": DIM}
+BAR = Style(color="cyan")  # one of the terminal's own colours, so it suits any background
 MASKED = "×"
 SHADES = "·░▒▓█"
 
@@ -50,7 +53,8 @@ class Screen:
             if not width and stream.isatty():
                 width = os.get_terminal_size(stream.fileno()).columns
         depth: Depth
-        wanted = (is_terminal and term != "dumb") or os.environ.get("FORCE_COLOR", "0") not in "0"
+        is_forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
+        wanted = is_forced or (is_terminal and term != "dumb")
         if os.environ.get("NO_COLOR") or not wanted:
             depth = 0
         elif os.environ.get("COLORTERM") in ("truecolor", "24bit") or "WT_SESSION" in os.environ:
@@ -76,25 +80,23 @@ class Screen:
 
     def legend(self, scale: Scale, steps: int = 16) -> Line:
         bar = [self.swatch(scale, step * 255 // (steps - 1), 1) for step in range(steps)]
-        top = f"{'≥' * scale.clipped}{scale.top:.3g}"
-        return [Segment(f"{scale.bottom:.3g} "), *bar, Segment(f" {top}")]
+        return [Segment(f"{scale.bottom:.3g} "), *bar, Segment(f" {scale.top_label}")]
 
-    def prose(self, text: str, style: Style | None = None, indent: int = 0) -> list[Line]:
+    def prose(self, text: str, style: Style | None = None) -> list[Line]:
         words = [[Segment(word, style)] for word in text.split(" ")]
-        lines = flow(words, self.width - indent)
-        return [[Segment(" " * indent), *Segment.simplify(line)] for line in lines]
+        return [list(Segment.simplify(line)) for line in flow(words, self.width)]
+
+    def narrowed(self, by: int) -> "Screen":
+        return replace(self, width=self.width - by)
 
     def encode(self, lines: Iterable[Line]) -> bytes:
         systems = {16: ColorSystem.STANDARD, 256: ColorSystem.EIGHT_BIT}
         system = systems.get(self.depth, ColorSystem.TRUECOLOR) if self.depth else None
-        rows = (
-            "".join(
-                style.render(text, color_system=system) if style else text
-                for text, style, _ in line
-            )
-            for line in lines
-        )
-        return "".join(row.rstrip(" ") + "\n" for row in rows).encode()
+        rows = []
+        for line in lines:
+            pieces = [style.render(t, color_system=system) if style else t for t, style, _ in line]
+            rows.append("".join(pieces).rstrip(" ") + "\n")
+        return "".join(rows).encode()
 
 
 @cache
@@ -132,13 +134,7 @@ def flow(pieces: Iterable[Line], width: int, gap: str = " ") -> list[Line]:
     lines: list[Line] = [[]]
     used = 0
     for whole in pieces:
-        too_wide = width_of(whole) > width
-        parts = (
-            [[Segment(t, s.style)] for s in whole for t in chop_cells(s.text, width)]
-            if too_wide
-            else [whole]
-        )
-        for piece in parts:
+        for piece in [whole] if width_of(whole) <= width else _chopped(whole, width):
             size = width_of(piece)
             if lines[-1] and used + len(gap) + size > width:
                 lines.append([])
@@ -149,6 +145,14 @@ def flow(pieces: Iterable[Line], width: int, gap: str = " ") -> list[Line]:
             lines[-1] += piece
             used += size
     return lines
+
+
+def _chopped(line: Line, width: int) -> list[Line]:
+    return [[Segment(part, style)] for text, style, _ in line for part in chop_cells(text, width)]
+
+
+def indented(lines: Iterable[Line], by: int) -> list[Line]:
+    return [[Segment(" " * by), *line] for line in lines]
 
 
 def bar(share: float, width: int) -> str:

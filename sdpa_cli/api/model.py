@@ -1,0 +1,201 @@
+"""A model, with one method for each question. A question's code is imported when it is asked."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+from sdpa_cli.api.arguments import PathLike, as_path, as_text, deal
+from sdpa_cli.api.result import Result
+from sdpa_cli.engine import loading
+from sdpa_cli.engine.plan import make_plan
+from sdpa_cli.errors import FetchError, InputError
+from sdpa_cli.messages import STDERR
+from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.questions.show import live
+from sdpa_cli.questions.show.shown import Attention
+from sdpa_cli.records import Source
+from sdpa_cli.render.formats import needs_of
+from sdpa_cli.settings import Feeding, Look, Reading, Score, Selection, check_option
+
+if TYPE_CHECKING:
+    from sdpa_cli.questions.explain.lesson import Lesson
+    from sdpa_cli.questions.find import Ranking
+    from sdpa_cli.questions.heads.profiles import Profiles
+    from sdpa_cli.questions.probe import Relations
+    from sdpa_cli.questions.show.kept import KeptPass
+
+FALLBACK = Notice(
+    "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
+)
+
+
+def load(
+    model: PathLike | None = None,
+    revision: str | None = None,
+    *,
+    may_fall_back: bool = False,
+    listener: Listener = STDERR,
+) -> "Model":
+    """A model by alias, Hub id or folder. With no name, the one that `sdpa show` would use.
+
+    `may_fall_back` lets the untrained model stand in if the default can't be fetched.
+    """
+    name = os.environ.get("SDPA_MODEL") if model is None else as_path(model)
+    try:
+        loaded = loading.load_model(name, revision, listener)
+    except FetchError as problem:
+        if name or revision or not may_fall_back:
+            raise
+        listener.warn(f"{problem.cause} Falling back on the untrained textbook model.")
+        loaded = loading.textbook(FALLBACK)
+    naming = {option: value for option, value in (("model", name), ("revision", revision)) if value}
+    return Model(loaded, naming, listener)
+
+
+class Model:
+    """The keywords of each method are the options of its command.
+
+    Where there is `formats`, it names those that the answer is meant for. What they can't hold is
+    then refused before the work, and a page needs no second pass.
+    """
+
+    def __init__(
+        self, loaded: loading.LoadedModel, naming: dict[str, str], listener: Listener
+    ) -> None:
+        self.loaded, self._naming, self._listener = loaded, naming, listener
+        self.name, self.layers = loaded.name, loaded.sizes.layers
+
+    def __repr__(self) -> str:
+        return f"<sdpa model {self.name}: {self.layers} layers × {self.heads} heads>"
+
+    def attention(
+        self, text: str, *, formats: Sequence[str] = ("npz",), **options: Any
+    ) -> Result[Attention]:
+        """What `sdpa show` prints."""
+        text = as_text(text, "attention")
+        feeding, selection, look = deal(options, Feeding, Selection, Look)
+        plan = make_plan(self.loaded, feeding, selection)
+        answer = live.attention(self.loaded, plan, text, needs_of(formats))
+        return Result(answer, look, self._listener)
+
+    def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> "Bulk":
+        """`attention`, made ready for many texts."""
+        return Bulk(self.loaded, formats, options, self._listener)
+
+    def keep(self, text: str, **options: Any) -> "KeptPass":
+        """Run a text once and keep every layer, so that any of its maps can be had at once."""
+        from sdpa_cli.questions.show.kept import KeptPass
+
+        (feeding,) = deal(options, Feeding)
+        return KeptPass(self.loaded, as_text(text, "keep"), feeding)
+
+    def explain(
+        self, text: str, *, formats: Sequence[str] = ("npz",), **options: Any
+    ) -> "Result[Lesson]":
+        """One head, from the text to its output."""
+        from sdpa_cli.questions.explain.one_head import explain
+
+        unused = ("each", "view", "special")
+        feeding, selection, look = deal(options, Feeding, Selection, Look, without=unused)
+        plan = make_plan(self.loaded, feeding, selection)
+        answer = explain(self.loaded, plan, as_text(text, "explain"), needs_of(formats))
+        return Result(answer, look, self._listener)
+
+    def find(
+        self, text: str, from_: str, to: str | None = None, *, top: int = 10, **options: Any
+    ) -> "Result[Ranking]":
+        """The heads in which one word attends to another."""
+        from sdpa_cli.questions.find import Sought, find
+
+        check_option("from_", from_, str)
+        check_option("to", to, str | None)
+        check_option("top", top, int)
+        text, sought = as_text(text, "find"), Sought(from_, to, top)
+        feeding, selection, look = deal(
+            options, Feeding, Selection, Look, without=("each", "focus")
+        )
+        if selection.view == "rollout":
+            raise InputError(
+                "Rollout follows the mean of the heads, so it can't rank single ones. "
+                "Use --view contribution here, or `sdpa show --view rollout`."
+            )
+        plan = make_plan(self.loaded, feeding, replace(selection, each="head"))
+        answer = find(self.loaded, plan, text, sought, self._naming, self._listener)
+        return Result(answer, look, self._listener)
+
+    @property
+    def heads(self) -> "_HeadCount":
+        """How many heads a layer has. Called, it is the question: what does each head do?"""
+        return _HeadCount(self.loaded.sizes.heads, self._heads)
+
+    def _heads(
+        self,
+        *paths: PathLike,
+        sort: Score | None = None,
+        top: int | None = None,
+        truncate: bool = False,
+        **options: Any,
+    ) -> "Result[Profiles]":
+        from sdpa_cli.questions.heads import heads
+
+        check_option("sort", sort, Score | None)
+        check_option("top", top, int | None)
+        reading, look = deal(options, Reading, Look)
+        files, listener = [as_path(path) for path in paths], self._listener
+        answer = heads(self.loaded, files, reading, listener, truncate=truncate, sort=sort, top=top)
+        return Result(answer, look, listener)
+
+    def probe(
+        self, file: PathLike, *, top: int | None = None, truncate: bool = False, **options: Any
+    ) -> "Result[Relations]":
+        """The best head for each relation in a file of labelled links."""
+        from sdpa_cli.questions.probe import probe
+
+        check_option("top", top, int | None)
+        reading, look = deal(options, Reading, Look, without=("split",))
+        path, listener = as_path(file), self._listener
+        answer = probe(self.loaded, path, reading, listener, truncate=truncate, top=top)
+        return Result(answer, look, listener)
+
+
+class _HeadCount(int):
+    """`model.heads` is a number to programs that count heads, and a method to those that ask."""
+
+    _ask: "Callable[..., Result[Profiles]]"
+
+    def __new__(cls, count: int, ask: "Callable[..., Result[Profiles]]") -> Self:
+        number = super().__new__(cls, count)
+        number._ask = ask
+        return number
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+    def __call__(self, *paths: PathLike, **options: Any) -> "Result[Profiles]":
+        """The scores of every head, over the texts in these files or else a few built-in ones."""
+        return self._ask(*paths, **options)
+
+
+class Bulk:
+    """The options are checked once, and the texts of each call share their passes."""
+
+    def __init__(
+        self,
+        loaded: loading.LoadedModel,
+        formats: Sequence[str],
+        options: dict[str, Any],
+        listener: Listener,
+    ) -> None:
+        feeding, selection, self.look = deal(options, Feeding, Selection, Look)
+        self.loaded, self.formats, self._listener = loaded, formats, listener
+        self.plan, self.needs = make_plan(loaded, feeding, selection), needs_of(formats)
+
+    def attention(
+        self, texts: Sequence[tuple[str, Source | None]]
+    ) -> list[Result[Attention] | InputError]:
+        """For each text and its source: the result, or what is wrong with it."""
+        return [
+            found if isinstance(found, InputError) else Result(found, self.look, self._listener)
+            for found in live.attention_of_many(self.loaded, self.plan, texts, self.needs)
+        ]

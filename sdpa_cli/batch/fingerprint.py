@@ -1,0 +1,34 @@
+"""All that decides a batch's outputs apart from the texts, as one string.
+
+Folders keep digests of this string, so its spelling is a part of their format and must not change.
+An option that isn't named here is added at the end, and only when it is used.
+"""
+
+from dataclasses import fields
+from typing import Any
+
+from sdpa_cli.api.model import Bulk
+
+EDITION = "0.1.0"
+FEEDING = ("pair", "bos", "chat", "generate", "target", "attention", "truncate")
+SELECTION = ("layer", "head", "each", "view", "level", "special", "focus")
+LOOK = ("style", "top", "cmap", "vmax", "theme", "title", "dpi")
+
+
+def fingerprint(bulk: Bulk) -> str:
+    model, plan = bulk.loaded, bulk.plan
+    local = model.folder.fingerprint() if model.folder and not model.revision else None
+    planned = (
+        f"feeding=Feeding({_spelt(plan.feeding, FEEDING)}), "
+        f"selection=Selection({_spelt(plan.selection, SELECTION)}), "
+        f"kind={plan.kind!r}, layers={plan.layers}, heads={plan.heads}, "
+        f"warnings={[notice.text for notice in plan.notices]}"
+    )
+    source = f"{EDITION!r}, {model.name!r}, {model.revision!r}, {local}"
+    return f"({source}, Plan({planned}), Look({_spelt(bulk.look, LOOK)}))"
+
+
+def _spelt(settings: Any, always: tuple[str, ...]) -> str:
+    used = [f.name for f in fields(settings) if getattr(settings, f.name) != f.default]
+    names = dict.fromkeys([*always, *used])
+    return ", ".join(f"{name}={getattr(settings, name)!r}" for name in names)

@@ -1,0 +1,111 @@
+"""`sdpa batch`"""
+
+import os
+import re
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sdpa_cli import files
+from sdpa_cli.cli.declaring import command, keywords
+from sdpa_cli.cli.options import Destination, ModelChoice, Option
+from sdpa_cli.errors import Exit, InputError
+from sdpa_cli.messages import STDERR
+from sdpa_cli.printable import quote
+from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Reading, Selection
+
+RUNNING = {
+    "jobs": Option("-j --jobs", "N", "How many cores to use. Default: all that are available."),
+    "shard": Option("--shard", "I/N", "Do only every Nth text, from the Ith. I counts from 0."),
+    "force": Option("--force", None, "Redo what is already done."),
+}
+HELPS = {
+    "output": "The output folder, or - for standard output. Default: sdpa-out.",
+    "format": "{formats}; or several, with commas. Default: png.",
+}
+
+
+@command(place=2, formats=MAP_FORMATS, own={"Running": RUNNING}, helps=HELPS)
+def batch(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
+    ],
+    choice: ModelChoice,
+    reading: Reading,
+    feeding: Feeding,
+    selection: Selection,
+    look: Look,
+    destination: Destination,
+    jobs: int | None = None,
+    shard: str | None = None,
+    force: bool = False,
+) -> None:
+    """The attention of every text in these files and folders.
+
+    Writes a PNG for each text into the folder -o (default: sdpa-out), with manifest.jsonl and a gallery, index.html. -f takes several formats, such as png,json. With --json and no -o, it streams JSON Lines instead. If it is stopped, the same command finishes the job.
+
+    \b
+    Examples:
+      sdpa batch sample_texts/ -o out/
+      sdpa batch book.txt --split sentence -f png,json -o out/
+      sdpa batch reviews.csv --column body -f csv -o - > links.csv
+      tail -f log | sdpa batch - --json
+    """  # noqa: E501 (Typer keeps line breaks)
+    from sdpa_cli.api import load
+    from sdpa_cli.batch.outputs import GALLERY, claim
+    from sdpa_cli.batch.run import Batch
+    from sdpa_cli.cli.outlet import check_look
+    from sdpa_cli.cores import available
+    from sdpa_cli.reading.corpus import find_files
+
+    output, formats = _destination(destination)
+    part, inputs = _shard(shard or "0/1"), find_files(paths, reading.column)
+    check_look(look)
+    with claim(output, part) if output else nullcontext() as folder:
+        model = load(choice.model, choice.revision)
+        bulk = model.bulk(formats, **keywords(feeding, selection, look))
+        job = Batch(bulk, inputs, reading, folder, part, force)
+        job.run(jobs or available(), with_bar=bool(output) or not sys.stdout.isatty())
+
+    if output:
+        STDERR.note(f"{job.summary()}. See {output / GALLERY}")
+    elif job.failed:
+        STDERR.note(f"{job.summary()}.")
+    if job.failed:
+        raise typer.Exit(Exit.SOME_FAILED)
+
+
+def _destination(asked: Destination) -> tuple[Path | None, list[str]]:
+    """The output folder, or None for standard output; and the formats."""
+    from sdpa_cli.render import formats
+    from sdpa_cli.render.formats import STREAMS
+
+    given = asked.format.split(",") if asked.format else []
+    if asked.json:
+        given.append("json")
+    names = list(dict.fromkeys(map(formats.named, given)))
+    if asked.output == files.STANDARD or (asked.output is None and names == ["json"]):
+        if len(names) != 1 or names[0] not in STREAMS:
+            raise InputError(
+                f"Standard output takes one format of {', '.join(STREAMS)}. Name it with -f."
+            )
+        return None, names
+    output = asked.output or "sdpa-out"
+    looks_like_file = formats.of_suffix(output) and not output.endswith(("/", os.sep))
+    if os.path.isfile(output) or (looks_like_file and not os.path.isdir(output)):
+        raise InputError(
+            f"In batch, -o names a folder, and {output} names a file. "
+            "For one file, use --json (or -f csv -o -) and redirect it with >."
+        )
+    return Path(output), names or ["png"]
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise InputError(f"--shard takes I/N with I from 0 to N-1, such as 0/4, not {quote(text)}.")
+    return int(found[1]), int(found[2])

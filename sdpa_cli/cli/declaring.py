@@ -1,0 +1,119 @@
+"""From a plain function to a Typer command.
+
+A command names the options that it takes as plain parameters. A parameter whose type is a record,
+such as `Look`, stands for all of that record's fields, or for those that `Only` names.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+
+import typer
+
+from sdpa_cli.cli.options import EXTRAS, PANELS, Option
+from sdpa_cli.settings import Indices
+
+TextArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[TEXT]", help="The text; or - or nothing, to read standard input."),
+]
+
+_SHIELD = "\0"  # can't occur in an argument
+
+
+class Only(NamedTuple):
+    names: str  # with spaces between them
+
+
+class Declared(NamedTuple):
+    name: str
+    place: int  # in `sdpa --help`
+    run: Callable[..., None]  # as Typer wants it: with a flat list of annotated parameters
+
+
+def command(
+    place: int,
+    formats: Sequence[str] = (),
+    own: Mapping[str, Mapping[str, Option]] | None = None,
+    helps: Mapping[str, str] | None = None,
+) -> Callable[[Callable[..., None]], Declared]:
+    """`own` has the options that only this command takes, by panel. `helps` rewords shared ones."""
+    listed = " or ".join(filter(None, [", ".join(formats[:-1]), *formats[-1:]]))
+    options: dict[str, tuple[str, Option]] = {}
+    for panel, shared in PANELS.items():
+        for name, option in {**(own or {}).get(panel, {}), **shared}.items():
+            help = (helps or {}).get(name, option.help).replace("{formats}", listed)
+            options[name] = panel, option._replace(help=help)
+    return lambda function: Declared(function.__name__, place, _flattened(function, options))
+
+
+def keywords(*records: Any) -> dict[str, Any]:
+    """What was changed from its default in these records, as keywords for the API."""
+    return {
+        field.name: getattr(record, field.name)
+        for record in records
+        for field in fields(record)
+        if getattr(record, field.name) != field.default
+    }
+
+
+def shield(arguments: list[str]) -> list[str]:
+    """Keep a text such as "-5 degrees outside" from being read as options."""
+    return [_SHIELD + a if re.match(r"(-|--[^=]*)\s|-[^-].*\s", a) else a for a in arguments]
+
+
+def _unshield(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unshield(item) for item in value]
+    return value.removeprefix(_SHIELD) if isinstance(value, str) else value
+
+
+def _record_of(annotation: Any) -> tuple[Any, list[str]] | None:
+    """If a parameter is a record: its class, and the fields that become options."""
+    record, *extras = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+    if not is_dataclass(record):
+        return None
+    return record, extras[0].names.split() if extras else [field.name for field in fields(record)]
+
+
+def _flattened(
+    function: Callable[..., None], options: dict[str, tuple[str, Option]]
+) -> Callable[..., None]:
+    flat: dict[str, inspect.Parameter] = {}
+    records: dict[str, tuple[Any, list[str]]] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if found := _record_of(parameter.annotation):
+            record, names = records[name] = found
+            offered = inspect.signature(record).parameters
+            flat |= {field: offered[field] for field in names}
+        else:
+            flat[name] = parameter
+
+    parameters = [parameter for name, parameter in flat.items() if name not in options]
+    parameters += [_as_option(flat[name], *options[name]) for name in options if name in flat]
+
+    def run(**given: Any) -> None:
+        values = {name: _unshield(value) for name, value in given.items()}
+        for name, (record, names) in records.items():
+            values[name] = record(**{field: values.pop(field) for field in names})
+        function(**values)
+
+    named = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    run.__doc__ = function.__doc__
+    run.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in named}
+    return run
+
+
+def _as_option(parameter: inspect.Parameter, panel: str, option: Option) -> inspect.Parameter:
+    (flags, metavar, help), kind = option, parameter.annotation
+    for literal in (kind, *get_args(kind)):
+        if get_origin(literal) is Literal:  # in the help, where there is room to wrap them
+            metavar, help = "CHOICE", help.replace("{choices}", " | ".join(get_args(literal)))
+    extras = EXTRAS.get(parameter.name, {})
+    declared = typer.Option(
+        *flags.split(), metavar=metavar, help=help, rich_help_panel=panel, **extras
+    )
+    return parameter.replace(annotation=Annotated[str if kind == Indices else kind, declared])

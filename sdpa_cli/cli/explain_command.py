@@ -1,0 +1,43 @@
+"""`sdpa explain`"""
+
+from typing import Annotated
+
+from sdpa_cli.cli.declaring import Only, TextArgument, command, keywords
+from sdpa_cli.cli.options import Destination, ModelChoice
+from sdpa_cli.settings import (
+    STEP_FORMATS,
+    Feeding,
+    Look,
+    Selection,
+)
+
+
+@command(place=4, formats=STEP_FORMATS)
+def explain(
+    choice: ModelChoice,
+    feeding: Feeding,
+    selection: Annotated[Selection, Only("layer head level focus")],
+    look: Annotated[Look, Only("cmap theme title dpi")],
+    destination: Destination,
+    text: TextArgument = None,
+    encoding: str | None = None,
+) -> None:
+    """Where does this number come from? One head, from the text to its output.
+
+    Of the heads that -l and -H allow, it takes the one with the strongest link between two words that are not neighbours. The rows are always tokens; --level says whether --focus names a word or a token.
+
+    \b
+    Examples:
+      sdpa explain "a quick brown fox" -m textbook --focus quick
+      sdpa explain "a quick brown fox" -l 5 -H 11
+      sdpa explain "a quick brown fox" -o steps.pdf
+    """  # noqa: E501 (Typer keeps line breaks)
+    from sdpa_cli.api import load
+    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.outlet import Outlet
+
+    outlet = Outlet(destination, look, STEP_FORMATS)
+    words = get_text(text, encoding)
+    model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
+    options = keywords(feeding, selection, look)
+    outlet.deliver(model.explain(words, formats=[outlet.format], **options))

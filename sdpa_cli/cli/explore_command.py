@@ -1,0 +1,59 @@
+"""`sdpa explore`"""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from sdpa_cli.cli.declaring import Only, TextArgument, command
+from sdpa_cli.cli.options import ModelChoice
+from sdpa_cli.errors import InputError
+from sdpa_cli.settings import Feeding, Look, Selection
+
+OPENING = "Thomas thought the appointment was tomorrow, so he slept in"
+
+
+@command(place=9)
+def explore(
+    choice: ModelChoice,
+    feeding: Feeding,
+    selection: Annotated[Selection, Only("layer head view level special focus")],
+    look: Annotated[Look, Only("cmap vmax theme title dpi")],
+    text: TextArgument = None,
+    encoding: str | None = None,
+) -> None:
+    """Move through layers, heads and words with the keyboard or the mouse.
+
+    \b
+    Examples:
+      sdpa explore
+      sdpa explore "Thomas knew he was late" -m bert --focus he
+    """
+    if not sys.stdout.isatty():
+        raise InputError("explore needs a terminal. For a pipe or a file, use `sdpa show`.")
+
+    from sdpa_cli.api import load
+    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.outlet import check_look
+    from sdpa_cli.explorer.session import Session
+    from sdpa_cli.explorer.window import Explorer
+
+    check_look(look)
+    words = get_text(text, encoding) if text or not sys.stdin.isatty() else OPENING
+    _listen_to_the_terminal()
+    model = load(choice.model, choice.revision, may_fall_back=True)
+    app = Explorer(Session(model, words, feeding, selection), look)
+    app.run()
+    raise typer.Exit(app.return_code or 0)
+
+
+def _listen_to_the_terminal() -> None:
+    """When the text came through a pipe, the keys must still come from the terminal."""
+    if not sys.stdin.isatty():
+        try:
+            os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDONLY), 0)
+        except (OSError, AttributeError):
+            raise InputError(
+                "explore can't read the keyboard. Give the text as an argument."
+            ) from None

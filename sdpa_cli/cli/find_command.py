@@ -1,0 +1,50 @@
+"""`sdpa find`"""
+
+from typing import Annotated
+
+from sdpa_cli.cli.declaring import Only, TextArgument, command, keywords
+from sdpa_cli.cli.options import Destination, ModelChoice, Option
+from sdpa_cli.settings import (
+    ROW_FORMATS,
+    Feeding,
+    Look,
+    Selection,
+)
+
+WORDS = {
+    "from_": Option(
+        "--from", "WORD", "The word that attends. dog#2 is the second dog, @4 is index 4."
+    ),
+    "to": Option("--to", "WORD", "The word that it attends to. Default: list the strongest."),
+}
+HELPS = {"view": "weights, or contribution: weights times the size of what they carry."}
+
+
+@command(place=6, formats=ROW_FORMATS, own={"Which attention": WORDS}, helps=HELPS)
+def find(
+    from_: str,
+    choice: ModelChoice,
+    feeding: Feeding,
+    selection: Annotated[Selection, Only("layer head view level special")],
+    look: Annotated[Look, Only("cmap vmax theme title dpi")],
+    destination: Destination,
+    text: TextArgument = None,
+    to: str | None = None,
+    top: int = 10,
+    encoding: str | None = None,
+) -> None:
+    """Which heads link these two words?
+
+    \b
+    Examples:
+      sdpa find "Thomas knew he was late" --from he --to Thomas -m bert
+      sdpa find "Thomas knew he was late" --from he
+    """
+    from sdpa_cli.api import load
+    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.outlet import Outlet
+
+    outlet = Outlet(destination, look, ROW_FORMATS)
+    words = get_text(text, encoding)
+    model = load(choice.model, choice.revision)
+    outlet.deliver(model.find(words, from_, to, top=top, **keywords(feeding, selection, look)))

@@ -1,0 +1,50 @@
+"""`sdpa heads`"""
+
+from typing import Annotated
+
+import typer
+
+from sdpa_cli.cli.declaring import Only, command, keywords
+from sdpa_cli.cli.options import Destination, ModelChoice, Option
+from sdpa_cli.settings import (
+    ROW_FORMATS,
+    Look,
+    Reading,
+    Score,
+)
+
+SORT = {"sort": Option("--sort", None, "{choices}. Rank the heads by this score.")}
+
+
+@command(place=7, formats=ROW_FORMATS, own={"Which attention": SORT})
+def heads(
+    choice: ModelChoice,
+    reading: Reading,
+    look: Annotated[Look, Only("cmap vmax theme title dpi")],
+    destination: Destination,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH...]", help="Files, folders or -. Default: a few built-in paragraphs."
+        ),
+    ] = None,
+    sort: Score | None = None,
+    top: int | None = None,
+    truncate: bool = False,
+) -> None:
+    """What does each head of this model do?
+
+    \b
+    Examples:
+      sdpa heads -m gpt2 --sort induction --top 8
+      sdpa heads sample_texts/ -m bert -o atlas.png
+    """
+    from sdpa_cli.api import load
+    from sdpa_cli.cli.outlet import Outlet
+    from sdpa_cli.reading.corpus import find_files
+
+    outlet = Outlet(destination, look, ROW_FORMATS)
+    if paths:
+        find_files(paths)  # a wrong path is refused before any download
+    model, options = load(choice.model, choice.revision), keywords(reading, look)
+    outlet.deliver(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))

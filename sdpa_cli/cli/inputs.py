@@ -1,0 +1,27 @@
+"""The one text of a command: from its arguments, or from standard input."""
+
+import os
+import sys
+
+from sdpa_cli import files
+from sdpa_cli.errors import InputError
+from sdpa_cli.messages import STDERR
+from sdpa_cli.text.encode import check
+
+
+def get_text(words: list[str] | None, encoding: str | None = None) -> str:
+    if words and words != [files.STANDARD]:
+        text = " ".join(words)
+        if "." in text and os.path.isfile(text):
+            STDERR.warn(
+                f"{text} is a file, but its name is used as the text. For its content, use < or "
+                "`sdpa batch`."
+            )
+    elif not words and (sys.stdin is None or sys.stdin.isatty()):
+        raise InputError('Give a text, such as "a quick brown fox", or pipe one in.')
+    else:
+        from sdpa_cli.reading.lines import read_text
+
+        text = read_text(files.STANDARD, encoding, STDERR.note)
+    check(text)
+    return text

@@ -1,0 +1,35 @@
+"""`sdpa models`"""
+
+from typing import Annotated
+
+import typer
+
+from sdpa_cli.cli.declaring import Only, command
+from sdpa_cli.cli.options import Destination
+from sdpa_cli.settings import (
+    Look,
+)
+
+
+@command(place=10)
+def models(
+    destination: Annotated[Destination, Only("json")],
+    name: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="An alias, a Hub id or a folder.")
+    ] = None,
+    revision: str | None = None,
+) -> None:
+    """What can I run, what is on my disk, and what shape is this model?
+
+    The list needs no network. For one model that isn't here, only its config is fetched.
+
+    \b
+    Examples:
+      sdpa models
+      sdpa models bert
+      sdpa models ./my-fine-tuned-model --json
+    """
+    from sdpa_cli.api import catalogue
+    from sdpa_cli.cli.outlet import Outlet
+
+    Outlet(destination, Look(), ("table", "json")).deliver(catalogue(name, revision))

@@ -1,0 +1,36 @@
+"""`sdpa show`"""
+
+from sdpa_cli.cli.declaring import TextArgument, command, keywords
+from sdpa_cli.cli.options import Destination, ModelChoice
+from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Selection
+
+
+@command(place=1, formats=MAP_FORMATS)
+def show(
+    choice: ModelChoice,
+    feeding: Feeding,
+    selection: Selection,
+    look: Look,
+    destination: Destination,
+    text: TextArgument = None,
+    encoding: str | None = None,
+) -> None:
+    """How much does each word attend to each other word?
+
+    \b
+    Examples:
+      sdpa show "a quick brown fox"
+      sdpa show "a quick brown fox" -l 5 -H 11 -o fox.png
+      sdpa show "Thomas knew he was late" -m bert --focus he
+      sdpa show "The capital of France is" -m gpt2 --bos --generate 5
+      echo "a quick brown fox" | sdpa show --json
+    """
+    from sdpa_cli.api import load
+    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.outlet import Outlet
+
+    outlet = Outlet(destination, look, MAP_FORMATS)
+    words = get_text(text, encoding)
+    model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
+    options = keywords(feeding, selection, look)
+    outlet.deliver(model.attention(words, formats=[outlet.format], **options))

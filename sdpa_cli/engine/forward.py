@@ -1,0 +1,99 @@
+"""Run passages through a model, a layer at a time and no further than needed."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.errors import ModelError
+from sdpa_cli.models.attend import Forward, states_after
+from sdpa_cli.models.pack import Memory, Pack
+from sdpa_cli.records import Kind, Layer, Passage, Tokens
+
+PACK_TOKENS = 1024
+"""Tokens per pass: enough for matrix products to reach full speed, few enough to stay in cache."""
+
+
+def sides(passage: Passage, kind: Kind) -> tuple[Tokens, Tokens]:
+    """The tokens that label the rows and the columns.
+
+    In cross-attention a row is named for the token that it produces, not the one that it is fed.
+    """
+    if kind == "cross" and passage.produced:
+        return passage.produced, passage.tokens
+    if kind == "decoder" and passage.fed:
+        return passage.fed, passage.fed
+    return passage.tokens, passage.tokens
+
+
+def fed_for(passage: Passage, kind: Kind) -> Tokens:
+    """The tokens that the rows are computed from."""
+    rows, _ = sides(passage, kind)
+    return passage.fed[: len(rows)] if kind == "cross" and passage.fed else rows
+
+
+def layers(
+    model: LoadedModel, passages: Sequence[Passage], kind: Kind, last: int
+) -> Iterator[tuple[list[int], Layer]]:
+    """Each layer's attention up to `last`, with the indices of the passages that it is for."""
+    for members in packs([_size(passage, kind) for passage in passages]):
+        pack = _pack(model, [passages[index] for index in members], kind)
+        forward = model.network.run(model.weights, pack)
+        while layer := _next(model, forward, kind):
+            done = layer.site.index == last and layer.texts.stop == len(members)
+            yield [members[text] for text in layer.texts], layer
+            del layer  # so that the next layer's attention can take its place in memory
+            if done:
+                break
+
+
+def _next(model: LoadedModel, forward: Forward, kind: Kind) -> Layer | None:
+    """Run on to the next attention of this kind."""
+    with model.running():
+        layer = next((layer for layer in forward if layer.site.kind == kind), None)
+    if layer and not np.isfinite(layer.weights[..., 0]).all():  # a NaN fills its whole row
+        raise ModelError(
+            f"Layer {layer.site.index} of {model.name} gives NaN, so its weights are damaged. "
+            "Fetch or save the model again."
+        )
+    return layer
+
+
+def _size(passage: Passage, kind: Kind) -> tuple[int, int]:
+    """How many tokens the text has, and how many a decoder is fed after it."""
+    rows, _ = sides(passage, kind)
+    return len(passage.tokens), len(rows) if kind in ("decoder", "cross") else 0
+
+
+def packs(sizes: Sequence[tuple[int, ...]]) -> Iterator[list[int]]:
+    """Which texts run together. They are sorted, since equals share one call of the formula."""
+    members: list[int] = []
+    tokens = 0
+    for index in sorted(range(len(sizes)), key=sizes.__getitem__):
+        if members and tokens + sum(sizes[index]) > PACK_TOKENS:
+            yield members
+            members, tokens = [], 0
+        members.append(index)
+        tokens += sum(sizes[index])
+    if members:
+        yield members
+
+
+def pack_of(texts: Sequence[Tokens]) -> Pack:
+    return Pack([text.ids for text in texts], [text.segments for text in texts])
+
+
+def remember(model: LoadedModel, texts: Sequence[Tokens]) -> Memory:
+    """Run the encoder of an encoder-decoder."""
+    pack = pack_of(texts)
+    with model.running():
+        return Memory(states_after(model.network.run(model.weights, pack)), pack.lengths)
+
+
+def _pack(model: LoadedModel, passages: list[Passage], kind: Kind) -> Pack:
+    """What enters the stack that has this kind of attention."""
+    texts = [passage.tokens for passage in passages]
+    if kind in ("self", "encoder"):
+        return pack_of(texts)
+    fed = [fed_for(passage, kind).ids for passage in passages]
+    return Pack(fed, memory=remember(model, texts))

@@ -1,0 +1,53 @@
+"""What a text's maps will have as rows and columns, worked out before the model runs."""
+
+from sdpa_cli.engine.forward import sides
+from sdpa_cli.engine.grouping import Grouping, by_token, by_word
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.plan import Plan
+from sdpa_cli.engine.pooling import Pooling
+from sdpa_cli.notices import Notice
+from sdpa_cli.records import Frame, Kind, Passage
+from sdpa_cli.settings import Level
+
+SINK = Notice(
+    "sink",
+    "With no start token, a decoder rests its idle attention on the first word, so that column "
+    "is grey and off the colour scale. --bos adds a start token.",
+    general=True,
+)
+
+
+def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Grouping]:
+    """Of the queries and of the keys."""
+    group = by_word if level == "word" else by_token
+    rows, columns = sides(passage, kind)
+    keys = group(passage.strings, columns)
+    queries = keys if rows is columns else group(passage.strings, rows)
+    return queries, keys
+
+
+def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, Pooling]:
+    """The frame, and what fits a map over tokens into it."""
+    wanted = plan.selection
+    queries, keys = groupings(passage, plan.kind, wanted.level)
+    pooling = Pooling(queries, keys, wanted.special, wanted.focus)
+    sink = model.sizes.form == "decoder" and passage.tokens.parts[0] != "special"
+    notices = [*plan.notices, *passage.notices]
+    if sink:
+        notices.append(SINK)
+    frame = Frame(
+        model=model.name,
+        revision=model.revision,
+        strings=passage.strings,
+        view=wanted.view,
+        level=wanted.level,
+        attention=plan.kind,
+        causal=model.sizes.form == "decoder" or plan.kind == "decoder",
+        queries=pooling.queries,
+        keys=pooling.keys,
+        special=wanted.special,
+        focus=pooling.focus,
+        sink=sink,
+        notices=notices,
+    )
+    return frame, pooling

@@ -1,0 +1,93 @@
+"""Check what was asked against the model, once, before any text is read."""
+
+from dataclasses import dataclass
+
+from sdpa_cli.engine.indices import indices
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.reducer import Reducer
+from sdpa_cli.errors import InputError
+from sdpa_cli.notices import Notice
+from sdpa_cli.records import Kind
+from sdpa_cli.settings import Feeding, Selection
+
+
+@dataclass(frozen=True)
+class Plan:
+    feeding: Feeding
+    selection: Selection
+    kind: Kind
+    layers: list[int]
+    heads: list[int]
+    notices: list[Notice]
+
+    @property
+    def map_count(self) -> int:
+        if self.selection.each == "head":
+            return len(self.layers) * len(self.heads)
+        return len(self.layers) if self.selection.each == "layer" else 1
+
+    def reducer(self) -> Reducer:
+        rolls_out = self.selection.view == "rollout"
+        return Reducer(self.layers, self.heads, self.selection.each, rolls_out)
+
+
+def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Plan:
+    _check_feeding(model, feeding)
+    kind = _kind(model, feeding)
+    layer_count, head_count = model.sizes.grid(kind)
+    layers = indices(selection.layer, layer_count, "layer", model.name)
+    heads = indices(selection.head, head_count, "head", model.name)
+    notices = list(model.notices)
+    if selection.view == "rollout":
+        if kind == "cross":
+            raise InputError(
+                "Rollout multiplies the maps of successive layers, so rows and columns must be the "
+                "same words. In cross-attention they aren't: use --view contribution, or "
+                "--attention encoder."
+            )
+        if selection.each == "head":
+            raise InputError(
+                "Rollout follows the mean of the heads from layer to layer, so a single head has "
+                "none of its own. Use --each layer."
+            )
+        if len(layers) <= layers[-1]:
+            layers = list(range(layers[-1] + 1))
+            widened = f"Rollout starts from the input, so it covers layers 0–{layers[-1]}."
+            notices.append(Notice("rollout", widened, general=True))
+    return Plan(feeding, selection, kind, layers, heads, notices)
+
+
+def _check_feeding(model: LoadedModel, feeding: Feeding) -> None:
+    name, form = model.name, model.sizes.form
+    if feeding.generate is not None and feeding.generate < 1:
+        raise InputError(f"--generate takes 1 or more tokens, not {feeding.generate}.")
+    if feeding.generate and feeding.target is not None:
+        raise InputError(
+            "--generate lets the model write its output, and --target gives it. Use one."
+        )
+    if feeding.generate and form == "encoder":
+        raise InputError(f"{name} is an encoder, so it can't --generate. Try -m gpt2 or -m t5.")
+    if feeding.target is not None and form != "encoder-decoder":
+        raise InputError(f"--target needs an encoder-decoder, such as -m t5, and {name} isn't one.")
+    if feeding.pair is not None and (feeding.chat or not model.network.takes_pairs):
+        where = " in a chat" if feeding.chat else ""
+        raise InputError(
+            f"{name} doesn't read pairs of texts{where}. "
+            "Join the two into one text, or try -m bert."
+        )
+
+
+def _kind(model: LoadedModel, feeding: Feeding) -> Kind:
+    form, wanted = model.sizes.form, feeding.attention
+    if form != "encoder-decoder":
+        if wanted not in (None, form):
+            raise InputError(
+                f"{model.name} has only {form} attention. Leave out --attention, or try -m t5."
+            )
+        return "self"
+    has_output = bool(feeding.generate) or feeding.target is not None
+    if wanted in ("decoder", "cross") and not has_output:
+        raise InputError(
+            f"--attention {wanted} needs an output. Add --generate 20 or --target TEXT."
+        )
+    return wanted or ("cross" if has_output else "encoder")

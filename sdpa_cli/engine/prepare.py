@@ -1,0 +1,109 @@
+"""From a text to the tokens that the model is fed, with whatever it generates after them."""
+
+from dataclasses import replace
+
+from sdpa_cli.engine.forward import remember
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.errors import InputError, ModelError
+from sdpa_cli.models.generate import generate
+from sdpa_cli.notices import Notice
+from sdpa_cli.printable import plural
+from sdpa_cli.records import Part, Passage, Tokens
+from sdpa_cli.settings import Feeding
+from sdpa_cli.text.encode import Strings, check, fit, lost_text
+
+
+def prepare(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
+    strings: Strings = {"text": text}
+    check(text)
+    if feeding.pair is not None:
+        check(feeding.pair, "--pair")
+        strings["pair"] = feeding.pair
+
+    strings, tokens, notices = _fit(model, strings, feeding)
+    passage = Passage(strings, tokens, notices=notices)
+    if feeding.target is not None:
+        return _with_target(model, passage, feeding)
+    if feeding.generate:
+        with model.running():
+            return _with_generated(model, passage, feeding.generate)
+    return passage
+
+
+def _fit(
+    model: LoadedModel, strings: Strings, feeding: Feeding
+) -> tuple[Strings, Tokens, list[Notice]]:
+    reader = model.name if model.room == model.sizes.positions else "sdpa"
+    limit = f"{reader} takes {model.room:,} at most"
+    strings, tokens, notices = fit(
+        strings, lambda given: _encode(model, given, feeding), model.room, limit, feeding.truncate
+    )
+    return strings, tokens, notices + lost_text(strings, tokens, model.tokenizer.unknown)
+
+
+def _encode(model: LoadedModel, strings: Strings, feeding: Feeding) -> Tokens:
+    if "target" in strings:
+        tokens = model.tokenizer.encode(strings["target"])
+        parts: list[Part] = ["target" if part == "text" else part for part in tokens.parts]
+        return replace(tokens, parts=parts)
+    if feeding.chat:
+        from sdpa_cli.text.chat import encode_chat
+
+        tokens = encode_chat(model.tokenizer, strings["text"])
+    else:
+        tokens = model.tokenizer.encode(strings["text"], strings.get("pair"))
+    if not feeding.bos or tokens.parts[:1] == ["special"]:
+        return tokens
+    if model.start_token is None:
+        raise InputError(f"{model.name} has no start token. Leave out --bos.")
+    return model.tokenizer.special(model.start_token) + tokens
+
+
+def _with_target(model: LoadedModel, passage: Passage, feeding: Feeding) -> Passage:
+    check(feeding.target or "", "--target")
+    strings, produced, notices = _fit(model, {"target": feeding.target or ""}, feeding)
+    return _with_output(model, passage, strings, produced, notices)
+
+
+def _with_generated(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
+    prompt, network, ends = passage.tokens, model.network, model.end_tokens
+    memory, forced = None, []
+    if model.sizes.form == "decoder":
+        start = prompt.ids
+    else:
+        memory = remember(model, [prompt])
+        first = model.config.get("forced_bos_token_id")  # BART is always made to open with <s>
+        forced = [] if first is None else [first]
+        start = [_decoder_start(model), *forced]
+
+    count = min(wanted, model.room - len(start))
+    ids = generate(network, model.weights, start, count, ends, memory)
+    notices = []
+    if count < wanted and not ends.intersection(ids[-1:]):
+        cut = f"Generation stopped after {plural(count, 'token')}, at the limit of {model.room:,}."
+        notices.append(Notice("generation-stopped", cut))
+    text, tokens = model.tokenizer.continuation(start, forced + ids)
+    if memory:
+        return _with_output(model, passage, {"generated": text}, tokens, notices)
+    strings: Strings = {**passage.strings, "generated": text}
+    return Passage(strings, prompt + tokens, notices=passage.notices + notices)
+
+
+def _with_output(
+    model: LoadedModel, passage: Passage, strings: Strings, produced: Tokens, notices: list[Notice]
+) -> Passage:
+    """A decoder reads its start token and then its own output, all but a closing end token."""
+    if set(produced.parts) == {"special"}:
+        raise InputError(f"{model.name} generated no words for this text. Give it a --target.")
+    read = produced[:-1] if produced.parts[-1] == "special" else produced
+    fed = model.tokenizer.special(_decoder_start(model)) + read
+    return Passage(
+        passage.strings | strings, passage.tokens, fed, produced, passage.notices + notices
+    )
+
+
+def _decoder_start(model: LoadedModel) -> int:
+    start = model.config.get("decoder_start_token_id", model.config.get("pad_token_id"))
+    if not isinstance(start, int):
+        raise ModelError(f"The config.json of {model.name} lacks decoder_start_token_id. Add it.")
+    return start

@@ -1,0 +1,54 @@
+"""How a layer of a forward pass is read as a map: by its weights, or by what they carry."""
+
+from functools import cached_property
+
+import numpy as np
+
+from sdpa_cli.records import Array, Layer, Map
+from sdpa_cli.settings import View
+
+
+class LiveLayer:
+    """Its maps are over tokens, with a first axis for the texts that ran together."""
+
+    def __init__(self, layer: Layer, view: View) -> None:
+        self.index, self._layer, self._view = layer.site.index, layer, view
+
+    def map_of(self, heads: list[int]) -> Map:
+        """These heads together."""
+        layer = self._layer
+        if self._view == "contribution":
+            weights = contribution(layer, heads, self._projection)
+        elif len(heads) == 1:
+            weights = layer.weights[:, heads[0]]
+        else:
+            weights = _pick(layer.weights, heads).mean(axis=1)
+        return Map([self.index], heads, weights, layer.masked)
+
+    @cached_property
+    def _projection(self) -> Array:
+        return self._layer.site.projection()
+
+
+def contribution(layer: Layer, heads: list[int], projection: Array) -> Array:
+    """Kobayashi et al. 2020: the length of what key j adds to query i, ‖Σₕ αₕᵢⱼ vₕⱼ W_Oₕ‖.
+
+    Its square is αᵀGα, for the heads × heads matrix G of dot products between what the heads
+    would bring from that key. So no array of queries × keys × width is ever made.
+    """
+    texts, all_heads, queries, keys = layer.weights.shape
+    group = all_heads // layer.v.shape[1]
+    by_head = projection.T.reshape(all_heads, -1, len(projection))  # [heads, dᵥ, width]
+    lengths = np.empty((texts, queries, keys), np.float32)
+    for start in range(0, keys, 128):
+        some = slice(start, start + 128)
+        brought = np.stack([layer.v[:, h // group, some] @ by_head[h] for h in heads], axis=2)
+        gram = brought @ brought.mT  # [texts, keys, heads, heads]
+        alpha = np.ascontiguousarray(_pick(layer.weights[..., some], heads).transpose(0, 3, 2, 1))
+        lengths[..., some] = np.sqrt(np.maximum(np.vecdot(alpha @ gram, alpha), 0)).mT
+    lengths /= np.maximum(lengths.sum(axis=-1, keepdims=True), np.finfo(np.float32).tiny)
+    return lengths
+
+
+def _pick(weights: Array, heads: list[int]) -> Array:
+    return weights if len(heads) == weights.shape[1] else weights[:, heads]

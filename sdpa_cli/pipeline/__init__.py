@@ -1,1 +1,0 @@
-"""Load, encode, run, reduce: the one way from a text to its attention."""

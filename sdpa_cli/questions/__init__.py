@@ -1,0 +1,1 @@
+"""One module or small package for each question: its computing, its answer, and its blocks."""

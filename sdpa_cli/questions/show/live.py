@@ -1,0 +1,113 @@
+"""From texts to their maps: reduce each layer as it arrives, then let it go."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from sdpa_cli.engine import forward
+from sdpa_cli.engine.framing import frame_of, groupings
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.plan import Plan
+from sdpa_cli.engine.pooling import Pooling
+from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.reducer import Reducer
+from sdpa_cli.engine.views import LiveLayer
+from sdpa_cli.errors import InputError
+from sdpa_cli.questions.show.shown import Attention
+from sdpa_cli.records import Detail, Frame, Map, MapSet, Needs, Passage, Source
+from sdpa_cli.settings import Each, Selection
+
+
+class _Prepared(NamedTuple):
+    """A text that is ready to run, with a frame and a pooling for each plan."""
+
+    passage: Passage
+    frames: list[Frame]
+    poolings: list[Pooling]
+
+
+def attention(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Attention:
+    (answer,) = attention_of_many(model, plan, [(text, None)], needs)
+    if isinstance(answer, InputError):
+        raise answer
+    return answer
+
+
+def attention_of_many(
+    model: LoadedModel, plan: Plan, texts: Sequence[tuple[str, Source | None]], needs: Needs
+) -> list[Attention | InputError]:
+    """An answer for each text, or what is wrong with it."""
+    # An interactive page also needs every head token by token: more plans for the same pass.
+    plans = [plan, *_in_detail(plan)] if needs.detail else [plan]
+    outcomes: dict[int, Attention | InputError] = {}
+    sound: dict[int, _Prepared] = {}
+    for place, (text, _) in enumerate(texts):
+        try:
+            sound[place] = _prepared(model, plans, text, needs)
+        except InputError as problem:
+            outcomes[place] = problem
+
+    found = _run(model, plans, list(sound.values()))
+    for (place, prepared), maps in zip(sound.items(), found, strict=True):
+        text, source = texts[place]
+        result = _assembled(prepared, maps)
+        if source:
+            result = replace(result, source=source)
+        again = partial(attention, model, plan, text)
+        outcomes[place] = Attention(result, plan.selection.each is not None, again)
+    return [outcomes[place] for place in range(len(texts))]
+
+
+def _prepared(model: LoadedModel, plans: list[Plan], text: str, needs: Needs) -> _Prepared:
+    passage = prepare(model, text, plans[0].feeding)
+    framed = [frame_of(model, plan, passage) for plan in plans]
+    frames, poolings = [frame for frame, _ in framed], [pooling for _, pooling in framed]
+    largest = 1 if needs.detail else 0
+    needs.check(plans[largest].map_count, len(frames[largest].queries), len(frames[largest].keys))
+    return _Prepared(passage, frames, poolings)
+
+
+def _run(model: LoadedModel, plans: list[Plan], texts: list[_Prepared]) -> list[list[list[Map]]]:
+    """One forward pass gives every text its maps, for every plan."""
+    kind, last, view = plans[0].kind, plans[0].layers[-1], plans[0].selection.view
+    maps: list[list[list[Map]]] = [[[] for _ in plans] for _ in texts]
+    reducers: dict[int, list[Reducer]] = {}  # by the first of the texts that ran together
+    for members, layer in forward.layers(model, [text.passage for text in texts], kind, last):
+        live = LiveLayer(layer, view)
+        if live.index == 0:
+            reducers[members[0]] = [plan.reducer() for plan in plans]
+        for which, reducer in enumerate(reducers[members[0]]):
+            for tokens in reducer.add(live):
+                for place, member in enumerate(members):
+                    maps[member][which].append(texts[member].poolings[which].map_of(tokens, place))
+        if live.index == last:
+            del reducers[members[0]]
+        del layer, live
+    return maps
+
+
+def _in_detail(plan: Plan) -> list[Plan]:
+    """The plan for `Detail.tokens`, and then that for `Detail.overall` if there is one."""
+    view = plan.selection.view
+    splits: list[Each | None] = ["layer"] if view == "rollout" else ["head"]
+    if view == "contribution":
+        splits.append(None)
+    finest = Selection(view=view, level="token", special="keep")
+    return [replace(plan, selection=replace(finest, each=each)) for each in splits]
+
+
+def _assembled(text: _Prepared, maps: list[list[Map]]) -> MapSet:
+    result, *finer = (frame.around(own) for frame, own in zip(text.frames, maps, strict=True))
+    if not finer:
+        return result
+    rows, columns = groupings(text.passage, result.attention, "word")
+    detail = Detail(
+        tokens=finer[0],
+        queries=rows.axis,
+        keys=columns.axis,
+        query_sizes=rows.sizes,
+        key_sizes=columns.sizes,
+        overall=finer[1] if len(finer) > 1 else None,
+    )
+    return replace(result, detail=detail)

@@ -1,0 +1,160 @@
+"""Attention as it is shown: maps between labelled rows and columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from sdpa_cli.notices import Notice
+from sdpa_cli.records.arrays import Array, Mask
+from sdpa_cli.records.layer import Kind
+from sdpa_cli.records.tokens import Part, Span
+from sdpa_cli.settings import Level, Special, View
+
+SPECIAL = "[special]"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The rows or the columns of a map."""
+
+    labels: list[str]
+    spans: list[Span | None]
+    parts: list[Part]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: Sequence[int]) -> "Axis":
+        return Axis(*([column[i] for i in indices] for column in vars(self).values()))
+
+    def place_of(self, other: "Axis", index: int) -> int:
+        """Where an entry of another axis over the same text lies on this one."""
+        part, span = other.parts[index], other.spans[index]
+        for place, own in enumerate(self.spans):
+            if self.parts[place] == part and (not span or not own or own[1] > span[0]):
+                return place
+        return min(index, len(self) - 1)
+
+    @property
+    def special(self) -> Mask:
+        return np.array([part == "special" for part in self.parts], dtype=bool)
+
+
+@dataclass(frozen=True)
+class Map:
+    """`weights[i, j]` is what query i gives to key j, over these layers and heads."""
+
+    layers: list[int]
+    heads: list[int]
+    weights: Array
+    masked: Mask | None = None  # True where the model can't look
+    signed: bool = False  # the numbers are changes, which may be negative, and not shares
+    kept: Array | None = None  # each row's sum, before it was rescaled for dropped special tokens
+
+
+class Link(NamedTuple):
+    query: int
+    key: int
+    weight: float
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+    place: int = 1  # among the texts that start on that line
+
+    def as_record(self) -> dict[str, object]:
+        record = {"file": self.file, "line": self.line}
+        if self.place > 1:
+            record["place"] = self.place
+        return record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frame:
+    """What the rows and columns of a text's maps stand for. It is known before the model runs."""
+
+    model: str
+    revision: str | None
+    strings: dict[Part, str]
+    view: View
+    level: Level
+    attention: Kind
+    causal: bool
+    queries: Axis
+    keys: Axis
+    special: Special = "keep"
+    focus: int | None = None  # the place in the text of the only row
+    sink: bool = False  # the first key is a decoder's first word, with no start token before it
+    source: Source | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    def around(self, maps: list[Map], detail: "Detail | None" = None) -> "MapSet":
+        own = {entry.name: getattr(self, entry.name) for entry in fields(Frame)}
+        return MapSet(**own, maps=maps, detail=detail)
+
+    @property
+    def text(self) -> str:
+        return self.strings["text"]
+
+    @property
+    def idle(self) -> Mask:
+        """The columns where idle attention rests. They stay out of every colour scale."""
+        idle = self.keys.special
+        idle[0] |= self.sink and not idle[1:].all()
+        return idle
+
+    def own_key(self, query: int) -> int | None:
+        """The column that holds a row's own word. Cross-attention has none."""
+        if self.attention == "cross":
+            return None
+        return query if self.focus is None else self.focus
+
+    def links(self, shown: Map, top: int = 1) -> list[Link]:
+        """Each word's `top` strongest other words, row by row, the strongest first."""
+        sizes = np.abs(shown.weights) if shown.signed else shown.weights
+        sizes = np.where(self.keys.special, -1, sizes)  # −1 rules a cell out
+        if shown.masked is not None:
+            sizes[shown.masked] = -1
+        if (first := self.own_key(0)) is not None:
+            np.fill_diagonal(sizes[:, first:], -1)
+        sizes[self.queries.special] = -1
+        ranked = np.argsort(-sizes, kind="stable")[:, :top].tolist()
+        return [
+            Link(query, key, float(shown.weights[query, key]))
+            for query, keys in enumerate(ranked)
+            for key in keys
+            if sizes[query, key] >= 0
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapSet(Frame):
+    """One or more maps of a text, in their frame."""
+
+    maps: list[Map]
+    detail: "Detail | None" = None
+
+    @property
+    def signed(self) -> bool:
+        return self.maps[0].signed
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What an interactive view needs beyond a result: every head, token by token."""
+
+    tokens: MapSet  # at token level, with special tokens kept
+    queries: Axis  # the words
+    keys: Axis
+    query_sizes: list[int]  # the number of tokens in each word
+    key_sizes: list[int]
+    overall: MapSet | None = None  # all heads together, where that isn't the mean of single ones
+
+    @classmethod
+    def ungrouped(cls, result: MapSet) -> "Detail":
+        """Every row and column stands alone, as in a saved result, which has just one level."""
+        queries, keys = result.queries, result.keys
+        return cls(result, queries, keys, [1] * len(queries), [1] * len(keys))

@@ -1,0 +1,19 @@
+"""How a number within an extent is written and how long its bar is, alike in every medium."""
+
+from sdpa_cli import numerals
+from sdpa_cli.records.blocks import Extent
+
+
+def grid_number(value: float, extent: Extent) -> str:
+    """As short as it can be, for a cell of a grid."""
+    if extent.kind == "signed":
+        return numerals.signed(value, extent.top)
+    return numerals.short(value) if extent.top <= 1 else f"{value:.1f}"
+
+
+def bar_span(value: float, extent: Extent) -> tuple[float, float]:
+    """Where a bar starts and ends, as shares of its room. A signed one grows from the middle."""
+    share = max(min(value / (extent.top or 1), 1), -1)
+    if extent.kind != "signed":
+        return 0, share
+    return 0.5 + min(share, 0) / 2, 0.5 + max(share, 0) / 2

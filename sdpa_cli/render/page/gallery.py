@@ -1,0 +1,22 @@
+"""The index.html of a batch folder. It shows one page of pictures at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sdpa_cli.printable import printable, shorten
+from sdpa_cli.render.page.assets import assemble, embedded
+
+
+def page(records: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    before, after = assemble(
+        "gallery", ("gallery.js",), "sdpa gallery", images="'self' file: data:"
+    )
+    yield before
+    for record in records:
+        place = "{file}:{line}".format(**record["source"])
+        texts = (
+            printable(text)
+            for text in (shorten(record["text"], 300), place, record.get("error", ""))
+        )
+        yield embedded([*texts, record.get("files", [])]) + b"\n"
+    yield after

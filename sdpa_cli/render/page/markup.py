@@ -1,0 +1,127 @@
+"""Tables and grids of numbers as HTML. Each colour is given for a light and for a dark page."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from sdpa_cli import numerals
+from sdpa_cli.records import blocks as b
+from sdpa_cli.render.colours import Colour, as_hex, ink_on, ramp, scale_for
+from sdpa_cli.render.measures import bar_span, grid_number
+from sdpa_cli.settings import Look
+
+WRITTEN_OUT = 12
+"""Vectors up to this long show their numbers, and longer ones only their colours."""
+
+
+def tag(name: str, *content: str, **attributes: str) -> str:
+    """`content` is markup already. class_ gives class, and data_theme gives data-theme."""
+    opening = name
+    for key, value in attributes.items():
+        if value:
+            opening += f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"'
+    return f"<{opening}>{''.join(content)}</{name}>"
+
+
+def _either(light: Colour, dark: Colour) -> str:
+    return f"light-dark({as_hex(light)},{as_hex(dark)})"
+
+
+class Markup:
+    def __init__(self, look: Look) -> None:
+        self._look = look
+
+    def colours(self, value: float, extent: b.Extent) -> tuple[Colour, Colour]:
+        light, dark = scale_for(extent, self._look, "light"), scale_for(extent, self._look, "dark")
+        return int(light.colours(value)), int(dark.colours(value))
+
+    def fill(self, value: float, extent: b.Extent) -> str:
+        light, dark = self.colours(value, extent)
+        return f"background:{_either(light, dark)};color:{_either(ink_on(light), ink_on(dark))}"
+
+    def legend(self, extent: b.Extent, words: str = "") -> str:
+        light, dark = scale_for(extent, self._look, "light"), scale_for(extent, self._look, "dark")
+        stops = map(_either, ramp(light.ramp)[::17].tolist(), ramp(dark.ramp)[::17].tolist())
+        gradient = f"background:linear-gradient(90deg,{','.join(stops)})"
+        bar = tag("span", class_="ramp", style=gradient)
+        text = f"{light.bottom:.3g} {bar} {light.top_label} {escape(words)}"
+        return tag("p", text, class_="faint legend")
+
+    def table(self, table: b.Table) -> str:
+        header = []
+        for column in table.columns:
+            is_left = isinstance(column, b.Words) and column.align == "<"
+            header.append(tag("th", escape(column.name.strip()), class_="left" if is_left else ""))
+            if isinstance(column, b.Bars):
+                header.append(tag("th"))
+        rows = [
+            tag(
+                "tr",
+                *(self._cell(column, row, row in table.faint) for column in table.columns),
+                class_="faint" if row in table.faint else "",
+            )
+            for row in range(len(table.columns[0].texts))
+        ]
+        return tag("table", tag("thead", tag("tr", *header)), tag("tbody", *rows))
+
+    def _cell(self, column: b.Column, row: int, is_faint: bool) -> str:
+        text = escape(column.texts[row])
+        if isinstance(column, b.Words):
+            side = "left" if column.align == "<" else "right"
+            return tag("td", tag("bdi", text), class_=f"{column.tone} {side}")
+        if row >= len(column.values):
+            return tag("td", text)
+        if isinstance(column, b.Shades):
+            return tag("td", text, style=self.fill(column.values[row], column.extent))
+        value = column.values[row]
+        start, end = bar_span(value, column.extent)
+        colour = "var(--accent)" if value < 0 else "var(--strong)"
+        if is_faint:
+            colour = "var(--line)"
+        bar = tag("span", style=f"left:{start:.1%};width:{end - start:.1%};background:{colour}")
+        return tag("td", text) + tag("td", tag("span", bar, class_="track"))
+
+    def head_grid(self, grid: b.HeadGrid) -> str:
+        def cell(layer: int, head: int, score: float) -> str:
+            return tag(
+                "td",
+                "" if grid.small else grid_number(score, grid.extent),
+                style=self.fill(score, grid.extent),
+                title=f"{layer}.{head}: {score:.3f}",
+                class_="marked" if (layer, head) in grid.marked else "",
+            )
+
+        rows = [
+            [cell(layer, head, score) for head, score in zip(grid.heads, scores, strict=True)]
+            for layer, scores in zip(grid.layers, grid.scores.tolist(), strict=True)
+        ]
+        kind = "grid small" if grid.small else "grid"
+        table = _labelled(rows, map(str, grid.layers), map(str, grid.heads), kind)
+        return table + self.legend(grid.extent, f"{grid.measure} · layers ↓ heads →")
+
+    def matrix(self, matrix: b.Matrix) -> str:
+        places = numerals.places_for(matrix.numbers, matrix.places)
+        as_strips = matrix.columns is None and matrix.numbers.shape[1] > WRITTEN_OUT
+
+        def cell(number: float) -> str:
+            text = numerals.written(number, places)
+            if number == float("-inf"):
+                return tag("td", text, class_="faint")
+            fill = self.fill(number, matrix.extent)
+            return tag("td", style=fill, title=text) if as_strips else tag("td", text, style=fill)
+
+        rows = [[cell(number) for number in row] for row in matrix.numbers.tolist()]
+        kind = "grid strips" if as_strips else "grid"
+        table = _labelled(rows, matrix.rows, matrix.columns or (), kind)
+        return tag("div", table, self.legend(matrix.extent) if as_strips else "", class_="scrolls")
+
+
+def _labelled(
+    cells: Sequence[Sequence[str]], rows: Iterable[str], columns: Iterable[str], kind: str
+) -> str:
+    header = [tag("th", escape(label), style="text-align:center") for label in columns]
+    lines = [
+        tag("tr", tag("th", escape(label), class_="strong"), *row)
+        for label, row in zip(rows, cells, strict=True)
+    ]
+    top = tag("thead", tag("tr", tag("th"), *header)) if header else ""
+    return tag("table", top, tag("tbody", *lines), class_=kind)

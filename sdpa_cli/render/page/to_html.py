@@ -1,0 +1,107 @@
+"""A document as a page, or as a piece of a notebook."""
+
+import base64
+from collections.abc import Iterable
+from html import escape
+
+from sdpa_cli.printable import printable
+from sdpa_cli.records import MapSet
+from sdpa_cli.records import blocks as b
+from sdpa_cli.records.answer import Answer
+from sdpa_cli.render.formats import Encoded, document_of, needs_of
+from sdpa_cli.render.page.assets import assemble, read
+from sdpa_cli.render.page.interactive import interactive_page
+from sdpa_cli.render.page.markup import Markup, tag
+from sdpa_cli.render.shell import spell
+from sdpa_cli.settings import Look
+
+
+def write(answer: Answer, look: Look, name: str) -> Encoded:
+    document = document_of(answer, look, "page")
+    if result := _lone_maps(document):
+        return Encoded(interactive_page(result, document, look))
+    before, after = assemble("report", (), document.title or "sdpa")
+    return Encoded(before + _fragment(document, look).encode(errors="backslashreplace") + after)
+
+
+def for_notebook(answer: Answer, look: Look) -> str:
+    """The interactive page needs a frame of its own. Other blocks stand in the notebook itself."""
+    document = document_of(answer.suited(needs_of(["html"])), look, "page")
+    if result := _lone_maps(document):
+        page = escape(interactive_page(result, document, look).decode())
+        style = "width:100%;height:780px;border:0"
+        return (
+            f'<iframe title="Attention" sandbox="allow-scripts" style="{style}" '
+            f'srcdoc="{page}"></iframe>'
+        )
+    return _fragment(document, look)
+
+
+def _lone_maps(document: b.Document) -> MapSet | None:
+    first, *others = document.blocks
+    return first if isinstance(first, MapSet) and not first.signed and not others else None
+
+
+def _fragment(document: b.Document, look: Look) -> str:
+    style = read("palette.css").replace(":root", ".sdpa") + read("blocks.css")
+    parts = [f"<style>{style}</style>"]
+    if document.title:
+        parts.append(tag("h1", escape(document.title), dir="auto"))
+    parts += _all([b.Prose(document.subject, "faint"), *document.lead], look)
+    parts += [tag("div", part) for part in _all(document.blocks, look)]
+    if document.suggestion:
+        words, command = document.suggestion
+        parts.append(tag("div", tag("p", escape(words)), tag("pre", escape(spell(command)))))
+    notes = [tag("p", escape(note), class_="faint") for note in document.notes]
+    notes += [tag("p", escape(printable(one.text)), class_="warning") for one in document.notices]
+    parts.append(tag("footer", *notes))
+    return tag("div", *parts, class_="sdpa", data_theme=look.theme or "auto")
+
+
+def _all(blocks: Iterable[b.Block], look: Look) -> list[str]:
+    return [_draw(block, look) for block in blocks]
+
+
+def _draw(block: b.Block, look: Look) -> str:
+    match block:
+        case b.Prose(text, tone):
+            return tag("p", escape(text), class_=tone)
+        case b.Pairs(items):
+            pairs = (
+                tag("span", tag("bdi", escape(word), class_="strong"), " ", _faint(remark))
+                for word, remark in items
+            )
+            return tag("div", *pairs, class_="pairs")
+        case b.Table():
+            return _titled(block.title, Markup(look).table(block))
+        case b.HeadGrid():
+            return _titled(block.title, Markup(look).head_grid(block))
+        case b.Matrix():
+            return Markup(look).matrix(block)
+        case b.Chain() | MapSet():
+            return _picture(block, look)
+        case b.Section(blocks, title, remark):
+            heading = tag("h2", escape(title), _faint(remark)) if title else ""
+            return tag("section", heading, *_all(blocks, look))
+        case b.Panels(blocks):
+            return tag("div", *_all(blocks, look), class_="panels")
+
+
+def _faint(text: str) -> str:
+    return tag("small", escape(text), class_="faint")
+
+
+def _titled(title: str, content: str) -> str:
+    return tag("div", tag("h2", escape(title)) if title else "", content, class_="scrolls")
+
+
+def _picture(block: b.Block, look: Look) -> str:
+    """What is a picture and nothing else is drawn as in a figure."""
+    from sdpa_cli.render.figure import frame
+    from sdpa_cli.render.figure.to_scene import lay_out
+
+    scene = lay_out(b.Document("", [block]), look)
+    png = base64.b64encode(frame.encode(scene, look, "png").content).decode()
+    words = " ".join(dict.fromkeys(label.text for label in scene.labels() if label.bold))
+    width = round(scene.width * 96 / 72)  # from points to the pixels of CSS
+    return f'<img alt="{escape(words)}" width="{width}" src="data:image/png;base64,{png}">'
