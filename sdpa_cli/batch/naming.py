@@ -12,7 +12,8 @@ import hashlib
 import os
 from functools import lru_cache
 
-from sdpa_cli.reading.corpus import Entry, File, slug
+from sdpa_cli.reading.corpus import Entry
+from sdpa_cli.reading.paths import File, slug
 
 
 @lru_cache(maxsize=16)

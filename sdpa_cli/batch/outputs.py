@@ -18,7 +18,8 @@ from sdpa_cli.batch.naming import origin
 from sdpa_cli.batch.workers import Outcome, Task
 from sdpa_cli.errors import OutputError
 from sdpa_cli.printable import shorten
-from sdpa_cli.reading.corpus import RECORD_FOLDER, Entry, File
+from sdpa_cli.reading.corpus import Entry
+from sdpa_cli.reading.paths import RECORD_FOLDER, File
 from sdpa_cli.records.answer import SCHEMA
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS

@@ -15,7 +15,8 @@ from sdpa_cli.batch.workers import Outcome, Task, Workers
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import plural
-from sdpa_cli.reading.corpus import File, count_texts, read_texts
+from sdpa_cli.reading.corpus import count_texts, read_texts
+from sdpa_cli.reading.paths import File
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import in_stream
 from sdpa_cli.settings import Reading

@@ -60,7 +60,7 @@ def batch(
     from sdpa_cli.batch.run import Batch
     from sdpa_cli.cli.outlet import check_look
     from sdpa_cli.cores import available
-    from sdpa_cli.reading.corpus import find_files
+    from sdpa_cli.reading.paths import find_files
 
     output, formats = _destination(destination)
     part, inputs = _shard(shard or "0/1"), find_files(paths, reading.column)

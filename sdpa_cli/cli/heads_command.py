@@ -41,7 +41,7 @@ def heads(
     """
     from sdpa_cli.api import load
     from sdpa_cli.cli.outlet import Outlet
-    from sdpa_cli.reading.corpus import find_files
+    from sdpa_cli.reading.paths import find_files
 
     outlet = Outlet(destination, look, ROW_FORMATS)
     if paths:

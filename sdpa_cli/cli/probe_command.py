@@ -36,7 +36,7 @@ def probe(
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
     from sdpa_cli.cli.outlet import Outlet
-    from sdpa_cli.reading.corpus import find_files
+    from sdpa_cli.reading.paths import find_files
 
     outlet = Outlet(destination, look, ROW_FORMATS)
     find_files([file])  # a wrong path is refused before any download

@@ -17,7 +17,8 @@ from sdpa_cli.notices import Listener
 from sdpa_cli.printable import plural
 from sdpa_cli.questions.heads.atlas import Atlas, label
 from sdpa_cli.questions.heads.profiles import Profile, Profiles
-from sdpa_cli.reading.corpus import count_texts, find_files, read_texts
+from sdpa_cli.reading.corpus import count_texts, read_texts
+from sdpa_cli.reading.paths import find_files
 from sdpa_cli.records import Array, Passage, Tokens
 from sdpa_cli.settings import SCORES, Reading, Score
 from sdpa_cli.text.words import is_punctuation
