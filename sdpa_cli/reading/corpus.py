@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     text: str
     problem: str | None = None
     place: int = 1  # among the texts that start on this line
+    column: str | None = None  # or JSON key: the one that was read, whether given or detected
 
     @property
     def source(self) -> Source:
@@ -97,14 +98,15 @@ def _cells(
 
     lone = None if how.column else on_lone_column
     for row in tables.read_rows(lines, file.path, choose, complain, lone):
+        column = row.columns[0] if row.columns else None
         if row.problem:
-            yield Entry(file, row.line, "", row.problem)
+            yield Entry(file, row.line, "", row.problem, column=column)
         elif not row.cells[0]:
-            yield Entry(file, row.line, "", "The text in this row is empty.")
+            yield Entry(file, row.line, "", "The text in this row is empty.", column=column)
         else:
             cell = row.cells[0].replace("\r\n", "\n").split("\n")
             for _, text in prose.split(cell, "file" if how.split == "line" else how.split):
-                yield Entry(file, row.line, text)
+                yield Entry(file, row.line, text, column=column)
 
 
 def count_texts(files: Sequence[File], how: Reading) -> int | None:

@@ -27,6 +27,7 @@ class TableRow(NamedTuple):
     line: int
     cells: list[str]  # the wanted ones; empty where an optional column is absent
     problem: str | None = None
+    columns: Sequence[str] = ()  # the names of the wanted cells, as the file spells them
 
 
 def place_of(names: Sequence[str], *wanted: str) -> int | None:
@@ -115,7 +116,8 @@ def _json_rows(lines: Iterator[tuple[int, str]], choose: Choose, lone: Lone) -> 
         if any(isinstance(cell, list | dict) for cell in cells):
             yield TableRow(number, [], "This line has a list or an object where text is wanted.")
         else:
-            yield TableRow(number, ["" if cell is None else str(cell).strip() for cell in cells])
+            texts = ["" if cell is None else str(cell).strip() for cell in cells]
+            yield TableRow(number, texts, columns=_names_at(names, places))
 
 
 def _csv_rows(
@@ -131,7 +133,8 @@ def _csv_rows(
         for delimiter in sorted(delimiters, key=lambda d: -len(cells_of(line, d))):
             names = cells_of(line, delimiter)
             if (places := choose(names)) is not None:
-                return _body(lines, delimiter, places, len(names))
+                rows = _body(lines, delimiter, places, len(names))
+                return (row._replace(columns=_names_at(names, places)) for row in rows)
 
     # No line names the column. The likeliest header is the first line as wide as most are.
     filled = [(number, line) for number, line in opening if line.strip(DELIMITERS + " ")]
@@ -145,10 +148,15 @@ def _csv_rows(
     if not (lone and len(names) == 1):
         raise _NoColumn(names)
     if len(names[0].split()) > 2 or names[0].endswith((".", "!", "?")):  # a text, not a name
-        start -= 1
+        start, names = start - 1, ["1"]
     else:
         lone(names[0])
-    return _body(chain((pair for pair in opening if pair[0] > start), lines), delimiter, [0], 1)
+    rows = _body(chain((pair for pair in opening if pair[0] > start), lines), delimiter, [0], 1)
+    return (row._replace(columns=names) for row in rows)
+
+
+def _names_at(names: Sequence[str], places: list[int | None]) -> list[str]:
+    return ["" if place is None else names[place] for place in places]
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
