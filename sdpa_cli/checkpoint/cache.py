@@ -42,10 +42,18 @@ def snapshot(model: str, revision: str) -> Folder | None:
 def is_whole(folder: Folder) -> bool:
     """A bare vocabulary needs tokenizer_config.json, which says whether to lowercase."""
     return folder.is_complete() and (
-        folder.has("tokenizer.json")
-        or folder.has(names.TOKENIZER_CONFIG)
-        or _absence(folder, names.TOKENIZER_CONFIG).exists()
+        folder.has("tokenizer.json") or is_settled(folder, names.TOKENIZER_CONFIG)
     )
+
+
+def is_settled(folder: Folder, name: str) -> bool:
+    """The snapshot has this file, or the Hub is known not to."""
+    return folder.has(name) or _absence(folder, name).exists()
+
+
+def repository(folder: Folder) -> str:
+    """The name that a snapshot is cached under, which may lack the owner."""
+    return folder.path.parents[1].name.removeprefix("models--").replace("--", "/")
 
 
 def record(folder: Folder, revision: str, absent: list[str]) -> None:
@@ -69,4 +77,4 @@ def snapshots() -> Iterator[Folder]:
 
 
 def _absence(folder: Folder, name: str) -> Path:
-    return home(folder.model) / ".no_exist" / folder.path.name / name
+    return folder.path.parents[1] / ".no_exist" / folder.path.name / name

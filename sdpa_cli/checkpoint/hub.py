@@ -37,6 +37,20 @@ def fetch(
         raise _explain(model, revision, problem) from problem
 
 
+def fetch_missing(found: folder.Folder, wanted: list[str], listener: Listener) -> None:
+    """Add files to a snapshot, for as long as the Hub answers."""
+    repo = _Repository(cache.repository(found), found.path.name)
+    with suppress(Exception), watchable():
+        if not repo.has(names.CONFIG):
+            return
+        for name in wanted:
+            if repo.has(name):
+                listener.note(f"Downloading {name} of {found.model} into the cache.")
+                repo.get(name)
+            else:
+                cache.record(found, found.path.name, [name])
+
+
 def _fetch(
     repo: "_Repository", vet: Callable[[Config], object], listener: Listener, weights: bool
 ) -> folder.Folder:
@@ -47,7 +61,7 @@ def _fetch(
         return found
 
     large = folder.weight_names(repo.model, repo.has, repo.get)
-    small = [*folder.tokenizer_names(repo.model, repo.has), *filter(repo.has, names.EXTRAS)]
+    small = [*folder.tokenizer_names(repo.model, repo.has), *filter(repo.has, names.OPTIONAL)]
     if lost := [name for name in large if not repo.has(name)]:
         raise ModelError(f"{repo.model} lacks {lost[0]}, a part of its weights.")
     # The weights come last: a snapshot that has them has everything.
@@ -60,7 +74,7 @@ def _fetch(
     with listener.progress("Downloading", lambda: total, "bytes") as show:
         for name in wanted:
             repo.get(name, show)
-    cache.record(found, repo.revision, [name for name in names.EXTRAS if not repo.has(name)])
+    cache.record(found, repo.revision, [name for name in names.OPTIONAL if not repo.has(name)])
     return found
 
 
@@ -117,8 +131,8 @@ class _Repository:
         except errors.EntryNotFoundError:
             return None
         except errors.HfHubHTTPError as problem:
-            # Once the repository has answered, a mirror's bare 404 means that a file is absent.
-            if self.commit and problem.response.status_code == 404:
+            # Once the repository has answered, a mirror's bare refusal means "absent".
+            if self.commit and problem.response.status_code in (403, 404):
                 return None
             raise
         if not file.commit_hash:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sdpa_cli.checkpoint import cache, names
@@ -48,3 +48,18 @@ def locate(
     from sdpa_cli.checkpoint.hub import fetch
 
     return fetch(model, revision, vet, listener, weights)
+
+
+def complete(folder: Folder, names: Iterable[str], listener: Listener) -> list[str]:
+    """Fetch the optional files that a cached snapshot lacks, and note those that the Hub lacks too.
+
+    Returns the names that are still in doubt, because the Hub couldn't be asked.
+    """
+    if folder.revision is None:
+        return []
+    missing = [name for name in names if not cache.is_settled(folder, name)]
+    if missing:
+        from sdpa_cli.checkpoint.hub import fetch_missing
+
+        fetch_missing(folder, missing, listener)
+    return [name for name in missing if not cache.is_settled(folder, name)]

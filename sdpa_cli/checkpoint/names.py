@@ -36,6 +36,12 @@ TOKENIZERS = (("tokenizer.json",), ("vocab.txt",), ("vocab.json", "merges.txt"))
 GENERATION_CONFIG = "generation_config.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 EXTRAS = (TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE)
+SPECIAL_TOKENS = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
+MODULES = "modules.json"
+POOLING = "1_Pooling/config.json"
+# A first download takes all of these. Only the EXTRAS count in a folder's fingerprint.
+OPTIONAL = (*EXTRAS, SPECIAL_TOKENS, ADDED_TOKENS, MODULES, POOLING)
 
 
 def hub_id(name: str) -> str:
