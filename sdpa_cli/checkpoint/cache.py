@@ -1,13 +1,20 @@
-"""The standard Hugging Face cache, read without huggingface_hub.
+"""The standard Hugging Face cache, read and written without huggingface_hub.
 
 Importing that library takes longer than a whole `sdpa show`, and it asks the Hub about every file
-even when all are on the disk.
+even when all are on the disk. In a model's folder:
+
+    blobs/ETAG                 the content of a file
+    snapshots/COMMIT/NAME      a link to its blob
+    .no_exist/COMMIT/NAME      an empty file, to say that the Hub has none of this name
+    refs/BRANCH                a commit
 """
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from sdpa_cli import files
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.folder import Folder
 
@@ -27,6 +34,18 @@ def root() -> Path:
 
 def home(model: str) -> Path:
     return root() / f"models--{model.replace('/', '--')}"
+
+
+def blob(model: str, etag: str) -> Path:
+    return home(model) / "blobs" / etag
+
+
+def lock(model: str, etag: str) -> Path:
+    return root() / ".locks" / home(model).name / f"{etag}.lock"
+
+
+def snapshot_path(model: str, commit: str) -> Path:
+    return home(model) / "snapshots" / commit
 
 
 def snapshot(model: str, revision: str) -> Folder | None:
@@ -56,24 +75,47 @@ def repository(folder: Folder) -> str:
     return folder.path.parents[1].name.removeprefix("models--").replace("--", "/")
 
 
-def record(folder: Folder, revision: str, absent: list[str]) -> None:
-    """Point a branch or tag at a snapshot, and note the files that the Hub doesn't have."""
-    notes = {_absence(folder, name): "" for name in absent}
-    if not folder.path.name.startswith(revision):
-        notes[home(folder.model) / "refs" / revision] = folder.path.name
-    for path, content in notes.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{os.getpid()}.part")
-        draft.write_text(content)
-        draft.replace(path)
-
-
 def snapshots() -> Iterator[Folder]:
     """The main branch of every model that is whole in the cache."""
     for path in sorted(root().glob("models--*")):
         folder = snapshot(path.name.removeprefix("models--").replace("--", "/"), "main")
         if folder and is_whole(folder):
             yield folder
+
+
+def prepare(model: str) -> None:
+    """Make room for a model, in a cache that backup programs know to skip."""
+    for folder in (home(model) / "blobs", root() / ".locks" / home(model).name):
+        folder.mkdir(parents=True, exist_ok=True)
+    tag = root() / "CACHEDIR.TAG"
+    if not tag.exists():
+        with suppress(OSError):
+            tag.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
+
+
+def link(content: Path, name: Path) -> None:
+    """Put a blob in a snapshot. Where there are no links, as is usual on Windows, it moves."""
+    name.parent.mkdir(parents=True, exist_ok=True)
+    name.unlink(missing_ok=True)  # a link whose blob was deleted
+    if os.environ.get("HF_HUB_DISABLE_SYMLINKS", "").lower() not in ("1", "on", "true", "yes"):
+        with suppress(OSError):
+            name.symlink_to(os.path.relpath(content, name.parent))
+    if not name.is_file():
+        content.replace(name)
+
+
+def point(revision: str, folder: Folder) -> None:
+    """Make a branch or tag name this snapshot."""
+    commit = folder.path.name
+    if revision != commit:
+        ref = home(folder.model) / "refs" / revision
+        ref.parent.mkdir(parents=True, exist_ok=True)
+        files.replace(ref, [commit.encode()], ref.with_name(f".{os.urandom(8).hex()}.part"))
+
+
+def note_absent(folder: Folder, name: str) -> None:
+    _absence(folder, name).parent.mkdir(parents=True, exist_ok=True)
+    _absence(folder, name).touch()
 
 
 def _absence(folder: Folder, name: str) -> Path:

@@ -13,6 +13,7 @@ from sdpa_cli.notices import Listener
 from sdpa_cli.printable import quote
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_INSIDE = re.compile(r"(\w[\w .-]*/)*\w[\w .-]*")
 
 
 def locate(
@@ -40,10 +41,13 @@ def locate(
         raise InputError(f"--revision takes a branch, tag or commit, not {quote(revision)}.")
 
     model, revision = names.hub_id(name), revision or "main"
-    for cached_as in dict.fromkeys((model, name)):
-        found = cache.snapshot(cached_as, revision)
-        if found and (cache.is_whole(found) if weights else found.has(names.CONFIG)):
-            return Folder(model, found.revision, found.path)
+    snapshots = (cache.snapshot(cached_as, revision) for cached_as in dict.fromkeys((model, name)))
+    cached = [Folder(model, found.revision, found.path) for found in snapshots if found]
+    usable = [found for found in cached if cache.is_whole(found)]
+    if not weights:
+        usable += [found for found in cached if found.has(names.CONFIG)]
+    if usable:
+        return usable[0]
 
     from sdpa_cli.checkpoint.hub import fetch
 
@@ -57,9 +61,10 @@ def complete(folder: Folder, names: Iterable[str], listener: Listener) -> list[s
     """
     if folder.revision is None:
         return []
-    missing = [name for name in names if not cache.is_settled(folder, name)]
-    if missing:
+    missing = [name for name in dict.fromkeys(names) if not cache.is_settled(folder, name)]
+    # A model's own files may be where these names come from, so none may lead out of its folder.
+    if wanted := [name for name in missing if _INSIDE.fullmatch(name)]:
         from sdpa_cli.checkpoint.hub import fetch_missing
 
-        fetch_missing(folder, missing, listener)
+        fetch_missing(folder, wanted, listener)
     return [name for name in missing if not cache.is_settled(folder, name)]

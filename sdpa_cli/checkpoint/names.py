@@ -14,16 +14,28 @@ ALIASES = {
     "t5": "google-t5/t5-small",
 }
 
-# The Hub's oldest models also answer to a name with no owner, and are cached apart under each.
-_OWNERS = {
-    "bert-": "google-bert",
-    "distilbert-": "distilbert",
-    "distilgpt2": "distilbert",
-    "distilroberta-": "distilbert",
-    "gpt2-": "openai-community",
-    "roberta-": "FacebookAI",
-    "xlm-roberta-": "FacebookAI",
-    "t5-": "google-t5",
+# The Hub's oldest models also answer to a name with no owner. Knowing the owner lets both names
+# share one copy in the cache. Any other such name is left to the Hub, which redirects it.
+_OLDEST = {
+    "google-bert": """
+        bert-base-cased bert-base-uncased bert-base-chinese bert-base-cased-finetuned-mrpc
+        bert-base-multilingual-cased bert-base-multilingual-uncased bert-base-german-cased
+        bert-base-german-dbmdz-cased bert-base-german-dbmdz-uncased
+        bert-large-cased bert-large-cased-whole-word-masking
+        bert-large-uncased bert-large-uncased-whole-word-masking
+        bert-large-cased-whole-word-masking-finetuned-squad
+        bert-large-uncased-whole-word-masking-finetuned-squad""",
+    "distilbert": """
+        distilbert-base-cased distilbert-base-cased-distilled-squad
+        distilbert-base-uncased distilbert-base-uncased-distilled-squad
+        distilbert-base-uncased-finetuned-sst-2-english distilbert-base-german-cased
+        distilbert-base-multilingual-cased distilgpt2 distilroberta-base""",
+    "FacebookAI": """
+        roberta-base roberta-large roberta-large-mnli xlm-roberta-base xlm-roberta-large
+        xlm-roberta-large-finetuned-conll02-dutch xlm-roberta-large-finetuned-conll02-spanish
+        xlm-roberta-large-finetuned-conll03-english xlm-roberta-large-finetuned-conll03-german""",
+    "openai-community": "gpt2-medium gpt2-large gpt2-xl",
+    "google-t5": "t5-small t5-base t5-large t5-3b t5-11b",
 }
 
 CONFIG = "config.json"
@@ -47,8 +59,7 @@ OPTIONAL = (*EXTRAS, SPECIAL_TOKENS, ADDED_TOKENS, MODULES, POOLING)
 def hub_id(name: str) -> str:
     if name.lower() in ALIASES:
         return ALIASES[name.lower()]
-    if "/" not in name:
-        for start, owner in _OWNERS.items():
-            if name.startswith(start):
-                return f"{owner}/{name}"
+    for owner, models in _OLDEST.items():
+        if name in models.split():
+            return f"{owner}/{name}"
     return name

@@ -1,90 +1,14 @@
-"""Downloads, from a small Hub of our own on loopback."""
+"""What is fetched from the Hub, how it is cached, and what a refusal says."""
 
-import hashlib
 import json
-import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from tests.support import BERT, FOX, TINY, refused, sdpa
-
-COMMIT = "1234567890" * 4
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        hub = self.server
-        revision, _, name = self.path.partition("/resolve/")[2].partition("/")
-        hub.requests.append((self.command, revision, name))
-        fault = hub.fault if name == hub.faulty and self.command in hub.methods else None
-        content = hub.files.get(name)
-        if fault == "stall":
-            hub.closing.wait(30)
-        elif isinstance(fault, tuple):
-            self.answer(fault[0], {"X-Error-Code": fault[1], "Content-Length": 0})
-        elif content is None:
-            self.answer(
-                404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT, "Content-Length": 0}
-            )
-        else:
-            tag = hashlib.sha256(content).hexdigest()
-            self.answer(
-                200, {"X-Repo-Commit": COMMIT, "ETag": f'"{tag}"', "Content-Length": len(content)}
-            )
-            if self.command == "GET":
-                self.wfile.write(content[:5000] if fault else content)
-                if fault == "stall halfway":
-                    hub.closing.wait(30)
-
-    do_GET = do_HEAD
-
-    def answer(self, status, headers):
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-
-    def log_message(self, *arguments):
-        pass
-
-
-class Hub(ThreadingHTTPServer):
-    fault, faulty, methods = None, "config.json", ("HEAD", "GET")
-
-    def __init__(self, cache):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.requests, self.closing, self.cache = [], threading.Event(), cache
-        self.serve("bert")
-        self.env = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
-            "HF_HUB_CACHE": cache,
-            "HF_HOME": cache,
-            "HF_HUB_OFFLINE": "",
-            "NO_PROXY": "127.0.0.1",
-            "SDPA_HUB_TIMEOUT": 2,
-        }
-
-    def serve(self, name):
-        self.files = {path.name: path.read_bytes() for path in (TINY / name).iterdir()}
-        self.files["pytorch_model.bin"] = b"never wanted"
-
-    def downloads(self):
-        return {name for method, _, name in self.requests if method == "GET"}
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with Hub(tmp_path / "cache") as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.closing.set()
-        server.shutdown()
-
-
-SHOW = "show", FOX, "--json", "-m", "owner/model"
+from tests.checkpoint.loopback import COMMIT, SHOW, WEIGHTS, Hub, Status
+from tests.support import BERT, FOX, environment, refused, sdpa
 
 
 def test_fetches_what_is_needed_at_one_commit_and_then_never_again(hub):
@@ -120,42 +44,112 @@ def test_pickled_weights_are_not_downloaded(hub):
     assert hub.downloads() == {"config.json"}
 
 
-def test_models_fetches_only_the_config(hub):
+def test_models_fetches_only_the_config_and_works_again_offline(hub):
     facts = sdpa("models", "owner/model", "--json", **hub.env).json
     assert (facts["layers"], facts["on_disk"], hub.downloads()) == (2, False, {"config.json"})
+    assert sdpa("models", "owner/model", "--json", **hub.offline).json == facts
+    sdpa(*SHOW, **hub.env)
+    assert hub.has_delivered()
+
+
+@pytest.mark.parametrize("absent", [Status(404, "EntryNotFound"), Status(404), Status(403)])
+def test_optional_files_are_fetched_or_noted_as_absent(hub, absent):
+    hub.absent = absent
+    hub.files |= {"special_tokens_map.json": b"{}", "1_Pooling/config.json": b"{}"}
+    sdpa(*SHOW, **hub.env)
+    home = hub.cache / "models--owner--model"
+    assert (home / "snapshots" / COMMIT / "1_Pooling/config.json").read_bytes() == b"{}"
+    noted = {path.name for path in (home / ".no_exist" / COMMIT).iterdir()}
+    assert {"added_tokens.json", "modules.json"} <= noted and not noted & set(hub.files)
+
+
+def test_a_name_with_no_owner_follows_the_redirect_and_works_again_offline(hub):
+    hub.moved["roberta-base-openai-detector"] = "owner/model"
+    show = "show", FOX, "--json", "-m", "roberta-base-openai-detector"
+    assert sdpa(*show, **hub.env).out == sdpa(*show, **hub.offline).out
+
+
+def test_both_names_of_an_old_model_share_one_copy(hub):
+    hub.models = {"google-bert/bert-base-uncased"}
+    first = sdpa("show", FOX, "--json", "-m", "bert-base-uncased", **hub.env)
+    assert sdpa("show", FOX, "--json", "-m", "bert", **hub.offline).out == first.out
+
+
+def test_the_token_goes_to_the_hub_and_not_to_its_storage(hub):
+    with Hub(hub.cache) as hub.storage:
+        hub.storage.etag = "f" * 64  # the storage's own hash, which isn't a SHA-256
+        hub.moved["model"] = "owner/model"
+        sdpa("show", FOX, "-m", "model", **hub.env | {"HF_TOKEN": "hf_made_up"})
+    assert (hub.tokens, hub.storage.tokens) == ({"Bearer hf_made_up"}, {None})
+    assert hub.has_delivered()
+
+
+def with_the_library(hub, code):
+    command = [sys.executable, "-c", f"import huggingface_hub as library; {code}"]
+    return subprocess.check_output(command, env=environment(**hub.env), text=True)
+
+
+def test_huggingface_hub_reads_our_cache(hub):
+    sdpa(*SHOW, **hub.env)
+    code = f"""(repo,) = library.scan_cache_dir().repos
+print(*repo.refs, repo.nb_files)
+print(library.hf_hub_download("owner/model", "{WEIGHTS}", local_files_only=True))"""
+    path = hub.cache / "models--owner--model/snapshots" / COMMIT / WEIGHTS
+    assert with_the_library(hub, code).splitlines() == ["main 3", str(path)]
+
+
+def test_we_read_the_cache_of_huggingface_hub(hub):
+    files = ["config.json", "tokenizer.json", WEIGHTS]
+    with_the_library(hub, f"[library.hf_hub_download('owner/model', name) for name in {files}]")
+    assert sdpa(*SHOW, **hub.offline).json["revision"] == COMMIT
+
+
+def test_a_cache_with_no_links(hub):
+    first = sdpa(*SHOW, HF_HUB_DISABLE_SYMLINKS=1, **hub.env)
+    assert not any(path.is_symlink() for path in hub.cache.rglob("*"))
+    assert sdpa(*SHOW, **hub.offline).out == first.out
+
+
+def test_a_deleted_blob_is_fetched_again(hub):
+    sdpa(*SHOW, **hub.env)
+    next(hub.cache.rglob(WEIGHTS)).resolve().unlink()
+    sdpa(*SHOW, **hub.env)
+    assert hub.has_delivered()
 
 
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
-        ((401, "RepoNotFound"), "no such model"),
-        ((403, "GatedRepo"), "HF_TOKEN"),
-        ((404, "RevisionNotFound"), "no revision"),
-        ((429, ""), "HTTP 429"),
-        ((500, ""), "HTTP 500"),
-        ("stall", "stalled"),
+        (Status(401, "RepoNotFound"), "no such model"),
+        (Status(403, "GatedRepo"), "is gated"),
+        (Status(404, "RevisionNotFound"), "no revision"),
+        (Status(200), "doesn't answer as a Hugging Face Hub"),
+        (Status(200, headers={"X-Repo-Commit": COMMIT, "ETag": "../up"}), "doesn't answer as"),
+        (Status(429, headers={"Retry-After": 3600}), "a wait of 3600 seconds"),
+        (Status(503, headers={"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), "a wait of"),
+        ("silence", "stalled"),
     ],
 )
 def test_a_hub_that_refuses_is_asked_once(hub, fault, said):
-    hub.fault = fault
+    hub.fail("HEAD", "config.json", [fault])
     assert said in refused(*SHOW, code=3, **hub.env)
     assert len(hub.requests) == 1
 
 
-@pytest.mark.parametrize("fault", ["break off", "stall", "stall halfway", (503, "")])
-def test_a_failed_download_leaves_no_partial_file_and_can_be_repeated(hub, fault):
-    hub.fault, hub.faulty, hub.methods = fault, "model.safetensors", ("GET",)
-    assert "Can't fetch owner/model" in refused(*SHOW, code=3, **hub.env)
-    assert not [*hub.cache.rglob("*.incomplete"), *hub.cache.rglob("model.safetensors")]
-    hub.fault = None
-    assert sdpa(*SHOW, **hub.env).json["revision"] == COMMIT
+def test_redirects_in_a_circle(hub):
+    hub.moved["owner/model"] = "owner/model"
+    assert "redirects without end" in refused(*SHOW, code=3, **hub.env)
 
 
-@pytest.fixture
-def unreachable(hub):
-    with socket.socket() as reserved:  # bound, so it is ours, but not listening
-        reserved.bind(("127.0.0.1", 0))
-        yield hub.env | {"HF_ENDPOINT": f"http://127.0.0.1:{reserved.getsockname()[1]}"}
+def test_settings_that_cannot_work(hub, tmp_path):
+    (tmp_path / "file").touch()
+    for variable, value, code, said in (
+        ("SDPA_HUB_TIMEOUT", "soon", 2, "SDPA_HUB_TIMEOUT is a number"),
+        ("HF_ENDPOINT", "http://127.0.0.1:port", 3, "can't be used"),
+        ("HF_TOKEN", "“hf_made_up”", 3, "characters that no token has"),
+        ("HF_HUB_CACHE", tmp_path / "file", 3, "can't be written"),
+    ):
+        assert said in refused(*SHOW, code=code, **hub.env | {variable: value})
 
 
 def test_only_the_table_of_the_unnamed_default_falls_back(unreachable, tmp_path):
@@ -174,5 +168,5 @@ def test_only_the_table_of_the_unnamed_default_falls_back(unreachable, tmp_path)
 
 
 def test_offline_mode(hub):
-    assert "HF_HUB_OFFLINE" in refused(*SHOW, code=3, **hub.env | {"HF_HUB_OFFLINE": 1})
+    assert "HF_HUB_OFFLINE" in refused(*SHOW, code=3, **hub.offline)
     assert hub.requests == []
