@@ -88,6 +88,10 @@ class Weights:
             )
         return widen(stored[ids])
 
+    def without(self, endings: tuple[str, ...]) -> "Weights":
+        kept = {name: t for name, t in self.tensors.items() if not name.endswith(endings)}
+        return Weights(self.model, kept, self.prefix)
+
     def beside(self, name: str) -> "Weights":
         """The level that holds `name`, under whatever prefix a task head has put it."""
         found = [full for full in self.tensors if f".{full}".endswith(f".{name}")]
@@ -117,7 +121,7 @@ def _map(path: Path) -> dict[str, Stored | str]:
         return {name: _view(data, start, entry) for name, entry in header.items()}
     except OSError as problem:
         raise ModelError(f"{path} can't be read: {problem.strerror}.") from problem
-    except (ValueError, LookupError, TypeError, AttributeError) as problem:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as problem:
         raise ModelError(
             f"{path} ({file_size(size)}) is cut off or isn't a safetensors file. "
             "Delete it, and fetch or copy it again."

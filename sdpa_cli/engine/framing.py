@@ -31,7 +31,7 @@ def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, P
     wanted = plan.selection
     queries, keys = groupings(passage, plan.kind, wanted.level)
     pooling = Pooling(queries, keys, wanted.special, wanted.focus)
-    sink = model.sizes.form == "decoder" and passage.tokens.parts[0] != "special"
+    sink = model.network.causal and passage.tokens.parts[0] != "special"
     notices = [*plan.notices, *passage.notices]
     if sink:
         notices.append(SINK)
@@ -42,7 +42,7 @@ def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, P
         view=wanted.view,
         level=wanted.level,
         attention=plan.kind,
-        causal=model.sizes.form == "decoder" or plan.kind == "decoder",
+        causal=model.network.causal or plan.kind == "decoder",
         queries=pooling.queries,
         keys=pooling.keys,
         special=wanted.special,

@@ -44,6 +44,9 @@ class LoadedModel:
 
     @property
     def room(self) -> int:
+        """How many tokens it can read. A bias by distance sets no limit."""
+        if self.network.position_scheme == "bias":
+            return MAX_TOKENS
         return min(self.sizes.positions, MAX_TOKENS)
 
     @property
@@ -99,11 +102,17 @@ def open_folder(folder: Folder) -> LoadedModel:
         template = folder.path / names.CHAT_TEMPLATE
         settings["chat_template"] = template.read_text("utf-8", "replace")
     vocabulary = folder.path / tokenizer_names(folder.model, folder.has)[0]
-    tokenizer = Tokenizer.load(vocabulary, settings, network.tokenizer_class)
+    tokenizer = Tokenizer.load(vocabulary, settings, str(config.get("model_type")))
 
     generation = read_json(folder.path / names.GENERATION_CONFIG)
-    config = Config(folder.model, config.get("text_config", {}) | config.values | generation)
-    return LoadedModel(folder.model, folder.revision, network, weights, tokenizer, config, folder)
+    notices = tuple(
+        Notice("config", f"In the config.json of {folder.model}, {text}", general=True)
+        for text in config.cautions
+    )
+    config = Config(folder.model, config.section("text_config").values | config.values | generation)
+    return LoadedModel(
+        folder.model, folder.revision, network, weights, tokenizer, config, folder, notices
+    )
 
 
 def textbook(*reasons: Notice) -> LoadedModel:

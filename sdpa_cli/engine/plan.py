@@ -10,6 +10,24 @@ from sdpa_cli.notices import Notice
 from sdpa_cli.records import Kind
 from sdpa_cli.settings import Feeding, Selection
 
+# Settings with which transformers picks other tokens even without sampling, and their idle values.
+_STEERING = {
+    "num_beams": 1,
+    "repetition_penalty": 1,
+    "encoder_repetition_penalty": 1,
+    "no_repeat_ngram_size": 0,
+    "encoder_no_repeat_ngram_size": 0,
+    "min_length": 0,
+    "min_new_tokens": 0,
+    "guidance_scale": 1,
+    "bad_words_ids": None,
+    "sequence_bias": None,
+    "suppress_tokens": None,
+    "begin_suppress_tokens": None,
+    "exponential_decay_length_penalty": None,
+    "stop_strings": None,
+}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -38,6 +56,8 @@ def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Pla
     layers = indices(selection.layer, layer_count, "layer", model.name)
     heads = indices(selection.head, head_count, "head", model.name)
     notices = list(model.notices)
+    if feeding.generate:
+        notices += _passed_over(model)
     if selection.view == "rollout":
         if kind == "cross":
             raise InputError(
@@ -67,6 +87,11 @@ def _check_feeding(model: LoadedModel, feeding: Feeding) -> None:
         )
     if feeding.generate and form == "encoder":
         raise InputError(f"{name} is an encoder, so it can't --generate. Try -m gpt2 or -m t5.")
+    if feeding.generate and form == "decoder" and not model.network.causal:
+        raise InputError(
+            f"{name} looks both ways (is_causal is false), so each new token would change the "
+            "attention that chose the earlier ones. Leave out --generate, or try -m gpt2."
+        )
     if feeding.target is not None and form != "encoder-decoder":
         raise InputError(f"--target needs an encoder-decoder, such as -m t5, and {name} isn't one.")
     if feeding.pair is not None and (feeding.chat or not model.network.takes_pairs):
@@ -75,6 +100,17 @@ def _check_feeding(model: LoadedModel, feeding: Feeding) -> None:
             f"{name} doesn't read pairs of texts{where}. "
             "Join the two into one text, or try -m bert."
         )
+
+
+def _passed_over(model: LoadedModel) -> list[Notice]:
+    asked = [key for key, idle in _STEERING.items() if (model.config.get(key) or idle) != idle]
+    if not asked:
+        return []
+    text = (
+        f"--generate always takes the likeliest token, and passes over the {', '.join(asked)} "
+        f"in the settings of {model.name}. transformers may write other words."
+    )
+    return [Notice("greedy", text, general=True)]
 
 
 def _kind(model: LoadedModel, feeding: Feeding) -> Kind:

@@ -33,11 +33,20 @@ def prepare(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
 def _fit(
     model: LoadedModel, strings: Strings, feeding: Feeding
 ) -> tuple[Strings, Tokens, list[Notice]]:
-    reader = model.name if model.room == model.sizes.positions else "sdpa"
-    limit = f"{reader} takes {model.room:,} at most"
+    trained = model.sizes.positions
+    room = min(model.room, trained) if feeding.truncate else model.room
+    limit = f"{model.name if room == trained else 'sdpa'} takes {room:,} at most"
+    if room < model.room:
+        limit = f"{model.name} was trained on {room:,} at most"
     strings, tokens, notices = fit(
-        strings, lambda given: _encode(model, given, feeding), model.room, limit, feeding.truncate
+        strings, lambda given: _encode(model, given, feeding), room, limit, feeding.truncate
     )
+    if len(tokens) > trained:
+        text = (
+            f"That is {len(tokens):,} tokens, and {model.name} was trained on {trained:,} at most. "
+            "It reads them all; --truncate cuts the text to that length."
+        )
+        notices.append(Notice("past-training", text))
     return strings, tokens, notices + lost_text(strings, tokens, model.tokenizer.unknown)
 
 

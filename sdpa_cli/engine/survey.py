@@ -28,7 +28,7 @@ class Survey(Generic[Item]):
     """A decoder gets a start token, so that idle attention isn't taken for interest in a word."""
 
     def __init__(self, model: LoadedModel, truncate: bool, listener: Listener) -> None:
-        bos = model.sizes.form == "decoder" and model.start_token is not None
+        bos = model.network.causal and model.start_token is not None
         self.model, self._listener = model, listener
         self.plan = make_plan(model, Feeding(bos=bos, truncate=truncate), Selection())
         self.done = self.failed = self._cautioned = 0

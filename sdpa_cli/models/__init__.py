@@ -10,7 +10,7 @@ FAMILIES = {
     "bert": "bert.Bert",
     "distilbert": "bert.DistilBert",
     "roberta": "bert.Roberta",
-    "xlm-roberta": "bert.XlmRoberta",
+    "xlm-roberta": "bert.Roberta",
     "mpnet": "bert.MpNet",
     "modernbert": "modernbert.ModernBert",
     "gpt2": "gpt2.Gpt2",
@@ -19,9 +19,9 @@ FAMILIES = {
     "mistral": "llama.Mistral",
     "qwen2": "llama.Qwen2",
     "qwen3": "llama.Qwen3",
-    "gemma2": "gemma.Gemma",
-    "gemma3_text": "gemma.Gemma",
-    "gemma3": "gemma.Gemma",
+    "gemma2": "gemma.Gemma2",
+    "gemma3_text": "gemma.Gemma3",
+    "gemma3": "gemma.Gemma3",
     "t5": "t5.T5",
     "bart": "bart.Bart",
 }
@@ -45,8 +45,9 @@ def build(config: Config) -> Network:
     if quantised := config.get("quantization_config") or config.get("quantization"):
         method = quantised.get("quant_method") if isinstance(quantised, dict) else None
         config.refuse(f"{method or 'some form of'} quantisation (quantization_config)")
-    if config.get("pruned_heads"):
-        config.refuse("pruned_heads")
+    for key in ("pruned_heads", "per_layer_config"):
+        if config.get(key) or config.section("text_config").get(key):
+            config.refuse(key)
     config.expect("add_cross_attention", False)
     module, name = FAMILIES[family].split(".")
     network: Network = getattr(import_module(f"{__name__}.{module}"), name)(config)

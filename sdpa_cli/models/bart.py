@@ -6,7 +6,7 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, project_and_attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm
-from sdpa_cli.models.network import EncoderDecoder, Sizes, activation
+from sdpa_cli.models.network import EncoderDecoder, Sizes, activation, grid_of, width_of
 from sdpa_cli.models.pack import Pack
 from sdpa_cli.records import Array, Site
 
@@ -16,14 +16,20 @@ FIRST_POSITION = 2
 
 class Bart(EncoderDecoder):
     position_scheme = "learnt"
-    tokenizer_class = "Bart"
     takes_pairs = True
 
     def __init__(self, config: Config) -> None:
         config.expect("normalize_before", False)
-        layers, heads = config.count("encoder_layers"), config.count("encoder_attention_heads")
-        decoder = config.count("decoder_layers"), config.count("decoder_attention_heads")
-        width, positions = config.count("d_model"), config.count("max_position_embeddings", 1024)
+        config.expect("is_causal", None)
+        config = config.with_aliases(
+            encoder_layers="num_hidden_layers",
+            encoder_attention_heads="num_attention_heads",
+            d_model="hidden_size",
+        )
+        layers, heads = grid_of(config, "encoder_layers", "encoder_attention_heads")
+        decoder = grid_of(config, "decoder_layers", "decoder_attention_heads")
+        width = width_of(config, "d_model", heads)
+        positions = config.count("max_position_embeddings", 1024)
         self.sizes = Sizes("encoder-decoder", layers, heads, width, positions, decoder=decoder)
         self.activate = activation(config, config.get("activation_function", "gelu"))
         self.gain = math.sqrt(width) if config.get("scale_embedding") else 1.0

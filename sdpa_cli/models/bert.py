@@ -1,12 +1,14 @@
 """BERT and its kin: learnt positions, and a norm after each residual sum."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation
+from sdpa_cli.models.network import Network, Sizes, activation, usual_sizes
 from sdpa_cli.models.pack import Pack
 from sdpa_cli.models.positions import distance_bias
 from sdpa_cli.records import Array, Ints, Site
@@ -17,12 +19,9 @@ class Bert(Network):
 
     position_scheme = "learnt"
     table = "embeddings.word_embeddings"
-    tokenizer_class = "Bert"
     takes_pairs = True
     counts_from_padding = False  # positions start after the id of the padding token
-    biased = False  # by the distance between query and key
 
-    size_keys = ("num_hidden_layers", "num_attention_heads", "hidden_size")
     activation_key = "hidden_act"
     stack = "encoder"
     qkv = ("attention.self.query", "attention.self.key", "attention.self.value")
@@ -35,9 +34,13 @@ class Bert(Network):
     def __init__(self, config: Config) -> None:
         config.expect("position_embedding_type", "absolute")
         config.expect("is_decoder", False)
-        self.padding: int = config.get("pad_token_id", 1) if self.counts_from_padding else -1
-        positions = config.count("max_position_embeddings", 512) - self.padding - 1
-        layers, heads, width = map(config.count, self.size_keys)
+        config.expect("is_causal", False)
+        config = config.with_defaults(max_position_embeddings=512)
+        layers, heads, width, positions = usual_sizes(config)
+        self.padding = -1
+        if self.counts_from_padding:
+            self.padding = config.count("pad_token_id", 1, least=0, most=positions - 2)
+        positions -= self.padding + 1
         self.sizes = Sizes("encoder", layers, heads, width, positions)
         self.eps = config.number("layer_norm_eps", 1e-12)
         self.activate = activation(config, config.get(self.activation_key, "gelu"))
@@ -53,12 +56,16 @@ class Bert(Network):
         layer = w / f"{self.stack}.layer.{index}"
         q, k, v = (split_heads(Linear(layer / name)(x), self.sizes.heads) for name in self.qkv)
         out = Linear(layer / self.out)
-        bias = distance_bias(w / self.stack, 128, both_ways=True) if self.biased else None
-        mixed = yield from attend(pack, Site("self", index, out.matrix, bias=bias), x, q, k, v)
+        site = Site("self", index, out.matrix, bias=self.bias(w))
+        mixed = yield from attend(pack, site, x, q, k, v)
         x = layer_norm(layer / self.first_norm, x + out(mixed), self.eps)
 
         x += feed_forward(x, Linear(layer / self.up), self.activate, Linear(layer / self.down))
         return layer_norm(layer / self.second_norm, x, self.eps)
+
+    def bias(self, w: Weights) -> Callable[[int, int], Array] | None:
+        """What is added to the scores for the distance between query and key."""
+        return None
 
     def _positions(self, pack: Pack) -> Ints:
         """RoBERTa and MPNet don't count a padding token, even one typed into the text."""
@@ -70,24 +77,23 @@ class Bert(Network):
 
 
 class Roberta(Bert):
-    tokenizer_class = "Roberta"
     counts_from_padding = True
 
 
-class XlmRoberta(Roberta):
-    tokenizer_class = "XLMRoberta"
-
-
 class MpNet(Roberta):
-    tokenizer_class = "MPNet"
-    biased = True
     qkv = ("attention.attn.q", "attention.attn.k", "attention.attn.v")
     out = "attention.attn.o"
     first_norm = "attention.LayerNorm"
 
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.with_settings(pad_token_id=1))  # whatever the config says
+
+    def bias(self, w: Weights) -> Callable[[int, int], Array]:
+        table = w["encoder.relative_attention_bias.weight"][:32]  # further rows are never used
+        return distance_bias(table, 128, both_ways=True)
+
 
 class DistilBert(Bert):
-    size_keys = ("n_layers", "n_heads", "dim")
     activation_key = "activation"
     stack = "transformer"
     qkv = ("attention.q_lin", "attention.k_lin", "attention.v_lin")
@@ -96,3 +102,11 @@ class DistilBert(Bert):
     up = "ffn.lin1"
     down = "ffn.lin2"
     second_norm = "output_layer_norm"
+
+    def __init__(self, config: Config) -> None:
+        config = config.with_defaults(
+            num_hidden_layers=config.get("n_layers"),
+            num_attention_heads=config.get("n_heads"),
+            hidden_size=config.get("dim"),
+        )
+        super().__init__(config.with_settings(layer_norm_eps=1e-12))  # whatever the config says

@@ -1,7 +1,7 @@
 """Gemma 2 and 3: Llama with norms on both sides of each half, and windows in most layers."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward
-from sdpa_cli.models.llama import Llama
-from sdpa_cli.models.network import activation
+from sdpa_cli.models.llama import QKVO, Llama
 from sdpa_cli.models.pack import Pack
-from sdpa_cli.models.positions import FULL, SLIDING, Rotary, layer_types
+from sdpa_cli.models.positions import FULL, SLIDING, layer_types
+from sdpa_cli.models.rotary import USUAL_BASE, Rotary, layer_rope, whole_head
 from sdpa_cli.records import Array
 
 # The Gemma 3 models that also take images leave out every setting that has its usual value.
@@ -22,39 +22,34 @@ DEFAULTS: dict[str, Any] = {
     "num_key_value_heads": 4,
     "hidden_size": 2304,
     "head_dim": 256,
-    "max_position_embeddings": 8192,
+    "hidden_activation": "gelu_pytorch_tanh",
+    "tie_word_embeddings": True,
     "query_pre_attn_scalar": 256,
     "sliding_window": 4096,
 }
 
 
-class Gemma(Llama):
+class Gemma2(Llama):
+    activation_key = "hidden_activation"
+    defaults: ClassVar = DEFAULTS | {
+        "max_position_embeddings": 8192,
+        "attn_logit_softcapping": 50.0,
+        "final_logit_softcapping": 30.0,
+    }
+
     def __init__(self, config: Config) -> None:
-        second = config.get("model_type") == "gemma2"
-        config = Config(config.model, config.get("text_config", config.values))
-        config = config.with_defaults(**DEFAULTS)
-        if second:
-            config = config.with_defaults(attn_logit_softcapping=50.0, final_logit_softcapping=30.0)
+        config = config.with_defaults(**self.defaults)
         config.expect("use_bidirectional_attention", False)
-        self.read_sizes(config)
-        self.activate = activation(config, config.get("hidden_activation", "gelu_pytorch_tanh"))
-        self.tied = config.get("tie_word_embeddings", True)
-        self.scale = config.number("query_pre_attn_scalar") ** -0.5
-        self.softcap = config.optional("attn_logit_softcapping") if second else None
+        super().__init__(config)
+        self.scale = config.number("query_pre_attn_scalar", above=0) ** -0.5
+        self.softcap = config.optional("attn_logit_softcapping")
         self.final_softcap = config.optional("final_logit_softcapping")
 
-        period = 2 if second else config.count("sliding_window_pattern", 6)
-        self.types = layer_types(config, self.sizes.layers, lambda index: (index + 1) % period > 0)
-        far = Rotary(
-            config,
-            self.head_size,
-            rope_theta=config.get("rope_theta", 1e4 if second else 1e6),
-            rope_scaling=config.get("rope_scaling"),
-        )
-        near = Rotary(
-            config, self.head_size, SLIDING, rope_theta=config.get("rope_local_base_freq")
-        )
-        self.rotaries = {FULL: far, SLIDING: far if second else near}
+    def read_types(self, config: Config) -> list[str]:
+        return layer_types(config, self.sizes.layers, lambda index: index % 2 == 0)
+
+    def read_biases(self, config: Config) -> tuple[str, ...]:
+        return QKVO if config.get("attention_bias") else ()
 
     def embed(self, w: Weights, pack: Pack) -> Array:
         return self.look_up(w, pack.ids) * math.sqrt(self.sizes.width)
@@ -74,3 +69,29 @@ class Gemma(Llama):
 
     def norm(self, w: Weights, x: Array) -> Array:
         return ops.rms_norm(x, 1 + w["weight"], self.eps)  # the gain is stored less 1
+
+
+class Gemma3(Gemma2):
+    defaults: ClassVar = DEFAULTS | {"max_position_embeddings": 131_072}
+    normed = True
+
+    def __init__(self, config: Config) -> None:
+        if config.get("model_type") == "gemma3":  # it also takes images
+            text = config.section("text_config")
+            for level in (config, text):
+                level.expect("is_causal", True)
+            config = text
+        super().__init__(config.with_settings(attn_logit_softcapping=None))  # it is never applied
+
+    def read_types(self, config: Config) -> list[str]:
+        period = config.count("sliding_window_pattern", 6)
+        return layer_types(config, self.sizes.layers, lambda index: (index + 1) % period > 0)
+
+    def read_rotaries(self, config: Config) -> dict[str, Rotary]:
+        far = layer_rope(config, FULL, config.get("rope_theta", 1e6), scaled=True)
+        near_base = config.get("rope_local_base_freq", USUAL_BASE)
+        near = layer_rope(config, SLIDING, near_base, scaled=False)
+        return {
+            FULL: whole_head(config, far, self.head_size),
+            SLIDING: whole_head(config, near, self.head_size),
+        }

@@ -6,7 +6,7 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation
+from sdpa_cli.models.network import Network, Sizes, activation, grid_of, is_causal, width_of
 from sdpa_cli.models.pack import Pack
 from sdpa_cli.records import Array, Site
 
@@ -14,11 +14,18 @@ from sdpa_cli.records import Array, Site
 class Gpt2(Network):
     position_scheme = "learnt"
     table = "wte"
-    tokenizer_class = "GPT2"
 
     def __init__(self, config: Config) -> None:
-        layers, heads, width = map(config.count, ("n_layer", "n_head", "n_embd"))
+        config = config.with_aliases(
+            n_layer="num_hidden_layers",
+            n_head="num_attention_heads",
+            n_embd="hidden_size",
+            n_positions="max_position_embeddings",
+        )
+        layers, heads = grid_of(config, "n_layer", "n_head")
+        width = width_of(config, "n_embd", heads)
         self.sizes = Sizes("decoder", layers, heads, width, config.count("n_positions", 1024))
+        self.causal = is_causal(config)
         self.eps = config.number("layer_norm_epsilon", 1e-5)
         self.activate = activation(config, config.get("activation_function", "gelu_new"))
         self.tied = config.get("tie_word_embeddings", True)
@@ -37,7 +44,7 @@ class Gpt2(Network):
         normed = layer_norm(layer / "ln_1", x, self.eps)
         q, k, v = np.split(split_heads(qkv(normed), 3 * self.sizes.heads), 3, axis=1)
         scale = self.scale / (index + 1) if self.scales_by_depth else self.scale
-        site = Site("self", index, out.matrix, scale, causal=True)
+        site = Site("self", index, out.matrix, scale, causal=self.causal)
         mixed = yield from attend(pack, site, normed, q, k, v)
         x = x + out(mixed)
 

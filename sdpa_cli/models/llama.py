@@ -1,51 +1,64 @@
 """Llama, Mistral and Qwen: RMS norms, rotary positions, shared key heads, a gated feed-forward."""
 
-from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation, usual_sizes
+from sdpa_cli.models.network import Network, Sizes, activation, is_causal, usual_sizes
 from sdpa_cli.models.pack import Pack
-from sdpa_cli.models.positions import FULL, SLIDING, Rotary, layer_types
+from sdpa_cli.models.positions import FULL, SLIDING, layer_types
+from sdpa_cli.models.rotary import Rotary, shared_rope, whole_head
 from sdpa_cli.records import Array, Site
+
+QKVO = ("q", "k", "v", "o")
+MLP = ("gate", "up", "down")
 
 
 class Llama(Network):
     position_scheme = "rotary"
     table = "embed_tokens"
-    defaults: ClassVar[dict[str, int]] = {}
+    activation_key = "hidden_act"
+    defaults: ClassVar[dict[str, Any]] = {}
     scale: float | None = None
     softcap: float | None = None
+    normed = False  # Q and K are normalised head by head
 
     def __init__(self, config: Config) -> None:
         config = config.with_defaults(**self.defaults)
         config.expect("rope_interleaved", False)
-        self.read_sizes(config)
-        self.activate = activation(config, config.get("hidden_act", "silu"))
-        self.tied = config.get("tie_word_embeddings", False)
-        rotary = Rotary(
-            config,
-            self.head_size,
-            rope_theta=config.get("rope_theta"),
-            rope_scaling=config.get("rope_scaling"),
-        )
-        self.rotaries = {FULL: rotary, SLIDING: rotary}
-        self.types = layer_types(config, self.sizes.layers, partial(self.slides, config))
-
-    def slides(self, config: Config, index: int) -> bool:
-        """Whether a layer has a window, where the config doesn't list their types."""
-        return False
-
-    def read_sizes(self, config: Config) -> None:
         layers, heads, width, positions = usual_sizes(config)
-        self.key_heads = config.count("num_key_value_heads", heads)
+        self.key_heads = config.count("num_key_value_heads", heads, most=MOST_HEADS)
         self.sizes = Sizes("decoder", layers, heads, width, positions, self.key_heads)
-        self.head_size = config.count("head_dim", width // heads)
+        self.head_size = config.count("head_dim", width // heads, most=MOST_WIDTH)
         self.eps = config.number("rms_norm_eps", 1e-6)
-        self.reach = config.count("sliding_window") - 1 if config.get("sliding_window") else None
+        self.activate = activation(config, config.get(self.activation_key, "silu"))
+        self.tied = config.get("tie_word_embeddings", False)
+        self.causal = is_causal(config)
+        self.types = self.read_types(config)
+        self.rotaries = self.read_rotaries(config)
+        biased = self.read_biases(config)
+        self.switched_off = tuple(f"{p}_proj.bias" for p in (*QKVO, *MLP) if p not in biased)
+
+        self.reach = None
+        if config.get("sliding_window"):
+            # Looking back, a window counts the query itself. Looking both ways, it doesn't.
+            window = config.count("sliding_window")
+            self.reach = window - 1 if self.causal else window
+
+    def read_types(self, config: Config) -> list[str]:
+        """Which layers have a window."""
+        return [FULL] * self.sizes.layers
+
+    def read_rotaries(self, config: Config) -> dict[str, Rotary]:
+        rotary = whole_head(config, shared_rope(config), self.head_size)
+        return {FULL: rotary, SLIDING: rotary}
+
+    def read_biases(self, config: Config) -> tuple[str, ...]:
+        """Which projections add a bias."""
+        in_attention = QKVO if config.get("attention_bias") else ()
+        return in_attention + (MLP if config.get("mlp_bias") else ())
 
     def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
@@ -61,8 +74,9 @@ class Llama(Network):
     def attention(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
         q = split_heads(Linear(w / "q_proj")(x), self.sizes.heads)
         k, v = (split_heads(Linear(w / name)(x), self.key_heads) for name in ("k_proj", "v_proj"))
-        normed = "q_norm.weight" in w
-        if normed:
+        if q.shape[-1] != self.head_size:
+            raise ValueError(f"heads of {q.shape[-1]} numbers, for a head_dim of {self.head_size}")
+        if self.normed:
             q, k = self.norm(w / "q_norm", q), self.norm(w / "k_norm", k)
         out = Linear(w / "o_proj")
         site = Site(
@@ -70,18 +84,18 @@ class Llama(Network):
             index,
             out.matrix,
             self.scale,
-            causal=True,
+            causal=self.causal,
             reach=self.reach if self.types[index] == SLIDING else None,
             softcap=self.softcap,
             rotated=self.head_size,
-            normed=normed,
+            normed=self.normed,
         )
         rotate = self.rotaries[self.types[index]].at(pack.positions)
         mixed = yield from attend(pack, site, x, rotate(q), rotate(k), v)
         return out(mixed)
 
     def mlp(self, w: Weights, x: Array) -> Array:
-        gate, up, down = (Linear(w / f"{name}_proj") for name in ("gate", "up", "down"))
+        gate, up, down = (Linear(w / f"{name}_proj") for name in MLP)
         return feed_forward(x, gate, self.activate, down, times=up)
 
     def norm(self, w: Weights, x: Array) -> Array:
@@ -89,20 +103,38 @@ class Llama(Network):
 
 
 class Mistral(Llama):
-    defaults: ClassVar = {"sliding_window": 4096, "num_key_value_heads": 8}
+    defaults: ClassVar = {
+        "sliding_window": 4096,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 131_072,
+    }
 
-    def slides(self, config: Config, index: int) -> bool:
-        return True
+    def read_types(self, config: Config) -> list[str]:
+        return layer_types(config, self.sizes.layers, lambda index: True)
+
+    def read_biases(self, config: Config) -> tuple[str, ...]:
+        return ()
 
 
 class Qwen2(Llama):
-    defaults: ClassVar = {"sliding_window": 4096}
+    defaults: ClassVar = {"sliding_window": 4096, "max_position_embeddings": 32_768}
 
-    def slides(self, config: Config, index: int) -> bool:
-        """Only when switched on, and then in the later layers."""
-        first: int = config.get("max_window_layers", 28)
-        return bool(config.get("use_sliding_window")) and index >= first
+    def read_types(self, config: Config) -> list[str]:
+        """A window only when it is switched on, and then in the later layers."""
+        first = config.count("max_window_layers", 28, least=0)
+        slides = bool(config.get("use_sliding_window"))
+        types = layer_types(config, self.sizes.layers, lambda index: slides and index >= first)
+        if SLIDING in types and not slides:
+            config.refuse("sliding layer_types without use_sliding_window")
+        return types
+
+    def read_biases(self, config: Config) -> tuple[str, ...]:
+        return ("q", "k", "v")
 
 
 class Qwen3(Qwen2):
-    defaults: ClassVar = {"sliding_window": 4096, "head_dim": 128}
+    defaults: ClassVar = Qwen2.defaults | {"head_dim": 128}
+    normed = True
+
+    def read_biases(self, config: Config) -> tuple[str, ...]:
+        return QKVO if config.get("attention_bias") else ()

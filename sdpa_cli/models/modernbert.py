@@ -8,8 +8,15 @@ from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, layer_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, usual_sizes
 from sdpa_cli.models.pack import Pack
-from sdpa_cli.models.positions import FULL, SLIDING, Rotary, layer_types
+from sdpa_cli.models.positions import FULL, SLIDING, layer_types
+from sdpa_cli.models.rotary import layer_rope, whole_head
 from sdpa_cli.records import Array, Site
+
+BIASES = {
+    "attention_bias": ("attn.Wqkv.bias", "attn.Wo.bias"),
+    "mlp_bias": ("mlp.Wi.bias", "mlp.Wo.bias"),
+    "norm_bias": ("norm.bias",),
+}
 
 
 class ModernBert(Network):
@@ -19,20 +26,24 @@ class ModernBert(Network):
 
     def __init__(self, config: Config) -> None:
         config.expect("is_causal", False)
+        config = config.with_defaults(max_position_embeddings=8192)
         self.sizes = Sizes("encoder", *usual_sizes(config))
         self.head_size = self.sizes.width // self.sizes.heads
         self.eps = config.number("norm_eps", 1e-5)
         self.activate = activation(config, config.get("hidden_activation", "gelu"))
         period = config.count("global_attn_every_n_layers", 3)
         self.types = layer_types(config, self.sizes.layers, lambda index: index % period > 0)
-        self.reach = {FULL: None, SLIDING: config.count("local_attention", 128) // 2}
+        reach = config.count("sliding_window", config.count("local_attention", 128) // 2, least=0)
+        self.reach = {FULL: None, SLIDING: reach}
         far = config.get("global_rope_theta", 160_000)
         near = config.with_defaults(local_rope_theta=10_000).get("local_rope_theta", far)
-        scaling = config.get("rope_scaling")
         self.rotaries = {
-            kind: Rotary(config, self.head_size, kind, rope_theta=base, rope_scaling=scaling)
+            kind: whole_head(config, layer_rope(config, kind, base, scaled=True), self.head_size)
             for kind, base in ((FULL, far), (SLIDING, near))
         }
+        self.switched_off = tuple(
+            name for key, names in BIASES.items() if not config.get(key) for name in names
+        )
 
     def embed(self, w: Weights, pack: Pack) -> Array:
         return layer_norm(w / "embeddings.norm", self.look_up(w, pack.ids), self.eps)

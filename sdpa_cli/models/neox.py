@@ -6,9 +6,9 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation, usual_sizes
+from sdpa_cli.models.network import Network, Sizes, activation, is_causal, usual_sizes
 from sdpa_cli.models.pack import Pack
-from sdpa_cli.models.positions import Rotary
+from sdpa_cli.models.rotary import Rotary, shared_rope
 from sdpa_cli.records import Array, Site
 
 
@@ -18,19 +18,14 @@ class NeoX(Network):
 
     def __init__(self, config: Config) -> None:
         self.sizes = Sizes("decoder", *usual_sizes(config))
+        self.causal = is_causal(config)
         self.eps = config.number("layer_norm_eps", 1e-5)
         self.activate = activation(config, config.get("hidden_act", "gelu"))
         self.parallel = config.get("use_parallel_residual", True)
         self.tied = config.get("tie_word_embeddings", False)
-        self.rotary = Rotary(
-            config,
-            self.sizes.width // self.sizes.heads,
-            rope_theta=config.get("rotary_emb_base", config.get("rope_theta")),
-            rope_scaling=config.get("rope_scaling"),
-            partial_rotary_factor=config.get(
-                "rotary_pct", config.get("partial_rotary_factor", 0.25)
-            ),
-        )
+        if not config.get("attention_bias", True):
+            self.switched_off = ("query_key_value.bias", "attention.dense.bias")
+        self.rotary = _rotary(config, self.sizes.width // self.sizes.heads)
 
     def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
@@ -38,7 +33,7 @@ class NeoX(Network):
         qkv = Linear(layer / "attention.query_key_value")(normed)  # Q, K, V of head 0, of 1…
         q, k, v = np.split(split_heads(qkv, self.sizes.heads), 3, axis=2)
         out, rotate = Linear(layer / "attention.dense"), self.rotary.at(pack.positions)
-        site = Site("self", index, out.matrix, causal=True, rotated=self.rotary.size)
+        site = Site("self", index, out.matrix, causal=self.causal, rotated=self.rotary.size)
         # Pythia's scores grow so large that float32 would blur the differences between them.
         q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
         mixed = yield from attend(pack, site, normed, q, k, v)
@@ -51,3 +46,20 @@ class NeoX(Network):
 
     def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
         return layer_norm(w / "final_layer_norm", x, self.eps)
+
+
+def _rotary(config: Config, head_size: int) -> Rotary:
+    config.expect("head_dim", head_size)
+    rope = shared_rope(config, "rotary_emb_base")
+    rope = rope.with_defaults(partial_rotary_factor=config.get("rotary_pct", 0.25))
+    for key, own_key in (
+        ("rope_theta", "rotary_emb_base"),
+        ("partial_rotary_factor", "rotary_pct"),
+    ):
+        if config.get(key, rope.get(key)) != rope.get(key):
+            config.caution(
+                f"{key} is {config.get(key)}, which only transformers 4 reads. sdpa uses "
+                f"{rope.get(key)}, as version 5 does. Give it and {own_key} the same value."
+            )
+    share = min(rope.number("partial_rotary_factor"), 1)
+    return Rotary(config, rope, int(head_size * share))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sdpa_cli import ops
-from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_LAYERS, MOST_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.errors import InputError
+from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.layers import Linear
 from sdpa_cli.models.pack import Pack
@@ -21,7 +21,7 @@ class Sizes:
     layers: int
     heads: int
     width: int
-    positions: int
+    positions: int  # the longest text that it is made for
     key_heads: int | None = None  # where groups of query heads share them
     decoder: tuple[int, int] | None = None  # layers and heads of an encoder-decoder's second half
 
@@ -43,9 +43,10 @@ class Network(ABC):
     sizes: Sizes
     position_scheme: PositionScheme
     table: str  # the name of the token embeddings, by which the other tensors are found
-    tokenizer_class = ""  # assumed for a bare vocabulary with no tokenizer_config.json
     takes_pairs = False
     tied = True  # the token embeddings also score the next token
+    causal = False  # no token sees a later one. An encoder-decoder's decoder is always so
+    switched_off: tuple[str, ...] = ()  # how the names end of tensors that the config leaves out
 
     def run(
         self, w: Weights, pack: Pack, layers: range | None = None, x: Array | None = None
@@ -75,7 +76,15 @@ class Network(ABC):
 
     def find(self, weights: Weights) -> Weights:
         """The network's own tensors, under whatever prefix a task has put them."""
-        return weights.beside(f"{self.table}.weight")
+        found = weights.without(self.switched_off).beside(f"{self.table}.weight")
+        shape = found.stored(f"{self.table}.weight").shape
+        if shape[1:] != (self.sizes.width,):
+            raise ModelError(
+                f"The weights of {found.model} don't have the shapes that its config.json "
+                f"describes: {self.table} is {shape}, for a width of {self.sizes.width}. "
+                "Fetch or save the model again."
+            )
+        return found
 
     def look_up(self, w: Weights, ids: Ints) -> Array:
         return w.rows(self.table, ids)
@@ -105,10 +114,10 @@ class EncoderDecoder(Network):
     def find(self, weights: Weights) -> Weights:
         """The stacks share one embedding table, and this settles which name the file has for it."""
         for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens"):
-            if f"{name}.weight" in (found := weights.beside(f"{name}.weight")):
+            if f"{name}.weight" in weights.beside(f"{name}.weight"):
                 self.table = name
-                return found
-        return weights
+                break
+        return super().find(weights)
 
 
 def activation(config: Config, name: str) -> Callable[[Array], Array]:
@@ -117,11 +126,24 @@ def activation(config: Config, name: str) -> Callable[[Array], Array]:
     return ops.ACTIVATIONS[name]
 
 
+def is_causal(config: Config) -> bool:
+    """A decoder can be told to look both ways, as some are that embed texts."""
+    causal = config.values.get("is_causal", True)
+    if not isinstance(causal, bool):
+        config.refuse("an is_causal that is neither true nor false")
+    return causal
+
+
+def grid_of(config: Config, layers_key: str, heads_key: str) -> tuple[int, int]:
+    return config.count(layers_key, most=MOST_LAYERS), config.count(heads_key, most=MOST_HEADS)
+
+
+def width_of(config: Config, key: str, heads: int) -> int:
+    return config.count(key, least=heads, most=MOST_WIDTH)
+
+
 def usual_sizes(config: Config) -> tuple[int, int, int, int]:
     """Layers, heads, width and positions, under the names that newer families agree on."""
-    return (
-        config.count("num_hidden_layers"),
-        config.count("num_attention_heads"),
-        config.count("hidden_size"),
-        config.count("max_position_embeddings", 2048),
-    )
+    layers, heads = grid_of(config, "num_hidden_layers", "num_attention_heads")
+    width = width_of(config, "hidden_size", heads)
+    return layers, heads, width, config.count("max_position_embeddings", 2048)

@@ -4,7 +4,7 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, project_and_attend
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm
-from sdpa_cli.models.network import EncoderDecoder, Sizes, activation
+from sdpa_cli.models.network import EncoderDecoder, Sizes, activation, grid_of, width_of
 from sdpa_cli.models.pack import Pack
 from sdpa_cli.models.positions import distance_bias
 from sdpa_cli.records import Array, Site
@@ -14,16 +14,24 @@ class T5(EncoderDecoder):
     position_scheme = "bias"
 
     def __init__(self, config: Config) -> None:
-        layers, heads = config.count("num_layers", 6), config.count("num_heads", 8)
-        width, positions = config.count("d_model", 512), config.count("n_positions", 512)
-        decoder = config.count("num_decoder_layers", layers), heads
+        config.expect("is_causal", None)
+        config = config.with_defaults(num_layers=6, num_heads=8, d_model=512)
+        config = config.with_settings(
+            num_decoder_layers=config.get("num_decoder_layers", config.get("num_layers"))
+        )
+        config = config.with_aliases(
+            num_layers="num_hidden_layers", num_heads="num_attention_heads", d_model="hidden_size"
+        )
+        layers, heads = grid_of(config, "num_layers", "num_heads")
+        decoder = grid_of(config, "num_decoder_layers", "num_heads")
+        width, positions = width_of(config, "d_model", 1), config.count("n_positions", 512)
         self.sizes = Sizes("encoder-decoder", layers, heads, width, positions, decoder=decoder)
         self.eps = config.number("layer_norm_epsilon", 1e-6)
         self.longest = config.count("relative_attention_max_distance", 128)
         # transformers 5 saves every T5 as tied, and keeps the truth under this other key.
         self.tied = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True))
         kind = str(config.get("feed_forward_proj", "relu"))
-        self.gated = kind.startswith("gated-")
+        self.gated = config.get("is_gated_act", kind.startswith("gated-"))
         name = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
         self.activate = activation(config, config.get("dense_act_fn", name))
 
@@ -32,8 +40,8 @@ class T5(EncoderDecoder):
         stack = w / kinds[0]
         _, heads = self.sizes.grid(kinds[0])
         # Only the first layer stores the bias, and all use it.
-        first = stack / "block.0.layer.0.SelfAttention"
-        bias = distance_bias(first, self.longest, both_ways=kinds[0] == "encoder")
+        table = stack["block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
+        bias = distance_bias(table, self.longest, both_ways=kinds[0] == "encoder")
         for step, kind in enumerate(kinds):
             half = stack / f"block.{index}.layer.{step}"
             attention = half / ("EncDecAttention" if kind == "cross" else "SelfAttention")

@@ -30,9 +30,9 @@ class Tokenizer:
         self._space = self.id_of("▁")
 
     @classmethod
-    def load(cls, file: Path, settings: dict[str, Any], default_class: str) -> "Tokenizer":
+    def load(cls, file: Path, settings: dict[str, Any], family: str) -> "Tokenizer":
         """`file` is tokenizer.json, or a bare vocabulary for the class that the settings name."""
-        name = str(settings.get("tokenizer_class") or default_class).removesuffix("Fast")
+        name = str(settings.get("tokenizer_class") or _USUAL.get(family)).removesuffix("Fast")
         build = _BUILDERS.get((file.name, name.removesuffix("Tokenizer")))
         if file.name != "tokenizer.json" and not build:
             raise ModelError(
@@ -161,6 +161,8 @@ def _with_ids(inner: tokenizers.Tokenizer, *tokens: str) -> list[tuple[str, int]
     return [(token, vocabulary[token]) for token in tokens]
 
 
+_USUAL = {"bert": "Bert", "distilbert": "Bert", "mpnet": "MPNet", "gpt2": "GPT2"}
+_USUAL |= {"roberta": "Roberta", "bart": "Bart"}
 _BUILDERS = {
     ("vocab.txt", "Bert"): _word_pieces,
     ("vocab.txt", "DistilBert"): _word_pieces,
