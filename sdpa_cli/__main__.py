@@ -1,6 +1,7 @@
 """The entry point. Turns every way of ending into a message and an exit code."""
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -9,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from sdpa_cli.errors import Exit, SdpaError
-from sdpa_cli.files import ClosedPipe
+from sdpa_cli.files import ClosedPipe, refusal
 from sdpa_cli.messages import STDERR
 
 
@@ -27,7 +28,17 @@ def main() -> NoReturn:
     os._exit(code)
 
 
+def _stand_in_for_closed_streams() -> None:
+    """Else the next file to be opened would take a closed stream's number, and its output."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            # Lost warnings do no harm. Writing a result must fail, as it does to this.
+            descriptor = os.open(os.devnull, os.O_WRONLY if name == "stderr" else os.O_RDONLY)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))
+
+
 def _run() -> int:
+    _stand_in_for_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy code page can't show other scripts
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -42,6 +53,8 @@ def _run() -> int:
     except ClosedPipe:
         pass
     except Exception as problem:
+        if isinstance(problem, OSError) and problem.errno == errno.EBADF:  # as from --help
+            problem = refusal("to standard output", problem)
         if os.environ.get("SDPA_DEBUG") == "1":
             sys.excepthook(type(problem), problem, problem.__traceback__)
         elif isinstance(problem, SdpaError):

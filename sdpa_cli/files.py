@@ -1,9 +1,11 @@
 """The one writer: a file appears whole or not at all, and `-` is standard output."""
 
+import errno
 import os
 import shutil
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from sdpa_cli.errors import OutputError
@@ -38,6 +40,20 @@ def check_writable(output: str) -> None:
         raise refusal(output, problem) from problem
 
 
+def check_spares(output: str, inputs: Iterable[str]) -> None:
+    """Refuse to write over a file that is being read, under whatever name."""
+    if output == STANDARD or not os.path.isfile(output):
+        return
+    for path in inputs:
+        with suppress(OSError, ValueError):  # not a file, then
+            if os.path.samestat(
+                os.stat(output), os.fstat(0) if path == STANDARD else os.stat(path)
+            ):
+                raise OutputError(
+                    f"{output} is also an input, and would be lost. Choose another -o."
+                )
+
+
 def write(output: str, content: bytes) -> None:
     try:
         if output == STANDARD:
@@ -70,7 +86,8 @@ def replace(path: Path, pieces: Iterable[bytes], draft: Path) -> None:
 
 
 def refusal(name: str | Path, problem: OSError) -> OutputError:
-    cause = (problem.strerror or str(problem)).lower()
+    cause = "it is closed" if problem.errno == errno.EBADF else (problem.strerror or str(problem))
+    cause = cause.lower()
     advice = "Free some space, or choose" if "space" in cause or "quota" in cause else "Choose"
     return OutputError(f"Can't write {name}: {cause}. {advice} another place with -o.")
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sdpa_cli.questions.explain.lesson import Lesson
     from sdpa_cli.questions.find import Ranking
     from sdpa_cli.questions.heads.profiles import Profiles
-    from sdpa_cli.questions.probe import Relations
+    from sdpa_cli.questions.probe.relations import Relations
     from sdpa_cli.questions.show.kept import KeptPass
 
 FALLBACK = Notice(
@@ -76,7 +76,7 @@ class Model:
         text = as_text(text, "attention")
         feeding, selection, look = deal(options, Feeding, Selection, Look)
         plan = make_plan(self.loaded, feeding, selection)
-        answer = live.attention(self.loaded, plan, text, needs_of(formats))
+        answer = live.attention(self.loaded, plan, text, needs_of(formats, look))
         return Result(answer, look, self._listener)
 
     def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> "Bulk":
@@ -99,7 +99,7 @@ class Model:
         unused = ("each", "view", "special")
         feeding, selection, look = deal(options, Feeding, Selection, Look, without=unused)
         plan = make_plan(self.loaded, feeding, selection)
-        answer = explain(self.loaded, plan, as_text(text, "explain"), needs_of(formats))
+        answer = explain(self.loaded, plan, as_text(text, "explain"), needs_of(formats, look))
         return Result(answer, look, self._listener)
 
     def find(
@@ -137,7 +137,7 @@ class Model:
         truncate: bool = False,
         **options: Any,
     ) -> "Result[Profiles]":
-        from sdpa_cli.questions.heads import heads
+        from sdpa_cli.questions.heads.census import heads
 
         check_option("sort", sort, Score | None)
         check_option("top", top, int | None)
@@ -150,7 +150,7 @@ class Model:
         self, file: PathLike, *, top: int | None = None, truncate: bool = False, **options: Any
     ) -> "Result[Relations]":
         """The best head for each relation in a file of labelled links."""
-        from sdpa_cli.questions.probe import probe
+        from sdpa_cli.questions.probe.tally import probe
 
         check_option("top", top, int | None)
         reading, look = deal(options, Reading, Look, without=("split",))
@@ -189,7 +189,7 @@ class Bulk:
     ) -> None:
         feeding, selection, self.look = deal(options, Feeding, Selection, Look)
         self.loaded, self.formats, self._listener = loaded, formats, listener
-        self.plan, self.needs = make_plan(loaded, feeding, selection), needs_of(formats)
+        self.plan, self.needs = make_plan(loaded, feeding, selection), needs_of(formats, self.look)
 
     def attention(
         self, texts: Sequence[tuple[str, Source | None]]

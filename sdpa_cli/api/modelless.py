@@ -16,7 +16,7 @@ def compute(*, formats: Sequence[str] = ("npz",), **options: Any) -> Result[Answ
     from sdpa_cli.questions.explain import own_matrices
 
     exercise, look = deal(options, Exercise, Look)
-    return Result(own_matrices.compute(exercise, needs_of(formats), STDERR), look, STDERR)
+    return Result(own_matrices.compute(exercise, needs_of(formats, look), STDERR), look, STDERR)
 
 
 def reopen(

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from sdpa_cli import __version__
-from sdpa_cli.cli.declaring import Declared, shield
+from sdpa_cli.cli import argv
+from sdpa_cli.cli.declaring import Declared
+from sdpa_cli.messages import STDERR
 
 SUFFIX = "_command.py"
 COMMANDS = tuple(
@@ -40,6 +42,11 @@ def _root(
     """
 
 
+def _declared(name: str) -> Declared:
+    command: Declared = getattr(import_module(f"{__package__}.{name}_command"), name)
+    return command
+
+
 def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         name="sdpa",
@@ -48,15 +55,21 @@ def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    commands: list[Declared] = [
-        getattr(import_module(f"{__package__}.{name}_command"), name) for name in names
-    ]
-    for command in sorted(commands, key=lambda command: command.place):
+    for command in sorted(map(_declared, names), key=lambda command: command.place):
         app.command(command.name)(command.run)
     return app
 
 
 def run(arguments: list[str]) -> None:
+    if not arguments or arguments[0] not in COMMANDS:
+        build()(arguments, prog_name="sdpa")
+        return
+    command = _declared(arguments[0])
+    for warning in argv.repeats(arguments, command.valued):
+        STDERR.warn(warning)
+    if command.takes_text:
+        arguments = argv.shielded(arguments)
+    elif os.name == "nt":
+        arguments = argv.expanded(arguments)
     # Typer inspects every command that it is given, so give it only the one that will run.
-    named = tuple(name for name in arguments[:1] if name in COMMANDS)
-    build(named or COMMANDS)(shield(arguments), prog_name="sdpa")
+    build((command.name,))(arguments, prog_name="sdpa")

@@ -39,5 +39,6 @@ def compute(
     from sdpa_cli import api
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, STEP_FORMATS)
+    given = exercise.q, exercise.k, exercise.v, exercise.mask, exercise.labels, exercise.key_labels
+    outlet = Outlet(destination, look, STEP_FORMATS, inputs=given)
     outlet.deliver(api.compute(formats=[outlet.format], **keywords(exercise, look)))

@@ -5,13 +5,13 @@ such as `Look`, stands for all of that record's fields, or for those that `Only`
 """
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import typer
 
+from sdpa_cli.cli.argv import unshielded
 from sdpa_cli.cli.options import EXTRAS, PANELS, Option
 from sdpa_cli.settings import Indices
 
@@ -19,8 +19,6 @@ TextArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="[TEXT]", help="The text; or - or nothing, to read standard input."),
 ]
-
-_SHIELD = "\0"  # can't occur in an argument
 
 
 class Only(NamedTuple):
@@ -31,6 +29,8 @@ class Declared(NamedTuple):
     name: str
     place: int  # in `sdpa --help`
     run: Callable[..., None]  # as Typer wants it: with a flat list of annotated parameters
+    takes_text: bool
+    valued: dict[str, str]  # the flags that take a value, each with its option
 
 
 def command(
@@ -46,7 +46,19 @@ def command(
         for name, option in {**(own or {}).get(panel, {}), **shared}.items():
             help = (helps or {}).get(name, option.help).replace("{formats}", listed)
             options[name] = panel, option._replace(help=help)
-    return lambda function: Declared(function.__name__, place, _flattened(function, options))
+
+    def declare(function: Callable[..., None]) -> Declared:
+        run = _flattened(function, options)
+        taken = inspect.signature(run).parameters
+        valued = {
+            flag: name
+            for name, (_, option) in options.items()
+            if name in taken and taken[name].default is not False
+            for flag in option.flags.split()
+        }
+        return Declared(function.__name__, place, run, "text" in taken, valued)
+
+    return declare
 
 
 def keywords(*records: Any) -> dict[str, Any]:
@@ -57,17 +69,6 @@ def keywords(*records: Any) -> dict[str, Any]:
         for field in fields(record)
         if getattr(record, field.name) != field.default
     }
-
-
-def shield(arguments: list[str]) -> list[str]:
-    """Keep a text such as "-5 degrees outside" from being read as options."""
-    return [_SHIELD + a if re.match(r"(-|--[^=]*)\s|-[^-].*\s", a) else a for a in arguments]
-
-
-def _unshield(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_unshield(item) for item in value]
-    return value.removeprefix(_SHIELD) if isinstance(value, str) else value
 
 
 def _record_of(annotation: Any) -> tuple[Any, list[str]] | None:
@@ -95,7 +96,7 @@ def _flattened(
     parameters += [_as_option(flat[name], *options[name]) for name in options if name in flat]
 
     def run(**given: Any) -> None:
-        values = {name: _unshield(value) for name, value in given.items()}
+        values = {name: unshielded(value) for name, value in given.items()}
         for name, (record, names) in records.items():
             values[name] = record(**{field: values.pop(field) for field in names})
         function(**values)

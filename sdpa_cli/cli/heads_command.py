@@ -43,8 +43,7 @@ def heads(
     from sdpa_cli.cli.outlet import Outlet
     from sdpa_cli.reading.paths import find_files
 
-    outlet = Outlet(destination, look, ROW_FORMATS)
-    if paths:
-        find_files(paths)  # a wrong path is refused before any download
+    files = find_files(paths) if paths else []  # a wrong path is refused before any download
+    outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file.path for file in files])
     model, options = load(choice.model, choice.revision), keywords(reading, look)
     outlet.deliver(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))

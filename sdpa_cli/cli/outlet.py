@@ -1,7 +1,7 @@
 """Where a command's output goes, and in which format."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import typer
 
@@ -18,12 +18,19 @@ from sdpa_cli.settings import Look
 
 
 class Outlet:
-    def __init__(self, asked: Destination, look: Look, offered: Collection[str]) -> None:
+    def __init__(
+        self,
+        asked: Destination,
+        look: Look,
+        offered: Collection[str],
+        inputs: Iterable[str | None] = (),
+    ) -> None:
         """Everything that could go wrong with the output is found here, before the work."""
         self.path = files.STANDARD if asked.output is None else asked.output
         if asked.json and asked.format and formats.named(asked.format) != "json":
             raise InputError(f"--json and -f {asked.format} ask for different formats. Use one.")
         files.check_writable(self.path)
+        files.check_spares(self.path, [files.STANDARD, *filter(None, inputs)])
         name = formats.choose("json" if asked.json else asked.format, self.path, offered)
         if self.path == files.STANDARD and formats.FORMATS[name].binary and sys.stdout.isatty():
             raise InputError(f"{name.upper()} can't be shown on a terminal. Add -o FILE.{name}.")
@@ -58,7 +65,7 @@ class Outlet:
         from sdpa_cli.render.terminal.screen import Screen
         from sdpa_cli.render.terminal.to_lines import for_screen
 
-        answer = result.value.suited(formats.needs_of(["table"]))
+        answer = result.value.suited(formats.needs_of(["table"], result.look))
         return Encoded(for_screen(answer, result.look, Screen.of_stdout(result.look)))
 
 

@@ -38,7 +38,7 @@ def probe(
     from sdpa_cli.cli.outlet import Outlet
     from sdpa_cli.reading.paths import find_files
 
-    outlet = Outlet(destination, look, ROW_FORMATS)
+    outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file])
     find_files([file])  # a wrong path is refused before any download
     model = load(choice.model, choice.revision)
     outlet.deliver(model.probe(file, top=top, truncate=truncate, **keywords(reading, look)))

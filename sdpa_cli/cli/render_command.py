@@ -43,5 +43,5 @@ def render(
     from sdpa_cli.api import reopen
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, MAP_FORMATS)
+    outlet = Outlet(destination, look, MAP_FORMATS, inputs=[file, labels, key_labels])
     outlet.deliver(*reopen(file, labels, key_labels, view, **keywords(selection, look)))

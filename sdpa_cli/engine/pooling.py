@@ -23,7 +23,7 @@ class Pooling:
         self._sizes = queries.sizes
         self._rows, self._columns = _shown(queries.axis, special), _shown(keys.axis, special)
         self._lumped = np.flatnonzero(keys.axis.special).tolist() if special == "column" else []
-        self._rescales = special == "drop" and len(self._columns) < len(keys.axis)
+        self._rescales = special == "drop"
 
         self.queries, self.keys = queries.axis.take(self._rows), keys.axis.take(self._columns)
         if self._lumped:
@@ -92,10 +92,3 @@ def _to_one(rows: Array) -> Array:
 def rescaled(shown: Map) -> Map:
     """With rows that sum to 1, and a note of what they summed to before."""
     return replace(shown, weights=_to_one(shown.weights), kept=shown.weights.sum(axis=-1))
-
-
-def unscaled(shown: Map) -> Map:
-    """As it was before `rescaled`. Only so can maps be averaged."""
-    if shown.kept is None:
-        return shown
-    return replace(shown, weights=shown.weights * shown.kept[:, None], kept=None)

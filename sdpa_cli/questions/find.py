@@ -85,6 +85,8 @@ class Ranking(Answer):
         if medium != "terminal":
             panels.reverse()
             subject += f" · {quote(self.frame.text)}"
+        if self.command.options.get("bos"):
+            subject += " · with a start token"
         notes = [captions.HEAD_NAMES]
         if any(row.neighbour for row in self.rows):
             notes.append(
@@ -169,7 +171,8 @@ def find(
     others = [word for word in np.flatnonzero(seen & ~frame.keys.special).tolist() if word != own]
     keys = others if key is None else [key]
     if not keys or not seen[keys[0]]:
-        raise InputError(_unreachable(frame, sought))
+        is_ahead = frame.causal and own is not None and key is not None and key > own
+        raise InputError(_unreachable(sought, is_ahead))
 
     rows = [
         HeadLink(
@@ -245,11 +248,11 @@ def _ranked(weights: Array, keys: list[int], one_per_key: bool) -> list[tuple[in
     return sorted(cells, key=lambda cell: -weights[cell])
 
 
-def _unreachable(frame: Frame, sought: Sought) -> str:
+def _unreachable(sought: Sought, is_ahead: bool) -> str:
     if sought.target is None:
         return f"{quote(sought.source)} can see no other word here. Choose another with --from."
-    why = "It lies outside the window of these layers: add others with -l."
-    if frame.causal:
+    why = "It lies outside the window of these layers: add others with -l, or choose a nearer word."
+    if is_ahead:
         why = "A decoder looks only backwards: swap --from and --to."
     return f"{quote(sought.source)} can't attend to {quote(sought.target)}. {why}"
 

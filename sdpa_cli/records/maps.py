@@ -1,7 +1,7 @@
 """Attention as it is shown: maps between labelled rows and columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,12 @@ class Map:
     masked: Mask | None = None  # True where the model can't look
     signed: bool = False  # the numbers are changes, which may be negative, and not shares
     kept: Array | None = None  # each row's sum, before it was rescaled for dropped special tokens
+
+    def unscaled(self) -> "Map":
+        """As it was before that rescaling. Only so can maps be averaged."""
+        if self.kept is None:
+            return self
+        return replace(self, weights=self.weights * self.kept[:, None], kept=None)
 
 
 class Link(NamedTuple):
@@ -140,6 +146,12 @@ class MapSet(Frame):
     @property
     def signed(self) -> bool:
         return self.maps[0].signed
+
+    @property
+    def lacks_kept(self) -> bool:
+        """Its rows were rescaled, and by how much is unknown, so its maps can't be averaged."""
+        has_specials = not self.sink  # a decoder with no start token has none to drop
+        return self.special == "drop" and has_specials and self.maps[0].kept is None
 
 
 @dataclass(frozen=True)

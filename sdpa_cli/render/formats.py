@@ -21,6 +21,7 @@ class Format(NamedTuple):
     most: int  # numbers, beyond which the output is of no use
     binary: bool = False
     detail: bool = False  # it needs every head, token by token
+    cells: int | None = None  # of a heatmap, which make about 13 bytes each
 
 
 FORMATS = {
@@ -28,8 +29,8 @@ FORMATS = {
     "json": Format("data", (".json", ".jsonl", ".ndjson"), 50_000_000),
     "csv": Format("data", (".csv",), 10_000_000),
     "png": Format("figure.to_scene", (".png",), 200_000_000, binary=True),
-    "svg": Format("figure.to_scene", (".svg",), 200_000_000),
-    "pdf": Format("figure.to_scene", (".pdf",), 200_000_000, binary=True),
+    "svg": Format("figure.to_scene", (".svg",), 200_000_000, cells=2_000_000),
+    "pdf": Format("figure.to_scene", (".pdf",), 200_000_000, binary=True, cells=2_000_000),
     "html": Format("page.to_html", (".html", ".htm"), 100_000_000, detail=True),
     "npz": Format("data", (".npz",), 500_000_000, binary=True),
 }
@@ -41,7 +42,7 @@ class Encoded(NamedTuple):
 
 
 def encode(answer: Answer, look: Look, name: str) -> Encoded:
-    suited = answer.suited(needs_of([named(name, answer.formats)]))
+    suited = answer.suited(needs_of([named(name, answer.formats)], look))
     encoded: Encoded = writer(name).write(suited, look, name)
     return encoded
 
@@ -55,8 +56,11 @@ def document_of(answer: Answer, look: Look, medium: Medium) -> Document:
     return document if look.title is None else document._replace(title=printable(look.title))
 
 
-def needs_of(names: Sequence[str]) -> Needs:
-    limits = [Limit(f"{name} output", FORMATS[name].most) for name in names]
+def needs_of(names: Sequence[str], look: Look) -> Needs:
+    limits = []
+    for name in names:
+        cells = FORMATS[name].cells if look.style == "heatmap" else None
+        limits.append(Limit(f"{name} output", FORMATS[name].most, cells))
     return Needs(limits, detail=any(FORMATS[name].detail for name in names))
 
 

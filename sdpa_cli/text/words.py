@@ -22,6 +22,11 @@ def is_punctuation(label: str) -> bool:
     return bool(label.strip()) and all(unicodedata.category(c)[0] == "P" for c in label.strip())
 
 
+def looks_special(label: str) -> bool:
+    """Whether it is one of the well-known tokens that models put around a text."""
+    return bool(re.fullmatch(r"\[(special|CLS|SEP|PAD)\]|<(/?s|pad|bos|eos|\|\w+\|)>", label))
+
+
 def pick(labels: Sequence[str], name: str, option: str) -> int:
     """The index that a name stands for: `dog`, `dog#2` for the second one, or `@4`."""
     if by_index := re.fullmatch(r"@(\d{1,9})", name):
@@ -33,7 +38,10 @@ def pick(labels: Sequence[str], name: str, option: str) -> int:
     matches = [index for index, label in enumerate(labels) if _fold(label) == _fold(word)]
     if not matches:
         known = shorten(" ".join(labels), 200)
-        raise InputError(f"{option} {quote(word)} isn't one of the words: {printable(known)}")
+        problem = f"{option} {quote(word)} isn't one of the words: {printable(known)}"
+        if looks_special(word):
+            problem += "\nTo name a special token, add --special keep (in explain, --level token)."
+        raise InputError(problem)
     if numbered and 1 <= int(numbered[2]) <= len(matches):
         return matches[int(numbered[2]) - 1]
     if len(matches) == 1 and not numbered:

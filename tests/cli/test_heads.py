@@ -211,6 +211,15 @@ def test_probe_reverses_a_link_unless_it_is_a_near_tie(count, direction):
         assert row["offset"] == (offset if direction == "from->to" else -offset)
 
 
+def test_probe_says_how_many_heads_tie_and_shows_the_one_with_most_weight():
+    links = "text,from,to\nso he,he,so\n"  # with one other word, every head is right
+    (row,) = sdpa("probe", "-", "-m", BERT, "--json", stdin=links).json["rows"]
+    weights = every_head("so he", special="drop")
+    assert (row["tied"], row["layer"] * 4 + row["head"]) == (8, weights[:, 1, 0].argmax())
+    assert row["other_layer"] * 4 + row["other_head"] == weights[:, 0, 1].argmax()
+    assert "1 of 8" in sdpa("probe", "-", "-m", BERT, stdin=links).out
+
+
 def test_probe_names_the_columns_that_it_needs():
     assert '"text", "source"' in refused("probe", "-", "-m", BERT, stdin="text,source\na,b\n")
     assert "no links" in refused("probe", "-", "-m", BERT, stdin="text,from,to\n")

@@ -76,7 +76,18 @@ def test_a_command_still_gives_what_it_gave(path):
         assert set(stored.pop("types")) <= set(today["types"])
         for record in (today, stored):
             record["models"] = {row["alias"]: row for row in record["models"]}
+    if path.stem == "probe":
+        rows = (today, stored) if path.suffix == ".csv" else (today[0]["rows"], stored[0]["rows"])
+        forget_tied_heads(*rows)
     assert_keeps(today, stored)
+
+
+def forget_tied_heads(today, stored):
+    """Of heads that tie, 0.1.0 gave the first. That was a fault: they are now told apart."""
+    for new, old in zip(today, stored, strict=True):
+        for side in ("", "other_"):
+            if new[f"{side}tied"] > 1:
+                del old[f"{side}layer"], old[f"{side}head"]
 
 
 @pytest.mark.parametrize("path", SAVED_RESULTS, ids=short)

@@ -41,7 +41,7 @@ def test_heads(page_and_record):
 
 def test_probe_keeps_text_as_text(page_and_record):
     page, record = page_and_record("probe", "-", stdin=f"text,from,to,relation\n{FOX},a,fox,<img>")
-    ((relation, _, _, _, accuracy, *_),) = cells(page.locator("table"))
+    ((relation, *_, accuracy, _, _, _),) = cells(page.locator("table"))
     assert (relation, float(accuracy)) == ("<img>", record["rows"][0]["accuracy"])
     assert page.locator("img").count() == 0
 

@@ -100,6 +100,7 @@ def test_probe():
         assert figure.line_after(label) == [
             f"{row['count']}*",
             f"{row['layer']}.{row['head']}",
+            *([f"1 of {row['tied']}"] if row["tied"] > 1 else []),
             row["direction"].replace("->", "→"),
             f"{row['accuracy']:.3f}",
         ]

@@ -102,6 +102,31 @@ def test_a_saved_result(page_of, tmp_path):
     assert_row(page_of("render", tmp_path / "a.json", fragment="#word=0"), 0, *show)
 
 
+def test_dropping_special_tokens_keeps_the_digits_of_the_rest(page_of, tmp_path):
+    words = np.random.default_rng(0).dirichlet(np.ones(299), 300)
+    array = np.column_stack([np.full(300, 1 - 1e-7), words * 1e-7])
+    np.save(tmp_path / "a.npy", array)
+    labels = "[CLS] " + " ".join(f"w{n}" for n in range(299))
+    page = page_of(
+        "render", tmp_path / "a.npy", "--labels", labels, fragment="#special=drop&word=4"
+    )
+    assert "8 bits" in page.inner_text("#notes")
+    assert (np.abs(numbers(page) - words[5]) <= 0.004 * np.sqrt(words[5]) + 0.0005).all()
+
+
+def test_saved_heads_without_their_special_tokens_average_as_in_show(page_of, tmp_path):
+    show = "show", THOMAS, "-m", BERT, "--special", "drop"
+    sdpa(*show, "--each", "head", "-o", tmp_path / "a.npz")
+    assert_row(page_of("render", tmp_path / "a.npz", fragment="#word=3"), 3, *show)
+
+
+def test_numbers_above_one_are_drawn_as_given(page_of, tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(1, 10).reshape(3, 3))
+    page = page_of("render", tmp_path / "a.npy", fragment="#word=2")
+    np.testing.assert_allclose(numbers(page), [7, 8, 9], atol=0.001)
+    assert page.evaluate("[short(7, 2), short(0.999, 2), short(0.25, 2)]") == ["7.0", "1.0", ".25"]
+
+
 def test_text_stays_text(page_of):
     text = "</script><img src=x> <!-- {{script}}"
     page = page_of("show", text, "-m", "textbook")

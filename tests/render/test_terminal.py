@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from rich.cells import cell_len
 from rich.text import Text
@@ -101,3 +102,19 @@ def test_text_stays_text():
     ).out
     assert HOSTILE in out and "smile" in out and "‹U+202E›" in out
     assert "\x1b" not in out and "\u202e" not in out
+
+
+def received(array, tmp_path):
+    """The number after each word of a long text, in the style that shades it."""
+    np.save(tmp_path / "a.npy", array / array.sum(axis=1, keepdims=True))
+    run = sdpa("render", tmp_path / "a.npy", "--style", "text")
+    assert "1 is usual" in run.prose
+    return np.array(re.findall(r"\d+\(([\d.]+)\)", run.out), float)
+
+
+@pytest.mark.parametrize("decay", [1, 0.9, 0.3])
+def test_the_shading_of_a_long_causal_text_favours_no_position(decay, tmp_path):
+    by_distance = np.tril(decay ** np.abs(np.subtract.outer(np.arange(60), np.arange(60))))
+    np.testing.assert_allclose(received(by_distance, tmp_path), 1, atol=0.11)
+    by_distance[:, 20] *= 8
+    assert received(by_distance, tmp_path).argmax() == 20

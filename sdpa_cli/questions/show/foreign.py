@@ -1,6 +1,5 @@
 """An attention array that another program saved."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.reading.labels import read_labels
 from sdpa_cli.records import Array, Axis, Map, MapSet, Part
-
-_TEMPLATE_TOKEN = re.compile(r"\[(special|CLS|SEP|PAD)\]|<(/?s|pad|bos|eos|\|\w+\|)>")
+from sdpa_cli.text.words import looks_special
 
 
 def from_array(
@@ -71,9 +69,7 @@ def _axis(given: str | None, count: int, option: str, shape: str, listener: List
     labels = [str(index) for index in range(count)]
     if given is not None:
         labels = read_labels(given, count, option, shape, listener.note)
-    parts: list[Part] = [
-        "special" if _TEMPLATE_TOKEN.fullmatch(word) else "text" for word in labels
-    ]
+    parts: list[Part] = ["special" if looks_special(word) else "text" for word in labels]
     if "text" not in parts:
         parts = ["text"] * count
     return Axis(labels, [None] * count, parts)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from sdpa_cli.engine.indices import indices
-from sdpa_cli.engine.pooling import rescaled, unscaled
+from sdpa_cli.engine.pooling import rescaled
 from sdpa_cli.engine.reducer import Reducer, mean
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Listener
@@ -73,15 +73,13 @@ def _selected(name: str, result: MapSet, wanted: Selection) -> MapSet:
         raise InputError(
             f"Saved {result.view} maps can't be averaged. Add --each {finest}, or choose one."
         )
-    were_rescaled = [shown.kept is not None for shown in chosen]
-    # A decoder with no start token has no special tokens to drop.
-    if result.special == "drop" and not result.sink and not all(were_rescaled):
+    if result.lacks_kept:
         raise InputError(
             f"{name} doesn't say how much of each row went to the special tokens that were "
             f"dropped, so its maps can't be averaged. Add --each {finest}, or save it again."
         )
-    maps = _reduced([unscaled(shown) for shown in chosen], wanted.each, rolls_out=False)
-    if any(were_rescaled):
+    maps = _reduced([shown.unscaled() for shown in chosen], wanted.each, rolls_out=False)
+    if result.special == "drop":
         maps = [rescaled(shown) for shown in maps]
     return result.around(maps, detail)
 

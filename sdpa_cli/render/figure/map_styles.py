@@ -36,11 +36,12 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
         )
     palette = frame.palette_of(look)
     if look.style == "text":
-        largest = shading.largest(result)
+        extent = shading.extent(result)
     else:
         found = (link for shown in result.maps for link in result.links(shown, look.top))
-        largest = max((link.weight for link in found if not result.idle[link.key]), default=0)
-    scale = scale_for(Extent(largest), look, palette.theme)
+        weights = (link.weight for link in found if not result.idle[link.key])
+        extent = Extent(max(weights, default=0))
+    scale = scale_for(extent, look, palette.theme)
 
     panels = [_PANELS[look.style](result, m, scale, palette, look.top) for m in result.maps]
     body = panels[0]
@@ -59,11 +60,13 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
     elif look.style == "text":
         zoom = frame.zoom_for(body)
         height = min(max(body.height - 3, 60), 200 * zoom)
-        body.beside(frame.colour_bar(scale, height, palette, "weight", zoom), 14, 3)
+        measure = "× usual" if shading.is_relative(result) else "weight"
+        body.beside(frame.colour_bar(scale, height, palette, measure, zoom), 14, 3)
         note = shading.explanation(result)
-        if len(result.queries) <= shading.MOST_COPIES and result.attention != "cross":
-            note += " That word itself is outlined."
-        if any(shown.masked is not None for shown in result.maps):
-            note += " Struck-out words are masked."
+        if len(result.queries) <= shading.MOST_COPIES:
+            if result.attention != "cross":
+                note += " That word itself is outlined."
+            if any(shown.masked is not None for shown in result.maps):
+                note += " Struck-out words are masked."
         notes = [note]
     return body, notes

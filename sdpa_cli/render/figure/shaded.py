@@ -19,7 +19,7 @@ SIZE, HEIGHT = 11, 19
 
 def shaded_text(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -> Scene:
     queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
-    copies = shadings(shown)
+    copies = shadings(result, shown)
     numbered = len(copies) == 1 and len(keys) <= 100
     widths = [max(fonts.width(key, SIZE) + 7, 18 if numbered else 0) for key in keys]
     places, width, height = _places(result, widths, HEIGHT + (14 if numbered else 3))

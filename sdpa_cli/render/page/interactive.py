@@ -2,13 +2,14 @@
 
 import base64
 import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sdpa_cli.printable import printable, shorten
-from sdpa_cli.records import Detail, Map, MapSet
+from sdpa_cli.records import Array, Detail, Map, MapSet, Mask
 from sdpa_cli.records.blocks import Document
 from sdpa_cli.render.colours import ramp
 from sdpa_cli.render.page.assets import assemble, embedded
@@ -24,6 +25,8 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
     detail = result.detail or Detail.ungrouped(result)
     tokens = detail.tokens
     maps = [*tokens.maps, *(detail.overall.maps if detail.overall else ())]
+    units = np.stack([_units(shown, tokens.keys.special) for shown in maps])
+    largest = max(1, *(float(shown.weights.max()) for shown in maps))
     bits = 16 if len(maps) * maps[0].weights.size <= FINE_NUMBERS else 8
     title = shorten(document.title, 160) if look.title is None else document.title
     warnings = [printable(notice.text) for notice in document.notices]
@@ -31,10 +34,12 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
     payload = {
         "title": title,
         "subject": captions.origin(result),
-        "notes": [*captions.notes(tokens, idle_shown=False), *warnings, _precision(bits)],
+        "notes": [*captions.notes(tokens, idle_shown=False), *warnings, _precision(bits, largest)],
         "levels": _levels(result, detail),
         "maps": [_tile(result, shown) for shown in maps],
-        "averages": result.view == "weights",
+        "averages": result.view == "weights" and not tokens.lacks_kept,
+        "rescales": tokens.special == "drop",
+        "largest": largest,
         "firstOwn": tokens.own_key(0),
         "sink": result.sink,
         "vmax": look.vmax,
@@ -49,7 +54,11 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
             "theme": look.theme or "auto",
         },
         "bits": bits,
-        "weights": _pack(maps, bits),
+        "units": _deflated([units.astype("<f8").tobytes()]),
+        "weights": _deflated(
+            _codes(shown, own[:, tokens.keys.special.astype(int)], bits)
+            for shown, own in zip(maps, units, strict=True)
+        ),
     }
     before, after = assemble("page", SCRIPTS, title or "Attention")
     return before + embedded(payload) + after
@@ -83,18 +92,35 @@ def _tile(result: MapSet, shown: Map) -> dict[str, Any]:
     return {"layer": layer, "head": head, "name": captions.scope(result, shown)}
 
 
-def _pack(maps: list[Map], bits: int) -> str:
-    """Square roots, so that small weights keep their digits. The code 0 is kept for masked."""
-    packer, pieces = zlib.compressobj(strategy=zlib.Z_RLE), []
-    for shown in maps:
-        codes = 1 + np.rint(np.sqrt(shown.weights.clip(0, 1)) * (2**bits - 2))
-        if shown.masked is not None:
-            codes[shown.masked] = 0
-        pieces.append(packer.compress(codes.astype(f"<u{bits // 8}").tobytes()))
-    return base64.b64encode(b"".join([*pieces, packer.flush()])).decode()
+def _units(shown: Map, special: Mask) -> Array:
+    """[rows, 2]: what each row gives to all words, and to all special tokens.
+
+    A weight is stored as its share of one of these. So a row that gives nearly all to special
+    tokens still has its digits when they are dropped.
+    """
+    weights = shown.unscaled().weights.astype(float)
+    return np.stack([weights[:, ~special].sum(axis=1), weights[:, special].sum(axis=1)], axis=1)
 
 
-def _precision(bits: int) -> str:
+def _codes(shown: Map, units: Array, bits: int) -> bytes:
+    """Square roots, so that small shares keep their digits. The code 0 is kept for masked."""
+    shares = shown.unscaled().weights / np.where(units > 0, units, 1)
+    codes = 1 + np.rint(np.sqrt(shares.clip(0, 1)) * (2**bits - 2))
+    if shown.masked is not None:
+        codes[shown.masked] = 0
+    return bytes(codes.astype(f"<u{bits // 8}").tobytes())
+
+
+def _deflated(pieces: Iterable[bytes]) -> str:
+    packer = zlib.compressobj(strategy=zlib.Z_RLE)
+    packed = [packer.compress(piece) for piece in pieces]
+    return base64.b64encode(b"".join([*packed, packer.flush()])).decode()
+
+
+def _precision(bits: int, largest: float) -> str:
+    if largest > 1.02:
+        share = "0.002%" if bits == 16 else "0.4%"
+        return f"Each number is stored to within {share} of its row's sum. --json has six decimals."
     if bits == 16:
         return "Each token's weight is stored to within 0.00002."
     return (

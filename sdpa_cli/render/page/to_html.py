@@ -12,7 +12,7 @@ from sdpa_cli.render.formats import Encoded, document_of, needs_of
 from sdpa_cli.render.page.assets import assemble, read
 from sdpa_cli.render.page.interactive import interactive_page
 from sdpa_cli.render.page.markup import Markup, tag
-from sdpa_cli.render.shell import spell
+from sdpa_cli.render.shell import display
 from sdpa_cli.settings import Look
 
 
@@ -26,7 +26,7 @@ def write(answer: Answer, look: Look, name: str) -> Encoded:
 
 def for_notebook(answer: Answer, look: Look) -> str:
     """The interactive page needs a frame of its own. Other blocks stand in the notebook itself."""
-    document = document_of(answer.suited(needs_of(["html"])), look, "page")
+    document = document_of(answer.suited(needs_of(["html"], look)), look, "page")
     if result := _lone_maps(document):
         page = escape(interactive_page(result, document, look).decode())
         style = "width:100%;height:780px;border:0"
@@ -51,7 +51,7 @@ def _fragment(document: b.Document, look: Look) -> str:
     parts += [tag("div", part) for part in _all(document.blocks, look)]
     if document.suggestion:
         words, command = document.suggestion
-        parts.append(tag("div", tag("p", escape(words)), tag("pre", escape(spell(command)))))
+        parts.append(tag("div", tag("p", escape(words)), tag("pre", escape(display(command)))))
     notes = [tag("p", escape(note), class_="faint") for note in document.notes]
     notes += [tag("p", escape(printable(one.text)), class_="warning") for one in document.notices]
     parts.append(tag("footer", *notes))

@@ -7,7 +7,6 @@ from rich.segment import Segment
 
 from sdpa_cli.printable import plural
 from sdpa_cli.records import SPECIAL, Map, MapSet
-from sdpa_cli.records.blocks import Extent
 from sdpa_cli.render import shading
 from sdpa_cli.render.colours import Scale, scale_for, scale_of
 from sdpa_cli.render.terminal import lists, thumbnails
@@ -27,7 +26,7 @@ def draw_maps(result: MapSet, look: Look, screen: Screen) -> tuple[list[Line], l
     """The lines, from headline to legend; and the notes that go at the foot."""
     scale = scale_of(result, look, screen.theme)
     if look.style == "text":
-        scale = scale_for(Extent(shading.largest(result)), look, screen.theme)
+        scale = scale_for(shading.extent(result), look, screen.theme)
     notes = captions.notes(result, idle_shown=look.style in ("heatmap", "text"))
     if look.style == "heatmap" and result.focus is None and thumbnails.suits(result, screen):
         return _sheet(result, screen, scale), notes

@@ -18,7 +18,7 @@ STRUCK = Style(dim=True, strike=True)
 def shaded_text(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
     rows, _ = names(result, screen, numbered=False)
     lines: list[Line] = []
-    for shading in shadings(shown):
+    for shading in shadings(result, shown):
         lead = "" if shading.query is None else f"{rows[shading.query]} │ "
         words = shaded_words(result, shading, screen, scale)
         first, *more = flow(words, screen.width - cell_len(lead))

@@ -9,7 +9,7 @@ from sdpa_cli.records import MapSet
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import Answer
 from sdpa_cli.render.formats import Encoded, document_of
-from sdpa_cli.render.shell import spell
+from sdpa_cli.render.shell import display
 from sdpa_cli.render.terminal.columns import draw_table
 from sdpa_cli.render.terminal.map_forms import draw_maps
 from sdpa_cli.render.terminal.screen import BOLD, DIM, TONES, Line, Screen, flow, indented, width_of
@@ -52,9 +52,8 @@ class _Printer:
         lines += self.draw(b.Section(foot), screen)
         if document.suggestion:
             words, command = document.suggestion
-            # Never wrapped, so that it can be copied. Its own line breaks lie within quotes.
-            typed = "\n".join(printable(line) for line in spell(command).split("\n"))
-            lines += [[], [Segment(words)], [Segment(f"  {typed}", BOLD)]]
+            # Never wrapped, so that it can be copied.
+            lines += [[], [Segment(words)], [Segment(f"  {display(command)}", BOLD)]]
         return lines
 
     def draw(self, block: b.Block, screen: Screen) -> list[Line]:

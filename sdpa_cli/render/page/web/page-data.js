@@ -5,23 +5,33 @@ const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const finest = Object.values(data.levels)[0];
 const tokenRows = sum(finest.rows.sizes);
 const tokenColumns = sum(finest.columns.sizes);
+const isSpecial = Uint8Array.from(
+  finest.columns.parts.flatMap((part, j) => Array(finest.columns.sizes[j]).fill(part === "special")),
+);
 
-// A code is the square root of a weight on a scale from 1 up; 0 is a masked cell.
+// Each row of each map has two units: what it gives to all words, and to all special tokens.
+// A code is the square root of a share of its unit, on a scale from 1 up; 0 is a masked cell.
 const STEPS = 2 ** data.bits - 2;
-const weightOf = Float32Array.from({ length: STEPS + 2 }, (_, code) => (Math.max(code - 1, 0) / STEPS) ** 2);
+const shareOf = Float32Array.from({ length: STEPS + 2 }, (_, code) => (Math.max(code - 1, 0) / STEPS) ** 2);
 let codes;
+let units;
 
-async function unpack() {
-  const text = atob(data.weights);
+function inflate(base64) {
+  const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
   const reader = new DecompressionStream("deflate");
   const writer = reader.writable.getWriter();
   writer.write(bytes);
   writer.close();
-  const buffer = await new Response(reader.readable).arrayBuffer();
+  return new Response(reader.readable).arrayBuffer();
+}
+
+async function unpack() {
+  const buffer = await inflate(data.weights);
   codes = data.bits === 16 ? new Uint16Array(buffer) : new Uint8Array(buffer);
-  data.weights = null;
+  units = new Float64Array(await inflate(data.units));
+  data.weights = data.units = null;
 }
 
 // One side of a map: its labels, and the place of each token among them (-1 if left out).
@@ -48,7 +58,7 @@ function layoutOf(level, special) {
   const rows = side(data.levels[level].rows, special === "keep" ? "keep" : "drop");
   const columns = side(data.levels[level].columns, special);
   const idle = columns.parts.map((part, j) => part === "special" || (data.sink && j === 0));
-  return { rows, columns, idle, rescale: columns.places.includes(-1) };
+  return { rows, columns, idle, rescale: data.rescales || columns.places.includes(-1) };
 }
 
 // The mean of these maps. A word's tokens are summed as keys and averaged as queries.
@@ -57,6 +67,7 @@ function meanOf(maps, layout) {
   const width = columns.labels.length;
   const weights = new Float64Array(rows.labels.length * width);
   const visible = new Uint16Array(weights.length);
+  const kept = new Float64Array(rows.labels.length);
   const places = Int32Array.from(columns.places);
   for (const map of maps) {
     rows.places.forEach((row, token) => {
@@ -64,10 +75,13 @@ function meanOf(maps, layout) {
       const from = (map * tokenRows + token) * tokenColumns;
       const to = row * width;
       const share = 1 / rows.sizes[row] / maps.length;
+      const at = 2 * (map * tokenRows + token);
+      const unit = [units[at] * share, units[at + 1] * share];
+      kept[row] += unit[0];
       for (let j = 0; j < tokenColumns; j++) {
         if (places[j] < 0) continue;
         const code = codes[from + j];
-        weights[to + places[j]] += weightOf[code] * share;
+        weights[to + places[j]] += shareOf[code] * unit[isSpecial[j]];
         visible[to + places[j]] |= code;
       }
     });
@@ -76,7 +90,7 @@ function meanOf(maps, layout) {
   let largest = 0;
   rows.labels.forEach((_, i) => {
     const own = row(i);
-    const total = (layout.rescale && sum(own)) || 1;
+    const total = (layout.rescale && kept[i]) || 1;
     for (let j = 0; j < width; j++) {
       own[j] /= total;
       if (!layout.idle[j] && own[j] > largest) largest = own[j];

@@ -11,7 +11,7 @@ function shape(tag, attributes, ...children) {
 }
 
 const hex = (colour) => `#${colour.toString(16).padStart(6, "0")}`;
-const short = (weight, decimals) => (weight.toFixed(decimals) >= 1 ? "1.0" : weight.toFixed(decimals).slice(1));
+const short = (weight, decimals) => (weight.toFixed(decimals) >= 1 ? weight.toFixed(weight < 10 ? 1 : 0) : weight.toFixed(decimals).slice(1));
 const clip = (label, most) => ([...label].length > most ? `${[...label].slice(0, most - 1).join("")}…` : label);
 const inkOn = (c) => (0.21 * (c >> 16) + 0.72 * ((c >> 8) & 255) + 0.07 * (c & 255) > 132 ? "#000" : "#fff");
 const onRamp = (share, idle) => data.ramps[idle ? `${theme} idle` : theme][Math.round(Math.min(share, 1) * 255)];
@@ -47,7 +47,7 @@ function paint(canvas, map, block, colour) {
 }
 
 function drawThumbnail(canvas, map) {
-  const colour = (_, j, weight) => onRamp(map.idle[j] ? weight : Math.sqrt(weight), map.idle[j]);
+  const colour = (_, j, weight) => onRamp(map.idle[j] ? weight : Math.sqrt(weight / data.largest), map.idle[j]);
   paint(canvas, map, Math.ceil(Math.max(map.width, map.height) / 40), colour);
 }
 

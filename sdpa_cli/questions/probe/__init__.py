@@ -1,0 +1,1 @@
+"""Which head tracks this relation over many labelled sentences?"""
