@@ -33,7 +33,7 @@ class Config:
     values: dict[str, Any]
     cautions: list[str] = field(default_factory=list)  # shared with every config made from this
 
-    def with_defaults(self, **defaults: Any) -> "Config":
+    def with_defaults(self, /, **defaults: Any) -> "Config":
         return replace(self, values=defaults | self.values)
 
     def with_settings(self, /, **settings: Any) -> "Config":

@@ -1,8 +1,8 @@
 """A loaded model: its network, weights and tokenizer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from sdpa_cli import models
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.checkpoint.folder import Folder, tokenizer_names
-from sdpa_cli.checkpoint.locate import locate
+from sdpa_cli.checkpoint.locate import complete, locate
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.errors import InputError, ModelError
+from sdpa_cli.errors import FetchError, InputError, ModelError
 from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.text.conventions import CLASSES, Conventions
 from sdpa_cli.text.encode import MAX_TOKENS
 from sdpa_cli.text.tokenizer import Tokenizer
 
@@ -26,8 +27,11 @@ UNTRAINED = Notice(
     general=True,
 )
 
+TOKEN_FILES = (names.SPECIAL_TOKENS, names.ADDED_TOKENS)
+"""Older tokenizers keep in these what newer ones list in tokenizer_config.json."""
 
-@dataclass(frozen=True)
+
+@dataclass
 class LoadedModel:
     name: str
     revision: str | None
@@ -37,6 +41,7 @@ class LoadedModel:
     config: Config  # with generation_config.json laid over it
     folder: Folder | None = None
     notices: tuple[Notice, ...] = ()  # repeated in every answer
+    listener: Listener = field(default_factory=Listener)  # hears of files that are fetched later
 
     @property
     def sizes(self) -> Sizes:
@@ -51,19 +56,68 @@ class LoadedModel:
 
     @property
     def start_token(self) -> int | None:
-        named = self.tokenizer.named("bos_token")
-        found = self.tokenizer.id_of(named) if named else None
+        found = self.tokenizer.id_for("bos_token")
         return self.config.get("bos_token_id") if found is None else found
 
     @property
     def end_tokens(self) -> set[int]:
         ends = self.config.get("eos_token_id", [])
-        named = self.tokenizer.id_of(self.tokenizer.named("eos_token") or "")
+        named = self.tokenizer.id_for("eos_token")
         return {end for end in (*np.ravel(ends).tolist(), named) if end is not None}
+
+    def ready_for_chat(self) -> list[Notice]:
+        """Fetch what --chat needs, which a cache filled by another program may lack."""
+        settings = self.tokenizer.conventions.settings
+        files = [names.CHAT_TEMPLATE]
+        if "added_tokens_decoder" not in settings:
+            files += TOKEN_FILES
+        missed = self._fetch(files)
+        if names.CHAT_TEMPLATE in missed and "chat_template" not in settings:
+            raise FetchError(
+                f"The cache has no chat template for {self.name}, and the Hub couldn't be asked "
+                f"for its {names.CHAT_TEMPLATE}.",
+                "Try again online, or leave out --chat.",
+            )
+        return self._unfetched(missed, "the chat")
+
+    def ready_to_generate(self) -> list[Notice]:
+        return self._unfetched(self._fetch([names.GENERATION_CONFIG]), "where generation stops")
+
+    def ready_to_tokenize(self) -> list[Notice]:
+        """A bare vocabulary that is shorter than the model's own has added tokens somewhere."""
+        conventions = self.tokenizer.conventions
+        if not self.folder or self.folder.has("tokenizer.json"):
+            return []
+        if "added_tokens_decoder" in conventions.settings:
+            return []
+        if self.tokenizer.size >= len(self.weights.stored(f"{self.network.table}.weight")):
+            return []
+        return self._unfetched(self._fetch(TOKEN_FILES), "the tokens")
+
+    def _fetch(self, files: Iterable[str]) -> list[str]:
+        """Get those files that aren't here yet. Returns the ones that the Hub wasn't asked for."""
+        if not self.folder:
+            return []
+        lacking = [name for name in files if not self.folder.has(name)]
+        missed = complete(self.folder, lacking, self.listener)
+        if any(map(self.folder.has, lacking)):
+            self.tokenizer, self.config = _tokenizer(self.folder), _whole_config(self.folder)
+        return missed
+
+    def _unfetched(self, files: list[str], what: str) -> list[Notice]:
+        if not files:
+            return []
+        text = (
+            f"The Hub couldn't be asked whether {self.name} has {' or '.join(files)}, which could "
+            f"change {what}. Run this once online to settle it."
+        )
+        return [Notice("files-unfetched", text, general=True)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to another process, a model maps its files again instead of copying them."""
-        return (open_folder, (self.folder,)) if self.folder else (textbook, ())
+        if not self.folder:
+            return textbook, ()
+        return open_folder, (self.folder,), {"notices": self.notices}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -89,30 +143,60 @@ def load_model(name: str | None, revision: str | None, listener: Listener) -> Lo
             raise InputError("--revision is for models on the Hub, and textbook is built in.")
         return textbook()
     name = name or names.ALIASES[names.DEFAULT]
-    return open_folder(locate(name, revision, models.build, listener))
+    model = open_folder(locate(name, revision, models.build, listener))
+    model.listener = listener
+    model.notices += tuple(model.ready_to_tokenize())
+    return model
 
 
 def open_folder(folder: Folder) -> LoadedModel:
     config = folder.config()
     network = models.build(config)
     weights = network.find(Weights.open(folder.model, folder.weight_files()))
+    tokenizer = _tokenizer(folder)
+    notices = [
+        Notice("config", f"In the config.json of {folder.model}, {text}", general=True)
+        for text in config.cautions
+    ]
+    if tokenizer.conventions.kind not in CLASSES:
+        text = (
+            f"sdpa doesn't know {tokenizer.conventions.settings['tokenizer_class']}, so it follows "
+            "tokenizer.json alone. transformers may give other tokens."
+        )
+        notices.append(Notice("tokenizer-class", text, general=True))
+    return LoadedModel(
+        folder.model,
+        folder.revision,
+        network,
+        weights,
+        tokenizer,
+        _whole_config(folder),
+        folder,
+        tuple(notices),
+    )
 
-    settings: dict[str, Any] = read_json(folder.path / names.TOKENIZER_CONFIG)
+
+def _whole_config(folder: Folder) -> Config:
+    config, generation = folder.config(), read_json(folder.path / names.GENERATION_CONFIG)
+    return config.with_defaults(**config.section("text_config").values).with_settings(**generation)
+
+
+def _tokenizer(folder: Folder) -> Tokenizer:
+    config = folder.config()
+    settings = read_json(folder.path / names.TOKENIZER_CONFIG)
+    additions = {}
+    if "added_tokens_decoder" not in settings:
+        if not settings.get("extra_special_tokens"):  # its newer name, so that both lists stay
+            settings["extra_special_tokens"] = settings.get("additional_special_tokens")
+        settings |= read_json(folder.path / names.SPECIAL_TOKENS)
+        additions = read_json(folder.path / names.ADDED_TOKENS)
+    if not settings.get("tokenizer_class"):
+        settings["tokenizer_class"] = config.get("tokenizer_class")
     if folder.has(names.CHAT_TEMPLATE):
         template = folder.path / names.CHAT_TEMPLATE
         settings["chat_template"] = template.read_text("utf-8", "replace")
     vocabulary = folder.path / tokenizer_names(folder.model, folder.has)[0]
-    tokenizer = Tokenizer.load(vocabulary, settings, str(config.get("model_type")))
-
-    generation = read_json(folder.path / names.GENERATION_CONFIG)
-    notices = tuple(
-        Notice("config", f"In the config.json of {folder.model}, {text}", general=True)
-        for text in config.cautions
-    )
-    config = Config(folder.model, config.section("text_config").values | config.values | generation)
-    return LoadedModel(
-        folder.model, folder.revision, network, weights, tokenizer, config, folder, notices
-    )
+    return Tokenizer(vocabulary, Conventions(config.get("model_type"), settings, additions))
 
 
 def textbook(*reasons: Notice) -> LoadedModel:

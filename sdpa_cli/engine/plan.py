@@ -56,8 +56,10 @@ def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Pla
     layers = indices(selection.layer, layer_count, "layer", model.name)
     heads = indices(selection.head, head_count, "head", model.name)
     notices = list(model.notices)
+    if feeding.chat:
+        notices += model.ready_for_chat()
     if feeding.generate:
-        notices += _passed_over(model)
+        notices += model.ready_to_generate() + _passed_over(model)
     if selection.view == "rollout":
         if kind == "cross":
             raise InputError(

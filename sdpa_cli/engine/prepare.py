@@ -11,6 +11,7 @@ from sdpa_cli.printable import plural
 from sdpa_cli.records import Part, Passage, Tokens
 from sdpa_cli.settings import Feeding
 from sdpa_cli.text.encode import Strings, check, fit, lost_text
+from sdpa_cli.text.tokenizer import disputed
 
 
 def prepare(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
@@ -47,7 +48,19 @@ def _fit(
             "It reads them all; --truncate cuts the text to that length."
         )
         notices.append(Notice("past-training", text))
-    return strings, tokens, notices + lost_text(strings, tokens, model.tokenizer.unknown)
+    notices += lost_text(strings, tokens, model.tokenizer.unknown)
+    return strings, tokens, notices + _doubts(model, strings, feeding)
+
+
+def _doubts(model: LoadedModel, strings: Strings, feeding: Feeding) -> list[Notice]:
+    tokenizer = model.tokenizer
+    if feeding.chat and "text" in strings:
+        from sdpa_cli.text.chat import chat_doubts
+
+        return chat_doubts(tokenizer, strings["text"])
+    if "pair" in strings and tokenizer.conventions.segments_are_disputed:
+        return [disputed("sdpa marks the second text as such, and transformers 5 has no such mark")]
+    return [doubt for text in strings.values() for doubt in tokenizer.doubts(text)][:1]
 
 
 def _encode(model: LoadedModel, strings: Strings, feeding: Feeding) -> Tokens:

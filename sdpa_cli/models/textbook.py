@@ -8,7 +8,9 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.models.pack import Pack
+from sdpa_cli.notices import Notice
 from sdpa_cli.records import Array, Ints, Part, Site, Tokens
+from sdpa_cli.text.conventions import Conventions
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.words import find_words
 
@@ -41,7 +43,10 @@ class WholeWords(Tokenizer):
     """One token per word, with no vocabulary: words that share letters get similar vectors."""
 
     def __init__(self) -> None:
-        self.settings, self.unknown = {}, None
+        self.conventions, self.roles, self.unknown = Conventions(), {}, None
+
+    def doubts(self, text: str, template: bool = True) -> list[Notice]:
+        return []
 
     def encode(self, text: str, pair: str | None = None, template: bool = True) -> Tokens:
         spans = [span for span in find_words(text) if text[span[0]].isprintable()]

@@ -1,14 +1,19 @@
-"""The only module that imports the tokenizers library."""
+"""A model's tokenizer. Nothing outside `text/` meets the tokenizers library."""
 
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import decoders, pre_tokenizers
 
 from sdpa_cli.errors import ModelError
+from sdpa_cli.notices import Notice
+from sdpa_cli.printable import quote
 from sdpa_cli.records import Part, Span, Tokens
+from sdpa_cli.text.assembly import BARE, add_tokens, from_vocabulary, kept_whole_by_4_alone
+from sdpa_cli.text.conventions import CLASSES, OWN_CODE, Conventions, content
+from sdpa_cli.text.overrides import SPACE, Rival, is_plain_in_5, overrule, pieces_of
 
 _PARTS: dict[int | None, Part] = {0: "text", 1: "pair", None: "special"}
 
@@ -19,39 +24,63 @@ def finder(pattern: str) -> Callable[[str], list[Span]]:
     return lambda text: [span for _, span in split.pre_tokenize_str(text)]
 
 
+def disputed(how: str) -> Notice:
+    text = f"This model's tokenizer files can be read in two ways. {how}, so the attention differs."
+    return Notice("tokens-disputed", text)
+
+
 class Tokenizer:
-    """A model's tokenizer, with the settings of its tokenizer_config.json."""
+    """Gives the tokens that transformers' AutoTokenizer gives."""
 
-    def __init__(self, inner: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
-        inner.no_truncation()  # some files cut and pad every text to 128 tokens
-        inner.no_padding()
-        self._inner, self.settings = inner, settings
-        self.unknown = self.id_of(getattr(inner.model, "unk_token", None) or "<unk>")
-        self._space = self.id_of("▁")
-
-    @classmethod
-    def load(cls, file: Path, settings: dict[str, Any], family: str) -> "Tokenizer":
-        """`file` is tokenizer.json, or a bare vocabulary for the class that the settings name."""
-        name = str(settings.get("tokenizer_class") or _USUAL.get(family)).removesuffix("Fast")
-        build = _BUILDERS.get((file.name, name.removesuffix("Tokenizer")))
-        if file.name != "tokenizer.json" and not build:
-            raise ModelError(
-                f"{file.parent} has no tokenizer.json, and sdpa can't rebuild this tokenizer from "
-                f"{file.name}. Add one: AutoTokenizer.from_pretrained(...).save_pretrained(folder)."
-            )
+    def __init__(self, file: Path, conventions: Conventions) -> None:
+        """`file` is tokenizer.json, or a bare vocabulary."""
+        _check_class(file, conventions)
+        self.conventions = conventions
         try:
-            inner = build(file, settings) if build else tokenizers.Tokenizer.from_file(str(file))
+            self._inner, self._rivals = _assemble(file, conventions)
+            self._contested = sorted(
+                kept_whole_by_4_alone(self._inner, conventions, file.name in BARE)
+            )
+            self._has_segments = conventions.has_segments
         except Exception as problem:  # the library raises nothing narrower
-            raise ModelError(f"{file} can't be read ({problem}). Fetch or save it again.") from None
-        return cls(inner, settings)
+            raise ModelError(
+                f"{file} can't be read with the settings beside it ({problem}). "
+                "Fetch or save the tokenizer again."
+            ) from None
+        self.size: int = self._inner.get_vocab_size(False)  # without the added tokens
+        usual = {r: t for r, t in conventions.usual_roles.items() if self.id_of(t) is not None}
+        self.roles = usual | {r: str(content(t)) for r, t in conventions.stated_roles.items()}
+        self.unknown = self.id_of(getattr(self._inner.model, "unk_token", None) or "<unk>")
+        self._space = self.id_of(SPACE)
+
+    @property
+    def is_plain_in_5(self) -> bool:
+        return is_plain_in_5(self._inner, self.conventions)
 
     def id_of(self, token: str) -> int | None:
         found: int | None = self._inner.token_to_id(token)
         return found
 
-    def named(self, role: str) -> str | None:
-        """The token that the settings give for a role such as "bos_token"."""
-        return _content(self.settings.get(role))
+    def id_for(self, role: str) -> int | None:
+        """The token that has a role such as "bos_token"."""
+        return self.id_of(self.roles[role]) if role in self.roles else None
+
+    def doubts(self, text: str, template: bool = True) -> list[Notice]:
+        """A warning if this text's tokens depend on the version of transformers."""
+        for token in self._contested:
+            if token in text:
+                return [disputed(f"sdpa keeps {quote(token)} whole, and transformers 5 has pieces")]
+        if not self._rivals:
+            return []
+        ours = pieces_of(self._inner, text, template)
+        for rival in self._rivals:
+            for place, pieces in enumerate(zip_longest(ours, rival.pieces(text, template))):
+                if pieces[0] != pieces[1]:
+                    here, there = (quote(piece) if piece else "none" for piece in pieces)
+                    return [
+                        disputed(f"At token {place} sdpa has {here} and {rival.who} has {there}")
+                    ]
+        return []
 
     def encode(self, text: str, pair: str | None = None, template: bool = True) -> Tokens:
         encoding = self._inner.encode(text, pair, add_special_tokens=template)
@@ -65,7 +94,8 @@ class Tokenizer:
             if token == self._space and span:
                 spans[place] = (span[0], span[0])
         names = ["" if span else self.name(token) for token, span in zip(ids, spans, strict=True)]
-        return Tokens(ids, encoding.type_ids, parts, spans, names)
+        segments = encoding.type_ids if self._has_segments else [0] * len(ids)
+        return Tokens(ids, segments, parts, spans, names)
 
     def special(self, *ids: int) -> Tokens:
         """These tokens, as tokens of a template."""
@@ -78,7 +108,7 @@ class Tokenizer:
 
     def ordinary_ids(self) -> list[int]:
         added = self._inner.get_added_tokens_decoder()
-        return [i for i in range(self._inner.get_vocab_size(False)) if i not in added]
+        return [i for i in range(self.size) if i not in added]
 
     def continuation(self, before: list[int], ids: list[int]) -> tuple[str, Tokens]:
         """The text that generated tokens add after `before`, and each one's span in it."""
@@ -105,69 +135,34 @@ class Tokenizer:
         return text, tokens
 
 
-def _content(token: Any) -> str | None:
-    """Older files write a token as an object."""
-    content = token.get("content") if isinstance(token, dict) else token
-    return content if isinstance(content, str) else None
+def _check_class(file: Path, conventions: Conventions) -> None:
+    kind = conventions.kind
+    name = conventions.settings.get("tokenizer_class") or "this tokenizer"
+    if kind in OWN_CODE:
+        raise ModelError(
+            f"{file.parent} needs {name}, which sdpa doesn't implement, so its tokens would come "
+            "out wrong. Save its attention from transformers as .npy, and use `sdpa render`."
+        )
+    if conventions.settings.get("fix_mistral_regex"):
+        raise ModelError(
+            f"{file.parent} needs fix_mistral_regex, which sdpa doesn't implement. If its "
+            "tokenizer.json has the mended pattern, remove the key from tokenizer_config.json."
+        )
+    if file.name in BARE and kind not in BARE[file.name]:
+        raise ModelError(
+            f"{file.parent} has no tokenizer.json, and sdpa can't rebuild {name} from "
+            f"{file.name}. Add one: AutoTokenizer.from_pretrained(...).save_pretrained(folder)."
+        )
 
 
-def _add_specials(inner: tokenizers.Tokenizer, settings: dict[str, Any], *usual: str) -> None:
-    inner.add_special_tokens([token for token in usual if inner.token_to_id(token) is not None])
-    added = settings.get("added_tokens_decoder") or {}
-    for number in sorted(added, key=int):
-        inner.add_tokens([tokenizers.AddedToken(**added[number])])
-
-
-def _word_pieces(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    inner = tokenizers.Tokenizer(models.WordPiece.from_file(str(file), unk_token="[UNK]"))
-    inner.normalizer = normalizers.BertNormalizer(
-        lowercase=settings.get("do_lower_case", True),
-        strip_accents=settings.get("strip_accents"),
-        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-    )
-    inner.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    _add_specials(inner, settings, "[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "<mask>")
-    if inner.token_to_id("<s>") == 0:  # MPNet frames a text as RoBERTa does
-        inner.post_processor = _roberta_template(inner)
+def _assemble(file: Path, conventions: Conventions) -> tuple[tokenizers.Tokenizer, list[Rival]]:
+    bare = file.name in BARE
+    if bare:
+        inner = from_vocabulary(file, conventions)
     else:
-        inner.post_processor = processors.BertProcessing(*_with_ids(inner, "[SEP]", "[CLS]"))
-    return inner
-
-
-def _byte_pairs(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    merges = file.with_name("merges.txt")
-    inner = tokenizers.Tokenizer(models.BPE.from_file(str(file), str(merges)))
-    inner.pre_tokenizer = pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")))
-    inner.decoder = decoders.ByteLevel()
-    _add_specials(inner, settings, "<|endoftext|>")
-    return inner
-
-
-def _framed_byte_pairs(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    inner = _byte_pairs(file, settings)
-    mask = tokenizers.AddedToken("<mask>", lstrip=True)
-    inner.add_special_tokens(["<s>", "</s>", "<pad>", "<unk>", mask])
-    inner.post_processor = _roberta_template(inner)
-    return inner
-
-
-def _roberta_template(inner: tokenizers.Tokenizer) -> processors.PostProcessor:
-    end, start = _with_ids(inner, "</s>", "<s>")
-    return processors.RobertaProcessing(end, start, trim_offsets=False)
-
-
-def _with_ids(inner: tokenizers.Tokenizer, *tokens: str) -> list[tuple[str, int]]:
-    vocabulary = inner.get_vocab()
-    return [(token, vocabulary[token]) for token in tokens]
-
-
-_USUAL = {"bert": "Bert", "distilbert": "Bert", "mpnet": "MPNet", "gpt2": "GPT2"}
-_USUAL |= {"roberta": "Roberta", "bart": "Bart"}
-_BUILDERS = {
-    ("vocab.txt", "Bert"): _word_pieces,
-    ("vocab.txt", "DistilBert"): _word_pieces,
-    ("vocab.txt", "MPNet"): _word_pieces,
-    ("vocab.json", "GPT2"): _byte_pairs,
-    ("vocab.json", "Roberta"): _framed_byte_pairs,
-    ("vocab.json", "Bart"): _framed_byte_pairs,
-}
+        inner = tokenizers.Tokenizer.from_file(str(file))
+        inner.no_truncation()  # some files cut and pad every text to 128 tokens
+        inner.no_padding()
+        add_tokens(inner, conventions)
+    inner.encode_special_tokens = bool(conventions.settings.get("split_special_tokens"))
+    return inner, [] if bare or conventions.kind not in CLASSES else overrule(inner, conventions)

@@ -53,3 +53,19 @@ def test_endless_nesting(file, tmp_path):
     length = len(NESTED).to_bytes(8, "little") if file == "model.safetensors" else b""
     (folder / file).write_bytes(length + NESTED)
     assert file in refused_soon(folder)
+
+
+@pytest.mark.parametrize(
+    ("template", "said"),
+    [
+        ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "3 sec"),
+        ("{{ 9 ** (9 ** 9) }}", "3 seconds"),
+        ('{{ "ab " * 30000000 }}', "characters"),
+        ('{{ "a" | center(2 * 10 ** 9) | length }}', "memory"),
+    ],
+)
+def test_a_chat_template_that_runs_away(template, said, tmp_path):
+    folder = altered("gpt2", tmp_path)
+    (folder / "chat_template.jinja").write_text(template + "{{ messages[0].content }}")
+    message = refused_soon(folder, "--chat")
+    assert "chat template failed" in message and said in message

@@ -1,0 +1,124 @@
+"""What a checkpoint says about its tokenizer outside tokenizer.json, and what goes without saying.
+
+transformers has a class for each kind of tokenizer, and the class supplies what the files omit.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+PLAIN = "TokenizersBackend"  # the class that adds nothing to tokenizer.json
+
+_END = "<|endoftext|>"
+_ANGLED = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
+_FRAMING = _ANGLED | {"cls": "<s>", "sep": "</s>", "pad": "<pad>", "mask": "<mask>"}
+
+CLASSES: dict[str, dict[str, str]] = {
+    PLAIN: {},
+    "Bert": {"cls": "[CLS]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"},
+    "MPNet": _FRAMING | {"unk": "[UNK]"},
+    "Roberta": _FRAMING,
+    "XLMRoberta": _FRAMING,
+    "GPT2": {"bos": _END, "eos": _END, "unk": _END},
+    "GPTNeoX": {"bos": _END, "eos": _END, "unk": _END},
+    "Qwen2": {"eos": _END, "unk": _END, "pad": _END},
+    "Llama": _ANGLED,
+    "Gemma": {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>"},
+    "T5": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
+}
+"""The classes that sdpa knows, each with its usual token for every role."""
+
+_SAME_AS = {
+    **dict.fromkeys("DistilBert Electra MobileBert SqueezeBert ConvBert LayoutLM".split(), "Bert"),
+    "Bart": "Roberta",
+    "Longformer": "Roberta",
+    "PreTrained": PLAIN,
+}
+
+_OF_FAMILY = {
+    "bert": "Bert",
+    "distilbert": "Bert",
+    "mpnet": "MPNet",
+    "roberta": "Roberta",
+    "bart": "Roberta",
+    "xlm-roberta": "XLMRoberta",
+    "gpt2": "GPT2",
+    "gpt_neox": "GPTNeoX",
+    "llama": "Llama",
+    "mistral": "Llama",
+    "qwen2": "Qwen2",
+    "qwen3": "Qwen2",
+    "gemma2": "Gemma",
+    "gemma3": "Gemma",
+    "gemma3_text": "Gemma",
+    "t5": "T5",
+}
+
+# These cut a text with Python code of their own, so a tokenizer.json beside them isn't the truth.
+OWN_CODE = """
+    BertJapanese Bertweet Phobert Bartpho RoFormer RoCBert ByT5 Canine Esm XLM Flaubert GPTSw3
+    GPTNeoXJapanese Cpm CpmAnt
+""".split()
+
+
+def content(token: Any) -> str | None:
+    """A token is written as a string, or as an object with its options."""
+    text = token.get("content") if isinstance(token, dict) else token
+    return text if isinstance(text, str) and text else None
+
+
+@dataclass(frozen=True)
+class Conventions:
+    family: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # those of tokenizer_config.json
+    additions: dict[str, Any] = field(default_factory=dict)  # added_tokens.json: token → id
+
+    @property
+    def kind(self) -> str:
+        """The class, by its short name."""
+        given = str(self.settings.get("tokenizer_class") or _OF_FAMILY.get(self.family, PLAIN))
+        name = given.removesuffix("Fast").removesuffix("Tokenizer")
+        return _SAME_AS.get(name, name)
+
+    @property
+    def newer_kind(self) -> str:
+        """transformers 5 overrules the class for some families."""
+        unnamed_llama = self.family == "llama" and not self.settings.get("tokenizer_class")
+        if unnamed_llama or self.family in ("mistral", "modernbert"):
+            return PLAIN
+        return "Qwen2" if self.family == "qwen2" else self.kind
+
+    @property
+    def stated_roles(self) -> dict[str, Any]:
+        """The tokens that the files give for roles such as "bos_token"."""
+        extra = self.settings.get("extra_special_tokens")
+        given = self.settings | (extra if isinstance(extra, dict) else {})
+        return {role: t for role, t in given.items() if role.endswith("_token") and content(t)}
+
+    @property
+    def usual_roles(self) -> dict[str, str]:
+        """The class's tokens for the roles that the files don't mention, not even as null."""
+        usual = {f"{role}_token": token for role, token in CLASSES.get(self.kind, {}).items()}
+        return {role: token for role, token in usual.items() if role not in self.settings}
+
+    @property
+    def other_specials(self) -> list[Any]:
+        """Special tokens with no role."""
+        lists = map(self.settings.get, ("extra_special_tokens", "additional_special_tokens"))
+        return [token for tokens in lists if isinstance(tokens, list) for token in tokens]
+
+    @property
+    def has_segments(self) -> bool:
+        """Whether the model is told which text of a pair each token is from."""
+        if (inputs := self.settings.get("model_input_names")) is not None:
+            return "token_type_ids" in inputs
+        is_distilled = str(self.settings.get("tokenizer_class")).startswith("DistilBert")
+        return not is_distilled and (self.kind in ("Bert", PLAIN) or self.kind not in CLASSES)
+
+    @property
+    def segments_are_disputed(self) -> bool:
+        """With the plain class, transformers 4 passes them on and version 5 doesn't."""
+        unsaid = "model_input_names" not in self.settings
+        return unsaid and self.family == "bert" and self.kind == PLAIN
+
+    def token(self, role: str) -> str | None:
+        return content((self.usual_roles | self.stated_roles).get(role))
