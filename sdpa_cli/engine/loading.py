@@ -1,6 +1,6 @@
 """A loaded model: its network, weights and tokenizer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +42,7 @@ class LoadedModel:
     folder: Folder | None = None
     notices: tuple[Notice, ...] = ()  # repeated in every answer
     listener: Listener = field(default_factory=Listener)  # hears of files that are fetched later
+    missed: set[str] = field(default_factory=set)  # files not to wait for a second time
 
     @property
     def sizes(self) -> Sizes:
@@ -94,15 +95,15 @@ class LoadedModel:
             return []
         return self._unfetched(self._fetch(TOKEN_FILES), "the tokens")
 
-    def _fetch(self, files: Iterable[str]) -> list[str]:
-        """Get those files that aren't here yet. Returns the ones that the Hub wasn't asked for."""
+    def _fetch(self, files: Sequence[str]) -> list[str]:
+        """Get the files that aren't here yet. Returns any that the Hub couldn't be asked for."""
         if not self.folder:
             return []
-        lacking = [name for name in files if not self.folder.has(name)]
-        missed = complete(self.folder, lacking, self.listener)
+        lacking = [name for name in files if not self.folder.has(name) and name not in self.missed]
+        self.missed.update(complete(self.folder, lacking, self.listener))
         if any(map(self.folder.has, lacking)):
             self.tokenizer, self.config = _tokenizer(self.folder), _whole_config(self.folder)
-        return missed
+        return [name for name in files if name in self.missed]
 
     def _unfetched(self, files: list[str], what: str) -> list[Notice]:
         if not files:
@@ -117,7 +118,7 @@ class LoadedModel:
         """Sent to another process, a model maps its files again instead of copying them."""
         if not self.folder:
             return textbook, ()
-        return open_folder, (self.folder,), {"notices": self.notices}
+        return open_folder, (self.folder,), {"notices": self.notices, "missed": self.missed}
 
     @contextmanager
     def running(self) -> Iterator[None]:

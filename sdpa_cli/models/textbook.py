@@ -43,7 +43,7 @@ class WholeWords(Tokenizer):
     """One token per word, with no vocabulary: words that share letters get similar vectors."""
 
     def __init__(self) -> None:
-        self.conventions, self.roles, self.unknown = Conventions(), {}, None
+        self.conventions, self.roles, self.unknown = Conventions("", {}, {}), {}, None
 
     def doubts(self, text: str, template: bool = True) -> list[Notice]:
         return []

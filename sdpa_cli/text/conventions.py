@@ -3,8 +3,7 @@
 transformers has a class for each kind of tokenizer, and the class supplies what the files omit.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 PLAIN = "TokenizersBackend"  # the class that adds nothing to tokenizer.json
 
@@ -66,11 +65,10 @@ def content(token: Any) -> str | None:
     return text if isinstance(text, str) and text else None
 
 
-@dataclass(frozen=True)
-class Conventions:
-    family: str = ""
-    settings: dict[str, Any] = field(default_factory=dict)  # those of tokenizer_config.json
-    additions: dict[str, Any] = field(default_factory=dict)  # added_tokens.json: token → id
+class Conventions(NamedTuple):
+    family: str  # the model_type
+    settings: dict[str, Any]  # those of tokenizer_config.json
+    additions: dict[str, Any]  # added_tokens.json: token → id
 
     @property
     def kind(self) -> str:

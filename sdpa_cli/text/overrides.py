@@ -24,7 +24,9 @@ class Cutting(NamedTuple):
     splitter: Any
 
     def is_like(self, other: "Cutting") -> bool:
-        return all(a is b or _state(a) == _state(b) for a, b in zip(self, other, strict=True))
+        """The splitters are compared first, since a normalizer can hold a large table."""
+        stages = (self.splitter, other.splitter), (self.normalizer, other.normalizer)
+        return all(a is b or _state(a) == _state(b) for a, b in stages)
 
 
 class Rival(NamedTuple):

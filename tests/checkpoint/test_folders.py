@@ -1,11 +1,10 @@
 """Local folders that are odd, damaged or unsupported."""
 
-import json
-
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from tests.reference.tokenizer_cases import make_bare
 from tests.support import BERT, FOX, THOMAS, TINY, altered, refused, sdpa
 
 
@@ -88,9 +87,7 @@ def test_a_mistyped_path():
 
 def test_a_bare_word_piece_vocabulary(tmp_path):
     folder = altered("bert", tmp_path)
-    vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
-    (folder / "tokenizer.json").unlink()
-    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+    make_bare(folder)
     options = "show", THOMAS, "--pair", "the [MASK] saw", "--json", "-m"
     np.testing.assert_array_equal(sdpa(*options, folder).weights, sdpa(*options, BERT).weights)
     (folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')
@@ -100,10 +97,7 @@ def test_a_bare_word_piece_vocabulary(tmp_path):
 @pytest.mark.parametrize("name", ["gpt2", "roberta-bf16"])
 def test_a_bare_byte_pair_vocabulary(name, tmp_path):
     folder = altered(name, tmp_path)
-    model = json.loads((folder / "tokenizer.json").read_text("utf-8"))["model"]
-    (folder / "tokenizer.json").unlink()
-    (folder / "vocab.json").write_text(json.dumps(model["vocab"]))
-    (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in model["merges"]), "utf-8")
+    make_bare(folder)
     options = "show", THOMAS, "--json", "-m"
     np.testing.assert_array_equal(
         sdpa(*options, folder).weights, sdpa(*options, TINY / name).weights

@@ -73,7 +73,7 @@ CASES = {
         | {SPECIALS: {"additional_special_tokens": ["[E1]", "[/E1]"]}},
         bare=True,
     ),
-    "bare-mask": Case("roberta-bf16", "a <pad> b", {SPECIALS: {"mask_token": "<pad>"}}, bare=True),
+    "bare-mask": Case("roberta-bf16", "a # b", {SPECIALS: {"mask_token": "#"}}, bare=True),
     "unlisted": Case("gpt2", "a <pad> b", settings(added_tokens_decoder=STRIPPING)),
     "bare-roles": Case("bert", "a ☃", {SPECIALS: {"unk_token": "[PAD]"}}, bare=True),
     "bare-start": Case("gpt2", "a fox", settings(add_bos_token=True, bos_token="<s>"), bare=True),
