@@ -26,6 +26,15 @@ def signed(number: float, largest: float) -> str:
     return f"+{digits}" if number > 0 else f"−{digits}"
 
 
+def percent(probability: float) -> str:
+    """With more digits near either end, and never rounded to all or nothing."""
+    if probability < 0.00005:
+        return "<0.01%"
+    if probability > 0.99995:
+        return ">99.99%"
+    return f"{probability:.1%}" if 0.01 <= probability <= 0.99 else f"{probability:.2%}"
+
+
 def written(number: float, places: int) -> str:
     """Any number, however large, with no minus sign on a zero."""
     if number == -math.inf:

@@ -27,6 +27,9 @@ Score = Literal[
     "distance",
 ]
 SCORES: tuple[Score, ...] = get_args(Score)
+TaskName = Literal["classification", "score", "tokens", "question", "mask", "next", "similarity"]
+Unit = Literal["word", "sentence", "line", "paragraph"]
+By = Literal[Unit, "link", "head"]
 Split = Literal["line", "sentence", "paragraph", "file"]
 
 STEP_FORMATS = ("table", "json", "png", "svg", "pdf", "html")
@@ -54,6 +57,16 @@ def check_option(name: str, value: object, annotation: Any) -> None:
         raise InputError(f"{name} can't be {value!r}. {advice}")
     if name == "top" and isinstance(value, Integral) and int(value) < 1:
         raise InputError(f"--top is 1 or more, not {value}.")
+
+
+def changed(*records: Any) -> dict[str, Any]:
+    """What differs from its default in these records, as options or keywords."""
+    return {
+        field.name: getattr(record, field.name)
+        for record in records
+        for field in fields(record)
+        if getattr(record, field.name) != field.default
+    }
 
 
 def _suits(value: object, kind: Any) -> bool:
@@ -96,6 +109,28 @@ class Selection(_Checked):
     level: Level = "word"
     special: Special = "column"
     focus: str | None = None
+
+
+@dataclass(frozen=True)
+class Aim(_Checked):
+    """Which of a model's answers is meant."""
+
+    task: TaskName | None = None
+    like: str | None = None
+    answer: str | None = None
+    versus: str | None = None
+    focus: str | None = None
+
+
+@dataclass(frozen=True)
+class Inquiry(_Checked):
+    """What `why` changes, and how many of the changes it lists."""
+
+    by: By = "word"
+    against: str | None = None
+    layer: Indices = "all"
+    head: Indices = "all"
+    top: int | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from sdpa_cli.api.arguments import PathLike, as_path, as_text, deal
@@ -11,19 +12,22 @@ from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
 from sdpa_cli.errors import FetchError, InputError
 from sdpa_cli.messages import STDERR
+from sdpa_cli.models.tasks import has_classifier
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.questions.show import live
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.records import Source
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Feeding, Look, Reading, Score, Selection, check_option
+from sdpa_cli.settings import Aim, Feeding, Inquiry, Look, Reading, Score, Selection, check_option
 
 if TYPE_CHECKING:
     from sdpa_cli.questions.explain.lesson import Lesson
     from sdpa_cli.questions.find import Ranking
     from sdpa_cli.questions.heads.profiles import Profiles
+    from sdpa_cli.questions.predict.prediction import Prediction
     from sdpa_cli.questions.probe.relations import Relations
     from sdpa_cli.questions.show.kept import KeptPass
+    from sdpa_cli.questions.why.dependence import Dependence
 
 FALLBACK = Notice(
     "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
@@ -77,6 +81,10 @@ class Model:
         feeding, selection, look = deal(options, Feeding, Selection, Look)
         plan = make_plan(self.loaded, feeding, selection)
         answer = live.attention(self.loaded, plan, text, needs_of(formats, look))
+        if has_classifier(self.loaded.weights):
+            from sdpa_cli.questions.predict.prediction import in_a_line
+
+            answer.suggest = partial(in_a_line, self.loaded, text, feeding, self._naming)
         return Result(answer, look, self._listener)
 
     def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> "Bulk":
@@ -89,6 +97,26 @@ class Model:
 
         (feeding,) = deal(options, Feeding)
         return KeptPass(self.loaded, as_text(text, "keep"), feeding)
+
+    def predict(self, text: str, *, top: int | None = None, **options: Any) -> "Result[Prediction]":
+        """What the model answers."""
+        from sdpa_cli.questions.predict.prediction import predict
+
+        check_option("top", top, int | None)
+        unused = ("target", "attention", "answer", "versus")
+        feeding, aim, look = deal(options, Feeding, Aim, Look, without=unused)
+        text, listener = as_text(text, "predict"), self._listener
+        answer = predict(self.loaded, text, feeding, aim, top, self._naming, listener)
+        return Result(answer, look, listener)
+
+    def why(self, text: str, *, top: int | None = None, **options: Any) -> "Result[Dependence]":
+        """The words, links or heads that the answer depended on."""
+        from sdpa_cli.questions.why.asking import why
+
+        feeding, aim, inquiry, look = deal(options, Feeding, Aim, Inquiry, Look, without=("style",))
+        text, inquiry = as_text(text, "why"), replace(inquiry, top=top)
+        answer = why(self.loaded, text, feeding, aim, inquiry, self._listener)
+        return Result(answer, look, self._listener)
 
     def explain(
         self, text: str, *, formats: Sequence[str] = ("npz",), **options: Any

@@ -12,6 +12,10 @@ ALIASES = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "t5": "google-t5/t5-small",
+    "sst2": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "ner": "dslim/bert-base-NER",
+    "squad": "distilbert/distilbert-base-cased-distilled-squad",
+    "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
 
 # The Hub's oldest models also answer to a name with no owner. Knowing the owner lets both names
@@ -52,8 +56,10 @@ SPECIAL_TOKENS = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
 MODULES = "modules.json"
 POOLING = "1_Pooling/config.json"
+EMBEDDER = "sentence_bert_config.json"
+PROMPTS = "config_sentence_transformers.json"
 # A first download takes all of these. Only the EXTRAS count in a folder's fingerprint.
-OPTIONAL = (*EXTRAS, SPECIAL_TOKENS, ADDED_TOKENS, MODULES, POOLING)
+OPTIONAL = (*EXTRAS, SPECIAL_TOKENS, ADDED_TOKENS, MODULES, POOLING, EMBEDDER, PROMPTS)
 
 
 def hub_id(name: str) -> str:

@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
-from sdpa_cli.cli.declaring import Only, command, keywords
+from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
 from sdpa_cli.settings import (
     STEP_FORMATS,
     Exercise,
     Look,
+    changed,
 )
 
 MATRICES = {
@@ -22,7 +23,7 @@ MATRICES = {
 }
 
 
-@command(place=5, formats=STEP_FORMATS, own={"Matrices": MATRICES})
+@command(place=7, formats=STEP_FORMATS, own={"Matrices": MATRICES})
 def compute(
     exercise: Exercise,
     look: Annotated[Look, Only("cmap theme title dpi")],
@@ -41,4 +42,4 @@ def compute(
 
     given = exercise.q, exercise.k, exercise.v, exercise.mask, exercise.labels, exercise.key_labels
     outlet = Outlet(destination, look, STEP_FORMATS, inputs=given)
-    outlet.deliver(api.compute(formats=[outlet.format], **keywords(exercise, look)))
+    outlet.deliver(api.compute(formats=[outlet.format], **changed(exercise, look)))

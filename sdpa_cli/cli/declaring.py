@@ -13,12 +13,14 @@ import typer
 
 from sdpa_cli.cli.argv import unshielded
 from sdpa_cli.cli.options import EXTRAS, PANELS, Option
-from sdpa_cli.settings import Indices
+from sdpa_cli.settings import Indices, changed
 
 TextArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="[TEXT]", help="The text; or - or nothing, to read standard input."),
 ]
+
+keywords = changed
 
 
 class Only(NamedTuple):
@@ -59,16 +61,6 @@ def command(
         return Declared(function.__name__, place, run, "text" in taken, valued)
 
     return declare
-
-
-def keywords(*records: Any) -> dict[str, Any]:
-    """What was changed from its default in these records, as keywords for the API."""
-    return {
-        field.name: getattr(record, field.name)
-        for record in records
-        for field in fields(record)
-        if getattr(record, field.name) != field.default
-    }
 
 
 def _record_of(annotation: Any) -> tuple[Any, list[str]] | None:

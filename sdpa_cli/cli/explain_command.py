@@ -2,17 +2,18 @@
 
 from typing import Annotated
 
-from sdpa_cli.cli.declaring import Only, TextArgument, command, keywords
+from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination, ModelChoice
 from sdpa_cli.settings import (
     STEP_FORMATS,
     Feeding,
     Look,
     Selection,
+    changed,
 )
 
 
-@command(place=4, formats=STEP_FORMATS)
+@command(place=6, formats=STEP_FORMATS)
 def explain(
     choice: ModelChoice,
     feeding: Feeding,
@@ -39,5 +40,5 @@ def explain(
     outlet = Outlet(destination, look, STEP_FORMATS)
     words = get_text(text, encoding)
     model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
-    options = keywords(feeding, selection, look)
+    options = changed(feeding, selection, look)
     outlet.deliver(model.explain(words, formats=[outlet.format], **options))

@@ -14,7 +14,7 @@ from sdpa_cli.settings import Feeding, Look, Selection
 OPENING = "Thomas thought the appointment was tomorrow, so he slept in"
 
 
-@command(place=9)
+@command(place=11)
 def explore(
     choice: ModelChoice,
     feeding: Feeding,

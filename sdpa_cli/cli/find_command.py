@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from sdpa_cli.cli.declaring import Only, TextArgument, command, keywords
+from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination, ModelChoice, Option
 from sdpa_cli.settings import (
     ROW_FORMATS,
     Feeding,
     Look,
     Selection,
+    changed,
 )
 
 WORDS = {
@@ -20,7 +21,7 @@ WORDS = {
 HELPS = {"view": "weights, or contribution: weights times the size of what they carry."}
 
 
-@command(place=6, formats=ROW_FORMATS, own={"Which attention": WORDS}, helps=HELPS)
+@command(place=8, formats=ROW_FORMATS, own={"Which attention": WORDS}, helps=HELPS)
 def find(
     from_: str,
     choice: ModelChoice,
@@ -47,4 +48,4 @@ def find(
     outlet = Outlet(destination, look, ROW_FORMATS)
     words = get_text(text, encoding)
     model = load(choice.model, choice.revision)
-    outlet.deliver(model.find(words, from_, to, top=top, **keywords(feeding, selection, look)))
+    outlet.deliver(model.find(words, from_, to, top=top, **changed(feeding, selection, look)))

@@ -4,19 +4,20 @@ from typing import Annotated
 
 import typer
 
-from sdpa_cli.cli.declaring import Only, command, keywords
+from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, ModelChoice, Option
 from sdpa_cli.settings import (
     ROW_FORMATS,
     Look,
     Reading,
     Score,
+    changed,
 )
 
 SORT = {"sort": Option("--sort", None, "{choices}. Rank the heads by this score.")}
 
 
-@command(place=7, formats=ROW_FORMATS, own={"Which attention": SORT})
+@command(place=9, formats=ROW_FORMATS, own={"Which attention": SORT})
 def heads(
     choice: ModelChoice,
     reading: Reading,
@@ -45,5 +46,5 @@ def heads(
 
     files = find_files(paths) if paths else []  # a wrong path is refused before any download
     outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file.path for file in files])
-    model, options = load(choice.model, choice.revision), keywords(reading, look)
+    model, options = load(choice.model, choice.revision), changed(reading, look)
     outlet.deliver(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))

@@ -11,7 +11,7 @@ from sdpa_cli.settings import (
 )
 
 
-@command(place=10)
+@command(place=12)
 def models(
     destination: Annotated[Destination, Only("json")],
     name: Annotated[

@@ -48,6 +48,12 @@ PANELS: dict[str, dict[str, Option]] = {
         "key_labels": Option("--key-labels", "WORDS", "Names for the columns, where they differ from the rows."),
     },
     "Matrices": {},
+    "Which answer": {
+        "task": Option("--task", None, "{choices}. Default: from the checkpoint and the text."),
+        "like": Option("--like", "TEXT", "For an embedding model: the text to compare with."),
+        "answer": Option("--answer", "TEXT", "The label, word or reply to follow. Default: the model's best."),
+        "versus": Option("--versus", "TEXT", "Weigh the answer against this one, not against all others."),
+    },
     "Which attention": {
         "layer": Option("-l --layer", "N", "Layers, from 0: 3 or 0,2 or 4-7 or -1 or all."),
         "head": Option("-H --head", "N", "Heads, written the same way."),

@@ -4,16 +4,17 @@ from typing import Annotated
 
 import typer
 
-from sdpa_cli.cli.declaring import Only, command, keywords
+from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, ModelChoice
 from sdpa_cli.settings import (
     ROW_FORMATS,
     Look,
     Reading,
+    changed,
 )
 
 
-@command(place=8, formats=ROW_FORMATS)
+@command(place=10, formats=ROW_FORMATS)
 def probe(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Labelled links, or - for standard input.")
@@ -41,4 +42,4 @@ def probe(
     outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file])
     find_files([file])  # a wrong path is refused before any download
     model = load(choice.model, choice.revision)
-    outlet.deliver(model.probe(file, top=top, truncate=truncate, **keywords(reading, look)))
+    outlet.deliver(model.probe(file, top=top, truncate=truncate, **changed(reading, look)))

@@ -4,19 +4,20 @@ from typing import Annotated
 
 import typer
 
-from sdpa_cli.cli.declaring import Only, command, keywords
+from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
 from sdpa_cli.settings import (
     MAP_FORMATS,
     Look,
     Selection,
     View,
+    changed,
 )
 
 HELPS = {"view": "rollout derives that view from saved weights. Default: the view that was saved."}
 
 
-@command(place=3, formats=MAP_FORMATS, helps=HELPS)
+@command(place=5, formats=MAP_FORMATS, helps=HELPS)
 def render(
     file: Annotated[
         str,
@@ -44,4 +45,4 @@ def render(
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, MAP_FORMATS, inputs=[file, labels, key_labels])
-    outlet.deliver(*reopen(file, labels, key_labels, view, **keywords(selection, look)))
+    outlet.deliver(*reopen(file, labels, key_labels, view, **changed(selection, look)))

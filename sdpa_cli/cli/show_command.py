@@ -1,8 +1,8 @@
 """`sdpa show`"""
 
-from sdpa_cli.cli.declaring import TextArgument, command, keywords
+from sdpa_cli.cli.declaring import TextArgument, command
 from sdpa_cli.cli.options import Destination, ModelChoice
-from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Selection
+from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Selection, changed
 
 
 @command(place=1, formats=MAP_FORMATS)
@@ -32,5 +32,5 @@ def show(
     outlet = Outlet(destination, look, MAP_FORMATS)
     words = get_text(text, encoding)
     model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
-    options = keywords(feeding, selection, look)
+    options = changed(feeding, selection, look)
     outlet.deliver(model.attention(words, formats=[outlet.format], **options))

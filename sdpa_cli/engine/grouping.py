@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 from sdpa_cli.records import Axis, Part, Span, Tokens
+from sdpa_cli.settings import Level, Unit
 from sdpa_cli.text.words import find_words
 
 
@@ -33,6 +34,13 @@ def by_token(strings: dict[Part, str], tokens: Tokens) -> Grouping:
 def by_word(
     strings: dict[Part, str], tokens: Tokens, find: Callable[[str], list[Span]] = find_words
 ) -> Grouping:
+    return _grouped(strings, tokens, lambda text, spans: _words(text, spans, find(text)))
+
+
+def _grouped(
+    strings: dict[Part, str], tokens: Tokens, rows_of: Callable[[str, list[Span]], list[list[int]]]
+) -> Grouping:
+    """`rows_of` groups the tokens of one string."""
     grouping = Grouping(Axis([], [], []), [])
     for part, run in groupby(range(len(tokens)), tokens.parts.__getitem__):
         rows: list[tuple[str, Span | None, int]]
@@ -40,13 +48,38 @@ def by_word(
             rows = [(tokens.names[token], None, 1) for token in run]
         else:
             text, spans = strings[part], [tokens.spans[token] or (0, 0) for token in run]
-            rows = [(text[a:b], (a, b), size) for a, b, size in _words(text, spans, find(text))]
+            rows = [(text[a:b], (a, b), size) for a, b, size in rows_of(text, spans)]
         for label, span, size in rows:
             grouping.axis.labels.append(label)
             grouping.axis.spans.append(span)
             grouping.axis.parts.append(part)
             grouping.sizes.append(size)
     return grouping
+
+
+def by_level(strings: dict[Part, str], tokens: Tokens, level: Level | Unit) -> Grouping:
+    if level == "token":
+        return by_token(strings, tokens)
+    if level == "word":
+        return by_word(strings, tokens)
+    from sdpa_cli.text.units import FINDERS
+
+    return _grouped(strings, tokens, lambda text, spans: _units(text, spans, FINDERS[level](text)))
+
+
+def _units(text: str, tokens: list[Span], units: list[Span]) -> list[list[int]]:
+    """Each row's start, end and number of tokens. White space goes with the unit before it."""
+    starts = [start for start, _ in units]
+    rows: list[list[int]] = []
+    for start, end in tokens:
+        piece = text[start:end]
+        place = end - len(piece.lstrip()) if piece.strip() else start
+        first, last = units[max(bisect_right(starts, place) - 1, 0)] if units else (0, len(text))
+        if rows and first <= rows[-1][0]:
+            rows[-1][2] += 1
+        else:
+            rows.append([first, last, 1])
+    return rows
 
 
 def _words(text: str, tokens: list[Span], words: list[Span]) -> list[list[int]]:

@@ -12,6 +12,7 @@ from sdpa_cli.records import Part, Passage, Tokens
 from sdpa_cli.settings import Feeding
 from sdpa_cli.text.encode import Strings, check, fit, lost_text
 from sdpa_cli.text.tokenizer import disputed
+from sdpa_cli.text.words import find_words
 
 
 def prepare(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
@@ -26,9 +27,34 @@ def prepare(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
     if feeding.target is not None:
         return _with_target(model, passage, feeding)
     if feeding.generate:
-        with model.running():
-            return _with_generated(model, passage, feeding.generate)
+        return continued(model, passage, feeding.generate)
     return passage
+
+
+def retokenized(model: LoadedModel, strings: Strings, feeding: Feeding) -> Passage:
+    """For a text that was prepared before, and has only lost some of its words."""
+    tokens = _encode(model, strings, feeding)
+    if len(tokens) > model.room:  # what is left may tokenize worse
+        strings, tokens, _ = _fit(model, strings, replace(feeding, truncate=True))
+    return Passage(strings, tokens)
+
+
+def reply_tokens(model: LoadedModel, prompt: Passage, text: str, option: str) -> tuple[str, Tokens]:
+    """A reply as the model would write it: tokenized on its own, with no end token.
+
+    It gets a space first if it would otherwise join the prompt's last word.
+    """
+    check(text, option)
+    tokenizer, before = model.tokenizer, prompt.tokens
+    tokens = tokenizer.encode(text, template=False)
+    if model.sizes.form == "decoder" and before.parts[-1] != "special":
+        written, _ = tokenizer.continuation(before.ids[-8:], tokens.ids)  # some add a space anyway
+        if find_words(prompt.strings[before.parts[-1]][-1] + written[:1]) == [(0, 2)]:
+            text = f" {text}"
+            tokens = tokenizer.encode(text, template=False)
+    if not tokens.ids:
+        raise InputError(f"{option} gives no tokens: it has only invisible characters.")
+    return text, tokens
 
 
 def _fit(
@@ -87,19 +113,19 @@ def _with_target(model: LoadedModel, passage: Passage, feeding: Feeding) -> Pass
     return _with_output(model, passage, strings, produced, notices)
 
 
-def _with_generated(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
+def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
     prompt, network, ends = passage.tokens, model.network, model.end_tokens
     memory, forced = None, []
     if model.sizes.form == "decoder":
         start = prompt.ids
     else:
         memory = remember(model, [prompt])
-        first = model.config.get("forced_bos_token_id")  # BART is always made to open with <s>
-        forced = [] if first is None else [first]
-        start = [_decoder_start(model), *forced]
+        start = decoder_opening(model)
+        forced = start[1:]
 
     count = min(wanted, model.room - len(start))
-    ids = generate(network, model.weights, start, count, ends, memory)
+    with model.running():
+        ids = generate(network, model.weights, start, count, ends, memory)
     notices = []
     if count < wanted and not ends.intersection(ids[-1:]):
         cut = f"Generation stopped after {plural(count, 'token')}, at the limit of {model.room:,}."
@@ -118,13 +144,19 @@ def _with_output(
     if set(produced.parts) == {"special"}:
         raise InputError(f"{model.name} generated no words for this text. Give it a --target.")
     read = produced[:-1] if produced.parts[-1] == "special" else produced
-    fed = model.tokenizer.special(_decoder_start(model)) + read
+    fed = model.tokenizer.special(decoder_start(model)) + read
     return Passage(
         passage.strings | strings, passage.tokens, fed, produced, passage.notices + notices
     )
 
 
-def _decoder_start(model: LoadedModel) -> int:
+def decoder_opening(model: LoadedModel) -> list[int]:
+    """What a decoder is given before it has any choice. BART is always made to open with <s>."""
+    forced = model.config.get("forced_bos_token_id")
+    return [decoder_start(model)] if forced is None else [decoder_start(model), forced]
+
+
+def decoder_start(model: LoadedModel) -> int:
     start = model.config.get("decoder_start_token_id", model.config.get("pad_token_id"))
     if not isinstance(start, int):
         raise ModelError(f"The config.json of {model.name} lacks decoder_start_token_id. Add it.")

@@ -1,14 +1,14 @@
 """Between the models and the formula: each text of a pack attends only to itself."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.attention import scaled_dot_product_attention
 from sdpa_cli.models.layers import Linear, split_heads
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.records import Array, Layer, Site
+from sdpa_cli.models.pack import Edit, Pack, Run
+from sdpa_cli.records import Array, Layer, Mask, Site
 
 Forward = Generator[Layer, None, Array]
 """A forward pass yields each layer's attention as it goes. Stop asking, and the work stops."""
@@ -16,48 +16,79 @@ Forward = Generator[Layer, None, Array]
 
 def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Forward:
     """Run attention on [tokens, heads, d] arrays, and return the heads' outputs side by side."""
-    if pack.cache is not None:
-        if site.kind != "cross" and (earlier := pack.cache.get((site.kind, site.index))):
-            k, v = np.concatenate([earlier[0], k]), np.concatenate([earlier[1], v])
-        pack.cache[site.kind, site.index] = k, v
-
     mixed = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
-    for texts, tokens, sources in pack.runs:
-        if pack.cache is not None:
-            seen = slice(None)
-        else:
-            seen = sources if site.kind == "cross" else tokens
-        queries = _by_head(q[tokens], texts)
-        keys, values = _by_head(k[seen], texts), _by_head(v[seen], texts)
+    for run in pack.runs:
+        queries = _by_head(q[run.tokens], run)
+        keys, values = _keys_and_values(pack, site, run, k, v)
         rows, columns = queries.shape[2], keys.shape[2]
         visible = ops.visibility(rows, columns, site.causal, site.reach)
+        edits = _edits(pack, site, run)
         output, weights = scaled_dot_product_attention(
             queries,
             keys,
             values,
             scale=site.scale,
-            mask=visible,
+            mask=_less_links(visible, edits, run, (*queries.shape[:3], columns)),
             bias=site.bias(rows, columns) if site.bias else None,
             softcap=site.softcap,
         )
-        _by_head(mixed[tokens], texts)[...] = output
+        for text, edit in edits:
+            if edit.link is None:
+                output[text, edit.heads] = 0 if edit.output is None else edit.output[run.seen :]
+        _by_head(mixed[run.tokens], run)[...] = output
         yield Layer(
             site,
-            texts,
-            x=x[tokens].reshape(len(texts), rows, -1),
+            run.texts,
+            x=x[run.tokens].reshape(len(run.texts), rows, -1),
             q=queries,
             k=keys,
             v=values,
             masked=None if visible is None else ~visible,
             weights=weights.astype(np.float32, copy=False),
+            output=output,
         )
         del weights  # before the next are made
     return mixed.reshape(len(mixed), -1)
 
 
-def _by_head(x: Array, texts: range) -> Array:
+def _by_head(x: Array, run: Run) -> Array:
     """[texts × tokens, heads, d] → [texts, heads, tokens, d], as a view."""
-    return x.reshape(len(texts), -1, *x.shape[1:]).swapaxes(1, 2)
+    return x.reshape(len(run.texts), -1, *x.shape[1:]).swapaxes(1, 2)
+
+
+def _keys_and_values(pack: Pack, site: Site, run: Run, k: Array, v: Array) -> tuple[Array, Array]:
+    """[texts, key heads, keys, d]: those that are new, after any that are known already."""
+    past = pack.past.get((site.kind, site.index))
+    if site.kind == "cross":
+        if past:
+            return past[0][None], past[1][None]
+        return _by_head(k[run.sources], run), _by_head(v[run.sources], run)
+
+    def after(known: Array, new: Array) -> Array:
+        shared = known[None, :, : run.seen].repeat(len(run.texts), axis=0)
+        return np.concatenate([shared, new], axis=2)
+
+    keys, values = _by_head(k[run.tokens], run), _by_head(v[run.tokens], run)
+    return (after(past[0], keys), after(past[1], values)) if past and run.seen else (keys, values)
+
+
+def _edits(pack: Pack, site: Site, run: Run) -> list[tuple[int, Edit]]:
+    """The changes to this layer, each with the place of its text in the run."""
+    own = pack.edits[run.texts.start : run.texts.stop]
+    return [(text, edit) for text, edit in enumerate(own) if edit and edit.is_for(site)]
+
+
+def _less_links(
+    visible: Mask | None, edits: list[tuple[int, Edit]], run: Run, shape: tuple[int, ...]
+) -> Mask | None:
+    """What each text sees in each head, once the links that its edit hides are gone."""
+    links = [(text, edit.heads, *edit.link) for text, edit in edits if edit.link]
+    if not links:
+        return visible
+    mask = np.broadcast_to(True if visible is None else visible, shape).copy()
+    for text, heads, queries, keys in links:
+        mask[text, heads, queries.start - run.seen : queries.stop - run.seen, keys] = False
+    return mask
 
 
 def project_and_attend(
@@ -65,19 +96,23 @@ def project_and_attend(
 ) -> Forward:
     """An encoder-decoder's attention. In cross-attention, K and V come from the encoder, once."""
     to_q, to_k, to_v = qkv
-    source = pack.memory.states if pack.memory and site.kind == "cross" else x
-    if site.kind == "cross" and pack.cache and (site.kind, site.index) in pack.cache:
-        k, v = pack.cache[site.kind, site.index]
+    q = split_heads(to_q(x), heads)
+    if site.kind == "cross" and (site.kind, site.index) in pack.past:
+        k = v = q[:0]  # none are new
     else:
+        source = pack.memory.states if pack.memory and site.kind == "cross" else x
         k, v = split_heads(to_k(source), heads), split_heads(to_v(source), heads)
-    return (yield from attend(pack, site, x, split_heads(to_q(x), heads), k, v))
+    return (yield from attend(pack, site, x, q, k, v))
 
 
-def states_after(forward: Forward) -> Array:
-    """Run a pass to its end for the hidden states alone."""
+def states_after(forward: Forward, watch: Callable[[Layer], None] | None = None) -> Array:
+    """Run a pass to its end for the hidden states. `watch` is shown each layer on the way."""
     while True:
         try:
-            next(forward)
+            layer = next(forward)
         except StopIteration as end:
             hidden: Array = end.value
             return hidden
+        if watch:
+            watch(layer)
+        del layer

@@ -51,6 +51,7 @@ class Bart(EncoderDecoder):
             site = Site(kind, index, out.matrix, causal=kind == "decoder")
             mixed = yield from project_and_attend(pack, site, heads, qkv, x)
             x = layer_norm(layer / f"{name}_layer_norm", x + out(mixed), EPS)
+        x = pack.narrowed(x)
         x += feed_forward(x, Linear(layer / "fc1"), self.activate, Linear(layer / "fc2"))
         return layer_norm(layer / "final_layer_norm", x, EPS)
 

@@ -58,7 +58,7 @@ class Bert(Network):
         out = Linear(layer / self.out)
         site = Site("self", index, out.matrix, bias=self.bias(w))
         mixed = yield from attend(pack, site, x, q, k, v)
-        x = layer_norm(layer / self.first_norm, x + out(mixed), self.eps)
+        x = layer_norm(layer / self.first_norm, pack.narrowed(x + out(mixed)), self.eps)
 
         x += feed_forward(x, Linear(layer / self.up), self.activate, Linear(layer / self.down))
         return layer_norm(layer / self.second_norm, x, self.eps)

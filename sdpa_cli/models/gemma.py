@@ -58,7 +58,7 @@ class Gemma2(Llama):
         layer = w / f"layers.{index}"
         normed = self.norm(layer / "input_layernorm", x)
         attended = yield from self.attention(layer / "self_attn", pack, index, normed)
-        x = x + self.norm(layer / "post_attention_layernorm", attended)
+        x = pack.narrowed(x + self.norm(layer / "post_attention_layernorm", attended))
         fed = self.mlp(layer / "mlp", self.norm(layer / "pre_feedforward_layernorm", x))
         x += self.norm(layer / "post_feedforward_layernorm", fed)
         return x

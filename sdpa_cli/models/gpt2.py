@@ -46,7 +46,7 @@ class Gpt2(Network):
         scale = self.scale / (index + 1) if self.scales_by_depth else self.scale
         site = Site("self", index, out.matrix, scale, causal=self.causal)
         mixed = yield from attend(pack, site, normed, q, k, v)
-        x = x + out(mixed)
+        x = pack.narrowed(x + out(mixed))
 
         x += feed_forward(layer_norm(layer / "ln_2", x, self.eps), up, self.activate, down)
         return x

@@ -64,7 +64,7 @@ class Llama(Network):
         layer = w / f"layers.{index}"
         normed = self.norm(layer / "input_layernorm", x)
         attended = yield from self.attention(layer / "self_attn", pack, index, normed)
-        x = x + attended
+        x = pack.narrowed(x + attended)
         x += self.mlp(layer / "mlp", self.norm(layer / "post_attention_layernorm", x))
         return x
 

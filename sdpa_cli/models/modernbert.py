@@ -57,7 +57,7 @@ class ModernBert(Network):
         out, rotate = Linear(layer / "attn.Wo"), self.rotaries[kind].at(pack.positions)
         site = Site("self", index, out.matrix, reach=self.reach[kind], rotated=self.head_size)
         mixed = yield from attend(pack, site, normed, rotate(q), rotate(k), v)
-        x = x + out(mixed)
+        x = pack.narrowed(x + out(mixed))
 
         wide = Linear(layer / "mlp.Wi")(layer_norm(layer / "mlp_norm", x, self.eps))
         gate, gated = np.split(wide, 2, axis=1)

@@ -37,10 +37,10 @@ class NeoX(Network):
         # Pythia's scores grow so large that float32 would blur the differences between them.
         q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
         mixed = yield from attend(pack, site, normed, q, k, v)
-        attended = x + out(mixed)
+        attended = pack.narrowed(x + out(mixed))
 
         norm = layer / "post_attention_layernorm"
-        normed = layer_norm(norm, x if self.parallel else attended, self.eps)
+        normed = layer_norm(norm, pack.narrowed(x) if self.parallel else attended, self.eps)
         up, down = Linear(layer / "mlp.dense_h_to_4h"), Linear(layer / "mlp.dense_4h_to_h")
         return attended + feed_forward(normed, up, self.activate, down)
 

@@ -55,12 +55,16 @@ class Network(ABC):
 
         By default that is the whole pass. To go on from a later layer, give the states before it.
         """
-        depth = self.sizes.grid("decoder" if pack.memory else "encoder")[0]
+        depth = self.depth(pack)
         layers = range(depth) if layers is None else layers
         x = self.embed(w, pack) if x is None else x
         for index in layers:
             x = yield from self.block(w, pack, index, x)
         return self.finish(w, pack, x) if layers.stop == depth else x
+
+    def depth(self, pack: Pack) -> int:
+        layers, _ = self.sizes.grid("decoder" if pack.memory else "encoder")
+        return layers
 
     def embed(self, w: Weights, pack: Pack) -> Array:
         """[tokens, width]: what enters the first layer."""
@@ -68,7 +72,10 @@ class Network(ABC):
 
     @abstractmethod
     def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
-        """One layer. It leaves `x` as it is, so that a pass can start from it again."""
+        """One layer. It leaves `x` as it is, so that a pass can start from it again.
+
+        After its attention, it goes on with `pack.narrowed` tokens.
+        """
 
     def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
         """What is done to the output of the last layer."""

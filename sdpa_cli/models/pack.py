@@ -1,15 +1,15 @@
 """Many texts in one pass: laid end to end, with no padding."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.records import Array, Kind
+from sdpa_cli.records import Array, Ints, Kind, Site
 
 KeyCache = dict[tuple[Kind, int], tuple[Array, Array]]
-"""For each attention layer, the keys and values of one text's earlier tokens."""
+"""For each attention layer, the keys and values of one text, as [key heads, tokens, d]."""
 
 
 class Memory(NamedTuple):
@@ -19,16 +19,37 @@ class Memory(NamedTuple):
     lengths: Sequence[int]
 
 
+class Edit(NamedTuple):
+    """A change to some heads, for one text.
+
+    It hides a `link`; or with none, it replaces the heads' output by `output`, or else by zeros.
+    """
+
+    kind: Kind
+    layers: Collection[int]
+    heads: list[int]
+    link: tuple[slice, slice] | None = None  # the positions of the queries and of the keys
+    output: Array | None = None  # [tokens, dᵥ]
+
+    def is_for(self, site: Site) -> bool:
+        return site.kind == self.kind and site.index in self.layers
+
+
 class Run(NamedTuple):
     """Neighbours in a pack that are of one size, and so can share a call of the formula."""
 
     texts: range
     tokens: slice
     sources: slice  # their tokens in the memory
+    seen: int
 
 
 class Pack:
-    """Dense layers see one long list of tokens. Only attention knows where each text ends."""
+    """Dense layers see one long list of tokens. Only attention knows where each text ends.
+
+    Texts may begin as one that has run before. Then `past` has its keys and values, `seen` says
+    how many tokens each text shares with it, and `texts` has only the tokens after those.
+    """
 
     def __init__(
         self,
@@ -36,27 +57,38 @@ class Pack:
         segments: Sequence[Sequence[int]] = (),
         *,
         memory: Memory | None = None,
-        cache: KeyCache | None = None,
-        seen: int = 0,
+        past: KeyCache | None = None,
+        seen: Sequence[int] = (),
+        edits: Sequence[Edit | None] = (),
+        read: Ints | None = None,
     ) -> None:
-        """With a `cache` there is one text, and it goes on after `seen` earlier tokens."""
+        """`read` is for a last layer: the tokens whose output is wanted."""
         self.lengths = [len(text) for text in texts]
+        zeros = [0] * len(texts)
         self.ids = np.concatenate(texts)
         self.segments = np.concatenate(segments) if segments else np.zeros_like(self.ids)
-        self.positions = np.concatenate([np.arange(seen, seen + n) for n in self.lengths])
-        self.memory, self.cache = memory, cache
-        self.runs = _runs(self.lengths, memory.lengths if memory else [0] * len(texts))
+        self.memory, self.past, self.edits, self._read = memory, past or {}, edits, read
+        starts, sources = seen or zeros, memory.lengths if memory else zeros
+        self.positions = np.concatenate(
+            [np.arange(start, start + n) for start, n in zip(starts, self.lengths, strict=True)]
+        )
+        self.runs = _runs(list(zip(self.lengths, sources, starts, strict=True)))
+
+    def narrowed(self, x: Array) -> Array:
+        """After a layer's attention, tokens no longer mix. So those that nobody reads can go."""
+        return x if self._read is None else x[self._read]
 
 
-def _runs(lengths: Sequence[int], source_lengths: Sequence[int]) -> list[Run]:
+def _runs(sizes: list[tuple[int, int, int]]) -> list[Run]:
     runs = []
     text = token = source = 0
-    for (length, source_length), alike in groupby(zip(lengths, source_lengths, strict=True)):
+    for (length, source_length, seen), alike in groupby(sizes):
         count = len(list(alike))
         run = Run(
             range(text, text + count),
             slice(token, token + count * length),
             slice(source, source + count * source_length),
+            seen,
         )
         runs.append(run)
         text, token, source = run.texts.stop, run.tokens.stop, run.sources.stop

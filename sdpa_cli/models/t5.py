@@ -58,7 +58,7 @@ class T5(EncoderDecoder):
             mixed = yield from project_and_attend(pack, site, heads, qkv, normed)
             x = x + out(mixed)
 
-        half = stack / f"block.{index}.layer.{len(kinds)}"
+        x, half = pack.narrowed(x), stack / f"block.{index}.layer.{len(kinds)}"
         normed, dense = rms_norm(half / "layer_norm", x, self.eps), half / "DenseReluDense"
         up = Linear(dense / ("wi_0" if self.gated else "wi"))
         gated = Linear(dense / "wi_1") if self.gated else None

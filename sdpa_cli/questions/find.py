@@ -1,7 +1,7 @@
 """Which heads link these two words?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from sdpa_cli.printable import as_label, model_name, quote
 from sdpa_cli.records import Array, Frame, Mask, Passage
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
+from sdpa_cli.settings import changed
 from sdpa_cli.text import captions
 from sdpa_cli.text.words import distinct, pick
 
@@ -264,11 +265,7 @@ def _next(name: str) -> str:
 
 def _options(plan: Plan, frame: Frame, query: int, best: HeadLink) -> dict[str, object]:
     """What `show` needs to be told, to print the best link."""
-    options: dict[str, object] = {}
-    for settings in (plan.feeding, replace(plan.selection, layer="all", head="all", each=None)):
-        for field in fields(settings):
-            if getattr(settings, field.name) != field.default:
-                options[field.name] = getattr(settings, field.name)
+    options = changed(plan.feeding, replace(plan.selection, layer="all", head="all", each=None))
     name = distinct(frame.queries.labels)[query]
     focus = name if name.replace("#", "").isalnum() else f"@{query}"
     return options | {"layer": best.layer, "head": best.head, "focus": focus}

@@ -42,6 +42,20 @@ class Pairs(NamedTuple):
     items: Sequence[tuple[str, str]]
 
 
+class Stretch(NamedTuple):
+    text: str
+    value: float | None
+    gap: str  # the white space before it
+
+
+class ShadedText(NamedTuple):
+    """Running text, with each stretch on the colour of its value."""
+
+    stretches: Sequence[Stretch]
+    extent: Extent
+    ends: tuple[str, str]  # what the lowest and the highest values mean
+
+
 class Words(NamedTuple):
     """A column of text."""
 
@@ -69,6 +83,7 @@ class Bars(NamedTuple):
     extent: Extent
     marks: Sequence[float] = ()  # a value to compare each with
     mark_name: str = ""
+    quiet: bool = False  # grey, beside other bars that matter more
 
 
 Column = Words | Shades | Bars
@@ -91,6 +106,7 @@ class HeadGrid(NamedTuple):
     title: str = ""
     marked: Sequence[tuple[int, int]] = ()  # layer and head
     small: bool = False  # one of many, so a figure gives only its colours
+    ends: tuple[str, str] = ("", "")  # what the lowest and the highest scores mean
 
 
 class Matrix(NamedTuple):
@@ -145,7 +161,7 @@ class Panels(NamedTuple):
     across: int = 2
 
 
-Block = Prose | Pairs | Table | HeadGrid | Matrix | Chain | MapSet | Section | Panels
+Block = Prose | Pairs | ShadedText | Table | HeadGrid | Matrix | Chain | MapSet | Section | Panels
 
 
 class Command(NamedTuple):

@@ -38,3 +38,4 @@ class Layer:
     v: Array  # [texts, key heads, keys, dᵥ]
     masked: Mask | None  # [queries, keys]: True where the model can't look
     weights: Array  # [texts, heads, queries, keys]
+    output: Array  # [texts, heads, queries, dᵥ]: what goes on to W_O

@@ -142,6 +142,7 @@ class MapSet(Frame):
 
     maps: list[Map]
     detail: "Detail | None" = None
+    ends: tuple[str, str] = ("", "")  # what the lowest and the highest of signed numbers mean
 
     @property
     def signed(self) -> bool:

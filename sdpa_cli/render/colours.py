@@ -76,7 +76,17 @@ class Scale:
 
     @property
     def top_label(self) -> str:
+        if self.is_signed:
+            return f"+{self.top:.3g}"
         return f"≥{self.top:.3g}" if self.clipped else f"{self.top:.3g}"
+
+    @property
+    def bottom_label(self) -> str:
+        return f"{self.bottom:.3g}".replace("-", "−", 1)
+
+    @property
+    def is_signed(self) -> bool:
+        return self.bottom < 0
 
     def colours(self, values: ArrayLike) -> Ints:
         return ramp(self.ramp)[self.levels(values)]

@@ -1,11 +1,15 @@
 """The words around a map: its labels, what it is of, and how to read it."""
 
+from collections.abc import Sequence
+
 from sdpa_cli.numerals import ranges
-from sdpa_cli.printable import as_label, model_name
-from sdpa_cli.records import SPECIAL, Axis, Frame, Map, MapSet, Part
+from sdpa_cli.printable import as_label, model_name, printable, shorten
+from sdpa_cli.records import SPECIAL, Axis, Frame, Kind, Map, MapSet, Part
 from sdpa_cli.text.words import distinct
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
+
+ABRIDGED = 24  # characters
 
 _MARKS: dict[Part, str] = {"generated": "*", "pair": "²"}
 _VIEWS = {
@@ -20,12 +24,16 @@ def head_name(layer: int, head: int) -> str:
 
 def scope(frame: Frame, shown: Map) -> str:
     """Which layers and heads a map is of."""
-    which = f"{_numbered('layer', shown.layers)}, {_numbered('head', shown.heads)}"
+    which = layers_and_heads(shown.layers, shown.heads)
     if frame.view == "rollout":
         return f"rollout through {which}"
     if frame.view == "contribution":
         return f"contribution of {which}"
     return f"mean of {which}" if len(shown.layers) * len(shown.heads) > 1 else which
+
+
+def layers_and_heads(layers: list[int], heads: list[int]) -> str:
+    return f"{_numbered('layer', layers)}, {_numbered('head', heads)}"
 
 
 def _numbered(noun: str, numbers: list[int]) -> str:
@@ -45,8 +53,11 @@ def origin(frame: Frame) -> str:
     model = model_name(frame.model)
     if frame.attention == "self" or _is_foreign(frame):
         return model
-    kind = "cross-attention" if frame.attention == "cross" else f"{frame.attention} attention"
-    return f"{model} · {kind}"
+    return f"{model} · {attention_name(frame.attention)}"
+
+
+def attention_name(kind: Kind) -> str:
+    return "cross-attention" if kind == "cross" else f"{kind} attention"
 
 
 def subject(result: MapSet) -> str:
@@ -72,7 +83,9 @@ def strongest(frame: Frame, top: int) -> str:
 
 
 def rows_and_columns(result: MapSet) -> str:
-    """Only a foreign array's rows may fail to sum to 1."""
+    """Only a foreign array's shares may fail to sum to 1."""
+    if result.signed:
+        return "Each cell is the effect of the link from its row to its column."
     if all(abs(shown.weights.sum(axis=1) - 1).max() < 0.02 for shown in result.maps):
         return "Each row attends to the columns and sums to 1."
     return "Each row attends to the columns."
@@ -89,11 +102,33 @@ def labels(frame: Frame, axis: Axis, numbered: bool = False) -> list[str]:
     shown = []
     for index, name in enumerate(distinct(axis.labels) if numbered else axis.labels):
         label = axis.labels[index]
-        visible = label if label.strip() else label.replace(" ", "␣") or "␣"
         lead = "·" if frame.level == "token" and _continues(axis, index) else ""
         number = name.removeprefix(label)
-        shown.append(lead + as_label(visible) + number + marks.get(axis.parts[index], ""))
+        shown.append(
+            lead + as_label(_spaces_shown(label)) + number + marks.get(axis.parts[index], "")
+        )
     return shown
+
+
+def _spaces_shown(label: str) -> str:
+    return label if label.strip() else label.replace(" ", "␣") or "␣"
+
+
+def visible(name: str) -> str:
+    """A word or an abridged unit, safe to draw."""
+    return printable(shorten(_spaces_shown(name), ABRIDGED + 6))
+
+
+def abridged(units: Sequence[str]) -> list[str]:
+    """Short labels for long units: each has its number, and then how it begins."""
+    labels = []
+    for number, unit in enumerate(units):
+        text = " ".join(unit.split())
+        if len(text) > ABRIDGED:
+            words = text[:ABRIDGED].rpartition(" ")[0]
+            text = f"{words if len(words) > ABRIDGED / 2 else text[: ABRIDGED - 1]}…"
+        labels.append(f"@{number} {text}")
+    return labels
 
 
 def _continues(axis: Axis, index: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from sdpa_cli.printable import printable, shorten
 from sdpa_cli.records import Array, Frame, Map, MapSet, Needs
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded
-from sdpa_cli.records.blocks import Document, Medium, Prose
+from sdpa_cli.records.blocks import Command, Document, Medium, Prose
 from sdpa_cli.settings import MAP_FORMATS
 from sdpa_cli.text import captions
 
@@ -25,6 +25,8 @@ class Attention(Answer):
         self.result, self._stacked, self._again = result, stacked, again
         self.model, self.text, self.notices = result.model, result.text, result.notices
         self.queries, self.keys, self.maps = result.queries.labels, result.keys.labels, result.maps
+        # Only a terminal shows it, so only then is it worked out.
+        self.suggest: Callable[[], tuple[str, Command] | None] = lambda: None
 
     @property
     def weights(self) -> Array:
@@ -88,7 +90,9 @@ class Attention(Answer):
             title = printable(shorten(" ".join(" / ".join(texts).split()), 400))
         elif result.source:
             lead = [Prose(printable(f"{result.source.file}:{result.source.line}"), "strong")]
-        return Document(title, [result], captions.subject(result), lead, notices=self.notices)
+        suggestion = self.suggest() if medium == "terminal" else None
+        subject = captions.subject(result)
+        return Document(title, [result], subject, lead, (), self.notices, suggestion)
 
 
 def _scope_record(shown: Map) -> Record:

@@ -26,7 +26,11 @@ def draw_head_grid(heads: b.HeadGrid, look: Look) -> Scene:
     marked = [(heads.layers.index(layer), heads.heads.index(head)) for layer, head in heads.marked]
     scene, top = grid(scale.colours(heads.scores), rows, columns, palette, cell, numbers, marked)
     height = max(scene.height - top, 70)
-    scene.beside(frame.colour_bar(scale, height, palette, heads.measure), 8, top)
+    scene.beside(
+        frame.colour_bar(scale, height, palette, frame.between_ends(heads.measure, heads.ends)),
+        8,
+        top,
+    )
     return scene
 
 
@@ -86,7 +90,7 @@ def _bars(column: b.Bars, faint: Collection[int], palette: Palette) -> Scene:
     for row, value in enumerate(column.values):
         start, end = bar_span(value, column.extent)
         colour = palette.accent if value < 0 else palette.strong
-        if row in faint:
+        if row in faint or column.quiet:
             colour = palette.faint
         scene.add(Box(left + start * room, _middle(row) - 5.5, (end - start) * room, 11, colour))
     for row, mark in enumerate(column.marks):

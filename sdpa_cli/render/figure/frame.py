@@ -83,6 +83,11 @@ def zoom_for(scene: Scene) -> float:
     return float(np.clip(round(math.sqrt(scene.width * scene.height) / 700 * 2) / 2, 1, 5))
 
 
+def between_ends(measure: str, ends: tuple[str, str]) -> str:
+    """The name of a colour bar, with what its ends mean if that is known."""
+    return f"{ends[0]} ← {measure} → {ends[1]}" if any(ends) else measure
+
+
 def colour_bar(scale: Scale, height: float, palette: Palette, name: str, zoom: float = 1) -> Scene:
     width, size = 9 * zoom, 8 * zoom
     steps = ramp(scale.ramp)[::-4, None]
@@ -90,7 +95,7 @@ def colour_bar(scale: Scale, height: float, palette: Palette, name: str, zoom: f
     ticks = _ticks(scale, height / zoom)
     for value in ticks:
         y = height * (1 - int(scale.levels(value)) / 255)
-        text = scale.top_label if value == scale.top else f"{value:.3g}"
+        text = scale.top_label if value == scale.top else f"{value:.3g}".replace("-", "−", 1)
         bar.add(
             Box(width, min(y, height - 0.5), 2.5 * zoom, 0.5 * zoom, palette.muted),
             Label(width + 5 * zoom, y, text, size, palette.muted),
@@ -98,9 +103,9 @@ def colour_bar(scale: Scale, height: float, palette: Palette, name: str, zoom: f
         bar.width = max(bar.width, width + 5 * zoom + fonts.width(text, size))
     if scale.rooted:
         name += " (√ scale)"
-    bar.add(Label(bar.width + 9 * zoom, height / 2, name, size, palette.muted, 0.5, 90))
+    bar.height = max(height, fonts.width(name, size))
+    bar.add(Label(bar.width + 9 * zoom, bar.height / 2, name, size, palette.muted, 0.5, 90))
     bar.width += 15 * zoom
-    bar.height = max(height, (height + fonts.width(name, size)) / 2)
     return bar
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from sdpa_cli import numerals
 from sdpa_cli.records import Array, Map, MapSet
 from sdpa_cli.render.colours import Scale
-from sdpa_cli.render.figure.frame import Palette, colour_bar, heading, zoom_for
+from sdpa_cli.render.figure.frame import Palette, between_ends, colour_bar, heading, zoom_for
 from sdpa_cli.render.figure.grid import NUMBERED, Side, cell_size, grid
 from sdpa_cli.render.figure.paint import label_colours, paint
 from sdpa_cli.render.figure.scene import Box, Scene, tile
@@ -22,7 +22,7 @@ def heatmap(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[S
     maps, count = result.maps, max(len(result.queries), len(result.keys))
     is_sheet = len(maps) > 1 and result.focus is None and (count > 20 or len(maps) > 12)
     # Spread over many words or heads, most weights are tiny beside the largest.
-    scale = replace(scale, rooted=is_sheet or count > 64)
+    scale = replace(scale, rooted=(is_sheet or count > 64) and not result.signed)
     if is_sheet:
         body, start, notes = contact_sheet(result, scale, palette)
     else:
@@ -36,7 +36,9 @@ def heatmap(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[S
 
     zoom = zoom_for(body)
     height = min(max(body.height - start, 70), 420 * zoom)
-    name = "weight" if result.view == "weights" else result.view
+    name: str = "weight" if result.view == "weights" else result.view
+    if result.signed:
+        name = between_ends("effect", result.ends)
     body.beside(colour_bar(scale, height, palette, name, zoom), 12 * zoom, start)
     return body, notes
 
@@ -60,6 +62,8 @@ def _panel_per_map(result: MapSet, scale: Scale, palette: Palette, top: int) -> 
 
 def _numbers(weights: Array, scale: Scale) -> list[list[str]]:
     """Two decimals, or three where two would show nearly every cell as .00."""
+    if scale.is_signed:
+        return [[numerals.signed(n, scale.top) for n in row] for row in weights.tolist()]
     decimals = 3 if scale.top < 0.03 else 2
     steps = np.rint(weights.astype(float) * 10**decimals).tolist()
     return [[_written(step, decimals) for step in row] for row in steps]

@@ -8,6 +8,7 @@ from sdpa_cli.render.figure import frame
 from sdpa_cli.render.figure.chain import draw_chain, draw_matrix
 from sdpa_cli.render.figure.charts import draw_head_grid, draw_table
 from sdpa_cli.render.figure.map_styles import draw_maps
+from sdpa_cli.render.figure.passage import draw_shaded_text
 from sdpa_cli.render.figure.scene import Scene, tile
 from sdpa_cli.render.formats import Encoded, document_of
 from sdpa_cli.settings import Look
@@ -21,7 +22,8 @@ def write(answer: Answer, look: Look, name: str) -> Encoded:
 
 def lay_out(document: b.Document, look: Look) -> Scene:
     composer = _Composer(look)
-    body = composer.stacked([*document.lead, *document.blocks], gap=14)
+    lead: list[b.Block] = [b.Section(document.lead)] if document.lead else []
+    body = composer.stacked([*lead, *document.blocks], gap=14)
     warnings = [printable(notice.text) for notice in document.notices]
     notes = [*composer.notes, *document.notes, *warnings]
     palette, zoom = composer.palette, composer.zoom
@@ -48,6 +50,8 @@ class _Composer:
                 return frame.paragraph(text, PROSE_WIDTH, 9.5, colour, bold=tone == "strong")
             case b.Pairs(items):
                 return self.draw(b.Prose(" · ".join(f"{word} {note}" for word, note in items)))
+            case b.ShadedText():
+                return draw_shaded_text(block, look)
             case b.Table():
                 return self._titled(block.title, draw_table(block, look))
             case b.HeadGrid():
@@ -62,7 +66,7 @@ class _Composer:
                 self.notes += notes
                 return scene
             case b.Section(blocks, title):
-                return self._titled(title, self.stacked(list(blocks), gap=4))
+                return self._titled(title, self.stacked(list(blocks), gap=2))
             case b.Panels(blocks, across):
                 scenes = [self.draw(part) for part in blocks]
                 if len(scenes) > across:

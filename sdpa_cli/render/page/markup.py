@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from sdpa_cli import numerals
+from sdpa_cli.records import Map, MapSet
 from sdpa_cli.records import blocks as b
 from sdpa_cli.render.colours import Colour, as_hex, ink_on, ramp, scale_for
 from sdpa_cli.render.measures import bar_span, grid_number
 from sdpa_cli.settings import Look
+from sdpa_cli.text import captions
 
 WRITTEN_OUT = 12
 """Vectors up to this long show their numbers, and longer ones only their colours."""
@@ -38,13 +40,53 @@ class Markup:
         light, dark = self.colours(value, extent)
         return f"background:{_either(light, dark)};color:{_either(ink_on(light), ink_on(dark))}"
 
-    def legend(self, extent: b.Extent, words: str = "") -> str:
+    def legend(self, extent: b.Extent, words: str = "", ends: tuple[str, str] = ("", "")) -> str:
         light, dark = scale_for(extent, self._look, "light"), scale_for(extent, self._look, "dark")
         stops = map(_either, ramp(light.ramp)[::17].tolist(), ramp(dark.ramp)[::17].tolist())
         gradient = f"background:linear-gradient(90deg,{','.join(stops)})"
-        bar = tag("span", class_="ramp", style=gradient)
-        text = f"{light.bottom:.3g} {bar} {light.top_label} {escape(words)}"
+        bar, (low, high) = tag("span", class_="ramp", style=gradient), map(escape, ends)
+        text = f"{low} {light.bottom_label} {bar} {light.top_label} {high} {escape(words)}"
         return tag("p", text, class_="faint legend")
+
+    def shaded_text(self, text: b.ShadedText) -> str:
+        pieces = []
+        for stretch in text.stretches:
+            pieces.append("<br>" * min(stretch.gap.count("\n"), 2) or stretch.gap[:1])
+            if stretch.value is None:
+                pieces.append(tag("span", escape(stretch.text), class_="faint"))
+            else:
+                fill, number = self.fill(stretch.value, text.extent), f"{stretch.value:+.3f}"
+                pieces.append(tag("span", escape(stretch.text), style=fill, title=number))
+        size = "large" if sum(len(stretch.text) for stretch in text.stretches) < 300 else ""
+        words = tag("p", *pieces, class_=f"shaded {size}", dir="auto")
+        return words + self.legend(text.extent, ends=text.ends)
+
+    def signed_map(self, result: MapSet, shown: Map) -> str:
+        queries, keys = (
+            captions.labels(result, result.queries),
+            captions.labels(result, result.keys),
+        )
+        extent, is_small = b.Extent(float(abs(shown.weights).max()), "signed"), len(keys) > 32
+
+        def cell(query: int, key: int) -> str:
+            if shown.masked is not None and shown.masked[query, key]:
+                return tag("td", "" if is_small else "×", class_="faint")
+            number = float(shown.weights[query, key])
+            return tag(
+                "td",
+                "" if is_small else grid_number(number, extent),
+                style=self.fill(number, extent),
+                title=f"{queries[query]} → {keys[key]}: {number:+.3f}",
+            )
+
+        rows = [[cell(query, key) for key in range(len(keys))] for query in range(len(queries))]
+        kind = "grid upright small" if is_small else "grid upright"
+        about = tag(
+            "p",
+            " ".join([captions.rows_and_columns(result), *captions.notes(result)]),
+            class_="faint",
+        )
+        return about + _labelled(rows, queries, keys, kind) + self.legend(extent, ends=result.ends)
 
     def table(self, table: b.Table) -> str:
         header = []
@@ -75,7 +117,7 @@ class Markup:
         value = column.values[row]
         start, end = bar_span(value, column.extent)
         colour = "var(--accent)" if value < 0 else "var(--strong)"
-        if is_faint:
+        if is_faint or column.quiet:
             colour = "var(--line)"
         bar = tag("span", style=f"left:{start:.1%};width:{end - start:.1%};background:{colour}")
         return tag("td", text) + tag("td", tag("span", bar, class_="track"))
@@ -95,8 +137,9 @@ class Markup:
             for layer, scores in zip(grid.layers, grid.scores.tolist(), strict=True)
         ]
         kind = "grid small" if grid.small else "grid"
+        words = f"{'' if any(grid.ends) else grid.measure} · layers ↓ heads →"
         table = _labelled(rows, map(str, grid.layers), map(str, grid.heads), kind)
-        return table + self.legend(grid.extent, f"{grid.measure} · layers ↓ heads →")
+        return table + self.legend(grid.extent, words, grid.ends)
 
     def matrix(self, matrix: b.Matrix) -> str:
         places = numerals.places_for(matrix.numbers, matrix.places)

@@ -72,6 +72,10 @@ def _draw(block: b.Block, look: Look) -> str:
                 for word, remark in items
             )
             return tag("div", *pairs, class_="pairs")
+        case b.ShadedText():
+            return Markup(look).shaded_text(block)
+        case MapSet() if block.signed:
+            return _titled("", "".join(Markup(look).signed_map(block, m) for m in block.maps))
         case b.Table():
             return _titled(block.title, Markup(look).table(block))
         case b.HeadGrid():

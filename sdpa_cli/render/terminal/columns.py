@@ -6,7 +6,7 @@ from rich.segment import Segment
 from sdpa_cli.records import blocks as b
 from sdpa_cli.render.colours import scale_for
 from sdpa_cli.render.measures import bar_span
-from sdpa_cli.render.terminal.screen import BAR, DIM, TONES, Line, Screen, pad
+from sdpa_cli.render.terminal.screen import BAR, DIM, NEGATIVE_BAR, TONES, Line, Screen, pad
 from sdpa_cli.settings import Look
 
 
@@ -22,7 +22,10 @@ def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
         columns.append(cells)
         if isinstance(column, b.Bars):
             room = min(spare // barred - gap, 20 if barred == 1 else 16)
-            columns.append(_bars(column, max(room, 1)))
+            if room >= 2:  # the numbers come first
+                columns.append(
+                    _bars(column, room - room % 2 if column.extent.kind == "signed" else room)
+                )
     lines = [
         [piece for cell in row for piece in (Segment(" " * gap), cell)][1:]
         for row in zip(*columns, strict=True)
@@ -51,5 +54,7 @@ def _bars(column: b.Bars, room: int) -> list[Segment]:
     cells = [Segment(" " * room)] * (1 + len(column.texts))
     for row, value in enumerate(column.values, 1):
         start, end = (round(share * room) for share in bar_span(value, column.extent))
-        cells[row] = Segment((" " * start + "▇" * (end - start)).ljust(room), BAR)
+        style = NEGATIVE_BAR if value < 0 else BAR
+        text = (" " * start + "▇" * (end - start)).ljust(room)
+        cells[row] = Segment(text, DIM if column.quiet else style)
     return cells

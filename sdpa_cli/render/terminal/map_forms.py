@@ -35,8 +35,9 @@ def draw_maps(result: MapSet, look: Look, screen: Screen) -> tuple[list[Line], l
     lines = screen.prose(headline)
     for shown in result.maps:
         title = screen.prose(captions.scope(result, shown), BOLD) if len(result.maps) > 1 else []
-        lines += [[], *title, *body(shown)]
-    return [*lines, [], *footer], notes
+        if drawn := body(shown):
+            lines += [[], *title, *drawn]
+    return [*lines, [], *footer] if footer or not result.signed else lines, notes
 
 
 def _sheet(result: MapSet, screen: Screen, scale: Scale) -> list[Line]:
@@ -77,6 +78,8 @@ def _form(
         return headline, drawing(lists.one_row), _legend(result, screen, scale, False)
 
     grid = MapTable(result, screen, scale, look.top)
+    if result.signed:
+        return _signed_form(result, screen, grid)
     too_many = f"{plural(len(result.keys), 'column')} don't fit in {screen.width} characters"
     if not grid.cell:
         top = max(look.top, min(lists.room_for_links(result, screen), 3))
@@ -92,6 +95,19 @@ def _form(
     footer += grid.key()
     if not grid.has_numbers:
         footer += screen.prose(f"{too_many} as numbers. {EVERYTHING}")
+    return captions.rows_and_columns(result), grid.draw, footer
+
+
+def _signed_form(
+    result: MapSet, screen: Screen, grid: MapTable
+) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
+    if not grid.cell:
+        too_many = (
+            f"A map of {plural(len(result.keys), 'column')} doesn't fit. -o map.png draws it."
+        )
+        return too_many, lambda shown: [], []
+    footer = screen.key(grid.scale, result.ends) if screen.depth or not grid.has_numbers else []
+    footer += _legend(result, screen, grid.scale, ramp=False) + grid.key()
     return captions.rows_and_columns(result), grid.draw, footer
 
 

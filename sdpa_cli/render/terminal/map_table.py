@@ -54,6 +54,8 @@ class MapTable:
         choices = [
             (cell, max(cell, end), False) for cell in range(widest, 3, -1) for end in (last, 0)
         ]
+        if scale.is_signed:  # the sign takes a place
+            choices = [choice for choice in choices if choice[0] > 4]
         choices += [(cell, cell, True) for cell in (6, 5, 4, 3, 2, 1)]
         for cell, last, numbered in choices:
             self.cell, self.numbered = cell, numbered
@@ -64,13 +66,13 @@ class MapTable:
 
     @property
     def has_numbers(self) -> bool:
-        return self.cell >= 4
+        return self.cell >= (5 if self.scale.is_signed else 4)
 
     def _fits(self) -> bool:
         self.digits = len(str(max(len(self.rows), len(self.columns)) - 1)) if self.numbered else 0
         self.left = self.label_width + 1 + (self.digits + 1 if self.numbered else 0)
         self.end = self.left + sum(self.widths) + 2
-        if self.end + self.target_width + 1 + len(self._number(0)) > self.screen.width:
+        if self.end + self.target_width + 1 + len(self._number(self.scale.top)) > self.screen.width:
             return False
         self.header = staircase(self._headings())
         widest = max(map(width_of, self.header))
@@ -88,10 +90,14 @@ class MapTable:
             for index, label in enumerate(self.columns)
             if index % step == 0
         ]
-        title = "attends most to" if self.end + 15 <= self.screen.width else "most"
+        title = "matters most" if self.scale.is_signed else "attends most to"
+        if self.end + len(title) > self.screen.width:
+            title = "most"
         return [*headings, Heading(self.end, 0, title, DIM)]
 
     def _number(self, weight: float) -> str:
+        if self.scale.is_signed:
+            return numerals.signed(weight, self.scale.top)
         if self.cell >= 6:
             return f"{weight:.3f}"
         return numerals.short(weight, 3 if self.cell == 5 else 2)

@@ -23,9 +23,10 @@ Depth = Literal[0, 16, 256, 16_777_216]
 
 BOLD, DIM, MARKED = Style(bold=True), Style(dim=True), Style(bold=True, underline=True)
 TONES: dict[Tone, Style | None] = {"plain": None, "strong": BOLD, "faint": DIM}
-BAR = Style(color="cyan")  # one of the terminal's own colours, so it suits any background
+# Of the terminal's own colours, so that they suit any background.
+BAR, NEGATIVE_BAR = Style(color="cyan"), Style(color="yellow")
 MASKED = "×"
-SHADES = "·░▒▓█"
+SHADES, SIGNED_SHADES = "·░▒▓█", "▼▽·△▲"
 
 # With few colours, the nearest match to each of a ramp's would jump about in hue and lightness.
 _FEW = {
@@ -33,8 +34,12 @@ _FEW = {
     (256, "light"): (231, 195, 159, 123, 117, 81, 75, 33, 26, 19, 17),
     (16, "dark"): (0, 4, 6, 14, 15),
     (16, "light"): (15, 14, 6, 4, 0),
+    (256, "dark signed"): (215, 172, 130, 94, 236, 24, 25, 32, 117),
+    (256, "light signed"): (130, 172, 215, 223, 255, 153, 117, 32, 25),
+    (16, "dark signed"): (11, 3, 0, 4, 14),
+    (16, "light signed"): (3, 11, 15, 14, 4),
 }
-_DARK = {0, 4, 17, 18, 19, 25, 26}
+_DARK = {0, 4, 17, 18, 19, 24, 25, 26, 94, 130, 236}
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,8 @@ class Screen:
         """A cell with no number: its colour, or else a shade."""
         if style := self.fill(scale, level):
             return Segment(" " * width, style)
-        return Segment(SHADES[level * len(SHADES) // 256] * width)
+        shades = SIGNED_SHADES if scale.is_signed else SHADES
+        return Segment(shades[level * len(shades) // 256] * width)
 
     def tint(self, scale: Scale, level: int) -> Style | None:
         """A cell's colour, for drawing with."""
@@ -80,7 +86,12 @@ class Screen:
 
     def legend(self, scale: Scale, steps: int = 16) -> Line:
         bar = [self.swatch(scale, step * 255 // (steps - 1), 1) for step in range(steps)]
-        return [Segment(f"{scale.bottom:.3g} "), *bar, Segment(f" {scale.top_label}")]
+        return [Segment(f"{scale.bottom_label} "), *bar, Segment(f" {scale.top_label}")]
+
+    def key(self, scale: Scale, ends: tuple[str, str]) -> list[Line]:
+        """A legend between the words that say what its ends mean."""
+        low, high = ([Segment(end, DIM)] for end in ends)
+        return flow([low, self.legend(scale, 15), high], self.width)
 
     def prose(self, text: str, style: Style | None = None) -> list[Line]:
         words = [[Segment(word, style)] for word in text.split(" ")]

@@ -12,6 +12,7 @@ from sdpa_cli.settings import Look
 def draw_head_grid(grid: HeadGrid, look: Look, screen: Screen) -> list[Line]:
     scale = scale_for(grid.extent, look, screen.theme)
     texts = [[grid_number(score, grid.extent) for score in row] for row in grid.scores.tolist()]
+    texts = [["·" if text == "0" else text for text in row] for row in texts]
     roomy = 1 + max(len(text) for row in texts for text in row)
     cell = min(max((screen.width - 3) // len(grid.heads), 1), roomy)
     step = {1: 4, 2: 2}.get(cell, 1)  # narrow cells have room for only some numbers above them
@@ -26,4 +27,6 @@ def draw_head_grid(grid: HeadGrid, look: Look, screen: Screen) -> list[Line]:
             else:
                 line.append(screen.swatch(scale, level, cell))
         lines.append(line)
+    if any(grid.ends):
+        return [[Segment("   layers ↓ heads →", DIM)], *lines, [], *screen.key(scale, grid.ends)]
     return [*lines, [Segment("   "), *screen.legend(scale, 8), Segment("  layers ↓ heads →", DIM)]]

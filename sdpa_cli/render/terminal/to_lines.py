@@ -11,6 +11,7 @@ from sdpa_cli.records.answer import Answer
 from sdpa_cli.render.formats import Encoded, document_of
 from sdpa_cli.render.shell import display
 from sdpa_cli.render.terminal.columns import draw_table
+from sdpa_cli.render.terminal.highlights import draw_shaded_text
 from sdpa_cli.render.terminal.map_forms import draw_maps
 from sdpa_cli.render.terminal.screen import BOLD, DIM, TONES, Line, Screen, flow, indented, width_of
 from sdpa_cli.render.terminal.tiles import draw_head_grid
@@ -40,7 +41,7 @@ class _Printer:
         is_open = False  # maps come with a headline and a legend, and so need no space around them
         for block in document.blocks:
             is_open = isinstance(block, MapSet)
-            if lines and not (is_open and block is document.blocks[0]):
+            if lines and not (is_open and len(document.blocks) == 1):
                 lines.append([])
             lines += self.draw(block, screen)
 
@@ -63,6 +64,8 @@ class _Printer:
             case b.Pairs(items):
                 pairs = ([Segment(word, BOLD), Segment(f" {note}", DIM)] for word, note in items)
                 return flow(pairs, screen.width, "  ")
+            case b.ShadedText():
+                return draw_shaded_text(block, self._look, screen)
             case b.Table():
                 return _titled(block.title, draw_table(block, self._look, screen), screen)
             case b.HeadGrid():

@@ -1,0 +1,44 @@
+"""`sdpa predict`"""
+
+from typing import Annotated
+
+from sdpa_cli.cli.declaring import Only, TextArgument, command
+from sdpa_cli.cli.options import Destination, ModelChoice
+from sdpa_cli.settings import ROW_FORMATS, Aim, Feeding, Look, changed
+
+HELPS = {
+    "focus": "Only this word of a token classifier, or this one of several masks.",
+    "top": "How many answers to list.",
+}
+
+
+@command(place=2, formats=ROW_FORMATS, helps=HELPS)
+def predict(
+    choice: ModelChoice,
+    feeding: Annotated[Feeding, Only("pair bos chat generate truncate")],
+    aim: Annotated[Aim, Only("task like focus")],
+    look: Annotated[Look, Only("theme title dpi")],
+    destination: Destination,
+    text: TextArgument = None,
+    top: int | None = None,
+    encoding: str | None = None,
+) -> None:
+    """What does the model answer?
+
+    The task comes from the checkpoint: a class, a score, a label for each word, a span of a passage, a masked word, the next token, or a similarity.
+
+    \b
+    Examples:
+      sdpa predict "Not a single boring minute" -m sst2
+      sdpa predict "The capital of France is [MASK]." -m bert
+      sdpa predict "Who wrote it?" --pair "Ada wrote it in 1843." -m squad
+      sdpa predict "A man plays a guitar" --like "Someone makes music"
+    """  # noqa: E501 (Typer keeps line breaks)
+    from sdpa_cli.api import load
+    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.outlet import Outlet
+
+    outlet = Outlet(destination, look, ROW_FORMATS)
+    words = get_text(text, encoding)
+    model = load(choice.model, choice.revision)
+    outlet.deliver(model.predict(words, top=top, **changed(feeding, aim, look)))

@@ -1,0 +1,78 @@
+"""Run one input to the end of a model, and keep what later runs can start from."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.errors import ModelError
+from sdpa_cli.models.attend import states_after
+from sdpa_cli.models.pack import KeyCache, Memory, Pack
+from sdpa_cli.records import Array, Kind, Layer, Mask, Part, Tokens
+
+
+class Feed(NamedTuple):
+    """What goes into a model, and where its answer comes out."""
+
+    tokens: Tokens
+    fed: list[int] | None  # to the decoder of an encoder-decoder
+    read: Sequence[int]  # positions in the last stack that runs
+    strings: Mapping[Part, str] = {}  # that the tokens were cut from, where an answer quotes them
+
+
+class Trace:
+    """A finished pass. `states` is [read, width].
+
+    With `asking`, `attention` has for each layer the mean row of those positions, as
+    [heads, keys]. With `restartable`, the pass can be run again from any layer.
+    """
+
+    def __init__(
+        self, model: LoadedModel, feed: Feed, asking: Sequence[int] = (), restartable: bool = False
+    ) -> None:
+        self.feed, self._asking, self._restartable = feed, list(asking), restartable
+        self._keeps_past = bool(asking) or restartable
+        self.inputs: dict[tuple[bool, int], Array] = {}  # by whether in a decoder, and by layer
+        self.outputs: dict[tuple[Kind, int], Array] = {}  # [heads, tokens, dᵥ]
+        self.masked: dict[int, Mask | None] = {}
+        self.past: KeyCache = {}
+        self.attention: list[Array] = []
+        self.memory: Memory | None = None
+
+        x = self._run(model, Pack([feed.tokens.ids], [feed.tokens.segments]))
+        if feed.fed:
+            self.memory = Memory(x, [len(x)])
+            x = self._run(model, Pack([feed.fed], memory=self.memory))
+        self.states: Array = x[list(feed.read)]
+        check_finite(model, self.states)
+
+    def _run(self, model: LoadedModel, pack: Pack) -> Array:
+        network, in_decoder = model.network, pack.memory is not None
+        with model.running():
+            x = network.embed(model.weights, pack)
+            for index in range(network.depth(pack)):
+                if self._restartable:
+                    self.inputs[in_decoder, index] = x
+                layer = network.run(model.weights, pack, range(index, index + 1), x)
+                x = states_after(layer, self._watch)
+        return x
+
+    def _watch(self, layer: Layer) -> None:
+        site = layer.site
+        if self._keeps_past and (site.causal or site.kind == "cross"):
+            self.past[site.kind, site.index] = layer.k[0], layer.v[0]
+        if self._restartable:
+            self.outputs[site.kind, site.index] = layer.output[0]
+            if site.kind in ("self", "encoder"):
+                self.masked[site.index] = layer.masked
+        to_the_text = site.kind == "cross" if self.feed.fed else True
+        if self._asking and to_the_text:
+            self.attention.append(layer.weights[0][:, self._asking].mean(axis=1))
+
+
+def check_finite(model: LoadedModel, states: Array) -> None:
+    if not np.isfinite(states).all():
+        raise ModelError(
+            f"{model.name} gives NaN, so its weights are damaged. Fetch or save the model again."
+        )

@@ -1,0 +1,123 @@
+"""One vector for a whole text, made as a model's sentence-transformers files say."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from sdpa_cli.checkpoint import names
+from sdpa_cli.checkpoint.config import Config, read_json
+from sdpa_cli.checkpoint.folder import Folder
+from sdpa_cli.checkpoint.locate import complete
+from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.errors import FetchError, ModelError
+from sdpa_cli.models.layers import Linear
+from sdpa_cli.notices import Listener
+from sdpa_cli.records import Array
+
+POOLS: dict[str, Callable[[Array], Array]] = {
+    "cls": lambda states: states[0],
+    "max": lambda states: states.max(axis=0),
+    "mean": lambda states: states.mean(axis=0),
+    "mean_sqrt_len_tokens": lambda states: states.sum(axis=0) / np.sqrt(len(states)),
+    "weightedmean": lambda states: np.average(states, 0, np.arange(1, len(states) + 1)),
+    "lasttoken": lambda states: states[-1],
+}
+"""From [tokens, width] to [width]. Where several are chosen, they are joined in this order."""
+
+# Older files have a switch for each.
+_SWITCHES = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
+
+
+def is_embedder(folder: Folder, listener: Listener) -> bool:
+    return _file(folder, names.MODULES, listener).is_file()
+
+
+class Embedder:
+    def __init__(self, folder: Folder, listener: Listener) -> None:
+        self.pools: list[str] = []
+        self._steps: list[Callable[[Array], Array]] = []
+        # These two only add checks, so the model runs even if they can't be fetched.
+        complete(folder, [names.EMBEDDER, names.PROMPTS], listener)
+        settings = Config(folder.model, read_json(folder.path / names.EMBEDDER))
+        settings.expect("do_lower_case", False)
+        self.longest: int | None = settings.get("max_seq_length")
+        whole = Config(folder.model, read_json(folder.path / names.PROMPTS))
+        self.prompt: str = whole.section("prompts").get(whole.get("default_prompt_name", ""), "")
+
+        for kind, path in _modules(folder):
+            if kind == "Pooling":
+                config = read_json(_file(folder, f"{path}/config.json", listener))
+                self.pools = _pools(Config(folder.model, config))
+            elif kind == "Dense":
+                self._steps.append(_dense(folder, path, listener))
+            elif kind == "Normalize":
+                self._steps.append(lambda vector: vector / np.linalg.norm(vector))
+            elif kind != "Transformer":
+                settings.refuse(f"the sentence-transformers module {kind}")
+        if not self.pools:
+            raise ModelError(
+                f"{folder.model} doesn't say how its tokens are pooled. Copy its {names.POOLING} "
+                "there, or save it again with sentence-transformers."
+            )
+
+    def vector(self, states: Array) -> Array:
+        vector = np.concatenate([POOLS[name](states) for name in self.pools]).astype(np.float32)
+        for step in self._steps:
+            vector = step(vector)
+        return vector
+
+
+def _file(folder: Folder, name: str, listener: Listener) -> Path:
+    """A cache that was filled for attention alone may lack it."""
+    if complete(folder, [name], listener):
+        raise FetchError(
+            f"The cache lacks the {name} of {folder.model}, and the Hub can't be asked for it.",
+            "Run this once with a connection, and without HF_HUB_OFFLINE.",
+        )
+    return folder.path / name
+
+
+def _modules(folder: Folder) -> list[tuple[str, str]]:
+    """The class and the folder of each step, in order."""
+    path = folder.path / names.MODULES
+    try:
+        modules = [(m["type"].rpartition(".")[2], m["path"]) for m in json.loads(path.read_bytes())]
+        if any(Path(place).name != place or place == ".." for _, place in modules):
+            raise ValueError("a module lies outside its folder")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as problem:
+        raise ModelError(f"{path} can't be read ({problem}). Fetch or save it again.") from problem
+    return modules
+
+
+def _pools(config: Config) -> list[str]:
+    chosen = config.get("pooling_mode") or [n for n, key in _SWITCHES.items() if config.get(key)]
+    pools = [str(name) for name in (chosen if isinstance(chosen, list) else [chosen])]
+    for name in pools:
+        if name not in POOLS:
+            config.refuse(f"the pooling {name}")
+    return pools
+
+
+def _dense(folder: Folder, path: str, listener: Listener) -> Callable[[Array], Array]:
+    config = Config(folder.model, read_json(_file(folder, f"{path}/config.json", listener)))
+    config.expect("use_residual", False)
+    bend = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
+    if bend not in ("Tanh", "Identity"):
+        config.refuse(f"the activation {bend}")
+    file = _file(folder, f"{path}/{names.WEIGHTS}", listener)
+    linear = Linear(Weights.open(folder.model, [file]) / "linear")
+
+    def step(vector: Array) -> Array:
+        projected: Array = linear(vector[None])[0]
+        return np.tanh(projected) if bend == "Tanh" else projected
+
+    return step

@@ -1,0 +1,106 @@
+"""Which tasks a checkpoint has, and which of them a text asks for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from sdpa_cli.checkpoint.names import MODULES
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.plan import make_plan
+from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.errors import InputError
+from sdpa_cli.models.embedder import Embedder, is_embedder
+from sdpa_cli.models.tasks import TaskLayers
+from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.questions.predict.classes import Classification, Scoring, Tagging, gives_scores
+from sdpa_cli.questions.predict.similarity import Similarity
+from sdpa_cli.questions.predict.spans import Extraction
+from sdpa_cli.questions.predict.task import Task
+from sdpa_cli.questions.predict.vocabulary import Continuing, Filling, mask_of
+from sdpa_cli.records import Passage
+from sdpa_cli.settings import Aim, Feeding, Selection, TaskName
+
+Maker = Callable[[LoadedModel, Passage, Feeding, Aim], Task]
+
+ABILITIES: dict[TaskName, tuple[str, str]] = {
+    "classification": ("classify a text", "sst2"),
+    "score": ("give a text or a pair a score", "reranker"),
+    "tokens": ("label each word", "ner"),
+    "question": ("find the answer to a question in a passage", "squad"),
+    "mask": ("fill in a masked word", "bert"),
+    "next": ("predict the next token", "gpt2"),
+    "similarity": ("say how alike two texts are", "minilm"),
+}
+"""What a model with each task can do, and one that has it."""
+
+
+def trained_tasks(model: LoadedModel) -> dict[TaskName, Maker]:
+    """The tasks whose layers are among the model's tensors, the likeliest first."""
+    layers = TaskLayers(model.network, model.weights, model.config)
+    tasks: dict[TaskName, Maker] = {}
+    if top := layers.of_sequence():
+        kind = Scoring if gives_scores(model, top) else Classification
+        tasks[kind.name] = partial(kind, top=top)
+    if logits := layers.of_tokens():
+        tasks["tokens"] = partial(Tagging, logits=logits)
+    if logits := layers.of_span():
+        tasks["question"] = partial(Extraction, logits=logits)
+    if logits := layers.of_next():
+        tasks["next"] = partial(Continuing, logits=logits)
+    if (logits := layers.of_mask()) and mask_of(model):
+        tasks["mask"] = partial(Filling, logits=logits)
+    return tasks
+
+
+def task_for(model: LoadedModel, text: str, feeding: Feeding, aim: Aim, listener: Listener) -> Task:
+    tasks = trained_tasks(model)
+    # Its files may have to be fetched, so they are looked for only where they could matter.
+    asks_for_it = aim.like is not None or aim.task == "similarity"
+    may_embed = asks_for_it or not tasks or (model.folder and model.folder.has(MODULES))
+    if model.folder and may_embed and is_embedder(model.folder, listener):
+        embedder = Embedder(model.folder, listener)
+        tasks = {"similarity": partial(Similarity, embedder=embedder), **tasks}
+
+    name = aim.task or ("similarity" if aim.like is not None else _likeliest(model, text, tasks))
+    if name is None or name not in tasks:
+        raise InputError(_lacking(model, name, list(tasks)))
+    notices = _checked(model, name, feeding)
+    if aim.task is None and {"classification", "tokens"} <= set(tasks):
+        doubt = (
+            f"The config.json of {model.name} doesn't say whether it classifies texts or words. "
+            "This takes it for texts; --task tokens is the other way."
+        )
+        notices.append(Notice("task-in-doubt", doubt, general=True))
+    passage = prepare(model, text, replace(feeding, generate=None, target=None))
+    task = tasks[name](model, passage, feeding, aim)
+    task.refuse_options()
+    task.notices[:0] = [*notices, *passage.notices]
+    return task
+
+
+def _likeliest(model: LoadedModel, text: str, tasks: dict[TaskName, Maker]) -> TaskName | None:
+    mask = mask_of(model)
+    if "mask" in tasks and mask and mask[0] in text:
+        return "mask"
+    return next(iter(tasks), None)
+
+
+def _checked(model: LoadedModel, name: TaskName, feeding: Feeding) -> list[Notice]:
+    """Any model can be trained on pairs, and any decoder be given its answer."""
+    if name != "next" and not feeding.chat:
+        feeding = replace(feeding, pair=None)
+    if model.sizes.form == "decoder" and not feeding.generate:
+        feeding = replace(feeding, target=None)
+    return make_plan(model, replace(feeding, attention=None), Selection()).notices
+
+
+def _lacking(model: LoadedModel, wanted: TaskName | None, tasks: list[TaskName]) -> str:
+    if not tasks:
+        return (
+            f"{model.name} has no layers for any task, so it gives no answer. `sdpa show` has its "
+            "attention. Use a checkpoint that was saved with its task, or try -m sst2 or -m gpt2."
+        )
+    assert wanted
+    ability, example = ABILITIES[wanted]
+    own = " or ".join(f"{ABILITIES[name][0]} (--task {name})" for name in tasks)
+    return f"{model.name} wasn't saved to {ability}; -m {example} was. It can {own}."

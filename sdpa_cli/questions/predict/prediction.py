@@ -1,0 +1,194 @@
+"""The answer of `predict`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+
+import numpy as np
+
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.errors import InputError
+from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.numerals import percent
+from sdpa_cli.printable import as_label, model_name, printable, quote, shorten
+from sdpa_cli.questions.predict.choosing import task_for
+from sdpa_cli.questions.predict.classes import OUTSIDE, Classification
+from sdpa_cli.questions.predict.task import Guess, Task
+from sdpa_cli.questions.predict.vocabulary import Continuing
+from sdpa_cli.records import Array
+from sdpa_cli.records import blocks as b
+from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
+from sdpa_cli.settings import Aim, Feeding, TaskName, changed
+
+SHOWN = 20  # labels, where the user didn't say how many
+
+_TITLES: dict[TaskName, str] = {
+    "classification": "The class of the text",
+    "score": "The model's score",
+    "tokens": "The label of each word",
+    "question": "The answer in the passage",
+    "mask": "The missing word",
+    "next": "The next token",
+    "similarity": "How alike the two texts are",
+}
+_NOTES: dict[TaskName, str] = {
+    "score": "The model's output as it is: no probability, and higher means more.",
+    "tokens": "A word has the label of its first token.",
+    "question": "The probability of a span is that of its start times that of its end.",
+    "similarity": "The cosine of their embeddings: 1 for the same text, near 0 for unrelated ones.",
+}
+
+
+@dataclass(kw_only=True)
+class Prediction(Answer):
+    """`rows` has the answers, the best first; or a label for each word, in the text's order."""
+
+    model: str
+    revision: str | None
+    strings: dict[str, str]  # the text, and any others that went into the answer
+    task: TaskName
+    rows: list[Guess]
+    shown: int
+    notes: list[str]
+    command: b.Command | None  # the `why` that follows the best answer
+    notices: Sequence[Notice]
+
+    @property
+    def answer(self) -> str | None:
+        return self.rows[0].answer
+
+    @property
+    def values(self) -> Array:
+        """The probability or the score of each row."""
+        return np.array(
+            [row.score if row.probability is None else row.probability for row in self.rows]
+        )
+
+    def record(self, top: int) -> Record:
+        rows = ({k: v for k, v in asdict(row).items() if v is not None} for row in self.rows)
+        return {
+            "schema": SCHEMA,
+            "model": self.model,
+            "revision": self.revision,
+            **self.strings,
+            "task": self.task,
+            "rows": rounded_rows(rows),
+            "warnings": self.warnings,
+        }
+
+    def describe(self, medium: b.Medium) -> b.Document:
+        lead = [] if medium == "terminal" else quoted(self.strings)
+        blocks: list[b.Block] = []
+        if "generated" in self.strings:
+            blocks.append(b.Prose(f"It writes: {printable(self.strings['generated'])}", "strong"))
+        if self.task == "mask":
+            masks = [list(rows) for _, rows in groupby(self.rows, lambda row: row.span)]
+            titles = [f"mask {n}" if len(masks) > 1 else "" for n in range(1, len(masks) + 1)]
+            blocks += map(_table, masks, titles)
+        else:
+            blocks.append(_table(self.rows[: self.shown]))
+        notes = list(self.notes)
+        if len(self.rows) > self.shown:
+            notes.append(f"These are {self.shown} of {len(self.rows)} labels; --json has all.")
+        return b.Document(
+            _TITLES[self.task],
+            blocks,
+            model_name(self.model),
+            lead,
+            notes,
+            self.notices,
+            suggestion=("See what that depends on:", self.command) if self.command else None,
+        )
+
+
+def quoted(strings: Mapping[str, str]) -> list[b.Prose]:
+    """The texts, for a figure or a page, which is seen without its command."""
+    return [
+        b.Prose(f"{name}: {printable(shorten(' '.join(text.split()), 300))}", "faint")
+        for name, text in strings.items()
+        if name in ("text", "pair", "like", "against")
+    ]
+
+
+def _table(rows: list[Guess], title: str = "") -> b.Table:
+    columns: list[b.Column] = []
+    if rows[0].word is not None:
+        columns.append(b.Words("word", [as_label(row.word or "") for row in rows]))
+    if rows[0].answer is not None:
+        answers = [spelt(row.answer or "") for row in rows]
+        columns.append(b.Words("label" if columns else "answer", answers, "<", "strong"))
+    if rows[0].probability is None:
+        columns.append(b.Words("score", [f"{row.score:.4f}" for row in rows], tone="strong"))
+    else:
+        shares = [row.probability or 0 for row in rows]
+        columns.append(b.Bars("probability", [percent(p) for p in shares], shares, b.Extent(1)))
+    faint = [n for n, row in enumerate(rows) if row.word is not None and row.answer == OUTSIDE]
+    return b.Table(columns, faint, title)
+
+
+def spelt(answer: str, length: int = 40) -> str:
+    """An answer that is safe to print, and visible even if it is only spaces."""
+    return printable(shorten(answer if answer.strip(" ") else "␣" * len(answer), length))
+
+
+def predict(
+    model: LoadedModel,
+    text: str,
+    feeding: Feeding,
+    aim: Aim,
+    top: int | None,
+    naming: Mapping[str, object],
+    listener: Listener,
+) -> Prediction:
+    task = task_for(model, text, feeding, aim, listener)
+    with model.running():
+        rows = task.guesses(top)
+    strings = strings_of(task)
+    if isinstance(task, Continuing) and feeding.generate:
+        strings["generated"], _ = task.generated()
+    notes = [_NOTES[task.name]] if task.name in _NOTES else []
+    if isinstance(task, Classification) and task.is_multiple:
+        notes.append("Each label is a yes or no of its own, so these needn't sum to 100%.")
+    command = b.Command("why", text, {**naming, **changed(feeding, aim)})
+    is_unlabelled = task.name == "tokens" and {row.answer for row in rows} == {OUTSIDE}
+    has_one_word = len(" ".join(strings.values()).split()) < 2
+    return Prediction(
+        model=model.name,
+        revision=model.revision,
+        strings=strings,
+        task=task.name,
+        rows=rows,
+        shown=SHOWN if task.name == "classification" and not top else len(rows),
+        notes=notes,
+        command=None if is_unlabelled or has_one_word else command,
+        notices=task.notices,
+    )
+
+
+def strings_of(task: Task) -> dict[str, str]:
+    strings = {str(part): string for part, string in task.passage.strings.items()}
+    return strings if task.aim.like is None else strings | {"like": task.aim.like}
+
+
+def in_a_line(
+    model: LoadedModel, text: str, feeding: Feeding, naming: Mapping[str, object]
+) -> tuple[str, b.Command] | None:
+    """What a trained classifier answers, to stand under its attention, and how to ask why."""
+    plain = Feeding(feeding.pair, feeding.bos, feeding.chat, truncate=feeding.truncate)
+    try:
+        prediction = predict(model, text, plain, Aim(), 1, naming, Listener())
+    except InputError:  # such as a question with no passage, whose attention is still worth seeing
+        return None
+    name, rows = prediction.task, prediction.rows
+    if name == "tokens":
+        marked = [row for row in rows if row.answer != OUTSIDE]
+        listed = ", ".join(f"{row.word} {row.answer}" for row in marked) or "no word has a label"
+        answer = printable(shorten(listed, 120))
+    elif rows[0].probability is None:
+        answer = f"a score of {rows[0].score:.3f}"
+    else:
+        best = rows[0].answer or ""
+        answer = quote(best) if name == "question" else spelt(best)
+        answer += f" ({percent(rows[0].probability)})"
+    command = b.Command("why", text, {**naming, **changed(plain)})
+    return f"The model's answer: {answer}. See what that depends on:", command

@@ -1,0 +1,87 @@
+"""An embedding model's answer: the cosine between two texts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.tracing import Feed, Trace
+from sdpa_cli.errors import InputError
+from sdpa_cli.models.embedder import Embedder
+from sdpa_cli.notices import Notice
+from sdpa_cli.printable import quote
+from sdpa_cli.questions.predict import task as t
+from sdpa_cli.records import Array, Passage
+from sdpa_cli.settings import Aim, Feeding
+from sdpa_cli.text.encode import check
+
+
+class Similarity(t.Task):
+    name = "similarity"
+    takes = ("like",)
+
+    def __init__(
+        self, model: LoadedModel, passage: Passage, feeding: Feeding, aim: Aim, embedder: Embedder
+    ) -> None:
+        if feeding.pair is not None:
+            raise InputError(
+                f"{model.name} embeds each text on its own. Give the other with --like, not --pair."
+            )
+        super().__init__(model, passage, feeding, aim)
+        self._embedder = embedder
+        self._check_length(passage)
+        if embedder.prompt:
+            text = (
+                f"sentence-transformers puts {quote(embedder.prompt)} before every text of this "
+                "model, and sdpa adds nothing. Type it yourself for the same numbers."
+            )
+            self.notices.append(Notice("prompt", text, general=True))
+
+    def _check_length(self, passage: Passage) -> None:
+        longest = self._embedder.longest
+        if isinstance(longest, int) and len(passage.tokens) > longest:
+            text = (
+                f"All {len(passage.tokens):,} tokens of {quote(passage.strings['text'])} are read. "
+                f"sentence-transformers would stop after {longest:,}."
+            )
+            self.notices.append(Notice("past-embedder", text))
+
+    def feed(self, passage: Passage) -> Feed:
+        count = len(passage.tokens)
+        one_token: dict[tuple[str, ...], list[int]] = {("cls",): [0], ("lasttoken",): [count - 1]}
+        return Feed(passage.tokens, None, one_token.get(tuple(self._embedder.pools), range(count)))
+
+    def _other(self) -> Array:
+        """The vector that the text is compared with: that of `--like`, or else its own."""
+        if self.aim.like is None:
+            return self._embedder.vector(self.states)
+        check(self.aim.like, "--like")
+        other = prepare(self.model, self.aim.like, replace(self.feeding, pair=None))
+        self.notices += other.notices
+        self._check_length(other)
+        return self._embedder.vector(Trace(self.model, self.feed(other)).states)
+
+    def guesses(self, top: int | None) -> list[t.Guess]:
+        if self.aim.like is None:
+            raise InputError(
+                f"{self.model.name} is an embedding model: its answer is how alike two texts are. "
+                'Add --like "another text", or try a classifier such as -m sst2.'
+            )
+        return [t.Guess(score=_cosine(self._embedder.vector(self.states), self._other()))]
+
+    def target(self) -> t.Target:
+        other = self._other()
+
+        def judge(feeds: list[Feed], states: list[Array]) -> list[t.Verdict]:
+            return [t.Verdict(_cosine(self._embedder.vector(own), other)) for own in states]
+
+        subject = "the whole text" if self.aim.like is None else quote(self.aim.like)
+        gauge = t.Gauge(lambda passage, shift: self.feed(passage), judge)
+        return t.Target(None, gauge, subject=subject)
+
+
+def _cosine(one: Array, other: Array) -> float:
+    one, other = one.astype(float), other.astype(float)
+    lengths = float(np.linalg.norm(one) * np.linalg.norm(other))
+    return float(one @ other) / lengths if lengths else 0.0

@@ -1,0 +1,198 @@
+"""What every task provides: to `predict` its answers, and to `why` a way to score one of them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.prepare import decoder_start
+from sdpa_cli.engine.tracing import Feed, Trace
+from sdpa_cli.errors import InputError
+from sdpa_cli.notices import Notice
+from sdpa_cli.printable import printable, quote, shorten
+from sdpa_cli.records import Array, Part, Passage, Span, Tokens
+from sdpa_cli.settings import Aim, Feeding, TaskName
+
+Spot = tuple[Part, Span]
+"""Some characters of one of the strings of a passage."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guess:
+    """One row of a prediction. Each task fills in the fields that it has."""
+
+    word: str | None = None
+    span: Span | None = None
+    answer: str | None = None
+    probability: float | None = None
+    score: float | None = None
+
+
+class Verdict(NamedTuple):
+    """How the followed answer fares in one run of the model."""
+
+    score: float
+    probability: float | None = None
+    best: str | None = None  # what the model prefers to it, if anything
+
+    def against(self, rival: "Verdict") -> "Verdict":
+        """From two log-odds to log P(answer) − log P(rival)."""
+        return self._replace(score=log_probability(self.score) - log_probability(rival.score))
+
+
+Shift = Callable[[Spot], Spot]
+"""Where something of the whole text lies in a text that has lost some of its words."""
+
+
+def unshifted(spot: Spot) -> Spot:
+    return spot
+
+
+class Gauge(NamedTuple):
+    """How one answer is scored, on the text or on any variant of it."""
+
+    feed: Callable[[Passage, Shift], Feed]
+    judge: Callable[[list[Feed], list[Array]], list[Verdict]]  # from the states that are read
+    asking: Sequence[int] | None = None  # where the answer is read, if not at all of `read`
+
+
+@dataclass(frozen=True)
+class Target:
+    """The answer that `why` follows."""
+
+    answer: str | None
+    gauge: Gauge
+    versus: str | None = None
+    rival: Gauge | None = None  # where the other answer needs a run of its own
+    subject: str = ""  # what is being answered, where that isn't the whole text
+    fixed: Sequence[Spot] = ()  # what the answer is about, and so can't be deleted
+    notices: list[Notice] = field(default_factory=list)
+
+
+class Task(ABC):
+    """A task of one model, put to one text."""
+
+    name: TaskName
+    takes: tuple[str, ...] = ("answer", "versus")  # the options of an `Aim` that mean something
+
+    def __init__(self, model: LoadedModel, passage: Passage, feeding: Feeding, aim: Aim) -> None:
+        self.model, self.passage, self.feeding, self.aim = model, passage, feeding, aim
+        self.notices: list[Notice] = []
+
+    @abstractmethod
+    def feed(self, passage: Passage) -> Feed:
+        """What to run for the model's own answer."""
+
+    @abstractmethod
+    def guesses(self, top: int | None) -> list[Guess]:
+        """The best first."""
+
+    @abstractmethod
+    def target(self) -> Target:
+        """The best answer, or the one that the user named."""
+
+    @cached_property
+    def states(self) -> Array:
+        return Trace(self.model, self.feed(self.passage)).states
+
+    def reading(self, tokens: Tokens, read: Sequence[int]) -> Feed:
+        """An encoder-decoder reads a text again in its decoder, one step behind."""
+        if self.model.sizes.form != "encoder-decoder":
+            return Feed(tokens, None, read)
+        return Feed(tokens, [decoder_start(self.model), *tokens.ids[:-1]], read)
+
+    def twin(self, feed: Feed, other: Passage) -> Feed:
+        """The same run on another text of as many tokens."""
+        if feed.fed:
+            return self.reading(other.tokens, feed.read)
+        return Feed(other.tokens, None, feed.read)
+
+    def refuse_options(self) -> None:
+        for option in ("answer", "versus", "like", "focus"):
+            if getattr(self.aim, option) is not None and option not in self.takes:
+                raise InputError(
+                    f"--{option} means nothing to the task {self.name} of {self.model.name}. "
+                    "Leave it out."
+                )
+        if self.name != "next" and (self.feeding.generate or self.feeding.target is not None):
+            raise InputError(
+                f"--generate and --target are for the task next, and this is {self.name}. "
+                "Leave them out."
+            )
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted: Array = logits.astype(float) - logits.max(axis=-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return shifted
+
+
+def log_odds(logits: Array, chosen: int) -> float:
+    """log P − log(1 − P), from the logits themselves: near 1, P has too few digits left."""
+    others = np.delete(logits, chosen)
+    if not others.size:
+        return SURE
+    largest = float(others.max())
+    return float(logits[chosen]) - largest - math.log(np.exp(others - largest).sum(dtype=float))
+
+
+SURE = 700.0
+"""The log-odds of what has no alternative. Beyond this, 1 − P is too small for a float."""
+
+
+def log_probability(odds: float) -> float:
+    return -float(np.logaddexp(0, -odds))
+
+
+def verdict_of(
+    logits: Array, chosen: int, versus: int | None, name: Callable[[int], str]
+) -> Verdict:
+    """For one choice among many, by softmax."""
+    odds, best = log_odds(logits, chosen), int(logits.argmax())
+    score = odds if versus is None else float(logits[chosen]) - float(logits[versus])
+    return Verdict(score, math.exp(log_probability(odds)), None if best == chosen else name(best))
+
+
+def joint_verdict(odds: Sequence[float], best: str | None) -> Verdict:
+    """For choices that must all be made: P is the product of theirs."""
+    total = sum(log_probability(min(one, SURE)) for one in odds)
+    return Verdict(total - math.log(-math.expm1(total)), math.exp(total), best)
+
+
+def label_index(labels: Sequence[str], name: str, option: str) -> int:
+    for spell in (str, str.casefold):
+        spelt = [spell(label) for label in labels]
+        if spell(name) in spelt:
+            return spelt.index(spell(name))
+    known = printable(shorten(", ".join(labels), 400))
+    raise InputError(f"{option} {quote(name)} isn't one of the model's labels: {known}")
+
+
+def choices(
+    aim: Aim, best: Callable[[], int], find: Callable[[str, str], int]
+) -> tuple[int, int | None]:
+    """The followed answer and its rival, as indices. `find` takes a name and its option."""
+    answer = best() if aim.answer is None else find(aim.answer, "--answer")
+    versus = None if aim.versus is None else find(aim.versus, "--versus")
+    if answer == versus:
+        raise same_answer(aim.versus or "")
+    return answer, versus
+
+
+def same_answer(versus: str) -> InputError:
+    return InputError(f"--versus {quote(versus)} is the answer itself. Name another with --answer.")
+
+
+def tokens_at(tokens: Tokens, spot: Spot) -> list[int]:
+    """The positions of the tokens that overlap some characters."""
+    part, (start, end) = spot
+    return [
+        position
+        for position, (own, span) in enumerate(zip(tokens.parts, tokens.spans, strict=True))
+        if own == part and span and span[0] < end and span[1] > start
+    ]

@@ -1,0 +1,230 @@
+"""The tasks that choose from the vocabulary: filling a mask, and going on with a text."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from sdpa_cli.engine.grouping import by_word
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.prepare import continued, decoder_opening, reply_tokens
+from sdpa_cli.engine.tracing import Feed
+from sdpa_cli.errors import InputError
+from sdpa_cli.models.tasks import Transform
+from sdpa_cli.notices import Notice
+from sdpa_cli.printable import plural, quote
+from sdpa_cli.questions.predict import task as t
+from sdpa_cli.records import Array, Passage
+from sdpa_cli.settings import Aim, Feeding
+from sdpa_cli.text.words import pick
+
+LISTED = 10
+ROWS_AT_ONCE = 128  # of logits, which are as wide as the vocabulary
+
+
+def mask_of(model: LoadedModel) -> tuple[str, int] | None:
+    """The mask token, and its id."""
+    for token in (model.tokenizer.roles.get("mask_token"), "[MASK]", "<mask>"):
+        if token and (found := model.tokenizer.id_of(token)) is not None:
+            return token, found
+    return None
+
+
+class _Vocabulary(t.Task):
+    def __init__(
+        self, model: LoadedModel, passage: Passage, feeding: Feeding, aim: Aim, logits: Transform
+    ) -> None:
+        super().__init__(model, passage, feeding, aim)
+        self.logits = logits
+
+    def likeliest(self, logits: Array, top: int | None) -> list[t.Guess]:
+        logs, name = t.log_softmax(logits), self.model.tokenizer.name
+        order = np.argsort(-logits, kind="stable")[: top or LISTED].tolist()
+        return [t.Guess(answer=name(token), probability=math.exp(logs[token])) for token in order]
+
+    def one_token(self, states: list[Array], answer: int, versus: int | None) -> list[t.Verdict]:
+        rows, verdicts = np.concatenate(states), []
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            for logits in self.logits(rows[start : start + ROWS_AT_ONCE]):
+                verdicts.append(t.verdict_of(logits, answer, versus, self.model.tokenizer.name))
+        return verdicts
+
+
+class Filling(_Vocabulary):
+    name = "mask"
+    takes = ("answer", "versus", "focus")
+
+    def feed(self, passage: Passage) -> Feed:
+        token, number = mask_of(self.model) or ("", None)
+        masks = [place for place, own in enumerate(passage.tokens.ids) if own == number]
+        if not masks:
+            raise InputError(
+                f"{self.model.name} fills in a missing word, and this text has no {token}. "
+                f'Put one in, as in "The capital of France is {token}."'
+            )
+        return self.reading(passage.tokens, masks)
+
+    def _spots(self) -> list[t.Spot]:
+        """Of each mask, less any space that its token has swallowed."""
+        tokens, spots = self.passage.tokens, []
+        for place in self.feed(self.passage).read:
+            part, (start, end) = tokens.parts[place], tokens.spans[place] or (0, 0)
+            piece = self.passage.strings[part][start:end]
+            start += len(piece) - len(piece.lstrip())
+            spots.append((part, (start, start + len(piece.strip()))))
+        return spots
+
+    def _focus(self) -> int:
+        """Which of the masks `--focus` names."""
+        axis = by_word(self.passage.strings, self.passage.tokens).axis
+        words = axis.take(np.flatnonzero(~axis.special).tolist())
+        word = pick(words.labels, self.aim.focus or "", "--focus")
+        start, end = words.spans[word] or (0, 0)
+        for which, (part, span) in enumerate(self._spots()):
+            if part == words.parts[word] and start <= span[0] < end:
+                return which
+        token, _ = mask_of(self.model) or ("", None)
+        raise InputError(f'--focus names one of the masks here, as in --focus "{token}#2".')
+
+    def guesses(self, top: int | None) -> list[t.Guess]:
+        spots, logits = self._spots(), self.logits(self.states)
+        chosen = range(len(spots)) if self.aim.focus is None else [self._focus()]
+        return [
+            replace(guess, span=spots[which][1])
+            for which in chosen
+            for guess in self.likeliest(logits[which], top)
+        ]
+
+    def target(self) -> t.Target:
+        spots, notices = self._spots(), []
+        which = 0 if self.aim.focus is None else self._focus()
+        part, (start, end) = spots[which]
+        token = self.passage.strings[part][start:end]
+        if len(spots) > 1 and self.aim.focus is None:
+            text = f'This follows the first of {len(spots)} masks. --focus "{token}#2" is the next.'
+            notices.append(Notice("first-focus", text))
+        answer, versus = t.choices(
+            self.aim,
+            lambda: int(self.logits(self.states[[which]]).argmax()),
+            lambda word, option: self._token(word, option, spots[which]),
+        )
+
+        def feed(passage: Passage, shift: t.Shift) -> Feed:
+            whole = self.feed(passage)
+            return whole._replace(read=[whole.read[which]])
+
+        name = self.model.tokenizer.name
+        return t.Target(
+            name(answer),
+            t.Gauge(feed, lambda feeds, states: self.one_token(states, answer, versus)),
+            None if versus is None else name(versus),
+            subject=f"{token}#{which + 1}" if len(spots) > 1 else "",
+            fixed=spots,
+            notices=notices,
+        )
+
+    def _token(self, word: str, option: str, mask: t.Spot) -> int:
+        """The word as it would be tokenized in the place of the mask."""
+        part, (start, _) = mask
+        space = " " if self.passage.strings[part][:start][-1:].isspace() else ""
+        tokenizer = self.model.tokenizer
+        ids = tokenizer.encode(space + word.strip(), template=False).ids
+        if len(ids) != 1 or ids[0] == tokenizer.unknown:
+            raise InputError(
+                f"A mask holds one token, and {option} {quote(word)} is "
+                f"{'unknown' if len(ids) == 1 else plural(len(ids), 'token')} to this model. "
+                "`sdpa predict --top 50` lists some that fit."
+            )
+        return ids[0]
+
+
+class Continuing(_Vocabulary):
+    """An answer of several tokens is fed in as if the model had written it."""
+
+    name = "next"
+
+    def feed(self, passage: Passage) -> Feed:
+        return self._writing(passage, [0])
+
+    def _writing(self, passage: Passage, answer: list[int]) -> Feed:
+        """Each token of the answer is read at the position before it."""
+        tokens, fed = passage.tokens, None
+        if self.model.sizes.form == "decoder":
+            tokens += self.model.tokenizer.special(*answer[:-1])
+        else:
+            fed = [*decoder_opening(self.model), *answer[:-1]]
+        length = len(fed or tokens)
+        if length > self.model.room:
+            raise InputError(
+                f"With the answer there are {length:,} tokens, and {self.model.name} takes "
+                f"{self.model.room:,} at most. Shorten the text or the answer."
+            )
+        return Feed(tokens, fed, range(length - len(answer), length))
+
+    def twin(self, feed: Feed, other: Passage) -> Feed:
+        return feed._replace(tokens=other.tokens + feed.tokens[len(other.tokens) :])
+
+    def guesses(self, top: int | None) -> list[t.Guess]:
+        return self.likeliest(self.logits(self.states)[0], top)
+
+    def generated(self) -> tuple[str, list[int]]:
+        """What `--generate` writes, and its tokens, less an end token."""
+        whole = continued(self.model, self.passage, self.feeding.generate or 0)
+        self.notices += whole.notices[len(self.passage.notices) :]
+        if whole.produced:
+            ids = whole.produced.ids[len(decoder_opening(self.model)) - 1 :]
+        else:
+            ids = whole.tokens.ids[len(self.passage.tokens) :]
+        if len(ids) > 1 and ids[-1] in self.model.end_tokens:
+            ids = ids[:-1]
+        return whole.strings["generated"].strip() or self.model.tokenizer.name(ids[0]), ids
+
+    def target(self) -> t.Target:
+        answer, ids = self._answer()
+        if self.aim.versus is None:
+            return t.Target(answer, self._gauge(ids))
+        versus, others = self._named(self.aim.versus, "--versus")
+        if others == ids:
+            raise t.same_answer(versus)
+        if len(ids) == len(others) == 1:
+            return t.Target(answer, self._gauge(ids, others[0]), versus)
+        return t.Target(answer, self._gauge(ids), versus, self._gauge(others))
+
+    def _answer(self) -> tuple[str, list[int]]:
+        if self.aim.answer is not None:
+            if self.feeding.generate or self.feeding.target is not None:
+                raise InputError("--answer, --target and --generate each give the answer. Use one.")
+            return self._named(self.aim.answer, "--answer")
+        if self.feeding.target is not None:
+            return self._named(self.feeding.target, "--target")
+        if self.feeding.generate:
+            return self.generated()
+        best = int(self.logits(self.states).argmax())
+        return self.model.tokenizer.name(best), [best]
+
+    def _named(self, text: str, option: str) -> tuple[str, list[int]]:
+        _, tokens = reply_tokens(self.model, self.passage, text, option)
+        return text.strip(), tokens.ids
+
+    def _gauge(self, answer: list[int], versus: int | None = None) -> t.Gauge:
+        def judge(feeds: list[Feed], states: list[Array]) -> list[t.Verdict]:
+            if len(answer) == 1:
+                return self.one_token(states, answer[0], versus)
+            return [self._many_tokens(own, answer) for own in states]
+
+        return t.Gauge(lambda passage, shift: self._writing(passage, answer), judge)
+
+    def _many_tokens(self, states: Array, answer: list[int]) -> t.Verdict:
+        odds: list[float] = []
+        best: list[int] = []
+        for start in range(0, len(answer), ROWS_AT_ONCE):
+            some = slice(start, start + ROWS_AT_ONCE)
+            for logits, token in zip(self.logits(states[some]), answer[some], strict=True):
+                odds.append(t.log_odds(logits, token))
+                best.append(int(logits.argmax()))
+        if best == answer:
+            return t.joint_verdict(odds, None)
+        # Past the first token that differs, the model was fed what it would not have written.
+        parting = next(n for n, token in enumerate(best) if token != answer[n])
+        own, _ = self.model.tokenizer.continuation([], best[: parting + 1])
+        return t.joint_verdict(odds, own.lstrip(" ") + "…")

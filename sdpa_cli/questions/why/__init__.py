@@ -1,0 +1,1 @@
+"""What did the answer depend on? Change one thing, run the model again, and measure."""

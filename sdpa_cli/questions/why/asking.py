@@ -1,0 +1,54 @@
+"""From the options of `why` to one of its three kinds of change."""
+
+from sdpa_cli.engine.indices import indices
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.plan import Plan
+from sdpa_cli.errors import InputError
+from sdpa_cli.notices import Listener
+from sdpa_cli.questions.predict.choosing import task_for
+from sdpa_cli.questions.predict.task import Task
+from sdpa_cli.questions.why.cutting import by_cutting
+from sdpa_cli.questions.why.deleting import by_deleting
+from sdpa_cli.questions.why.dependence import Dependence
+from sdpa_cli.questions.why.silencing import by_silencing
+from sdpa_cli.records import Kind
+from sdpa_cli.settings import Aim, By, Feeding, Inquiry, Selection
+
+
+def why(
+    model: LoadedModel, text: str, feeding: Feeding, aim: Aim, inquiry: Inquiry, listener: Listener
+) -> Dependence:
+    if inquiry.against is not None and inquiry.by != "head":
+        raise InputError("--against patches heads. Add --by head, or leave it out.")
+    task = task_for(model, text, feeding, aim, listener)
+    kind = _kind(task, inquiry.by)
+    layers, heads = model.sizes.grid(kind)
+    plan = Plan(
+        feeding,
+        Selection(inquiry.layer, inquiry.head),
+        kind,
+        indices(inquiry.layer, layers, "layer", model.name),
+        indices(inquiry.head, heads, "head", model.name),
+        notices=[],
+    )
+    if inquiry.by == "head":
+        return by_silencing(task, plan, inquiry.against, inquiry.top, listener)
+    if inquiry.by == "link":
+        return by_cutting(task, plan, inquiry.top, listener)
+    return by_deleting(task, inquiry.by, plan, inquiry.top, listener)
+
+
+def _kind(task: Task, by: By) -> Kind:
+    """Which attention is changed, or for a deletion is reported."""
+    form, wanted = task.model.sizes.form, task.feeding.attention
+    offered: list[Kind] = ["cross", "encoder", "decoder"] if by == "head" else ["cross"]
+    if form != "encoder-decoder":
+        offered = ["decoder" if form == "decoder" else "encoder"]
+    elif by == "link" or not task.feed(task.passage).fed:
+        offered = ["encoder"]
+    if wanted is not None and wanted not in offered:
+        raise InputError(
+            f"With {task.model.name}, --by {by} takes only {' or '.join(offered)} attention. "
+            "Leave out --attention."
+        )
+    return "self" if form != "encoder-decoder" else wanted or offered[0]

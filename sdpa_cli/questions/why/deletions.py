@@ -1,0 +1,162 @@
+"""The answer of `why` by word, or by a longer unit."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdpa_cli.engine.grouping import Grouping
+from sdpa_cli.engine.plan import Plan
+from sdpa_cli.printable import plural, printable
+from sdpa_cli.questions.predict.task import Verdict
+from sdpa_cli.questions.why.dependence import Change, Dependence, by_size
+from sdpa_cli.questions.why.experiment import Experiment
+from sdpa_cli.records import Part, Span
+from sdpa_cli.records import blocks as b
+from sdpa_cli.settings import Unit
+from sdpa_cli.text import captions
+from sdpa_cli.text.words import distinct, find_words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deletion(Change):
+    label: str
+    part: Part
+    index: int  # within the part
+    span: Span
+    tokens: int
+    attention: float  # that it gets from the positions where the answer is read
+
+
+class Deletions(Dependence):
+    """`effects` and `attention` are in the order of the text, with NaN for what has to stay."""
+
+    rows: list[Deletion]
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        unit: Unit,
+        top: int | None,
+        units: Grouping,
+        verdicts: dict[int, Verdict],
+        plan: Plan,
+    ) -> None:
+        """`verdicts` goes by the place among `units`. `plan` says whose attention is reported."""
+        super().__init__(experiment, unit, top)
+        self._unit, self._plan = unit, plan
+        passage, axis = experiment.task.passage, units.axis
+        by_head = np.array(experiment.traces[0].attention)[plan.layers][:, plan.heads]
+        received = np.add.reduceat(by_head.mean(axis=(0, 1))[: len(passage.tokens)], units.starts)
+
+        self._in_order: list[Deletion] = []
+        counts = Counter[Part]()
+        for place, (part, span) in enumerate(zip(axis.parts, axis.spans, strict=True)):
+            if span:
+                row = Deletion(
+                    label=axis.labels[place],
+                    part=part,
+                    index=counts[part],
+                    span=span,
+                    tokens=units.sizes[place],
+                    attention=float(received[place]),
+                    **self.outcome(verdicts.get(place)),
+                )
+                self._in_order.append(row)
+                counts[part] += 1
+        self.rows = by_size(self._in_order)
+        self.effects = np.array([row.effect for row in self._in_order], float)
+        self.attention = np.array([row.attention for row in self._in_order])
+
+        labels = [row.label for row in self._in_order]
+        names = distinct(labels) if unit == "word" else captions.abridged(labels)
+        self._names = dict(zip(self._in_order, map(captions.visible, names), strict=True))
+        is_sink = experiment.model.network.causal and not axis.special[0]
+        self._sink = self._in_order[0] if is_sink else None
+
+    def blocks(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
+        unit, rows, plan = self._unit, self.shown(), self._plan
+        kind = "Cross-attention" if plan.kind == "cross" else "Attention"
+        blocks: list[b.Block] = [self._table(rows), b.Section(self._findings())]
+        if unit == "word" or medium != "terminal":
+            blocks.insert(0, self._shaded(medium))
+        notes = [
+            f"Each {unit} is deleted on its own, so {unit}s that stand in for each other can all "
+            "seem not to matter.",
+            f"{kind}: the share that a {unit} gets where the answer is read, in the mean of "
+            f"{captions.layers_and_heads(plan.layers, plan.heads)}.",
+        ]
+        if unit != "word":
+            notes[-1] += " A longer one gathers more."
+        if self._sink:
+            notes[-1] += " Idle heads rest on a decoder's first word; --bos frees it."
+        if len(rows) < sum(row.effect is not None for row in self.rows):
+            notes.append(
+                f"The table has the {len(rows)} largest effects of {plural(len(self.rows), unit)}. "
+                "--top N lists more, and --json all."
+            )
+        return blocks, notes
+
+    def _shaded(self, medium: b.Medium) -> b.ShadedText:
+        """In a terminal, a long text has only the stretches around its largest effects."""
+        rows, stretches = self._in_order, []
+        wanted = list(range(len(rows)))
+        if medium == "terminal" and len(rows) > 150:
+            strongest = np.flatnonzero([row in self.shown() for row in rows])
+            wanted = [n for n in wanted if np.abs(strongest - n).min() <= 5]
+        last = -1
+        for place in wanted:
+            row, before = rows[place], rows[place - 1]
+            if place > last + 1:
+                stretches.append(b.Stretch("…", None, " "))
+            gap = "\n"
+            if place and before.part == row.part:
+                gap = self.strings[row.part][before.span[1] : row.span[0]]
+            text = printable(" ".join(row.label.split())) or "↵"
+            stretches.append(b.Stretch(text, row.effect, gap if place else ""))
+            last = place
+        if last < len(rows) - 1:
+            stretches.append(b.Stretch("…", None, " "))
+        return b.ShadedText(stretches, self.extent(), self.ends())
+
+    def _table(self, rows: list[Deletion]) -> b.Table:
+        names = [self._names[row] for row in rows]
+        columns: list[b.Column] = [
+            b.Words(self._unit, names, ">" if self._unit == "word" else "<", "strong"),
+            *self.columns(rows, "without it"),
+        ]
+        if self._unit != "word":
+            lengths = [f"{len(find_words(row.label)):,}" for row in rows]
+            columns.insert(1, b.Words("words", lengths, tone="faint"))
+        shares = [row.attention for row in rows]
+        most = max((row.attention for row in self.rows if row is not self._sink), default=1)
+        texts = [f"{share:.3f}" for share in shares]
+        return b.Table([*columns, b.Bars("attention", texts, shares, b.Extent(most), quiet=True)])
+
+    def _findings(self) -> list[b.Block]:
+        """What matters most, and whether attention says the same."""
+        ranked = [row for row in self.rows if row.effect is not None]
+        first, names = ranked[0], self._names
+        findings = [f'"{names[first]}" matters most: without it, {self.consequence(first)}.']
+        if self.is_distance:
+            findings = [f'"{names[first]}" matters most: deleting it moves the embedding furthest.']
+        noticed = [row for row in ranked if row is not self._sink]
+        if len(noticed) > 1 and first is not self._sink:
+            most = max(noticed, key=lambda row: row.attention)
+            aside = (
+                f" after the first {self._unit}"
+                if self._sink and self._sink.attention > most.attention
+                else ""
+            )
+            if most is first:
+                findings.append(f'Attention agrees: "{names[most]}" also gets the most{aside}.')
+            else:
+                findings.append(
+                    f'Attention disagrees: "{names[most]}" gets the most{aside}, yet its effect '
+                    f"is only number {ranked.index(most) + 1} of {len(ranked)}."
+                )
+        elif len(noticed) > 1:
+            findings.append(
+                "Attention can't confirm that, since idle heads rest there in any case."
+            )
+        return [b.Prose(finding) for finding in findings]

@@ -1,0 +1,190 @@
+"""What the three answers of `why` share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sdpa_cli.notices import Notice
+from sdpa_cli.numerals import percent
+from sdpa_cli.printable import model_name
+from sdpa_cli.questions.predict.prediction import quoted, spelt, strings_of
+from sdpa_cli.questions.predict.task import Verdict
+from sdpa_cli.questions.why.experiment import Experiment
+from sdpa_cli.records import Array
+from sdpa_cli.records import blocks as b
+from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
+from sdpa_cli.settings import By
+
+SHOWN = 10  # rows, where the user didn't say how many
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """What came of one change. Where it can't be made, all of these are None."""
+
+    effect: float | None = None  # the score before, less the score after
+    probability: float | None = None  # of the answer, after
+    flips_to: str | None = None  # what the model answers after, if it answered otherwise before
+
+
+class Dependence(Answer):
+    """`rows` has every change, the largest effect first. `effects` has them as an array."""
+
+    rows: Sequence[Change]
+    effects: Array
+
+    def __init__(self, experiment: Experiment, by: By, top: int | None) -> None:
+        task, target = experiment.task, experiment.target
+        self.model, self.revision = task.model.name, task.model.revision
+        self.strings, self.task, self.by = strings_of(task), task.name, by
+        self.answer, self.versus, self._about = target.answer, target.versus, target.subject
+        self.score, self.probability, self._preferred = experiment.verdict
+        self.notices: list[Notice] = [*task.notices, *target.notices]
+        self._top = top or SHOWN
+
+    def outcome(self, after: Verdict | None) -> dict[str, Any]:
+        """The fields of a `Change`."""
+        if after is None:
+            return {}
+        flips_to = None if after.best == self._preferred else after.best or self.answer
+        effect = self.score - after.score
+        return {"effect": effect, "probability": after.probability, "flips_to": flips_to}
+
+    def record(self, top: int) -> Record:
+        rows = []
+        for row in map(asdict, self.rows):
+            outcome = {name: row.pop(name) for name in ("effect", "probability", "flips_to")}
+            rows.append(row | outcome)
+        return {
+            "schema": SCHEMA,
+            "model": self.model,
+            "revision": self.revision,
+            **self.strings,
+            "task": self.task,
+            "answer": self.answer,
+            "versus": self.versus,
+            "probability": None if self.probability is None else round(self.probability, 6),
+            "score": round(self.score, 6),
+            "by": self.by,
+            "rows": rounded_rows(rows),
+            "warnings": self.warnings,
+        }
+
+    def describe(self, medium: b.Medium) -> b.Document:
+        lead = [] if medium == "terminal" else quoted(self.strings)
+        if self._preferred:
+            lead.append(b.Prose(f"The model itself answers {self.named(self._preferred)}."))
+        blocks, notes = self.blocks(medium)
+        subject = " · ".join([model_name(self.model), *self.scope()])
+        return b.Document(
+            self._title(), blocks, subject, lead, [self._meaning(), *notes], self.notices
+        )
+
+    @abstractmethod
+    def blocks(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
+        """The blocks, and the notes on how far to trust them."""
+
+    def scope(self) -> list[str]:
+        """Which part of the model was changed."""
+        return []
+
+    def named(self, answer: str | None) -> str:
+        """A label stands bare, and words are quoted."""
+        text = spelt(answer or "", 200)
+        return text if self.task in ("classification", "tokens", "score") else f'"{text}"'
+
+    @property
+    def followed(self) -> str:
+        """What the effects are on, within a sentence."""
+        if self.probability is None:
+            return "the similarity" if self.task == "similarity" else "the score"
+        return self.named(self.answer) if len(self.answer or "") <= 24 else "this answer"
+
+    def _title(self) -> str:
+        if self.is_distance:
+            return "What does the embedding of this text depend on?"
+        if self.task == "similarity":
+            return f"Why a similarity of {self.score:.3f} to {self._about}?"
+        if self.probability is None:
+            which = "" if self.answer is None else f" for {self.named(self.answer)}"
+            return f"Why a score of {self.score:.3f}{which}?"
+        title = f"Why {self.named(self.answer)} ({percent(self.probability)})"
+        if self.versus is not None:
+            title += f" rather than {self.named(self.versus)}"
+        return f"{title} for {self._about}?" if self._about else f"{title}?"
+
+    def _meaning(self) -> str:
+        if self.is_distance:
+            return "Effect: how far the cosine with the whole text's embedding falls from 1."
+        if self.probability is None:
+            return f"Effect: how much {self.followed} falls with the change. Below 0, it rises."
+        odds = "the answer" if self.versus is None else "the one answer against the other"
+        return (
+            f"Effect: the fall in the log-odds of {odds}. At +0.7 the change halves its odds, "
+            "at +2.3 it leaves a tenth, and at −0.7 it doubles them."
+        )
+
+    def extent(self) -> b.Extent:
+        largest = float(np.nanmax(np.abs(self.effects), initial=0))
+        return b.Extent(largest, "amount" if self.is_distance else "signed")
+
+    @property
+    def is_distance(self) -> bool:
+        """The text is compared with itself, so no change can raise its score."""
+        return self.task == "similarity" and "like" not in self.strings
+
+    def ends(self) -> tuple[str, str]:
+        """What the two ends of the colour scale stand for."""
+        if self.is_distance:
+            return "makes no difference", "moves the embedding"
+        if self.probability is None:
+            return f"lowers {self.followed}", "raises it"
+        return "against", f"for {self.followed}"
+
+    def shown(self) -> list[Any]:
+        return [row for row in self.rows[: self._top] if row.effect is not None]
+
+    def columns(self, rows: Sequence[Change], after: str) -> list[b.Column]:
+        """The effect, and the answer as it is `after` each change."""
+        effects = [row.effect or 0 for row in rows]
+        places = 3 if self.extent().top < 1 else 2
+        texts = [f"{effect:+z.{places}f}".replace("-", "−") for effect in effects]
+        extent = self.extent() if min(effects) < 0 else b.Extent(self.extent().top, "amount")
+        columns: list[b.Column] = [
+            b.Bars("effect", texts, effects, extent),
+            b.Words(after, [self._after(row) for row in rows]),
+        ]
+        if any(row.flips_to for row in rows):
+            flips = [f"→ {spelt(row.flips_to, 16)}" if row.flips_to else "" for row in rows]
+            columns.append(b.Words("", flips, "<", "strong"))
+        return columns
+
+    def _after(self, row: Change) -> str:
+        if row.probability is None:
+            return f"{self.score - (row.effect or 0):.3f}".replace("-", "−")
+        return percent(row.probability)
+
+    def consequence(self, row: Change) -> str:
+        """What a change does, as the end of a sentence."""
+        if row.probability is None or self.probability is None:
+            before, falls = f"{self.score:.3f}".replace("-", "−"), (row.effect or 0) > 0
+        else:
+            before, falls = percent(self.probability), row.probability < self.probability
+        text = (
+            f"{self.followed} {'falls' if falls else 'rises'} from {before} to {self._after(row)}"
+        )
+        if before == self._after(row):
+            text = f"{self.followed} stays at {before}"
+        if row.flips_to:
+            text += f", and the model answers {self.named(row.flips_to)}"
+        return text
+
+
+SomeChange = TypeVar("SomeChange", bound=Change)
+
+
+def by_size(rows: Sequence[SomeChange]) -> list[SomeChange]:
+    return sorted(rows, key=lambda row: (row.effect is None, -abs(row.effect or 0)))

@@ -1,0 +1,88 @@
+"""The answer as it is, and as it is after each of many changes."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from sdpa_cli.engine.tracing import Trace
+from sdpa_cli.engine.variants import Variant, run_variants
+from sdpa_cli.errors import InputError
+from sdpa_cli.notices import Listener
+from sdpa_cli.questions.predict.task import Gauge, Task, Verdict, unshifted
+
+MOST_OPERATIONS = 1e14
+"""Of arithmetic, for one question. That is about a quarter of an hour on two cores."""
+
+SLOW = 1e11  # operations, which take about a second and so are worth a progress bar
+
+
+class Changes(NamedTuple):
+    """A set of changes, before any is made."""
+
+    total: int
+    noun: str  # what is changed, in the plural
+    instead: str  # what to ask for if they are too many
+    layers: float  # how many layers each has to run, on average
+    variants: Callable[[Gauge, Trace], Iterable[Variant]]
+
+
+class Experiment:
+    def __init__(self, task: Task, listener: Listener, restartable: bool) -> None:
+        self.task, self.model, self._listener = task, task.model, listener
+        self._restartable = restartable
+        with self.model.running():
+            self.target = task.target()
+        self.gauges = [gauge for gauge in (self.target.gauge, self.target.rival) if gauge]
+
+    @cached_property
+    def traces(self) -> list[Trace]:
+        """The unchanged run for each gauge."""
+        traces = []
+        for gauge in self.gauges:
+            feed = gauge.feed(self.task.passage, unshifted)
+            traces.append(Trace(self.model, feed, gauge.asking or feed.read, self._restartable))
+        return traces
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        with self.model.running():
+            pairs = zip(self.gauges, self.traces, strict=True)
+            (verdict,) = _joined([g.judge([trace.feed], [trace.states]) for g, trace in pairs])
+        return verdict
+
+    def after(self, changes: Changes) -> list[Verdict]:
+        operations = check_work(self.task, changes) * len(self.gauges)
+        watcher = self._listener if operations > SLOW else Listener()
+        verdicts: list[list[Verdict]] = []
+        with watcher.progress("Changing", lambda: changes.total, changes.noun) as show:
+
+            def report(done: float) -> None:
+                show(int((len(verdicts) * changes.total + done) / len(self.gauges)))
+
+            for gauge, trace in zip(self.gauges, self.traces, strict=True):
+                variants = changes.variants(gauge, trace)
+                verdicts.append(run_variants(self.model, trace, variants, gauge.judge, report))
+        return _joined(verdicts)
+
+
+def _joined(verdicts: list[list[Verdict]]) -> list[Verdict]:
+    if len(verdicts) == 1:
+        return verdicts[0]
+    return [own.against(rival) for own, rival in zip(*verdicts, strict=True)]
+
+
+def check_work(task: Task, changes: Changes) -> float:
+    """Roughly how many operations the changes take. Too many are refused."""
+    sizes, tokens = task.model.sizes, float(len(task.passage.tokens))
+    # A layer has about 12 matrices of width × width. In a narrow one, the rest takes longer.
+    per_token = max(24 * sizes.width**2, 1e5) + 4 * tokens * max(sizes.width, 64)
+    if task.model.network.causal:
+        tokens /= 2  # those before a change don't run again
+    operations = changes.total * changes.layers * tokens * per_token
+    if operations > MOST_OPERATIONS:
+        raise InputError(
+            f"Running {len(task.passage.tokens):,} tokens again for each of {changes.total:,} "
+            f"{changes.noun} is {operations / MOST_OPERATIONS:.1f} times the most that `why` takes "
+            f"on, which is about a quarter of an hour on two cores. Use {changes.instead}."
+        )
+    return operations

@@ -1,0 +1,58 @@
+"""Running text, each stretch on the colour of its number."""
+
+from sdpa_cli import numerals
+from sdpa_cli.records.blocks import ShadedText
+from sdpa_cli.render.colours import Scale, ink_on, ramp, scale_for
+from sdpa_cli.render.figure import fonts, frame
+from sdpa_cli.render.figure.frame import Palette
+from sdpa_cli.render.figure.scene import Box, Cells, Label, Scene
+from sdpa_cli.settings import Look
+
+
+def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
+    """A few words are large and have their numbers. A long text is small, in wider lines."""
+    palette = frame.palette_of(look)
+    scale = scale_for(text.extent, look, palette.theme)
+    count = sum(len(stretch.text.split(" ")) for stretch in text.stretches)
+    is_short = count == len(text.stretches) <= 100
+    size = 13 if count <= 14 else 10.5 if count <= 400 else 8
+    height, room = 1.75 * size, 520 if count <= 400 else 900
+    step = height + (14 if is_short else 1.5)
+
+    scene, x, y = Scene(), 0.0, 0.0
+    for stretch in text.stretches:
+        if "\n" in stretch.gap and x:
+            x, y = 0, y + step + (size / 2 if stretch.gap.count("\n") > 1 else 0)
+        elif x:
+            x += 3 if stretch.gap else 1
+        colour = palette.paper if stretch.value is None else int(scale.colours(stretch.value))
+        ink = palette.muted if stretch.value is None else ink_on(colour)
+        for word in stretch.text.split(" "):
+            width = (
+                fonts.width(word, size) + 0.6 * size if is_short else fonts.width(f"{word} ", size)
+            )
+            width = max(width, 22 if is_short else 0)
+            if x and x + width > room:
+                x, y = 0, y + step
+            scene.add(Box(x, y, width, height, colour))
+            scene.add(Label(x + width / 2, y + height / 2, word, size, ink, 0.5))
+            if is_short and stretch.value is not None:
+                number = numerals.signed(stretch.value, scale.top)
+                scene.add(Label(x + width / 2, y + height + 6, number, 7.5, palette.muted, 0.5))
+            x += width
+            scene.width = max(scene.width, x)
+    scene.height = y + step
+    scene.below(_key(scale, text.ends, palette), 5)
+    return scene
+
+
+def _key(scale: Scale, ends: tuple[str, str], palette: Palette) -> Scene:
+    low, high = f"{ends[0]}  {scale.bottom_label}", f"{scale.top_label}  {ends[1]}"
+    start, steps = fonts.width(low, 8.5) + 5, ramp(scale.ramp)[None, ::4]
+    scene = Scene(start + 96 + 5 + fonts.width(high, 8.5), 12)
+    scene.add(
+        Label(0, 6, low, 8.5, palette.muted),
+        Cells(start, 2, 1.5, 8, steps),
+        Label(start + 96 + 5, 6, high, 8.5, palette.muted),
+    )
+    return scene

@@ -1,0 +1,29 @@
+"""Running text, each stretch on the colour of its number."""
+
+from rich.segment import Segment
+
+from sdpa_cli import numerals
+from sdpa_cli.records.blocks import ShadedText
+from sdpa_cli.render.colours import scale_for
+from sdpa_cli.render.terminal.screen import DIM, Line, Screen, flow
+from sdpa_cli.settings import Look
+
+
+def draw_shaded_text(text: ShadedText, look: Look, screen: Screen) -> list[Line]:
+    """Without colours, each stretch carries its number instead."""
+    scale = scale_for(text.extent, look, screen.theme)
+    paragraphs: list[list[Line]] = [[]]
+    for stretch in text.stretches:
+        if "\n" in stretch.gap:
+            paragraphs.append([])
+        words = stretch.text.split(" ")
+        if stretch.value is None:
+            paragraphs[-1] += [[Segment(word, DIM)] for word in words]
+        elif screen.depth:
+            fill = screen.fill(scale, int(scale.levels(stretch.value)))
+            paragraphs[-1] += [[Segment(f" {word} ", fill)] for word in words]
+        else:
+            words[-1] += f"({numerals.signed(stretch.value, scale.top)})"
+            paragraphs[-1] += [[Segment(word)] for word in words]
+    lines = [line for words in paragraphs for line in flow(words, screen.width)]
+    return [*lines, [], *screen.key(scale, text.ends)] if screen.depth else lines
