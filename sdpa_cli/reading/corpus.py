@@ -2,18 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, groupby
-from pathlib import Path
 from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
 from sdpa_cli.printable import quote
 from sdpa_cli.reading import prose, tables
-from sdpa_cli.reading.lines import check_encoding, display_name, read_lines
+from sdpa_cli.reading.columns import NoSuchColumn, TableRow, text_column
+from sdpa_cli.reading.decoding import check_encoding
+from sdpa_cli.reading.lines import Lookahead, TextLine, read_pieces, without_colours
 from sdpa_cli.reading.paths import File
+from sdpa_cli.reading.streams import display_name, suffix_of
 from sdpa_cli.records import Source
-from sdpa_cli.settings import Reading
+from sdpa_cli.settings import Reading, Split
+from sdpa_cli.text.encode import too_long
+
+_PROSE = (".txt", ".md")
 
 
 class Entry(NamedTuple):
@@ -61,52 +67,57 @@ def _texts(
     before_waiting: Callable[[], None],
 ) -> Iterator[Entry]:
     for file in files:
-        lines = read_lines(file.path, how.encoding, announce, before_waiting)
+        announce_once = cache(announce)
+        pieces = Lookahead(read_pieces(file.path, how.encoding, announce_once, before_waiting))
         try:
-            for _, on_line in groupby(_of_file(file, lines, how, announce), lambda text: text.line):
+            texts = _of_file(file, pieces, how, announce_once)
+            for _, on_line in groupby(texts, lambda text: text.line):
                 yield from (text._replace(place=place) for place, text in enumerate(on_line, 1))
         except InputError as problem:
             yield Entry(file, 0, "", str(problem))
 
 
 def _of_file(
-    file: File, lines: Iterator[str], how: Reading, announce: Callable[[str], None]
+    file: File, pieces: Lookahead, how: Reading, announce: Callable[[str], None]
 ) -> Iterator[Entry]:
-    suffix = Path(file.path).suffix.lower()
-    if suffix in tables.CSV + tables.JSON_LINES or (how.column and suffix not in (".txt", ".md")):
-        return _cells(file, lines, how, announce)
-    return (Entry(file, *found) for found in prose.split(lines, how.split))
+    name, suffix, wanted = display_name(file.path), suffix_of(file.path), [text_column(how.column)]
+    is_table = suffix in tables.CSV + tables.JSON or bool(how.column)
+    if how.column and suffix in _PROSE and not tables.is_table(pieces, wanted):
+        announce(f"{name} is read as plain text: it is no table with a column {quote(how.column)}.")
+        is_table = False
+    if not is_table:
+        yield from (_entry(file, text) for text in prose.split(pieces, how.split))
+        return
+    try:
+        for row in tables.read_rows(pieces, file.path, wanted, announce):
+            yield from _of_row(file, row, how.split, announce)
+    except NoSuchColumn as table:
+        column = quote(how.column) if how.column else "called text or sentence"
+        raise InputError(
+            f"{name} has no column {column}. Choose one of {table.columns} with --column."
+            f"{table.hint}"
+        ) from None
 
 
-def _cells(
-    file: File, lines: Iterator[str], how: Reading, announce: Callable[[str], None]
+def _of_row(
+    file: File, row: TableRow, split: Split, announce: Callable[[str], None]
 ) -> Iterator[Entry]:
     """A cell is one text, unless sentences or paragraphs are asked for."""
+    column = row.columns[0] if row.columns else None
+    if row.problem:
+        yield Entry(file, row.line, "", row.problem, column=column)
+        return
+    cell = without_colours(display_name(file.path), row.cells[0], announce)  # JSON escapes them
+    if not cell.strip():
+        yield Entry(file, row.line, "", "The text in this row is empty.", column=column)
+    lines = (TextLine(row.line, line) for line in cell.split("\n"))
+    for text in prose.split(lines, "file" if split == "line" else split):
+        yield _entry(file, text, column)
 
-    def choose(names: Sequence[str]) -> list[int | None] | None:
-        place = tables.place_of(names, *([how.column] if how.column else ["text", "sentence"]))
-        return None if place is None else [place]
 
-    def complain(columns: str) -> str:
-        wanted = quote(how.column) if how.column else "called text or sentence"
-        return f"has no column {wanted}. Choose one of {columns} with --column."
-
-    def on_lone_column(name: str) -> None:
-        announce(
-            f"In {display_name(file.path)}, {quote(name)} is taken as the name of the only column."
-        )
-
-    lone = None if how.column else on_lone_column
-    for row in tables.read_rows(lines, file.path, choose, complain, lone):
-        column = row.columns[0] if row.columns else None
-        if row.problem:
-            yield Entry(file, row.line, "", row.problem, column=column)
-        elif not row.cells[0]:
-            yield Entry(file, row.line, "", "The text in this row is empty.", column=column)
-        else:
-            cell = row.cells[0].replace("\r\n", "\n").split("\n")
-            for _, text in prose.split(cell, "file" if how.split == "line" else how.split):
-                yield Entry(file, row.line, text, column=column)
+def _entry(file: File, text: TextLine, column: str | None = None) -> Entry:
+    problem = too_long("The text", text.text) if text.cut else None
+    return Entry(file, text.number, text.text, problem, column=column)
 
 
 def count_texts(files: Sequence[File], how: Reading) -> int | None:

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
 from sdpa_cli.printable import plural, quote
 from sdpa_cli.reading import cells
-from sdpa_cli.reading.lines import decode
-from sdpa_cli.reading.saved import NPY, as_array, read_bytes
+from sdpa_cli.reading.lines import LONGEST_ROW, decode
+from sdpa_cli.reading.saved import LARGEST_ARRAYS, NPY, as_array
+from sdpa_cli.reading.streams import display_name, read_all, suffix_of
 from sdpa_cli.records import Array, Mask
 
 Announce = Callable[[str], None]
@@ -66,28 +66,32 @@ def _refuse_cells(name: str, numbers: Array, wrong: Mask, advice: str) -> None:
 
 
 def _read(name: str, given: str, announce: Announce) -> NamedMatrix:
-    is_file = (
-        given == STANDARD or os.path.exists(given) or bool(re.search(r"\.[a-z]{3,4}$", given, re.I))
-    )
-    if not is_file:
-        return _parse(name, cells.typed(given), False, announce)
-    content, name = read_bytes(given), f"{name} ({given})"
+    looks_like_path = re.search(r"\.([a-z]{3,4}|gz)$", given, re.IGNORECASE)
+    if not (given == STANDARD or os.path.exists(given) or looks_like_path):
+        return _parse(name, cells.typed(given), None, announce)
+    content = read_all(given, _limit_for, "Save a matrix that large as .npy, with numpy.save.")
+    name = f"{name} ({given})"
     if content.startswith(NPY):
-        array = as_array(given, content)
-        if not array.size or any(length > 1 for length in array.shape[:-2]):
-            raise InputError(
-                f"{name} has the shape {list(array.shape)}. Save one matrix, of two axes."
-            )
-        return NamedMatrix(np.atleast_2d(array).reshape(np.atleast_2d(array).shape[-2:]))
-    text, suffix = (
-        cells.without_remarks(decode(given, content, announce)),
-        Path(given).suffix.lower(),
-    )
+        return _from_array(name, as_array(given, content))
+    text = cells.without_remarks(decode(display_name(given), content, announce))
     if text.startswith("{"):
         text = _member(name, text)
-    if _BRACKETED.match(text) or ("\n" not in text and suffix not in (".csv", ".tsv")):
-        return _parse(name, cells.typed(text), False, announce)
-    return _parse(name, cells.saved(text), True, announce)
+    is_table = "\n" in text or suffix_of(given) in (".csv", ".tsv")
+    if _BRACKETED.match(text) or not is_table:
+        return _parse(name, cells.typed(text), None, announce)
+    rows, labels = cells.saved(name, text, announce)
+    return _parse(name, rows, labels, announce)
+
+
+def _limit_for(head: bytes) -> int:
+    return LARGEST_ARRAYS if head.startswith(NPY) else LONGEST_ROW
+
+
+def _from_array(name: str, array: Array) -> NamedMatrix:
+    if not array.size or any(length > 1 for length in array.shape[:-2]):
+        raise InputError(f"{name} has the shape {list(array.shape)}. Save one matrix, of two axes.")
+    array = np.atleast_2d(array)
+    return NamedMatrix(array.reshape(array.shape[-2:]))
 
 
 def _member(name: str, text: str) -> str:
@@ -96,6 +100,8 @@ def _member(name: str, text: str) -> str:
         members = {key.lower(): value for key, value in json.loads(text).items()}
     except ValueError as problem:
         raise InputError(f"{name} isn't valid JSON ({problem}).") from problem
+    except RecursionError as problem:
+        raise InputError(f"{name} is nested too deeply: a matrix has two axes.") from problem
     key = name.removeprefix("The ").split()[0].lower()
     if key not in members and len(members) != 1:
         raise InputError(
@@ -105,11 +111,8 @@ def _member(name: str, text: str) -> str:
 
 
 def _parse(
-    name: str, rows: cells.CellRows, may_have_names: bool, announce: Announce
+    name: str, rows: cells.CellRows, labels: list[str] | None, announce: Announce
 ) -> NamedMatrix:
-    labels = None
-    if may_have_names:
-        rows, labels = cells.without_names(name, rows, announce)
     if not rows:
         raise InputError(f"{name} has no numbers. {cells.EXAMPLE}")
     numbers = [[cells.number(cell) for cell in row] for row in rows]

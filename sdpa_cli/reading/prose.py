@@ -1,99 +1,116 @@
 """Cut a stream of lines into texts: lines, sentences, paragraphs or the whole."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
-from sdpa_cli.reading.lines import LONGEST
+from sdpa_cli.reading.lines import LONGEST_TEXT, TextLine, whole_lines
+from sdpa_cli.reading.sentences import CONTEXT, sentence_ends
 from sdpa_cli.settings import Split
 
-Numbered = tuple[int, str]
-"""A text, and the line on which it starts."""
-
-_ENDING = re.compile(
-    r"""([.!?…؟।]+)["'”’»)\]]*\s+(?=\S)|[。！？]+[」』”’）]*\s*(?=[^。！？」』”’）\s])"""
-)
-_NEVER_LAST = (
-    "mr mrs ms mx dr prof st sr jr mt gen col lt sgt capt rev gov sen vs cf e.g i.e".split()
-)
-_BEFORE_NUMBER = (
-    "no nos p pp fig figs eq vol ch sec art approx ca al "
-    "jan feb mar apr jun jul aug sep sept oct nov dec"
-).split()
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
-_ITEM = re.compile(r"([-*•]|#+|\d{1,2}[.)])\s")
+_BULLET = re.compile(r"([-*•]|#+)\s")
+_ITEM_NUMBER = re.compile(r"\d{1,2}[.)]\s")
 
 
-def split(lines: Iterable[str], how: Split) -> Iterator[Numbered]:
-    numbered = ((number, _tidy(line)) for number, line in enumerate(lines, 1))
+def split(pieces: Iterable[TextLine], how: Split) -> Iterator[TextLine]:
+    """The texts in order. One that is too long to hold comes `cut`."""
+    if how == "sentence":
+        return _sentences(pieces)
+    lines = (
+        TextLine(number, _without_page_breaks(text).strip(), cut)
+        for number, text, cut in whole_lines(pieces, LONGEST_TEXT)
+    )
     if how == "line":
-        return ((number, line) for number, line in numbered if line)
-    return _whole(numbered) if how == "file" else _rejoined(numbered, how == "sentence")
+        return (line for line in lines if line.text or line.cut)
+    return _paragraphs(lines) if how == "paragraph" else _whole(lines)
 
 
-def _tidy(line: str) -> str:
-    return line.replace("\f", " ").strip()  # a form feed is a page break
+def _without_page_breaks(text: str) -> str:
+    return text.replace("\f", " ")
 
 
-def _whole(lines: Iterable[Numbered]) -> Iterator[Numbered]:
-    first, kept, size = 0, [], 0
-    for number, line in lines:
-        if line and not first:
-            first = number
-        kept.append(line)
-        if (size := size + len(line)) > LONGEST:
+class _Gathering:
+    """A text that is still growing. Past the limit, only its last characters are followed."""
+
+    def __init__(self) -> None:
+        self._begin()
+
+    def _begin(self) -> None:
+        self._parts: list[str] = []
+        self._line = self._size = 0
+        self.head = self.tail = ""  # its first and its last characters
+        self.cut = False
+
+    def add(self, line: int, text: str, cut: bool = False) -> None:
+        if not self._parts:
+            self._line, text = line, text.lstrip()
+        if not text and not cut:
+            return
+        if not self.cut:
+            self._parts.append(text)
+        self._size += len(text)
+        self.cut = self.cut or cut or self._size > LONGEST_TEXT
+        self.head = (self.head + text)[:CONTEXT]
+        last_space = " " if text[-1:].isspace() else ""
+        self.tail = (self.tail + text).rstrip()[-CONTEXT:] + last_space
+
+    def spaced(self, line: str) -> str:
+        """A wrapped line as it continues this text. Some scripts have no spaces between words."""
+        return line if _UNSPACED.match(self.tail[-1:] + line[:1]) else " " + line
+
+    def finish(self) -> Iterator[TextLine]:
+        """Give out the text, if there is one, and begin the next."""
+        if self._parts:
+            yield TextLine(self._line, "".join(self._parts).strip(), self.cut)
+        self._begin()
+
+
+def _whole(lines: Iterable[TextLine]) -> Iterator[TextLine]:
+    whole = _Gathering()
+    for line in lines:
+        whole.add(line.number, "\n" + line.text, line.cut)
+        if whole.cut:
             break
-    if first:
-        yield first, "\n".join(kept).strip()
+    yield from whole.finish()
 
 
-def _rejoined(lines: Iterable[Numbered], sentences: bool) -> Iterator[Numbered]:
-    """Undo hard wrapping. A sentence is given out as soon as the next one has begun."""
-    text = ""
-    starts: list[int] = []  # of each line within `text`
-    first = 0
-    for number, line in lines:
-        # A list item or a heading starts a new sentence, whatever came before it.
-        new_item = (
-            sentences
-            and _ITEM.match(line)
-            and (line[0] in "-*•#" or text[-1:] in ".:" or _ITEM.match(text))
-        )
-        if text and (not line or new_item):
-            yield first, text
-            text = ""
-        if not line or len(text) > LONGEST:
-            continue
-        if not text:
-            first, starts = number, []
-        elif not _UNSPACED.match(text[-1] + line[0]):
-            text += " "
-        starts.append(len(text))
-        text += line
-        done = 0
-        for end in _sentence_ends(text, max(starts[-1] - 12, 0)) if sentences else ():
-            yield first + bisect_right(starts, done) - 1, text[done:end].strip()
-            done = end
-        if done:
-            passed = bisect_right(starts, done) - 1
-            first, text = first + passed, text[done:]
-            starts = [max(start - done, 0) for start in starts[passed:]]
-    if text:
-        yield first, text
+def _paragraphs(lines: Iterable[TextLine]) -> Iterator[TextLine]:
+    paragraph = _Gathering()
+    for line in lines:
+        if line.text or line.cut:
+            paragraph.add(line.number, paragraph.spaced(line.text), line.cut)
+        else:
+            yield from paragraph.finish()
+    yield from paragraph.finish()
 
 
-def _sentence_ends(text: str, start: int) -> Iterator[int]:
-    for ending in _ENDING.finditer(text, start):
-        following = text[ending.end() : ending.end() + 4].lstrip("\"'“‘«([")[:1]
-        before = text[max(ending.start() - 20, 0) : ending.start()]
-        word = re.split(r"[\s(\[\"“]", before)[-1]
-        if ending[1] and following.islower():
-            continue
-        if ending[1] == "." and (
-            word.lower() in _NEVER_LAST
-            or (word.lower() in _BEFORE_NUMBER and following.isdigit())
-            or re.fullmatch(r"[A-HJ-Z]|([A-Z]\.)+[A-Z]", word)  # initials, U.S.
-            or (word.isdigit() and ending.start() == len(word) < 3)  # a numbered item
-        ):
-            continue
-        yield ending.end()
+def _sentences(pieces: Iterable[TextLine]) -> Iterator[TextLine]:
+    """A sentence is given out as soon as the next one has begun. A line may be of any length."""
+    sentence = _Gathering()
+    starts_line = True
+    for piece in pieces:
+        text = _without_page_breaks(piece.text if piece.cut else piece.text.rstrip())
+        if starts_line:
+            text = text.lstrip()
+            if not text or _is_new_item(text, sentence):
+                yield from sentence.finish()
+            text = sentence.spaced(text)
+        starts_line = not piece.cut
+
+        start, text = len(sentence.tail), sentence.tail + text
+        if not sentence.tail:
+            text = text.lstrip()
+        for end in sentence_ends(text, start, sentence.head):
+            sentence.add(piece.number, text[start:end])
+            yield from sentence.finish()
+            start = end
+        sentence.add(piece.number, text[start:])
+    yield from sentence.finish()
+
+
+def _is_new_item(line: str, sentence: _Gathering) -> bool:
+    """A list item or a heading starts a new sentence. A wrapped line may start with a number."""
+    if _ITEM_NUMBER.match(line):
+        is_in_list = _BULLET.match(sentence.head) or _ITEM_NUMBER.match(sentence.head)
+        return bool(is_in_list) or sentence.tail.endswith((".", ":"))
+    return bool(_BULLET.match(line))

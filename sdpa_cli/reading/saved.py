@@ -2,36 +2,51 @@
 
 import io
 import json
-import sys
+import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from tokenize import TokenError
 from typing import Any, get_args
 
 import numpy as np
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.files import STANDARD
 from sdpa_cli.notices import Notice
-from sdpa_cli.reading.lines import decode, display_name, unreadable
+from sdpa_cli.printable import file_size
+from sdpa_cli.reading.lines import FENCE, LONGEST_ROW, decode
+from sdpa_cli.reading.streams import display_name, read_all
 from sdpa_cli.records import Array, Axis, Kind, Map, MapSet, Part, Source
 from sdpa_cli.settings import Level, Special, View
 
 NEWEST_SCHEMA = 1
 NPY = b"\x93NUMPY"
 
+# Bytes: room for the largest result that sdpa writes in each format.
+LARGEST_ARRAYS = 4_000_000_000
+LARGEST_JSON = 900_000_000
+
+_ZIP = b"PK"
+_RESULT_KEY = re.compile(rb'"(schema|attention)"')  # the first as written, and as sorted
+_BETWEEN_RECORDS = re.compile(rf"\s*({FENCE}\w*\s*)?")
+
 
 def read_bytes(path: str) -> bytes:
-    try:
-        return sys.stdin.buffer.read() if path == STANDARD else Path(path).read_bytes()
-    except OSError as problem:
-        raise unreadable(path, problem) from problem
+    advice = "render takes smaller results of `sdpa show` or `sdpa batch`, or a plain .npy array."
+    return read_all(path, _limit_for, advice)
+
+
+def _limit_for(head: bytes) -> int:
+    """Only a file that begins like a result is worth holding, if it is large."""
+    if head.startswith((NPY, _ZIP)):
+        return LARGEST_ARRAYS
+    return LARGEST_JSON if _RESULT_KEY.search(head.replace(b"\0", b"")) else LONGEST_ROW
 
 
 def as_array(name: str, content: bytes) -> Array:
     try:
         array: Array = np.load(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, EOFError, SyntaxError, MemoryError) as problem:
+    except (ValueError, EOFError, SyntaxError, TokenError, MemoryError, RecursionError) as problem:
         pickled = "pickle" in str(problem)
         cause = (
             "holds pickled objects, which sdpa never loads" if pickled else "is cut off or damaged"
@@ -47,11 +62,13 @@ def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> li
     try:
         records = (
             [_from_npz(content)]
-            if content.startswith(b"PK")
+            if content.startswith(_ZIP)
             else _from_json(decode(name, content, announce))
         )
         results = []
         for record in records:
+            if not isinstance(record, dict) or not isinstance(record["schema"], int | float):
+                raise ValueError("it isn't an object with a schema number")
             if record["schema"] > NEWEST_SCHEMA:
                 raise InputError(
                     f"{name} is from a newer sdpa (schema {record['schema']}). Upgrade."
@@ -65,12 +82,16 @@ def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> li
         LookupError,
         TypeError,
         EOFError,
+        OverflowError,
         RecursionError,
         zipfile.BadZipFile,
+        zlib.error,
     ) as problem:
         cause = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
         if isinstance(problem, json.JSONDecodeError):
             cause = f"it stops being JSON on line {problem.lineno}"
+        elif isinstance(problem, RecursionError):
+            cause = "its brackets are nested too deeply"
         raise InputError(
             f"{name} isn't a whole result of `sdpa show` or `sdpa batch` ({cause}). "
             "render takes their JSON or NPZ, or a plain .npy array."
@@ -84,8 +105,8 @@ def _from_json(text: str) -> Iterator[dict[str, Any]]:
     """Records one after another, on a line each or as jq prints them."""
     decoder, place = json.JSONDecoder(), 0
     while True:
-        while place < len(text) and text[place].isspace():
-            place += 1
+        if gap := _BETWEEN_RECORDS.match(text, place):
+            place = gap.end()
         if place == len(text):
             return
         value, place = decoder.raw_decode(text, place)
@@ -93,6 +114,9 @@ def _from_json(text: str) -> Iterator[dict[str, Any]]:
 
 
 def _from_npz(content: bytes) -> dict[str, Any]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > LARGEST_ARRAYS:
+            raise ValueError(f"it unpacks to over {file_size(LARGEST_ARRAYS)}")
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         if "meta" not in arrays:
             raise KeyError("meta")
@@ -117,7 +141,9 @@ def _result(record: dict[str, Any]) -> MapSet:
     source, focus = record.get("source"), record.get("focus")
     if not record["maps"] or not (focus is None or focus in range(len(keys))):
         raise ValueError("it has no maps, or a focus outside its text")
-    strings: dict[Part, str] = {"text": str(record["text"])}
+    if not isinstance(record["text"], str):
+        raise ValueError("its text isn't a string")
+    strings: dict[Part, str] = {"text": record["text"]}
     strings |= {p: str(record[p]) for p in get_args(Part) if p in record and p != "special"}
     return MapSet(
         model=str(record["model"]),

@@ -16,17 +16,25 @@ Strings = dict[Part, str]
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
+# No abbreviation that `--split sentence` knows is this long, so it is sure to cut here.
+_SENTENCE_BREAK = re.compile(r"([a-z]{5}\.|[!?])\s+[A-Z]|[。！？]\w")
 
-def too_long(what: str) -> str:
-    return (
-        f"{what} is over 1 MB, the limit for one text. "
-        "`sdpa batch --split sentence` takes a file of any size."
-    )
+
+def too_long(what: str, text: str) -> str:
+    """`text` is as much of it as was read."""
+    return f"{what} is over 1 MB, the limit for one text. To read it, {_how_to_shorten(text)}."
+
+
+def _how_to_shorten(text: str) -> str:
+    """Splitting is advised only where it helps, and so never for a text that it produced."""
+    if _SENTENCE_BREAK.search(text):
+        return "split it with `sdpa batch --split sentence`"
+    return "break it into shorter texts"
 
 
 def check(text: str, what: str = "The text") -> None:
-    if len(text.encode(errors="replace")) > MAX_BYTES:
-        raise InputError(too_long(what))
+    if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
+        raise InputError(too_long(what, text))
     if found := _CONTROL.search(text):
         place = f"at character {found.start() + 1}"
         if found[0] >= "\ud800":
@@ -50,10 +58,9 @@ def fit(
     if (whole := len(tokens)) > room:
         problem = f"The {' with its '.join(strings)} has {whole:,} tokens, and {limit}."
         if not truncate:
-            raise InputError(
-                f"{problem} Add --truncate to cut it, or split it with `sdpa batch --split "
-                "sentence`."
-            )
+            # Only a text on its own can be split: not a pair, and not a target.
+            advice = _how_to_shorten(strings["text"]) if list(strings) == ["text"] else "shorten it"
+            raise InputError(f"{problem} Add --truncate to cut it, or {advice}.")
         while len(tokens) > room:
             strings = _cut(strings, tokens, len(tokens) - room)
             if not all(strings.values()):

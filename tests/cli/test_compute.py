@@ -64,6 +64,11 @@ def test_typed_matrices(typed):
         ("a.txt", "# Q\n1.0e+00 -5.0e-01\n0   2\n1.25 3\n"),
         ("a.txt", "1\t-0.5\n0\t2\n1.25\t3"),
         ("a.txt", "1 -0.5; 0 2; 1.25 3\n"),
+        ("a.csv", '"V1" "V2"\n"1" 1 -0.5\n"2" 0 2\n"3" 1.25 3\n'),
+        ("a.txt", '"x" "y"\n"10" 1 -0.5\n"no 20" 0 2\n"30" 1.25 3\n'),
+        ("a.txt", "    V1   V2\n1 1.00 -0.5\n2 0.00  2.0\n3 1.25  3.0\n"),
+        ("a.txt", "Queries\n1 -0.5\n0 2\n1.25 3\n"),
+        ("a.csv", 'word,x,y\n"the\nbig",1,-0.5\ncat,0,2\n"sat; down",1.25,3\n'),
         ("a.json", json.dumps(MATRIX, indent=2)),
         ("a.json", json.dumps({"Q": MATRIX, "K": [[0]]})),
     ],
@@ -72,6 +77,14 @@ def test_saved_matrices(name, content, tmp_path):
     (tmp_path / name).write_bytes(content.encode())
     record = compute("--q", tmp_path / name)
     assert record["q"] == MATRIX and ("cat" in record["queries"]) == ("cat" in content)
+
+
+@pytest.mark.parametrize(
+    "content", ['[ "the", "cat" ]', "['the', 'cat']", '```json\n["the", "cat"]\n```\n']
+)
+def test_lists_of_labels(content, tmp_path):
+    (tmp_path / "labels").write_text(content)
+    assert compute("--q", "1; 2", "--labels", tmp_path / "labels")["queries"] == ["the", "cat"]
 
 
 def test_a_spreadsheet_error_is_no_comment():

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdpa_cli.reading import prose
+from sdpa_cli.reading.lines import TextLine
 from tests.support import refused, sdpa
 
 BATCH = "batch", "--json", "-m", "textbook"
@@ -166,6 +167,17 @@ def test_split(how, expected):
     assert [(record["source"]["line"], record["text"]) for record in records] == expected
 
 
+def test_sentences_with_no_capitals():
+    expected = [
+        "i went home.",
+        "it was late, 11 p.m. or so.",
+        "we had tea, cake etc. and... slept!",
+        'he said "why?" and left.',
+        "They sell it at Yahoo! and in 5 lbf. packs.",
+    ]
+    assert texts("-", "--split", "sentence", stdin=" ".join(expected)) == expected
+
+
 def test_a_line_of_several_megabytes_loses_no_sentence(tmp_path):
     (tmp_path / "a.txt").write_text("".join(f"It is {n}.{' ' * 10_000}" for n in range(300)))
     assert texts(tmp_path / "a.txt", "--split", "sentence") == [f"It is {n}." for n in range(300)]
@@ -180,8 +192,8 @@ def test_a_line_of_several_megabytes_loses_no_sentence(tmp_path):
 )
 def test_splitting_loses_nothing_and_knows_its_lines(lines):
     for how in ("line", "sentence", "paragraph", "file"):
-        found = list(prose.split(lines, how))
-        assert "".join("".join(text.split()) for _, text in found) == "".join(
+        found = list(prose.split((TextLine(*line) for line in enumerate(lines, 1)), how))
+        assert "".join("".join(text.split()) for _, text, _ in found) == "".join(
             "".join(lines).split()
         )
-        assert all(text[0] in lines[line - 1] for line, text in found)
+        assert all(text[0] in lines[line - 1] for line, text, _ in found)

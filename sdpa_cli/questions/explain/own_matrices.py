@@ -35,6 +35,7 @@ def compute(given: Exercise, needs: Needs, listener: Listener) -> Lesson:
     if given.scale is not None and (scale is None or not math.isfinite(scale)):
         raise InputError(f"--scale must be a finite number, not {given.scale}.")
     needs.check(4, q.rows, k.rows, "smaller matrices")
+    needs.check(1, q.rows, v.columns, "fewer rows in Q or fewer columns in V")
 
     queries = _labels(given.labels, "--labels", "Q", q, listener)
     has_own_labels = k is not q and k.labels
