@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.printable import quote
-from sdpa_cli.reading.columns import HEADER_WITHIN
 from sdpa_cli.reading.lines import FENCE
+from sdpa_cli.reading.wanted import HEADER_WITHIN
 
 CellRows = list[list[str]]
 

@@ -10,11 +10,11 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
 from sdpa_cli.printable import quote
 from sdpa_cli.reading import prose, tables
-from sdpa_cli.reading.columns import NoSuchColumn, TableRow, text_column
 from sdpa_cli.reading.decoding import check_encoding
 from sdpa_cli.reading.lines import Lookahead, TextLine, read_pieces, without_colours
 from sdpa_cli.reading.paths import File
 from sdpa_cli.reading.streams import display_name, suffix_of
+from sdpa_cli.reading.wanted import NoSuchColumn, TableRow, text_column
 from sdpa_cli.records import Source
 from sdpa_cli.settings import Reading, Split
 from sdpa_cli.text.encode import too_long

@@ -3,9 +3,9 @@
 import csv
 from collections.abc import Callable, Iterator
 
-from sdpa_cli.reading.columns import TableRow, cells_at
 from sdpa_cli.reading.header import TableLayout, is_number
 from sdpa_cli.reading.lines import LONGEST_ROW, ROW_TOO_LONG, Lookahead, TextLine
+from sdpa_cli.reading.wanted import TableRow, cells_at
 
 MOST_LINES = 1000  # of one row. A quote that is still open by then was never meant as one.
 

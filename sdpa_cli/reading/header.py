@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from statistics import mode
 
 from sdpa_cli.printable import plural, quote
-from sdpa_cli.reading.columns import (
+from sdpa_cli.reading.lines import LONGEST_ROW, LONGEST_TEXT, Lookahead, TextLine
+from sdpa_cli.reading.wanted import (
     HEADER_WITHIN,
     NoSuchColumn,
     Places,
@@ -16,7 +17,6 @@ from sdpa_cli.reading.columns import (
     only_place,
     places_in,
 )
-from sdpa_cli.reading.lines import LONGEST_ROW, LONGEST_TEXT, Lookahead, TextLine
 
 DELIMITERS = ",\t;|"
 

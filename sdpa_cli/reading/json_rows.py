@@ -7,7 +7,8 @@ from typing import Any
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.printable import quote
-from sdpa_cli.reading.columns import (
+from sdpa_cli.reading.lines import ROW_TOO_LONG, TextLine
+from sdpa_cli.reading.wanted import (
     HEADER_WITHIN,
     NoSuchColumn,
     Places,
@@ -19,7 +20,6 @@ from sdpa_cli.reading.columns import (
     only_place,
     places_in,
 )
-from sdpa_cli.reading.lines import ROW_TOO_LONG, TextLine
 
 _MARK = re.compile(r'\\.?|["\[\]{},]')
 

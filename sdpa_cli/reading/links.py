@@ -8,9 +8,9 @@ from itertools import groupby
 from sdpa_cli.errors import InputError
 from sdpa_cli.printable import quote
 from sdpa_cli.reading import tables
-from sdpa_cli.reading.columns import NoSuchColumn, WantedColumn, text_column
 from sdpa_cli.reading.lines import LONGEST_TEXT, Lookahead, TextLine, read_pieces, whole_lines
 from sdpa_cli.reading.streams import display_name, suffix_of
+from sdpa_cli.reading.wanted import NoSuchColumn, WantedColumn, text_column
 from sdpa_cli.records import Span
 from sdpa_cli.text.encode import check
 from sdpa_cli.text.words import find_words, pick

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from sdpa_cli.reading.columns import HEADER_WITHIN, TableRow, WantedColumn
 from sdpa_cli.reading.delimited import csv_rows
 from sdpa_cli.reading.header import DELIMITERS, HeaderSearch
 from sdpa_cli.reading.json_rows import json_rows, value_pieces
 from sdpa_cli.reading.lines import FENCE, LONGEST_ROW, Lookahead, TextLine, whole_lines
 from sdpa_cli.reading.streams import display_name, suffix_of
+from sdpa_cli.reading.wanted import HEADER_WITHIN, TableRow, WantedColumn
 
 TSV = (".tsv", ".tab")
 CSV = (".csv", *TSV)

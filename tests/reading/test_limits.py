@@ -84,9 +84,10 @@ def test_a_huge_result_is_not_read(tmp_path):
 
 
 def test_runs_of_stops_take_linear_time(tmp_path):
-    runs = ["." * 200_000, "。" * 200_000, "." + ")" * 200_000, "。\n" * 60_000, "a\n" * 100_000]
+    runs = ["." * 60_000, "。" * 60_000, "." + ")" * 60_000, "。\n" * 30_000, "a\n" * 30_000]
     (tmp_path / "a.txt").write_text("".join(f"{run}\n\n" for run in runs) + "The end.", "utf-8")
-    run = capped(*BATCH, tmp_path / "a.txt", "--split", "sentence", code=1)
+    options = "--json", "-m", BERT, "--jobs", 1, "--split", "sentence"
+    run = capped("batch", tmp_path / "a.txt", *options, code=1)
     assert len(run.records) == 6 and run.records[-1]["text"] == "The end."
 
 

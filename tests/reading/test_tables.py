@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdpa_cli.reading import tables
-from sdpa_cli.reading.columns import WantedColumn
 from sdpa_cli.reading.lines import TextLine
+from sdpa_cli.reading.wanted import WantedColumn
 from tests.support import refused, sdpa, start
 
 BATCH = "batch", "--json", "-m", "textbook", "--jobs", 1
