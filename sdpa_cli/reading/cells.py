@@ -89,12 +89,14 @@ def saved(
     first, last = [row[0] for row in rows], [row[-1] for row in rows]
     if _are_words(first) or _has_index(header, rows):
         rows, labels = [row[1:] for row in rows], first
-    elif _has_row_names(header, rows, lines[-1]):
+    elif len(header) == len(rows[0]) - 1 and _has_row_names(header, first, lines[-1]):
         announce(f"In {name}, the first column has no heading, so it is read as the rows' names.")
         rows, labels = [row[1:] for row in rows], first
     elif _are_words(last):
         rows, labels = [row[:-1] for row in rows], last
     else:
+        if header and _are_row_numbers(first):
+            announce(f"The first column of {name} is read as numbers. If it names rows, remove it.")
         return rows, None
     if labels[-1].lower() in ("total", "sum"):
         announce(f"In {name}, {quote(labels[-1])} is read as a row. If it isn't one, remove it.")
@@ -139,15 +141,15 @@ def _has_index(header: list[str], rows: CellRows) -> bool:
     return len(header) == len(rows[0]) and header[0].lower() in _INDEX_NAMES
 
 
-def _has_row_names(header: list[str], rows: CellRows, last_line: str) -> bool:
-    """R leaves the names of the rows without a heading. They are quoted, or count from 1."""
-    if len(header) != len(rows[0]) - 1:
-        return False
+def _has_row_names(header: list[str], first: list[str], last_line: str) -> bool:
+    """R quotes the names of the rows, or else counts them under a header such as V1 V2."""
     are_quoted = last_line.startswith('"') and last_line.count('"') == 2
-    names = [row[0] for row in rows]
-    are_counted = _counts_up(names, start=1) or _counts_up(names)
-    is_header = len(header) > 1 and len({heading.rstrip("0123456789") for heading in header}) == 1
-    return are_quoted or (are_counted and (len(rows) > 2 or is_header))
+    stems = {heading.rstrip("0123456789") for heading in header}
+    return are_quoted or (len(header) > 1 and len(stems) == 1 and _are_row_numbers(first))
+
+
+def _are_row_numbers(cells: list[str]) -> bool:
+    return len(cells) > 1 and (_counts_up(cells) or _counts_up(cells, start=1))
 
 
 def _counts_up(cells: list[str], start: int = 0) -> bool:

@@ -87,6 +87,11 @@ def test_lists_of_labels(content, tmp_path):
     assert compute("--q", "1; 2", "--labels", tmp_path / "labels")["queries"] == ["the", "cat"]
 
 
+def test_a_first_column_that_only_may_name_the_rows_is_kept():
+    run = sdpa("compute", "--q", "-", "--json", stdin="My queries\n1 0 0\n2 1 0\n3 0 1\n")
+    assert run.json["q"] == [[1, 0, 0], [2, 1, 0], [3, 0, 1]] and "first column" in run.err
+
+
 def test_a_spreadsheet_error_is_no_comment():
     assert '"#DIV/0!" in row 1, column 1' in refused(
         "compute", "--q", "-", stdin="#DIV/0!,1\n2,3\n"
