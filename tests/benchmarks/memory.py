@@ -95,6 +95,10 @@ def main(work):
     text = text[: load("smollm2").tokenizer.encode(text).spans[2047][1]]
     measure("`show`, 2,048 tokens, smollm2", "show", text, "-m", "smollm2")
 
+    for count in (10, 40):
+        words = " ".join(" ".join(sentences(20)).replace(",", "").split()[:count])
+        measure(f"`why --by link`, {count} words, minilm", "why", words, "--by", "link")
+
     short = [" ".join(sentence.split()[:8]) for sentence in sentences(1000)]
     for output in (["--json"], ["-f", "json", "-o", work / "out"]):
         for count in (10_000, 100_000):

@@ -1,16 +1,19 @@
 """Run sdpa and transformers in turn, and print the medians and their ratios.
 
-    python -m tests.benchmarks.race [show] [batch] [long] [pictures]
+    python -m tests.benchmarks.race [show] [batch] [long] [pictures] [why]
 
 It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
+`why` also needs TransformerLens, in this environment or in that of the Python in $LENS_PYTHON.
 """
 
 import json
+import os
 import shutil
 import struct
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -19,6 +22,14 @@ from tests.benchmarks.measure import SDPA, run, sentences
 HERE = Path(__file__).parent
 PEER, OURS = ((sys.executable, HERE / name) for name in ("peer.py", "ours.py"))
 FOX = "a quick brown fox"
+IOI = "When Mary and John went to the store, John gave a drink to"
+SWAPPED = IOI.replace("John gave", "Mary gave")
+REVIEW = (
+    "I went in expecting very little and came out oddly moved because the film never hurries its "
+    "small story and the two leads carry every quiet scene with real warmth although the middle "
+    "hour drags badly and the music tells you what to feel far too often so it is no masterpiece "
+    "yet I would gladly watch it again tomorrow"
+)
 
 # The best rate of one core while all are busy, for a product of the size that a model makes.
 MATMUL = """
@@ -121,9 +132,34 @@ def pictures(work):
     row("200 sentences to 200 PNGs, whole process", *in_turn(3, ours, theirs))
 
 
+def why(work):
+    gpt2, sst2 = facts("gpt2")["model"], facts("sst2")["model"]
+    heads = IOI, "-m", gpt2, "--bos", "--answer", "Mary", "--versus", "John", "--by", "head"
+    patching = (*heads, "--against", SWAPPED)
+    hooks = sys.executable, HERE / "why_peer.py"
+    lens = os.environ.get("LENS_PYTHON", sys.executable), HERE / "lens_peer.py"
+    races = {
+        "144 heads of gpt2 patched, against hooks": (
+            patching,
+            (*hooks, "heads", gpt2, IOI, SWAPPED),
+        ),
+        "the same, against TransformerLens": (patching, (*lens, gpt2, IOI, SWAPPED)),
+        "144 heads of gpt2 zeroed, against hooks": (heads, (*hooks, "heads", gpt2, IOI)),
+        "60 words deleted, sst2": ((REVIEW, "-m", sst2), (*hooks, "words", sst2, REVIEW)),
+    }
+    for title, (options, peer) in races.items():
+        ours, theirs = in_turn(5, partial(run, SDPA, "why", *options), partial(run, *peer))
+        record = json.loads(subprocess.check_output([SDPA, "why", *options, "--json"]))
+        largest, peers = abs(record["rows"][0]["effect"]), float(theirs[0].said.split()[-1])
+        if abs(largest - peers) > 1e-3:
+            sys.exit(f"{title}: the largest effects differ, {largest} and {peers}")
+        seconds = ([one.seconds for one in side] for side in (ours, theirs))
+        row(f"`why`, whole process, {title}", *seconds)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (show, batch, long, pictures)}
-    print("| work | sdpa | transformers | ratio |\n|---|---|---|---|")
+    parts = {part.__name__: part for part in (show, batch, long, pictures, why)}
+    print("| work | sdpa | peer | ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         remarks = [parts[name](Path(folder)) for name in sys.argv[1:] or parts]
     print("", *filter(None, remarks), sep="\n")

@@ -74,7 +74,8 @@ class Dependence(Answer):
         }
 
     def describe(self, medium: b.Medium) -> b.Document:
-        lead = [] if medium == "terminal" else quoted(self.strings)
+        is_told = medium == "terminal" or self.by not in ("link", "head")  # or it is shaded
+        lead = [] if is_told else quoted(self.strings)
         if self._preferred:
             lead.append(b.Prose(f"The model itself answers {self.named(self._preferred)}."))
         blocks, notes = self.blocks(medium)

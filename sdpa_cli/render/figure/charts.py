@@ -24,7 +24,9 @@ def draw_head_grid(heads: b.HeadGrid, look: Look) -> Scene:
         cell = 24 if len(heads.layers) <= 16 else 20
         numbers = [[grid_number(n, heads.extent) for n in row] for row in heads.scores.tolist()]
     marked = [(heads.layers.index(layer), heads.heads.index(head)) for layer, head in heads.marked]
-    scene, top = grid(scale.colours(heads.scores), rows, columns, palette, cell, numbers, marked)
+    scene, top = grid(
+        scale.colours(heads.scores), rows, columns, palette, cell, numbers, marked, scale.is_signed
+    )
     height = max(scene.height - top, 70)
     scene.beside(
         frame.colour_bar(scale, height, palette, frame.between_ends(heads.measure, heads.ends)),

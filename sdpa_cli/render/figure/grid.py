@@ -58,12 +58,14 @@ def grid(
     cell: float,
     numbers: Sequence[Sequence[str]] = (),
     outlined: Sequence[tuple[int, int]] = (),
+    signed: bool = False,
 ) -> tuple[Scene, float]:
     """The scene, and how far down its cells start. `BLANK` cells are hatched, as masked."""
     body = _cells(colours, rows, columns, palette, cell, numbers)
     xs, ys, inner = columns.edges(cell), rows.edges(cell), cell - _gap(cell)
+    outline = palette.ink if signed else palette.accent  # which would pass for negative there
     for row, column in outlined:
-        body.add(Box(xs[column], ys[row], inner, inner, palette.accent, "outline"))
+        body.add(Box(xs[column], ys[row], inner, inner, outline, "outline"))
 
     size = min(max(cell * 0.62, min(cell * 0.82, 7), 4.5), 10)
     every = math.ceil(1.2 * size / cell)  # past 530 words, only some can have a label

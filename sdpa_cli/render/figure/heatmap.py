@@ -101,6 +101,7 @@ def _panel(
         cell,
         _numbers(shown.weights, scale) if cell >= 20 else (),
         [link[:2] for link in result.links(shown, top)] if cell >= 13 else (),
+        result.signed,
     )
 
 

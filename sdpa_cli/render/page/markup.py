@@ -136,7 +136,7 @@ class Markup:
             [cell(layer, head, score) for head, score in zip(grid.heads, scores, strict=True)]
             for layer, scores in zip(grid.layers, grid.scores.tolist(), strict=True)
         ]
-        kind = "grid small" if grid.small else "grid"
+        kind = f"grid {grid.extent.kind} small" if grid.small else f"grid {grid.extent.kind}"
         words = f"{'' if any(grid.ends) else grid.measure} · layers ↓ heads →"
         table = _labelled(rows, map(str, grid.layers), map(str, grid.heads), kind)
         return table + self.legend(grid.extent, words, grid.ends)
