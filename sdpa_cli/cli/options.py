@@ -35,7 +35,7 @@ PANELS: dict[str, dict[str, Option]] = {
     },
     "Input": {
         "split": Option("--split", None, "{choices}. What one text is. sentence and paragraph rejoin wrapped lines."),
-        "column": Option("--column", "NAME", "The column of a CSV, TSV or JSON Lines file. Default: text, sentence, or the only one."),
+        "column": Option("--column", "NAME", "The column of a CSV, TSV or JSON file: its name, or its number from 1 if there is no header. Default: text, sentence, or the only one."),
         "encoding": Option("--encoding", "NAME", "The encoding of files and standard input. Default: detected."),
         "pair": Option("--pair", "TEXT", "A second segment, for models trained on pairs."),
         "bos": Option("--bos", None, "Put the model's start token first, where its tokenizer adds none."),

@@ -1,6 +1,7 @@
 """The formula with nothing learnt: one layer, one head, and Q = K = V = the embeddings."""
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class WholeWords(Tokenizer):
         return list(range(LEVELS**WIDTH))
 
 
+@lru_cache(maxsize=4096)
 def _word_id(word: str) -> int:
     marked = f"<{word.casefold()}>"
     grams = [marked[start : start + 3] for start in range(len(marked) - 2)]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sdpa_cli.reading.lines import LONGEST_TEXT, TextLine, whole_lines
-from sdpa_cli.reading.sentences import CONTEXT, sentence_ends
 from sdpa_cli.settings import Split
+from sdpa_cli.text.sentences import CONTEXT, sentence_ends
 
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 _BULLET = re.compile(r"([-*•]|#+)\s")

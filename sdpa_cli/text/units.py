@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from sdpa_cli.records import Span
-from sdpa_cli.text.stops import sentence_ends
+from sdpa_cli.text.sentences import sentence_ends
 
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _NEW_ITEM = re.compile(r"\n[^\S\n]*(?=([-*•]|#+|\d{1,2}[.)])\s)")

@@ -16,8 +16,8 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.printable import plural
 from sdpa_cli.questions.probe.relations import NEAR_TIE, Relation, Relations
-from sdpa_cli.reading.lines import display_name
 from sdpa_cli.reading.links import Example, read_links
+from sdpa_cli.reading.streams import display_name
 from sdpa_cli.records import Array, Ints, Passage
 from sdpa_cli.settings import Reading
 

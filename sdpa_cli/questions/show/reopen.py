@@ -11,7 +11,7 @@ from sdpa_cli.notices import Listener
 from sdpa_cli.questions.show.foreign import from_array
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.reading import saved
-from sdpa_cli.reading.lines import display_name
+from sdpa_cli.reading.streams import display_name
 from sdpa_cli.records import Detail, Map, MapSet
 from sdpa_cli.settings import Each, Selection, View
 from sdpa_cli.text.words import pick
