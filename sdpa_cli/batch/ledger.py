@@ -1,134 +1,115 @@
 """What has been written into an output folder, by this run and all others.
 
-Each shard appends to a journal of its own, before it writes a file, so a run can be killed at any
-moment and shards can share a network drive. For look-ups the journals are read into a private
-temporary database, which keeps memory flat however many texts there are.
+For look-ups the journals are read into a private temporary database, which keeps memory flat
+however many texts there are.
 """
 
 import json
 import sqlite3
-import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from sdpa_cli.batch.naming import identity
+from filelock import FileLock
+
+from sdpa_cli.batch.facts import Card, Fact, Origin, Version, Withdrawal
+from sdpa_cli.batch.journal import Journal
+from sdpa_cli.batch.naming import position_in, tag_in
 
 _TABLES = """
     pragma journal_mode = off;
     pragma cache_size = -512;
-    create table texts (
-        name text primary key, identity text, origin text, key text, record text, time integer
+    create table all_cards (
+        name text primary key, time integer, card text,
+        tag text, position text, text_digest text, cut text, set_aside integer, moving_to text
     );
-    create index by_identity on texts (identity);
-    create table files (file text, digest text, name text, key text, time integer);
-    create index by_file on files (file);
-    create index by_name on files (name);
-    create table seen (identity text primary key) without rowid;
+    create index by_origin on all_cards (tag, position, text_digest);
+    create index moving on all_cards (moving_to) where moving_to != '';
+    create view cards as select * from all_cards where card is not null;
+    create table listed (name text primary key) without rowid;
+    create table versions (
+        file text, digest text, key text, position text, size integer, modified integer,
+        time integer, primary key (file, digest, key, position)
+    ) without rowid;
 """
+_PUT_CARD = """
+    insert or replace into all_cards select ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9
+    where not exists (select 1 from all_cards where name = ?1 and time > ?2)
+"""
+_PUT_VERSION = """
+    insert into versions values (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+    on conflict (file, digest, key, position)
+    do update set size = ?5, modified = ?6, time = ?7 where ?7 >= time
+"""
+_VERSIONS = "select file, digest, key, position, size, modified from versions"
 
 
 class Ledger:
-    """A `key` stands for everything that decides a text's outputs: the text, model and options."""
-
     def __init__(self, journal: Path) -> None:
-        self._path = journal
-        self._db = sqlite3.connect("")
-        self._db.executescript(_TABLES)
-        self._read_so_far: dict[Path, int] = {}
-        self.catch_up()
-        self._journal = journal.open("ab", buffering=0)
-        self._torn = self._journal.tell() > self._read_so_far.get(journal, 0)
-        self._read_so_far[journal] = -1  # from here on, its entries are applied as they are made
+        self.db = sqlite3.connect("")
+        self.db.executescript(_TABLES)
+        self._journal = Journal(journal)
+        self._lock = FileLock(journal.with_name("overviews.lock"))
+        self._origin_times: dict[str, int] = {}
+        self.new_origins: list[Origin] = []  # in order of time, until `Origins` takes them
+        self._catch_up()  # the bulk of the reading, while no other shard has to wait
 
-    def catch_up(self) -> None:
-        for path in sorted(self._path.parent.glob("*.jsonl")):
-            if (position := self._read_so_far.get(path, 0)) < 0:
-                continue
-            with path.open("rb") as journal:
-                journal.seek(position)
-                for line in journal:
-                    if not line.endswith(b"\n"):
-                        break
-                    position += len(line)
-                    try:
-                        self._apply(json.loads(line))
-                    except ValueError:  # cut off by a full disk
-                        continue
-            self._read_so_far[path] = position
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """For what concerns all shards. One at a time does it, knowing all that the others did."""
+        with self._lock:
+            self._catch_up()
+            yield
 
-    def note_text(self, name: str, origin: str, key: str, record: dict[str, Any] | None) -> None:
-        """`record` is its line in the manifest, or None if the text has gone from its file."""
-        self._append({"name": name, "origin": origin, "key": key, "record": record})
+    def note(self, *facts: Fact) -> None:
+        """All of these are kept, or none."""
+        time = self._journal.append(facts)
+        for fact in facts:
+            self._apply(fact, time)
 
-    def note_file(self, file: str, digest: str, name: str = "", key: str = "") -> None:
-        self._append({"name": name, "file": file, "key": key, "digest": digest})
+    def card(self, name: str) -> Card | None:
+        row = self.db.execute("select card from cards where name = ?", (name,)).fetchone()
+        return row and Card(*json.loads(row[0]))
 
-    def note_seen(self, name: str) -> None:
-        self._db.execute("insert or ignore into seen values (?)", (identity(name),))
+    def cards(self, condition: str = "true", *values: object) -> Iterator[Card]:
+        """Those that meet a condition in SQL, by name, and one such listing at a time.
 
-    def keys_of(self, file: str, digest: str) -> list[str]:
-        """The keys under which sdpa wrote just this content. With none, the file isn't sdpa's."""
-        query = "select key from files where file = ? and digest = ?"
-        return [key for (key,) in self._db.execute(query, (file, digest))]
+        The caller may change cards along the way.
+        """
+        self.db.execute("delete from listed")
+        query = f"insert into listed select name from cards where {condition}"
+        self.db.execute(query, values)
+        for (name,) in self.db.execute("select name from listed order by name"):
+            if card := self.card(name):
+                yield card
 
-    def files_of(self, name: str) -> dict[str, str]:
-        """Each file of a text, with the key that it was last written under."""
-        query = "select file, key, max(time) from files where name = ? group by file"
-        return {file: key for file, key, _ in self._db.execute(query, (name,))}
+    def versions_of_file(self, file: str) -> list[Version]:
+        return [Version(*row) for row in self.db.execute(f"{_VERSIONS} where file = ?", (file,))]
 
-    def succeeded(self, name: str, key: str) -> bool:
-        query = "select record from texts where name = ? and key = ? and record != 'null'"
-        row = self._db.execute(query, (name, key)).fetchone()
-        return row is not None and "error" not in json.loads(row[0])
-
-    def former(self, name: str) -> tuple[str, str, dict[str, Any]] | None:
-        """The name, key and record of this same text, if an earlier run numbered it otherwise."""
-        query = (
-            "select name, key, record from texts where identity = ? and name != ? and record != "
-            "'null'"
-        )
-        row = self._db.execute(query, (identity(name), name)).fetchone()
-        return row and (row[0], row[1], json.loads(row[2]))
-
-    def unseen(self) -> Iterator[tuple[str, str]]:
-        """The name and origin of each text that earlier runs had and this one didn't meet."""
-        self._db.execute(
-            "create table unseen as select name, origin from texts "
-            "where record != 'null' and identity not in seen"
-        )
-        return (
-            (name, json.loads(origin)) for name, origin in self._db.execute("select * from unseen")
-        )
-
-    def records(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        query = "select name, key, record from texts where record != 'null' order by name"
-        return ((name, key, json.loads(record)) for name, key, record in self._db.execute(query))
+    def versions_of_card(self, name: str) -> list[Version]:
+        query = f"{_VERSIONS} where file > ?1 || '.' and file < ?1 || '/' order by file"
+        return [Version(*row) for row in self.db.execute(query, (name,))]
 
     def close(self) -> None:
         self._journal.close()
-        self._db.close()
+        self.db.close()
 
-    def _append(self, entry: dict[str, Any]) -> None:
-        entry["time"] = time.time_ns()
-        line = json.dumps(entry).encode() + b"\n"
-        if self._torn:  # the last one was cut off
-            line = b"\n" + line
-        self._torn = True
-        while line:
-            line = line[self._journal.write(line) :]
-        self._torn = False
-        self._apply(entry)
+    def _catch_up(self) -> None:
+        for fact, time in self._journal.unread():
+            self._apply(fact, time)
 
-    def _apply(self, entry: dict[str, Any]) -> None:
-        if "file" in entry:
-            self._db.execute("insert into files values (:file, :digest, :name, :key, :time)", entry)
-        else:
-            self._db.execute(
-                "insert into texts values (:name, :identity, :origin, :key, :record, :time) "
-                "on conflict (name) do update set key = :key, record = :record, time = :time "
-                "where :time >= time",
-                entry
-                | {"identity": identity(entry["name"])}
-                | {field: json.dumps(entry[field]) for field in ("origin", "record")},
-            )
+    def _apply(self, fact: Fact, time: int) -> None:
+        match fact:
+            case Version():
+                self.db.execute(_PUT_VERSION, (*fact, time))
+            case Card(name=name):
+                place = tag_in(name), position_in(name)
+                state = fact.text_digest, fact.cut, fact.set_aside, fact.moving_to
+                self.db.execute(_PUT_CARD, (name, time, json.dumps(fact), *place, *state))
+                if fact.origin not in self._origin_times:
+                    self._apply(Origin(fact.origin), 0)
+            case Withdrawal(name):
+                self.db.execute(_PUT_CARD, (name, time, *[None] * 7))
+            case Origin(label) if time >= self._origin_times.get(label, 0):
+                self._origin_times[label] = time
+                self.new_origins.append(fact)

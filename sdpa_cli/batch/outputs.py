@@ -1,167 +1,176 @@
-"""An output folder that any number of runs can fill, and that never loses a file of the user's."""
+"""An output folder that any number of runs can fill, and that never loses a file of the user's.
 
-import hashlib
-import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+It knows texts, keys and files, and nothing of the question that was asked about them.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from sdpa_cli import files
-from sdpa_cli.api.model import Bulk
-from sdpa_cli.batch.fingerprint import fingerprint
+from sdpa_cli.batch.clutter import Clutter
+from sdpa_cli.batch.facts import Card, digest_of
 from sdpa_cli.batch.ledger import Ledger
-from sdpa_cli.batch.naming import origin
+from sdpa_cli.batch.lineup import Lineup
+from sdpa_cli.batch.naming import ending_of, opening_of, position_of, spare_name, tag_of
+from sdpa_cli.batch.origins import Origins, with_one_column
+from sdpa_cli.batch.shelf import Shelf, Standing
 from sdpa_cli.batch.workers import Outcome, Task
-from sdpa_cli.errors import OutputError
+from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.printable import shorten
-from sdpa_cli.reading.corpus import Entry
-from sdpa_cli.reading.paths import RECORD_FOLDER, File
+from sdpa_cli.reading.corpus import Entry, read_texts
+from sdpa_cli.reading.lines import display_name
+from sdpa_cli.reading.paths import File, is_stream
 from sdpa_cli.records.answer import SCHEMA
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS
 from sdpa_cli.render.page import gallery
+from sdpa_cli.settings import Reading
 
 MANIFEST, GALLERY = "manifest.jsonl", "index.html"
 
 
-@contextmanager
-def claim(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
-    """Open a folder for one shard. If the run fails before it writes anything, no trace is left."""
-    records = path / RECORD_FOLDER
-    stem = records / "shard-{}-of-{}".format(*shard)
-    made = [folder for folder in (records, *records.parents) if not os.path.lexists(folder)]
-    journal, lock = stem.with_suffix(".jsonl"), FileLock(stem.with_suffix(".lock"))
-    try:
-        records.mkdir(parents=True, exist_ok=True)
-        with lock.acquire(timeout=2):
-            ledger = Ledger(journal)
-            try:
-                yield OutputFolder(path, ledger, stem.with_suffix(".part"))
-            finally:
-                ledger.close()
-                if made and shard[1] == 1 and not journal.stat().st_size:
-                    shutil.rmtree(records, ignore_errors=True)
-                    with suppress(OSError):
-                        for folder in made[1:]:
-                            folder.rmdir()
-    except Timeout:
-        raise OutputError(
-            f"Another sdpa run is writing into {path}. Wait for it, or give each run a --shard."
-        ) from None
-    except OSError as problem:
-        message = str(files.refusal(path, problem))
-        if journal.is_file():
-            message += " The same command then does only what is left."
-        raise OutputError(message) from problem
-
-
 class OutputFolder:
     def __init__(self, path: Path, ledger: Ledger, draft: Path) -> None:
-        self.path, self._ledger, self._draft = path, ledger, draft
-        self._settings = self._model = ""
-        with self._exclusive():
+        self.path, self._ledger = path, ledger
+        self._shelf, self._origins = Shelf(path, ledger, draft), Origins(path, ledger)
+        self._labels: dict[File, str] = {}  # of the inputs that this run has come to
+        self._streams: set[File] = set()
+        with ledger.exclusive():
             self._check_overviews()
+            self._shelf.finish_moves()
 
-    def begin(self, bulk: Bulk) -> None:
-        self._settings, self._model = fingerprint(bulk), bulk.loaded.name
+    def begin(self, settings: str, model: str, reading: Reading) -> None:
+        """`settings` stands for all that decides an output, apart from its text."""
+        self._settings, self._model, self._reading = settings, model, reading
+        self._cut = ascii((reading.split, reading.encoding))
 
-    def see(self, name: str) -> None:
-        self._ledger.note_seen(name)
+    def line_up(self, inputs: Sequence[File]) -> int:
+        """Let outputs follow texts that have moved. Count those removed as their text has gone."""
+        files = [file for file in inputs if not is_stream(file.path)]
+        if not any(map(self._origins.may_know, files)):
+            return 0
+        lineup = Lineup(self._ledger, self._shelf, self._cut)
+        texts = with_one_column(read_texts(files, self._reading, lambda message: None))
+        with suppress(InputError):  # no text at all, which the run itself reports
+            for file, of_file in groupby(texts, lambda text: text.file):
+                lineup.read(of_file)
+                self._arrange(file, lineup)
+            lineup.read([])
+            for file in files:
+                if file not in self._labels:  # it is empty now, in every column
+                    with self._ledger.exclusive():
+                        for label in self._origins.labels_at(file):
+                            lineup.arrange(file, label, self._origins.has_namesake(file))
+        return lineup.removed
 
-    def renumber(self, text: Entry, name: str) -> None:
-        """If the paths come in another order than before, a text's outputs move to its new name."""
-        if not (former := self._ledger.former(name)):
-            return
-        old, key, record = former
-        self._ledger.note_text(name, origin(text.file), key, record)
-        for file, written in self._ledger.files_of(old).items():
-            new = name + file.removeprefix(old)
-            if self._keys_of(file) and self._keys_of(new) is None:
-                self._ledger.note_file(new, _digest_of(self.path / file) or "", name, written)
-                (self.path / file).rename(self.path / new)
-        self._ledger.note_text(old, origin(text.file), "", None)
+    def name_for(self, text: Entry) -> str:
+        file = text.file
+        if file not in self._labels:
+            with self._ledger.exclusive():
+                self._labels[file] = self._origins.settle(file, text.column, lambda label: False)
+            if is_stream(file.path):
+                self._streams.add(file)
+        name = opening_of(file, self._labels[file]) + ending_of(text)
+        return self._name_in_stream(text, name) if file in self._streams else name
 
     def missing(self, text: Entry, name: str, formats: Sequence[str]) -> Sequence[str]:
         """The formats of a text that aren't on the disk as this run would write them."""
-        key = self._key(text)
-        if not self._ledger.succeeded(name, key):
+        card = self._ledger.card(name)
+        if not card or card.failed or card.key != self._key(text):
             return formats
-        return [f for f in formats if key not in (self._keys_of(_file_name(name, f)) or ())]
+        found = self._shelf.files_of(card)
+        return [f for f in formats if found.get(_file_name(name, f)) is not Standing.CURRENT]
 
     def save(self, task: Task, outcome: Outcome) -> None:
-        text, name, key = task.text, task.name, self._key(task.text)
+        text, name = task.text, task.name
         contents = {_file_name(name, f): content for f, content in outcome.contents.items()}
         for file, content in contents.items():
-            if self._keys_of(file) == [] and _digest_of(self.path / file) != _digest(content):
+            if self._shelf.is_in_the_way(file, content):
                 outcome.problem, contents = self._in_the_way(file), {}
         record: dict[str, Any] = {"source": text.source.as_record(), "model": self._model}
         if outcome.problem:
             record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
         else:
             record |= {"text": text.text, "warnings": [one.text for one in outcome.notices]}
-        self._ledger.note_text(name, origin(text.file), key, record)
-        for file, content in contents.items():
-            self._ledger.note_file(file, _digest(content), name, key)
-            files.replace(self.path / file, [content], self._draft)
+        label, key = self._labels[text.file], self._key(text)
+        self._shelf.put(Card(name, label, key, record, digest_of(text.text), self._cut), contents)
 
-    def tidy(self, read: Iterable[File]) -> int:
-        """Remove sdpa's own outputs for texts that these files no longer have, and count them."""
+    def prune(self) -> int:
+        """Remove all that `write_overviews` would call clutter, and count the files."""
         removed = 0
-        origins = {origin(file) for file in read if file.path != files.STANDARD}
-        for name, source in self._ledger.unseen():
-            if source in origins:
-                for file in self._ledger.files_of(name):
-                    if self._keys_of(file):
-                        (self.path / file).unlink(missing_ok=True)
-                        removed += 1
-                self._ledger.note_text(name, source, "", None)
+        with self._ledger.exclusive():
+            is_orphan = self._orphan_test()
+            for card in self._ledger.cards():
+                if is_orphan(card) or card.set_aside:
+                    removed += self._shelf.remove(card)
+                    continue
+                for file, standing in self._shelf.files_of(card).items():
+                    if standing is Standing.OUTDATED:
+                        removed += self._shelf.remove_file(file)
         return removed
 
-    def write_overviews(self) -> None:
+    def write_overviews(self) -> Clutter:
         """The manifest and the gallery cover the whole folder, whichever shard writes them."""
-        with self._exclusive():
+        clutter = Clutter()
+        with self._ledger.exclusive():
             self._check_overviews()
-            self._install(MANIFEST, map(data.json_line, self._records()))
-            self._install(GALLERY, gallery.page(self._records()))
+            self._shelf.put_overview(MANIFEST, map(data.json_line, self._records(clutter)))
+            with (self.path / MANIFEST).open("rb") as manifest:
+                self._shelf.put_overview(GALLERY, gallery.page(map(json.loads, manifest)))
+        return clutter
 
-    def _records(self) -> Iterator[dict[str, Any]]:
-        for name, key, record in self._ledger.records():
-            found = {
-                f: k
-                for f, k in self._ledger.files_of(name).items()
-                if os.path.exists(self.path / f)
-            }
-            if "error" not in record:
-                record["files"] = [file for file in found if found[file] == key]
-            if outdated := [file for file in found if found[file] != key]:
-                record["outdated"] = outdated
-            if found or "error" in record:
-                yield {"schema": SCHEMA} | record
+    def _arrange(self, file: File, lineup: Lineup) -> None:
+        with self._ledger.exclusive():
+            has_namesake = self._origins.has_namesake(file)
+            label = self._origins.settle(file, lineup.column, lineup.has_texts_of)
+            self._labels[file] = label
+            in_doubt = has_namesake and not lineup.has_texts_of(label)
+            lineup.arrange(file, label, in_doubt)
+            # A failure of the whole file, such as a wrong --column, lasts until its next reading.
+            for other in set(self._origins.labels_at(file)) - {label}:
+                for card in self._ledger.cards("tag = ? and position = '0000000'", tag_of(other)):
+                    self._shelf.remove(card)
 
-    def _install(self, file: str, pieces: Iterable[bytes]) -> None:
-        def noted() -> Iterator[bytes]:
-            digest = hashlib.sha256()
-            for piece in pieces:
-                digest.update(piece)
-                yield piece
-            if not self._ledger.keys_of(file, digest.hexdigest()[:32]):
-                self._ledger.note_file(file, digest.hexdigest()[:32])
+    def _name_in_stream(self, text: Entry, name: str) -> str:
+        """A stream brings other texts each time, so it adds to its cards and never replaces one."""
+        digest, label = digest_of(text.text), self._labels[text.file]
+        same = "tag = ? and position = ? and text_digest = ?"
+        earlier = list(self._ledger.cards(same, tag_of(label), position_of(text), digest))
+        if earlier and earlier[0].name.startswith(name):
+            return earlier[0].name
+        if self._ledger.card(name):
+            name = spare_name(name, digest)
+        if earlier:  # the paths came in another order
+            with self._ledger.exclusive():
+                self._shelf.move(earlier[0], earlier[0]._replace(name=name))
+        return name
 
-        files.replace(self.path / file, noted(), self._draft)
+    def _records(self, clutter: Clutter) -> Iterator[dict[str, Any]]:
+        is_orphan = self._orphan_test()
+        for card in self._ledger.cards():
+            found = self._shelf.files_of(card)
+            if not (found or card.failed):
+                continue
+            lists: dict[str, list[str]] = {} if card.failed else {Standing.CURRENT.value: []}
+            for file, standing in found.items():
+                lists.setdefault(standing.value, []).append(file)
+            if is_orphan(card):
+                clutter.add_orphan(display_name(card.record["source"]["file"]))
+            else:
+                clutter.outdated += len(lists.get(Standing.OUTDATED.value, ()))
+            yield {"schema": SCHEMA} | card.record | lists
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        with FileLock(self.path / RECORD_FOLDER / "overviews.lock"):
-            self._ledger.catch_up()
-            yield
+    def _orphan_test(self) -> Callable[[Card], bool]:
+        """A file's cards are orphans once it has gone. Of a past stream, only the failures are."""
+        gone, past = self._origins.gone(), self._origins.streams() - set(self._labels.values())
+        return lambda card: card.origin in gone or (card.failed and card.origin in past)
 
     def _check_overviews(self) -> None:
         for file in (MANIFEST, GALLERY):
-            if self._keys_of(file) == []:
+            if self._shelf.is_in_the_way(file):
                 raise OutputError(self._in_the_way(file))
 
     def _in_the_way(self, file: str) -> str:
@@ -170,27 +179,9 @@ class OutputFolder:
             "Move it, or choose another folder with -o."
         )
 
-    def _keys_of(self, file: str) -> list[str] | None:
-        """None if there is no such file, and an empty list if it isn't one that sdpa wrote."""
-        digest = _digest_of(self.path / file)
-        return None if digest is None else self._ledger.keys_of(file, digest)
-
     def _key(self, text: Entry) -> str:
-        return _digest(ascii((self._settings, origin(text.file), text.text)).encode())
+        return digest_of(ascii((self._settings, self._labels[text.file], text.text)))
 
 
 def _file_name(name: str, format: str) -> str:
     return name + FORMATS[format].suffixes[0]
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
-def _digest_of(path: Path) -> str | None:
-    if not os.path.lexists(path):
-        return None
-    if path.is_symlink() or not path.is_file():
-        return "not a plain file"
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

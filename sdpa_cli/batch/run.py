@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
 from sdpa_cli import files
 from sdpa_cli.api.model import Bulk
-from sdpa_cli.batch.naming import name_of
+from sdpa_cli.batch.fingerprint import fingerprint
+from sdpa_cli.batch.origins import with_one_column
 from sdpa_cli.batch.outputs import OutputFolder
 from sdpa_cli.batch.workers import Outcome, Task, Workers
 from sdpa_cli.errors import InputError
@@ -32,16 +33,18 @@ class Batch:
     folder: OutputFolder | None
     shard: tuple[int, int]
     force: bool
+    prune: bool = False
     written: int = 0
     skipped: int = 0
     failed: int = 0
     removed: int = 0
-    _unreadable: set[File] = field(default_factory=set)
+    pruned: int = 0
     _show: Callable[[int], None] = lambda done: None
 
     def run(self, jobs: int, with_bar: bool) -> None:
         if self.folder:
-            self.folder.begin(self.bulk)
+            self.folder.begin(fingerprint(self.bulk), self.bulk.loaded.name, self.reading)
+            self.removed = self.folder.line_up(self.inputs)
         bar = STDERR.progress("Attending", self._count) if with_bar else nullcontext(self._show)
         one_core = threadpool_limits(1) if jobs == 1 else nullcontext()
         try:
@@ -60,8 +63,7 @@ class Batch:
                 self.folder.write_overviews()
             raise
         if self.folder:
-            self.removed = self.folder.tidy(set(self.inputs) - self._unreadable)
-            self.folder.write_overviews()
+            self._finish(self.folder)
 
     def summary(self) -> str:
         counts = [f"{plural(self.written, 'text')} written"]
@@ -71,21 +73,27 @@ class Batch:
             counts.append(f"{self.failed:,} failed")
         if self.removed:
             counts.append(f"{plural(self.removed, 'file')} removed whose text has gone")
+        if self.pruned:
+            counts.append(f"{plural(self.pruned, 'file')} pruned")
         return ", ".join(counts)
+
+    def _finish(self, folder: OutputFolder) -> None:
+        if self.prune:
+            self.pruned = folder.prune()
+        clutter = folder.write_overviews()
+        if self.shard[1] > 1:  # another shard may be about to redo them
+            clutter.outdated = 0
+        if notice := clutter.notice():
+            STDERR.note(notice)
 
     def _feed(self, workers: Workers) -> None:
         texts = read_texts(self.inputs, self.reading, STDERR.note, before_waiting=workers.drain)
-        for index, text in enumerate(texts):
-            formats, name = self.bulk.formats, name_of(text) if self.folder else ""
-            if not text.line:
-                self._unreadable.add(text.file)
-            if self.folder:
-                self.folder.see(name)
+        for index, text in enumerate(with_one_column(texts) if self.folder else texts):
             if index % self.shard[1] != self.shard[0]:
                 continue
-            if self.folder:
-                self.folder.renumber(text, name)
-                formats = formats if self.force else self.folder.missing(text, name, formats)
+            formats, name = self.bulk.formats, self.folder.name_for(text) if self.folder else ""
+            if self.folder and not self.force:
+                formats = self.folder.missing(text, name, formats)
             if formats:
                 workers.add(Task(text, formats, name))
             else:

@@ -28,7 +28,7 @@ CHUNK_NUMBERS = 4_000_000
 class Task(NamedTuple):
     text: Entry
     formats: Sequence[str]  # those still to be made
-    name: str = ""
+    name: str = ""  # in an output folder
 
 
 @dataclass
@@ -63,6 +63,8 @@ class Workers:
     def __init__(self, bulk: Bulk, jobs: int, receive: Callable[[Task, Outcome], None]) -> None:
         self._bulk, self._jobs, self._receive = bulk, jobs, receive
         self._pool: ProcessPoolExecutor | None = None
+        self._size = 0  # of the pool
+        self._added = 0
         self._running: deque[tuple[list[Task], Future[list[Outcome]]]] = deque()
         self._waiting: list[Task] = []
         self._load = 0.0  # of the waiting tasks, in chunks
@@ -71,6 +73,7 @@ class Workers:
 
     def add(self, task: Task) -> None:
         self._waiting.append(task)
+        self._added += 1
         plan, size = self._bulk.plan, len(task.text.text)
         maps = len(plan.layers) * len(plan.heads) if self._bulk.needs.detail else plan.map_count
         numbers = maps * (size / 4) ** 2
@@ -88,13 +91,14 @@ class Workers:
         if self._pool:
             self._stop.send_bytes(b"stop")  # a worker may be in the middle of a long chunk
             self._pool.shutdown(cancel_futures=True)
+            self._pool = None
 
     def _send(self) -> None:
         tasks, self._waiting, self._load = self._waiting, [], 0
         if self._jobs == 1 or (len(tasks) < 2 and not self._pool):
             self._deliver(tasks, compute(self._bulk, tasks))
             return
-        pool, count = self._pool or self._start(), len(tasks)
+        pool, count = self._large_enough_pool(), len(tasks)
         for job in range(self._jobs):
             if chunk := tasks[job * count // self._jobs : (job + 1) * count // self._jobs]:
                 self._running.append((chunk, pool.submit(_compute, chunk)))
@@ -109,7 +113,17 @@ class Workers:
         for task, outcome in zip(tasks, outcomes, strict=True):
             self._receive(task, outcome)
 
-    def _start(self) -> ProcessPoolExecutor:
+    def _large_enough_pool(self) -> ProcessPoolExecutor:
+        """It has no more workers than there have been texts, and gives way to a larger one."""
+        size = min(self._jobs, self._added)
+        has_outgrown = size > self._size and size >= min(2 * self._size, self._jobs)
+        if not self._pool or has_outgrown:
+            self._collect(leave=0)
+            self.close()
+            self._pool, self._size = self._start(size), size
+        return self._pool
+
+    def _start(self, size: int) -> ProcessPoolExecutor:
         for name in self._bulk.formats:
             formats.writer(name)  # imported once here, a fork has it too
         # Only Linux forks safely. The variable lets the tests try the other way there too.
@@ -118,8 +132,7 @@ class Workers:
         )
         context = multiprocessing.get_context(method)
         stopped, self._stop = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(self._jobs, context, _begin, (self._bulk, stopped))
-        return self._pool
+        return ProcessPoolExecutor(size, context, _begin, (self._bulk, stopped))
 
 
 _bulk: Bulk

@@ -18,9 +18,12 @@ from sdpa_cli.printable import quote
 from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Reading, Selection
 
 RUNNING = {
-    "jobs": Option("-j --jobs", "N", "How many cores to use. Default: all that are available."),
+    "jobs": Option("-j --jobs", "N", "The most cores to use. Default: all that are available."),
     "shard": Option("--shard", "I/N", "Do only every Nth text, from the Ith. I counts from 0."),
     "force": Option("--force", None, "Redo what is already done."),
+    "prune": Option(
+        "--prune", None, "Remove outdated outputs, and those of inputs that have gone."
+    ),
 }
 HELPS = {
     "output": "The output folder, or - for standard output. Default: sdpa-out.",
@@ -43,6 +46,7 @@ def batch(
     jobs: int | None = None,
     shard: str | None = None,
     force: bool = False,
+    prune: bool = False,
 ) -> None:
     """The attention of every text in these files and folders.
 
@@ -56,20 +60,25 @@ def batch(
       tail -f log | sdpa batch - --json
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
-    from sdpa_cli.batch.outputs import GALLERY, claim
+    from sdpa_cli.batch.claiming import claim
+    from sdpa_cli.batch.outputs import GALLERY
     from sdpa_cli.batch.run import Batch
     from sdpa_cli.cli.outlet import check_look
-    from sdpa_cli.cores import available
+    from sdpa_cli.cores import workers
     from sdpa_cli.reading.paths import find_files
 
     output, formats = _destination(destination)
     part, inputs = _shard(shard or "0/1"), find_files(paths, reading.column)
+    if prune:
+        _check_pruning(output, part)
+    if not output:
+        _refuse_own_output([file.path for file in inputs])
     check_look(look)
     with claim(output, part) if output else nullcontext() as folder:
         model = load(choice.model, choice.revision)
         bulk = model.bulk(formats, **keywords(feeding, selection, look))
-        job = Batch(bulk, inputs, reading, folder, part, force)
-        job.run(jobs or available(), with_bar=bool(output) or not sys.stdout.isatty())
+        job = Batch(bulk, inputs, reading, folder, part, force, prune)
+        job.run(workers(jobs), with_bar=bool(output) or not sys.stdout.isatty())
 
     if output:
         STDERR.note(f"{job.summary()}. See {output / GALLERY}")
@@ -102,6 +111,27 @@ def _destination(asked: Destination) -> tuple[Path | None, list[str]]:
             "For one file, use --json (or -f csv -o -) and redirect it with >."
         )
     return Path(output), names or ["png"]
+
+
+def _check_pruning(output: Path | None, shard: tuple[int, int]) -> None:
+    if not output:
+        raise InputError("--prune clears an output folder, and this run has none. Name it with -o.")
+    if shard[1] > 1:
+        raise InputError(
+            "--prune can't tell what other shards are about to redo. "
+            "When they have ended, run the command once with --prune and without --shard."
+        )
+
+
+def _refuse_own_output(paths: list[str]) -> None:
+    from sdpa_cli.reading.lines import display_name
+    from sdpa_cli.reading.paths import is_standard_output
+
+    for path in filter(is_standard_output, paths):
+        raise InputError(
+            f"The output is sent to an input ({display_name(path)}), so batch would read its "
+            "own results. Redirect it to another file."
+        )
 
 
 def _shard(text: str) -> tuple[int, int]:

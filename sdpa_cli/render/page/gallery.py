@@ -18,5 +18,6 @@ def page(records: Iterable[dict[str, Any]]) -> Iterator[bytes]:
             printable(text)
             for text in (shorten(record["text"], 300), place, record.get("error", ""))
         )
-        yield embedded([*texts, record.get("files", [])]) + b"\n"
+        files = [*record.get("files", []), *record.get("edited", [])]
+        yield embedded([*texts, files]) + b"\n"
     yield after
