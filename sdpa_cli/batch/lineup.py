@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from sdpa_cli.batch.facts import Card, digest_of
 from sdpa_cli.batch.ledger import Ledger
-from sdpa_cli.batch.naming import (
+from sdpa_cli.batch.naming import (WHOLE_FILE, 
     ending_of,
     opening_of,
     position_in,
@@ -85,6 +85,13 @@ class Lineup:
         for card in self._ledger.cards(*astray):
             if not self._follow_its_text(card, opening, file.path):
                 self._retire(card, in_doubt)
+
+    def forget_failed_reading(self, label: str) -> None:
+        """Drop the errors of an origin that couldn't be read, such as a mistyped column."""
+        if list(self._ledger.cards("tag = ? and position = ?", tag_of(label), WHOLE_FILE)):
+            for card in self._ledger.cards("tag = ?", tag_of(label)):
+                if not self._shelf.files_of(card):
+                    self._shelf.remove(card)
 
     def _is_wanted(self, name: str, opening: str) -> bool:
         query = "select 1 from wanted where ending = ?"

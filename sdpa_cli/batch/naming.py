@@ -14,6 +14,8 @@ import os
 from sdpa_cli.reading.corpus import Entry
 from sdpa_cli.reading.paths import File, slug
 
+WHOLE_FILE = "0000000"  # the position of a failure that is no one text's
+
 
 def tag_of(label: str) -> str:
     return hashlib.sha256(os.fsencode(label)).hexdigest()[:6]

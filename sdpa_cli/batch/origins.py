@@ -6,7 +6,7 @@ copied together, and the absolute one when the output folder was moved alone.
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, count, groupby
 from pathlib import Path, PurePath
 
@@ -65,11 +65,12 @@ class Origins:
         self._take_news()
         return {one.label for one in self._known.values() if one.absolute and not one.relative}
 
-    def gone(self) -> set[str]:
+    def gone(self, inputs: Iterable[File]) -> set[str]:
         """The labels of those whose file is no more."""
         self._take_news()
+        folders = {os.path.realpath(file.folder) for file in inputs if file.folder}
         adrift = (label for labels in self._adrift.values() for label in labels)
-        return {label for label in adrift if self._known[label].absolute or self._is_missing(label)}
+        return {label for label in adrift if self._known[label].absolute or self._is_missing(label, folders)}
 
     def _take_news(self) -> None:
         for origin in self._ledger.new_origins:
@@ -117,13 +118,13 @@ class Origins:
             return False
         return is_stream(file.path) or (label == _usual_label(file) and self._is_below_here())
 
-    def _is_missing(self, label: str) -> bool:
-        """For an origin without a place. Its path may start from another folder than this one."""
+    def _is_missing(self, label: str, folders: Collection[str]) -> bool:
+        """An origin without a place has gone only if this run has read its folder."""
         path = _path_in(label)
-        if DESCRIPTOR.fullmatch("/" + "/".join(_ending_of(label))):
+        if os.path.exists(path) or DESCRIPTOR.fullmatch("/" + "/".join(_ending_of(label))):
             return False
-        from_here = self._is_below_here() or os.path.isdir(os.path.dirname(path))
-        return from_here and not os.path.exists(path)
+        starts_here = self._is_below_here() or os.path.isdir(os.path.dirname(path))
+        return starts_here and any(map(Path(os.path.realpath(path)).is_relative_to, folders))
 
     def _is_below_here(self) -> bool:
         return Path(self._home).is_relative_to(Path.cwd())

@@ -42,14 +42,14 @@ class OutputFolder:
             self._check_overviews()
             self._shelf.finish_moves()
 
-    def begin(self, settings: str, model: str, reading: Reading) -> None:
+    def begin(self, inputs: Sequence[File], reading: Reading, settings: str, model: str) -> None:
         """`settings` stands for all that decides an output, apart from its text."""
-        self._settings, self._model, self._reading = settings, model, reading
+        self._inputs, self._reading, self._settings, self._model = inputs, reading, settings, model
         self._cut = ascii((reading.split, reading.encoding))
 
-    def line_up(self, inputs: Sequence[File]) -> int:
+    def line_up(self) -> int:
         """Let outputs follow texts that have moved. Count those removed as their text has gone."""
-        files = [file for file in inputs if not is_stream(file.path)]
+        files = [file for file in self._inputs if not is_stream(file.path)]
         if not any(map(self._origins.may_know, files)):
             return 0
         lineup = Lineup(self._ledger, self._shelf, self._cut)
@@ -129,10 +129,8 @@ class OutputFolder:
             self._labels[file] = label
             in_doubt = has_namesake and not lineup.has_texts_of(label)
             lineup.arrange(file, label, in_doubt)
-            # A failure of the whole file, such as a wrong --column, lasts until its next reading.
             for other in set(self._origins.labels_at(file)) - {label}:
-                for card in self._ledger.cards("tag = ? and position = '0000000'", tag_of(other)):
-                    self._shelf.remove(card)
+                lineup.forget_failed_reading(other)
 
     def _name_in_stream(self, text: Entry, name: str) -> str:
         """A stream brings other texts each time, so it adds to its cards and never replaces one."""
@@ -165,7 +163,8 @@ class OutputFolder:
 
     def _orphan_test(self) -> Callable[[Card], bool]:
         """A file's cards are orphans once it has gone. Of a past stream, only the failures are."""
-        gone, past = self._origins.gone(), self._origins.streams() - set(self._labels.values())
+        gone = self._origins.gone(self._inputs)
+        past = self._origins.streams() - set(self._labels.values())
         return lambda card: card.origin in gone or (card.failed and card.origin in past)
 
     def _check_overviews(self) -> None:

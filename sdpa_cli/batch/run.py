@@ -43,8 +43,9 @@ class Batch:
 
     def run(self, jobs: int, with_bar: bool) -> None:
         if self.folder:
-            self.folder.begin(fingerprint(self.bulk), self.bulk.loaded.name, self.reading)
-            self.removed = self.folder.line_up(self.inputs)
+            model = self.bulk.loaded.name
+            self.folder.begin(self.inputs, self.reading, fingerprint(self.bulk), model)
+            self.removed = self.folder.line_up()
         bar = STDERR.progress("Attending", self._count) if with_bar else nullcontext(self._show)
         one_core = threadpool_limits(1) if jobs == 1 else nullcontext()
         try:

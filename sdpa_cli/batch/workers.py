@@ -131,8 +131,8 @@ class Workers:
             "fork" if sys.platform == "linux" else "spawn"
         )
         context = multiprocessing.get_context(method)
-        stopped, self._stop = context.Pipe(duplex=False)
-        return ProcessPoolExecutor(size, context, _begin, (self._bulk, stopped))
+        self._stopped, self._stop = context.Pipe(duplex=False)
+        return ProcessPoolExecutor(size, context, _begin, (self._bulk, self._stopped))
 
 
 _bulk: Bulk

@@ -30,6 +30,7 @@ class File(NamedTuple):
     argument: int  # which of the given paths led to it
     slug: str  # its path below that one, as it appears in the names of outputs
     column: str | None = None
+    folder: str | None = None  # the given one that it was found in
 
 
 def slug(text: str, length: int) -> str:
@@ -74,7 +75,7 @@ def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
             raise InputError(f"There is no file or folder {quote(path)}. Check the path.{hint}")
         if path != STANDARD and os.path.isdir(path):
             found = (
-                File(str(p), argument, slug(str(p.relative_to(path)), 80)) for p in _walk(path)
+                File(str(p), argument, slug(str(p.relative_to(path)), 80), folder=path) for p in _walk(path)
             )
             inside = sorted(found, key=lambda file: (file.slug + "_", file.path))
         else:

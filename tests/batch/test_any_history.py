@@ -20,7 +20,8 @@ from tests.support import manifest
 
 # The last three all get the same name, as they differ only in what a name leaves out.
 TEXTS = st.sampled_from(["a fox", "the dog", "so he", "so he!", "So he"])
-FORMATS = ("csv", "json", "svg")
+FORMATS = ("csv", "json", "html")
+FOLDERS = re.compile(r"[\w./-]*/(?=\w+\.(txt|csv))")
 INPUTS = st.sampled_from(range(3))
 PLACES = st.integers(0, 5)
 RUNS = {
@@ -79,17 +80,16 @@ def batch(start, *arguments):
 
 def contents(folder):
     """Each text's current files, less what hangs on how and whence its path was first given."""
+
+    def untagged(file):
+        return re.sub("_[0-9a-f]{6}_", "_", file)
+
+    def read(file):
+        content = (folder / file).read_text("utf-8")
+        return content if file.endswith(".html") else FOLDERS.sub("", content)
+
     return [
-        (
-            record["source"]["line"],
-            record["text"],
-            {
-                re.sub("_[0-9a-f]{6}_", "_", file): re.sub(
-                    r"[\w./-]*/(?=\w+\.(txt|csv))", "", (folder / file).read_text()
-                )
-                for file in record["files"]
-            },
-        )
+        (record["source"]["line"], record["text"], {untagged(f): read(f) for f in record["files"]})
         for record in manifest(folder)
     ]
 
@@ -116,7 +116,7 @@ class Project(RuleBasedStateMachine):
         for which in range(3):
             self.write(which, lines[which])
         self.write_mine("read-me.txt")
-        self.run([0, 1, 2], 1, formats=["json", "svg"], options=())
+        self.run([0, 1, 2], 1, formats=["json", "html"], options=())
 
     def write(self, which, lines):
         self.lines[which] = lines
@@ -226,7 +226,7 @@ class Project(RuleBasedStateMachine):
 
 TestProject = Project.TestCase
 TestProject.settings = settings(
-    max_examples=25,
+    max_examples=30,
     stateful_step_count=12,
     phases=[Phase.generate],  # shrinking a history would take minutes
     suppress_health_check=list(HealthCheck),

@@ -1,11 +1,18 @@
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import sdpa_cli
+from sdpa_cli.batch.workers import Task, Workers
+from sdpa_cli.cores import workers
+from sdpa_cli.reading.corpus import Entry
+from sdpa_cli.reading.paths import File
 from tests.support import BERT, FOX, THOMAS, TINY, refused, sdpa, start
 
 TEXTS = ["hi", THOMAS, FOX, "a slow brown dog", "so", *(f"{n} dogs saw {n * n}" for n in range(40))]
@@ -40,10 +47,38 @@ def test_packed_encoder_decoders_equal_their_single_runs(name, output, kind):
 
 
 @pytest.mark.parametrize("how", [{"SDPA_START_METHOD": "spawn"}, {}])
-@pytest.mark.parametrize("jobs", [1, 3])
+@pytest.mark.parametrize("jobs", [1, 500])
 def test_any_number_of_jobs_keeps_the_order(jobs, how):
     run = sdpa("batch", "-", "--json", "-m", BERT, "--jobs", jobs, stdin="\n".join(TEXTS), **how)
     assert [record["text"] for record in run.records] == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("platform", "cores", "bursts", "pools"),
+    [
+        ("linux", 2, [6], [2]),
+        ("linux", 64, [6], [6]),
+        ("linux", 8, [2, 1, 30], [2, 8]),
+        ("win32", 128, [100], [61]),
+    ],
+)
+def test_there_are_no_more_workers_than_texts_or_cores(platform, cores, bursts, pools, monkeypatch):
+    bulk, started, answered = sdpa_cli.load("textbook").bulk(["json"]), [], []
+
+    def pool(size, *_):
+        started.append(size)
+        return ThreadPoolExecutor(1)
+
+    monkeypatch.setattr("sdpa_cli.batch.workers.ProcessPoolExecutor", pool)
+    monkeypatch.setattr("sdpa_cli.batch.workers._bulk", bulk, raising=False)
+    monkeypatch.setattr("sdpa_cli.cores.available", lambda: cores)
+    monkeypatch.setattr("sdpa_cli.cores.sys", SimpleNamespace(platform=platform))
+    with closing(Workers(bulk, workers(500), lambda task, _: answered.append(task))) as crew:
+        for burst in bursts:
+            for line in range(burst):
+                crew.add(Task(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
+            crew.drain()
+    assert started == pools and len(answered) == sum(bursts)
 
 
 def test_each_line_is_answered_as_it_arrives():
@@ -84,6 +119,8 @@ def test_shards_share_out_every_text():
         (["-", "-o", "all.jsonl"], "names a folder"),
         (["-", "-f", "png,gif"], "gif"),
         (["-", "-l", 7], "no layer 7"),
+        (["-", "--json", "--prune"], "Name it with -o"),
+        (["-", "--shard", "0/2", "--prune"], "without --shard"),
         (["missing.txt"], "no file or folder"),
         ([FOX], "sdpa show"),
         (["."], "no files"),
