@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from sdpa_cli.batch.facts import Card, digest_of
 from sdpa_cli.batch.ledger import Ledger
-from sdpa_cli.batch.naming import (WHOLE_FILE, 
+from sdpa_cli.batch.naming import (
+    WHOLE_FILE,
     ending_of,
     opening_of,
     position_in,

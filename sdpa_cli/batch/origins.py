@@ -70,7 +70,11 @@ class Origins:
         self._take_news()
         folders = {os.path.realpath(file.folder) for file in inputs if file.folder}
         adrift = (label for labels in self._adrift.values() for label in labels)
-        return {label for label in adrift if self._known[label].absolute or self._is_missing(label, folders)}
+        return {
+            label
+            for label in adrift
+            if self._known[label].absolute or self._is_missing(label, folders)
+        }
 
     def _take_news(self) -> None:
         for origin in self._ledger.new_origins:

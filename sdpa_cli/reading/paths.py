@@ -75,7 +75,8 @@ def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
             raise InputError(f"There is no file or folder {quote(path)}. Check the path.{hint}")
         if path != STANDARD and os.path.isdir(path):
             found = (
-                File(str(p), argument, slug(str(p.relative_to(path)), 80), folder=path) for p in _walk(path)
+                File(str(p), argument, slug(str(p.relative_to(path)), 80), folder=path)
+                for p in _walk(path)
             )
             inside = sorted(found, key=lambda file: (file.slug + "_", file.path))
         else:
