@@ -41,14 +41,17 @@ class Origins:
 
     def settle(self, file: File, column: str | None, has_texts_of: Callable[[str], bool]) -> str:
         """The label of this input. `has_texts_of` says if most texts of an origin are in it."""
-        known = (label for label in self.labels_at(file) if self._known[label].column == column)
-        adopted = (
-            label
-            for label in self._candidates(file)
-            if self._suits(label, file, column)
-            and (self._is_surely(label, file) or has_texts_of(label))
-        )
-        label = next(known, None) or next(adopted, None) or self._new_label(file)
+        fitting = [label for label in self.labels_at(file) if self._known[label].column == column]
+        if not fitting or is_stream(file.path):  # 0.1.0 gave a stream an origin for each spelling
+            fitting += (
+                label
+                for label in self._candidates(file)
+                if self._suits(label, file, column)
+                and (self._is_surely(label, file) or has_texts_of(label))
+            )
+        usual = _usual_label(file)
+        fitting.sort(key=lambda label: label != usual)
+        label = fitting[0] if fitting else self._new_label(file)
         location = location_of(file.path)
         relative = "" if is_stream(file.path) else _path_from(self._home, location)
         origin = Origin(label, location, relative, column)

@@ -18,8 +18,8 @@ from sdpa_cli.batch.journal import Journal
 from sdpa_cli.cli import app
 from tests.support import manifest
 
-# The last three all get the same name, as they differ only in what a name leaves out.
-TEXTS = st.sampled_from(["a fox", "the dog", "so he", "so he!", "So he"])
+# The first three all get the same name, as they differ only in what a name leaves out.
+TEXTS = st.sampled_from(["so he", "so he!", "So he", "a fox"])
 FORMATS = ("csv", "json", "html")
 FOLDERS = re.compile(r"[\w./-]*/(?=\w+\.(txt|csv))")
 INPUTS = st.sampled_from(range(3))
@@ -109,14 +109,15 @@ class Project(RuleBasedStateMachine):
     def out(self):
         return self.root / "out"
 
-    @initialize(lines=st.tuples(*[st.lists(TEXTS, min_size=1, max_size=3)] * 3))
+    @initialize(lines=st.tuples(*[st.lists(TEXTS, min_size=2, max_size=3, unique=True)] * 3))
     def begin(self, lines):
         for folder in ("A", "B", "out"):
             (self.root / folder).mkdir(parents=True)
         for which in range(3):
             self.write(which, lines[which])
         self.write_mine("read-me.txt")
-        self.run([0, 1, 2], 1, formats=["json", "html"], options=())
+        for which, start in enumerate("AB."):  # so both notes.txt are given by the same path
+            self.run([which], 1, formats=["json", "html"], options=(), start=start)
 
     def write(self, which, lines):
         self.lines[which] = lines
@@ -143,6 +144,11 @@ class Project(RuleBasedStateMachine):
         place %= len(lines) + 1
         lines[place : place + drop] = new
         self.write(which, lines[:5] or ["a fox"])
+
+    @rule(which=INPUTS, **RUNS)
+    def reverse_and_run(self, which, **how):
+        self.write(which, self.lines[which][::-1])
+        self.run([which], 1, **how)
 
     @rule(which=INPUTS)
     def rename(self, which):

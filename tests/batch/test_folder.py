@@ -183,6 +183,20 @@ def test_shards_share_a_folder(work):
     assert "200 already done" in batch().err
 
 
+def test_shards_move_the_outputs_of_a_line_once_between_them(work):
+    lines = [f"{'dog ' * 10}{n}\n" for n in range(60)]  # their names differ only in the line
+    (work / "in.txt").write_text("".join(lines))
+    batch(formats="html")
+    pages = [(work / "out" / name).read_bytes() for name in outputs(work)]
+    (work / "in.txt").write_text("".join(["top\n", *lines]))
+    options = "batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json", "--jobs", 1, "--shard"
+    shards = [start(*options, f"{index}/3") for index in range(3)]
+    assert [shard.wait() for shard in shards] == [0] * 3
+    records = manifest(work / "out")
+    assert [len(record["files"]) for record in records] == [1] + [2] * 60
+    assert [(work / "out" / record["files"][0]).read_bytes() for record in records[1:]] == pages
+
+
 def test_the_gallery(work, visit):
     (work / "in.txt").write_text("a fox\n</script><b>dog\n\x07bell\n")
     batch(formats="png", code=1)
