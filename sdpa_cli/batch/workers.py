@@ -136,6 +136,7 @@ class Workers:
 
 
 _bulk: Bulk
+_may_end = threading.Lock()  # held by a worker whenever it isn't computing
 
 
 def _begin(bulk: Bulk, stopped: Connection) -> None:
@@ -143,15 +144,25 @@ def _begin(bulk: Bulk, stopped: Connection) -> None:
     _bulk = bulk
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides how to stop
     threadpool_limits(1)
+    _may_end.acquire()
     threading.Thread(target=_end_when, args=(stopped,), daemon=True).start()
 
 
 def _end_when(stopped: Connection) -> None:
-    """A worker ends at once when its parent says so, or dies."""
+    """A worker ends when its parent dies, or says so while it computes.
+
+    If it ended while sending its outcomes, the parent would wait for the rest for ever.
+    """
     if parent := multiprocessing.parent_process():
         wait([stopped, parent.sentinel])
+        while parent.is_alive() and not _may_end.acquire(timeout=0.05):
+            continue
         os._exit(1)
 
 
 def _compute(tasks: Sequence[Task]) -> list[Outcome]:
-    return compute(_bulk, tasks)
+    _may_end.release()
+    try:
+        return compute(_bulk, tasks)
+    finally:
+        _may_end.acquire()

@@ -2,6 +2,7 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 
 import sdpa_cli
-from sdpa_cli.batch.workers import Task, Workers
+from sdpa_cli.batch.workers import Task, Workers, compute
 from sdpa_cli.cores import workers
 from sdpa_cli.reading.corpus import Entry
 from sdpa_cli.reading.paths import File
@@ -70,7 +71,7 @@ def test_there_are_no_more_workers_than_texts_or_cores(platform, cores, bursts, 
         return ThreadPoolExecutor(1)
 
     monkeypatch.setattr("sdpa_cli.batch.workers.ProcessPoolExecutor", pool)
-    monkeypatch.setattr("sdpa_cli.batch.workers._bulk", bulk, raising=False)
+    monkeypatch.setattr("sdpa_cli.batch.workers._compute", partial(compute, bulk))
     monkeypatch.setattr("sdpa_cli.cores.available", lambda: cores)
     monkeypatch.setattr("sdpa_cli.cores.sys", SimpleNamespace(platform=platform))
     with closing(Workers(bulk, workers(500), lambda task, _: answered.append(task))) as crew:
