@@ -17,7 +17,7 @@ from sdpa_cli.batch.lineup import Lineup
 from sdpa_cli.batch.naming import ending_of, opening_of, position_of, spare_name, tag_of
 from sdpa_cli.batch.origins import Origins, with_one_column
 from sdpa_cli.batch.shelf import Shelf, Standing
-from sdpa_cli.batch.workers import Outcome, Task
+from sdpa_cli.batch.workers import Chore, Outcome
 from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.printable import shorten
 from sdpa_cli.reading.corpus import Entry, read_texts
@@ -84,8 +84,8 @@ class OutputFolder:
         found = self._shelf.files_of(card)
         return [f for f in formats if found.get(_file_name(name, f)) is not Standing.CURRENT]
 
-    def save(self, task: Task, outcome: Outcome) -> None:
-        text, name = task.text, task.name
+    def save(self, chore: Chore, outcome: Outcome) -> None:
+        text, name = chore.text, chore.name
         contents = {_file_name(name, f): content for f, content in outcome.contents.items()}
         for file, content in contents.items():
             if self._shelf.is_in_the_way(file, content):

@@ -12,7 +12,7 @@ from sdpa_cli.api.model import Bulk
 from sdpa_cli.batch.fingerprint import fingerprint
 from sdpa_cli.batch.origins import with_one_column
 from sdpa_cli.batch.outputs import OutputFolder
-from sdpa_cli.batch.workers import Outcome, Task, Workers
+from sdpa_cli.batch.workers import Chore, Outcome, Workers
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import plural
@@ -96,33 +96,33 @@ class Batch:
             if self.folder and not self.force:
                 formats = self.folder.missing(text, name, formats)
             if formats:
-                workers.add(Task(text, formats, name))
+                workers.add(Chore(text, formats, name))
             else:
                 self.skipped += 1
                 self._advance()
         workers.drain()
 
-    def _receive(self, task: Task, outcome: Outcome) -> None:
+    def _receive(self, chore: Chore, outcome: Outcome) -> None:
         if self.folder:
-            self.folder.save(task, outcome)
+            self.folder.save(chore, outcome)
         else:
-            files.write(files.STANDARD, self._streamed(task, outcome))
+            files.write(files.STANDARD, self._streamed(chore, outcome))
         for notice in (*outcome.notices, *outcome.remarks):
             if notice.general:
                 STDERR.warn_once(notice.text)
             else:
-                STDERR.warn(task.text.tell(notice.text))
+                STDERR.warn(chore.text.tell(notice.text))
         if outcome.problem:
-            STDERR.error(task.text.tell(outcome.problem))
+            STDERR.error(chore.text.tell(outcome.problem))
             self.failed += 1
         else:
             self.written += 1
         self._advance()
 
-    def _streamed(self, task: Task, outcome: Outcome) -> bytes:
+    def _streamed(self, chore: Chore, outcome: Outcome) -> bytes:
         (name,) = self.bulk.formats
         if outcome.problem:
-            return data.failure(task.text.source, outcome.problem) if name == "json" else b""
+            return data.failure(chore.text.source, outcome.problem) if name == "json" else b""
         return in_stream(name, outcome.contents[name], first=not self.written)
 
     def _advance(self) -> None:

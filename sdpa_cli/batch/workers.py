@@ -25,7 +25,7 @@ CHUNK_CHARACTERS = 32_000
 CHUNK_NUMBERS = 4_000_000
 
 
-class Task(NamedTuple):
+class Chore(NamedTuple):
     text: Entry
     formats: Sequence[str]  # those still to be made
     name: str = ""  # in an output folder
@@ -39,16 +39,16 @@ class Outcome:
     remarks: list[Notice] = field(default_factory=list)  # from drawing it on this machine
 
 
-def compute(bulk: Bulk, tasks: Sequence[Task]) -> list[Outcome]:
-    outcomes = [Outcome(task.text.problem) for task in tasks]
+def compute(bulk: Bulk, chores: Sequence[Chore]) -> list[Outcome]:
+    outcomes = [Outcome(chore.text.problem) for chore in chores]
     sound = [place for place, outcome in enumerate(outcomes) if not outcome.problem]
-    texts = [(tasks[place].text.text, tasks[place].text.source) for place in sound]
+    texts = [(chores[place].text.text, chores[place].text.source) for place in sound]
     for place, result in zip(sound, bulk.attention(texts), strict=True):
         try:
             if isinstance(result, InputError):
                 raise result
             outcome = Outcome(notices=result.value.notices)
-            for name in tasks[place].formats:
+            for name in chores[place].formats:
                 outcome.contents[name], remarks = result.encode(name)
                 outcome.remarks += remarks
         except InputError as problem:
@@ -60,21 +60,21 @@ def compute(bulk: Bulk, tasks: Sequence[Task]) -> list[Outcome]:
 class Workers:
     """Processes, not threads: drawing and JSON are Python code, which one lock would serialise."""
 
-    def __init__(self, bulk: Bulk, jobs: int, receive: Callable[[Task, Outcome], None]) -> None:
+    def __init__(self, bulk: Bulk, jobs: int, receive: Callable[[Chore, Outcome], None]) -> None:
         self._bulk, self._jobs, self._receive = bulk, jobs, receive
         self._pool: ProcessPoolExecutor | None = None
         self._size = 0  # of the pool
         self._added = 0
-        self._running: deque[tuple[list[Task], Future[list[Outcome]]]] = deque()
-        self._waiting: list[Task] = []
-        self._load = 0.0  # of the waiting tasks, in chunks
+        self._running: deque[tuple[list[Chore], Future[list[Outcome]]]] = deque()
+        self._waiting: list[Chore] = []
+        self._load = 0.0  # of the waiting chores, in chunks
         self._chunk = 4  # grows, so that the first results come soon
         self._most = 4 if bulk.plan.feeding.generate else CHUNK_TEXTS
 
-    def add(self, task: Task) -> None:
-        self._waiting.append(task)
+    def add(self, chore: Chore) -> None:
+        self._waiting.append(chore)
         self._added += 1
-        plan, size = self._bulk.plan, len(task.text.text)
+        plan, size = self._bulk.plan, len(chore.text.text)
         maps = len(plan.layers) * len(plan.heads) if self._bulk.needs.detail else plan.map_count
         numbers = maps * (size / 4) ** 2
         self._load += max(1 / self._chunk, size / CHUNK_CHARACTERS, numbers / CHUNK_NUMBERS)
@@ -94,24 +94,24 @@ class Workers:
             self._pool = None
 
     def _send(self) -> None:
-        tasks, self._waiting, self._load = self._waiting, [], 0
-        if self._jobs == 1 or (len(tasks) < 2 and not self._pool):
-            self._deliver(tasks, compute(self._bulk, tasks))
+        chores, self._waiting, self._load = self._waiting, [], 0
+        if self._jobs == 1 or (len(chores) < 2 and not self._pool):
+            self._deliver(chores, compute(self._bulk, chores))
             return
-        pool, count = self._large_enough_pool(), len(tasks)
+        pool, count = self._large_enough_pool(), len(chores)
         for job in range(self._jobs):
-            if chunk := tasks[job * count // self._jobs : (job + 1) * count // self._jobs]:
+            if chunk := chores[job * count // self._jobs : (job + 1) * count // self._jobs]:
                 self._running.append((chunk, pool.submit(_compute, chunk)))
         self._collect(leave=self._jobs + 1)
 
     def _collect(self, leave: int) -> None:
         while self._running and (len(self._running) > leave or self._running[0][1].done()):
-            tasks, future = self._running.popleft()
-            self._deliver(tasks, future.result())
+            chores, future = self._running.popleft()
+            self._deliver(chores, future.result())
 
-    def _deliver(self, tasks: list[Task], outcomes: list[Outcome]) -> None:
-        for task, outcome in zip(tasks, outcomes, strict=True):
-            self._receive(task, outcome)
+    def _deliver(self, chores: list[Chore], outcomes: list[Outcome]) -> None:
+        for chore, outcome in zip(chores, outcomes, strict=True):
+            self._receive(chore, outcome)
 
     def _large_enough_pool(self) -> ProcessPoolExecutor:
         """It has no more workers than there have been texts, and gives way to a larger one."""
@@ -160,9 +160,9 @@ def _end_when(stopped: Connection) -> None:
         os._exit(1)
 
 
-def _compute(tasks: Sequence[Task]) -> list[Outcome]:
+def _compute(chores: Sequence[Chore]) -> list[Outcome]:
     _may_end.release()
     try:
-        return compute(_bulk, tasks)
+        return compute(_bulk, chores)
     finally:
         _may_end.acquire()

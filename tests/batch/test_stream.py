@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import sdpa_cli
-from sdpa_cli.batch.workers import Task, Workers, compute
+from sdpa_cli.batch.workers import Chore, Workers, compute
 from sdpa_cli.cores import workers
 from sdpa_cli.reading.corpus import Entry
 from sdpa_cli.reading.paths import File
@@ -74,10 +74,10 @@ def test_there_are_no_more_workers_than_texts_or_cores(platform, cores, bursts, 
     monkeypatch.setattr("sdpa_cli.batch.workers._compute", partial(compute, bulk))
     monkeypatch.setattr("sdpa_cli.cores.available", lambda: cores)
     monkeypatch.setattr("sdpa_cli.cores.sys", SimpleNamespace(platform=platform))
-    with closing(Workers(bulk, workers(500), lambda task, _: answered.append(task))) as crew:
+    with closing(Workers(bulk, workers(500), lambda chore, _: answered.append(chore))) as crew:
         for burst in bursts:
             for line in range(burst):
-                crew.add(Task(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
+                crew.add(Chore(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
             crew.drain()
     assert started == pools and len(answered) == sum(bursts)
 
