@@ -23,6 +23,7 @@ from sdpa_cli.settings import Feeding, Look, Selection
 IMAGES = Path(__file__).with_name("images")
 FOX = "a quick brown fox"
 THOMAS = "Thomas thought the appointment was tomorrow, so he slept in"
+DRINK = "When Mary and John went to the store, {} gave a drink to"
 FIGURES = {
     "heatmap": [
         "show",
@@ -37,6 +38,11 @@ FIGURES = {
     "arcs": ["show", THOMAS, "-m", "bert", "-l", "3", "-H", "10", "--style", "arcs"],
     "sheet": ["show", THOMAS, "-m", "bert", "--each", "head", "--dpi", "72"],
     "explain": ["explain", FOX, "--dpi", "100"],
+    "why": ["why", "Not a single boring minute", "-m", "sst2"],
+    "circuit": [
+        *["why", DRINK.format("John"), "--against", DRINK.format("Mary"), "-m", "gpt2", "--bos"],
+        *["--by", "head", "--answer", "Mary", "--versus", "John", "--top", "9"],
+    ],
 }
 TERMINAL = (
     '<pre style="display:inline-block;margin:0;padding:14px 18px;background:{background};'

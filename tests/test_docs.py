@@ -34,10 +34,17 @@ def examples(page):
 
 
 @pytest.mark.parametrize(
-    ("name", "tools"), [("tutorial", []), ("formats", []), ("recipes", ["jq", "parallel"])]
+    ("name", "tools", "models"),
+    [
+        ("tutorial", [], ["minilm"]),
+        ("formats", [], ["minilm"]),
+        ("recipes", ["jq", "parallel"], ["minilm"]),
+        ("why", [], ["sst2", "gpt2"]),
+    ],
 )
-def test_examples(name, tools, real, tmp_path):
-    real()
+def test_examples(name, tools, models, real, tmp_path):
+    for model in models:
+        real(model)
     for tool in ("bash", *tools):
         if not shutil.which(tool):
             lacking(f"{tool} isn't installed")

@@ -38,6 +38,7 @@ def _root(
       sdpa show "a quick brown fox"
       sdpa show "a quick brown fox" -l 5 -H 11 -o fox.png
       sdpa explain "a quick brown fox" --focus quick
+      sdpa why "Not a single boring minute" -m sst2
       sdpa batch sample_texts/ -o out/
     """
 

@@ -64,7 +64,16 @@ def _csv(rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def _rows_as_csv(rows: list[Record]) -> bytes:
-    return _csv([list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)])
+    flat = [_flat(row) for row in rows]
+    return _csv([list(flat[0]), *([_cell(value) for value in row.values()] for row in flat)])
+
+
+def _flat(row: Record) -> Record:
+    """A span takes two columns."""
+    flat: Record = {}
+    for name, value in row.items():
+        flat |= {"start": value[0], "end": value[1]} if name == "span" else {name: value}
+    return flat
 
 
 def _maps_as_csv(result: MapSet) -> bytes:
