@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from sdpa_cli import files
-from sdpa_cli.cli.declaring import command, keywords
+from sdpa_cli.cli.declaring import command
 from sdpa_cli.cli.options import Destination, ModelChoice, Option
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import quote
-from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Reading, Selection
+from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Reading, Selection, changed
 
 RUNNING = {
     "jobs": Option("-j --jobs", "N", "The most cores to use. Default: all that are available."),
@@ -31,7 +31,7 @@ HELPS = {
 }
 
 
-@command(place=2, formats=MAP_FORMATS, own={"Running": RUNNING}, helps=HELPS)
+@command(place=4, formats=MAP_FORMATS, own={"Running": RUNNING}, helps=HELPS)
 def batch(
     paths: Annotated[
         list[str],
@@ -76,7 +76,7 @@ def batch(
     check_look(look)
     with claim(output, part) if output else nullcontext() as folder:
         model = load(choice.model, choice.revision)
-        bulk = model.bulk(formats, **keywords(feeding, selection, look))
+        bulk = model.bulk(formats, **changed(feeding, selection, look))
         job = Batch(bulk, inputs, reading, folder, part, force, prune)
         job.run(workers(jobs), with_bar=bool(output) or not sys.stdout.isatty())
 
@@ -124,8 +124,8 @@ def _check_pruning(output: Path | None, shard: tuple[int, int]) -> None:
 
 
 def _refuse_own_output(paths: list[str]) -> None:
-    from sdpa_cli.reading.lines import display_name
     from sdpa_cli.reading.paths import is_standard_output
+    from sdpa_cli.reading.streams import display_name
 
     for path in filter(is_standard_output, paths):
         raise InputError(

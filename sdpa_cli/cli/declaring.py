@@ -13,14 +13,12 @@ import typer
 
 from sdpa_cli.cli.argv import unshielded
 from sdpa_cli.cli.options import EXTRAS, PANELS, Option
-from sdpa_cli.settings import Indices, changed
+from sdpa_cli.settings import Indices
 
 TextArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="[TEXT]", help="The text; or - or nothing, to read standard input."),
 ]
-
-keywords = changed
 
 
 class Only(NamedTuple):

@@ -23,7 +23,7 @@ class Pooling:
         self._sizes = queries.sizes
         self._rows, self._columns = _shown(queries.axis, special), _shown(keys.axis, special)
         self._lumped = np.flatnonzero(keys.axis.special).tolist() if special == "column" else []
-        self._rescales = special == "drop"
+        self.rescales = special == "drop"
 
         self.queries, self.keys = queries.axis.take(self._rows), keys.axis.take(self._columns)
         if self._lumped:
@@ -39,7 +39,7 @@ class Pooling:
         """The map of one of the texts that ran together."""
         weights = self.columns_of(self.rows_of(tokens.weights[text]))
         shown = Map(tokens.layers, tokens.heads, weights, self.masked(tokens.masked))
-        return rescaled(shown) if self._rescales else shown
+        return rescaled(shown) if self.rescales else shown
 
     def weights(self, tokens: Array) -> Array:
         """[..., query tokens, key tokens] → [..., rows, columns]"""
@@ -76,7 +76,7 @@ class Pooling:
 
     def finished(self, rows: Array) -> Array:
         """The last step, after all averaging: rows that lost special tokens sum to 1 again."""
-        return _to_one(rows) if self._rescales else rows
+        return _to_one(rows) if self.rescales else rows
 
 
 def _shown(axis: Axis, special: Special) -> list[int]:

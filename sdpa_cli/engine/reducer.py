@@ -29,6 +29,12 @@ class Reducer:
         self._layers, self._heads, self._each, self._rolls_out = layers, heads, each, rolls_out
         self._so_far: Map | None = None
 
+    def head_sets(self, index: int) -> list[list[int]]:
+        """The heads of which `add` will ask this layer for a map."""
+        if index not in self._layers:
+            return []
+        return [[head] for head in self._heads] if self._each == "head" else [self._heads]
+
     def add(self, layer: LayerMaps) -> Iterator[Map]:
         if layer.index not in self._layers:
             return

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.reading.decoding import FileDecoder
-from sdpa_cli.reading.streams import display_name, read_chunks, unreadable
+from sdpa_cli.reading.streams import display_name, read_chunks
 from sdpa_cli.text.encode import MAX_BYTES, too_long
-
-__all__ = ["display_name", "unreadable"]  # passed on from `streams`
 
 LONGEST_TEXT = MAX_BYTES + 100_000
 """Characters held of one text: a little over what is accepted, since padding doesn't count."""

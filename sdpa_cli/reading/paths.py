@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
 from sdpa_cli.printable import quote
-from sdpa_cli.reading.lines import unreadable
+from sdpa_cli.reading.streams import unreadable
 
 RECORD_FOLDER = ".sdpa"
 """Marks a folder that `batch` writes into."""
