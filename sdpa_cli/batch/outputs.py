@@ -21,8 +21,8 @@ from sdpa_cli.batch.workers import Chore, Outcome
 from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.printable import shorten
 from sdpa_cli.reading.corpus import Entry, read_texts
-from sdpa_cli.reading.lines import display_name
 from sdpa_cli.reading.paths import File, is_stream
+from sdpa_cli.reading.streams import display_name
 from sdpa_cli.records.answer import SCHEMA
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS
