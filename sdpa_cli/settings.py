@@ -28,7 +28,7 @@ Score = Literal[
 ]
 SCORES: tuple[Score, ...] = get_args(Score)
 TaskName = Literal["classification", "score", "tokens", "question", "mask", "next", "similarity"]
-Unit = Literal["word", "sentence", "line", "paragraph"]
+Unit = Literal["word", "sentence", "line", "paragraph", "turn"]
 By = Literal[Unit, "link", "head"]
 Split = Literal["line", "sentence", "paragraph", "file"]
 

@@ -29,6 +29,11 @@ def find_sentences(text: str) -> list[Span]:
     return spans
 
 
+def find_turns(text: str) -> list[Span]:
+    """Each message of a conversation is a part of its own, so a turn is the whole of it."""
+    return _between(text, ())
+
+
 def _between(text: str, cuts: Iterable[int]) -> list[Span]:
     spans = []
     for start, end in pairwise([0, *cuts, len(text)]):
@@ -43,4 +48,5 @@ FINDERS: dict[str, Callable[[str], list[Span]]] = {
     "sentence": find_sentences,
     "line": find_lines,
     "paragraph": find_paragraphs,
+    "turn": find_turns,
 }
