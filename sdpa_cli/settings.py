@@ -9,7 +9,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 from sdpa_cli.errors import InputError
 
 View = Literal["weights", "contribution", "rollout"]
-Level = Literal["word", "token"]
+Unit = Literal["word", "sentence", "line", "paragraph", "turn"]
+Level = Literal[Unit, "token"]
+Rows = Literal["text", "pair", "reply"]
 Special = Literal["column", "keep", "drop"]
 Each = Literal["layer", "head"]
 Stack = Literal["encoder", "decoder", "cross"]
@@ -28,7 +30,6 @@ Score = Literal[
 ]
 SCORES: tuple[Score, ...] = get_args(Score)
 TaskName = Literal["classification", "score", "tokens", "question", "mask", "next", "similarity"]
-Unit = Literal["word", "sentence", "line", "paragraph", "turn"]
 By = Literal[Unit, "link", "head"]
 Split = Literal["line", "sentence", "paragraph", "file"]
 
@@ -109,6 +110,7 @@ class Selection(_Checked):
     level: Level = "word"
     special: Special = "column"
     focus: str | None = None
+    rows: Rows | None = None
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ class Model:
         """One head, from the text to its output."""
         from sdpa_cli.questions.explain.one_head import explain
 
-        unused = ("each", "view", "special")
+        unused = ("each", "view", "special", "rows")
         feeding, selection, look = deal(options, Feeding, Selection, Look, without=unused)
         plan = make_plan(self.loaded, feeding, selection)
         answer = explain(self.loaded, plan, as_text(text, "explain"), needs_of(formats, look))
@@ -141,7 +141,7 @@ class Model:
         check_option("top", top, int)
         text, sought = as_text(text, "find"), Sought(from_, to, top)
         feeding, selection, look = deal(
-            options, Feeding, Selection, Look, without=("each", "focus")
+            options, Feeding, Selection, Look, without=("each", "focus", "rows")
         )
         if selection.view == "rollout":
             raise InputError(

@@ -1,7 +1,7 @@
 """What a text's maps will have as rows and columns, worked out before the model runs."""
 
 from sdpa_cli.engine.forward import sides
-from sdpa_cli.engine.grouping import Grouping, by_token, by_word
+from sdpa_cli.engine.grouping import Grouping, by_level
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
@@ -19,10 +19,9 @@ SINK = Notice(
 
 def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Grouping]:
     """Of the queries and of the keys."""
-    group = by_word if level == "word" else by_token
     rows, columns = sides(passage, kind)
-    keys = group(passage.strings, columns)
-    queries = keys if rows is columns else group(passage.strings, rows)
+    keys = by_level(passage.strings, columns, level)
+    queries = keys if rows is columns else by_level(passage.strings, rows, level)
     return queries, keys
 
 
@@ -30,7 +29,7 @@ def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, P
     """The frame, and what fits a map over tokens into it."""
     wanted = plan.selection
     queries, keys = groupings(passage, plan.kind, wanted.level)
-    pooling = Pooling(queries, keys, wanted.special, wanted.focus)
+    pooling = Pooling(queries, keys, wanted.special, wanted.focus, wanted.rows)
     sink = model.network.causal and passage.tokens.parts[0] != "special"
     notices = [*plan.notices, *passage.notices]
     if sink:
@@ -47,6 +46,8 @@ def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, P
         keys=pooling.keys,
         special=wanted.special,
         focus=pooling.focus,
+        rows=wanted.rows,
+        places=pooling.places,
         sink=sink,
         notices=notices,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 from sdpa_cli.records import Axis, Part, Span, Tokens
-from sdpa_cli.settings import Level, Unit
+from sdpa_cli.settings import Level
 from sdpa_cli.text.words import find_words
 
 
@@ -57,7 +57,7 @@ def _grouped(
     return grouping
 
 
-def by_level(strings: dict[Part, str], tokens: Tokens, level: Level | Unit) -> Grouping:
+def by_level(strings: dict[Part, str], tokens: Tokens, level: Level) -> Grouping:
     if level == "token":
         return by_token(strings, tokens)
     if level == "word":

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from sdpa_cli.engine.grouping import Grouping
+from sdpa_cli.engine.narrowing import rows_in
 from sdpa_cli.records import SPECIAL, Array, Axis, Map, Mask
-from sdpa_cli.settings import Special
+from sdpa_cli.settings import Rows, Special
 from sdpa_cli.text.words import pick
 
 
@@ -17,7 +18,12 @@ class Pooling:
     """
 
     def __init__(
-        self, queries: Grouping, keys: Grouping, special: Special, focus: str | None = None
+        self,
+        queries: Grouping,
+        keys: Grouping,
+        special: Special,
+        focus: str | None = None,
+        rows: Rows | None = None,
     ) -> None:
         self._query_starts, self._key_starts = queries.starts, keys.starts
         self._sizes = queries.sizes
@@ -31,9 +37,13 @@ class Pooling:
             self.keys = Axis(
                 [*words.labels, SPECIAL], [*words.spans, None], [*words.parts, "special"]
             )
+        self.places = None if rows is None else rows_in(self.queries, rows)
         self.focus = None if focus is None else pick(self.queries.labels, focus, "--focus")
         if self.focus is not None:
-            self._rows, self.queries = [self._rows[self.focus]], self.queries.take([self.focus])
+            self.places = [self.focus]
+        if self.places is not None:
+            self._rows = [self._rows[place] for place in self.places]
+            self.queries = self.queries.take(self.places)
 
     def map_of(self, tokens: Map, text: int = 0) -> Map:
         """The map of one of the texts that ran together."""

@@ -11,13 +11,11 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Listener
 from sdpa_cli.records import Array
 from sdpa_cli.render import formats
-from sdpa_cli.settings import Feeding, Level, Look, Selection, Special, View
+from sdpa_cli.settings import Feeding, Look, Selection, Special, View
 from sdpa_cli.text.words import is_punctuation, pick
 
 ALL = -1
 """In place of a layer or a head: the mean of them all."""
-
-CHOICES = {"view": get_args(View), "level": get_args(Level), "special": get_args(Special)}
 
 
 class Session:
@@ -29,6 +27,8 @@ class Session:
         self.layer = opening.layers[0] if len(opening.layers) == 1 else ALL
         self.head = opening.heads[0] if len(opening.heads) == 1 else ALL
         self.selection = replace(selection, focus=None)
+        levels = tuple(dict.fromkeys(("word", "token", selection.level)))
+        self._choices = {"view": get_args(View), "level": levels, "special": get_args(Special)}
 
         self._update()
         self.query, self.key = int(self.result.queries.special.argmin()), 0
@@ -60,7 +60,7 @@ class Session:
 
     def switch(self, setting: str) -> str | None:
         """Move a setting on to its next value. Says why, if one had to be passed over."""
-        before, choices = self.result, CHOICES[setting]
+        before, choices = self.result, self._choices[setting]
         value = choices[(choices.index(getattr(self.selection, setting)) + 1) % len(choices)]
         self.selection = replace(self.selection, **{setting: value})
         try:

@@ -10,7 +10,7 @@ from sdpa_cli.notices import Notice
 from sdpa_cli.records.arrays import Array, Mask
 from sdpa_cli.records.layer import Kind
 from sdpa_cli.records.tokens import Part, Span
-from sdpa_cli.settings import Level, Special, View
+from sdpa_cli.settings import Level, Rows, Special, View
 
 SPECIAL = "[special]"
 
@@ -93,6 +93,9 @@ class Frame:
     keys: Axis
     special: Special = "keep"
     focus: int | None = None  # the place in the text of the only row
+    rows: Rows | None = None  # the only part that has rows
+    # Where the text has more rows than are shown: the place in it of each, or of the focus's words.
+    places: list[int] | None = None
     sink: bool = False  # the first key is a decoder's first word, with no start token before it
     source: Source | None = None
     notices: list[Notice] = field(default_factory=list)
@@ -114,9 +117,17 @@ class Frame:
 
     def own_key(self, query: int) -> int | None:
         """The column that holds a row's own word. Cross-attention has none."""
-        if self.attention == "cross":
-            return None
-        return query if self.focus is None else self.focus
+        return next(iter(self.own_keys(query)), None)
+
+    def own_keys(self, query: int) -> list[int]:
+        """The row of a phrase has several."""
+        return [] if self.attention == "cross" else self.places_of(query)
+
+    def places_of(self, query: int) -> list[int]:
+        """Where a row's words lie among all the rows that the text could have."""
+        if self.focus is not None:
+            return self.places or [self.focus]
+        return [self.places[query] if self.places else query]
 
     def links(self, shown: Map, top: int = 1) -> list[Link]:
         """Each word's `top` strongest other words, row by row, the strongest first."""
@@ -124,8 +135,9 @@ class Frame:
         sizes = np.where(self.keys.special, -1, sizes)  # −1 rules a cell out
         if shown.masked is not None:
             sizes[shown.masked] = -1
-        if (first := self.own_key(0)) is not None:
-            np.fill_diagonal(sizes[:, first:], -1)
+        for query, row in enumerate(sizes):
+            for key in self.own_keys(query):
+                row[key : key + 1] = -1
         sizes[self.queries.special] = -1
         ranked = np.argsort(-sizes, kind="stable")[:, :top].tolist()
         return [
