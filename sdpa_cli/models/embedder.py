@@ -38,7 +38,10 @@ _SWITCHES = {
 
 
 def is_embedder(folder: Folder, listener: Listener) -> bool:
-    return _file(folder, names.MODULES, listener).is_file()
+    """A cross-encoder has such files too, but it pools nothing."""
+    if not _file(folder, names.MODULES, listener).is_file():
+        return False
+    return any(kind == "Pooling" for kind, _ in _modules(folder))
 
 
 class Embedder:
@@ -52,6 +55,8 @@ class Embedder:
         self.longest: int | None = settings.get("max_seq_length")
         whole = Config(folder.model, read_json(folder.path / names.PROMPTS))
         self.prompt: str = whole.section("prompts").get(whole.get("default_prompt_name", ""), "")
+        kept = whole.optional("truncate_dim")
+        self._kept = int(kept) if kept else None
 
         for kind, path in _modules(folder):
             if kind == "Pooling":
@@ -73,7 +78,7 @@ class Embedder:
         vector = np.concatenate([POOLS[name](states) for name in self.pools]).astype(np.float32)
         for step in self._steps:
             vector = step(vector)
-        return vector
+        return vector[: self._kept]
 
 
 def _file(folder: Folder, name: str, listener: Listener) -> Path:
@@ -110,6 +115,7 @@ def _pools(config: Config) -> list[str]:
 def _dense(folder: Folder, path: str, listener: Listener) -> Callable[[Array], Array]:
     config = Config(folder.model, read_json(_file(folder, f"{path}/config.json", listener)))
     config.expect("use_residual", False)
+    config.expect("module_input_name", "sentence_embedding")
     bend = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
     if bend not in ("Tanh", "Identity"):
         config.refuse(f"the activation {bend}")
