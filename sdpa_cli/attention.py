@@ -59,7 +59,8 @@ def score(
 ) -> Array:
     """How well each query matches each key: what enters the softmax."""
     scores: Array = q @ k.mT  # [..., queries, keys]
-    scores *= 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    if scale != 1:
+        scores *= 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     if bias is not None:
         scores += np.asarray(bias)
     if softcap is not None:

@@ -15,6 +15,7 @@ CYAN, YELLOW, RED = 36, 33, 31
 class StandardError(Listener):
     def __init__(self) -> None:
         self._warned: set[str] = set()
+        self._has_bar = False
 
     def note(self, text: str) -> None:
         _tell("sdpa:", CYAN, text)
@@ -35,11 +36,21 @@ class StandardError(Listener):
     def progress(
         self, label: str, total: Callable[[], int | None], unit: str = "texts"
     ) -> Iterator[Callable[[int], None]]:
-        """Show a bar, if standard error is a terminal."""
-        if not sys.stderr.isatty():
+        """Show a bar, if standard error is a terminal and has none yet."""
+        if self._has_bar or not sys.stderr.isatty():
             yield lambda done: None
             return
+        self._has_bar = True
+        try:
+            with self._bar(label, total, unit) as move:
+                yield move
+        finally:
+            self._has_bar = False
 
+    @contextmanager
+    def _bar(
+        self, label: str, total: Callable[[], int | None], unit: str
+    ) -> Iterator[Callable[[int], None]]:
         from rich import progress as bars
         from rich.console import Console
 

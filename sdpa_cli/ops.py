@@ -112,20 +112,21 @@ def rotate(x: Array, cos: Array, sin: Array) -> Array:
     return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 
 
-def offsets(queries: int, keys: int) -> Ints:
-    """Key position minus query position, where the queries are the last of the keys."""
-    return (
-        np.arange(keys, dtype=np.int32) - np.arange(keys - queries, keys, dtype=np.int32)[:, None]
-    )
-
-
 def visibility(queries: int, keys: int, causal: bool, reach: int | None) -> Mask | None:
-    """Which keys each query may see: none ahead if causal, none further away than `reach`."""
+    """Which keys each query may see, where the queries are the last of the keys. None for all."""
     if not causal and (reach is None or reach >= keys - 1):
         return None
-    offset = offsets(queries, keys)
-    reach = keys if reach is None else reach
-    return (offset >= -reach) & (offset <= (0 if causal else reach))
+    return visible_between(slice(keys - queries, keys), slice(0, keys), causal, reach)
+
+
+def visible_between(queries: slice, keys: slice, causal: bool, reach: int | None) -> Mask:
+    """For these positions: no key ahead if causal, and none further away than `reach`."""
+    offsets = np.arange(keys.start - queries.stop + 1, keys.stop - queries.start)
+    visible = (offsets <= 0) | (not causal)
+    if reach is not None:
+        visible &= np.abs(offsets) <= reach
+    # Each row is the one above it shifted by a place, so windows on one list give them all.
+    return np.lib.stride_tricks.sliding_window_view(visible, keys.stop - keys.start)[::-1]
 
 
 def distance_buckets(offset: Ints, buckets: int, longest: int, both_ways: bool) -> Ints:

@@ -127,7 +127,8 @@ class Model:
         unused = ("each", "view", "special", "rows")
         feeding, selection, look = deal(options, Feeding, Selection, Look, without=unused)
         plan = make_plan(self.loaded, feeding, selection)
-        answer = explain(self.loaded, plan, as_text(text, "explain"), needs_of(formats, look))
+        model = self.loaded.for_whole_maps("`explain`")
+        answer = explain(model, plan, as_text(text, "explain"), needs_of(formats, look))
         return Result(answer, look, self._listener)
 
     def find(
@@ -149,7 +150,8 @@ class Model:
                 "Use --view contribution here, or `sdpa show --view rollout`."
             )
         plan = make_plan(self.loaded, feeding, replace(selection, each="head"))
-        answer = find(self.loaded, plan, text, sought, self._naming, self._listener)
+        model = self.loaded.for_whole_maps("`find`")
+        answer = find(model, plan, text, sought, self._naming, self._listener)
         return Result(answer, look, self._listener)
 
     @property
@@ -171,7 +173,8 @@ class Model:
         check_option("top", top, int | None)
         reading, look = deal(options, Reading, Look)
         files, listener = [as_path(path) for path in paths], self._listener
-        answer = heads(self.loaded, files, reading, listener, truncate=truncate, sort=sort, top=top)
+        model = self.loaded.for_whole_maps("`heads`")
+        answer = heads(model, files, reading, listener, truncate=truncate, sort=sort, top=top)
         return Result(answer, look, listener)
 
     def probe(
@@ -183,7 +186,8 @@ class Model:
         check_option("top", top, int | None)
         reading, look = deal(options, Reading, Look, without=("split",))
         path, listener = as_path(file), self._listener
-        answer = probe(self.loaded, path, reading, listener, truncate=truncate, top=top)
+        model = self.loaded.for_whole_maps("`probe`")
+        answer = probe(model, path, reading, listener, truncate=truncate, top=top)
         return Result(answer, look, listener)
 
 
@@ -216,8 +220,9 @@ class Bulk:
         listener: Listener,
     ) -> None:
         feeding, selection, self.look = deal(options, Feeding, Selection, Look)
-        self.loaded, self.formats, self._listener = loaded, formats, listener
         self.plan, self.needs = make_plan(loaded, feeding, selection), needs_of(formats, self.look)
+        self.loaded = replace(loaded, listener=Listener())  # no bar for each text
+        self.formats, self._listener = formats, listener
 
     def attention(
         self, texts: Sequence[tuple[str, Source | None]]

@@ -35,7 +35,10 @@ def fed_for(passage: Passage, kind: Kind) -> Tokens:
 def layers(
     model: LoadedModel, passages: Sequence[Passage], kind: Kind, last: int
 ) -> Iterator[tuple[list[int], Layer]]:
-    """Each layer's attention up to `last`, with the indices of the passages that it is for."""
+    """Each layer's attention up to `last`, with the indices of the passages that it is for.
+
+    These are whole maps of all heads. `long_pass` is for texts that are too long for that.
+    """
     for members in packs([_size(passage, kind) for passage in passages]):
         pack = _pack(model, [passages[index] for index in members], kind)
         forward = model.network.run(model.weights, pack)

@@ -1,8 +1,8 @@
 """A loaded model: its network, weights and tokenizer."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import FetchError, InputError, ModelError
 from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.records import Array
 from sdpa_cli.text.conventions import CLASSES, Conventions
-from sdpa_cli.text.encode import MAX_TOKENS
+from sdpa_cli.text.encode import MAX_TOKENS, MAX_WHOLE
 from sdpa_cli.text.tokenizer import Tokenizer
 
 UNTRAINED = Notice(
@@ -41,8 +42,14 @@ class LoadedModel:
     config: Config  # with generation_config.json laid over it
     folder: Folder | None = None
     notices: tuple[Notice, ...] = ()  # repeated in every answer
-    listener: Listener = field(default_factory=Listener)  # hears of files that are fetched later
+    listener: Listener = field(default_factory=Listener)  # hears of later fetches and long passes
     missed: set[str] = field(default_factory=set)  # files not to wait for a second time
+    most_tokens: int = MAX_TOKENS
+    limited_by: str = "sdpa"  # what to name where `most_tokens` is the limit
+
+    def for_whole_maps(self, question: str) -> "LoadedModel":
+        """For a question that needs maps of tokens × tokens, and so takes fewer tokens."""
+        return replace(self, most_tokens=MAX_WHOLE, limited_by=question)
 
     @property
     def sizes(self) -> Sizes:
@@ -52,8 +59,8 @@ class LoadedModel:
     def room(self) -> int:
         """How many tokens it can read. A bias by distance sets no limit."""
         if self.network.position_scheme == "bias":
-            return MAX_TOKENS
-        return min(self.sizes.positions, MAX_TOKENS)
+            return MAX_WHOLE
+        return min(self.sizes.positions, self.most_tokens)
 
     @property
     def start_token(self) -> int | None:
@@ -119,6 +126,18 @@ class LoadedModel:
         if not self.folder:
             return textbook, ()
         return open_folder, (self.folder,), {"notices": self.notices, "missed": self.missed}
+
+    def progress(
+        self, label: str, total: int, unit: str, is_slow: bool = True
+    ) -> AbstractContextManager[Callable[[int], None]]:
+        watcher = self.listener if is_slow else Listener()
+        return watcher.progress(label, lambda: total, unit)
+
+    def check_finite(self, states: Array) -> None:
+        if not np.isfinite(states).all():
+            raise ModelError(
+                f"{self.name} gives NaN, so its weights are damaged. Fetch or save the model again."
+            )
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from sdpa_cli.engine.forward import remember
+from sdpa_cli.engine.generation import generate
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError, ModelError
-from sdpa_cli.models.generate import generate
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import plural
 from sdpa_cli.records import Part, Passage, Tokens
@@ -62,7 +62,7 @@ def _fit(
 ) -> tuple[Strings, Tokens, list[Notice]]:
     trained = model.sizes.positions
     room = min(model.room, trained) if feeding.truncate else model.room
-    limit = f"{model.name if room == trained else 'sdpa'} takes {room:,} at most"
+    limit = f"{model.name if room == trained else model.limited_by} takes {room:,} at most"
     if room < model.room:
         limit = f"{model.name} was trained on {room:,} at most"
     strings, tokens, notices = fit(
@@ -114,7 +114,7 @@ def _with_target(model: LoadedModel, passage: Passage, feeding: Feeding) -> Pass
 
 
 def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
-    prompt, network, ends = passage.tokens, model.network, model.end_tokens
+    prompt, ends = passage.tokens, model.end_tokens
     memory, forced = None, []
     if model.sizes.form == "decoder":
         start = prompt.ids
@@ -124,8 +124,7 @@ def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
         forced = start[1:]
 
     count = min(wanted, model.room - len(start))
-    with model.running():
-        ids = generate(network, model.weights, start, count, ends, memory)
+    ids = generate(model, start, count, memory)
     notices = []
     if count < wanted and not ends.intersection(ids[-1:]):
         cut = f"Generation stopped after {plural(count, 'token')}, at the limit of {model.room:,}."

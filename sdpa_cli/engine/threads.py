@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from functools import cache
 from typing import Self, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from sdpa_cli import cores
 
@@ -12,11 +13,19 @@ Given = TypeVar("Given")
 Made = TypeVar("Made")
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
 class Crew:
     """NumPy lets go of Python's lock while it computes, so threads do run side by side."""
 
     def __init__(self) -> None:
-        self.size = cores.available()
+        self._blas = _blas()
+        # Where BLAS was held to fewer threads, as in a worker of `batch`, so is the crew.
+        allowed = [library["num_threads"] for library in self._blas.info()]
+        self.size: int = min([cores.available(), *allowed])
         self._pool = ThreadPoolExecutor(self.size)
         self._dismissed = False
 
@@ -36,7 +45,7 @@ class Crew:
         self, work: Callable[[Given], Made], shares: Sequence[Given], meanwhile: Callable[[], None]
     ) -> list[Made]:
         """`meanwhile` is called ten times a second."""
-        with threadpool_limits(1 if len(shares) > 1 else None):
+        with self._blas.limit(limits=1 if len(shares) > 1 else None):
             futures = [self._pool.submit(work, share) for share in shares]
             while wait(futures, timeout=0.1).not_done:
                 meanwhile()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.errors import ModelError
+from sdpa_cli.engine.long_pass import LongPass, Watch, is_long
 from sdpa_cli.models.attend import states_after
 from sdpa_cli.models.pack import KeyCache, Memory, Pack
 from sdpa_cli.records import Array, Kind, Layer, Mask, Part, Tokens
@@ -40,12 +40,27 @@ class Trace:
         self.attention: list[Array] = []
         self.memory: Memory | None = None
 
+        self.is_long = is_long(model, len(feed.tokens)) and not restartable
+        self.states: Array = self._run_long(model) if self.is_long else self._run_whole(model)
+
+    def _run_long(self, model: LoadedModel) -> Array:
+        tokens, keeps = self.feed.tokens, self._keeps_past and model.network.causal
+        run = LongPass(model, tokens.ids, tokens.segments, keep=self.past if keeps else None)
+        layers = range(model.sizes.layers if self._asking else 0)
+        watch = Watch(layers, self._asking, lambda block: block.weights[0].sum(axis=1))
+        for _, sums in run.layers(watch, self.feed.read):
+            self.attention.append(np.sum(sums, axis=0) / len(set(self._asking)))
+        return run.states
+
+    def _run_whole(self, model: LoadedModel) -> Array:
+        feed = self.feed
         x = self._run(model, Pack([feed.tokens.ids], [feed.tokens.segments]))
         if feed.fed:
             self.memory = Memory(x, [len(x)])
             x = self._run(model, Pack([feed.fed], memory=self.memory))
-        self.states: Array = x[list(feed.read)]
-        check_finite(model, self.states)
+        states = x[list(feed.read)]
+        model.check_finite(states)
+        return states
 
     def _run(self, model: LoadedModel, pack: Pack) -> Array:
         network, in_decoder = model.network, pack.memory is not None
@@ -69,10 +84,3 @@ class Trace:
         to_the_text = site.kind == "cross" if self.feed.fed else True
         if self._asking and to_the_text:
             self.attention.append(layer.weights[0][:, self._asking].mean(axis=1))
-
-
-def check_finite(model: LoadedModel, states: Array) -> None:
-    if not np.isfinite(states).all():
-        raise ModelError(
-            f"{model.name} gives NaN, so its weights are damaged. Fetch or save the model again."
-        )

@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.long_pass import LongPass
 from sdpa_cli.engine.threads import Crew
-from sdpa_cli.engine.tracing import Feed, Trace, check_finite
+from sdpa_cli.engine.tracing import Feed, Trace
 from sdpa_cli.models.attend import states_after
 from sdpa_cli.models.pack import Edit, Memory, Pack
 from sdpa_cli.records import Array
@@ -49,6 +50,17 @@ def run_variants(
 ) -> list[Measured]:
     """What `measure` makes of each variant's states, in order. `show` gets how many are done."""
     found: list[Measured] = []
+    if trace.is_long:  # each pass uses all cores by itself
+        for feed, seen in ((variant.feed, _seen(trace, variant)) for variant in variants):
+            run = LongPass(
+                model, feed.tokens.ids, feed.tokens.segments, known=trace.past, seen=seen
+            )
+            states = run.states_at(feed.read)
+            with model.running():
+                found += measure([feed], [states])
+            show(len(found))
+        return found
+
     shares: list[_Share] = []
 
     def work(share: _Share) -> list[Measured]:
@@ -161,7 +173,7 @@ class _Share:
                 x = states_after(model.network.run(model.weights, pack, range(index, index + 1), x))
             self.done += len(jobs) * len(active) / work / stacks
         assert x is not None
-        check_finite(model, x)
+        model.check_finite(x)
         return np.split(x, list(accumulate(len(job.read) for job in jobs[:-1])))
 
     def _pack(self, jobs: list[_Job], memory: Memory | None, is_last: bool) -> Pack:

@@ -7,18 +7,24 @@ import numpy as np
 from sdpa_cli.records import Array, Layer, Map
 from sdpa_cli.settings import View
 
+Grams = dict[tuple[int, ...], Array]
+"""What `gram_of` gave for some heads of one layer."""
+
 
 class LiveLayer:
     """Its maps are over tokens, with a first axis for the texts that ran together."""
 
-    def __init__(self, layer: Layer, view: View) -> None:
+    def __init__(self, layer: Layer, view: View, grams: Grams | None = None) -> None:
         self.index, self._layer, self._view = layer.site.index, layer, view
+        self._grams = {} if grams is None else grams
 
     def map_of(self, heads: list[int]) -> Map:
         """These heads together."""
         layer = self._layer
         if self._view == "contribution":
-            weights = contribution(layer, heads, self._projection)
+            if tuple(heads) not in self._grams:
+                self._grams[tuple(heads)] = gram_of(layer, heads, self._projection)
+            weights = contribution(layer, heads, self._grams[tuple(heads)])
         elif len(heads) == 1:
             weights = layer.weights[:, heads[0]]
         else:
@@ -30,24 +36,34 @@ class LiveLayer:
         return self._layer.site.projection()
 
 
-def contribution(layer: Layer, heads: list[int], projection: Array) -> Array:
-    """Kobayashi et al. 2020: the length of what key j adds to query i, ‖Σₕ αₕᵢⱼ vₕⱼ W_Oₕ‖.
-
-    Its square is αᵀGα, for the heads × heads matrix G of dot products between what the heads
-    would bring from that key. So no array of queries × keys × width is ever made.
-    """
-    texts, all_heads, queries, keys = layer.weights.shape
+def gram_of(layer: Layer, heads: list[int], projection: Array) -> Array:
+    """[texts, keys, heads, heads]: the dot products between what the heads bring from each key."""
+    texts, all_heads, _, keys = layer.weights.shape
     group = all_heads // layer.v.shape[1]
     by_head = projection.T.reshape(all_heads, -1, len(projection))  # [heads, dᵥ, width]
-    lengths = np.empty((texts, queries, keys), np.float32)
-    for start in range(0, keys, 128):
-        some = slice(start, start + 128)
+    gram = np.empty((texts, keys, len(heads), len(heads)), np.float32)
+    for some in _few_at_a_time(keys):
         brought = np.stack([layer.v[:, h // group, some] @ by_head[h] for h in heads], axis=2)
-        gram = brought @ brought.mT  # [texts, keys, heads, heads]
+        gram[:, some] = brought @ brought.mT
+    return gram
+
+
+def contribution(layer: Layer, heads: list[int], gram: Array) -> Array:
+    """Kobayashi et al. 2020: the length of what key j adds to query i, ‖Σₕ αₕᵢⱼ vₕⱼ W_Oₕ‖.
+
+    Its square is αᵀGα, for that key's `gram` G. So no array of queries × keys × width is made.
+    """
+    texts, _, queries, keys = layer.weights.shape
+    lengths = np.empty((texts, queries, keys), np.float32)
+    for some in _few_at_a_time(keys):
         alpha = np.ascontiguousarray(_pick(layer.weights[..., some], heads).transpose(0, 3, 2, 1))
-        lengths[..., some] = np.sqrt(np.maximum(np.vecdot(alpha @ gram, alpha), 0)).mT
+        lengths[..., some] = np.sqrt(np.maximum(np.vecdot(alpha @ gram[:, some], alpha), 0)).mT
     lengths /= np.maximum(lengths.sum(axis=-1, keepdims=True), np.finfo(np.float32).tiny)
     return lengths
+
+
+def _few_at_a_time(keys: int) -> list[slice]:
+    return [slice(start, start + 128) for start in range(0, keys, 128)]
 
 
 def _pick(weights: Array, heads: list[int]) -> Array:

@@ -8,6 +8,7 @@ from sdpa_cli import ops
 from sdpa_cli.attention import scaled_dot_product_attention
 from sdpa_cli.models.layers import Linear, split_heads
 from sdpa_cli.models.pack import Edit, Pack, Run
+from sdpa_cli.models.stretch import attend_in_blocks
 from sdpa_cli.records import Array, Layer, Mask, Site
 
 Forward = Generator[Layer, None, Array]
@@ -16,6 +17,8 @@ Forward = Generator[Layer, None, Array]
 
 def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Forward:
     """Run attention on [tokens, heads, d] arrays, and return the heads' outputs side by side."""
+    if pack.stretch:
+        return (yield from attend_in_blocks(pack, site, x, q, k, v))
     mixed = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
     for run in pack.runs:
         queries = _by_head(q[run.tokens], run)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.records import Array, Ints, Kind, Site
+from sdpa_cli.records import Array, Ints, Kind, Mask, Site
 
 KeyCache = dict[tuple[Kind, int], tuple[Array, Array]]
 """For each attention layer, the keys and values of one text, as [key heads, tokens, d]."""
@@ -35,6 +35,13 @@ class Edit(NamedTuple):
         return site.kind == self.kind and site.index in self.layers
 
 
+class Stretch(NamedTuple):
+    """Says that a pack is a piece of one long text, and which of its weights to report."""
+
+    layers: Collection[int]
+    wanted: Mask  # for each token of the whole text, whether its row is
+
+
 class Run(NamedTuple):
     """Neighbours in a pack that are of one size, and so can share a call of the formula."""
 
@@ -61,13 +68,15 @@ class Pack:
         seen: Sequence[int] = (),
         edits: Sequence[Edit | None] = (),
         read: Ints | None = None,
+        stretch: Stretch | None = None,
     ) -> None:
         """`read` is for a last layer: the tokens whose output is wanted."""
         self.lengths = [len(text) for text in texts]
         zeros = [0] * len(texts)
         self.ids = np.concatenate(texts)
         self.segments = np.concatenate(segments) if segments else np.zeros_like(self.ids)
-        self.memory, self.past, self.edits, self._read = memory, past or {}, edits, read
+        self.memory, self.edits, self._read, self.stretch = memory, edits, read, stretch
+        self.past = {} if past is None else past
         starts, sources = seen or zeros, memory.lengths if memory else zeros
         self.positions = np.concatenate(
             [np.arange(start, start + n) for start, n in zip(starts, self.lengths, strict=True)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from sdpa_cli.records.arrays import Array, Mask
+from sdpa_cli.records.arrays import Array, Ints, Mask
 
 Kind = Literal["self", "encoder", "decoder", "cross"]
 """An encoder-decoder has three kinds of attention. Any other model has one: self."""
@@ -39,3 +39,4 @@ class Layer:
     masked: Mask | None  # [queries, keys]: True where the model can't look
     weights: Array  # [texts, heads, queries, keys]
     output: Array  # [texts, heads, queries, dᵥ]: what goes on to W_O
+    positions: Ints | None = None  # of the queries, where they are a few of a long text's

@@ -10,7 +10,8 @@ from sdpa_cli.records import Part, Tokens
 from sdpa_cli.text.words import find_words
 
 MAX_BYTES = 1_000_000
-MAX_TOKENS = 4096
+MAX_TOKENS = 32_768
+MAX_WHOLE = 4096  # tokens, for what needs whole maps of tokens × tokens
 
 Strings = dict[Part, str]
 

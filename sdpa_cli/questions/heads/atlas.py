@@ -45,7 +45,8 @@ class Atlas:
         self._add("entropy", layer, spread, len(rows))
         self._add("evenness", layer, spread, np.log(choices).sum())
         # How far away a special token sits says nothing, so those are left out.
-        distances = (np.abs(ops.offsets(tokens, tokens))[rows] * own).astype(np.float32)
+        places = np.arange(tokens, dtype=np.int32)
+        distances = (np.abs(np.subtract.outer(places, places))[rows] * own).astype(np.float32)
         travelled = np.vecdot(asked, distances).sum(axis=1)
         self._add("distance", layer, travelled, received[:, own].sum(axis=1))
 

@@ -52,7 +52,15 @@ def trained_tasks(model: LoadedModel) -> dict[TaskName, Maker]:
     return tasks
 
 
-def task_for(model: LoadedModel, text: str, feeding: Feeding, aim: Aim, listener: Listener) -> Task:
+def task_for(
+    model: LoadedModel,
+    text: str,
+    feeding: Feeding,
+    aim: Aim,
+    listener: Listener,
+    whole_for: str = "",
+) -> Task:
+    """`whole_for` names a question that needs whole maps."""
     tasks = trained_tasks(model)
     # Its files may have to be fetched, so they are looked for only where they could matter.
     asks_for_it = aim.like is not None or aim.task == "similarity"
@@ -71,6 +79,8 @@ def task_for(model: LoadedModel, text: str, feeding: Feeding, aim: Aim, listener
             "This takes it for texts; --task tokens is the other way."
         )
         notices.append(Notice("task-in-doubt", doubt, general=True))
+    if whole_for:
+        model = model.for_whole_maps(whole_for)
     passage = prepare(model, text, replace(feeding, generate=None, target=None))
     task = tasks[name](model, passage, feeding, aim)
     task.refuse_options()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.framing import frame_of, groupings
 from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.long_maps import long_maps
+from sdpa_cli.engine.long_pass import is_long
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.prepare import prepare
@@ -48,8 +50,11 @@ def attention_of_many(
         except InputError as problem:
             outcomes[place] = problem
 
-    found = _run(model, plans, list(sound.values()))
-    for (place, prepared), maps in zip(sound.items(), found, strict=True):
+    short = {n: text for n, text in sound.items() if not is_long(model, len(text.passage.tokens))}
+    found = dict(zip(short, _run(model, plans, list(short.values())), strict=True))
+    for place, prepared in sound.items():
+        tokens, poolings = prepared.passage.tokens, prepared.poolings
+        maps = found.get(place) or long_maps(model, tokens, plans, poolings)
         text, source = texts[place]
         result = _assembled(prepared, maps)
         if source:
@@ -60,6 +65,8 @@ def attention_of_many(
 
 
 def _prepared(model: LoadedModel, plans: list[Plan], text: str, needs: Needs) -> _Prepared:
+    if plans[0].selection.view == "rollout":
+        model = model.for_whole_maps("rollout")
     passage = prepare(model, text, plans[0].feeding)
     framed = [frame_of(model, plan, passage) for plan in plans]
     frames, poolings = [frame for frame, _ in framed], [pooling for _, pooling in framed]

@@ -20,7 +20,8 @@ def why(
 ) -> Dependence:
     if inquiry.against is not None and inquiry.by != "head":
         raise InputError("--against patches heads. Add --by head, or leave it out.")
-    task = task_for(model, text, feeding, aim, listener)
+    whole_for = f"`why --by {inquiry.by}`" if inquiry.by in ("head", "link") else ""
+    task = task_for(model, text, feeding, aim, listener, whole_for)
     kind = _kind(task, inquiry.by)
     layers, heads = model.sizes.grid(kind)
     plan = Plan(

@@ -1,0 +1,42 @@
+"""Greedy generation. Keys and values are cached, so each step runs the new token alone."""
+
+from collections.abc import Sequence
+
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.long_pass import LongPass, is_long
+from sdpa_cli.models.attend import states_after
+from sdpa_cli.models.pack import KeyCache, Memory, Pack
+from sdpa_cli.records import Array, Layer
+
+
+def generate(
+    model: LoadedModel, start: Sequence[int], count: int, memory: Memory | None = None
+) -> list[int]:
+    """Up to `count` tokens that follow `start`, stopping after an end token.
+
+    `memory` is what the encoder of an encoder-decoder made of its text.
+    """
+    network, ends, ids = model.network, model.end_tokens, list(start)
+    past: KeyCache = {}
+
+    def keep(layer: Layer) -> None:
+        past[layer.site.kind, layer.site.index] = layer.k[0], layer.v[0]
+
+    def last_state(seen: int) -> Array:
+        if is_long(model, len(ids)):
+            return LongPass(model, ids, known=past, seen=seen, keep=past).states_at([len(ids) - 1])
+        pack = Pack([ids[seen:]], memory=memory, past=past, seen=[seen])
+        return states_after(network.run(model.weights, pack), keep)[-1:]
+
+    if count < 1:
+        return []
+    with model.running():
+        state = last_state(0)  # a long prompt shows its own progress
+        with model.progress("Writing", count, "tokens") as show:
+            for written in range(1, count + 1):
+                ids.append(int(network.logits(model.weights, state).argmax()))
+                show(written)
+                if ids[-1] in ends or written == count:
+                    break
+                state = last_state(len(ids) - 1)
+    return ids[len(start) :]

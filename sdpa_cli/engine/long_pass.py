@@ -1,0 +1,153 @@
+"""One long text, cut into stretches that run side by side and meet at each layer's attention."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.threads import Crew
+from sdpa_cli.models.pack import KeyCache, Pack, Stretch
+from sdpa_cli.records import Array, Layer, Site
+
+LONG = 512
+"""A text of more tokens than this takes the long pass. A stretch has this many at most."""
+
+Seen = TypeVar("Seen")
+
+
+def is_long(model: LoadedModel, tokens: int) -> bool:
+    return tokens > LONG and model.sizes.form != "encoder-decoder"
+
+
+class Watch(NamedTuple, Generic[Seen]):
+    """Which weights are wanted. `see` reduces each block of them, on the thread that made it."""
+
+    layers: Collection[int]
+    rows: Sequence[int]
+    see: Callable[[Layer], Seen]
+
+
+class _Runner(Generic[Seen]):
+    """One stretch on its way through the layers."""
+
+    def __init__(self, model: LoadedModel, pack: Pack) -> None:
+        self._model, self.positions = model, pack.positions
+        self._forward = model.network.run(model.weights, pack)
+        self.offered: Layer  # its keys and values in the layer that it has reached
+        self.states: Array  # after the last layer
+
+    def advance(self, see: Callable[[Layer], Seen]) -> list[Seen]:
+        """Run on to the next attention or to the end. Returns what `see` made of the way there."""
+        seen = []
+        with self._model.running():
+            try:
+                while (layer := next(self._forward)).weights.size:
+                    self._model.check_finite(layer.output)
+                    seen.append(see(layer))
+                    del layer
+                self.offered = layer
+            except StopIteration as end:
+                self.states = end.value
+        return seen
+
+
+class LongPass:
+    """`known` has the keys and values of a text whose first `seen` tokens are the same.
+
+    Those of this text go into `keep`, if it is given. It may be `known` itself.
+    """
+
+    def __init__(
+        self,
+        model: LoadedModel,
+        ids: Sequence[int],
+        segments: Sequence[int] = (),
+        *,
+        known: KeyCache | None = None,
+        seen: int = 0,
+        keep: KeyCache | None = None,
+    ) -> None:
+        self._model, self._ids, self._segments = model, ids, segments or [0] * len(ids)
+        self._known, self._seen, self._keep = known or {}, seen, keep
+        self._shared: KeyCache = {}
+        self.states: Array  # [read, width], once the pass is over
+
+    def states_at(self, read: Sequence[int]) -> Array:
+        for _ in self.layers(Watch((), (), lambda layer: None), read):
+            pass
+        return self.states
+
+    def layers(
+        self, watch: Watch[Seen], read: Sequence[int] = ()
+    ) -> Iterator[tuple[Site, list[Seen]]]:
+        """Each watched layer, with its blocks in order. With nothing to `read`, it ends there."""
+        last = self._model.sizes.layers - 1 if read else max(watch.layers)
+        needed = [*read, *watch.rows]
+        progress = self._model.progress("Attending", last + 1, "layers", self._is_slow())
+        with Crew() as crew, progress as show:
+
+            def advance(runners: list[_Runner[Seen]], done: int) -> list[Seen]:
+                work = partial(_Runner.advance, see=watch.see)
+                # The last stretch sees the most keys, so it starts first.
+                found = crew.map(work, runners[::-1], lambda: show(done))
+                return [seen for own in found[::-1] for seen in own]
+
+            runners = self._runners(watch, crew.size)
+            advance(runners, 0)
+            for index in range(last + 1):
+                site = self._share([runner.offered for runner in runners])
+                if index == last:  # no later layer needs the other stretches
+                    runners = [r for r in runners if np.isin(r.positions, needed).any()]
+                blocks = advance(runners, index)
+                if index in watch.layers:
+                    yield site, blocks
+        if read:
+            positions = np.concatenate([runner.positions for runner in runners])
+            states = np.concatenate([runner.states for runner in runners])
+            self.states = states[np.searchsorted(positions, read)]
+            self._model.check_finite(self.states)
+
+    def _is_slow(self) -> bool:
+        sizes = self._model.sizes
+        return (len(self._ids) - self._seen) * sizes.layers * sizes.width**2 > 2e9
+
+    def _runners(self, watch: Watch[Seen], cores: int) -> list[_Runner[Seen]]:
+        length = len(self._ids)
+        wanted = np.zeros(length, bool)
+        wanted[list(watch.rows)] = True
+        # At least two for each core, so that all finish a layer at about the same time.
+        size = min(max(-(-(length - self._seen) // (2 * cores)), 64), LONG)
+        runners: list[_Runner[Seen]] = []
+        for start in range(self._seen, length, size):
+            pack = Pack(
+                [self._ids[start : start + size]],
+                [self._segments[start : start + size]],
+                past=self._shared,
+                seen=[start],
+                stretch=Stretch(watch.layers, wanted),
+            )
+            runners.append(_Runner(self._model, pack))
+        return runners
+
+    def _share(self, offered: list[Layer]) -> Site:
+        """Join the keys and values of one layer, for every stretch to attend to."""
+        site = offered[0].site
+        name = site.kind, site.index
+        keys, values = [layer.k[0] for layer in offered], [layer.v[0] for layer in offered]
+        if self._seen:
+            keys.insert(0, self._known[name][0][:, : self._seen])
+            values.insert(0, self._known[name][1][:, : self._seen])
+        self._shared.clear()
+        self._shared[name] = _joined(keys), _joined(values)
+        if self._keep is not None:
+            self._keep[name] = self._shared[name]
+        return site
+
+
+def _joined(pieces: list[Array]) -> Array:
+    """[key heads, tokens, d], with each head's numbers side by side in memory."""
+    heads, _, size = pieces[0].shape
+    whole = np.empty((heads, sum(piece.shape[1] for piece in pieces), size), pieces[0].dtype)
+    return np.concatenate(pieces, axis=1, out=whole)
