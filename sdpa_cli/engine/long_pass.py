@@ -1,5 +1,6 @@
 """One long text, cut into stretches that run side by side and meet at each layer's attention."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -32,9 +33,9 @@ class Watch(NamedTuple, Generic[Seen]):
 class _Runner(Generic[Seen]):
     """One stretch on its way through the layers."""
 
-    def __init__(self, model: LoadedModel, pack: Pack) -> None:
+    def __init__(self, model: LoadedModel, pack: Pack, x: Array) -> None:
         self._model, self.positions = model, pack.positions
-        self._forward = model.network.run(model.weights, pack)
+        self._forward = model.network.run(model.weights, pack, x=x)
         self.offered: Layer  # its keys and values in the layer that it has reached
         self.states: Array  # after the last layer
 
@@ -114,21 +115,21 @@ class LongPass:
         return (len(self._ids) - self._seen) * sizes.layers * sizes.width**2 > 2e9
 
     def _runners(self, watch: Watch[Seen], cores: int) -> list[_Runner[Seen]]:
-        length = len(self._ids)
-        wanted = np.zeros(length, bool)
+        model, seen = self._model, self._seen
+        wanted = np.zeros(len(self._ids), bool)
         wanted[list(watch.rows)] = True
-        # At least two for each core, so that all finish a layer at about the same time.
-        size = min(max(-(-(length - self._seen) // (2 * cores)), 64), LONG)
-        runners: list[_Runner[Seen]] = []
-        for start in range(self._seen, length, size):
-            pack = Pack(
-                [self._ids[start : start + size]],
-                [self._segments[start : start + size]],
-                past=self._shared,
-                seen=[start],
-                stretch=Stretch(watch.layers, wanted),
+        stretch, ids = Stretch(watch.layers, wanted), self._ids[seen:]
+        with model.running():
+            x = model.network.embed(
+                model.weights, Pack([ids], [self._segments[seen:]], seen=[seen])
             )
-            runners.append(_Runner(self._model, pack))
+        # At least two for each core, so that all finish a layer at about the same time.
+        size = min(max(math.ceil(len(ids) / (2 * cores)), 64), LONG)
+        runners: list[_Runner[Seen]] = []
+        for start in range(0, len(ids), size):
+            own = slice(start, start + size)
+            pack = Pack([ids[own]], past=self._shared, seen=[seen + start], stretch=stretch)
+            runners.append(_Runner(model, pack, x[own]))
         return runners
 
     def _share(self, offered: list[Layer]) -> Site:

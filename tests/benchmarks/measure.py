@@ -25,6 +25,16 @@ def sentences(count):
     return random.Random(0).sample(sorted(s for s in found if 6 <= len(s.split()) <= 30), count)
 
 
+def long_prompt(length):
+    """A text and a reply of 16 tokens, which together have this many tokens of SmolLM2."""
+    from tests.internals import load
+
+    tokenizer, text = load("smollm2").tokenizer, " ".join(sentences(700))
+    reply = " The answer is that the name is bound in the block where the function was defined"
+    assert len(tokenizer.encode(reply)) == 16
+    return text[: tokenizer.encode(text).spans[length - 17][1]], reply
+
+
 class Run(NamedTuple):
     seconds: float
     mebibytes: float  # the peak of resident memory

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.benchmarks.measure import SDPA, run, sentences
+from tests.benchmarks.measure import SDPA, long_prompt, run, sentences
 
 LLAMA_1B = {
     "model_type": "llama",
@@ -89,11 +89,11 @@ def main(work):
         work,
     )
 
-    from tests.internals import load
-
-    text = " ".join(sentences(300))
-    text = text[: load("smollm2").tokenizer.encode(text).spans[2047][1]]
+    text, _ = long_prompt(2064)
     measure("`show`, 2,048 tokens, smollm2", "show", text, "-m", "smollm2")
+    text, reply = long_prompt(8000)
+    options = "-m", "smollm2", "--target", reply, "--rows", "reply"
+    measure("`show`, a reply's rows in 8,000 tokens, smollm2", "show", text, *options)
 
     for count in (10, 40):
         words = " ".join(" ".join(sentences(20)).replace(",", "").split()[:count])

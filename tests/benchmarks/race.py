@@ -1,6 +1,6 @@
 """Run sdpa and transformers in turn, and print the medians and their ratios.
 
-    python -m tests.benchmarks.race [show] [batch] [long] [pictures] [why]
+    python -m tests.benchmarks.race [show] [batch] [long] [prompt] [pictures] [why]
 
 It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
 `why` also needs TransformerLens, in this environment or in that of the Python in $LENS_PYTHON.
@@ -17,7 +17,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks.measure import SDPA, run, sentences
+import numpy as np
+
+from tests.benchmarks.measure import SDPA, long_prompt, run, sentences
 
 HERE = Path(__file__).parent
 PEER, OURS = ((sys.executable, HERE / name) for name in ("peer.py", "ours.py"))
@@ -107,6 +109,24 @@ def long(work):
     warm(work, "one 512-token text, start-up excluded, bert", "bert", [" ".join(sentences(60))])
 
 
+def prompt(work):
+    name, gaps = facts("smollm2")["model"], []
+    for length in (4000, 8000):
+        text, reply = long_prompt(length)
+        (work / "prompt.txt").write_text(text)
+
+        def side(which, reply=reply):
+            arguments = which, name, work / "prompt.txt", reply, work / f"{which}.npy"
+            return float(run(sys.executable, HERE / "long_peer.py", *arguments).said.split()[-1])
+
+        title = f"a reply's 16 rows in {length:,} tokens, start-up excluded, smollm2"
+        row(title, *in_turn(3, partial(side, "ours"), partial(side, "theirs")))
+        gaps.append(np.abs(np.load(work / "ours.npy") - np.load(work / "theirs.npy")).max())
+    if max(gaps) > 1e-4:
+        sys.exit(f"The reply's rows differ from the peer's by {max(gaps):.1e}.")
+    return f"The reply's rows are within {max(gaps):.1e} of the peer's."
+
+
 def pictures(work):
     (work / "texts.txt").write_text("\n".join(sentences(200)))
 
@@ -158,7 +178,7 @@ def why(work):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (show, batch, long, pictures, why)}
+    parts = {part.__name__: part for part in (show, batch, long, prompt, pictures, why)}
     print("| work | sdpa | peer | ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         remarks = [parts[name](Path(folder)) for name in sys.argv[1:] or parts]
