@@ -9,7 +9,7 @@ import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.threads import Crew
-from sdpa_cli.models.pack import KeyCache, Pack, Stretch
+from sdpa_cli.models.pack import KeyCache, Pack, Wanted
 from sdpa_cli.records import Array, Layer, Site
 
 LONG = 512
@@ -118,7 +118,7 @@ class LongPass:
         model, seen = self._model, self._seen
         wanted = np.zeros(len(self._ids), bool)
         wanted[list(watch.rows)] = True
-        stretch, ids = Stretch(watch.layers, wanted), self._ids[seen:]
+        stretch, ids = Wanted(watch.layers, wanted), self._ids[seen:]
         with model.running():
             x = model.network.embed(
                 model.weights, Pack([ids], [self._segments[seen:]], seen=[seen])

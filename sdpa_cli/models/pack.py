@@ -35,11 +35,11 @@ class Edit(NamedTuple):
         return site.kind == self.kind and site.index in self.layers
 
 
-class Stretch(NamedTuple):
-    """Says that a pack is a piece of one long text, and which of its weights to report."""
+class Wanted(NamedTuple):
+    """Which weights of a long text to report."""
 
     layers: Collection[int]
-    wanted: Mask  # for each token of the whole text, whether its row is
+    rows: Mask  # for each token of the whole text
 
 
 class Run(NamedTuple):
@@ -68,9 +68,12 @@ class Pack:
         seen: Sequence[int] = (),
         edits: Sequence[Edit | None] = (),
         read: Ints | None = None,
-        stretch: Stretch | None = None,
+        stretch: Wanted | None = None,
     ) -> None:
-        """`read` is for a last layer: the tokens whose output is wanted."""
+        """`read` is for a last layer: the tokens whose output is wanted.
+
+        With `stretch`, this is a piece of one long text.
+        """
         self.lengths = [len(text) for text in texts]
         zeros = [0] * len(texts)
         self.ids = np.concatenate(texts)

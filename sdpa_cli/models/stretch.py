@@ -37,7 +37,7 @@ def attend_in_blocks(
     yield layer_of([], k.swapaxes(0, 1), v.swapaxes(0, 1), np.empty((heads, 0, 0), np.float32))
     keys, values = pack.past[site.kind, site.index]
     length, group = keys.shape[1], heads // len(keys)
-    wanted = pack.stretch.wanted[pack.positions] & (site.index in pack.stretch.layers)
+    wanted = pack.stretch.rows[pack.positions] & (site.index in pack.stretch.layers)
     step = min(ROWS, max(MOST_KEPT // (heads * length), 16)) if wanted.any() else ROWS
     scale = 1 / math.sqrt(q.shape[-1]) if site.scale is None else site.scale
     bias = site.bias(length, length) if site.bias else None  # a view on one row of numbers
