@@ -26,7 +26,7 @@ def as_text(given: object, method: str) -> str:
 def deal(options: dict[str, Any], *records: Any, without: tuple[str, ...] = ()) -> list[Any]:
     """Deal keywords out to the records that have such fields."""
     groups = [[field.name for field in fields(record)] for record in records]
-    known = [name for group in groups for name in group if name not in without]
+    known = {name: None for group in groups for name in group if name not in without}
     for name in options:
         if name not in known:
             raise InputError(f"There is no option {name!r}. There are: {', '.join(known)}.")

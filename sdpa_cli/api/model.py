@@ -33,6 +33,8 @@ FALLBACK = Notice(
     "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
 )
 
+_OF_MAPS = ("style", "cmap", "vmax")  # the options of a `Look` that only shares can have
+
 
 def load(
     model: PathLike | None = None,
@@ -103,7 +105,7 @@ class Model:
         from sdpa_cli.questions.predict.prediction import predict
 
         check_option("top", top, int | None)
-        unused = ("target", "attention", "answer", "versus")
+        unused = ("target", "attention", "answer", "versus", *_OF_MAPS)
         feeding, aim, look = deal(options, Feeding, Aim, Look, without=unused)
         text, listener = as_text(text, "predict"), self._listener
         answer = predict(self.loaded, text, feeding, aim, top, self._naming, listener)
@@ -113,7 +115,7 @@ class Model:
         """The words, links or heads that the answer depended on."""
         from sdpa_cli.questions.why.asking import why
 
-        feeding, aim, inquiry, look = deal(options, Feeding, Aim, Inquiry, Look, without=("style",))
+        feeding, aim, inquiry, look = deal(options, Feeding, Aim, Inquiry, Look, without=_OF_MAPS)
         text, inquiry = as_text(text, "why"), replace(inquiry, top=top)
         answer = why(self.loaded, text, feeding, aim, inquiry, self._listener)
         return Result(answer, look, self._listener)

@@ -28,8 +28,9 @@ class T5(EncoderDecoder):
         self.sizes = Sizes("encoder-decoder", layers, heads, width, positions, decoder=decoder)
         self.eps = config.number("layer_norm_epsilon", 1e-6)
         self.longest = config.count("relative_attention_max_distance", 128)
-        # transformers 5 saves every T5 as tied, and keeps the truth under this other key.
-        self.tied = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True))
+        self.tied = config.get("tie_word_embeddings", True)
+        # Only a tied T5 used to scale its outputs. transformers 5 calls all tied, and adds this key.
+        self.scales = config.get("scale_decoder_outputs", self.tied)
         kind = str(config.get("feed_forward_proj", "relu"))
         self.gated = config.get("is_gated_act", kind.startswith("gated-"))
         name = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
@@ -70,4 +71,4 @@ class T5(EncoderDecoder):
 
     def logits(self, w: Weights, hidden: Array) -> Array:
         """Embeddings that also score the output are too large for it, so the states shrink."""
-        return super().logits(w, hidden * self.sizes.width**-0.5 if self.tied else hidden)
+        return super().logits(w, hidden * self.sizes.width**-0.5 if self.scales else hidden)

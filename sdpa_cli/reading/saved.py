@@ -73,6 +73,11 @@ def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> li
                 raise InputError(
                     f"{name} is from a newer sdpa (schema {record['schema']}). Upgrade."
                 )
+            if "rows" in record and "maps" not in record:
+                raise InputError(
+                    f"{name} is a table of answers, and render draws only the maps of `sdpa show` "
+                    "and `sdpa batch`. Run its own command again with -o and a .png or .html file."
+                )
             if "error" in record:
                 announce(f"Passing over a text that had failed: {record['error']}")
             else:

@@ -130,13 +130,16 @@ class Frame:
         return [self.places[query] if self.places else query]
 
     def links(self, shown: Map, top: int = 1) -> list[Link]:
-        """Each word's `top` strongest other words, row by row, the strongest first."""
+        """Each word's `top` strongest other words, row by row, the strongest first.
+
+        Among effects, a word's link to itself counts too.
+        """
         sizes = np.abs(shown.weights) if shown.signed else shown.weights
         sizes = np.where(self.keys.special, -1, sizes)  # −1 rules a cell out
         if shown.masked is not None:
             sizes[shown.masked] = -1
         for query, row in enumerate(sizes):
-            for key in self.own_keys(query):
+            for key in () if shown.signed else self.own_keys(query):
                 row[key : key + 1] = -1
         sizes[self.queries.special] = -1
         ranked = np.argsort(-sizes, kind="stable")[:, :top].tolist()

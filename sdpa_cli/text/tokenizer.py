@@ -104,7 +104,7 @@ class Tokenizer:
 
     def name(self, token: int) -> str:
         text: str = self._inner.decode([token], skip_special_tokens=False)
-        return text.strip(" ") or text or f"<{token}>"
+        return text.strip(" ") or text or (" " if token == self._space else f"<{token}>")
 
     def ordinary_ids(self) -> list[int]:
         added = self._inner.get_added_tokens_decoder()

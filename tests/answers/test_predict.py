@@ -6,16 +6,12 @@ import shutil
 import pytest
 
 import sdpa_cli
-from sdpa_cli.errors import InputError, ModelError
+from sdpa_cli.errors import ModelError
 from tests.checkpoint.loopback import Hub
 from tests.reference.task_cases import CASES, PAIR, TEXT, predictions, write_json
 from tests.support import SCHEMA, refused, sdpa
 
 EMBEDDERS = [name for name, case in CASES.items() if case.pooling]
-TAKEN_FOR_UNTIED = pytest.mark.xfail(
-    strict=True, raises=InputError, reason="a T5 that doesn't scale its outputs may still be tied"
-)
-KNOWN_FAULTS = {"flan-t5/next-tied": pytest.param("flan-t5/next-tied", marks=TAKEN_FOR_UNTIED)}
 
 
 def assert_rows(record, expected):
@@ -30,7 +26,7 @@ def assert_rows(record, expected):
             assert row["answer"] == answer
 
 
-@pytest.mark.parametrize("name", [KNOWN_FAULTS.get(name, name) for name in CASES])
+@pytest.mark.parametrize("name", CASES)
 def test_every_task_of_every_family(model, expected, name):
     for keywords, rows in zip(predictions(CASES[name]), expected[name], strict=True):
         record = model(name).predict(**keywords, top=3).to_dict()
@@ -137,7 +133,6 @@ def test_show_gives_a_classifiers_answer(folder, model, expected):
     assert "sdpa why" not in repr(model("bert/mask").attention(TEXT))
 
 
-@pytest.mark.xfail(strict=True, raises=ModelError, reason="the answer's fault stops show as well")
 def test_show_gives_attention_even_where_there_is_no_answer(folder, tmp_path):
     copy = shutil.copytree(folder("bert/classes"), tmp_path / "copy")
     shutil.copy(folder("bert/regression") / "config.json", copy)  # it names too few labels

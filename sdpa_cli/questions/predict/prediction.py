@@ -7,10 +7,10 @@ from itertools import groupby
 import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.errors import InputError
+from sdpa_cli.errors import SdpaError
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.numerals import percent
-from sdpa_cli.printable import as_label, model_name, printable, quote, shorten
+from sdpa_cli.printable import as_label, code_point, model_name, printable, quote, shorten
 from sdpa_cli.questions.predict.choosing import task_for
 from sdpa_cli.questions.predict.classes import OUTSIDE, Classification
 from sdpa_cli.questions.predict.task import Guess, Task
@@ -88,6 +88,10 @@ class Prediction(Answer):
         else:
             blocks.append(_table(self.rows[: self.shown]))
         notes = list(self.notes)
+        if any("\ufffd" in (row.answer or "") for row in self.rows):
+            notes.append("\ufffd stands for a token that holds only some bytes of a character.")
+        if self.task == "score" and "pair" not in self.strings:
+            notes.append("If this model is a reranker, it needs its passage in --pair.")
         if len(self.rows) > self.shown:
             notes.append(f"These are {self.shown} of {len(self.rows)} labels; --json has all.")
         return b.Document(
@@ -116,6 +120,8 @@ def _table(rows: list[Guess], title: str = "") -> b.Table:
         columns.append(b.Words("word", [as_label(row.word or "") for row in rows]))
     if rows[0].answer is not None:
         answers = [spelt(row.answer or "") for row in rows]
+        if len(set(answers)) < len({row.answer for row in rows}):  # they differ only at the end
+            answers = [_both_ends(row.answer or "") for row in rows]
         columns.append(b.Words("label" if columns else "answer", answers, "<", "strong"))
     if rows[0].probability is None:
         columns.append(b.Words("score", [f"{row.score:.4f}" for row in rows], tone="strong"))
@@ -127,8 +133,15 @@ def _table(rows: list[Guess], title: str = "") -> b.Table:
 
 
 def spelt(answer: str, length: int = 40) -> str:
-    """An answer that is safe to print, and visible even if it is only spaces."""
-    return printable(shorten(answer if answer.strip(" ") else "␣" * len(answer), length))
+    """An answer that is safe to print, and visible even if it is only white space."""
+    if not answer.strip():
+        signs = (c if c < " " else "␣" if c == " " else f"‹{code_point(c)}›" for c in answer)
+        answer = "".join(signs)
+    return printable(shorten(answer, length))
+
+
+def _both_ends(answer: str) -> str:
+    return spelt(answer if len(answer) <= 40 else f"{answer[:18]} … {answer[-19:]}")
 
 
 def predict(
@@ -177,7 +190,7 @@ def in_a_line(
     plain = Feeding(feeding.pair, feeding.bos, feeding.chat, truncate=feeding.truncate)
     try:
         prediction = predict(model, text, plain, Aim(), 1, naming, Listener())
-    except InputError:  # such as a question with no passage, whose attention is still worth seeing
+    except SdpaError:  # such as a question with no passage, whose attention is still worth seeing
         return None
     name, rows = prediction.task, prediction.rows
     if name == "tokens":

@@ -21,6 +21,11 @@ from sdpa_cli.text.words import pick
 LISTED = 10
 ROWS_AT_ONCE = 128  # of logits, which are as wide as the vocabulary
 
+TRAILING_SPACE = Notice(
+    "trailing-space",
+    "The text ends in a space. Most tokens bring their own, so this makes the usual words unlikely.",
+)
+
 
 def mask_of(model: LoadedModel) -> tuple[str, int] | None:
     """The mask token, and its id."""
@@ -142,6 +147,14 @@ class Continuing(_Vocabulary):
     """An answer of several tokens is fed in as if the model had written it."""
 
     name = "next"
+
+    def __init__(
+        self, model: LoadedModel, passage: Passage, feeding: Feeding, aim: Aim, logits: Transform
+    ) -> None:
+        super().__init__(model, passage, feeding, aim, logits)
+        is_open = model.sizes.form == "decoder" and passage.tokens.parts[-1] == "text"
+        if is_open and passage.strings["text"].endswith(" "):
+            self.notices.append(TRAILING_SPACE)
 
     def feed(self, passage: Passage) -> Feed:
         return self._writing(passage, [0])

@@ -81,6 +81,11 @@ class CutLinks(Dependence):
             f'The link from "{query}" to "{key}" matters most: '
             f"without it, {self.consequence(rows[0])}."
         )
+        if self.is_idle:
+            finding = b.Prose(
+                "No link between words makes a difference here. In a last layer, only the "
+                "positions where the answer is read still count."
+            )
         notes = [
             "Each link is cut on its own, and its weight goes to the rest of its row. Links that "
             "stand in for each other can all seem not to matter. Those of special tokens stay."

@@ -19,6 +19,7 @@ from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
 from sdpa_cli.settings import By
 
 SHOWN = 10  # rows, where the user didn't say how many
+NEGLIGIBLE = 5e-4  # an effect that is written 0.000, and may be mere rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,9 +129,14 @@ class Dependence(Answer):
             "at +2.3 it leaves a tenth, and at −0.7 it doubles them."
         )
 
+    @property
+    def is_idle(self) -> bool:
+        """No change makes a difference."""
+        return abs(self.rows[0].effect or 0) < NEGLIGIBLE
+
     def extent(self) -> b.Extent:
         largest = float(np.nanmax(np.abs(self.effects), initial=0))
-        return b.Extent(largest, "amount" if self.is_distance else "signed")
+        return b.Extent(max(largest, 10 * NEGLIGIBLE), "amount" if self.is_distance else "signed")
 
     @property
     def is_distance(self) -> bool:

@@ -14,7 +14,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.models.pack import Edit
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.predict.task import Gauge, Task, Verdict
-from sdpa_cli.questions.why.dependence import Change, Dependence, by_size
+from sdpa_cli.questions.why.dependence import NEGLIGIBLE, Change, Dependence, by_size
 from sdpa_cli.questions.why.experiment import Changes, Experiment, check_work
 from sdpa_cli.records import Passage
 from sdpa_cli.records import blocks as b
@@ -65,7 +65,7 @@ class SilencedHeads(Dependence):
         how = "patched" if is_patched else "zeroed"
         names = [captions.head_name(row.layer, row.head) for row in rows]
         table = b.Table([b.Words("head", names, tone="strong"), *self.columns(rows, f"if {how}")])
-        marked = [(row.layer, row.head) for row in rows if row.effect]
+        marked = [(row.layer, row.head) for row in rows if abs(row.effect or 0) > NEGLIGIBLE]
         grid = b.HeadGrid(
             self.effects,
             self.layers,
@@ -76,7 +76,7 @@ class SilencedHeads(Dependence):
             ends=self.ends(),
         )
         finding = f"Head {names[0]} matters most: with it {how}, {self.consequence(rows[0])}."
-        if not rows[0].effect:
+        if self.is_idle:
             finding = "No head makes a difference."
         notes = [
             f"{captions.HEAD_NAMES} Each is changed on its own, so heads that stand in for each "

@@ -1,0 +1,29 @@
+"""What the answers say where a bare number would mislead."""
+
+from tests.support import FOX, GPT2, T5, refused, sdpa
+
+
+def test_rounding_is_no_finding(folder):
+    """A classifier reads its first token, so no word's links count in its last layer."""
+    said = sdpa("why", FOX, "-m", folder("bert/classes"), "--by", "link", "-l", "-1").prose
+    assert "No link between words makes a difference" in said
+    assert "matters most:" not in said
+    assert "▇" not in said
+
+
+def test_a_trailing_space_is_pointed_out():
+    assert "ends in a space" in sdpa("predict", f"{FOX} ", "-m", GPT2).err
+    assert sdpa("predict", FOX, "-m", GPT2).err == ""
+
+
+def test_every_next_token_can_be_seen():
+    table = sdpa("predict", FOX, "-m", GPT2, "--top", "1000").out
+    assert all(len(line.strip(" ▇").split()) == 2 for line in table.splitlines() if "%" in line)
+    assert "only some bytes of a character" in " ".join(table.split())
+    rows = sdpa("predict", FOX, "-m", T5, "--top", "1000", "--json").json["rows"]
+    assert " " in [row["answer"] for row in rows]
+
+
+def test_render_says_what_to_do_with_an_answer(tmp_path):
+    sdpa("why", FOX, "-m", GPT2, "-o", tmp_path / "why.json")
+    assert "its own command again" in refused("render", tmp_path / "why.json")
