@@ -29,7 +29,7 @@ class T5(EncoderDecoder):
         self.eps = config.number("layer_norm_epsilon", 1e-6)
         self.longest = config.count("relative_attention_max_distance", 128)
         self.tied = config.get("tie_word_embeddings", True)
-        # Only a tied T5 used to scale its outputs. transformers 5 calls all tied, and adds this key.
+        # Only a tied T5 scales its outputs, but transformers 5 calls all tied and adds a key.
         self.scales = config.get("scale_decoder_outputs", self.tied)
         kind = str(config.get("feed_forward_proj", "relu"))
         self.gated = config.get("is_gated_act", kind.startswith("gated-"))

@@ -23,7 +23,7 @@ ROWS_AT_ONCE = 128  # of logits, which are as wide as the vocabulary
 
 TRAILING_SPACE = Notice(
     "trailing-space",
-    "The text ends in a space. Most tokens bring their own, so this makes the usual words unlikely.",
+    "The text ends in a space. Most tokens bring their own, so the usual words become unlikely.",
 )
 
 
