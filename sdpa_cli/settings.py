@@ -1,11 +1,12 @@
 """What a user can ask for. The command line and the Python API fill in the same records."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from sdpa_cli.conversation import Conversation, Message
 from sdpa_cli.errors import InputError
 
 View = Literal["weights", "contribution", "rollout"]
@@ -39,6 +40,9 @@ MAP_FORMATS = (*ROW_FORMATS, "npz")
 
 Indices = str | int | Sequence[int]
 """Layers or heads: 3, [0, 2], "4-7", "-1" or "all"."""
+
+Messages = str | Conversation | None
+"""The name of a file, until it has been read."""
 
 
 class _Checked:
@@ -97,6 +101,27 @@ class Feeding(_Checked):
     target: str | None = None
     attention: Stack | None = None
     truncate: bool = False
+    system: str | None = None
+    messages: Messages = None
+
+    @property
+    def is_chat(self) -> bool:
+        return self.chat or self.system is not None or self.messages is not None
+
+    @property
+    def conversation(self) -> Conversation:
+        """Of a chat. The text of the question stands in for the user's last message."""
+        given = self.messages
+        if not isinstance(given, Conversation):
+            given = Conversation((Message("user", ""),))
+        if self.system is None:
+            return given
+        return replace(given, messages=(Message("system", self.system), *given.messages))
+
+    @property
+    def reply(self) -> str | None:
+        """The output that is given: by --target, or else by the conversation."""
+        return self.conversation.reply if self.target is None and not self.generate else self.target
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from sdpa_cli.api.arguments import PathLike, as_path, as_text, deal
+from sdpa_cli.api.arguments import PathLike, as_path, deal
+from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
@@ -62,6 +63,8 @@ def load(
 class Model:
     """The keywords of each method are the options of its command.
 
+    `messages` takes the place of the text: a list of dicts with `role` and `content`, or a path.
+
     Where there is `formats`, it names those that the answer is meant for. What they can't hold is
     then refused before the work, and a page needs no second pass.
     """
@@ -76,10 +79,10 @@ class Model:
         return f"<sdpa model {self.name}: {self.layers} layers × {self.heads} heads>"
 
     def attention(
-        self, text: str, *, formats: Sequence[str] = ("npz",), **options: Any
+        self, text: str | None = None, *, formats: Sequence[str] = ("npz",), **options: Any
     ) -> Result[Attention]:
         """What `sdpa show` prints."""
-        text = as_text(text, "attention")
+        text = prompt(text, options, "attention", self._listener)
         feeding, selection, look = deal(options, Feeding, Selection, Look)
         plan = make_plan(self.loaded, feeding, selection)
         answer = live.attention(self.loaded, plan, text, needs_of(formats, look))
@@ -93,48 +96,62 @@ class Model:
         """`attention`, made ready for many texts."""
         return Bulk(self.loaded, formats, options, self._listener)
 
-    def keep(self, text: str, **options: Any) -> "KeptPass":
+    def keep(self, text: str | None = None, **options: Any) -> "KeptPass":
         """Run a text once and keep every layer, so that any of its maps can be had at once."""
         from sdpa_cli.questions.show.kept import KeptPass
 
+        text = prompt(text, options, "keep", self._listener)
         (feeding,) = deal(options, Feeding)
-        return KeptPass(self.loaded, as_text(text, "keep"), feeding)
+        return KeptPass(self.loaded, text, feeding)
 
-    def predict(self, text: str, *, top: int | None = None, **options: Any) -> "Result[Prediction]":
+    def predict(
+        self, text: str | None = None, *, top: int | None = None, **options: Any
+    ) -> "Result[Prediction]":
         """What the model answers."""
         from sdpa_cli.questions.predict.prediction import predict
 
         check_option("top", top, int | None)
+        text = prompt(text, options, "predict", self._listener)
         unused = ("target", "attention", "answer", "versus", *_OF_MAPS)
         feeding, aim, look = deal(options, Feeding, Aim, Look, without=unused)
-        text, listener = as_text(text, "predict"), self._listener
+        listener = self._listener
         answer = predict(self.loaded, text, feeding, aim, top, self._naming, listener)
         return Result(answer, look, listener)
 
-    def why(self, text: str, *, top: int | None = None, **options: Any) -> "Result[Dependence]":
+    def why(
+        self, text: str | None = None, *, top: int | None = None, **options: Any
+    ) -> "Result[Dependence]":
         """The words, links or heads that the answer depended on."""
         from sdpa_cli.questions.why.asking import why
 
+        text = prompt(text, options, "why", self._listener)
         feeding, aim, inquiry, look = deal(options, Feeding, Aim, Inquiry, Look, without=_OF_MAPS)
-        text, inquiry = as_text(text, "why"), replace(inquiry, top=top)
+        inquiry = replace(inquiry, top=top)
         answer = why(self.loaded, text, feeding, aim, inquiry, self._listener)
         return Result(answer, look, self._listener)
 
     def explain(
-        self, text: str, *, formats: Sequence[str] = ("npz",), **options: Any
+        self, text: str | None = None, *, formats: Sequence[str] = ("npz",), **options: Any
     ) -> "Result[Lesson]":
         """One head, from the text to its output."""
         from sdpa_cli.questions.explain.one_head import explain
 
+        text = prompt(text, options, "explain", self._listener)
         unused = ("each", "view", "special", "rows")
         feeding, selection, look = deal(options, Feeding, Selection, Look, without=unused)
         plan = make_plan(self.loaded, feeding, selection)
         model = self.loaded.for_whole_maps("`explain`")
-        answer = explain(model, plan, as_text(text, "explain"), needs_of(formats, look))
+        answer = explain(model, plan, text, needs_of(formats, look))
         return Result(answer, look, self._listener)
 
     def find(
-        self, text: str, from_: str, to: str | None = None, *, top: int = 10, **options: Any
+        self,
+        text: str | None = None,
+        from_: str | None = None,
+        to: str | None = None,
+        *,
+        top: int = 10,
+        **options: Any,
     ) -> "Result[Ranking]":
         """The heads in which one word attends to another."""
         from sdpa_cli.questions.find import Sought, find
@@ -142,7 +159,8 @@ class Model:
         check_option("from_", from_, str)
         check_option("to", to, str | None)
         check_option("top", top, int)
-        text, sought = as_text(text, "find"), Sought(from_, to, top)
+        text = prompt(text, options, "find", self._listener)
+        sought = Sought(str(from_), to, top)
         feeding, selection, look = deal(
             options, Feeding, Selection, Look, without=("each", "focus", "rows")
         )
@@ -221,7 +239,8 @@ class Bulk:
         options: dict[str, Any],
         listener: Listener,
     ) -> None:
-        feeding, selection, self.look = deal(options, Feeding, Selection, Look)
+        unused = ("messages",)
+        feeding, selection, self.look = deal(options, Feeding, Selection, Look, without=unused)
         self.plan, self.needs = make_plan(loaded, feeding, selection), needs_of(formats, self.look)
         self.loaded = replace(loaded, listener=Listener())  # no bar for each text
         self.formats, self._listener = formats, listener

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from sdpa_cli import files
-from sdpa_cli.cli.declaring import command
+from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, ModelChoice, Option
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.messages import STDERR
@@ -39,7 +39,7 @@ def batch(
     ],
     choice: ModelChoice,
     reading: Reading,
-    feeding: Feeding,
+    feeding: Annotated[Feeding, Only("pair bos chat system generate target attention truncate")],
     selection: Selection,
     look: Look,
     destination: Destination,

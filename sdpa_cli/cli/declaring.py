@@ -13,7 +13,7 @@ import typer
 
 from sdpa_cli.cli.argv import unshielded
 from sdpa_cli.cli.options import EXTRAS, PANELS, Option
-from sdpa_cli.settings import Indices
+from sdpa_cli.settings import Indices, Messages
 
 TextArgument = Annotated[
     list[str] | None,
@@ -107,4 +107,5 @@ def _as_option(parameter: inspect.Parameter, panel: str, option: Option) -> insp
     declared = typer.Option(
         *flags.split(), metavar=metavar, help=help, rich_help_panel=panel, **extras
     )
-    return parameter.replace(annotation=Annotated[str if kind == Indices else kind, declared])
+    typed = {Indices: str, Messages: str | None}.get(kind, kind)
+    return parameter.replace(annotation=Annotated[typed, declared])

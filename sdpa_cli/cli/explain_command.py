@@ -34,11 +34,11 @@ def explain(
       sdpa explain "a quick brown fox" -o steps.pdf
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
-    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, STEP_FORMATS)
-    words = get_text(text, encoding)
+    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
     model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
     options = changed(feeding, selection, look)
     outlet.deliver(model.explain(words, formats=[outlet.format], **options))

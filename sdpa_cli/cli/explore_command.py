@@ -34,13 +34,15 @@ def explore(
         raise InputError("explore needs a terminal. For a pipe or a file, use `sdpa show`.")
 
     from sdpa_cli.api import load
-    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import check_look
     from sdpa_cli.explorer.session import Session
     from sdpa_cli.explorer.window import Explorer
 
     check_look(look)
-    words = get_text(text, encoding) if text or not sys.stdin.isatty() else OPENING
+    words = OPENING
+    if text or feeding.messages is not None or not sys.stdin.isatty():
+        words, feeding = get_prompt(text, feeding, encoding)
     _listen_to_the_terminal()
     model = load(choice.model, choice.revision, may_fall_back=True)
     app = Explorer(Session(model, words, feeding, selection), look)

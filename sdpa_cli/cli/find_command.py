@@ -42,10 +42,10 @@ def find(
       sdpa find "Thomas knew he was late" --from he
     """
     from sdpa_cli.api import load
-    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, ROW_FORMATS)
-    words = get_text(text, encoding)
+    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
     model = load(choice.model, choice.revision)
     outlet.deliver(model.find(words, from_, to, top=top, **changed(feeding, selection, look)))

@@ -1,15 +1,33 @@
-"""The one text of a command: from its arguments, or from standard input."""
+"""The one text of a command: from its arguments, standard input or a conversation."""
 
 import os
 import re
 import sys
+from dataclasses import replace
 
 from sdpa_cli import files
+from sdpa_cli.api.prompting import BOTH, conversation_from
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
+from sdpa_cli.settings import Feeding
 from sdpa_cli.text.encode import check
 
 _CONVERSATION = re.compile(r'\s*(\{\s*"messages"\s*:\s*)?\[\s*\{\s*"(role|content)"\s*:')
+
+
+def get_prompt(
+    words: list[str] | None, feeding: Feeding, encoding: str | None, output: str = files.STANDARD
+) -> tuple[str, Feeding]:
+    """The text, and `feeding` with its conversation read. `output` must not overwrite that."""
+    if not isinstance(path := feeding.messages, str):
+        return get_text(words, encoding), feeding
+    if words:
+        raise InputError(BOTH)
+    if path == files.STANDARD and sys.stdin.isatty():
+        raise InputError("--messages - reads standard input. Pipe the JSON in, or name a file.")
+    files.check_spares(output, [path])
+    conversation = conversation_from(path, encoding, STDERR)
+    return conversation.strings["text"], replace(feeding, messages=conversation)
 
 
 def get_text(words: list[str] | None, encoding: str | None = None) -> str:
@@ -35,6 +53,6 @@ def get_text(words: list[str] | None, encoding: str | None = None) -> str:
     if _CONVERSATION.match(text):
         STDERR.warn(
             "This looks like a list of messages, but all of it is read as one text. "
-            "--chat takes the words of one message."
+            "For a conversation, use --messages FILE, or --messages - for a pipe."
         )
     return text

@@ -15,7 +15,7 @@ HELPS = {
 @command(place=2, formats=ROW_FORMATS, helps=HELPS)
 def predict(
     choice: ModelChoice,
-    feeding: Annotated[Feeding, Only("pair bos chat generate truncate")],
+    feeding: Annotated[Feeding, Only("pair bos chat system messages generate truncate")],
     aim: Annotated[Aim, Only("task like focus")],
     look: Annotated[Look, Only("theme title dpi")],
     destination: Destination,
@@ -35,10 +35,10 @@ def predict(
       sdpa predict "A man plays a guitar" --like "Someone makes music"
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
-    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, ROW_FORMATS)
-    words = get_text(text, encoding)
+    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
     model = load(choice.model, choice.revision)
     outlet.deliver(model.predict(words, top=top, **changed(feeding, aim, look)))

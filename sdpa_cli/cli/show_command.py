@@ -26,11 +26,11 @@ def show(
       echo "a quick brown fox" | sdpa show --json
     """
     from sdpa_cli.api import load
-    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, MAP_FORMATS)
-    words = get_text(text, encoding)
+    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
     model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
     options = changed(feeding, selection, look)
     outlet.deliver(model.attention(words, formats=[outlet.format], **options))

@@ -50,12 +50,13 @@ def why(
       sdpa why "Not a single boring minute" -m sst2 --by link
       sdpa why "A man is playing a guitar" --like "Someone is making music"
       sdpa why "The capital of France is" -m gpt2 --answer Paris --by head
+      sdpa why --messages chat.json -m smollm2 --generate 30 --by paragraph
     """
     from sdpa_cli.api import load
-    from sdpa_cli.cli.inputs import get_text
+    from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, ROW_FORMATS)
-    words = get_text(text, encoding)
+    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
     model = load(choice.model, choice.revision)
     outlet.deliver(model.why(words, **changed(feeding, aim, inquiry, look)))

@@ -38,6 +38,7 @@ def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, P
         model=model.name,
         revision=model.revision,
         strings=passage.strings,
+        roles=passage.roles,
         view=wanted.view,
         level=wanted.level,
         attention=plan.kind,

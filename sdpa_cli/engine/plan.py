@@ -9,6 +9,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
 from sdpa_cli.records import Kind
 from sdpa_cli.settings import Feeding, Selection
+from sdpa_cli.text.encode import check
 
 # Settings with which transformers picks other tokens even without sampling, and their idle values.
 _STEERING = {
@@ -56,7 +57,7 @@ def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Pla
     layers = indices(selection.layer, layer_count, "layer", model.name)
     heads = indices(selection.head, head_count, "head", model.name)
     notices = list(model.notices)
-    if feeding.chat:
+    if feeding.is_chat:
         notices += model.ready_for_chat()
     if feeding.generate:
         notices += model.ready_to_generate() + _passed_over(model)
@@ -94,10 +95,17 @@ def _check_feeding(model: LoadedModel, feeding: Feeding) -> None:
             f"{name} looks both ways (is_causal is false), so each new token would change the "
             "attention that chose the earlier ones. Leave out --generate, or try -m gpt2."
         )
-    if feeding.target is not None and form != "encoder-decoder":
-        raise InputError(f"--target needs an encoder-decoder, such as -m t5, and {name} isn't one.")
-    if feeding.pair is not None and (feeding.chat or not model.network.takes_pairs):
-        where = " in a chat" if feeding.chat else ""
+    if feeding.target is not None and form != "encoder-decoder" and not model.network.causal:
+        raise InputError(
+            f"--target gives a model's reply, and {name} writes none: it looks both ways. "
+            "Try a decoder or an encoder-decoder, such as -m gpt2 or -m t5."
+        )
+    if feeding.system is not None:
+        check(feeding.system, "--system")
+        if feeding.conversation.messages[1].role == "system":
+            raise InputError("These messages have a system prompt already. Leave out --system.")
+    if feeding.pair is not None and (feeding.is_chat or not model.network.takes_pairs):
+        where = " in a chat" if feeding.is_chat else ""
         raise InputError(
             f"{name} doesn't read pairs of texts{where}. "
             "Join the two into one text, or try -m bert."
@@ -123,7 +131,7 @@ def _kind(model: LoadedModel, feeding: Feeding) -> Kind:
                 f"{model.name} has only {form} attention. Leave out --attention, or try -m t5."
             )
         return "self"
-    has_output = bool(feeding.generate) or feeding.target is not None
+    has_output = bool(feeding.generate) or feeding.reply is not None
     if wanted in ("decoder", "cross") and not has_output:
         raise InputError(
             f"--attention {wanted} needs an output. Add --generate 20 or --target TEXT."

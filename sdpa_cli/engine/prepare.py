@@ -1,7 +1,9 @@
 """From a text to the tokens that the model is fed, with whatever it generates after them."""
 
 from dataclasses import replace
+from functools import partial
 
+from sdpa_cli.conversation import Message
 from sdpa_cli.engine.forward import remember
 from sdpa_cli.engine.generation import generate
 from sdpa_cli.engine.loading import LoadedModel
@@ -16,19 +18,32 @@ from sdpa_cli.text.words import find_words
 
 
 def prepare(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
-    strings: Strings = {"text": text}
-    check(text)
-    if feeding.pair is not None:
-        check(feeding.pair, "--pair")
-        strings["pair"] = feeding.pair
-
-    strings, tokens, notices = _fit(model, strings, feeding)
-    passage = Passage(strings, tokens, notices=notices)
-    if feeding.target is not None:
-        return _with_target(model, passage, feeding)
+    passage = prompt_of(model, text, feeding)
+    if feeding.reply is not None:
+        return _with_target(model, passage, feeding.reply, feeding)
     if feeding.generate:
         return continued(model, passage, feeding.generate)
     return passage
+
+
+def prompt_of(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
+    """All that comes before the model's output."""
+    check(text)
+    strings: Strings = {"text": text}
+    if feeding.pair is not None:
+        check(feeding.pair, "--pair")
+        strings["pair"] = feeding.pair
+    if feeding.is_chat:
+        strings = feeding.conversation.strings | strings
+    strings, tokens, notices = _fit(model, strings, feeding, _room_for_reply(model, feeding))
+    if feeding.conversation.reply is not None and (feeding.generate or feeding.target is not None):
+        notices.append(reply_left_out("--generate" if feeding.generate else "--target"))
+    return Passage(strings, tokens, notices=notices, roles=_roles(strings, feeding))
+
+
+def reply_left_out(option: str) -> Notice:
+    text = f"The assistant's closing message is left out, since {option} gives the reply."
+    return Notice("reply-left-out", text)
 
 
 def retokenized(model: LoadedModel, strings: Strings, feeding: Feeding) -> Passage:
@@ -58,16 +73,18 @@ def reply_tokens(model: LoadedModel, prompt: Passage, text: str, option: str) ->
 
 
 def _fit(
-    model: LoadedModel, strings: Strings, feeding: Feeding
+    model: LoadedModel, strings: Strings, feeding: Feeding, spare: int = 0
 ) -> tuple[Strings, Tokens, list[Notice]]:
+    """`spare` tokens are kept free for a reply."""
     trained = model.sizes.positions
     room = min(model.room, trained) if feeding.truncate else model.room
     limit = f"{model.name if room == trained else model.limited_by} takes {room:,} at most"
     if room < model.room:
         limit = f"{model.name} was trained on {room:,} at most"
-    strings, tokens, notices = fit(
-        strings, lambda given: _encode(model, given, feeding), room, limit, feeding.truncate
-    )
+    if spare := min(spare, room // 2):
+        room, limit = room - spare, f"{limit}, of which {spare:,} are kept for the reply"
+    encode, roles = partial(_encode, model, feeding=feeding), _roles(strings, feeding)
+    strings, tokens, notices = fit(strings, encode, room, limit, feeding.truncate, roles)
     if len(tokens) > trained:
         text = (
             f"That is {len(tokens):,} tokens, and {model.name} was trained on {trained:,} at most. "
@@ -78,12 +95,36 @@ def _fit(
     return strings, tokens, notices + _doubts(model, strings, feeding)
 
 
+def _room_for_reply(model: LoadedModel, feeding: Feeding) -> int:
+    if not feeding.truncate or model.sizes.form != "decoder":
+        return 0
+    if feeding.reply is not None:
+        check(feeding.reply, "--target")
+        spellings = (feeding.reply, f" {feeding.reply}")
+        return max(len(model.tokenizer.encode(text, template=False)) for text in spellings)
+    is_conversation = feeding.system is not None or feeding.messages is not None
+    return (feeding.generate or 0) if is_conversation else 0
+
+
+def _messages(strings: Strings, feeding: Feeding) -> dict[Part, Message]:
+    roles = feeding.conversation.roles
+    return {part: Message(roles[part], text) for part, text in strings.items()}
+
+
+def _roles(strings: Strings, feeding: Feeding) -> Strings:
+    """With --chat alone there is just a text, and no conversation."""
+    if feeding.system is None and feeding.messages is None:
+        return {}
+    return {part: role for part, role in feeding.conversation.roles.items() if part in strings}
+
+
 def _doubts(model: LoadedModel, strings: Strings, feeding: Feeding) -> list[Notice]:
     tokenizer = model.tokenizer
-    if feeding.chat and "text" in strings:
+    if feeding.is_chat and "text" in strings:
         from sdpa_cli.text.chat import chat_doubts
 
-        return chat_doubts(tokenizer, strings["text"])
+        messages = tuple(_messages(strings, feeding).values())
+        return chat_doubts(tokenizer, messages, feeding.conversation.awaits_reply)
     if "pair" in strings and tokenizer.conventions.segments_are_disputed:
         return [disputed("sdpa marks the second text as such, and transformers 5 has no such mark")]
     return [doubt for text in strings.values() for doubt in tokenizer.doubts(text)][:1]
@@ -94,12 +135,15 @@ def _encode(model: LoadedModel, strings: Strings, feeding: Feeding) -> Tokens:
         tokens = model.tokenizer.encode(strings["target"])
         parts: list[Part] = ["target" if part == "text" else part for part in tokens.parts]
         return replace(tokens, parts=parts)
-    if feeding.chat:
+    if feeding.is_chat:
         from sdpa_cli.text.chat import encode_chat
 
-        tokens = encode_chat(model.tokenizer, strings["text"])
+        opens = feeding.conversation.awaits_reply
+        tokens = encode_chat(model.tokenizer, _messages(strings, feeding), opens)
     else:
         tokens = model.tokenizer.encode(strings["text"], strings.get("pair"))
+        if model.sizes.form == "decoder" and "pair" not in strings:
+            tokens = model.tokenizer.with_markup(strings["text"], tokens)
     if not feeding.bos or tokens.parts[:1] == ["special"]:
         return tokens
     if model.start_token is None:
@@ -107,10 +151,38 @@ def _encode(model: LoadedModel, strings: Strings, feeding: Feeding) -> Tokens:
     return model.tokenizer.special(model.start_token) + tokens
 
 
-def _with_target(model: LoadedModel, passage: Passage, feeding: Feeding) -> Passage:
-    check(feeding.target or "", "--target")
-    strings, produced, notices = _fit(model, {"target": feeding.target or ""}, feeding)
-    return _with_output(model, passage, strings, produced, notices)
+def _with_target(model: LoadedModel, passage: Passage, target: str, feeding: Feeding) -> Passage:
+    check(target, "--target")
+    if model.sizes.form != "decoder":
+        strings, produced, notices = _fit(model, {"target": target}, feeding)
+        return _with_output(model, passage, strings, produced, notices)
+
+    written, tokens = reply_tokens(model, passage, target, "--target")
+    lead = len(written) - len(target)  # the space that it may have been given
+    spans = [span and (max(span[0] - lead, 0), max(span[1] - lead, 0)) for span in tokens.spans]
+    tokens = replace(tokens, parts=["target"] * len(tokens), spans=spans)
+    if (length := len(passage.tokens) + len(tokens)) > model.room:
+        advice = "Shorten the reply" if feeding.truncate else "Add --truncate, or shorten either"
+        raise InputError(
+            f"The text and its reply have {length:,} tokens, and {model.name} takes "
+            f"{model.room:,} at most. {advice}."
+        )
+    notices = lost_text({"target": target}, tokens, model.tokenizer.unknown)
+    return _with_reply(
+        passage, "target", target, model.tokenizer.with_markup(target, tokens), notices
+    )
+
+
+def _with_reply(
+    passage: Passage, part: Part, text: str, tokens: Tokens, notices: list[Notice]
+) -> Passage:
+    """A decoder reads its reply after the prompt, in the same sequence."""
+    return Passage(
+        passage.strings | {part: text},
+        passage.tokens + tokens,
+        notices=passage.notices + notices,
+        roles=passage.roles and passage.roles | {part: "assistant"},
+    )
 
 
 def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
@@ -132,8 +204,7 @@ def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
     text, tokens = model.tokenizer.continuation(start, forced + ids)
     if memory:
         return _with_output(model, passage, {"generated": text}, tokens, notices)
-    strings: Strings = {**passage.strings, "generated": text}
-    return Passage(strings, prompt + tokens, notices=passage.notices + notices)
+    return _with_reply(passage, "generated", text, tokens, notices)
 
 
 def _with_output(
@@ -144,9 +215,8 @@ def _with_output(
         raise InputError(f"{model.name} generated no words for this text. Give it a --target.")
     read = produced[:-1] if produced.parts[-1] == "special" else produced
     fed = model.tokenizer.special(decoder_start(model)) + read
-    return Passage(
-        passage.strings | strings, passage.tokens, fed, produced, passage.notices + notices
-    )
+    strings, notices = passage.strings | strings, passage.notices + notices
+    return replace(passage, strings=strings, fed=fed, produced=produced, notices=notices)
 
 
 def decoder_opening(model: LoadedModel) -> list[int]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdpa_cli.conversation import messages_record
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.framing import SINK, frame_of
 from sdpa_cli.engine.loading import LoadedModel
@@ -62,7 +63,8 @@ class Ranking(Answer):
             "schema": SCHEMA,
             "model": frame.model,
             "revision": frame.revision,
-            "text": frame.text,
+            **frame.strings,
+            **messages_record(frame.roles),
             "view": frame.view,
             "from": frame.queries.labels[self.query],
             "to": None if self.key is None else frame.keys.labels[self.key],

@@ -148,12 +148,14 @@ def _result(record: dict[str, Any]) -> MapSet:
         raise ValueError("it has no maps, or a focus outside its text")
     if not isinstance(record["text"], str):
         raise ValueError("its text isn't a string")
-    strings: dict[Part, str] = {"text": record["text"]}
-    strings |= {p: str(record[p]) for p in get_args(Part) if p in record and p != "special"}
+    roles = {str(entry["part"]): str(entry["role"]) for entry in record.get("messages", [])}
+    parts = [*roles, *(part for part in ("text", "pair", "target", "generated") if part in record)]
+    strings: dict[Part, str] = {part: str(record[part]) for part in parts}
     return MapSet(
         model=str(record["model"]),
         revision=record.get("revision"),
         strings=strings,
+        roles=roles,
         view=record["view"],
         level=record["level"],
         attention=record["attention"],

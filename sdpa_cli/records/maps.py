@@ -98,6 +98,7 @@ class Frame:
     places: list[int] | None = None
     sink: bool = False  # the first key is a decoder's first word, with no start token before it
     source: Source | None = None
+    roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
     notices: list[Notice] = field(default_factory=list)
 
     def around(self, maps: list[Map], detail: "Detail | None" = None) -> "MapSet":

@@ -1,13 +1,14 @@
 """A text as a model sees it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from sdpa_cli.notices import Notice
 
 Span = tuple[int, int]
-Part = Literal["text", "pair", "target", "generated", "special"]
-"""Which string a token was cut from. A template's own tokens come from none: they are special."""
+Part = str
+"""Which string a token was cut from: `text`, `pair`, `target` or `generated`, and in a conversation
+also `system`, `turn1`, `turn2` … A template's own tokens come from none: they are `special`.
+"""
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,4 @@ class Passage:
     fed: Tokens | None = None  # what the decoder of an encoder-decoder reads
     produced: Tokens | None = None  # what that decoder writes, one step ahead of `fed`
     notices: list[Notice] = field(default_factory=list)
+    roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order

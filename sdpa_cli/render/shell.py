@@ -1,7 +1,9 @@
 """A suggested command, as it is typed into a shell."""
 
+import json
 import shlex
 
+from sdpa_cli.conversation import Conversation
 from sdpa_cli.printable import printable
 from sdpa_cli.records.blocks import Command
 
@@ -17,12 +19,23 @@ def spell(command: Command) -> str:
 
 def display(command: Command) -> str:
     """For a person to copy: all of it printable, and with a long text left for them to fill in."""
-    return " ".join("THE_SAME_TEXT" if len(w) > LONGEST else _quoted(w) for w in _words(command))
+    line = " ".join("THE_SAME_TEXT" if len(w) > LONGEST else _quoted(w) for w in _words(command))
+    piped = command.options.get("messages")
+    if not isinstance(piped, Conversation) or piped.file:
+        return line
+    listed = json.dumps([own._asdict() for own in piped.finished().messages], ensure_ascii=False)
+    return (
+        f"{line} < THE_SAME_MESSAGES"
+        if len(listed) > 2 * LONGEST
+        else f"{line} <<< {_quoted(listed)}"
+    )
 
 
 def _words(command: Command) -> list[str]:
-    words = ["sdpa", command.name, command.text]
+    words = ["sdpa", command.name, *([] if "messages" in command.options else [command.text])]
     for name, value in command.options.items():
+        if isinstance(value, Conversation):
+            value = value.file or "-"
         words.append(_SHORT_FLAGS.get(name, f"--{name}"))
         if value is not True:
             words.append(str(value))

@@ -1,60 +1,95 @@
-"""Wrap a text in a model's chat template, which `jinja_process` renders at arm's length."""
+"""Wrap messages in a model's chat template, which `jinja_process` renders at arm's length."""
 
 import atexit
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
+from bisect import bisect_right
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from sdpa_cli.conversation import Message
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import printable
-from sdpa_cli.records import Tokens
+from sdpa_cli.records import Part, Tokens
 from sdpa_cli.text.tokenizer import Tokenizer, disputed
 
 SECONDS = 3
 MOST_ADDED = 200_000  # characters; far more than fit in the tokens that sdpa takes
 
-_MARKER = "\ue000"  # a private-use character, to find where the template puts the text
+Chat = tuple[Message, ...]
+
+_WAY_OUT = "Give a plain text, without --chat, --system or --messages."
 
 
-def encode_chat(tokenizer: Tokenizer, text: str) -> Tokens:
-    """The tokens of a one-message chat. All but those of `text` count as special."""
-    before, marker, _ = _render(tokenizer, _MARKER).partition(_MARKER)
-    chat, words = _render(tokenizer, text), text.strip()
-    start = chat.find(words, len(before))
-    if not marker or start < 0:
-        raise ModelError("This model's chat template rewrites the text. Leave out --chat.")
-    shift, end = start - text.index(words), start + len(words)
+class TemplateError(ModelError):
+    """A chat template failed, or refused these messages."""
 
+
+def encode_chat(tokenizer: Tokenizer, messages: Mapping[Part, Message], opens: bool) -> Tokens:
+    """All tokens but those of the messages count as special. `opens` begins a reply after them."""
+    chat = _render(tokenizer, tuple(messages.values()), opens)
+    places = _places(tokenizer, messages, opens, chat)
+    ends = [end for _, _, end, _ in places]
     tokens = tokenizer.encode(chat, template=False)
-    for place, span in enumerate(tokens.spans):
-        if span and span[0] < end and span[1] > start:
-            tokens.spans[place] = (max(span[0], start) - shift, min(span[1], end) - shift)
+    for n, span in enumerate(tokens.spans):
+        which = bisect_right(ends, span[0]) if span else len(places)
+        if span and which < len(places) and span[1] > places[which][1]:
+            tokens.parts[n], start, end, shift = places[which]
+            tokens.spans[n] = (max(span[0], start) - shift, min(span[1], end) - shift)
         else:
-            tokens.spans[place], tokens.parts[place] = None, "special"
-            tokens.names[place] = tokenizer.name(tokens.ids[place])
+            tokens.spans[n], tokens.parts[n] = None, "special"
+            tokens.names[n] = tokenizer.name(tokens.ids[n])
     return tokens
 
 
-def chat_doubts(tokenizer: Tokenizer, text: str) -> list[Notice]:
+def _places(
+    tokenizer: Tokenizer, messages: Mapping[Part, Message], opens: bool, chat: str
+) -> list[tuple[Part, int, int, int]]:
+    """Where the words of each message start and end in `chat`, and where its string would start.
+
+    The template is filled once with private-use markers, which shows its own text between them.
+    """
+    marked = (Message(own.role, f"\ue000{n}\ue001") for n, own in enumerate(messages.values()))
+    pieces = re.split(r"\ue000(\d+)\ue001", _render(tokenizer, tuple(marked), opens))
+    parts, end = list(messages), 0
+    places: dict[Part, tuple[Part, int, int, int]] = {}
+    for before, number in zip(pieces[::2], pieces[1::2], strict=False):
+        part = parts[int(number) % len(parts)]
+        text = messages[part].content
+        start = chat.find(words := text.strip(), end + len(before))
+        if start < 0:
+            break
+        end = start + len(words)
+        places.setdefault(part, (part, start, end, start - text.index(words)))
+    for n, (part, message) in enumerate(messages.items(), 1):
+        if part not in places:
+            what = "the text" if len(parts) == 1 else f"or drops message {n} ({message.role})"
+            advice = _WAY_OUT if len(parts) == 1 else "Change that message, or remove it."
+            raise TemplateError(f"This model's chat template rewrites {what}. {advice}")
+    return list(places.values())
+
+
+def chat_doubts(tokenizer: Tokenizer, messages: Chat, opens: bool) -> list[Notice]:
     """A warning if this chat's tokens depend on the version of transformers."""
-    chat, conventions = _render(tokenizer, text), tokenizer.conventions
+    chat, conventions = _render(tokenizer, messages, opens), tokenizer.conventions
     unstated = set(tokenizer.roles) - set(conventions.stated_roles)
     # Version 5 often gives a Llama the plain class, which has no usual tokens.
-    if unstated and tokenizer.is_plain_in_5 and _render(tokenizer, text, usual=False) != chat:
+    if unstated and tokenizer.is_plain_in_5 and _render(tokenizer, messages, opens, False) != chat:
         how = "sdpa gives the chat its class's usual special tokens, and transformers 5 has none"
         return [disputed(how)]
     return tokenizer.doubts(chat, template=False)
 
 
 @lru_cache(maxsize=4)
-def _render(tokenizer: Tokenizer, text: str, usual: bool = True) -> str:
+def _render(tokenizer: Tokenizer, messages: Chat, opens: bool, usual: bool = True) -> str:
     """`usual` says whether roles that the files leave open get the class's tokens."""
     source = tokenizer.conventions.settings.get("chat_template")
     if isinstance(source, list):
@@ -62,22 +97,25 @@ def _render(tokenizer: Tokenizer, text: str, usual: bool = True) -> str:
         source = next((t.get("template") for t in named if t.get("name") == "default"), None)
     if not isinstance(source, str):
         raise InputError(
-            "This model has no chat template. Leave out --chat, or try -m smollm2, which has one."
+            "This model has no chat template, which --chat, --system and --messages need. "
+            "Give a plain text, or try -m smollm2, which has one."
         )
     stated = tokenizer.conventions.stated_roles
     variables = {
         **{role: token for role, token in tokenizer.roles.items() if usual or role in stated},
-        "messages": [{"role": "user", "content": text}],
-        "add_generation_prompt": True,
+        "messages": [message._asdict() for message in messages],
+        "add_generation_prompt": opens,
         "tools": None,
         "documents": None,
     }
+    longest = MOST_ADDED + sum(2 * len(message.content) + 100 for message in messages)
     reply = _renderer(os.getpid()).ask(
-        source=source, variables=variables, seconds=SECONDS, longest=2 * len(text) + MOST_ADDED
+        source=source, variables=variables, seconds=SECONDS, longest=longest
     )
     if "problem" in reply:
         problem = printable(reply["problem"])
-        raise ModelError(f"This model's chat template failed ({problem}). Leave out --chat.")
+        advice = _WAY_OUT if len(messages) == 1 else "Change the messages, or try -m smollm2."
+        raise TemplateError(f"This model's chat template failed ({problem}). {advice}")
     return reply["text"]
 
 

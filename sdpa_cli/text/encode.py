@@ -1,7 +1,9 @@
 """Check a user's text and turn it into the tokens that a model is fed."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from itertools import takewhile
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
@@ -51,28 +53,67 @@ def check(text: str, what: str = "The text") -> None:
 
 
 def fit(
-    strings: Strings, encode: Callable[[Strings], Tokens], room: int, limit: str, truncate: bool
+    strings: Strings,
+    encode: Callable[[Strings], Tokens],
+    room: int,
+    limit: str,
+    truncate: bool,
+    roles: Strings,
 ) -> tuple[Strings, Tokens, list[Notice]]:
-    """Encode a text that has to fit in `room` tokens. `limit` says why, for the messages."""
+    """Encode a text that has to fit in `room` tokens. `limit` says why, for the messages.
+
+    A conversation, which has `roles`, first loses its oldest exchanges.
+    """
     tokens = encode(strings)
     notices = []
     if (whole := len(tokens)) > room:
-        problem = f"The {' with its '.join(strings)} has {whole:,} tokens, and {limit}."
+        what = "conversation" if roles else " with its ".join(strings)
+        problem = f"The {what} has {whole:,} tokens, and {limit}."
         if not truncate:
             # Only a text on its own can be split: not a pair, and not a target.
             advice = _how_to_shorten(strings["text"]) if list(strings) == ["text"] else "shorten it"
             raise InputError(f"{problem} Add --truncate to cut it, or {advice}.")
+        given = strings
+        while len(tokens) > room and (old := _oldest(roles, tokens, len(tokens) - room)):
+            strings = {part: text for part, text in strings.items() if part not in old}
+            roles = {part: roles[part] for part in strings}
+            tokens = encode(strings)
         while len(tokens) > room:
             strings = _cut(strings, tokens, len(tokens) - room)
             if not all(strings.values()):
                 raise InputError(f"{problem} Not even its first word fits, so it can't be cut.")
             tokens = encode(strings)
-        cut = f"{problem} It was truncated to {plural(len(tokens), 'token')}."
-        notices.append(Notice("truncated", cut))
+        cut = f"{problem} It was truncated to {plural(len(tokens), 'token')}"
+        notices.append(Notice("truncated", f"{cut}{_losses(given, strings) if roles else ''}."))
+    present = set(tokens.parts)
     for part in strings:
-        if part not in tokens.parts:
+        if part not in present:
             raise InputError(f"The {part} gives no tokens: it has only invisible characters.")
     return strings, tokens, notices
+
+
+def _oldest(roles: Strings, tokens: Tokens, excess: int) -> set[Part]:
+    """Whole exchanges before the user's last message: enough for about half of the excess."""
+    counts, parts = Counter(tokens.parts), list(roles)
+    earlier = [part for part in takewhile(lambda part: part != "text", parts) if part != "system"]
+    around = counts["special"] / max(len(parts), 1)  # the template's tokens for each message
+    old: set[Part] = set()
+    lost = 0.0
+    for part in earlier:
+        if old and roles[part] == "user" and lost >= excess / 2:
+            break
+        old.add(part)
+        lost += counts[part] + around
+    return old
+
+
+def _losses(given: Strings, left: Strings) -> str:
+    losses = []
+    if gone := len(given) - len(left):
+        losses.append("its oldest message" if gone == 1 else f"its {gone} oldest messages")
+    names = {"text": "the user's last message", "system": "the system prompt"}
+    losses += [f"the end of {names.get(p, p)}" for p, text in left.items() if text != given[p]]
+    return f", and lost {' and '.join(losses)}"
 
 
 def _cut(strings: Strings, tokens: Tokens, excess: int) -> Strings:

@@ -1,6 +1,7 @@
 """A model's tokenizer. Nothing outside `text/` meets the tokenizers library."""
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
@@ -96,6 +97,24 @@ class Tokenizer:
         names = ["" if span else self.name(token) for token, span in zip(ids, spans, strict=True)]
         segments = encoding.type_ids if self._has_segments else [0] * len(ids)
         return Tokens(ids, segments, parts, spans, names)
+
+    @cached_property
+    def markup(self) -> dict[int, str]:
+        """The special tokens that give a text its structure. A mask or an unknown is a word."""
+        words = {self.roles.get("mask_token"), "[MASK]", "<mask>", "[UNK]", "<unk>"}
+        added = self._inner.get_added_tokens_decoder().items()
+        return {
+            i: token.content for i, token in added if token.special and token.content not in words
+        }
+
+    def with_markup(self, text: str, tokens: Tokens) -> Tokens:
+        """Markup that was typed into `text` becomes special, unless there is nothing else."""
+        marked = tokens[:]
+        for place, (token, span) in enumerate(zip(tokens.ids, tokens.spans, strict=True)):
+            if span and token in self.markup and self.markup[token] in text[span[0] : span[1]]:
+                marked.parts[place], marked.spans[place] = "special", None
+                marked.names[place] = self.name(token)
+        return marked if any(marked.spans) else tokens
 
     def special(self, *ids: int) -> Tokens:
         """These tokens, as tokens of a template."""

@@ -106,7 +106,7 @@ def test_a_chat_template_is_sandboxed(tmp_path):
     [
         (BERT, ["--generate", 3], "is an encoder"),
         (GPT2, ["--generate", 0], "1 or more"),
-        (GPT2, ["--target", "x"], "encoder-decoder"),
+        (BERT, ["--target", "x"], "encoder-decoder"),
         (GPT2, ["--pair", "x"], "pairs"),
         (GPT2, ["--chat"], "no chat template"),
         (GPT2, ["--attention", "cross"], "only decoder attention"),

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from sdpa_cli.checkpoint.names import MODULES
+from sdpa_cli.conversation import Conversation
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import make_plan
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.prepare import prompt_of
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.embedder import Embedder, is_embedder
 from sdpa_cli.models.tasks import TaskLayers
@@ -81,7 +82,9 @@ def task_for(
         notices.append(Notice("task-in-doubt", doubt, general=True))
     if whole_for:
         model = model.for_whole_maps(whole_for)
-    passage = prepare(model, text, replace(feeding, generate=None, target=None))
+    if name != "next" and isinstance(feeding.messages, Conversation):
+        feeding = replace(feeding, messages=feeding.messages.finished())
+    passage = prompt_of(model, text, feeding)
     task = tasks[name](model, passage, feeding, aim)
     task.refuse_options()
     task.notices[:0] = [*notices, *passage.notices]
@@ -97,7 +100,7 @@ def _likeliest(model: LoadedModel, text: str, tasks: dict[TaskName, Maker]) -> T
 
 def _checked(model: LoadedModel, name: TaskName, feeding: Feeding) -> list[Notice]:
     """Any model can be trained on pairs, and any decoder be given its answer."""
-    if name != "next" and not feeding.chat:
+    if name != "next" and not feeding.is_chat:
         feeding = replace(feeding, pair=None)
     if model.sizes.form == "decoder" and not feeding.generate:
         feeding = replace(feeding, target=None)

@@ -1,11 +1,12 @@
 """The answer of `predict`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 import numpy as np
 
+from sdpa_cli.conversation import messages_record
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import SdpaError
 from sdpa_cli.notices import Listener, Notice
@@ -46,6 +47,7 @@ class Prediction(Answer):
     model: str
     revision: str | None
     strings: dict[str, str]  # the text, and any others that went into the answer
+    roles: dict[str, str]  # of those that are messages
     task: TaskName
     rows: list[Guess]
     shown: int
@@ -71,6 +73,7 @@ class Prediction(Answer):
             "model": self.model,
             "revision": self.revision,
             **self.strings,
+            **messages_record(self.roles),
             "task": self.task,
             "rows": rounded_rows(rows),
             "warnings": self.warnings,
@@ -110,7 +113,7 @@ def quoted(strings: Mapping[str, str]) -> list[b.Prose]:
     return [
         b.Prose(f"{name}: {printable(shorten(' '.join(text.split()), 300))}", "faint")
         for name, text in strings.items()
-        if name in ("text", "pair", "like", "against")
+        if name in ("system", "text", "pair", "like", "against")
     ]
 
 
@@ -160,6 +163,9 @@ def predict(
     if isinstance(task, Continuing) and feeding.generate:
         strings["generated"], _ = task.generated()
     notes = [_NOTES[task.name]] if task.name in _NOTES else []
+    if task.feeding.reply is not None:
+        instead = "This is how the model would begin in place of the assistant's closing message."
+        task.notices.append(Notice("reply-left-out", instead))
     if isinstance(task, Classification) and task.is_multiple:
         notes.append("Each label is a yes or no of its own, so these needn't sum to 100%.")
     command = b.Command("why", text, {**naming, **changed(feeding, aim)})
@@ -169,6 +175,7 @@ def predict(
         model=model.name,
         revision=model.revision,
         strings=strings,
+        roles=task.passage.roles,
         task=task.name,
         rows=rows,
         shown=SHOWN if task.name == "classification" and not top else len(rows),
@@ -187,7 +194,7 @@ def in_a_line(
     model: LoadedModel, text: str, feeding: Feeding, naming: Mapping[str, object]
 ) -> tuple[str, b.Command] | None:
     """What a trained classifier answers, to stand under its attention, and how to ask why."""
-    plain = Feeding(feeding.pair, feeding.bos, feeding.chat, truncate=feeding.truncate)
+    plain = replace(feeding, generate=None, target=None, attention=None)
     try:
         prediction = predict(model, text, plain, Aim(), 1, naming, Listener())
     except SdpaError:  # such as a question with no passage, whose attention is still worth seeing

@@ -7,7 +7,7 @@ import numpy as np
 
 from sdpa_cli.engine.grouping import by_word
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.prepare import continued, decoder_opening, reply_tokens
+from sdpa_cli.engine.prepare import continued, decoder_opening, reply_left_out, reply_tokens
 from sdpa_cli.engine.tracing import Feed
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.tasks import Transform
@@ -207,9 +207,11 @@ class Continuing(_Vocabulary):
         if self.aim.answer is not None:
             if self.feeding.generate or self.feeding.target is not None:
                 raise InputError("--answer, --target and --generate each give the answer. Use one.")
+            if self.feeding.reply is not None:
+                self.notices.append(reply_left_out("--answer"))
             return self._named(self.aim.answer, "--answer")
-        if self.feeding.target is not None:
-            return self._named(self.feeding.target, "--target")
+        if self.feeding.reply is not None:
+            return self._named(self.feeding.reply, "--target")
         if self.feeding.generate:
             return self.generated()
         best = int(self.logits(self.states).argmax())

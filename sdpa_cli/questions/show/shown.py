@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sdpa_cli.conversation import messages_record
 from sdpa_cli.printable import printable, shorten
 from sdpa_cli.records import Array, Frame, Map, MapSet, Needs
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded
@@ -110,6 +111,7 @@ def frame_record(frame: Frame) -> Record:
         "model": frame.model,
         "revision": frame.revision,
         **{str(part): string for part, string in frame.strings.items()},
+        **messages_record(frame.roles),
         "view": frame.view,
         "level": frame.level,
         "special": frame.special,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from sdpa_cli.conversation import messages_record
 from sdpa_cli.notices import Notice
 from sdpa_cli.numerals import percent
 from sdpa_cli.printable import model_name
@@ -41,6 +42,7 @@ class Dependence(Answer):
         task, target = experiment.task, experiment.target
         self.model, self.revision = task.model.name, task.model.revision
         self.strings, self.task, self.by = strings_of(task), task.name, by
+        self.roles = task.passage.roles
         self.answer, self.versus, self._about = target.answer, target.versus, target.subject
         self.score, self.probability, self._preferred = experiment.verdict
         self.notices: list[Notice] = [*task.notices, *target.notices]
@@ -64,6 +66,7 @@ class Dependence(Answer):
             "model": self.model,
             "revision": self.revision,
             **self.strings,
+            **messages_record(self.roles),
             "task": self.task,
             "answer": self.answer,
             "versus": self.versus,

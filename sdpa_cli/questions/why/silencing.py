@@ -1,13 +1,13 @@
 """Replace the output of each head in turn: by zeros, or by what it gives on another text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
 from sdpa_cli.engine.plan import Plan
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.prepare import prompt_of
 from sdpa_cli.engine.tracing import Trace
 from sdpa_cli.engine.variants import Variant
 from sdpa_cli.errors import InputError
@@ -123,7 +123,7 @@ def by_silencing(
 
 def _twin(task: Task, text: str) -> Passage:
     check(text, "--against")
-    other = prepare(task.model, text, replace(task.feeding, generate=None, target=None))
+    other = prompt_of(task.model, text, task.feeding)
     own, theirs = len(task.passage.tokens), len(other.tokens)
     if own != theirs:
         raise InputError(

@@ -8,6 +8,7 @@ from sdpa_cli.render.figure.scene import BLANK
 
 def label_colours(axis: Axis, palette: Palette) -> list[Colour]:
     by_part = {"special": palette.muted, "generated": palette.accent, "pair": palette.strong}
+    by_part["target"] = by_part["generated"]
     return [by_part.get(part, palette.ink) for part in axis.parts]
 
 
