@@ -64,7 +64,12 @@ def by_level(strings: dict[Part, str], tokens: Tokens, level: Level) -> Grouping
         return by_word(strings, tokens)
     from sdpa_cli.text.units import FINDERS
 
-    return _grouped(strings, tokens, lambda text, spans: _units(text, spans, FINDERS[level](text)))
+    def rows_of(text: str, spans: list[Span]) -> list[list[int]]:
+        start, end = spans[0][0], spans[-1][1]  # markup that was typed into a text ends a unit
+        found = [(start + a, start + b) for a, b in FINDERS[level](text[start:end])]
+        return _units(text, spans, found or [(start, end)])
+
+    return _grouped(strings, tokens, rows_of)
 
 
 def _units(text: str, tokens: list[Span], units: list[Span]) -> list[list[int]]:
@@ -74,7 +79,7 @@ def _units(text: str, tokens: list[Span], units: list[Span]) -> list[list[int]]:
     for start, end in tokens:
         piece = text[start:end]
         place = end - len(piece.lstrip()) if piece.strip() else start
-        first, last = units[max(bisect_right(starts, place) - 1, 0)] if units else (0, len(text))
+        first, last = units[max(bisect_right(starts, place) - 1, 0)]
         if rows and first <= rows[-1][0]:
             rows[-1][2] += 1
         else:

@@ -46,6 +46,7 @@ class Stretch(NamedTuple):
     text: str
     value: float | None
     gap: str  # the white space before it
+    speaker: str = ""  # whose message begins here
 
 
 class ShadedText(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import tokenizers
@@ -108,13 +108,18 @@ class Tokenizer:
         }
 
     def with_markup(self, text: str, tokens: Tokens) -> Tokens:
-        """Markup that was typed into `text` becomes special, unless there is nothing else."""
+        """Markup that was typed into `text` becomes special, with any blank between two pieces."""
+        pieces = [text[slice(*span)] if span else "" for span in tokens.spans]
+        solid = [place for place, piece in enumerate(pieces) if piece.strip()]
+        typed = {n for n in solid if self.markup.get(tokens.ids[n]) == pieces[n].strip()}
+        if len(typed) in (0, len(solid)):  # where there is nothing else, it is what was asked about
+            return tokens
+        blanks = [range(a + 1, b) for a, b in pairwise(solid) if a in typed and b in typed]
         marked = tokens[:]
-        for place, (token, span) in enumerate(zip(tokens.ids, tokens.spans, strict=True)):
-            if span and token in self.markup and self.markup[token] in text[span[0] : span[1]]:
-                marked.parts[place], marked.spans[place] = "special", None
-                marked.names[place] = self.name(token)
-        return marked if any(marked.spans) else tokens
+        for place in typed.union(*blanks):
+            marked.parts[place], marked.spans[place] = "special", None
+            marked.names[place] = self.name(tokens.ids[place])
+        return marked
 
     def special(self, *ids: int) -> Tokens:
         """These tokens, as tokens of a template."""

@@ -1,6 +1,7 @@
 """Delete each word or longer unit in turn, and tokenize what is left."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from sdpa_cli.engine.grouping import by_level
@@ -23,7 +24,15 @@ _COARSER: dict[Unit, str] = {
     "sentence": "--by paragraph",
     "line": "--by paragraph",
     "paragraph": "a shorter text or a smaller model",
+    "turn": "a shorter conversation or a smaller model",
 }
+_EMPTIED = Notice(
+    "emptied-message",
+    "Where this model's chat template can't do without a message, it is left empty, not dropped.",
+)
+_DEFAULT_SYSTEM = Notice(
+    "default-system", "Without the system prompt, this model's chat template puts in its own."
+)
 
 
 class _Cut(NamedTuple):
@@ -63,12 +72,15 @@ def by_deleting(
     units = by_level(passage.strings, passage.tokens, unit)
     spots = {n: (units.axis.parts[n], span) for n, span in enumerate(units.axis.spans) if span}
     cuts = {n: _Cut.of(passage, spot) for n, spot in spots.items()}
-    cuts = {n: cut for n, cut in cuts.items() if cut.left_of(passage).strip()}
+    if len(passage.roles) < 2:  # only a conversation can lose a whole part
+        cuts = {n: cut for n, cut in cuts.items() if cut.left_of(passage).strip()}
+    notices: dict[str, Notice] = {}
 
     def variants(gauge: Gauge, trace: Trace) -> Iterator[Variant]:
         for cut in cuts.values():
-            shorter = passage.strings | {cut.part: cut.left_of(passage)}
-            yield Variant(gauge.feed(retokenized(model, shorter, task.feeding), cut.shift))
+            shorter = _without(task, cut)
+            notices.update((notice.code, notice) for notice in shorter.notices)
+            yield Variant(gauge.feed(shorter, cut.shift))
 
     sizes = model.sizes
     depth = sizes.layers + (sizes.decoder[0] / 2 if sizes.decoder else 0)
@@ -78,13 +90,15 @@ def by_deleting(
     cuts = {n: cut for n, cut in cuts.items() if not _overlaps(spots[n], experiment.target.fixed)}
     if not cuts:
         finer = "--by head" if unit == "word" else "--by word"
+        more = "several messages (--system, --messages)" if unit == "turn" else "a longer text"
         raise InputError(
             f"There is no {unit} to delete here: `why` needs two, and leaves one. "
-            f"Give a longer text, or use {finer}."
+            f"Give {more}, or use {finer}."
         )
 
     verdicts = experiment.after(changes._replace(total=len(cuts)))
     answer = Deletions(experiment, unit, top, units, dict(zip(cuts, verdicts, strict=True)), plan)
+    answer.notices += notices.values()
     if joined := [units.axis.labels[n] for n, cut in cuts.items() if cut.joins_words(passage)]:
         text = (
             f"Deleting {', '.join(map(quote, dict.fromkeys(joined[:5])))} joins the words on "
@@ -92,6 +106,24 @@ def by_deleting(
         )
         answer.notices.append(Notice("joined-words", text))
     return answer
+
+
+def _without(task: Task, cut: _Cut) -> Passage:
+    """A message that loses all its words is dropped from the conversation."""
+    passage, left = task.passage, cut.left_of(task.passage)
+    if not left.strip():
+        from sdpa_cli.text.chat import TemplateError
+
+        others = {part: text for part, text in passage.strings.items() if part != cut.part}
+        try:
+            shorter = retokenized(task.model, others, task.feeding)
+        except TemplateError:
+            emptied = retokenized(task.model, passage.strings | {cut.part: ""}, task.feeding)
+            return replace(emptied, notices=[_EMPTIED])
+        before, after = (own.tokens.parts.count("special") for own in (passage, shorter))
+        has_default = cut.part == "system" and after > before
+        return replace(shorter, notices=[_DEFAULT_SYSTEM] if has_default else [])
+    return retokenized(task.model, passage.strings | {cut.part: left}, task.feeding)
 
 
 def _overlaps(spot: Spot, others: Sequence[Spot]) -> bool:

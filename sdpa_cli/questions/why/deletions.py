@@ -1,21 +1,26 @@
 """The answer of `why` by word, or by a longer unit."""
 
+import sys
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from sdpa_cli.engine.grouping import Grouping
 from sdpa_cli.engine.plan import Plan
-from sdpa_cli.printable import plural, printable
+from sdpa_cli.printable import plural
 from sdpa_cli.questions.predict.task import Verdict
 from sdpa_cli.questions.why.dependence import Change, Dependence, by_size
+from sdpa_cli.questions.why.excerpts import ROOM, Excerpt, Piece, opening
 from sdpa_cli.questions.why.experiment import Experiment
 from sdpa_cli.records import Part, Span
 from sdpa_cli.records import blocks as b
 from sdpa_cli.settings import Unit
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import distinct, find_words
+from sdpa_cli.text.words import distinct, find_words, is_punctuation
+
+QUOTED = 80  # words of the passage that matters most
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,15 +76,22 @@ class Deletions(Dependence):
         labels = [row.label for row in self._in_order]
         names = distinct(labels) if unit == "word" else captions.abridged(labels)
         self._names = dict(zip(self._in_order, map(captions.visible, names), strict=True))
+        self._places = {row: place for place, row in enumerate(self._in_order)}
+        self._is_prompt = self.task == "next" and unit != "word"
         is_sink = experiment.model.network.causal and not axis.special[0]
         self._sink = self._in_order[0] if is_sink else None
 
     def blocks(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
         unit, rows, plan = self._unit, self.shown(), self._plan
         kind = "Cross-attention" if plan.kind == "cross" else "Attention"
-        blocks: list[b.Block] = [self._table(rows), b.Section(self._findings())]
+        table = self._passages(rows) if self._is_prompt else self._table(rows)
+        blocks: list[b.Block] = [table, b.Section(self._findings())]
+        shaded, is_cut = self._shaded(medium)
         if unit == "word" or medium != "terminal":
-            blocks.insert(0, self._shaded(medium))
+            blocks.insert(0, shaded)
+        elif self._is_prompt and not self._names[rows[0]].endswith(rows[0].label):
+            whole = b.Prose(opening(rows[0].label, QUOTED))
+            blocks.append(b.Section([whole], f"@{self._places[rows[0]]}", "reads"))
         notes = [
             f"Each {unit} is deleted on its own, so {unit}s that stand in for each other can all "
             "seem not to matter.",
@@ -87,7 +99,7 @@ class Deletions(Dependence):
             f"{captions.layers_and_heads(plan.layers, plan.heads)}.",
         ]
         if unit != "word":
-            notes[-1] += " A longer one gathers more."
+            notes[-1] += f" A longer {unit} gathers more, so weigh it against its words."
         if self._sink:
             notes[-1] += " Idle heads rest on a decoder's first word; --bos frees it."
         if len(rows) < sum(row.effect is not None for row in self.rows):
@@ -95,43 +107,52 @@ class Deletions(Dependence):
                 f"The table has the {len(rows)} largest effects of {plural(len(self.rows), unit)}. "
                 "--top N lists more, and --json all."
             )
+        if is_cut and shaded in blocks:
+            notes.append(f"… stands for text that is left out. --top {len(self.rows)} shows all.")
         return blocks, notes
 
-    def _shaded(self, medium: b.Medium) -> b.ShadedText:
-        """In a terminal, a long text has only the stretches around its largest effects."""
-        rows, stretches = self._in_order, []
-        wanted = list(range(len(rows)))
-        if medium == "terminal" and len(rows) > 150:
-            strongest = np.flatnonzero([row in self.shown() for row in rows])
-            wanted = [n for n in wanted if np.abs(strongest - n).min() <= 5]
-        last = -1
-        for place in wanted:
-            row, before = rows[place], rows[place - 1]
-            if place > last + 1:
-                stretches.append(b.Stretch("…", None, " "))
-            gap = "\n"
-            if place and before.part == row.part:
-                gap = self.strings[row.part][before.span[1] : row.span[0]]
-            text = printable(" ".join(row.label.split())) or "↵"
-            stretches.append(b.Stretch(text, row.effect, gap if place else ""))
-            last = place
-        if last < len(rows) - 1:
-            stretches.append(b.Stretch("…", None, " "))
-        return b.ShadedText(stretches, self.extent(), self.ends())
+    def _shaded(self, medium: b.Medium) -> tuple[b.ShadedText, bool]:
+        """The text, and whether some of it is left out."""
+        pieces = [Piece(row.label, row.part, row.span, row.effect) for row in self._in_order]
+        excerpt = Excerpt(pieces, self.strings, self.roles)
+        strongest = [self._places[row] for row in self.shown()]
+        room = sys.maxsize if (self.top or 0) >= len(pieces) else ROOM[medium]
+        if self._unit == "word":
+            stretches = excerpt.of_words(strongest, room)
+        else:
+            stretches = excerpt.of_passages(strongest, room)
+        return b.ShadedText(stretches, self.extent(), self.ends()), excerpt.is_cut
 
     def _table(self, rows: list[Deletion]) -> b.Table:
+        changes = self.columns(rows, "without it")
+        return b.Table([*self._naming(rows), *changes, self._attention(rows)])
+
+    def _passages(self, rows: list[Deletion]) -> b.Table:
+        """The passages of a prompt stay in its order."""
+        rows = sorted(rows, key=self._places.__getitem__)
+        effect = self.columns(rows, "without it")[0]
+        return b.Table([*self._naming(rows), effect, self._attention(rows)])
+
+    def _naming(self, rows: list[Deletion]) -> list[b.Column]:
         names = [self._names[row] for row in rows]
+        if self._unit == "word":
+            return [b.Words("word", names, tone="strong")]
+        lengths = [sum(not is_punctuation(word) for word in _words(row.label)) for row in rows]
         columns: list[b.Column] = [
-            b.Words(self._unit, names, ">" if self._unit == "word" else "<", "strong"),
-            *self.columns(rows, "without it"),
+            b.Words(self._unit, names, "<", "strong"),
+            b.Words("words", [f"{length:,}" for length in lengths], tone="faint"),
         ]
-        if self._unit != "word":
-            lengths = [f"{len(find_words(row.label)):,}" for row in rows]
-            columns.insert(1, b.Words("words", lengths, tone="faint"))
+        if self.roles and self._is_prompt:
+            parts = [row.part for row in rows]
+            roles = [self.roles[own] * (own != last) for last, own in pairwise(["", *parts])]
+            columns.insert(0, b.Words("", roles, "<", "faint"))
+        return columns
+
+    def _attention(self, rows: list[Deletion]) -> b.Bars:
         shares = [row.attention for row in rows]
         most = max((row.attention for row in self.rows if row is not self._sink), default=1)
         texts = [f"{share:.3f}" for share in shares]
-        return b.Table([*columns, b.Bars("attention", texts, shares, b.Extent(most), quiet=True)])
+        return b.Bars("attention", texts, shares, b.Extent(most), quiet=True)
 
     def _findings(self) -> list[b.Block]:
         """What matters most, and whether attention says the same."""
@@ -160,3 +181,7 @@ class Deletions(Dependence):
                 "Attention can't confirm that, since idle heads rest there in any case."
             )
         return [b.Prose(finding) for finding in findings]
+
+
+def _words(text: str) -> list[str]:
+    return [text[start:end] for start, end in find_words(text)]

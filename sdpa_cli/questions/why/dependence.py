@@ -1,5 +1,6 @@
 """What the three answers of `why` share."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -21,6 +22,8 @@ from sdpa_cli.settings import By
 
 SHOWN = 10  # rows, where the user didn't say how many
 NEGLIGIBLE = 5e-4  # an effect that is written 0.000, and may be mere rounding
+NAMED = 24  # characters of an answer that fit into a sentence
+LONGEST = 1200  # and of a reply that is printed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +49,8 @@ class Dependence(Answer):
         self.answer, self.versus, self._about = target.answer, target.versus, target.subject
         self.score, self.probability, self._preferred = experiment.verdict
         self.notices: list[Notice] = [*task.notices, *target.notices]
-        self._top = top or SHOWN
+        self.top = top
+        self._is_generated = bool(task.feeding.generate)
 
     def outcome(self, after: Verdict | None) -> dict[str, Any]:
         """The fields of a `Change`."""
@@ -80,8 +84,11 @@ class Dependence(Answer):
     def describe(self, medium: b.Medium) -> b.Document:
         is_told = medium == "terminal" or self.by not in ("link", "head")  # or it is shaded
         lead = [] if is_told else quoted(self.strings)
+        if self._is_reply and self.versus is None:
+            whose = "The model replies" if self._is_generated else "The given reply"
+            lead.append(b.Prose(f"{whose}: {spelt(_on_a_line(self.answer), LONGEST)}", "strong"))
         if self._preferred:
-            lead.append(b.Prose(f"The model itself answers {self.named(self._preferred)}."))
+            lead.append(b.Prose(f"The model itself answers {self._instead(self._preferred)}."))
         blocks, notes = self.blocks(medium)
         subject = " · ".join([model_name(self.model), *self.scope()])
         return b.Document(
@@ -101,12 +108,29 @@ class Dependence(Answer):
         text = spelt(answer or "", 200)
         return text if self.task in ("classification", "tokens", "score") else f'"{text}"'
 
+    def _instead(self, answer: str) -> str:
+        return self.named(self._parting(answer, 48))
+
+    def _parting(self, answer: str, length: int) -> str:
+        """Another reply is known up to where it parts from ours, so its end is what tells."""
+        if self.task != "next" or len(answer) <= length or not answer.endswith("…"):
+            return answer
+        end = answer[1 - length :]
+        return "…" + (end.partition(" ")[2] or end)
+
+    @property
+    def _is_reply(self) -> bool:
+        """The answer is too long to be named within a sentence."""
+        return self.task == "next" and len(self.answer or "") > NAMED
+
     @property
     def followed(self) -> str:
         """What the effects are on, within a sentence."""
         if self.probability is None:
             return "the similarity" if self.task == "similarity" else "the score"
-        return self.named(self.answer) if len(self.answer or "") <= 24 else "this answer"
+        if self._is_reply:
+            return "the reply"
+        return self.named(self.answer) if len(self.answer or "") <= NAMED else "this answer"
 
     def _title(self) -> str:
         if self.is_distance:
@@ -116,6 +140,8 @@ class Dependence(Answer):
         if self.probability is None:
             which = "" if self.answer is None else f" for {self.named(self.answer)}"
             return f"Why a score of {self.score:.3f}{which}?"
+        if self._is_reply and self.versus is None:
+            return "What did the reply draw on?"
         title = f"Why {self.named(self.answer)} ({percent(self.probability)})"
         if self.versus is not None:
             title += f" rather than {self.named(self.versus)}"
@@ -155,7 +181,7 @@ class Dependence(Answer):
         return "against", f"for {self.followed}"
 
     def shown(self) -> list[Any]:
-        return [row for row in self.rows[: self._top] if row.effect is not None]
+        return [row for row in self.rows[: self.top or SHOWN] if row.effect is not None]
 
     def columns(self, rows: Sequence[Change], after: str) -> list[b.Column]:
         """The effect, and the answer as it is `after` each change."""
@@ -168,7 +194,10 @@ class Dependence(Answer):
             b.Words(after, [self._after(row) for row in rows]),
         ]
         if any(row.flips_to for row in rows):
-            flips = [f"→ {spelt(row.flips_to, 16)}" if row.flips_to else "" for row in rows]
+            flips = [
+                f"→ {spelt(self._parting(row.flips_to, 16), 16)}" if row.flips_to else ""
+                for row in rows
+            ]
             columns.append(b.Words("", flips, "<", "strong"))
         return columns
 
@@ -188,9 +217,24 @@ class Dependence(Answer):
         )
         if before == self._after(row):
             text = f"{self.followed} stays at {before}"
+            if self.probability is not None and self.score < 0 and self.versus is None:
+                text = _in_proportion(self.followed, row.effect or 0) or text
         if row.flips_to:
-            text += f", and the model answers {self.named(row.flips_to)}"
+            text += f", and the model answers {self._instead(row.flips_to)}"
         return text
+
+
+def _on_a_line(text: str | None) -> str:
+    return " ".join((text or "").split()) or text or ""
+
+
+def _in_proportion(answer: str, effect: float) -> str | None:
+    """For probabilities that are too small to be told apart as percentages."""
+    if abs(effect) < 0.1:
+        return None
+    times = math.exp(min(abs(effect), 20))
+    factor = "over a million" if times > 1e6 else f"{float(f'{times:.2g}'):,g}"
+    return f"{answer} is {factor} times {'less' if effect > 0 else 'more'} likely"
 
 
 SomeChange = TypeVar("SomeChange", bound=Change)

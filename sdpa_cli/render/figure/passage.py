@@ -19,12 +19,20 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
     height, room = 1.75 * size, 520 if count <= 400 else 900
     step = height + (14 if is_short else 1.5)
 
-    scene, x, y = Scene(), 0.0, 0.0
+    speakers = {stretch.speaker for stretch in text.stretches if stretch.speaker}
+    left = max((fonts.width(speaker, 9, True) + 12 for speaker in speakers), default=0.0)
+
+    scene, x, y = Scene(), left, 0.0
     for stretch in text.stretches:
-        if "\n" in stretch.gap and x:
-            x, y = 0, y + step + (size / 2 if stretch.gap.count("\n") > 1 else 0)
-        elif x:
+        if "\n" in stretch.gap and x > left:
+            x, y = left, y + step + (size / 2 if stretch.gap.count("\n") > 1 else 0)
+        elif x > left:
             x += 3 if stretch.gap else 1
+        if stretch.speaker:
+            if y:
+                scene.add(Box(0, y, room, 0.5, palette.faint))
+                y += size / 2
+            scene.add(Label(0, y + height / 2, stretch.speaker, 9, palette.muted, bold=True))
         colour = palette.paper if stretch.value is None else int(scale.colours(stretch.value))
         ink = palette.muted if stretch.value is None else ink_on(colour)
         for word in stretch.text.split(" "):
@@ -32,8 +40,8 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
                 fonts.width(word, size) + 0.6 * size if is_short else fonts.width(f"{word} ", size)
             )
             width = max(width, 22 if is_short else 0)
-            if x and x + width > room:
-                x, y = 0, y + step
+            if x > left and x + width > room:
+                x, y = left, y + step
             scene.add(Box(x, y, width, height, colour))
             scene.add(Label(x + width / 2, y + height / 2, word, size, ink, 0.5))
             if is_short and stretch.value is not None:
@@ -42,6 +50,8 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
             x += width
             scene.width = max(scene.width, x)
     scene.height = y + step
+    if len(speakers) > 1:
+        scene.width = max(scene.width, room)
     scene.below(_key(scale, text.ends, palette), 5)
     return scene
 

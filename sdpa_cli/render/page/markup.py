@@ -49,17 +49,28 @@ class Markup:
         return tag("p", text, class_="faint legend")
 
     def shaded_text(self, text: b.ShadedText) -> str:
-        pieces = []
+        messages: list[tuple[str, list[str]]] = []
         for stretch in text.stretches:
-            pieces.append("<br>" * min(stretch.gap.count("\n"), 2) or stretch.gap[:1])
+            if stretch.speaker or not messages:
+                pieces: list[str] = []
+                messages.append((stretch.speaker, pieces))
+            elif stretch.gap.count("\n") > 1:
+                pieces.append(tag("i", class_="break"))
+            else:
+                pieces.append("<br>" if "\n" in stretch.gap else stretch.gap[:1])
             if stretch.value is None:
                 pieces.append(tag("span", escape(stretch.text), class_="faint"))
             else:
                 fill, number = self.fill(stretch.value, text.extent), f"{stretch.value:+.3f}"
                 pieces.append(tag("span", escape(stretch.text), style=fill, title=number))
         size = "large" if sum(len(stretch.text) for stretch in text.stretches) < 300 else ""
-        words = tag("p", *pieces, class_=f"shaded {size}", dir="auto")
-        return words + self.legend(text.extent, ends=text.ends)
+        size = "" if messages[0][0] else size
+        paragraphs = []
+        for speaker, pieces in messages:
+            words = tag("p", *pieces, class_=f"shaded {size}", dir="auto")
+            said = tag("div", tag("b", escape(speaker)), words, class_="message")
+            paragraphs.append(said if speaker else words)
+        return "".join(paragraphs) + self.legend(text.extent, ends=text.ends)
 
     def signed_map(self, result: MapSet, shown: Map) -> str:
         queries, keys = (

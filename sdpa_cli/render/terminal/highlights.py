@@ -5,7 +5,7 @@ from rich.segment import Segment
 from sdpa_cli import numerals
 from sdpa_cli.records.blocks import ShadedText
 from sdpa_cli.render.colours import scale_for
-from sdpa_cli.render.terminal.screen import DIM, Line, Screen, flow
+from sdpa_cli.render.terminal.screen import BOLD, DIM, Line, Screen, flow
 from sdpa_cli.settings import Look
 
 
@@ -16,6 +16,8 @@ def draw_shaded_text(text: ShadedText, look: Look, screen: Screen) -> list[Line]
     for stretch in text.stretches:
         if "\n" in stretch.gap:
             paragraphs.append([])
+        if stretch.speaker:
+            paragraphs[-1].append([Segment(f"{stretch.speaker}:", BOLD)])
         words = stretch.text.split(" ")
         if stretch.value is None:
             paragraphs[-1] += [[Segment(word, DIM)] for word in words]

@@ -1,0 +1,87 @@
+"""The text of `why` as shaded stretches. Of a long one, only what matters is kept."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from sdpa_cli.printable import printable
+from sdpa_cli.records import Part, Span
+from sdpa_cli.records import blocks as b
+
+ROOM: dict[b.Medium, int] = {"terminal": 150, "figure": 400, "page": 600}
+"""How many words are shown whole."""
+
+_LETTERS = 12  # for each word, at most: some scripts have no spaces
+
+
+class Piece(NamedTuple):
+    """A word, or a longer unit."""
+
+    text: str
+    part: Part
+    span: Span
+    effect: float | None
+
+
+def opening(text: str, words: int) -> str:
+    """The first words of a text, on one line and safe to print."""
+    whole = " ".join(text.split())
+    kept = " ".join(whole.split(" ")[:words])[: words * _LETTERS]
+    return printable(whole if len(whole) - len(kept) < _LETTERS else f"{kept}…")
+
+
+class Excerpt:
+    def __init__(
+        self, pieces: Sequence[Piece], strings: Mapping[Part, str], roles: Mapping[Part, str]
+    ) -> None:
+        self._pieces, self._strings, self._roles = pieces, strings, roles
+        self.is_cut = False
+
+    def of_words(self, strongest: Collection[int], room: int) -> list[b.Stretch]:
+        """Where they don't all fit, the words around the strongest."""
+        places = range(len(self._pieces))
+        reach = max(room // (3 * len(strongest)), 5) if len(places) > room else room
+        near = {place + step for place in strongest for step in range(-reach, reach + 1)}
+        texts = {
+            n: printable(" ".join(self._pieces[n].text.split())) or "↵" for n in places if n in near
+        }
+        return self._joined(texts, numbered=False)
+
+    def of_passages(self, strongest: Sequence[int], room: int) -> list[b.Stretch]:
+        """Where they don't all fit, the strongest get the most room, and the others just begin."""
+        sizes = [max(len(p.text.split()), len(p.text) // _LETTERS) for p in self._pieces]
+        shares = dict(enumerate(sizes))
+        if sum(sizes) > room:
+            few = len(sizes) <= 24
+            shares = {n: 10 for n in range(len(sizes)) if few or n in strongest}
+            spare = room - 10 * len(shares)
+            for place in strongest:
+                extra = max(min(sizes[place] - 10, spare // 2), 0)
+                shares[place] += extra
+                spare -= extra
+        texts = {n: opening(self._pieces[n].text, share + 1) for n, share in shares.items()}
+        stretches = self._joined(texts, numbered=True)
+        self.is_cut |= any(share < sizes[n] - 1 for n, share in shares.items())
+        return stretches
+
+    def _joined(self, texts: Mapping[int, str], numbered: bool) -> list[b.Stretch]:
+        stretches, last = [], -1
+        for place, text in texts.items():
+            piece, before = self._pieces[place], self._pieces[max(last, 0)]
+            if place > last + 1 and (last >= 0 or not self._roles):
+                stretches.append(b.Stretch("…", None, " "))
+            gap, speaker = "\n\n" if self._roles else "\n", self._roles.get(piece.part, "")
+            if last >= 0 and before.part == piece.part:
+                gap, speaker = self._strings[piece.part][before.span[1] : piece.span[0]], ""
+                if place > last + 1 and not numbered:
+                    gap = " "
+            if last < 0:
+                gap = " " if stretches else ""
+            if numbered:
+                stretches.append(b.Stretch(f"@{place}", None, gap, speaker))
+                gap, speaker = "", ""
+            stretches.append(b.Stretch(text, piece.effect, gap, speaker))
+            last = place
+        if last < len(self._pieces) - 1:
+            stretches.append(b.Stretch("…", None, " "))
+        self.is_cut = len(texts) < len(self._pieces)
+        return stretches
