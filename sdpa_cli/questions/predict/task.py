@@ -72,6 +72,7 @@ class Target:
     subject: str = ""  # what is being answered, where that isn't the whole text
     fixed: Sequence[Spot] = ()  # what the answer is about, and so can't be deleted
     notices: list[Notice] = field(default_factory=list)
+    goes_on: bool = False  # the model was stopped before the end of this answer
 
 
 class Task(ABC):

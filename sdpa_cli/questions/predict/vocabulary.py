@@ -195,7 +195,7 @@ class Continuing(_Vocabulary):
     def target(self) -> t.Target:
         answer, ids = self._answer()
         if self.aim.versus is None:
-            return t.Target(answer, self._gauge(ids))
+            return t.Target(answer, self._gauge(ids), goes_on=len(ids) == self.feeding.generate)
         versus, others = self._named(self.aim.versus, "--versus")
         if others == ids:
             raise t.same_answer(versus)

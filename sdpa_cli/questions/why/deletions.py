@@ -12,14 +12,15 @@ from sdpa_cli.engine.plan import Plan
 from sdpa_cli.printable import plural
 from sdpa_cli.questions.predict.task import Verdict
 from sdpa_cli.questions.why.dependence import Change, Dependence, by_size
-from sdpa_cli.questions.why.excerpts import ROOM, Excerpt, Piece, opening
+from sdpa_cli.questions.why.excerpts import ROOM, Excerpt, Piece, opening, telling
 from sdpa_cli.questions.why.experiment import Experiment
 from sdpa_cli.records import Part, Span
 from sdpa_cli.records import blocks as b
 from sdpa_cli.settings import Unit
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import distinct, find_words, is_punctuation
+from sdpa_cli.text.words import distinct, find_words
 
+PASSAGES = 16  # rows for a prompt, where the user didn't say how many
 QUOTED = 80  # words of the passage that matters most
 
 
@@ -74,24 +75,28 @@ class Deletions(Dependence):
         self.attention = np.array([row.attention for row in self._in_order])
 
         labels = [row.label for row in self._in_order]
-        names = distinct(labels) if unit == "word" else captions.abridged(labels)
+        names = distinct(labels) if unit == "word" else captions.abridged(telling(labels))
         self._names = dict(zip(self._in_order, map(captions.visible, names), strict=True))
         self._places = {row: place for place, row in enumerate(self._in_order)}
         self._is_prompt = self.task == "next" and unit != "word"
+        if self._is_prompt:
+            self.listed = top or PASSAGES
         is_sink = experiment.model.network.causal and not axis.special[0]
         self._sink = self._in_order[0] if is_sink else None
 
     def blocks(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
         unit, rows, plan = self._unit, self.shown(), self._plan
         kind = "Cross-attention" if plan.kind == "cross" else "Attention"
-        table = self._passages(rows) if self._is_prompt else self._table(rows)
+        table = self._passages(rows, medium) if self._is_prompt else self._table(rows)
         blocks: list[b.Block] = [table, b.Section(self._findings())]
         shaded, is_cut = self._shaded(medium)
         if unit == "word" or medium != "terminal":
             blocks.insert(0, shaded)
-        elif self._is_prompt and not self._names[rows[0]].endswith(rows[0].label):
+        elif self._is_prompt and "…" in self._names[rows[0]]:
             whole = b.Prose(opening(rows[0].label, QUOTED))
-            blocks.append(b.Section([whole], f"@{self._places[rows[0]]}", "reads"))
+            blocks.insert(
+                1, b.Section([whole], f"@{self._places[rows[0]]}", "has the largest effect:")
+            )
         notes = [
             f"Each {unit} is deleted on its own, so {unit}s that stand in for each other can all "
             "seem not to matter.",
@@ -116,7 +121,7 @@ class Deletions(Dependence):
         pieces = [Piece(row.label, row.part, row.span, row.effect) for row in self._in_order]
         excerpt = Excerpt(pieces, self.strings, self.roles)
         strongest = [self._places[row] for row in self.shown()]
-        room = sys.maxsize if (self.top or 0) >= len(pieces) else ROOM[medium]
+        room = sys.maxsize if (self._top or 0) >= len(pieces) else ROOM[medium]
         if self._unit == "word":
             stretches = excerpt.of_words(strongest, room)
         else:
@@ -127,17 +132,21 @@ class Deletions(Dependence):
         changes = self.columns(rows, "without it")
         return b.Table([*self._naming(rows), *changes, self._attention(rows)])
 
-    def _passages(self, rows: list[Deletion]) -> b.Table:
+    def _passages(self, rows: list[Deletion], medium: b.Medium) -> b.Table:
         """The passages of a prompt stay in its order."""
         rows = sorted(rows, key=self._places.__getitem__)
-        effect = self.columns(rows, "without it")[0]
+        effect = self.effect_bars(rows)
+        if medium == "terminal" and -min(effect.values) < effect.extent.top / 8:
+            # Those below zero are too small for a bar, so the others get all the room.
+            values = [max(value, 0) for value in effect.values]
+            effect = effect._replace(values=values, extent=b.Extent(effect.extent.top, "amount"))
         return b.Table([*self._naming(rows), effect, self._attention(rows)])
 
     def _naming(self, rows: list[Deletion]) -> list[b.Column]:
         names = [self._names[row] for row in rows]
         if self._unit == "word":
             return [b.Words("word", names, tone="strong")]
-        lengths = [sum(not is_punctuation(word) for word in _words(row.label)) for row in rows]
+        lengths = [len(find_words(row.label)) for row in rows]
         columns: list[b.Column] = [
             b.Words(self._unit, names, "<", "strong"),
             b.Words("words", [f"{length:,}" for length in lengths], tone="faint"),
@@ -176,12 +185,11 @@ class Deletions(Dependence):
                     f'Attention disagrees: "{names[most]}" gets the most{aside}, yet its effect '
                     f"is only number {ranked.index(most) + 1} of {len(ranked)}."
                 )
+                others = (row.tokens for row in ranked if row is not most)
+                if self._unit != "word" and most.tokens > max(others):
+                    findings[-1] += " It is also the longest."
         elif len(noticed) > 1:
             findings.append(
                 "Attention can't confirm that, since idle heads rest there in any case."
             )
         return [b.Prose(finding) for finding in findings]
-
-
-def _words(text: str) -> list[str]:
-    return [text[start:end] for start, end in find_words(text)]

@@ -49,8 +49,8 @@ class Dependence(Answer):
         self.answer, self.versus, self._about = target.answer, target.versus, target.subject
         self.score, self.probability, self._preferred = experiment.verdict
         self.notices: list[Notice] = [*task.notices, *target.notices]
-        self.top = top
-        self._is_generated = bool(task.feeding.generate)
+        self._top, self.listed = top, top or SHOWN
+        self._is_generated, self._goes_on = bool(task.feeding.generate), target.goes_on
 
     def outcome(self, after: Verdict | None) -> dict[str, Any]:
         """The fields of a `Change`."""
@@ -84,16 +84,23 @@ class Dependence(Answer):
     def describe(self, medium: b.Medium) -> b.Document:
         is_told = medium == "terminal" or self.by not in ("link", "head")  # or it is shaded
         lead = [] if is_told else quoted(self.strings)
-        if self._is_reply and self.versus is None:
-            whose = "The model replies" if self._is_generated else "The given reply"
-            lead.append(b.Prose(f"{whose}: {spelt(_on_a_line(self.answer), LONGEST)}", "strong"))
+        own = []
         if self._preferred:
-            lead.append(b.Prose(f"The model itself answers {self._instead(self._preferred)}."))
+            own.append(b.Prose(f"The model itself answers {self._instead(self._preferred)}."))
         blocks, notes = self.blocks(medium)
+        if self._is_reply and self.versus is None:
+            blocks.insert(0, self._reply(own))
+        else:
+            lead += own
         subject = " · ".join([model_name(self.model), *self.scope()])
         return b.Document(
             self._title(), blocks, subject, lead, [self._meaning(), *notes], self.notices
         )
+
+    def _reply(self, remarks: list[b.Prose]) -> b.Section:
+        text = spelt(_on_a_line(self.answer), LONGEST) + "…" * self._goes_on
+        whose = "The model replies:" if self._is_generated else "The given reply:"
+        return b.Section([b.Prose(text), *(own._replace(tone="faint") for own in remarks)], whose)
 
     @abstractmethod
     def blocks(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
@@ -181,16 +188,19 @@ class Dependence(Answer):
         return "against", f"for {self.followed}"
 
     def shown(self) -> list[Any]:
-        return [row for row in self.rows[: self.top or SHOWN] if row.effect is not None]
+        return [row for row in self.rows[: self.listed] if row.effect is not None]
 
-    def columns(self, rows: Sequence[Change], after: str) -> list[b.Column]:
-        """The effect, and the answer as it is `after` each change."""
+    def effect_bars(self, rows: Sequence[Change]) -> b.Bars:
         effects = [row.effect or 0 for row in rows]
         places = 3 if self.extent().top < 1 else 2
         texts = [f"{effect:+z.{places}f}".replace("-", "−") for effect in effects]
         extent = self.extent() if min(effects) < 0 else b.Extent(self.extent().top, "amount")
+        return b.Bars("effect", texts, effects, extent)
+
+    def columns(self, rows: Sequence[Change], after: str) -> list[b.Column]:
+        """The effect, and the answer as it is `after` each change."""
         columns: list[b.Column] = [
-            b.Bars("effect", texts, effects, extent),
+            self.effect_bars(rows),
             b.Words(after, [self._after(row) for row in rows]),
         ]
         if any(row.flips_to for row in rows):

@@ -1,6 +1,8 @@
 """The text of `why` as shaded stretches. Of a long one, only what matters is kept."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from os.path import commonprefix
 from typing import NamedTuple
 
 from sdpa_cli.printable import printable
@@ -29,6 +31,19 @@ def opening(text: str, words: int) -> str:
     return printable(whole if len(whole) - len(kept) < _LETTERS else f"{kept}…")
 
 
+def telling(units: Sequence[str], length: int = 20) -> list[str]:
+    """Units that begin alike for `length` characters lose the words that they all begin with."""
+    texts, alike = [" ".join(unit.split()) for unit in units], defaultdict[str, set[str]](set)
+    for text in texts:
+        alike[text[:length]].add(text)
+    shared = {start: commonprefix(list(own)) for start, own in alike.items() if len(own) > 1}
+    for place, text in enumerate(texts):
+        if common := shared.get(text[:length]):
+            skipped = common.rfind(" ") + 1 or len(common) - 1
+            texts[place] = f"…{text[skipped:]}"
+    return texts
+
+
 class Excerpt:
     def __init__(
         self, pieces: Sequence[Piece], strings: Mapping[Part, str], roles: Mapping[Part, str]
@@ -52,8 +67,8 @@ class Excerpt:
         shares = dict(enumerate(sizes))
         if sum(sizes) > room:
             few = len(sizes) <= 24
-            shares = {n: 10 for n in range(len(sizes)) if few or n in strongest}
-            spare = room - 10 * len(shares)
+            shares = {n: min(size, 10) for n, size in enumerate(sizes) if few or n in strongest}
+            spare = room - sum(shares.values())
             for place in strongest:
                 extra = max(min(sizes[place] - 10, spare // 2), 0)
                 shares[place] += extra
@@ -64,24 +79,29 @@ class Excerpt:
         return stretches
 
     def _joined(self, texts: Mapping[int, str], numbered: bool) -> list[b.Stretch]:
-        stretches, last = [], -1
+        stretches: list[b.Stretch] = []
+        left_out, last = b.Stretch("[…]" if numbered else "…", None, " "), -1
         for place, text in texts.items():
             piece, before = self._pieces[place], self._pieces[max(last, 0)]
-            if place > last + 1 and (last >= 0 or not self._roles):
-                stretches.append(b.Stretch("…", None, " "))
+            is_same_part = last >= 0 and before.part == piece.part
+            is_after_gap = place > last + 1
+            if is_after_gap and last >= 0 and self._pieces[last + 1].part == before.part:
+                stretches.append(left_out)
             gap, speaker = "\n\n" if self._roles else "\n", self._roles.get(piece.part, "")
-            if last >= 0 and before.part == piece.part:
+            if is_same_part:
                 gap, speaker = self._strings[piece.part][before.span[1] : piece.span[0]], ""
-                if place > last + 1 and not numbered:
-                    gap = " "
-            if last < 0:
-                gap = " " if stretches else ""
+                gap = " " if is_after_gap and not numbered else gap
+            elif place and self._pieces[place - 1].part == piece.part:  # its beginning is left out
+                stretches.append(left_out._replace(gap=gap if stretches else "", speaker=speaker))
+                gap, speaker = " ", ""
+            if not stretches:
+                gap = ""
             if numbered:
                 stretches.append(b.Stretch(f"@{place}", None, gap, speaker))
                 gap, speaker = "", ""
             stretches.append(b.Stretch(text, piece.effect, gap, speaker))
             last = place
         if last < len(self._pieces) - 1:
-            stretches.append(b.Stretch("…", None, " "))
+            stretches.append(left_out)
         self.is_cut = len(texts) < len(self._pieces)
         return stretches

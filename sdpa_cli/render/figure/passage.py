@@ -1,5 +1,7 @@
 """Running text, each stretch on the colour of its number."""
 
+from itertools import accumulate, takewhile
+
 from sdpa_cli import numerals
 from sdpa_cli.records.blocks import ShadedText
 from sdpa_cli.render.colours import Scale, ink_on, ramp, scale_for
@@ -15,8 +17,8 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
     scale = scale_for(text.extent, look, palette.theme)
     count = sum(len(stretch.text.split(" ")) for stretch in text.stretches)
     is_short = count == len(text.stretches) <= 100
-    size = 13 if count <= 14 else 10.5 if count <= 400 else 8
-    height, room = 1.75 * size, 520 if count <= 400 else 900
+    size = 13 if count <= 14 else 10.5 if count <= 500 else 8
+    height, room = 1.75 * size, 520 if count <= 500 else 900
     step = height + (14 if is_short else 1.5)
 
     speakers = {stretch.speaker for stretch in text.stretches if stretch.speaker}
@@ -35,12 +37,18 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
             scene.add(Label(0, y + height / 2, stretch.speaker, 9, palette.muted, bold=True))
         colour = palette.paper if stretch.value is None else int(scale.colours(stretch.value))
         ink = palette.muted if stretch.value is None else ink_on(colour)
-        for word in stretch.text.split(" "):
-            width = (
-                fonts.width(word, size) + 0.6 * size if is_short else fonts.width(f"{word} ", size)
-            )
+        rest = stretch.text
+        while rest:
+            if (
+                not is_short
+                and x > left
+                and x + fonts.width(rest.partition(" ")[0], size) + size > room
+            ):
+                x, y = left, y + step
+            word, rest = (rest, "") if is_short else _line_of(rest, size, room - x, room - left)
+            width = fonts.width(word, size) + (0.6 if is_short else 0.35) * size
             width = max(width, 22 if is_short else 0)
-            if x > left and x + width > room:
+            if is_short and x > left and x + width > room:
                 x, y = left, y + step
             scene.add(Box(x, y, width, height, colour))
             scene.add(Label(x + width / 2, y + height / 2, word, size, ink, 0.5))
@@ -52,8 +60,19 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
     scene.height = y + step
     if len(speakers) > 1:
         scene.width = max(scene.width, room)
-    scene.below(_key(scale, text.ends, palette), 5)
+    scene.below(_key(scale, text.ends, palette), 8)
     return scene
+
+
+def _line_of(text: str, size: float, free: float, whole: float) -> tuple[str, str]:
+    """As many words as fit into `free`, or else one; and the rest. No line is wider than `whole`."""
+    words = text.split(" ")
+    widths = accumulate(fonts.width(f"{word} ", size) for word in words)
+    count = sum(1 for _ in takewhile(lambda width: width + size / 2 <= free, widths)) or 1
+    line = " ".join(words[:count])
+    if (width := fonts.width(line, size)) > whole:  # some scripts have no spaces
+        line = line[: max(int(0.95 * len(line) * whole / width), 1)]
+    return line, text[len(line) :].lstrip(" ")
 
 
 def _key(scale: Scale, ends: tuple[str, str], palette: Palette) -> Scene:
