@@ -39,6 +39,10 @@ FIGURES = {
     "sheet": ["show", THOMAS, "-m", "bert", "--each", "head", "--dpi", "72"],
     "explain": ["explain", FOX, "--dpi", "100"],
     "why": ["why", "Not a single boring minute", "-m", "sst2"],
+    "prompt": [
+        *["why", "--messages", Path(__file__).with_name("examples") / "chat.json", "-m", "smollm2"],
+        *["--generate", "30", "--by", "paragraph"],
+    ],
     "circuit": [
         *["why", DRINK.format("John"), "--against", DRINK.format("Mary"), "-m", "gpt2", "--bos"],
         *["--by", "head", "--answer", "Mary", "--versus", "John", "--top", "9"],

@@ -40,6 +40,7 @@ def examples(page):
         ("formats", [], ["minilm"]),
         ("recipes", ["jq", "parallel"], ["minilm"]),
         ("why", [], ["sst2", "gpt2"]),
+        ("prompts", [], ["smollm2"]),
     ],
 )
 def test_examples(name, tools, models, real, tmp_path):
@@ -49,6 +50,7 @@ def test_examples(name, tools, models, real, tmp_path):
         if not shutil.which(tool):
             lacking(f"{tool} isn't installed")
     shutil.copytree(ROOT / "sample_texts", tmp_path / "sample_texts")
+    shutil.copytree(ROOT / "docs" / "examples", tmp_path / "docs" / "examples")
     (tmp_path / "sdpa").write_text(f'#!/bin/sh\nexec {shlex.join(SDPA)} "$@"\n')
     (tmp_path / "sdpa").chmod(0o755)
     env = environment(PATH=f"{tmp_path}:{os.environ['PATH']}", COLUMNS=80)

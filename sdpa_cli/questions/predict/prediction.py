@@ -166,6 +166,7 @@ def predict(
     if task.feeding.reply is not None:
         instead = "This is how the model would begin in place of the assistant's closing message."
         task.notices.append(Notice("reply-left-out", instead))
+        aim = replace(aim, answer=(rows[0].answer or "").strip() or None)  # for `why` to follow
     if isinstance(task, Classification) and task.is_multiple:
         notes.append("Each label is a yes or no of its own, so these needn't sum to 100%.")
     command = b.Command("why", text, {**naming, **changed(feeding, aim)})

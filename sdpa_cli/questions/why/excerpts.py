@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from os.path import commonprefix
 from typing import NamedTuple
 
 from sdpa_cli.printable import printable
 from sdpa_cli.records import Part, Span
 from sdpa_cli.records import blocks as b
 
-ROOM: dict[b.Medium, int] = {"terminal": 150, "figure": 400, "page": 600}
+ROOM: dict[b.Medium, int] = {"terminal": 150, "figure": 450, "page": 600}
 """How many words are shown whole."""
 
 _LETTERS = 12  # for each word, at most: some scripts have no spaces
@@ -36,12 +35,17 @@ def telling(units: Sequence[str], length: int = 20) -> list[str]:
     texts, alike = [" ".join(unit.split()) for unit in units], defaultdict[str, set[str]](set)
     for text in texts:
         alike[text[:length]].add(text)
-    shared = {start: commonprefix(list(own)) for start, own in alike.items() if len(own) > 1}
+    shared = {start: _shared(min(own), max(own)) for start, own in alike.items() if len(own) > 1}
     for place, text in enumerate(texts):
         if common := shared.get(text[:length]):
             skipped = common.rfind(" ") + 1 or len(common) - 1
             texts[place] = f"…{text[skipped:]}"
     return texts
+
+
+def _shared(one: str, other: str) -> str:
+    parting = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return one[: next(parting, len(one))]
 
 
 class Excerpt:

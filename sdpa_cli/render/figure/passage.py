@@ -65,7 +65,7 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
 
 
 def _line_of(text: str, size: float, free: float, whole: float) -> tuple[str, str]:
-    """As many words as fit into `free`, or else one; and the rest. No line is wider than `whole`."""
+    """The words that fit into `free`, at least one, and the rest. No line exceeds `whole`."""
     words = text.split(" ")
     widths = accumulate(fonts.width(f"{word} ", size) for word in words)
     count = sum(1 for _ in takewhile(lambda width: width + size / 2 <= free, widths)) or 1
