@@ -31,7 +31,8 @@ _EMPTIED = Notice(
     "Where this model's chat template can't do without a message, it is left empty, not dropped.",
 )
 _DEFAULT_SYSTEM = Notice(
-    "default-system", "Without the system prompt, this model's chat template puts in its own."
+    "default-system",
+    "The system prompt is weighed against the one that the chat template puts in its place.",
 )
 
 
