@@ -12,6 +12,7 @@ from sdpa_cli.errors import InputError
 View = Literal["weights", "contribution", "rollout"]
 Unit = Literal["word", "sentence", "line", "paragraph", "turn"]
 Level = Literal[Unit, "token"]
+LONG_LEVELS = tuple(unit for unit in get_args(Unit) if unit != "word")
 Rows = Literal["text", "pair", "reply"]
 Special = Literal["column", "keep", "drop"]
 Each = Literal["layer", "head"]
@@ -39,7 +40,7 @@ ROW_FORMATS = ("table", "json", "csv", "png", "svg", "pdf", "html")
 MAP_FORMATS = (*ROW_FORMATS, "npz")
 
 Indices = str | int | Sequence[int]
-"""Layers or heads: 3, [0, 2], "4-7", "-1" or "all"."""
+"""Layers or heads: 3, [0, 2], "4-7", "-1" or "all". Heads may also be "9.9,10.7"."""
 
 Messages = str | Conversation | None
 """The name of a file, until it has been read."""
@@ -186,6 +187,7 @@ class Look(_Checked):
     theme: Theme | None = None
     title: str | None = None
     dpi: int = 144
+    all: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

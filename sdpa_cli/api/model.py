@@ -23,10 +23,10 @@ from sdpa_cli.settings import Aim, Feeding, Inquiry, Look, Reading, Score, Selec
 
 if TYPE_CHECKING:
     from sdpa_cli.questions.explain.lesson import Lesson
-    from sdpa_cli.questions.find import Ranking
     from sdpa_cli.questions.heads.profiles import Profiles
     from sdpa_cli.questions.predict.prediction import Prediction
     from sdpa_cli.questions.probe.relations import Relations
+    from sdpa_cli.questions.ranking import Ranking
     from sdpa_cli.questions.show.kept import KeptPass
     from sdpa_cli.questions.why.dependence import Dependence
 
@@ -162,7 +162,7 @@ class Model:
         text = prompt(text, options, "find", self._listener)
         sought = Sought(str(from_), to, top)
         feeding, selection, look = deal(
-            options, Feeding, Selection, Look, without=("each", "focus", "rows")
+            options, Feeding, Selection, Look, without=("each", "focus")
         )
         if selection.view == "rollout":
             raise InputError(

@@ -8,7 +8,7 @@ from sdpa_cli.api.result import Result
 from sdpa_cli.messages import STDERR
 from sdpa_cli.records.answer import Answer
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Exercise, Look, Selection, View
+from sdpa_cli.settings import Exercise, Level, Look, Selection, View
 
 
 def compute(*, formats: Sequence[str] = ("npz",), **options: Any) -> Result[Answer]:
@@ -24,13 +24,14 @@ def reopen(
     labels: str | None = None,
     key_labels: str | None = None,
     view: View | None = None,
+    level: Level | None = None,
     **options: Any,
 ) -> list[Result[Answer]]:
     """The results that a file holds."""
     from sdpa_cli.questions.show import reopen as saved
 
     selection, look = deal(options, Selection, Look)
-    answers = saved.reopen(as_path(path), labels, key_labels, selection, view, STDERR)
+    answers = saved.reopen(as_path(path), labels, key_labels, selection, view, level, STDERR)
     return [Result(answer, look, STDERR) for answer in answers]
 
 

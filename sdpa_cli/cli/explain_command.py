@@ -12,8 +12,10 @@ from sdpa_cli.settings import (
     changed,
 )
 
+HELPS = {"level": "word or token. What --focus names."}
 
-@command(place=6, formats=STEP_FORMATS)
+
+@command(place=6, formats=STEP_FORMATS, helps=HELPS)
 def explain(
     choice: ModelChoice,
     feeding: Feeding,

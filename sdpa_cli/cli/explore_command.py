@@ -18,7 +18,7 @@ OPENING = "Thomas thought the appointment was tomorrow, so he slept in"
 def explore(
     choice: ModelChoice,
     feeding: Feeding,
-    selection: Annotated[Selection, Only("layer head view level special focus")],
+    selection: Annotated[Selection, Only("layer head view level special rows focus")],
     look: Annotated[Look, Only("cmap vmax theme title dpi")],
     text: TextArgument = None,
     encoding: str | None = None,

@@ -14,11 +14,14 @@ from sdpa_cli.settings import (
 
 WORDS = {
     "from_": Option(
-        "--from", "WORD", "The word that attends. dog#2 is the second dog, @4 is index 4."
+        "--from", "WORD", "The word or phrase that attends, named as for show --focus."
     ),
-    "to": Option("--to", "WORD", "The word that it attends to. Default: list the strongest."),
+    "to": Option("--to", "WORD", "What it attends to. Default: list the strongest."),
 }
-HELPS = {"view": "weights, or contribution: weights times the size of what they carry."}
+HELPS = {
+    "view": "weights, or contribution: weights times the size of what they carry.",
+    "rows": "{choices}. The part in which to look for --from.",
+}
 
 
 @command(place=8, formats=ROW_FORMATS, own={"Which attention": WORDS}, helps=HELPS)
@@ -26,7 +29,7 @@ def find(
     from_: str,
     choice: ModelChoice,
     feeding: Feeding,
-    selection: Annotated[Selection, Only("layer head view level special")],
+    selection: Annotated[Selection, Only("layer head view level special rows")],
     look: Annotated[Look, Only("cmap vmax theme title dpi")],
     destination: Destination,
     text: TextArgument = None,

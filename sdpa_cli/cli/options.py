@@ -58,13 +58,13 @@ PANELS: dict[str, dict[str, Option]] = {
     },
     "Which attention": {
         "layer": Option("-l --layer", "N", "Layers, from 0: 3 or 0,2 or 4-7 or -1 or all."),
-        "head": Option("-H --head", "N", "Heads, written the same way."),
+        "head": Option("-H --head", "N", "Heads, written the same way; or exactly these, as layer.head: 9.9,10.7."),
         "each": Option("--each", None, "{choices}. A map for each layer, or each layer and head, instead of one mean."),
         "view": Option("--view", None, "{choices}. Raw weights; weights times the size of what they carry; or attention followed back to the input."),
         "level": Option("--level", None, "{choices}. What a row or a column is. token: the model's own."),
         "rows": Option("--rows", None, "{choices}. Only that part's rows. reply is what --generate or --target adds."),
         "special": Option("--special", None, "{choices}. Tokens such as [CLS]: summed in one column, kept, or dropped with rows rescaled."),
-        "focus": Option("--focus", "WORD", "Only this word's row. dog#2 is the second dog, @4 is index 4."),
+        "focus": Option("--focus", "WORD", "Only the row of this word or phrase. dog#2 is the second dog, @4 is index 4, @3-5 a range and @-1 the last."),
     },
     "Output": {
         "output": Option("-o --output", "PATH", "Where to write, or - for standard output. A file's suffix sets the format."),
@@ -72,6 +72,7 @@ PANELS: dict[str, dict[str, Option]] = {
         "json": Option("--json", None, "Write JSON."),
         "style": Option("--style", None, "{choices}. A matrix, lines between words, shaded text, or a ranked list."),
         "top": Option("--top", "K", "How many to list: links for each word, or rows of a ranking."),
+        "all": Option("--all", None, "Print every line for a long text, not just a screenful."),
         "cmap": Option("--cmap", "NAME", "A matplotlib colour map, such as viridis."),
         "vmax": Option("--vmax", "WEIGHT", "The top of the colour scale, so that figures can share one."),
         "theme": Option("--theme", None, "{choices}. Default: light for figures, dark for terminal colours."),

@@ -8,13 +8,17 @@ from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
 from sdpa_cli.settings import (
     MAP_FORMATS,
+    Level,
     Look,
     Selection,
     View,
     changed,
 )
 
-HELPS = {"view": "rollout derives that view from saved weights. Default: the view that was saved."}
+HELPS = {
+    "view": "rollout derives that view from saved weights. Default: the view that was saved.",
+    "level": "{choices}. Gather saved tokens or words into these. Default: as saved.",
+}
 
 
 @command(place=5, formats=MAP_FORMATS, helps=HELPS)
@@ -25,12 +29,13 @@ def render(
             metavar="FILE", help="JSON or NPZ from sdpa, a plain .npy, or - for standard input."
         ),
     ],
-    selection: Annotated[Selection, Only("layer head each focus")],
+    selection: Annotated[Selection, Only("layer head each rows focus")],
     look: Look,
     destination: Destination,
     labels: str | None = None,
     key_labels: str | None = None,
     view: View | None = None,
+    level: Level | None = None,
 ) -> None:
     """Draw a saved result, or an attention array from any other program. No model is loaded.
 
@@ -45,4 +50,4 @@ def render(
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, MAP_FORMATS, inputs=[file, labels, key_labels])
-    outlet.deliver(*reopen(file, labels, key_labels, view, **changed(selection, look)))
+    outlet.deliver(*reopen(file, labels, key_labels, view, level, **changed(selection, look)))

@@ -3,6 +3,7 @@
 from sdpa_cli.engine.forward import sides
 from sdpa_cli.engine.grouping import Grouping, by_level
 from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.narrowing import narrowed
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.notices import Notice
@@ -29,7 +30,7 @@ def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, P
     """The frame, and what fits a map over tokens into it."""
     wanted = plan.selection
     queries, keys = groupings(passage, plan.kind, wanted.level)
-    pooling = Pooling(queries, keys, wanted.special, wanted.focus, wanted.rows)
+    pooling = Pooling(queries, keys, wanted.special)
     sink = model.network.causal and passage.tokens.parts[0] != "special"
     notices = [*plan.notices, *passage.notices]
     if sink:
@@ -46,10 +47,10 @@ def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, P
         queries=pooling.queries,
         keys=pooling.keys,
         special=wanted.special,
-        focus=pooling.focus,
-        rows=wanted.rows,
-        places=pooling.places,
+        query_tokens=pooling.query_tokens,
         sink=sink,
         notices=notices,
     )
+    frame = narrowed(frame, wanted.rows, wanted.focus)
+    pooling.narrow(frame)
     return frame, pooling

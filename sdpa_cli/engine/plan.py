@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from sdpa_cli.engine.indices import indices
+import numpy as np
+
+from sdpa_cli.engine.indices import Heads, chosen_heads, names_pairs
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reducer import Reducer
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
-from sdpa_cli.records import Kind
+from sdpa_cli.records import Kind, Mask
 from sdpa_cli.settings import Feeding, Selection
 from sdpa_cli.text.encode import check
 
@@ -35,27 +37,48 @@ class Plan:
     feeding: Feeding
     selection: Selection
     kind: Kind
-    layers: list[int]
-    heads: list[int]
+    chosen: Heads
     notices: list[Notice]
+
+    @property
+    def layers(self) -> list[int]:
+        return list(self.chosen)
+
+    @property
+    def heads(self) -> list[int]:
+        """Those that are chosen in any layer."""
+        return sorted({head for own in self.chosen.values() for head in own})
+
+    @property
+    def every_head(self) -> list[tuple[int, int]]:
+        return [(layer, head) for layer, own in self.chosen.items() for head in own]
+
+    @property
+    def pairs(self) -> list[tuple[int, int]] | None:
+        """The chosen heads, unless they are each of `heads` in each of `layers`."""
+        every = self.every_head
+        return every if len(every) < len(self.chosen) * len(self.heads) else None
+
+    @property
+    def is_chosen(self) -> Mask:
+        """[layers, heads]"""
+        heads = self.heads
+        return np.array([np.isin(heads, own) for own in self.chosen.values()])
 
     @property
     def map_count(self) -> int:
         if self.selection.each == "head":
-            return len(self.layers) * len(self.heads)
-        return len(self.layers) if self.selection.each == "layer" else 1
+            return sum(map(len, self.chosen.values()))
+        return len(self.chosen) if self.selection.each == "layer" else 1
 
     def reducer(self) -> Reducer:
-        rolls_out = self.selection.view == "rollout"
-        return Reducer(self.layers, self.heads, self.selection.each, rolls_out)
+        return Reducer(self.chosen, self.selection.each, self.selection.view)
 
 
 def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Plan:
     _check_feeding(model, feeding)
     kind = _kind(model, feeding)
-    layer_count, head_count = model.sizes.grid(kind)
-    layers = indices(selection.layer, layer_count, "layer", model.name)
-    heads = indices(selection.head, head_count, "head", model.name)
+    chosen = chosen_heads(selection.layer, selection.head, model.sizes.grid(kind), model.name)
     notices = list(model.notices)
     if feeding.is_chat:
         notices += model.ready_for_chat()
@@ -73,11 +96,16 @@ def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Pla
                 "Rollout follows the mean of the heads from layer to layer, so a single head has "
                 "none of its own. Use --each layer."
             )
-        if len(layers) <= layers[-1]:
-            layers = list(range(layers[-1] + 1))
-            widened = f"Rollout starts from the input, so it covers layers 0–{layers[-1]}."
+        if names_pairs(selection.head):
+            raise InputError(
+                "Rollout runs through every layer, so it can't follow single heads: "
+                "use -l and plain numbers for -H, or --view contribution."
+            )
+        if len(chosen) <= (last := max(chosen)):
+            chosen = dict.fromkeys(range(last + 1), chosen[last])
+            widened = f"Rollout starts from the input, so it covers layers 0–{last}."
             notices.append(Notice("rollout", widened, general=True))
-    return Plan(feeding, selection, kind, layers, heads, notices)
+    return Plan(feeding, selection, kind, chosen, notices)
 
 
 def _check_feeding(model: LoadedModel, feeding: Feeding) -> None:

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from sdpa_cli.engine.grouping import Grouping
-from sdpa_cli.engine.narrowing import rows_in
-from sdpa_cli.records import SPECIAL, Array, Axis, Map, Mask
-from sdpa_cli.settings import Rows, Special
-from sdpa_cli.text.words import pick
+from sdpa_cli.errors import InputError
+from sdpa_cli.records import SPECIAL, Array, Axis, Frame, Map, Mask
+from sdpa_cli.settings import Special
 
 
 class Pooling:
@@ -17,14 +16,7 @@ class Pooling:
     That keeps every row summing to 1.
     """
 
-    def __init__(
-        self,
-        queries: Grouping,
-        keys: Grouping,
-        special: Special,
-        focus: str | None = None,
-        rows: Rows | None = None,
-    ) -> None:
+    def __init__(self, queries: Grouping, keys: Grouping, special: Special) -> None:
         self._query_starts, self._key_starts = queries.starts, keys.starts
         self._sizes = queries.sizes
         self._rows, self._columns = _shown(queries.axis, special), _shown(keys.axis, special)
@@ -37,18 +29,29 @@ class Pooling:
             self.keys = Axis(
                 [*words.labels, SPECIAL], [*words.spans, None], [*words.parts, "special"]
             )
-        self.places = None if rows is None else rows_in(self.queries, rows)
-        self.focus = None if focus is None else pick(self.queries.labels, focus, "--focus")
-        if self.focus is not None:
-            self.places = [self.focus]
-        if self.places is not None:
-            self._rows = [self._rows[place] for place in self.places]
-            self.queries = self.queries.take(self.places)
+        self._last: int | None = None  # where the only row ends, if it is a phrase's
+
+    def narrow(self, frame: Frame) -> None:
+        """Keep only the rows that this frame has."""
+        if frame.places is None:
+            return
+        self._rows, self.queries = [self._rows[place] for place in frame.places], frame.queries
+        if frame.is_phrase:
+            if self._rows[-1] - self._rows[0] >= len(self._rows):
+                raise InputError("A special token lies inside that phrase. Choose one side of it.")
+            self._rows, self._last = self._rows[:1], self._rows[-1]
+
+    @property
+    def query_tokens(self) -> list[int]:
+        """How many tokens each row has."""
+        if self._last is not None:
+            return [sum(self._sizes[self._rows[0] : self._last + 1])]
+        return [self._sizes[row] for row in self._rows]
 
     def map_of(self, tokens: Map, text: int = 0) -> Map:
         """The map of one of the texts that ran together."""
         weights = self.columns_of(self.rows_of(tokens.weights[text]))
-        shown = Map(tokens.layers, tokens.heads, weights, self.masked(tokens.masked))
+        shown = replace(tokens, weights=weights, masked=self.masked(tokens.masked))
         return rescaled(shown) if self.rescales else shown
 
     def weights(self, tokens: Array) -> Array:
@@ -64,8 +67,9 @@ class Pooling:
         return masked if masked.any() else None
 
     def tokens_of(self, row: int) -> slice:
-        start = self._query_starts[self._rows[row]]
-        return slice(start, start + self._sizes[self._rows[row]])
+        first = self._rows[row]
+        last = first if self._last is None else self._last
+        return slice(self._query_starts[first], self._query_starts[last] + self._sizes[last])
 
     def rows_of(self, x: Array) -> Array:
         if len(self._rows) == 1:

@@ -7,8 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from sdpa_cli.engine.indices import Heads
 from sdpa_cli.records import Map
-from sdpa_cli.settings import Each
+from sdpa_cli.settings import Each, View
 
 
 class LayerMaps(Protocol):
@@ -23,37 +24,37 @@ class LayerMaps(Protocol):
 class Reducer:
     """Takes the layers in order, and gives out each map as soon as it is whole."""
 
-    def __init__(
-        self, layers: list[int], heads: list[int], each: Each | None, rolls_out: bool
-    ) -> None:
-        self._layers, self._heads, self._each, self._rolls_out = layers, heads, each, rolls_out
+    def __init__(self, heads: Heads, each: Each | None, view: View) -> None:
+        self._heads, self._each, self._view = heads, each, view
+        self._last = max(heads)
         self._so_far: Map | None = None
+        # Each head has an equal say in a mean of weights. A contribution is a whole layer's.
+        is_uneven = view == "weights" and len({len(own) for own in heads.values()}) > 1
+        self._says = {layer: len(own) if is_uneven else 1 for layer, own in heads.items()}
 
     def head_sets(self, index: int) -> list[list[int]]:
         """The heads of which `add` will ask this layer for a map."""
-        if index not in self._layers:
+        if index not in self._heads:
             return []
-        return [[head] for head in self._heads] if self._each == "head" else [self._heads]
+        heads = self._heads[index]
+        return [[head] for head in heads] if self._each == "head" else [heads]
 
     def add(self, layer: LayerMaps) -> Iterator[Map]:
-        if layer.index not in self._layers:
-            return
-        if self._each == "head":
-            for head in self._heads:
-                yield layer.map_of([head])
-            return
-
-        shown, is_last = layer.map_of(self._heads), layer.index == self._layers[-1]
-        if self._rolls_out:
-            self._so_far = _rolled(self._so_far, shown)
-            if is_last or self._each == "layer":
-                yield self._so_far
-        elif self._each == "layer":
-            yield shown
-        else:
-            self._so_far = shown if self._so_far is None else _added(self._so_far, shown)
-            if is_last:
-                yield _divided(self._so_far, len(self._layers))
+        is_last = layer.index == self._last
+        for heads in self.head_sets(layer.index):
+            shown = layer.map_of(heads)
+            if self._view == "rollout":
+                self._so_far = _rolled(self._so_far, shown)
+                if is_last or self._each == "layer":
+                    yield self._so_far
+            elif self._each:
+                yield shown
+            else:
+                if (say := self._says[layer.index]) > 1:
+                    shown = replace(shown, weights=shown.weights * say)
+                self._so_far = shown if self._so_far is None else _added(self._so_far, shown)
+                if is_last:
+                    yield _divided(self._so_far, sum(self._says.values()))
 
     def of_all(self, layers: Iterable[LayerMaps]) -> list[Map]:
         return [shown for layer in layers for shown in self.add(layer)]
@@ -67,7 +68,11 @@ def _added(one: Map, other: Map) -> Map:
     """A cell stays masked only if it is in both."""
     masked = None if one.masked is None or other.masked is None else one.masked & other.masked
     layers, heads = sorted({*one.layers, *other.layers}), sorted({*one.heads, *other.heads})
-    return Map(layers, heads, one.weights + other.weights, masked, one.signed)
+    pairs = None
+    if one.pairs or other.pairs or one.heads != other.heads:
+        pairs = sorted({*one.every_head(), *other.every_head()})
+        pairs = pairs if len(pairs) < len(layers) * len(heads) else None
+    return Map(layers, heads, one.weights + other.weights, masked, one.signed, pairs=pairs)
 
 
 def _divided(total: Map, count: int) -> Map:

@@ -12,7 +12,7 @@ from sdpa_cli.notices import Listener
 from sdpa_cli.records import Array
 from sdpa_cli.render import formats
 from sdpa_cli.settings import Feeding, Look, Selection, Special, View
-from sdpa_cli.text.words import is_punctuation, pick
+from sdpa_cli.text.words import is_punctuation
 
 ALL = -1
 """In place of a layer or a head: the mean of them all."""
@@ -26,23 +26,38 @@ class Session:
         opening = self._kept.plan(selection)
         self.layer = opening.layers[0] if len(opening.layers) == 1 else ALL
         self.head = opening.heads[0] if len(opening.heads) == 1 else ALL
-        self.selection = replace(selection, focus=None)
+        self._is_exact = "." in str(selection.head)  # layer.head, until another is chosen
+        focused = self._kept.attention(selection).result
+        # A phrase is a row of its own. A word is only where the cursor starts.
+        phrase = selection.focus if focused.is_phrase else None
+        self.selection = replace(selection, focus=phrase)
         levels = tuple(dict.fromkeys(("word", "token", selection.level)))
         self._choices = {"view": get_args(View), "level": levels, "special": get_args(Special)}
 
         self._update()
         self.query, self.key = int(self.result.queries.special.argmin()), 0
-        if selection.focus is not None:
-            self.query = pick(self.result.queries.labels, selection.focus, "--focus")
+        if focused.focus is not None and not phrase:
+            self.query = self.row_of(focused.focus) or 0
         self.aim()
+
+    def row_of(self, place: int) -> int | None:
+        """The row of a word of the text, if it has one."""
+        places = self.result.places
+        if places is None:
+            return place
+        if place not in places:
+            return None
+        return 0 if self.result.is_phrase else places.index(place)
 
     def with_text(self, text: str) -> "Session":
         session = Session(self.model, text, self.feeding, self.selection)
-        session.choose_head(self.layer, self.head)
+        if not self._is_exact:
+            session.choose_head(self.layer, self.head)
         session.choose_words(self.query, self.key)
         return session
 
     def choose_head(self, layer: int, head: int) -> None:
+        self._is_exact = False
         self.layer = min(max(layer, ALL), self.layers - 1)
         self.head = min(max(head, ALL), self.heads - 1)
         self._update()
@@ -55,7 +70,7 @@ class Session:
         """Pair the chosen word with the other word that it attends to most."""
         result = self.result
         words = ~result.idle & [not is_punctuation(label) for label in result.keys.labels]
-        others = words & (np.arange(len(words)) != result.own_key(self.query))
+        others = words & ~np.isin(np.arange(len(words)), result.own_keys(self.query))
         self.key = int((result.maps[0].weights[self.query] * others).argmax())
 
     def switch(self, setting: str) -> str | None:
@@ -87,6 +102,7 @@ class Session:
         layer, head = ("all" if index == ALL else str(index) for index in (self.layer, self.head))
         if self.selection.view == "rollout" and self.layer != ALL:
             layer = f"0-{layer}"
-        self.selection = replace(self.selection, layer=layer, head=head)
+        if not self._is_exact:
+            self.selection = replace(self.selection, layer=layer, head=head)
         self._answer = self._kept.attention(self.selection)
         self.result = self._answer.result

@@ -37,7 +37,8 @@ class MapPane(Pane):
         self.border_subtitle = f"more beyond the edges · {legend}" if scrolls else legend
 
         def heading(key: int) -> Segment:
-            text = set_cell_size(keys[key], cell - 1).rstrip()
+            text = keys[key].partition(" ")[0] if result.has_long_units else keys[key]
+            text = set_cell_size(text, cell - 1).rstrip()
             usual = DIM if idle[key] else None
             return Segment(pad(text, cell, "^"), POINTED if key == session.key else usual)
 
@@ -67,8 +68,10 @@ class Sentence(Pane):
     """The text, shaded by what the chosen word attends to."""
 
     def go(self, session: Session, row: int, column: int) -> None:
+        is_key_only = row == session.query and session.row_of(column) is None
+        is_click = column != session.key
         session.choose_words(row, column)
-        if session.result.attention != "cross":
+        if session.result.attention != "cross" and not (is_key_only and is_click):
             session.aim()
 
     def action_move(self, down: int, right: int) -> None:
@@ -82,11 +85,13 @@ class Sentence(Pane):
         scale = scale_for(extent, self.look, screen.theme)
         words = shaded_words(result, Shading(query, weights, masked), screen, scale)
         is_cross = result.attention == "cross"
-        pieces = [
-            [Segment(word.text, spot(*((query, key) if is_cross else (key, key))) + word.style)]
-            for key, (word,) in enumerate(words)
-        ]
-        follow = session.key if is_cross else query
+        pieces = []
+        for key, (word,) in enumerate(words):
+            row = None if is_cross else session.row_of(key)
+            pieces.append(
+                [Segment(word.text, spot(query if row is None else row, key) + word.style)]
+            )
+        follow = session.key if is_cross or result.places else query
         lines, line = flow(pieces, screen.width), len(flow(pieces[: follow + 1], screen.width)) - 1
         self.rows = window(line, len(lines), self.size.height, self.rows.start)
         return [lines[row] for row in self.rows]

@@ -78,7 +78,7 @@ def _keys_and_values(pack: Pack, site: Site, run: Run, k: Array, v: Array) -> tu
 def _edits(pack: Pack, site: Site, run: Run) -> list[tuple[int, Edit]]:
     """The changes to this layer, each with the place of its text in the run."""
     own = pack.edits[run.texts.start : run.texts.stop]
-    return [(text, edit) for text, edit in enumerate(own) if edit and edit.is_for(site)]
+    return [(text, edit.at(site)) for text, edit in enumerate(own) if edit and edit.is_for(site)]
 
 
 def _less_links(

@@ -1,6 +1,6 @@
 """Many texts in one pass: laid end to end, with no padding."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -30,6 +30,11 @@ class Edit(NamedTuple):
     heads: list[int]
     link: tuple[slice, slice] | None = None  # the positions of the queries and of the keys
     output: Array | None = None  # [tokens, dᵥ]
+    by_layer: Mapping[int, list[int]] | None = None  # where `heads` differ from layer to layer
+
+    def at(self, site: Site) -> "Edit":
+        """With the heads that it changes in this layer."""
+        return self._replace(heads=self.by_layer[site.index]) if self.by_layer else self
 
     def is_for(self, site: Site) -> bool:
         return site.kind == self.kind and site.index in self.layers

@@ -17,7 +17,7 @@ from sdpa_cli.printable import file_size
 from sdpa_cli.reading.lines import FENCE, LONGEST_ROW, decode
 from sdpa_cli.reading.streams import display_name, read_all
 from sdpa_cli.records import Array, Axis, Kind, Map, MapSet, Part, Source
-from sdpa_cli.settings import Level, Special, View
+from sdpa_cli.settings import Level, Rows, Special, View
 
 NEWEST_SCHEMA = 1
 NPY = b"\x93NUMPY"
@@ -144,7 +144,9 @@ def _result(record: dict[str, Any]) -> MapSet:
         if record[field] not in get_args(choices):
             raise ValueError(f"its {field} is {record[field]!r}")
     source, focus = record.get("source"), record.get("focus")
-    if not record["maps"] or not (focus is None or focus in range(len(keys))):
+    if not record["maps"] or not (
+        focus is None or focus in range(len(keys)) or record["attention"] == "cross"
+    ):
         raise ValueError("it has no maps, or a focus outside its text")
     if not isinstance(record["text"], str):
         raise ValueError("its text isn't a string")
@@ -165,10 +167,32 @@ def _result(record: dict[str, Any]) -> MapSet:
         maps=[_map(shown, (len(queries), len(keys))) for shown in record["maps"]],
         special=record["special"],
         focus=focus,
+        rows=record.get("rows_of") if record.get("rows_of") in get_args(Rows) else None,
+        places=_places(record, len(queries), len(keys)),
+        query_tokens=_query_tokens(record, len(queries)),
         sink=bool(record.get("sink")),
         source=source and Source(str(source["file"]), int(source["line"]), source.get("place", 1)),
         notices=[Notice("saved", str(warning)) for warning in record.get("warnings", [])],
     )
+
+
+def _places(record: dict[str, Any], rows: int, columns: int) -> list[int] | None:
+    if record.get("places") is None:
+        return None
+    places = [int(place) for place in record["places"]]
+    is_inside = record["attention"] == "cross" or all(0 <= place < columns for place in places)
+    if not (places and is_inside) or rows != (len(places) if record.get("focus") is None else 1):
+        raise ValueError("its places don't match its rows")
+    return places
+
+
+def _query_tokens(record: dict[str, Any], rows: int) -> list[int] | None:
+    if record.get("query_tokens") is None:
+        return [1] * rows if record["level"] == "token" else None
+    counts = [int(count) for count in record["query_tokens"]]
+    if len(counts) != rows or min(counts) < 1:
+        raise ValueError("its query_tokens don't match its rows")
+    return counts
 
 
 def _axis(record: dict[str, Any], plural: str, noun: str) -> Axis:
@@ -190,4 +214,5 @@ def _map(record: dict[str, Any], shape: tuple[int, int]) -> Map:
     if not np.isfinite(weights).all():
         raise ValueError("a weight isn't a number")
     kept = np.array(record["kept"], weights.dtype).reshape(shape[0]) if "kept" in record else None
-    return Map(layers, heads, weights, masked if masked.any() else None, kept=kept)
+    pairs = [(int(layer), int(head)) for layer, head in record.get("pairs", ())] or None
+    return Map(layers, heads, weights, masked if masked.any() else None, kept=kept, pairs=pairs)

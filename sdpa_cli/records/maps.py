@@ -10,9 +10,11 @@ from sdpa_cli.notices import Notice
 from sdpa_cli.records.arrays import Array, Mask
 from sdpa_cli.records.layer import Kind
 from sdpa_cli.records.tokens import Part, Span
-from sdpa_cli.settings import Level, Rows, Special, View
+from sdpa_cli.settings import LONG_LEVELS, Level, Rows, Special, View
 
 SPECIAL = "[special]"
+REPLY = ("generated", "target")
+"""The parts that a model's reply can be."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ class Map:
     masked: Mask | None = None  # True where the model can't look
     signed: bool = False  # the numbers are changes, which may be negative, and not shares
     kept: Array | None = None  # each row's sum, before it was rescaled for dropped special tokens
+    # Layer and head, where it isn't of each of `heads` in each of `layers`.
+    pairs: list[tuple[int, int]] | None = None
+
+    def every_head(self) -> list[tuple[int, int]]:
+        return self.pairs or [(layer, head) for layer in self.layers for head in self.heads]
 
     def unscaled(self) -> "Map":
         """As it was before that rescaling. Only so can maps be averaged."""
@@ -96,6 +103,7 @@ class Frame:
     rows: Rows | None = None  # the only part that has rows
     # Where the text has more rows than are shown: the place in it of each, or of the focus's words.
     places: list[int] | None = None
+    query_tokens: list[int] | None = None  # how many each row has. Older files don't say
     sink: bool = False  # the first key is a decoder's first word, with no start token before it
     source: Source | None = None
     roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
@@ -108,6 +116,18 @@ class Frame:
     @property
     def text(self) -> str:
         return self.strings["text"]
+
+    @property
+    def reply(self) -> str | None:
+        return next((text for part, text in self.strings.items() if part in REPLY), None)
+
+    @property
+    def has_long_units(self) -> bool:
+        return self.level in LONG_LEVELS
+
+    @property
+    def is_phrase(self) -> bool:
+        return self.focus is not None and len(self.places_of(0)) > 1
 
     @property
     def idle(self) -> Mask:
@@ -139,9 +159,11 @@ class Frame:
         sizes = np.where(self.keys.special, -1, sizes)  # −1 rules a cell out
         if shown.masked is not None:
             sizes[shown.masked] = -1
-        for query, row in enumerate(sizes):
-            for key in () if shown.signed else self.own_keys(query):
-                row[key : key + 1] = -1
+        own = None if shown.signed else self.own_key(0)  # cutting a word from itself counts
+        if own is not None and self.places:
+            sizes[0 if self.focus is not None else range(len(sizes)), self.places] = -1
+        elif own is not None:
+            np.fill_diagonal(sizes[:, own:], -1)
         sizes[self.queries.special] = -1
         ranked = np.argsort(-sizes, kind="stable")[:, :top].tolist()
         return [

@@ -82,15 +82,17 @@ def _maps_as_csv(result: MapSet) -> bytes:
     shared = [_cell(value) for value in (model_name(result.model), *source, result.view)]
     queries = [_cell(label) for label in result.queries.labels]
     keys = [_cell(label) for label in result.keys.labels]
-    pieces = [_csv([MAP_COLUMNS])]
+    has_pairs = any(shown.pairs for shown in result.maps)
+    pieces = [_csv([(*MAP_COLUMNS, "pairs") if has_pairs else MAP_COLUMNS])]
     for shown in result.maps:
         # Two dots, since a spreadsheet takes 4-7 for a date.
         scope = [ranges(numbers, "..").replace(",", " ") for numbers in (shown.layers, shown.heads)]
+        pairs = [" ".join(f"{a}.{b}" for a, b in shown.every_head())] if has_pairs else []
         masked = np.zeros(shown.weights.shape) if shown.masked is None else shown.masked
         hidden = masked.astype(int).tolist()
         pieces.append(
             _csv(
-                (*shared, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", hidden[i][j])
+                (*shared, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", hidden[i][j], *pairs)
                 for i, row in enumerate(shown.weights.tolist())
                 for j, weight in enumerate(row)
             )

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from sdpa_cli.numerals import ranges
-from sdpa_cli.printable import as_label, model_name, printable, shorten
+from sdpa_cli.printable import model_name, printable, shorten
 from sdpa_cli.records import SPECIAL, Axis, Frame, Kind, Map, MapSet, Part
-from sdpa_cli.text.words import distinct
+from sdpa_cli.text.words import distinct, find_words
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
 
 ABRIDGED = 24  # characters
 
-_MARKS: dict[Part, str] = {"generated": "*", "pair": "²"}
+MARKS: dict[Part, str] = {"generated": "*", "target": "*", "text": "¹", "pair": "²"}
 _VIEWS = {
     "contribution": "Contribution: each weight times the size of the value that it carries.",
     "rollout": "Rollout: attention followed through the layers, back to the input.",
@@ -24,7 +24,7 @@ def head_name(layer: int, head: int) -> str:
 
 def scope(frame: Frame, shown: Map) -> str:
     """Which layers and heads a map is of."""
-    which = layers_and_heads(shown.layers, shown.heads)
+    which = layers_and_heads(shown.layers, shown.heads, shown.pairs)
     if frame.view == "rollout":
         return f"rollout through {which}"
     if frame.view == "contribution":
@@ -32,7 +32,11 @@ def scope(frame: Frame, shown: Map) -> str:
     return f"mean of {which}" if len(shown.layers) * len(shown.heads) > 1 else which
 
 
-def layers_and_heads(layers: list[int], heads: list[int]) -> str:
+def layers_and_heads(
+    layers: list[int], heads: list[int], pairs: list[tuple[int, int]] | None = None
+) -> str:
+    if pairs:
+        return f"heads {', '.join(head_name(*pair) for pair in pairs)}"
     return f"{_numbered('layer', layers)}, {_numbered('head', heads)}"
 
 
@@ -64,7 +68,7 @@ def subject(result: MapSet) -> str:
     """The origin, and what the maps are of."""
     first, *others = result.maps
     if others:
-        if len(first.heads) == 1:
+        if len(first.heads) == 1 or any(shown.heads != first.heads for shown in others):
             return origin(result)
         return f"{origin(result)} · each map is of heads {ranges(first.heads)}"
     if _is_foreign(result) and first.layers == first.heads == [0]:
@@ -96,20 +100,76 @@ def labels(frame: Frame, axis: Axis, numbered: bool = False) -> list[str]:
 
     `numbered` tells repeated words apart (dog#2), for places where position doesn't.
     """
-    marks = dict(_MARKS)
-    if "pair" in frame.strings:
-        marks["text"] = "¹"
-    if frame.attention == "self":
-        marks["target"] = "*"
+    if axis is frame.queries and frame.places and frame.attention != "cross":
+        if frame.is_phrase:
+            return [_phrase(frame)]
+        columns = labels(frame, frame.keys, numbered)  # a word has one name, as a row or a column
+        return [columns[place] for place in frame.places]
+    if frame.has_long_units:
+        return openings(frame, axis, ABRIDGED)
     shown = []
     for index, name in enumerate(distinct(axis.labels) if numbered else axis.labels):
         label = axis.labels[index]
-        lead = "·" if frame.level == "token" and _continues(axis, index) else ""
+        lead = "·" if frame.level == "token" and continues(axis, index) else ""
         number = name.removeprefix(label)
         shown.append(
-            lead + as_label(_spaces_shown(label)) + number + marks.get(axis.parts[index], "")
+            lead + with_signs(shorten(label, 24)) + number + _mark(frame, axis.parts[index])
         )
     return shown
+
+
+def _phrase(frame: Frame) -> str:
+    places, text = frame.places_of(0), " ".join(frame.queries.labels[0].split())
+    lead = f"@{places[0]}-{places[-1]} " if frame.has_long_units or len(text) > ABRIDGED else ""
+    return printable(lead + _opening(text, ABRIDGED)) + _mark(frame, frame.queries.parts[0])
+
+
+def _mark(frame: Frame, part: Part) -> str:
+    is_plain = {"text": "pair" not in frame.strings, "target": frame.attention != "self"}
+    return "" if is_plain.get(part) else MARKS.get(part, "")
+
+
+def with_signs(label: str) -> str:
+    return printable(_spaces_shown(label))
+
+
+def openings(frame: Frame, axis: Axis, length: int) -> list[str]:
+    """Labels for long units, with so many characters of each."""
+    numbers = frame.places if axis is frame.queries else None
+    names = zip(abridged(axis.labels, numbers, length), axis.labels, axis.parts, strict=True)
+    return [
+        printable(label if part == "special" else name) + _mark(frame, part)
+        for name, label, part in names
+    ]
+
+
+def lengths(axis: Axis) -> list[str]:
+    """How many words each long unit has."""
+    pairs = zip(axis.labels, axis.parts, strict=True)
+    return ["" if part == "special" else f"{len(find_words(label)):,}" for label, part in pairs]
+
+
+def with_lengths(frame: Frame) -> list[str]:
+    """The labels of the columns, and for long units their lengths."""
+    names = labels(frame, frame.keys)
+    if not frame.has_long_units:
+        return names
+    pairs = zip(names, lengths(frame.keys), strict=True)
+    return [f"{name} ({length})" if length else name for name, length in pairs]
+
+
+def asker(frame: Frame) -> str:
+    """Whose attention the rows hold, taken together."""
+    if frame.focus is None and frame.rows:
+        return f"the {frame.rows}"
+    return f'"{labels(frame, frame.queries)[0]}"'
+
+
+def reply(frame: Frame) -> str:
+    """The reply as a sentence, if there is one."""
+    if frame.reply is None:
+        return ""
+    return f"Reply: {printable(shorten(' '.join(frame.reply.split()), 600))}"
 
 
 def _spaces_shown(label: str) -> str:
@@ -121,19 +181,22 @@ def visible(name: str) -> str:
     return printable(shorten(_spaces_shown(name), ABRIDGED + 6))
 
 
-def abridged(units: Sequence[str]) -> list[str]:
+def abridged(
+    units: Sequence[str], numbers: Sequence[int] | None = None, length: int = ABRIDGED
+) -> list[str]:
     """Short labels for long units: each has its number, and then how it begins."""
-    labels = []
-    for number, unit in enumerate(units):
-        text = " ".join(unit.split())
-        if len(text) > ABRIDGED:
-            words = text[:ABRIDGED].rpartition(" ")[0]
-            text = f"{words if len(words) > ABRIDGED / 2 else text[: ABRIDGED - 1]}…"
-        labels.append(f"@{number} {text}")
-    return labels
+    numbered = zip(numbers or range(len(units)), units, strict=False)
+    return [f"@{number} {_opening(' '.join(unit.split()), length)}" for number, unit in numbered]
 
 
-def _continues(axis: Axis, index: int) -> bool:
+def _opening(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    words = text[:length].rpartition(" ")[0]
+    return f"{words if len(words) > length / 2 else text[: length - 1]}…"
+
+
+def continues(axis: Axis, index: int) -> bool:
     """Whether a token carries on the word, or even the character, of the one before it."""
     before, this = axis.spans[index - 1], axis.spans[index]
     if not (index and before and this) or axis.parts[index - 1] != axis.parts[index]:
@@ -158,6 +221,10 @@ def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
         else:
             what = "The grey columns are tokens that the model adds around a text"
         lines.append(f"{what}. Idle attention rests there, so they are off the colour scale.")
+    if frame.has_long_units:
+        lines.append(
+            f"A longer {frame.level} gathers more attention, so its length in words is given."
+        )
     parts = {*frame.queries.parts, *keys.parts}
     if "pair" in parts:
         lines.append("¹ first text, ² second text (--pair).")
@@ -165,6 +232,6 @@ def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
         lines.append("* generated by the model.")
     if "target" in parts and frame.attention == "self":
         lines.append("* the given reply, fed in as if the model had generated it.")
-    if frame.level == "token" and any(_continues(keys, i) for i in range(len(keys))):
+    if frame.level == "token" and any(continues(keys, i) for i in range(len(keys))):
         lines.append("· continues the token before it.")
     return lines

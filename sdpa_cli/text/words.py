@@ -29,13 +29,13 @@ def looks_special(label: str) -> bool:
 
 def pick(labels: Sequence[str], name: str, option: str) -> int:
     """The index that a name stands for: `dog`, `dog#2` for the second one, or `@4`."""
-    if by_index := re.fullmatch(r"@(\d{1,9})", name):
-        if int(by_index[1]) >= len(labels):
+    if by_index := re.fullmatch(r"@(-?\d{1,9})", name):
+        if not -len(labels) <= int(by_index[1]) < len(labels):
             raise InputError(f"{option} {name}: the indices run from @0 to @{len(labels) - 1}.")
-        return int(by_index[1])
+        return int(by_index[1]) % len(labels)
     numbered = re.fullmatch(r"(.+)#(\d{1,9})", name, re.DOTALL)
     word = numbered[1] if numbered else name
-    matches = [index for index, label in enumerate(labels) if _fold(label) == _fold(word)]
+    matches = [index for index, label in enumerate(labels) if fold(label) == fold(word)]
     if not matches:
         known = shorten(" ".join(labels), 200)
         problem = f"{option} {quote(word)} isn't one of the words: {printable(known)}"
@@ -54,7 +54,7 @@ def pick(labels: Sequence[str], name: str, option: str) -> int:
 
 def distinct(labels: Sequence[str]) -> list[str]:
     """The labels, with a number on each repeated one, as `pick` takes them: dog#1, dog#2."""
-    words = [_fold(label) for label in labels]
+    words = [fold(label) for label in labels]
     total, seen, names = Counter(words), Counter[str](), []
     for label, word in zip(labels, words, strict=True):
         seen[word] += 1
@@ -62,5 +62,5 @@ def distinct(labels: Sequence[str]) -> list[str]:
     return names
 
 
-def _fold(word: str) -> str:
+def fold(word: str) -> str:
     return unicodedata.normalize("NFC", word.casefold()).replace("’", "'")

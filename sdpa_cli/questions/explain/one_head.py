@@ -11,14 +11,16 @@ from sdpa_cli.engine.grouping import Grouping, by_token
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import quote
 from sdpa_cli.questions.explain.lesson import Lesson
 from sdpa_cli.questions.explain.working import Head, Problem, usual_scale, work
 from sdpa_cli.records import Array, Axis, Frame, Layer, Map, Mask, Needs, Passage
-from sdpa_cli.settings import Selection
+from sdpa_cli.settings import LONG_LEVELS, Selection
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import is_punctuation, pick
+from sdpa_cli.text.picking import joined, pick_run
+from sdpa_cli.text.words import is_punctuation
 
 LAST_RESORT = 2**-20
 """The interest of a link between neighbours: it wins only where there is no other."""
@@ -39,6 +41,11 @@ class _Pick(NamedTuple):
 
 
 def explain(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Lesson:
+    if plan.selection.level in LONG_LEVELS:
+        raise InputError(
+            f"explain follows single tokens, so it has no --level {plan.selection.level}. "
+            "Use word or token here, or `sdpa show`."
+        )
     passage = prepare(model, text, plan.feeding)
     by_tokens = replace(plan.selection, level="token", special="keep", focus=None)
     frame, _ = frame_of(model, replace(plan, selection=by_tokens), passage)
@@ -62,7 +69,7 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Lesson:
         fed=captions.labels(frame, by_token(passage.strings, fed).axis),
         embeddings=model.network.look_up(model.weights, np.array(fed.ids)),
         x=layer.x[0],
-        chosen=_rule(len(plan.layers) * len(plan.heads), frame, best, focus is not None),
+        chosen=_rule(len(plan.every_head), frame, best, focus is not None),
     )
     problem = Problem(
         queries=captions.labels(frame, frame.queries),
@@ -84,9 +91,7 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Lesson:
 def _most_telling(model: LoadedModel, plan: Plan, passage: Passage, interest: Array) -> _Pick:
     strongest = -1.0
     for _, layer in forward.layers(model, [passage], plan.kind, plan.layers[-1]):
-        if layer.site.index not in plan.layers:
-            continue
-        for head in plan.heads:
+        for head in plan.chosen.get(layer.site.index, ()):
             links = layer.weights[0, head] * interest
             if links.max() > strongest:
                 strongest = links.max()
@@ -117,20 +122,23 @@ def _rule(candidates: int, frame: Frame, best: _Pick, focused: bool) -> str:
 
 
 def _focus(frame: Frame, words: Grouping, wanted: Selection) -> tuple[int | None, list[Notice]]:
-    """The token to follow. `--focus` names it as in `show`; a word stands for its first token."""
+    """The token to follow. `--focus` names it as in `show`; several stand for their first."""
     labels = frame.queries.labels
     if wanted.focus is None:
         return None, []
     if wanted.level == "token":
-        return pick(labels, wanted.focus, "--focus"), []
-    own = np.flatnonzero(~words.axis.special).tolist()
-    word = own[pick(words.axis.take(own).labels, wanted.focus, "--focus")]
-    tokens = range(words.starts[word], words.starts[word] + words.sizes[word])
+        tokens = pick_run(frame.queries, "token", wanted.focus, "--focus")
+    else:
+        own = np.flatnonzero(~words.axis.special).tolist()
+        run = pick_run(words.axis.take(own), "word", wanted.focus, "--focus")
+        start, last = words.starts[own[run[0]]], own[run[-1]]
+        tokens = range(start, words.starts[last] + words.sizes[last])
     first = next((token for token in tokens if labels[token].strip()), tokens[0])
     if len(tokens) == 1:
         return first, []
+    (name,) = joined(frame.queries.take(tokens), frame.strings).labels
     text = (
-        f"{quote(words.axis.labels[word])} is {len(tokens)} tokens, @{tokens[0]} to "
+        f"{quote(name.strip())} is {len(tokens)} tokens, @{tokens[0]} to "
         f"@{tokens[-1]}, and this follows @{first}. For another, use --level token --focus @N."
     )
     return first, [Notice("several-tokens", text)]

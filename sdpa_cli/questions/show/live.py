@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sdpa_cli.engine import forward
-from sdpa_cli.engine.framing import frame_of, groupings
+from sdpa_cli.engine.framing import frame_of
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_maps import long_maps
 from sdpa_cli.engine.long_pass import is_long
@@ -16,9 +16,9 @@ from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.engine.reducer import Reducer
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError
+from sdpa_cli.questions.show.finer import plans_in_detail, with_detail
 from sdpa_cli.questions.show.shown import Attention
-from sdpa_cli.records import Detail, Frame, Map, MapSet, Needs, Passage, Source
-from sdpa_cli.settings import Each, Selection
+from sdpa_cli.records import Frame, Map, MapSet, Needs, Passage, Source
 
 
 class _Prepared(NamedTuple):
@@ -41,7 +41,7 @@ def attention_of_many(
 ) -> list[Attention | InputError]:
     """An answer for each text, or what is wrong with it."""
     # An interactive page also needs every head token by token: more plans for the same pass.
-    plans = [plan, *_in_detail(plan)] if needs.detail else [plan]
+    plans = [plan, *plans_in_detail(plan)] if needs.detail else [plan]
     outcomes: dict[int, Attention | InputError] = {}
     sound: dict[int, _Prepared] = {}
     for place, (text, _) in enumerate(texts):
@@ -94,27 +94,6 @@ def _run(model: LoadedModel, plans: list[Plan], texts: list[_Prepared]) -> list[
     return maps
 
 
-def _in_detail(plan: Plan) -> list[Plan]:
-    """The plan for `Detail.tokens`, and then that for `Detail.overall` if there is one."""
-    view = plan.selection.view
-    splits: list[Each | None] = ["layer"] if view == "rollout" else ["head"]
-    if view == "contribution":
-        splits.append(None)
-    finest = Selection(view=view, level="token", special="keep")
-    return [replace(plan, selection=replace(finest, each=each)) for each in splits]
-
-
 def _assembled(text: _Prepared, maps: list[list[Map]]) -> MapSet:
     result, *finer = (frame.around(own) for frame, own in zip(text.frames, maps, strict=True))
-    if not finer:
-        return result
-    rows, columns = groupings(text.passage, result.attention, "word")
-    detail = Detail(
-        tokens=finer[0],
-        queries=rows.axis,
-        keys=columns.axis,
-        query_sizes=rows.sizes,
-        key_sizes=columns.sizes,
-        overall=finer[1] if len(finer) > 1 else None,
-    )
-    return replace(result, detail=detail)
+    return with_detail(result, finer, text.passage) if finer else result

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from itertools import groupby
 
-from sdpa_cli.engine.indices import indices
+from sdpa_cli.engine.indices import by_layer, chosen_heads, indices, names_pairs
 from sdpa_cli.engine.pooling import rescaled
 from sdpa_cli.engine.reducer import Reducer, mean
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.show.foreign import from_array
+from sdpa_cli.questions.show.regrouping import at_level, with_rows
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.reading import saved
 from sdpa_cli.reading.streams import display_name
 from sdpa_cli.records import Detail, Map, MapSet
-from sdpa_cli.settings import Each, Selection, View
-from sdpa_cli.text.words import pick
+from sdpa_cli.settings import Each, Level, Selection, View
 
 
 def reopen(
@@ -23,6 +23,7 @@ def reopen(
     key_labels: str | None,
     wanted: Selection,
     view: View | None,
+    level: Level | None,
     listener: Listener,
 ) -> list[Attention]:
     content, name = saved.read_bytes(path), display_name(path)
@@ -36,10 +37,11 @@ def reopen(
 
     if view and any(result.view != view for result in results):
         results = [_rolled_out(name, result, replace(wanted, view=view)) for result in results]
-    elif is_array or replace(wanted, focus=None) != Selection():
+    elif is_array or replace(wanted, focus=None, rows=None) != Selection():
         results = [_selected(name, result, wanted) for result in results]
-    if wanted.focus is not None:
-        results = [_focused(result, wanted.focus) for result in results]
+    if level:
+        results = [at_level(name, result, level) for result in results]
+    results = [with_rows(name, result, wanted.rows, wanted.focus) for result in results]
     return [Attention(result, stacked=len(result.maps) > 1) for result in results]
 
 
@@ -53,11 +55,11 @@ class _SavedLayer:
         return mean([shown for shown in self._maps if shown.heads[0] in heads])
 
 
-def _reduced(maps: list[Map], each: Each | None, rolls_out: bool) -> list[Map]:
-    by_layer = groupby(maps, lambda shown: shown.layers[-1])
-    layers = [_SavedLayer(index, list(own)) for index, own in by_layer]
-    heads = sorted({head for shown in maps for head in shown.heads})
-    return Reducer([layer.index for layer in layers], heads, each, rolls_out).of_all(layers)
+def _reduced(maps: list[Map], each: Each | None, view: View) -> list[Map]:
+    runs = groupby(maps, lambda shown: shown.layers[-1])
+    layers = [_SavedLayer(index, list(own)) for index, own in runs]
+    heads = by_layer((shown.layers[-1], head) for shown in maps for head in shown.heads)
+    return Reducer(heads, each, view).of_all(layers)
 
 
 def _selected(name: str, result: MapSet, wanted: Selection) -> MapSet:
@@ -78,7 +80,7 @@ def _selected(name: str, result: MapSet, wanted: Selection) -> MapSet:
             f"{name} doesn't say how much of each row went to the special tokens that were "
             f"dropped, so its maps can't be averaged. Add --each {finest}, or save it again."
         )
-    maps = _reduced([shown.unscaled() for shown in chosen], wanted.each, rolls_out=False)
+    maps = _reduced([shown.unscaled() for shown in chosen], wanted.each, "weights")
     if result.special == "drop":
         maps = [rescaled(shown) for shown in maps]
     return result.around(maps, detail)
@@ -92,9 +94,11 @@ def _chosen(name: str, result: MapSet, wanted: Selection) -> list[Map]:
             return shown.heads
         return shown.layers[-1:] if result.view == "rollout" else shown.layers
 
-    maps = result.maps
+    maps, is_exact = result.maps, names_pairs(wanted.head)
+    if is_exact:
+        maps = _exactly(name, result, wanted)
     for noun, asked in (("layer", wanted.layer), ("head", wanted.head)):
-        if asked == "all":
+        if asked == "all" or is_exact:
             continue
         count = 1 + max(number for shown in maps for number in held(shown, noun))
         numbers = set(indices(asked, count, noun, name))
@@ -107,6 +111,22 @@ def _chosen(name: str, result: MapSet, wanted: Selection) -> list[Map]:
     if wanted.each and any(len(held(shown, wanted.each)) > 1 for shown in maps):
         raise InputError(
             f"{name} holds a mean over {wanted.each}s, which can't be split. Save them apart."
+        )
+    return maps
+
+
+def _exactly(name: str, result: MapSet, wanted: Selection) -> list[Map]:
+    """The saved maps that make up heads named as layer.head."""
+    layers, heads = zip(
+        *(pair for shown in result.maps for pair in shown.every_head()), strict=True
+    )
+    chosen = chosen_heads(wanted.layer, wanted.head, (max(layers) + 1, max(heads) + 1), name)
+    pairs = {(layer, head) for layer, own in chosen.items() for head in own}
+    maps = [shown for shown in result.maps if pairs.issuperset(shown.every_head())]
+    if pairs != {pair for shown in maps for pair in shown.every_head()}:
+        raise InputError(
+            f"{name} lacks a map of its own for head {wanted.head}. "
+            f"Save it with --head {wanted.head}, or with --each head."
         )
     return maps
 
@@ -124,21 +144,8 @@ def _rolled_out(name: str, result: MapSet, wanted: Selection) -> MapSet:
             "Rollout multiplies whole layers of self-attention, token by token. Save them with "
             "--each layer --level token --special keep, and leave out --each head here."
         )
+    if names_pairs(wanted.head):
+        raise InputError("Rollout runs through every layer. Use -l, and plain numbers for -H.")
     last = indices(wanted.layer, result.maps[-1].layers[-1] + 1, "layer", name)[-1]
     chosen = _chosen(name, result, replace(wanted, layer=f"0-{last}", each="layer"))
-    return replace(result, view="rollout", maps=_reduced(chosen, wanted.each, rolls_out=True))
-
-
-def _focused(result: MapSet, word: str) -> MapSet:
-    row = pick(result.queries.labels, word, "--focus")
-    maps = [
-        replace(
-            shown,
-            weights=shown.weights[[row]],
-            masked=None if shown.masked is None else shown.masked[[row]],
-            kept=None if shown.kept is None else shown.kept[[row]],
-        )
-        for shown in result.maps
-    ]
-    place = row if result.focus is None else result.focus
-    return replace(result, queries=result.queries.take([row]), maps=maps, focus=place)
+    return replace(result, view="rollout", maps=_reduced(chosen, wanted.each, "rollout"))

@@ -88,9 +88,12 @@ class Attention(Answer):
         result, title, lead = self.result, "", []
         if medium != "terminal":  # where the words were just typed
             texts = [text for part, text in result.strings.items() if part in ("text", "pair")]
-            title = printable(shorten(" ".join(" / ".join(texts).split()), 400))
+            length = 120 if result.has_long_units else 400
+            title = printable(shorten(" ".join(" / ".join(texts).split()), length))
         elif result.source:
             lead = [Prose(printable(f"{result.source.file}:{result.source.line}"), "strong")]
+        if reply := captions.reply(result):
+            lead.append(Prose(reply, "strong"))
         suggestion = self.suggest() if medium == "terminal" else None
         subject = captions.subject(result)
         return Document(title, [result], subject, lead, (), self.notices, suggestion)
@@ -98,6 +101,8 @@ class Attention(Answer):
 
 def _scope_record(shown: Map) -> Record:
     record: Record = {"layers": shown.layers, "heads": shown.heads}
+    if shown.pairs:
+        record["pairs"] = [list(pair) for pair in shown.pairs]
     if shown.kept is not None:  # it can be tiny, so it keeps seven digits and not six decimals
         record["kept"] = [float(f"{share:.7g}") for share in shown.kept.tolist()]
     return record
@@ -119,10 +124,13 @@ def frame_record(frame: Frame) -> Record:
         "causal": frame.causal,
         "sink": frame.sink,
         "focus": frame.focus,
+        "rows_of": frame.rows,
+        "places": frame.places,
         "queries": frame.queries.labels,
         "keys": frame.keys.labels,
         "query_spans": frame.queries.spans,
         "key_spans": frame.keys.spans,
         "query_parts": frame.queries.parts,
         "key_parts": frame.keys.parts,
+        "query_tokens": frame.query_tokens,
     }

@@ -1,6 +1,6 @@
 """From the options of `why` to one of its three kinds of change."""
 
-from sdpa_cli.engine.indices import indices
+from sdpa_cli.engine.indices import chosen_heads
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.errors import InputError
@@ -23,13 +23,11 @@ def why(
     whole_for = f"`why --by {inquiry.by}`" if inquiry.by in ("head", "link") else ""
     task = task_for(model, text, feeding, aim, listener, whole_for)
     kind = _kind(task, inquiry.by)
-    layers, heads = model.sizes.grid(kind)
     plan = Plan(
         feeding,
         Selection(inquiry.layer, inquiry.head),
         kind,
-        indices(inquiry.layer, layers, "layer", model.name),
-        indices(inquiry.head, heads, "head", model.name),
+        chosen_heads(inquiry.layer, inquiry.head, model.sizes.grid(kind), model.name),
         notices=[],
     )
     if inquiry.by == "head":

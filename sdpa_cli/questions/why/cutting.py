@@ -60,7 +60,8 @@ class CutLinks(Dependence):
 
     def scope(self) -> list[str]:
         stack = "encoder " if self._plan.kind == "encoder" else ""
-        return [f"cut in {stack}{captions.layers_and_heads(self._plan.layers, self._plan.heads)}"]
+        plan = self._plan
+        return [f"cut in {stack}{captions.layers_and_heads(plan.layers, plan.heads, plan.pairs)}"]
 
     def blocks(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
         frame, rows = self._frame, self.shown()
@@ -71,6 +72,7 @@ class CutLinks(Dependence):
             np.nan_to_num(self.effects),
             masked if masked.any() else None,
             signed=True,
+            pairs=self._plan.pairs,
         )
         result = replace(frame.around([shown]), ends=self.ends())
         names = captions.labels(frame, frame.keys, numbered=True)
@@ -111,7 +113,8 @@ def by_cutting(task: Task, plan: Plan, top: int | None, listener: Listener) -> C
 
     def variants(gauge: Gauge, trace: Trace) -> Iterator[Variant]:
         for query, key in links:
-            edit = Edit(plan.kind, plan.layers, plan.heads, link=(tokens[query], tokens[key]))
+            link = tokens[query], tokens[key]
+            edit = Edit(plan.kind, plan.layers, plan.heads, link, by_layer=plan.chosen)
             yield Variant(trace.feed, edit, start=tokens[query].start)
 
     count = len(tokens) * (len(tokens) + 1) // 2 if frame.causal else len(tokens) ** 2

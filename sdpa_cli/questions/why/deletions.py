@@ -52,8 +52,10 @@ class Deletions(Dependence):
         super().__init__(experiment, unit, top)
         self._unit, self._plan = unit, plan
         passage, axis = experiment.task.passage, units.axis
-        by_head = np.array(experiment.traces[0].attention)[plan.layers][:, plan.heads]
-        received = np.add.reduceat(by_head.mean(axis=(0, 1))[: len(passage.tokens)], units.starts)
+        by_head = np.array(experiment.traces[0].attention)[plan.layers][:, plan.heads][
+            plan.is_chosen
+        ]
+        received = np.add.reduceat(by_head.mean(axis=0)[: len(passage.tokens)], units.starts)
 
         self._in_order: list[Deletion] = []
         counts = Counter[Part]()
@@ -101,7 +103,7 @@ class Deletions(Dependence):
             f"Each {unit} is deleted on its own, so {unit}s that stand in for each other can all "
             "seem not to matter.",
             f"{kind}: the share that a {unit} gets where the answer is read, in the mean of "
-            f"{captions.layers_and_heads(plan.layers, plan.heads)}.",
+            f"{captions.layers_and_heads(plan.layers, plan.heads, plan.pairs)}.",
         ]
         if unit != "word":
             notes[-1] += f" A longer {unit} gathers more, so weigh it against its words."

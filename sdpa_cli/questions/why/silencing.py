@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class SilencedHead(Change):
 
 
 class SilencedHeads(Dependence):
-    """`effects` is [layers, heads]."""
+    """`effects` is [layers, heads], with NaN for a head that wasn't chosen."""
 
     rows: list[SilencedHead]
 
@@ -48,11 +47,10 @@ class SilencedHeads(Dependence):
             self.notices += against.notices
         rows = [
             SilencedHead(layer=layer, head=head, **self.outcome(verdict))
-            for (layer, head), verdict in zip(
-                product(plan.layers, plan.heads), verdicts, strict=True
-            )
+            for (layer, head), verdict in zip(plan.every_head, verdicts, strict=True)
         ]
-        self.effects = np.array([row.effect for row in rows]).reshape(len(plan.layers), -1)
+        self.effects = np.full((len(self.layers), len(self.heads)), np.nan)
+        self.effects[plan.is_chosen] = [row.effect for row in rows]
         self.rows = by_size(rows)
 
     def scope(self) -> list[str]:
@@ -90,7 +88,9 @@ class SilencedHeads(Dependence):
                 "of what differs between the two texts."
             )
         pictures: list[b.Block] = [grid, table]
-        if medium != "terminal":
+        if len(self.rows) < self.effects.size:  # scattered heads make no grid
+            pictures = [table]
+        elif medium != "terminal":
             pictures = [b.Panels(pictures)]
         return [*pictures, b.Prose(finding)], notes
 
@@ -107,11 +107,11 @@ def by_silencing(
 
     def variants(gauge: Gauge, trace: Trace) -> Iterator[Variant]:
         theirs = other and Trace(model, task.twin(trace.feed, other), restartable=True).outputs
-        for layer, head in product(plan.layers, plan.heads):
+        for layer, head in plan.every_head:
             output = theirs[plan.kind, layer][head] if theirs else None
             yield Variant(trace.feed, Edit(plan.kind, [layer], [head], output=output), start)
 
-    count, depth = len(plan.layers) * len(plan.heads), model.sizes.grid(plan.kind)[0]
+    count, depth = len(plan.every_head), model.sizes.grid(plan.kind)[0]
     layers = depth - float(np.mean(plan.layers))
     changes = Changes(count, "heads", "fewer of them (-l, -H), or --by sentence", layers, variants)
     check_work(task, changes)

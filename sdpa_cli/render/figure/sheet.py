@@ -19,7 +19,7 @@ def contact_sheet(result: MapSet, scale: Scale, palette: Palette) -> tuple[Scene
     maps = result.maps
     layers = sorted({shown.layers[-1] for shown in maps})
     heads = sorted({shown.heads[-1] for shown in maps})
-    by_head = len(heads) > 1 and len(layers) > 1
+    by_head = len(heads) > 1 and len(layers) > 1 and len(maps) == len(layers) * len(heads)
     most = THUMBNAIL_CELLS * (1 if len(maps) > 32 else 2)
     block = math.ceil(max(maps[0].weights.shape) / most)
     rows, columns = (math.ceil(count / block) for count in maps[0].weights.shape)
