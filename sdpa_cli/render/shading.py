@@ -6,8 +6,10 @@ import numpy as np
 
 from sdpa_cli.records import Array, Axis, Ints, Map, MapSet, Mask
 from sdpa_cli.records.blocks import Extent
+from sdpa_cli.text import captions
 
 MOST_COPIES = 24
+LONGEST_COPY = 100  # words
 
 
 class Shading(NamedTuple):
@@ -19,8 +21,10 @@ class Shading(NamedTuple):
 def shadings(result: MapSet, shown: Map) -> list[Shading]:
     """A copy for each query. A long text gets one, of the attention that each word receives."""
     masked = np.zeros(shown.weights.shape, bool) if shown.masked is None else shown.masked
-    if len(masked) <= MOST_COPIES:
+    if not is_merged(result):
         return [Shading(query, row, masked[query]) for query, row in enumerate(shown.weights)]
+    if result.rows:
+        return [Shading(None, mean_row(result, shown), np.asarray(masked.all(axis=0)))]
     received = shown.weights.sum(axis=0) / np.maximum((~masked).sum(axis=0), 1)
     if is_relative(result):
         words = np.flatnonzero(~result.idle)
@@ -29,8 +33,20 @@ def shadings(result: MapSet, shown: Map) -> list[Shading]:
     return [Shading(None, received, np.asarray(masked.all(axis=0)))]
 
 
+def is_merged(result: MapSet) -> bool:
+    """Whether copies of the text would be too many, or too long."""
+    is_long = result.has_long_units or len(result.keys) > LONGEST_COPY
+    return len(result.queries) > (1 if is_long else MOST_COPIES)
+
+
+def mean_row(result: MapSet, shown: Map) -> Array:
+    """All rows as one, in which each token has an equal say."""
+    row: Array = np.average(shown.unscaled().weights, axis=0, weights=result.query_tokens)
+    return row if shown.kept is None else row / (row.sum() or 1)
+
+
 def is_relative(result: MapSet) -> bool:
-    return result.causal and len(result.queries) > MOST_COPIES
+    return result.causal and is_merged(result) and not (result.rows or result.has_long_units)
 
 
 def _against_usual(weights: Array, visible: Mask, distances: Ints) -> Array:
@@ -64,10 +80,14 @@ def explanation(result: MapSet) -> str:
             "Each word is shaded by the attention that it gets, over what any word would get in "
             "its place: 1 is usual. --focus WORD shows one word's."
         )
-    if len(result.queries) > MOST_COPIES:
+    unit = result.level if result.has_long_units else "word"
+    if is_merged(result) and not result.rows:
         return (
-            "Each word is shaded by the mean attention that it gets. --focus WORD shows one word's."
+            f"Each {unit} is shaded by the mean attention that it gets. "
+            f"{captions.focus_option(result)} shows one {unit}'s."
         )
+    if is_merged(result) or result.has_long_units:
+        return f"Each {unit} is shaded by how much {captions.asker(result)} attends to it."
     return "Each line shades the text by how much the word on its left attends to each word."
 
 

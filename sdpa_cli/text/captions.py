@@ -149,6 +149,10 @@ def lengths(axis: Axis) -> list[str]:
     return ["" if part == "special" else f"{len(find_words(label)):,}" for label, part in pairs]
 
 
+def in_words(length: str) -> str:
+    return length and f"{length} word{'' if length == '1' else 's'}"
+
+
 def with_lengths(frame: Frame) -> list[str]:
     """The labels of the columns, and for long units their lengths."""
     names = labels(frame, frame.keys)
@@ -162,7 +166,11 @@ def asker(frame: Frame) -> str:
     """Whose attention the rows hold, taken together."""
     if frame.focus is None and frame.rows:
         return f"the {frame.rows}"
-    return f'"{labels(frame, frame.queries)[0]}"'
+    return f'"{labels(frame, frame.queries, numbered=True)[0]}"'
+
+
+def focus_option(frame: Frame) -> str:
+    return "--focus @N" if frame.has_long_units else "--focus WORD"
 
 
 def reply(frame: Frame) -> str:
@@ -214,7 +222,8 @@ def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
     if frame.view in _VIEWS:
         lines.append(_VIEWS[frame.view])
     if frame.attention == "cross" and not _is_foreign(frame):
-        lines.append("Each row is the word being produced; the columns are the source.")
+        unit = frame.level if frame.has_long_units else "word"
+        lines.append(f"Each row is the {unit} being produced; the columns are the source.")
     if keys.special.any() and idle_shown:
         if keys.labels[-1] == SPECIAL:
             what = f"{SPECIAL} sums the tokens that the model adds around a text"

@@ -12,6 +12,8 @@ from sdpa_cli.questions.explain.working import Head, Working
 from sdpa_cli.records import blocks as b
 
 MOST_ROWS = 20
+LONG = 60
+"""With more tokens than this, each step has only a few rows, so that all fit a screen or two."""
 BY_HAND = 4
 """A head's vectors up to this long can be followed on paper, so they get more decimals."""
 
@@ -19,7 +21,7 @@ BY_HAND = 4
 def sections(working: Working) -> list[b.Section]:
     walk, found = _Walk(working), []
     if working.head:
-        found.append(_tokens(working.head))
+        found.append(_tokens(working.head, working.row))
         found += [walk.step(step) for step in steps.inputs(working.head)]
     found += [walk.step(step, by_query=step.name == "Q") for step in steps.projections(working)]
     if working.focused:
@@ -31,11 +33,21 @@ def sections(working: Working) -> list[b.Section]:
     return [part._replace(title=f"{n}. {part.title}") for n, part in enumerate(found, 1)]
 
 
-def _tokens(head: Head) -> b.Section:
+def _tokens(head: Head, row: int) -> b.Section:
     reader = "The decoder's input" if head.site.kind in ("decoder", "cross") else "The text"
     about = b.Prose(f"{reader} is cut into tokens, and each has an id.")
-    pairs = b.Pairs([(token, str(n)) for token, n in zip(head.fed, head.ids, strict=True)])
-    return b.Section([about, pairs], "Tokens", str(len(head.ids)))
+    pairs = [(token, str(n)) for token, n in zip(head.fed, head.ids, strict=True)]
+    blocks: list[b.Block] = [about, b.Pairs(pairs)]
+    if len(pairs) > LONG:
+        some = _around(row, len(pairs), MOST_ROWS)
+        shown = f"Tokens {some.start} to {some.stop - 1} of {len(pairs)}; --json has all."
+        blocks[1:] = [b.Prose(shown, "faint"), b.Pairs(pairs[some])]
+    return b.Section(blocks, "Tokens", str(len(head.ids)))
+
+
+def _around(row: int, total: int, count: int) -> slice:
+    first = min(max(row - count // 2, 0), max(total - count, 0))
+    return slice(first, first + count)
 
 
 class _Walk:
@@ -44,17 +56,18 @@ class _Walk:
         self.by_hand = not working.head or working.q.shape[1] <= BY_HAND
         self.places = 4 if self.by_hand else 2
         self.weight_places = max(self.places, 3)
+        self.is_long = bool(working.head) and max(working.weights.shape) > LONG
+        self.most_rows, self.most_keys = (3, 6) if self.is_long else (MOST_ROWS, MOST_ROWS)
 
     def step(self, step: Step, by_query: bool = True) -> b.Section:
         """One matrix: all of it, its example row, or as many rows around that as can be read."""
         working, total = self.working, len(step.rows)
         blocks: list[b.Block] = [b.Prose(step.about)]
-        first = min(max(working.row - MOST_ROWS // 2, 0), max(total - MOST_ROWS, 0))
-        some, remark = slice(first, first + MOST_ROWS), step.shape
+        some, remark = _around(working.row, total, self.most_rows), step.shape
         if working.focused and by_query:
             some, remark = slice(working.row, working.row + 1), f"{step.shape}, one row shown"
-        elif total > MOST_ROWS:
-            shown = f"Rows {first} to {first + MOST_ROWS - 1} of {total}; --json has all."
+        elif total > self.most_rows:
+            shown = f"Rows {some.start} to {some.stop - 1} of {total}; --json has all."
             blocks.append(b.Prose(shown, "faint"))
 
         numbers, is_vectors = step.numbers[some], step.kind == "vectors"
@@ -62,6 +75,10 @@ class _Walk:
         if step.kind == "weights":
             extent, places = b.Extent(float(step.numbers.max())), self.weight_places
         columns = None if is_vectors else working.keys
+        if self.is_long and not is_vectors:
+            keys = steps.strongest_keys(working, self.most_keys)
+            numbers, columns = numbers[:, keys], [working.keys[key] for key in keys]
+            remark += f", the {len(keys)} strongest keys of {self.name}"
         matrix = b.Matrix(
             numbers, step.rows[some], columns, extent, places, self._parts(is_vectors)
         )
@@ -100,19 +117,26 @@ class _Walk:
         stages = {titles[step.name]: step.numbers[row] for step in scoring if step.name in titles}
         if working.mask is not None or working.bias is not None:
             stages["score"] = working.scores[row]
-        columns: list[b.Column] = [b.Words("key", [*working.keys, "total"], tone="strong")]
+        keys = steps.strongest_keys(working, self.most_keys if self.is_long else len(working.keys))
+        last = f"total of {len(working.keys):,}" if self.is_long else "total"
+        names = [*(working.keys[key] for key in keys), last]
+        columns: list[b.Column] = [b.Words("key", names, tone="strong")]
         for title, numbers in stages.items():
             places = places_for(numbers, self.places)
-            columns.append(b.Words(title, [*(written(n, places) for n in numbers.tolist()), ""]))
+            texts = [written(n, places) for n in numbers[keys].tolist()]
+            columns.append(b.Words(title, [*texts, ""]))
 
         powers, weights = np.exp(working.scores[row].astype(float) - shift), working.weights[row]
         power_texts, weight_texts = (
-            [written(n, self.weight_places) for n in (*numbers.tolist(), float(numbers.sum()))]
+            [
+                written(n, self.weight_places)
+                for n in (*numbers[keys].tolist(), float(numbers.sum()))
+            ]
             for numbers in (powers, weights)
         )
         columns.append(b.Words("exp", power_texts))
-        columns.append(b.Bars("weight", weight_texts, weights.tolist(), b.Extent(1)))
-        return b.Table(columns, faint=[len(weights)])
+        columns.append(b.Bars("weight", weight_texts, weights[keys].tolist(), b.Extent(1)))
+        return b.Table(columns, faint=[len(keys)])
 
     def _one_product(self, key: int) -> str:
         def factor(number: float) -> str:
@@ -127,7 +151,7 @@ class _Walk:
     def why_scale(self) -> b.Section:
         working = self.working
         names, moral = steps.comparison(working)
-        keys = steps.strongest_keys(working, MOST_ROWS)
+        keys = steps.strongest_keys(working, self.most_keys)
         labels = [working.keys[key] for key in keys]
         columns: list[b.Column] = [b.Words("key", [*labels, "entropy"], tone="strong")]
         rows = working.weights[working.row], working.rival
@@ -146,7 +170,7 @@ class _Walk:
     def mix(self) -> b.Section:
         working = self.working
         weights, output = working.weights[working.row], working.output[working.row]
-        keys = steps.strongest_keys(working, MOST_ROWS)
+        keys = steps.strongest_keys(working, self.most_keys)
         parts = [weights[key] * working.v[key] for key in keys]
         labels = [f"{weights[key]:.{self.places}f} × {working.keys[key]}" for key in keys]
         if len(keys) < len(weights):

@@ -76,7 +76,7 @@ def _written(steps: float, decimals: int) -> str:
 
 def _columns(result: MapSet, palette: Palette, name: str) -> Side:
     keys = result.keys
-    return Side(captions.labels(result, keys), label_colours(keys, palette), name, keys.parts)
+    return Side(captions.with_lengths(result), label_colours(keys, palette), name, keys.parts)
 
 
 def _panel(

@@ -5,22 +5,28 @@ import math
 from sdpa_cli.errors import InputError
 from sdpa_cli.records import MapSet
 from sdpa_cli.records.blocks import Extent
-from sdpa_cli.render import shading
+from sdpa_cli.render import passages, shading
 from sdpa_cli.render.colours import scale_for, scale_of
 from sdpa_cli.render.figure import arcs, frame
+from sdpa_cli.render.figure.charts import draw_table
 from sdpa_cli.render.figure.heatmap import heatmap
+from sdpa_cli.render.figure.passage import draw_shaded_text
 from sdpa_cli.render.figure.scene import Scene, tile
 from sdpa_cli.render.figure.shaded import shaded_text
 from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
 
 MOST_LABELS = 40_000
+TABLED = 14  # passages
 _PANELS = {"arcs": arcs.arcs, "links": arcs.ranked, "text": shaded_text}
 
 
 def draw_maps(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
     """The scene, and the notes that go under it."""
-    if look.style == "heatmap":
+    is_asked = look.style == "heatmap" and passages.are_asked_about(result) and not result.maps[1:]
+    if is_asked or (look.style == "text" and result.has_long_units):
+        body, notes = _passages(result, look)
+    elif look.style == "heatmap":
         palette = frame.palette_of(look)
         body, notes = heatmap(result, scale_of(result, look, palette.theme), palette, look.top)
     else:
@@ -28,12 +34,31 @@ def draw_maps(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
     return body, notes + captions.notes(result, idle_shown=look.style != "links")
 
 
-def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
-    if len(result.maps) * len(result.keys) * look.top > MOST_LABELS:
+def _passages(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
+    """The text itself, shaded; and under it, the length and the share of each unit."""
+    _check_size(result, look, sum(len(label.split()) for label in result.keys.labels))
+    palette, panels = frame.palette_of(look), []
+    for shown in result.maps:
+        panel = draw_shaded_text(passages.running_text(result, shown), look)
+        table = passages.table(result, shown, max(TABLED, look.top), 44)
+        bars = draw_table(table, look)
+        panel.below(frame.heading(table.title, bars, palette) if table.title else bars, 14)
+        name = captions.brief(result, shown)
+        panels.append(frame.heading(name, panel, palette) if result.maps[1:] else panel)
+    note = f"{shading.explanation(result)} Grey text is off the colour scale."
+    return tile(panels, math.ceil(math.sqrt(len(panels))), 22), [note]
+
+
+def _check_size(result: MapSet, look: Look, words: int) -> None:
+    if len(result.maps) * words > MOST_LABELS:
         raise InputError(
             f"--style {look.style} has too many words to draw here. Choose fewer maps with -l and "
             "-H, lower --top, or use --style heatmap."
         )
+
+
+def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
+    _check_size(result, look, len(result.keys) * look.top)
     palette = frame.palette_of(look)
     if look.style == "text":
         extent = shading.extent(result)
@@ -63,7 +88,7 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
         measure = "× usual" if shading.is_relative(result) else "weight"
         body.beside(frame.colour_bar(scale, height, palette, measure, zoom), 14, 3)
         note = shading.explanation(result)
-        if len(result.queries) <= shading.MOST_COPIES:
+        if not shading.is_merged(result):
             if result.attention != "cross":
                 note += " That word itself is outlined."
             if any(shown.masked is not None for shown in result.maps):

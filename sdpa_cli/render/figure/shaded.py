@@ -28,7 +28,7 @@ def shaded_text(result: MapSet, shown: Map, scale: Scale, palette: Palette, top:
     scene, inks = Scene(left + width), label_colours(result.queries, palette)
     for query, weights, masked in copies:
         row = Map([], [], weights[None], masked[None])
-        own = None if query is None else result.own_key(query)
+        own = [] if query is None else result.own_keys(query)
         if query is not None:
             middle = scene.height + HEIGHT / 2
             scene.add(Label(left - 11, middle, queries[query], SIZE, inks[query], 1, bold=True))
@@ -44,7 +44,7 @@ def shaded_text(result: MapSet, shown: Map, scale: Scale, palette: Palette, top:
             elif numbered:
                 number = numerals.short(weights[key])
                 scene.add(Label(centre, y + HEIGHT + 6, number, 7, palette.muted, 0.5))
-            if key == own:
+            if key in own:
                 scene.add(Box(x, y, widths[key], HEIGHT, palette.accent, "outline"))
         scene.height += height + (8 if height > 2 * HEIGHT else 0)
     return scene

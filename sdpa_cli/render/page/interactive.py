@@ -11,6 +11,7 @@ import numpy as np
 from sdpa_cli.printable import printable, shorten
 from sdpa_cli.records import Array, Detail, Map, MapSet, Mask
 from sdpa_cli.records.blocks import Document
+from sdpa_cli.render import passages
 from sdpa_cli.render.colours import ramp
 from sdpa_cli.render.page.assets import assemble, embedded
 from sdpa_cli.settings import Look
@@ -40,7 +41,10 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
         "averages": result.view == "weights" and not tokens.lacks_kept,
         "rescales": tokens.special == "drop",
         "largest": largest,
-        "firstOwn": tokens.own_key(0),
+        "reply": captions.reply(result),
+        "firstOwn": None if tokens.places else tokens.own_key(0),
+        "together": _together(tokens),
+        "own": _own(tokens),
         "sink": result.sink,
         "vmax": look.vmax,
         "ramps": {
@@ -50,7 +54,7 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
         "opening": {
             "level": result.level,
             "special": result.special,
-            "word": result.focus if tokens.focus is None else None,
+            "word": _opening_row(result, tokens),
             "theme": look.theme or "auto",
         },
         "bits": bits,
@@ -64,10 +68,28 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
     return before + embedded(payload) + after
 
 
+def _opening_row(result: MapSet, tokens: MapSet) -> int | None:
+    return 0 if tokens.places and len(tokens.queries) == 1 else result.focus
+
+
+def _together(tokens: MapSet) -> dict[str, Any] | None:
+    """The rows of one part shade the text together, until one of them is pointed at."""
+    if not tokens.rows or tokens.focus is not None:
+        return None
+    sizes = tokens.query_tokens or [1] * len(tokens.queries)
+    return {"name": f"The {tokens.rows}", "shares": [size / sum(sizes) for size in sizes]}
+
+
+def _own(tokens: MapSet) -> list[int]:
+    """The asker's own passages, which stay off the colour scale."""
+    own: list[int] = np.flatnonzero(passages.aside(tokens) & ~tokens.idle).tolist()
+    return own
+
+
 def _levels(result: MapSet, detail: Detail) -> dict[str, Any]:
     """The labels of each level that the page can switch to."""
     if detail.keys is detail.tokens.keys:
-        return {result.level: _level(result, detail)}
+        return {result.level: _level(detail.tokens, detail)}
     return {
         "word": _level(replace(result, level="word"), detail),
         "token": _level(detail.tokens, Detail.ungrouped(detail.tokens)),
@@ -79,10 +101,28 @@ def _level(result: MapSet, detail: Detail) -> dict[str, Any]:
         "rows": (detail.queries, detail.query_sizes),
         "columns": (detail.keys, detail.key_sizes),
     }
-    return {
+    level: dict[str, dict[str, Any]] = {
         side: {"labels": captions.labels(result, axis), "parts": axis.parts, "sizes": sizes}
         for side, (axis, sizes) in sides.items()
     }
+    if result.has_long_units:
+        level["columns"]["passages"] = _passages(result)
+    return level
+
+
+def _passages(result: MapSet) -> list[dict[str, Any] | None]:
+    """Each long unit in full, with its length and the line breaks before it."""
+    units = zip(result.keys.labels, captions.lengths(result.keys), strict=True)
+    return [
+        {
+            "text": f"@{key} {printable(' '.join(label.split()))}",
+            "words": words,
+            "breaks": min(passages.gap_before(result, key).count("\n"), 2),
+        }
+        if words
+        else None
+        for key, (label, words) in enumerate(units)
+    ]
 
 
 def _tile(result: MapSet, shown: Map) -> dict[str, Any]:

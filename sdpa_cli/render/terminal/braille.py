@@ -17,7 +17,8 @@ _STRENGTHS: list[Style | None] = [None, BAR + DIM, BAR, BAR + BOLD]
 def arcs(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
     rows, keys = names(result, screen, numbered=False)
     width = max(min(screen.width - cell_len(rows[0] + keys[0]) - 7, 40), 2)
-    height, first = max(len(rows), len(keys)), result.own_key(0) or 0
+    first = result.own_key(0) or 0
+    height = max(first + len(rows), len(keys))
     dots, strength = np.zeros((height, width), int), np.zeros((height, width), int)
     strongest: dict[int, float] = {}
     for query, key, weight in result.links(shown, top):

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from rich.segment import Segment
 
 from sdpa_cli.printable import plural
 from sdpa_cli.records import SPECIAL, Map, MapSet
-from sdpa_cli.render import shading
+from sdpa_cli.render import passages, shading
 from sdpa_cli.render.colours import Scale, scale_for, scale_of
-from sdpa_cli.render.terminal import lists, thumbnails
+from sdpa_cli.render.terminal import digest, lists, thumbnails
 from sdpa_cli.render.terminal.braille import arcs
+from sdpa_cli.render.terminal.columns import draw_table
 from sdpa_cli.render.terminal.map_table import MapTable
 from sdpa_cli.render.terminal.running_text import shaded_text
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, flow
@@ -19,17 +21,19 @@ from sdpa_cli.text import captions
 
 Form = Callable[[MapSet, Map, Screen, Scale, int], list[Line]]
 
-EVERYTHING = "For every number: --focus WORD, --json or -o map.html."
-
 
 def draw_maps(result: MapSet, look: Look, screen: Screen) -> tuple[list[Line], list[str]]:
     """The lines, from headline to legend; and the notes that go at the foot."""
     scale = scale_of(result, look, screen.theme)
     if look.style == "text":
-        scale = scale_for(shading.extent(result), look, screen.theme)
+        extent = passages.extent if result.has_long_units else shading.extent
+        scale = scale_for(extent(result), look, screen.theme)
     notes = captions.notes(result, idle_shown=look.style in ("heatmap", "text"))
     if look.style == "heatmap" and result.focus is None and thumbnails.suits(result, screen):
         return _sheet(result, screen, scale), notes
+
+    if digest.is_needed(result, look):
+        return digest.draw(result, look, screen, scale), captions.notes(result, idle_shown=False)
 
     headline, body, footer = _form(result, look, screen, scale)
     lines = screen.prose(headline)
@@ -69,22 +73,27 @@ def _form(
         legend = _legend(
             result, screen, scale, bool(screen.depth), "struck out" if screen.depth else MASKED
         )
-        if screen.depth and len(result.queries) > 1 and result.keys.labels[-1] == SPECIAL:
+        is_numbered = len(result.queries) > 1 and not result.has_long_units
+        if screen.depth and is_numbered and result.keys.labels[-1] == SPECIAL:
             legend += screen.prose(f"The grey number is the share of {SPECIAL}.", DIM)
-        return shading.explanation(result), drawing(shaded_text), legend
-    if result.focus is not None:
-        word = captions.labels(result, result.queries)[0]
-        headline = f'How much "{word}" attends to each {result.level}.'
+        most = None if look.all else digest.SCREENFUL - 15
+        body = partial(shaded_text, result, screen=screen, scale=scale, most=most)
+        return shading.explanation(result), body, legend
+    if result.focus is not None or (len(result.queries) == 1 and result.places):
+        headline = f"How much {captions.asker(result)} attends to each {result.level}."
         return headline, drawing(lists.one_row), _legend(result, screen, scale, False)
 
     grid = MapTable(result, screen, scale, look.top)
+    if passages.are_asked_about(result) and not look.all:
+        return _passage_form(result, look, screen, grid)
     if result.signed:
         return _signed_form(result, screen, grid)
     too_many = f"{plural(len(result.keys), 'column')} don't fit in {screen.width} characters"
+    everything = f"For every number: {captions.focus_option(result)}, --json or -o map.html."
     if not grid.cell:
         top = max(look.top, min(lists.room_for_links(result, screen), 3))
         headline = f"{too_many}, so each {result.level} shows the {top} it attends to most."
-        footer = _legend(result, screen, scale, bool(screen.depth), "") + screen.prose(EVERYTHING)
+        footer = _legend(result, screen, scale, bool(screen.depth), "") + screen.prose(everything)
         return headline, drawing(lists.per_word, top), footer
     aside = ""
     if result.attention != "cross":
@@ -94,8 +103,28 @@ def _form(
     )
     footer += grid.key()
     if not grid.has_numbers:
-        footer += screen.prose(f"{too_many} as numbers. {EVERYTHING}")
+        footer += screen.prose(f"{too_many} as numbers. {everything}")
     return captions.rows_and_columns(result), grid.draw, footer
+
+
+def _passage_form(
+    result: MapSet, look: Look, screen: Screen, grid: MapTable
+) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
+    """A reply of several rows: those while their numbers fit, and then all of them together."""
+    most, length = max(digest.LISTED, look.top), max(min(screen.width - 44, 56), 12)
+    headline = f"How much {captions.asker(result)} attends to each {result.level}"
+
+    def body(shown: Map) -> list[Line]:
+        table = passages.table(result, shown, most, length)
+        lines = screen.prose(table.title, DIM) if table.title else []
+        lines += draw_table(table, look, screen)
+        return [*lines, [], *grid.draw(shown)] if grid.has_numbers else lines
+
+    if grid.has_numbers:
+        legend = _legend(result, screen, grid.scale, bool(screen.depth))
+        return f"{headline}: as a whole, and then row by row.", body, legend
+    footer = screen.prose("To see more: --focus @N for one row, --top N, --all, or -o map.html.")
+    return f"{headline}.", body, footer
 
 
 def _signed_form(

@@ -43,6 +43,8 @@ class MapTable:
         self.rows = [cut(label, 16) for label in captions.labels(result, result.queries)]
         self.columns = [cut(label, 16) for label in captions.labels(result, result.keys)]
         self.targets = [cut(label, 18) for label in captions.labels(result, result.keys, True)]
+        if result.has_long_units:
+            self._name_long_units()
         self.idle: list[bool] = result.idle.tolist()
         self.label_width = max(map(cell_len, self.rows))
         linked = {link.key for shown in result.maps for link in result.links(shown, top)}
@@ -64,13 +66,23 @@ class MapTable:
                 return
         self.cell = 0
 
+    def _name_long_units(self) -> None:
+        """A row has the start of its unit and its length. A column goes by its number alone."""
+        result, most = self.result, max(min(self.screen.width // 3, 30), 8)
+        starts = [cut(label, most) for label in captions.labels(result, result.queries)]
+        counts = [f"({n})" if n else "" for n in captions.lengths(result.queries)]
+        left, right = max(map(cell_len, starts)), max(map(len, counts))
+        self.rows = [f"{pad(a, left)} {n:>{right}}" for a, n in zip(starts, counts, strict=True)]
+        self.columns = self.targets = [label.partition(" ")[0] for label in self.columns]
+
     @property
     def has_numbers(self) -> bool:
         return self.cell >= (5 if self.scale.is_signed else 4)
 
     def _fits(self) -> bool:
         self.digits = len(str(max(len(self.rows), len(self.columns)) - 1)) if self.numbered else 0
-        self.left = self.label_width + 1 + (self.digits + 1 if self.numbered else 0)
+        self._counts_rows = self.numbered and not self.result.has_long_units
+        self.left = self.label_width + 1 + (self.digits + 1 if self._counts_rows else 0)
         self.end = self.left + sum(self.widths) + 2
         if self.end + self.target_width + 1 + len(self._number(self.scale.top)) > self.screen.width:
             return False
@@ -113,7 +125,9 @@ class MapTable:
         lines, grey = list(self.header), idle_scale(self.screen.theme)
         levels = {False: self.scale.levels(shown.weights), True: grey.levels(shown.weights)}
         for row, weights in enumerate(shown.weights.tolist()):
-            line = [Segment(f"{row:>{self.digits}} ", DIM)] if self.numbered else []
+            own = self.result.own_key(row) if self.result.rows else None
+            number = f"{row if own is None else own:>{self.digits}} "
+            line = [Segment(number, DIM)] if self._counts_rows else []
             line += [Segment(pad(self.rows[row], self.label_width, ">"), BOLD), Segment(" ")]
             for column, (weight, idle) in enumerate(zip(weights, self.idle, strict=True)):
                 scale, level = grey if idle else self.scale, int(levels[idle][row, column])
@@ -131,6 +145,8 @@ class MapTable:
 
     def key(self) -> list[Line]:
         """What the numbers over the columns stand for."""
+        if self.result.has_long_units:
+            return self._long_key()
         if not self.numbered:
             return []
         shared = len(self.rows) if self.columns[: len(self.rows)] == self.rows else 0
@@ -139,6 +155,19 @@ class MapTable:
         if shared:
             lead = "Columns are numbered as the rows" + ("; then" if pieces else ".")
         return flow([[Segment(lead, DIM)], *pieces], self.screen.width)
+
+    def _long_key(self) -> list[Line]:
+        """The units that no row names."""
+        result = self.result
+        named = {key for row in range(len(self.rows)) for key in result.own_keys(row)}
+        pieces = [
+            [Segment(f"{key} {name}" if self.numbered and name[0] != "@" else name)]
+            for key, name in enumerate(captions.with_lengths(result))
+            if key not in named and (self.numbered or name[0] == "@")
+        ]
+        if len(pieces) <= 20:
+            return pieces
+        return flow(pieces, self.screen.width, "  ")
 
 
 def staircase(headings: list[Heading]) -> list[Line]:

@@ -35,8 +35,8 @@ async function unpack() {
 }
 
 // One side of a map: its labels, and the place of each token among them (-1 if left out).
-function side({ labels, parts, sizes }, special) {
-  const shown = { labels: [], parts: [], sizes: [], places: [] };
+function side({ labels, parts, sizes, passages }, special) {
+  const shown = { labels: [], parts: [], sizes: [], places: [], passages: [], own: [] };
   const kept = parts.filter((part) => special === "keep" || part !== "special").length;
   labels.forEach((label, i) => {
     let place = special === "column" ? kept : -1;
@@ -44,6 +44,8 @@ function side({ labels, parts, sizes }, special) {
       place = shown.labels.push(label) - 1;
       shown.parts.push(parts[i]);
       shown.sizes.push(sizes[i]);
+      shown.passages.push(passages?.[i]);
+      shown.own.push(data.own.includes(i));
     }
     shown.places.push(...Array(sizes[i]).fill(place));
   });
@@ -57,7 +59,7 @@ function side({ labels, parts, sizes }, special) {
 function layoutOf(level, special) {
   const rows = side(data.levels[level].rows, special === "keep" ? "keep" : "drop");
   const columns = side(data.levels[level].columns, special);
-  const idle = columns.parts.map((part, j) => part === "special" || (data.sink && j === 0));
+  const idle = columns.parts.map((part, j) => part === "special" || (data.sink && j === 0) || columns.own[j]);
   return { rows, columns, idle, rescale: data.rescales || columns.places.includes(-1) };
 }
 
@@ -97,6 +99,13 @@ function meanOf(maps, layout) {
     }
   });
   return { ...layout, width, height: rows.labels.length, weights, visible, row, top: data.vmax || largest || 1 };
+}
+
+// All rows as one, in which each token has an equal say.
+function together(map) {
+  const weights = new Float64Array(map.width);
+  data.together.shares.forEach((share, i) => map.row(i).forEach((weight, j) => (weights[j] += share * weight)));
+  return weights;
 }
 
 // The columns of a row, the strongest first, less the masked ones.

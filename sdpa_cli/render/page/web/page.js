@@ -96,8 +96,23 @@ function buildSentences({ rows, columns }) {
   };
   byId("queries").hidden = shared;
   byId("queries").replaceChildren(...(shared ? [] : rows.labels.map((label, i) => word(label, i))));
-  const keys = columns.labels.map((label, j) => word(label, shared && j < rows.labels.length ? j : null, element("small")));
-  byId("keys").replaceChildren(...keys);
+  byId("queries").onpointerleave = () => data.together && rows.labels.length > 1 && showWord(null);
+  // A button can't run on from one line to the next.
+  const passage = ({ text, words, breaks }, row) => {
+    const ask = row === null ? null : () => showWord(row);
+    const made = element("span", { onpointerenter: ask, onfocus: ask, tabIndex: ask ? 0 : -1 }, text, element("small"));
+    made.dataset.words = words;
+    made.classList.toggle("alone", state.level !== "sentence");
+    made.classList.toggle("opens", breaks > 0);
+    return made;
+  };
+  const keys = columns.labels.map((label, j) => {
+    const row = shared && j < rows.labels.length ? j : null;
+    return columns.passages[j] ? passage(columns.passages[j], row) : word(label, row, element("small"));
+  });
+  byId("keys").classList.toggle("passages", columns.passages.some(Boolean));
+  const gap = (key, j) => (j && key.matches(".opens:not(.alone)") ? [element("span", { className: "gap" })] : []);
+  byId("keys").replaceChildren(...keys.flatMap((key, j) => [...gap(key, j), key]));
 }
 
 function showLayout() {
@@ -125,27 +140,38 @@ function showMap() {
 
 function showWord(i) {
   state.word = i;
-  const askers = byId(byId("queries").hidden ? "keys" : "queries").children;
+  const keys = byId("keys").querySelectorAll(":scope > :not(.gap)");
+  const askers = byId("queries").hidden ? keys : byId("queries").children;
   [...askers].forEach((button, n) => button.classList.toggle("asking", n === i));
-  [...byId("keys").children].forEach((button, j) => {
-    const seen = i !== null && map.visible[i * map.width + j];
-    const weight = seen ? map.row(i)[j] : 0;
-    const colour = colourOf(map, j, weight);
+  const whole = i === null && data.together ? together(map) : null;
+  const top = whole && (data.vmax || whole.reduce((most, weight, j) => (map.idle[j] ? most : Math.max(most, weight)), 0));
+  keys.forEach((button, j) => {
+    const seen = whole || (i !== null && map.visible[i * map.width + j]);
+    const weight = seen ? (whole ?? map.row(i))[j] : 0;
+    const colour = colourOf(top ? { ...map, top } : map, j, weight);
     button.classList.toggle("masked", i !== null && !seen);
     Object.assign(button.style, { background: seen ? hex(colour) : "", color: seen ? inkOn(colour) : "" });
     button.lastChild.textContent = seen ? weight.toFixed(3) : i === null ? " " : "masked";
+    if (button.dataset.words) button.lastChild.append(` · ${button.dataset.words} word${button.dataset.words === "1" ? "" : "s"}`);
   });
-  byId("readout").replaceChildren(...(i === null ? ["Point at a word, or Tab to it, to see what it attends to."] : readout(i)));
+  if (whole) {
+    const order = [...whole.keys()].sort((a, b) => whole[b] - whole[a]);
+    byId("readout").replaceChildren(...readout(data.together.name, whole, order));
+  } else if (i === null) {
+    byId("readout").textContent = `Point at a ${state.level === "token" ? "word" : state.level}, or Tab to it, to see what it attends to.`;
+  } else {
+    byId("readout").replaceChildren(...readout(map.rows.labels[i], map.row(i), ranked(map, i)));
+  }
   cellAt = drawHeatmap(map, i);
   drawArcs(map, i, showWord);
   clearTimeout(state.timer); // browsers limit how often the address may change
   state.timer = setTimeout(writeAddress, 80);
 }
 
-function readout(i) {
-  const strongest = ranked(map, i).slice(0, 6);
-  const link = (j, n) => [n ? " · " : "", element("bdi", {}, map.columns.labels[j]), ` ${map.row(i)[j].toFixed(3)}`];
-  return [element("b", {}, element("bdi", {}, map.rows.labels[i])), " attends to ", ...strongest.flatMap(link)];
+function readout(name, weights, order) {
+  const strongest = order.slice(0, 6);
+  const link = (j, n) => [n ? " · " : "", element("bdi", {}, map.columns.labels[j]), ` ${weights[j].toFixed(3)}`];
+  return [element("b", {}, element("bdi", {}, name)), " attends to ", ...strongest.flatMap(link)];
 }
 
 byId("heatmap").onpointermove = (event) => {
@@ -163,6 +189,10 @@ async function begin() {
   byId("notes").append(...[key, ...data.notes].map((note) => element("p", {}, note)));
   byId("choosing").hidden = !data.averages;
   document.querySelector("main").classList.toggle("single", data.maps.length === 1);
+  if (data.reply) byId("subject").after(element("p", { id: "reply", dir: "auto" }, data.reply));
+  for (const level of Object.keys(data.levels).filter((name) => !["word", "token"].includes(name))) {
+    byId("level").append(element("option", { value: level }, `${level}s`));
+  }
   for (const option of byId("level").options) option.disabled = !(option.value in data.levels);
   buildTiles();
   await unpack();
