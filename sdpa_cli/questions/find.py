@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.conversation import messages_record
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.framing import SINK, frame_of
 from sdpa_cli.engine.loading import LoadedModel

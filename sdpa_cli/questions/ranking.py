@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdpa_cli.conversation import messages_record
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import as_label, model_name, quote
 from sdpa_cli.records import Array, Frame
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
-from sdpa_cli.conversation import messages_record
 from sdpa_cli.text import captions
 
 

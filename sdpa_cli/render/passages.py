@@ -29,18 +29,25 @@ def extent(result: MapSet) -> b.Extent:
 
 
 def running_text(result: MapSet, shown: Map, longest: int | None = None) -> b.ShadedText:
-    """Each unit after its number, and before its share and length. `longest` cuts each to that length."""
+    """Each unit with its number, share and length. `longest` cuts each to so many characters."""
     (_, weights, masked), keys, off = shadings(result, shown)[0], result.keys, aside(result)
     lengths = captions.lengths(keys)
     stretches: list[b.Stretch] = []
     for key in np.flatnonzero(~keys.special).tolist():
         text = " ".join(keys.labels[key].split())
-        text = f"@{key} {printable(shorten(text, longest or len(text)))}"
+        text = f"{heading(result, key)} {printable(shorten(text, longest or len(text)))}"
         if not masked[key]:
             text += f" ({weights[key]:.3f}, {captions.in_words(lengths[key])})"
         value = None if off[key] or masked[key] else float(weights[key])
         stretches.append(b.Stretch(text, value, gap_before(result, key) if stretches else ""))
     return b.ShadedText(stretches, extent(result), ("", "attention"))
+
+
+def heading(result: MapSet, key: int) -> str:
+    """A unit's number, and who speaks if it opens a turn of a conversation."""
+    parts = result.keys.parts
+    opens = parts[key] in result.roles and (not key or parts[key - 1] != parts[key])
+    return f"@{key} {captions.speaker(result, parts[key])}:" if opens else f"@{key}"
 
 
 def gap_before(result: MapSet, key: int) -> str:
@@ -69,5 +76,8 @@ def table(result: MapSet, shown: Map, most: int, length: int) -> b.Table:
         b.Words("words", captions.lengths(result.keys.take(keys)), tone="faint"),
         b.Bars("attention", [f"{share:.3f}" for share in shares], shares, extent(result)),
     ]
+    if result.roles:
+        speakers = [captions.speaker(result, result.keys.parts[key]) for key in keys]
+        columns.insert(1, b.Words("from", speakers, "<", "faint"))
     title = f"The {most} strongest of {len(weights):,}" if (~masked).sum() > most else ""
     return b.Table(columns, [row for row, key in enumerate(keys) if off[key]], title)

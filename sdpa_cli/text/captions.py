@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sdpa_cli.numerals import ranges
 from sdpa_cli.printable import model_name, printable, shorten
 from sdpa_cli.records import SPECIAL, Axis, Frame, Kind, Map, MapSet, Part
+from sdpa_cli.records.maps import REPLY
 from sdpa_cli.text.words import distinct, find_words
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
@@ -171,6 +172,11 @@ def asker(frame: Frame) -> str:
 
 def focus_option(frame: Frame) -> str:
     return "--focus @N" if frame.has_long_units else "--focus WORD"
+
+
+def speaker(frame: Frame, part: Part) -> str:
+    """Whose words these are, in a conversation."""
+    return "reply" if part in REPLY else printable(shorten(frame.roles.get(part, ""), 12))
 
 
 def reply(frame: Frame) -> str:

@@ -115,7 +115,7 @@ def _passages(result: MapSet) -> list[dict[str, Any] | None]:
     units = zip(result.keys.labels, captions.lengths(result.keys), strict=True)
     return [
         {
-            "text": f"@{key} {printable(' '.join(label.split()))}",
+            "text": f"{passages.heading(result, key)} {printable(' '.join(label.split()))}",
             "words": words,
             "breaks": min(passages.gap_before(result, key).count("\n"), 2),
         }

@@ -39,10 +39,14 @@ def _key_names(result: MapSet, screen: Screen) -> list[str]:
     """Where only columns are listed, a long unit has room for more, and for its length."""
     if not result.has_long_units:
         return names(result, screen)[1]
-    most = max(min(screen.width - 44, 56), 12)
+    most = max(min(screen.width - (54 if result.roles else 44), 56), 12)
     starts = [cut(name, most) for name in captions.openings(result, result.keys, most - 6)]
     counts = [captions.in_words(n) for n in captions.lengths(result.keys)]
     left, right = max(map(cell_len, starts)), max(map(len, counts))
+    if result.roles:
+        speakers = [captions.speaker(result, part) for part in result.keys.parts]
+        starts = [f"{pad(start, left)}  {who}" for start, who in zip(starts, speakers, strict=True)]
+        left = max(map(cell_len, starts))
     pairs = zip(starts, counts, strict=True)
     return [f"{pad(start, left)}  {count:>{right}} " for start, count in pairs]
 

@@ -111,7 +111,8 @@ def _passage_form(
     result: MapSet, look: Look, screen: Screen, grid: MapTable
 ) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
     """A reply of several rows: those while their numbers fit, and then all of them together."""
-    most, length = max(digest.LISTED, look.top), max(min(screen.width - 44, 56), 12)
+    most = max(digest.LISTED, look.top)
+    length = max(min(screen.width - (54 if result.roles else 44), 56), 12)
     headline = f"How much {captions.asker(result)} attends to each {result.level}"
 
     def body(shown: Map) -> list[Line]:
