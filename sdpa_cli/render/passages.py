@@ -28,15 +28,17 @@ def extent(result: MapSet) -> b.Extent:
     return b.Extent(max(float(row[counted].max(initial=0)) for row in rows))
 
 
-def running_text(result: MapSet, shown: Map, longest: int | None = None) -> b.ShadedText:
-    """Each unit with its number, share and length. `longest` cuts each to so many characters."""
+def running_text(
+    result: MapSet, shown: Map, longest: int | None = None, *, bare: bool = False
+) -> b.ShadedText:
+    """Each unit, cut to `longest` characters, with its share and length unless it is `bare`."""
     (_, weights, masked), keys, off = shadings(result, shown)[0], result.keys, aside(result)
     lengths = captions.lengths(keys)
     stretches: list[b.Stretch] = []
     for key in np.flatnonzero(~keys.special).tolist():
         text = " ".join(keys.labels[key].split())
         text = f"{heading(result, key)} {printable(shorten(text, longest or len(text)))}"
-        if not masked[key]:
+        if not (masked[key] or bare):
             text += f" ({weights[key]:.3f}, {captions.in_words(lengths[key])})"
         value = None if off[key] or masked[key] else float(weights[key])
         stretches.append(b.Stretch(text, value, gap_before(result, key) if stretches else ""))

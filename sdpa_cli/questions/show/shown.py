@@ -90,6 +90,8 @@ class Attention(Answer):
             texts = [text for part, text in result.strings.items() if part in ("text", "pair")]
             length = 120 if result.has_long_units else 400
             title = printable(shorten(" ".join(" / ".join(texts).split()), length))
+            if result.has_long_units and result.rows == "reply" and result.focus is None:
+                title = f"What the reply attends to, {result.level} by {result.level}"
         elif result.source:
             lead = [Prose(printable(f"{result.source.file}:{result.source.line}"), "strong")]
         if reply := captions.reply(result):

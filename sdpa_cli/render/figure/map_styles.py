@@ -17,7 +17,7 @@ from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
 
 MOST_LABELS = 40_000
-TABLED = 14  # passages
+TABLED = 20  # passages
 _PANELS = {"arcs": arcs.arcs, "links": arcs.ranked, "text": shaded_text}
 
 
@@ -39,7 +39,7 @@ def _passages(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
     _check_size(result, look, sum(len(label.split()) for label in result.keys.labels))
     palette, panels = frame.palette_of(look), []
     for shown in result.maps:
-        panel = draw_shaded_text(passages.running_text(result, shown), look)
+        panel = draw_shaded_text(passages.running_text(result, shown, bare=True), look)
         table = passages.table(result, shown, max(TABLED, look.top), 44)
         bars = draw_table(table, look)
         panel.below(frame.heading(table.title, bars, palette) if table.title else bars, 14)

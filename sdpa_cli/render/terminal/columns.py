@@ -1,5 +1,7 @@
 """A table of words and numbers. Nothing in it is ever cut."""
 
+from collections.abc import Collection
+
 from rich.cells import cell_len
 from rich.segment import Segment
 
@@ -24,7 +26,11 @@ def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
             room = min(spare // barred - gap, 20 if barred == 1 else 16)
             if room >= 2:  # the numbers come first
                 columns.append(
-                    _bars(column, room - room % 2 if column.extent.kind == "signed" else room)
+                    _bars(
+                        column,
+                        room - room % 2 if column.extent.kind == "signed" else room,
+                        table.faint,
+                    )
                 )
     lines = [
         [piece for cell in row for piece in (Segment(" " * gap), cell)][1:]
@@ -50,11 +56,11 @@ def _texts(column: b.Column, table: b.Table, look: Look, screen: Screen) -> list
     return [Segment(pad(cell.text, width, align), cell.style) for cell in cells]
 
 
-def _bars(column: b.Bars, room: int) -> list[Segment]:
+def _bars(column: b.Bars, room: int, faint: Collection[int]) -> list[Segment]:
     cells = [Segment(" " * room)] * (1 + len(column.texts))
     for row, value in enumerate(column.values, 1):
         start, end = (round(share * room) for share in bar_span(value, column.extent))
         style = NEGATIVE_BAR if value < 0 else BAR
         text = (" " * start + "▇" * (end - start)).ljust(room)
-        cells[row] = Segment(text, DIM if column.quiet else style)
+        cells[row] = Segment(text, DIM if column.quiet or row - 1 in faint else style)
     return cells

@@ -64,7 +64,7 @@ def _passages(
 ) -> list[Line]:
     def drawn(stretches: Sequence[Stretch]) -> list[Line]:
         paragraphs: list[list[Line]] = [[]]
-        for text, value, gap in stretches:
+        for text, value, gap, *_ in stretches:
             paragraphs += [[] for _ in range(min(gap.count("\n"), 2))]
             style = DIM if value is None else screen.fill(scale, int(scale.levels(value)))
             paragraphs[-1] += [[Segment(f"{word} ", style)] for word in text.split(" ")]
