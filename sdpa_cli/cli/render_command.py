@@ -17,7 +17,7 @@ from sdpa_cli.settings import (
 
 HELPS = {
     "view": "rollout derives that view from saved weights. Default: the view that was saved.",
-    "level": "{choices}. Gather saved tokens or words into these. Default: as saved.",
+    "level": "{choices}. Gather saved tokens into these. Default: as saved.",
 }
 
 

@@ -37,19 +37,20 @@ def running_text(
     stretches: list[b.Stretch] = []
     for key in np.flatnonzero(~keys.special).tolist():
         text = " ".join(keys.labels[key].split())
-        text = f"{heading(result, key)} {printable(shorten(text, longest or len(text)))}"
+        text = f"@{key} {printable(shorten(text, longest or len(text)))}"
         if not (masked[key] or bare):
             text += f" ({weights[key]:.3f}, {captions.in_words(lengths[key])})"
         value = None if off[key] or masked[key] else float(weights[key])
-        stretches.append(b.Stretch(text, value, gap_before(result, key) if stretches else ""))
+        gap = gap_before(result, key) if stretches else ""
+        stretches.append(b.Stretch(text, value, gap, speaker(result, key)))
     return b.ShadedText(stretches, extent(result), ("", "attention"))
 
 
-def heading(result: MapSet, key: int) -> str:
-    """A unit's number, and who speaks if it opens a turn of a conversation."""
+def speaker(result: MapSet, key: int) -> str:
+    """Who speaks, if this unit opens a turn of a conversation."""
     parts = result.keys.parts
-    opens = parts[key] in result.roles and (not key or parts[key - 1] != parts[key])
-    return f"@{key} {captions.speaker(result, parts[key])}:" if opens else f"@{key}"
+    opens = result.roles and (not key or parts[key - 1] != parts[key])
+    return captions.speaker(result, parts[key]) if opens else ""
 
 
 def gap_before(result: MapSet, key: int) -> str:

@@ -9,7 +9,7 @@ import pytest
 import sdpa_cli
 from tests.support import BERT, GPT2, SCHEMA, T5, refused, sdpa
 
-PARAGRAPHS = ["The dog ran. The dog sat.", "A red fox\nslept in.", "Who ran?"]
+PARAGRAPHS = ["The dog ran. The dog sat.", "A red fox\nslept.", "Who ran?"]
 NOTES = "\n\n".join(PARAGRAPHS)
 REPLY = ("-m", GPT2, "--bos", "--target", "The dog did. It ran.")
 EVERY_HEAD = ("--level", "token", "--special", "keep", "--each", "head")
@@ -48,7 +48,7 @@ def by_hand(tokens, shown, heads=None):
     ("options", "queries"),
     [
         ("--level paragraph", [*PARAGRAPHS, "The dog did. It ran."]),
-        ("--level line --rows text", [PARAGRAPHS[0], "A red fox", "slept in.", "Who ran?"]),
+        ("--level line --rows text", [PARAGRAPHS[0], "A red fox", "slept.", "Who ran?"]),
         ("--level sentence --rows reply", ["The dog did.", "It ran."]),
         ("--level turn --rows reply", ["The dog did. It ran."]),
         ("--level sentence --focus @0-1", [PARAGRAPHS[0]]),
@@ -67,19 +67,31 @@ def test_units_rows_and_exact_heads(saved, options, queries):
 
 
 @pytest.mark.parametrize("special", ["column", "drop"])
-def test_saved_words_are_gathered_as_show_would(tmp_path, special):
-    path = tmp_path / "words.npz"
-    sdpa("show", NOTES, *REPLY, "--special", special, "--each", "head", "-o", path)
+def test_saved_tokens_are_gathered_as_show_would(tmp_path, special):
+    path = tmp_path / "tokens.npz"
+    sdpa(
+        "show",
+        NOTES,
+        *REPLY,
+        "--special",
+        special,
+        "--each",
+        "head",
+        "--level",
+        "token",
+        "-o",
+        path,
+    )
     for options in (
         ("--level", "sentence", "--rows", "reply", "-H", "0.1,1.0,1.3"),
-        ("--focus", "red fox", "-H", "1.2"),
+        ("--level", "word", "--focus", "red fox", "-H", "1.2"),
     ):
         live = sdpa("show", NOTES, *REPLY, "--special", special, *options, "--json")
         again = sdpa("render", path, *options, "--json")
         np.testing.assert_allclose(again.weights, live.weights, atol=1e-5)
         for key in ("queries", "keys", "places", "query_tokens"):
             assert again.json[key] == live.json[key]
-    assert "--level token" in refused("render", path, "--level", "token")
+    assert "--level token" in refused("render", "-", "--level", "line", stdin=live.raw)
 
 
 def test_a_phrase_is_the_mean_of_its_tokens_and_no_link_to_itself(saved):
@@ -108,7 +120,7 @@ def test_the_rows_of_a_reply_keep_their_links(tmp_path):
     [
         (GPT2, NOTES, {"target": "The dog did."}),
         (GPT2, "Unbelievable  dogs\tran\nand ran", {"level": "token", "generate": 2}),
-        (GPT2, NOTES + " A rather long sentence, which is cut short.", {"level": "sentence"}),
+        (GPT2, "Go. A rather long sentence, which is cut short. Go.", {"level": "sentence"}),
         (BERT, "the dog ran", {"pair": "the dog " + "long" * 9, "special": "keep"}),
     ],
 )
@@ -157,9 +169,9 @@ def test_find_takes_phrases_and_exact_heads(saved):
     _, tokens = saved
     asked = ("--from", "dog did", "--to", "red fox", "--rows", "reply", "-H", "0.1,1.3")
     found = sdpa("find", NOTES, *REPLY, *asked, "--json").json
-    start = tokens["target"].index("dog")
-    rows = tokens_in(tokens, "target", start, start + len("dog did"))
-    columns = tokens_in(tokens, "text", NOTES.index("red"), NOTES.index("\nslept"))
+    start = tokens["target"].index(" dog")  # a space that is a token joins the next word
+    rows = tokens_in(tokens, "target", start, start + len(" dog did"))
+    columns = tokens_in(tokens, "text", NOTES.index(" red"), NOTES.index("\nslept"))
     assert (found["from"], found["to"]) == ("dog did", "red fox")
     assert {(row["layer"], row["head"]) for row in found["rows"]} == {(0, 1), (1, 3)}
     for row in found["rows"]:

@@ -9,7 +9,7 @@ from tests.support import GPT2, HOSTILE, sdpa
 LONG = "\n\n".join(
     " ".join(f"Ship {p}{s} left port {s} at dawn with cargo." for s in range(9)) for p in range(8)
 )
-PASSAGES = f"The museum opens at nine.\n\n{HOSTILE} <b>\n\nWho ran?"
+PASSAGES = f"The museum opens.\n\n{HOSTILE} <b>\n\nWho?"
 REPLY = (
     "-m",
     GPT2,
@@ -70,10 +70,10 @@ def whole_reply():
 def test_the_terminal_and_the_figure_give_the_reply_and_its_passages(tmp_path):
     shares, printed = whole_reply(), sdpa("show", PASSAGES, *REPLY)
     assert printed.out.startswith("Reply: A dog. It did.\n")
-    assert f"@0 The museum opens at nine. 6 {shares[0]:.3f}" in printed.prose
+    assert f"@0 The museum opens. 4 {shares[0]:.3f}" in printed.prose
     assert "A longer sentence gathers more" in printed.prose
     figure = sdpa("show", PASSAGES, *REPLY, "-f", "svg").out
-    assert all(text in figure for text in (">museum<", f"{shares[2]:.3f}", "A dog. It did."))
+    assert all(text in figure for text in ("<!-- museum -->", f"{shares[2]:.3f}", "A dog. It did."))
 
 
 def test_the_page_shades_the_prompt_by_the_whole_reply(tmp_path, visit):
@@ -81,7 +81,7 @@ def test_the_page_shades_the_prompt_by_the_whole_reply(tmp_path, visit):
     page = visit(tmp_path / "page.html")
     page.wait_for_selector("body[aria-busy=false]")
     texts = page.locator("#keys > span:not(.gap)").all_inner_texts()
-    assert texts[0] == f"@0 The museum opens at nine.{whole_reply()[0]:.3f} · 6 words"
+    assert texts[0] == f"@0 The museum opens.{whole_reply()[0]:.3f} · 4 words"
     assert f"{HOSTILE} <b>" in texts[1]
     assert page.inner_text("#reply") == "Reply: A dog. It did."
     page.hover("#queries button")

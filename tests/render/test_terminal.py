@@ -43,7 +43,7 @@ def test_the_table_shows_the_numbers_of_the_json():
 )
 def test_fits_the_terminal_and_says_what_it_leaves_out(stem, count, columns, form):
     words = [chr(ord(stem) + n) if stem == "语" else f"{stem}{n}" for n in range(count)]
-    run = sdpa("show", *words, "-m", "textbook", COLUMNS=columns)
+    run = sdpa("show", *words, "-m", "textbook", "--all", COLUMNS=columns)
     assert max(map(cell_len, run.out.splitlines())) <= columns
     assert all(word[:14] in run.out for word in words)
     numbers = len(re.findall(r"\d?\.\d+", run.out))

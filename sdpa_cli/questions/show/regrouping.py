@@ -17,7 +17,7 @@ def at_level(name: str, result: MapSet, level: Level) -> MapSet:
         return result
     if not any(result.keys.spans):
         raise InputError(f"{name} has no text, so its {level}s are unknown. Leave out --level.")
-    if result.has_long_units or level == "token" or result.focus is not None:
+    if result.level != "token" or result.focus is not None:
         held = "one row" if result.focus is not None else f"{result.level}s"
         raise InputError(
             f"{name} holds {held}, from which {level}s can't be had. "
@@ -64,7 +64,7 @@ def _counts(name: str, result: MapSet) -> list[int]:
 
 
 def _grouped(result: MapSet, axis: Axis, level: Level) -> Grouping:
-    """Each saved entry stands in for a token."""
+    """The axis has all that is needed of its tokens."""
     ids = [0] * len(axis)
     return by_level(result.strings, Tokens(ids, ids, axis.parts, axis.spans, axis.labels), level)
 

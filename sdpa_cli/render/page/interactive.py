@@ -115,7 +115,8 @@ def _passages(result: MapSet) -> list[dict[str, Any] | None]:
     units = zip(result.keys.labels, captions.lengths(result.keys), strict=True)
     return [
         {
-            "text": f"{passages.heading(result, key)} {printable(' '.join(label.split()))}",
+            "text": f"@{key} {printable(' '.join(label.split()))}",
+            "speaker": passages.speaker(result, key),
             "words": words,
             "breaks": min(passages.gap_before(result, key).count("\n"), 2),
         }

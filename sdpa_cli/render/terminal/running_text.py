@@ -64,8 +64,9 @@ def _passages(
 ) -> list[Line]:
     def drawn(stretches: Sequence[Stretch]) -> list[Line]:
         paragraphs: list[list[Line]] = [[]]
-        for text, value, gap, *_ in stretches:
+        for text, value, gap, speaker in stretches:
             paragraphs += [[] for _ in range(min(gap.count("\n"), 2))]
+            paragraphs[-1] += [[Segment(f"{speaker}: ", BOLD)]] if speaker else []
             style = DIM if value is None else screen.fill(scale, int(scale.levels(value)))
             paragraphs[-1] += [[Segment(f"{word} ", style)] for word in text.split(" ")]
         return [line for words in paragraphs for line in flow(words, screen.width, "")]

@@ -98,9 +98,10 @@ function buildSentences({ rows, columns }) {
   byId("queries").replaceChildren(...(shared ? [] : rows.labels.map((label, i) => word(label, i))));
   byId("queries").onpointerleave = () => data.together && rows.labels.length > 1 && showWord(null);
   // A button can't run on from one line to the next.
-  const passage = ({ text, words, breaks }, row) => {
+  const passage = ({ text, speaker, words, breaks }, row) => {
     const ask = row === null ? null : () => showWord(row);
     const made = element("span", { onpointerenter: ask, onfocus: ask, tabIndex: ask ? 0 : -1 }, text, element("small"));
+    if (speaker) made.prepend(element("b", {}, `${speaker}: `));
     made.dataset.words = words;
     made.classList.toggle("alone", state.level !== "sentence");
     made.classList.toggle("opens", breaks > 0);
