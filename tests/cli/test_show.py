@@ -24,6 +24,7 @@ def test_json_record():
         "schema": 1, "model": BERT, "revision": None, "text": FOX, "view": "weights",
         "level": "word", "special": "column",
         "attention": "self", "causal": False, "sink": False, "focus": None,
+        "rows_of": None, "places": None, "query_tokens": [1, 1, 1, 1],
         "queries": FOX.split(), "keys": [*FOX.split(), "[special]"],
         "query_spans": spans, "key_spans": [*spans, None],
         "query_parts": ["text"] * 4, "key_parts": ["text"] * 4 + ["special"], "warnings": [],

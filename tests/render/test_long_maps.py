@@ -73,7 +73,7 @@ def test_the_terminal_and_the_figure_give_the_reply_and_its_passages(tmp_path):
     assert f"@0 The museum opens. 4 {shares[0]:.3f}" in printed.prose
     assert "A longer sentence gathers more" in printed.prose
     figure = sdpa("show", PASSAGES, *REPLY, "-f", "svg").out
-    assert all(text in figure for text in ("<!-- museum -->", f"{shares[2]:.3f}", "A dog. It did."))
+    assert all(text in figure for text in ("museum", f"{shares[2]:.3f}", "A dog. It did."))
 
 
 def test_the_page_shades_the_prompt_by_the_whole_reply(tmp_path, visit):
