@@ -1,0 +1,234 @@
+"""System prompts, conversations, given replies and markup that is typed by hand."""
+
+import json
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+
+from sdpa_cli import load
+from tests.support import BERT, GPT2, LLAMA, ROOT, SCHEMA, SDPA, altered, environment, refused, sdpa
+
+TOKENS = "--level", "token", "--special", "keep", "--json"
+EXAMPLE = ROOT / "docs" / "examples" / "chat.json"
+
+
+def said(*turns):
+    roles = {"s": "system", "u": "user", "a": "assistant"}
+    return [{"role": roles[turn[0]], "content": turn[2:]} for turn in turns]
+
+
+TALK = said("s so he", "u a fox", "a a fox", "u he slept")
+TYPED = "<s>system\nso he</s>\n<s>user\na fox</s>\n<s>assistant\na fox</s>\n<s>user\nhe slept</s>\n"
+
+
+def talk(command, messages, *options, model=LLAMA, how=sdpa, **more):
+    stdin = messages if isinstance(messages, str) else json.dumps(messages)
+    return how(command, "--messages", "-", "-m", model, *options, stdin=stdin, **more)
+
+
+def with_template(folder, template):
+    copy = altered("llama-bf16", folder)
+    (copy / "chat_template.jinja").write_text(template)
+    return copy
+
+
+def test_each_message_is_a_part():
+    record = talk("show", {"messages": [*TALK, *said("a so")]}, "--json").json
+    SCHEMA.validate(record)
+    assert [(entry["role"], entry["part"]) for entry in record["messages"]] == [
+        ("system", "system"),
+        ("user", "turn1"),
+        ("assistant", "turn2"),
+        ("user", "text"),
+        ("assistant", "target"),
+    ]
+    assert record["queries"] == "so he a fox a fox he slept so".split()
+    places = zip(record["query_parts"], record["query_spans"], strict=True)
+    assert [record[part][start:end] for part, (start, end) in places] == record["queries"]
+
+
+def test_a_conversation_is_its_template_typed_out():
+    typed = sdpa("show", f"{TYPED}<s>assistant\n", "-m", LLAMA, *TOKENS)
+    np.testing.assert_array_equal(talk("show", TALK, *TOKENS).weights, typed.weights)
+
+
+def test_system_and_python_give_the_same():
+    expected = talk("show", said("s so he", "u a fox"), "--json").json
+    assert sdpa("show", "a fox", "--system", "so he", "-m", LLAMA, "--json").json == expected
+    found = load(LLAMA).attention(messages=said("s so he", "u a fox")).to_dict()
+    assert json.loads(json.dumps(found)) == expected
+
+
+def test_system_in_a_batch():
+    options = "--system", "so he", "-m", LLAMA, "--json"
+    records = sdpa("batch", "-", *options, stdin="a fox\nhe slept\n").records
+    assert [record["queries"][:3] for record in records] == [["so", "he", "a"], ["so", "he", "he"]]
+
+
+@pytest.mark.parametrize(
+    "command", [["explain"], ["predict"], ["why"], ["find", "--from", "slept"]]
+)
+def test_every_command_takes_a_conversation(command):
+    record = talk(command[0], TALK, *command[1:], "--json").json
+    SCHEMA.validate(record)
+    assert record["text"] == "he slept" and record["system"] == "so he"
+
+
+@pytest.mark.parametrize("command", [["predict"], ["find", "--from", "slept"]])
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_a_suggested_command_runs(command, is_piped, tmp_path):
+    (path := tmp_path / "my chat.json").write_text(json.dumps(TALK))
+    run = sdpa(
+        *command, "--messages", "-" if is_piped else path, "-m", LLAMA, stdin=json.dumps(TALK)
+    )
+    line = run.out.splitlines()[-1].strip().replace("sdpa", shlex.join(SDPA), 1)
+    out = subprocess.check_output(["bash", "-c", f"{line} --json"], env=environment())
+    assert json.loads(out)["turn2"] == "a fox"
+
+
+@pytest.mark.parametrize("name", ["saved.json", "saved.npz"])
+def test_a_saved_conversation_reopens(name, tmp_path):
+    options = "--target", "so he"
+    talk("show", TALK, *options, "-o", tmp_path / name)
+    assert (
+        sdpa("render", tmp_path / name, "--json").json
+        == talk("show", TALK, *options, "--json").json
+    )
+
+
+@pytest.mark.parametrize(
+    ("messages", "complaint"),
+    [
+        ("", "is empty"),
+        ('[{"role": "user",]', "line 1, column"),
+        ("[]\n[]", "one conversation"),
+        ({"role": "user", "content": "a"}, "no list of messages"),
+        ([*TALK, "hi"], 'Message 5 of standard input is "hi"'),
+        ([TALK[1], {"role": "user"}], 'Message 2 of standard input has no "content"'),
+        ([{"role": "usr", "content": "a"}], 'Message 1 of standard input has the role "usr"'),
+        ([{"role": "user", "content": None}], "Message 1 of standard input has null"),
+        (said("u a", "a  "), "Message 2 of standard input is empty"),
+        (said("u a", "a \x1b"), "Message 2 of standard input has a control character"),
+        (said("s a"), 'no message whose role is "user"'),
+    ],
+)
+def test_a_malformed_conversation(messages, complaint):
+    assert complaint in talk("show", messages, how=refused)
+
+
+def test_options_that_clash(tmp_path):
+    assert "takes the place of the text" in talk("show", TALK, "a fox", how=refused)
+    assert "system prompt already" in talk("show", TALK, "--system", "a", how=refused)
+    assert "no chat template" in talk("show", TALK, model=GPT2, how=refused)
+    (path := tmp_path / "chat.json").write_text(json.dumps(TALK))
+    assert "also an input" in refused("why", "--messages", path, "-m", LLAMA, "-o", path)
+    assert json.loads(path.read_text()) == TALK
+
+
+def test_a_template_that_drops_a_message(tmp_path):
+    model = with_template(tmp_path, "<s>{{ messages[-1].content }}")
+    assert "message 1 (system)" in talk("show", TALK, model=model, how=refused, code=3)
+
+
+def test_generate_replaces_a_closing_message():
+    run = talk("show", [*TALK, *said("a so")], "--generate", 2, "--json")
+    assert "target" not in run.json and "closing message is left out" in run.err
+
+
+def test_truncating_drops_the_oldest_exchanges():
+    long = said("s so he", *["u a fox", "a a fox"] * 40, "u he slept", "a so he")
+    assert "The conversation has" in talk("show", long, how=refused)
+    run = talk("show", long, "--truncate", "--json")
+    assert [run.json[part] for part in ("system", "text", "target")] == [
+        "so he",
+        "he slept",
+        "so he",
+    ]
+    assert "turn1" not in run.json and "oldest messages" in run.err
+    assert run.json["messages"][1]["role"] == "user"
+
+
+def test_a_target_is_read_after_the_text():
+    given = sdpa("show", "a fox", "--target", "he slept", "-m", GPT2, *TOKENS)
+    np.testing.assert_array_equal(
+        given.weights, sdpa("show", "a fox he slept", "-m", GPT2, *TOKENS).weights
+    )
+    assert given.json["target"] == "he slept" and given.json["query_parts"][-1] == "target"
+    assert "slept*" in sdpa("show", "a fox", "--target", "he slept", "-m", GPT2).out
+
+
+def test_typed_markup_is_special():
+    typed = "<s>user\na fox</s>\n<s>he slept"
+    keys = sdpa("show", typed, "-m", LLAMA, "--level", "turn", "--json").json["keys"]
+    assert keys == ["user\na fox", "he slept", "[special]"]
+    assert "[SEP]" in sdpa("show", "a [SEP] fox", "-m", BERT, "--json").json["queries"]
+    assert "</s>" in talk("show", said("u a </s> fox"), "--json").json["queries"]
+
+
+def test_deleting_a_turn_drops_the_message():
+    options = "--target", "so he", "--by", "turn", "--json"
+    whole = talk("why", TALK, *options).json
+    effects = {row["part"]: row["effect"] for row in whole["rows"]}
+    for place, part in enumerate(["system", "turn1", "turn2"]):
+        shorter = talk("why", TALK[:place] + TALK[place + 1 :], *options).json
+        assert effects[part] == pytest.approx(whole["score"] - shorter["score"], abs=1e-4)
+
+
+def test_a_turn_that_the_template_needs_is_emptied(tmp_path):
+    strict = "{% if messages | length < 4 %}{{ raise_exception('no') }}{% endif %}"
+    model = with_template(
+        tmp_path, strict + "{% for m in messages %}<s>{{ m.content }}{% endfor %}<s>"
+    )
+    run = talk("why", TALK, "--by", "turn", "--json", model=model)
+    assert len(run.json["rows"]) == 4 and "left empty" in run.err
+
+
+def test_passages_that_begin_alike_are_told_apart():
+    text = "\n\n".join(f"so he thought the fox was {word}" for word in ("quick", "brown"))
+    lines = sdpa("why", text, "--by", "paragraph", "-m", GPT2).out.splitlines()
+    assert [line.split()[:2] for line in lines if line.startswith("@")][:2] == [
+        ["@0", "…quick"],
+        ["@1", "…brown"],
+    ]
+
+
+def test_a_long_reply_is_printed_whole():
+    reply = "Thomas thought the appointment was tomorrow"
+    run = talk("why", said("s so", "u a fox"), "--target", reply, "--by", "turn")
+    assert f"The given reply: {reply}" in run.prose and "A longer turn gathers more" in run.prose
+    assert "stays at <0.01%" not in run.prose
+
+
+def test_the_page_shows_the_prompt_with_its_roles(visit, tmp_path):
+    messages = said("s so <b>he", "u a fox\n\nhe slept")
+    talk("why", messages, "--by", "paragraph", "-o", tmp_path / "why.html")
+    page = visit(tmp_path / "why.html")
+    assert page.locator(".message > b").all_inner_texts() == ["system", "user"]
+    assert page.locator(".shaded span[title]").all_inner_texts() == [
+        "so <b>he",
+        "a fox",
+        "he slept",
+    ]
+    talk("show", TALK, "--target", "so", "-o", tmp_path / "show.html")
+    visit(tmp_path / "show.html")
+
+
+def test_a_long_prompt_fits_a_screen(tmp_path):
+    model = altered("llama-bf16", tmp_path, max_position_embeddings=2048)
+    text = "\n\n".join(["the fox slept and so he thought"] * 40)
+    for by in ("word", "paragraph"):
+        assert len(sdpa("why", text, "--by", by, "-m", model).out.splitlines()) < 70
+    assert "@39" in sdpa("why", text, "--by", "paragraph", "--top", 40, "-m", model).out
+
+
+def test_the_paragraph_that_a_reply_drew_on(real):
+    """The values are from transformers."""
+    options = "--messages", EXAMPLE, "-m", real("smollm2"), "--target", "Ingrid Halvorsen", "--json"
+    record = sdpa("why", *options, "--by", "paragraph").json
+    effects = {row["index"]: row["effect"] for row in record["rows"] if row["part"] == "text"}
+    assert record["score"] == pytest.approx(-3.793, abs=2e-3)
+    assert effects == pytest.approx({0: -0.512, 1: 24.251, 2: -0.780, 3: -0.822}, abs=3e-3)
+    shown = sdpa("show", *options, "--level", "paragraph", "--rows", "reply")
+    assert shown.weights[0, 1:5] == pytest.approx([0.0327, 0.1123, 0.0312, 0.0400], abs=1e-4)
