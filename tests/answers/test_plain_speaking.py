@@ -27,3 +27,11 @@ def test_every_next_token_can_be_seen():
 def test_render_says_what_to_do_with_an_answer(tmp_path):
     sdpa("why", FOX, "-m", GPT2, "-o", tmp_path / "why.json")
     assert "its own command again" in refused("render", tmp_path / "why.json")
+
+
+def test_what_cannot_be_deleted_is_not_passed_over(model):
+    why = model("bert/mask").why("the quick [MASK] slept")
+    (mask,) = (row for row in why.rows if row.label == "[MASK]" or row.effect is None)
+    said = " ".join(repr(why).split())
+    assert "Of the words that can be deleted" in said
+    assert f'needs "{mask.label}" (attention {mask.attention:.3f})' in said

@@ -187,7 +187,6 @@ def test_deleting_from_a_chat_keeps_its_template():
     assert why.effects[1] == pytest.approx(whole - after, abs=CLOSE)
 
 
-@pytest.mark.xfail(strict=True, raises=RuntimeError, reason="the focus goes with the white space")
 def test_a_deletion_never_takes_the_line_break_that_is_followed(model):
     why = model("roberta-bf16/tokens").why("so he\nslept", focus="@2")
     assert np.isnan(why.effects).tolist() == [False, False, True, True]

@@ -12,7 +12,8 @@ import transformers
 from safetensors.torch import load_file
 
 from tests.reference import task_cases as cases
-from tests.reference.oracle import Oracle, Why
+from tests.reference.oracle import Oracle
+from tests.reference.why_oracle import Why
 
 
 def layout_of(case, scratch):

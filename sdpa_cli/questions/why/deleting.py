@@ -60,6 +60,12 @@ class _Cut(NamedTuple):
         lost = self.end - self.start if part == self.part and start >= self.end else 0
         return part, (start - lost, end - lost)
 
+    def overlaps(self, spots: Sequence[Spot]) -> bool:
+        return any(
+            part == self.part and start < self.end and end > self.start
+            for part, (start, end) in spots
+        )
+
     def joins_words(self, passage: Passage) -> bool:
         text = passage.strings[self.part]
         seam = text[: self.start][-1:] + text[self.end :][:1]
@@ -88,12 +94,12 @@ def by_deleting(
     changes = Changes(len(cuts), f"{unit}s", _COARSER[unit], depth, variants)
     check_work(task, changes)
     experiment = Experiment(task, listener, restartable=False)
-    cuts = {n: cut for n, cut in cuts.items() if not _overlaps(spots[n], experiment.target.fixed)}
+    cuts = {n: cut for n, cut in cuts.items() if not cut.overlaps(experiment.target.fixed)}
     if not cuts:
         finer = "--by head" if unit == "word" else "--by word"
         more = "several messages (--system, --messages)" if unit == "turn" else "a longer text"
         raise InputError(
-            f"There is no {unit} to delete here: `why` needs two, and leaves one. "
+            f"No {unit} can be deleted here: each is all of its text, or the answer needs it. "
             f"Give {more}, or use {finer}."
         )
 
@@ -125,8 +131,3 @@ def _without(task: Task, cut: _Cut) -> Passage:
         has_default = cut.part == "system" and after > before
         return replace(shorter, notices=[_DEFAULT_SYSTEM] if has_default else [])
     return retokenized(task.model, passage.strings | {cut.part: left}, task.feeding)
-
-
-def _overlaps(spot: Spot, others: Sequence[Spot]) -> bool:
-    part, (start, end) = spot
-    return any(own == part and span[0] < end and span[1] > start for own, span in others)

@@ -108,7 +108,9 @@ class Deletions(Dependence):
         if unit != "word":
             notes[-1] += f" A longer {unit} gathers more, so weigh it against its words."
         if self._sink:
-            notes[-1] += " Idle heads rest on a decoder's first word; --bos frees it."
+            notes[-1] += (
+                " Idle heads rest on a decoder's first word, so it has no bar; --bos frees it."
+            )
         if len(rows) < sum(row.effect is not None for row in self.rows):
             notes.append(
                 f"The table has the {len(rows)} largest effects of {plural(len(self.rows), unit)}. "
@@ -160,38 +162,49 @@ class Deletions(Dependence):
         return columns
 
     def _attention(self, rows: list[Deletion]) -> b.Bars:
-        shares = [row.attention for row in rows]
         most = max((row.attention for row in self.rows if row is not self._sink), default=1)
-        texts = [f"{share:.3f}" for share in shares]
+        texts = [f"{row.attention:.3f}" for row in rows]
+        shares = [0 if row is self._sink else row.attention for row in rows]  # it is off the scale
         return b.Bars("attention", texts, shares, b.Extent(most), quiet=True)
 
     def _findings(self) -> list[b.Block]:
         """What matters most, and whether attention says the same."""
         ranked = [row for row in self.rows if row.effect is not None]
+        staying = [row for row in self.rows if row.effect is None]
         first, names = ranked[0], self._names
-        findings = [f'"{names[first]}" matters most: without it, {self.consequence(first)}.']
+        among = f"Of the {self._unit}s that can be deleted, " if staying else ""
+        outcome = f"without it, {self.consequence(first)}"
         if self.is_distance:
-            findings = [f'"{names[first]}" matters most: deleting it moves the embedding furthest.']
-        noticed = [row for row in ranked if row is not self._sink]
-        if len(noticed) > 1 and first is not self._sink:
-            most = max(noticed, key=lambda row: row.attention)
-            aside = (
-                f" after the first {self._unit}"
-                if self._sink and self._sink.attention > most.attention
-                else ""
-            )
-            if most is first:
-                findings.append(f'Attention agrees: "{names[most]}" also gets the most{aside}.')
-            else:
-                findings.append(
-                    f'Attention disagrees: "{names[most]}" gets the most{aside}, yet its effect '
-                    f"is only number {ranked.index(most) + 1} of {len(ranked)}."
-                )
-                others = (row.tokens for row in ranked if row is not most)
-                if self._unit != "word" and most.tokens > max(others):
-                    findings[-1] += " It is also the longest."
-        elif len(noticed) > 1:
+            outcome = "deleting it moves the embedding furthest"
+        findings = [f'{among}"{names[first]}" matters most: {outcome}.']
+        if self.is_idle:
+            findings = [f"No {self._unit} makes a difference when it is deleted."]
+        elif verdict := self._agreement(ranked, " of these" if staying else ""):
+            findings.append(verdict)
+        if staying:
+            most = max(staying, key=lambda row: row.attention)
+            others = f" and {len(staying) - 1} more" if staying[1:] else ""
             findings.append(
-                "Attention can't confirm that, since idle heads rest there in any case."
+                f'The answer needs "{names[most]}" (attention {most.attention:.3f}){others}, '
+                "which can't be deleted and weighed."
             )
         return [b.Prose(finding) for finding in findings]
+
+    def _agreement(self, ranked: list[Deletion], among: str) -> str | None:
+        noticed = [row for row in ranked if row is not self._sink]
+        if len(noticed) < 2:
+            return None
+        if ranked[0] is self._sink:
+            return "Attention can't confirm that, since idle heads rest there in any case."
+        most = max(noticed, key=lambda row: row.attention)
+        if self._sink and self._sink.attention > most.attention:
+            among += f" after the first {self._unit}, where idle heads rest"
+        if most is ranked[0]:
+            return f'Attention agrees: "{self._names[most]}" also gets the most{among}.'
+        verdict = (
+            f'Attention disagrees: "{self._names[most]}" gets the most{among}, yet its effect '
+            f"is only number {ranked.index(most) + 1} of {len(ranked)}."
+        )
+        others = (row.tokens for row in ranked if row is not most)
+        is_longest = self._unit != "word" and most.tokens > max(others)
+        return f"{verdict} It is also the longest." if is_longest else verdict

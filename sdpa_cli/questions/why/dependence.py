@@ -160,9 +160,10 @@ class Dependence(Answer):
         if self.probability is None:
             return f"Effect: how much {self.followed} falls with the change. Below 0, it rises."
         odds = "the answer" if self.versus is None else "the one answer against the other"
+        own = "" if self.versus is None else " The percentages are of the first answer alone."
         return (
             f"Effect: the fall in the log-odds of {odds}. At +0.7 the change halves its odds, "
-            "at +2.3 it leaves a tenth, and at −0.7 it doubles them."
+            f"at +2.3 it leaves a tenth, and at −0.7 it doubles them.{own}"
         )
 
     @property
