@@ -81,7 +81,8 @@ def _by_index(
     if len(set(axis.parts[first : last + 1])) > 1:
         raise InputError(f"{option} {name} runs over two parts of the input. Keep within one.")
     start = _plain(found[3] or "").rstrip("*¹²").removesuffix("…").rstrip()
-    if not _plain(axis.labels[first]).startswith(start):
+    label = _plain(axis.labels[first])
+    if not (label.startswith(start) or (start.startswith("…") and start[1:] in label)):
         raise InputError(
             f"{option} {name}: {level} @{first} is {quote(axis.labels[first])}. "
             "Give the --level at which that label was printed."

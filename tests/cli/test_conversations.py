@@ -192,6 +192,8 @@ def test_passages_that_begin_alike_are_told_apart():
         ["@0", "…quick"],
         ["@1", "…brown"],
     ]
+    typed_back = "--level", "paragraph", "--focus", "@1 …brown", "--json"
+    assert sdpa("show", text, "-m", GPT2, *typed_back).json["focus"] == 1
 
 
 def test_a_long_reply_is_printed_whole():
