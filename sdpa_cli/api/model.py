@@ -170,8 +170,7 @@ class Model:
                 "Use --view contribution here, or `sdpa show --view rollout`."
             )
         plan = make_plan(self.loaded, feeding, replace(selection, each="head"))
-        model = self.loaded.for_whole_maps("`find`")
-        answer = find(model, plan, text, sought, self._naming, self._listener)
+        answer = find(self.loaded, plan, text, sought, self._naming)
         return Result(answer, look, self._listener)
 
     @property

@@ -1,7 +1,8 @@
 """The maps of a long text. Each block of rows is pooled into units as soon as it is made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -46,19 +47,19 @@ class _Gatherer:
         for number, row in enumerate(rows):
             self.row_of[row] = number
         self._masks: dict[int | None, Mask | None] = {}  # by the reach of a layer
-        self.maps: list[Map] = []
 
     def see(self, block: LiveLayer, positions: Ints) -> _Sums:
         sets = self._reducer.head_sets(block.index)
         return self._summed(positions, [block.map_of(heads).weights[0] for heads in sets])
 
-    def add(self, site: Site, blocks: Sequence[_Sums]) -> None:
+    def add(self, site: Site, blocks: Sequence[_Sums]) -> list[Map]:
+        """The maps that this layer completes."""
         layer = _PooledLayer(site.index)
         for place, heads in enumerate(self._reducer.head_sets(site.index)):
             weights = self._total(blocks, place)
             weights /= self._sizes
             layer.maps[tuple(heads)] = Map([site.index], heads, weights, self._masked(site))
-        self.maps += map(self._finished, self._reducer.add(layer))
+        return [self._finished(shown) for shown in self._reducer.add(layer)]
 
     def _summed(self, positions: Ints, maps: list[Array]) -> _Sums:
         shown = np.flatnonzero(self.row_of[positions] >= 0)
@@ -94,6 +95,14 @@ def long_maps(
     model: LoadedModel, tokens: Tokens, plans: Sequence[Plan], poolings: Sequence[Pooling]
 ) -> list[list[Map]]:
     """The maps of each plan. All plans are of the same layers and view."""
+    layers = list(by_layer(model, tokens, plans, poolings))
+    return [list(chain.from_iterable(own)) for own in zip(*layers, strict=True)]
+
+
+def by_layer(
+    model: LoadedModel, tokens: Tokens, plans: Sequence[Plan], poolings: Sequence[Pooling]
+) -> Iterator[list[list[Map]]]:
+    """For each layer in turn, the maps of each plan that it completes."""
     gatherers = [_Gatherer(*pair, len(tokens)) for pair in zip(plans, poolings, strict=True)]
     rows = np.flatnonzero(np.max([gatherer.row_of for gatherer in gatherers], axis=0) >= 0)
     grams: Grams = {}  # the same for all blocks of a layer
@@ -105,8 +114,9 @@ def long_maps(
 
     watch = Watch(plans[0].layers, rows.tolist(), see)
     for site, blocks in LongPass(model, tokens.ids, tokens.segments).layers(watch):
-        for place, gatherer in enumerate(gatherers):
+        yield [
             gatherer.add(site, [block[place] for block in blocks])
+            for place, gatherer in enumerate(gatherers)
+        ]
         grams.clear()
         blocks.clear()
-    return [gatherer.maps for gatherer in gatherers]

@@ -41,6 +41,12 @@ class Pooling:
                 raise InputError("A special token lies inside that phrase. Choose one side of it.")
             self._rows, self._last = self._rows[:1], self._rows[-1]
 
+    def keep_around(self, row: int, reach: int) -> int:
+        """Keep only the rows near this one. Returns where the first of them was."""
+        kept = range(max(row - reach, 0), min(row + reach + 1, len(self._rows)))
+        self._rows, self.queries = [self._rows[n] for n in kept], self.queries.take(kept)
+        return kept.start
+
     @property
     def query_tokens(self) -> list[int]:
         """How many tokens each row has."""

@@ -1,7 +1,7 @@
 """Which heads link these two words?"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -11,18 +11,20 @@ import numpy as np
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.framing import SINK, frame_of
 from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.long_maps import by_layer
 from sdpa_cli.engine.narrowing import narrowed
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.notices import Notice
 from sdpa_cli.printable import quote
 from sdpa_cli.questions.ranking import HeadLink, Ranking
 from sdpa_cli.records import Array, Frame, Mask, Passage
 from sdpa_cli.records import blocks as b
 from sdpa_cli.settings import changed
+from sdpa_cli.text.encode import MAX_WHOLE
 from sdpa_cli.text.picking import index_of, joined, pick_run
 from sdpa_cli.text.words import distinct
 
@@ -33,6 +35,7 @@ ADDED_START = Notice(
 )
 HABIT = 0.5
 """A head is positional if the other words give their neighbour this share of the link, or more."""
+NEARBY = 32  # in a text too long for whole maps, so many words on either side show that habit
 
 
 class Sought(NamedTuple):
@@ -49,7 +52,6 @@ def find(
     text: str,
     sought: Sought,
     naming: Mapping[str, object],
-    listener: Listener,
 ) -> Ranking:
     """`naming` holds the options by which the user named the model."""
     passage = prepare(model, text, plan.feeding)
@@ -67,7 +69,7 @@ def find(
             )
         feeding, notices = replace(plan.feeding, bos=True), [*plan.notices, ADDED_START]
         plan = replace(plan, feeding=feeding, notices=notices)
-        return find(model, plan, text, sought, naming, listener)
+        return find(model, plan, text, sought, naming)
 
     asker = narrowed(frame, plan.selection.rows, sought.source, "--from")
     query, own = asker.places_of(0)[0], asker.own_key(0)
@@ -75,7 +77,7 @@ def find(
         pooling.narrow(asker)
     grid = replace(every_row, chosen=dict.fromkeys(plan.layers, plan.heads))
     row = 0 if asker.is_phrase else query
-    weights, habits = _measure(model, grid, passage, pooling, row, listener)
+    weights, habits = _measure(model, grid, passage, pooling, row)
     names = list(frame.keys.labels)
     if target and len(target) > 1:  # a phrase gets the sum of its words, and is nobody's neighbour
         weights[..., key], habits = weights[..., target].sum(axis=-1), np.zeros_like(habits)
@@ -118,20 +120,32 @@ def _measure(
     passage: Passage,
     pooling: Pooling,
     query: int,
-    listener: Listener,
 ) -> tuple[Array, Array]:
     """One word's row in every head, and each head's habit of looking next door."""
-    rows, habits = [], []
+    rows, habits, first = [], [], 0
+    if len(passage.tokens) > MAX_WHOLE:
+        first = pooling.keep_around(query, NEARBY)
+        layers = by_layer(model, passage.tokens, [plan], [pooling])
+        found: Iterator[Array] = (np.stack([one.weights for one in own]) for (own,) in layers)
+    else:
+        found = _whole_maps(model, plan, passage, pooling)
     words = ~pooling.queries.special & (plan.kind != "cross")
-    watcher = listener if len(passage.tokens) > 200 else Listener()
-    with watcher.progress("Attending", lambda: plan.layers[-1] + 1, "layers") as show:
+    for maps in found:
+        rows.append(maps[:, query - first].copy())
+        habits.append(_habits(maps[..., first:], query - first, words))
+    return np.stack(rows), np.stack(habits)
+
+
+def _whole_maps(
+    model: LoadedModel, plan: Plan, passage: Passage, pooling: Pooling
+) -> Iterator[Array]:
+    """[heads, rows, columns] for each layer."""
+    is_slow = len(passage.tokens) > 200
+    with model.progress("Attending", plan.layers[-1] + 1, "layers", is_slow) as show:
         for _, layer in forward.layers(model, [passage], plan.kind, plan.layers[-1]):
             if by_head := list(plan.reducer().add(LiveLayer(layer, plan.selection.view))):
-                maps = np.stack([pooling.weights(shown.weights[0]) for shown in by_head])
-                rows.append(maps[:, query].copy())
-                habits.append(_habits(maps, query, words))
+                yield np.stack([pooling.weights(shown.weights[0]) for shown in by_head])
             show(layer.site.index + 1)
-    return np.stack(rows), np.stack(habits)
 
 
 def _habits(maps: Array, query: int, words: Mask) -> Array:

@@ -35,3 +35,10 @@ def test_what_cannot_be_deleted_is_not_passed_over(model):
     said = " ".join(repr(why).split())
     assert "Of the words that can be deleted" in said
     assert f'needs "{mask.label}" (attention {mask.attention:.3f})' in said
+
+
+def test_a_narrow_screen_gets_every_column_unbroken(folder):
+    screen = sdpa("why", FOX, "-m", folder("bert/classes"), COLUMNS=32).out.splitlines()
+    headings = [line.split() for line in screen if line.split()[:1] == ["word"]]
+    assert ["word", "attention"] in headings
+    assert headings[0][:2] == ["word", "effect"]

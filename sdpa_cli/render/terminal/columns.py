@@ -1,6 +1,7 @@
 """A table of words and numbers. Nothing in it is ever cut."""
 
 from collections.abc import Collection
+from itertools import accumulate
 
 from rich.cells import cell_len
 from rich.segment import Segment
@@ -18,6 +19,8 @@ def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
     texts = [_texts(column, table, look, screen) for column in table.columns]
     barred = sum(isinstance(column, b.Bars) for column in table.columns)
     spare = screen.width - sum(cell_len(cells[0].text) + gap for cells in texts)
+    if spare < -gap and len(texts) > 2:
+        return _in_two(table, [cell_len(cells[0].text) + gap for cells in texts], look, screen)
 
     columns = []
     for column, cells in zip(table.columns, texts, strict=True):
@@ -37,6 +40,17 @@ def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
         for row in zip(*columns, strict=True)
     ]
     return lines if any(column.name for column in table.columns) else lines[1:]
+
+
+def _in_two(table: b.Table, widths: list[int], look: Look, screen: Screen) -> list[Line]:
+    """The columns that don't fit go below the others, beside the first one again."""
+    fitting = sum(end <= screen.width for end in accumulate(widths))
+    cut, columns = max(fitting, 2), table.columns
+    above, below = (
+        draw_table(table._replace(columns=own), look, screen)
+        for own in (columns[:cut], [columns[0], *columns[cut:]])
+    )
+    return [*above, [], *below]
 
 
 def _texts(column: b.Column, table: b.Table, look: Look, screen: Screen) -> list[Segment]:
