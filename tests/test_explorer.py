@@ -16,14 +16,16 @@ from sdpa_cli.settings import Feeding, Look, Selection
 from tests.support import BERT, FOX, HOSTILE, T5, THOMAS, refused, sdpa
 
 
-def piloted(model=BERT, text=THOMAS, **feeding):
+def piloted(model=BERT, text=THOMAS, selection=None, **feeding):
     """Runs an async test with the app and its pilot, on a screen of 80 × 24."""
 
     def decorate(test):
         @functools.wraps(test)
         def run(**fixtures):
             async def drive():
-                session = Session(sdpa_cli.load(model), text, Feeding(**feeding), Selection())
+                session = Session(
+                    sdpa_cli.load(model), text, Feeding(**feeding), selection or Selection()
+                )
                 app = Explorer(session, Look())
                 async with app.run_test(size=(80, 24)) as pilot:
                     await test(app, pilot, **fixtures)
@@ -130,3 +132,13 @@ async def test_cross_attention_has_no_rollout(app, pilot):
 
 def test_with_no_terminal_it_points_to_show():
     assert "sdpa show" in refused("explore", FOX, "-m", BERT)
+
+
+@piloted(selection=Selection(head="0.1,1.2", level="sentence", rows="pair"), pair="He ran. He sat.")
+async def test_opens_on_exact_heads_and_the_sentences_of_one_part(app, pilot):
+    asked = {"pair": "He ran. He sat.", "head": "0.1,1.2", "rows": "pair"}
+    assert "heads 0.1, 1.2" in screen(app) and "@1 He ran.²" in screen(app)
+    assert_shows(app, level="sentence", **asked)
+    await pilot.press("l", "tab", "tab", "right")
+    assert app.session.query == 1
+    assert_shows(app, **asked)

@@ -30,6 +30,8 @@ def narrowed(
     frame: AnyFrame, rows: Rows | None, focus: str | None, option: str = "--focus"
 ) -> AnyFrame:
     """The frame with only the rows that are wanted. Its `places` say which those are."""
+    if rows == "reply" and frame.reply == "":
+        raise InputError("--rows reply: the model ended its reply at once. Try another prompt.")
     if rows is not None:
         kept = rows_in(frame.queries, rows)
         if frame.focus is None:

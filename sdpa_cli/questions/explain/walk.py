@@ -13,7 +13,7 @@ from sdpa_cli.records import blocks as b
 
 MOST_ROWS = 20
 LONG = 60
-"""With more tokens than this, each step has only a few rows, so that all fit a screen or two."""
+"""With more tokens than this, one row is followed to its strongest keys, to fit two screens."""
 BY_HAND = 4
 """A head's vectors up to this long can be followed on paper, so they get more decimals."""
 
@@ -24,7 +24,7 @@ def sections(working: Working) -> list[b.Section]:
         found.append(_tokens(working.head, working.row))
         found += [walk.step(step) for step in steps.inputs(working.head)]
     found += [walk.step(step, by_query=step.name == "Q") for step in steps.projections(working)]
-    if working.focused:
+    if walk.follows_one:
         found += [walk.one_query(), walk.why_scale(), walk.mix()]
     else:
         weights, output = steps.mixing(working)
@@ -57,6 +57,7 @@ class _Walk:
         self.places = 4 if self.by_hand else 2
         self.weight_places = max(self.places, 3)
         self.is_long = bool(working.head) and max(working.weights.shape) > LONG
+        self.follows_one = working.focused or self.is_long
         self.most_rows, self.most_keys = (3, 6) if self.is_long else (MOST_ROWS, MOST_ROWS)
 
     def step(self, step: Step, by_query: bool = True) -> b.Section:
@@ -64,7 +65,7 @@ class _Walk:
         working, total = self.working, len(step.rows)
         blocks: list[b.Block] = [b.Prose(step.about)]
         some, remark = _around(working.row, total, self.most_rows), step.shape
-        if working.focused and by_query:
+        if self.follows_one and by_query:
             some, remark = slice(working.row, working.row + 1), f"{step.shape}, one row shown"
         elif total > self.most_rows:
             shown = f"Rows {some.start} to {some.stop - 1} of {total}; --json has all."
@@ -75,10 +76,6 @@ class _Walk:
         if step.kind == "weights":
             extent, places = b.Extent(float(step.numbers.max())), self.weight_places
         columns = None if is_vectors else working.keys
-        if self.is_long and not is_vectors:
-            keys = steps.strongest_keys(working, self.most_keys)
-            numbers, columns = numbers[:, keys], [working.keys[key] for key in keys]
-            remark += f", the {len(keys)} strongest keys of {self.name}"
         matrix = b.Matrix(
             numbers, step.rows[some], columns, extent, places, self._parts(is_vectors)
         )

@@ -59,7 +59,7 @@ def draw(result: MapSet, look: Look, screen: Screen, scale: Scale) -> list[Line]
         [],
         *lists.listed(result, links, screen),
         [],
-        *screen.prose(f"To see more: {', '.join(ways)}, --all for every line, or -o map.html."),
+        *screen.prose(f"To see more: {', '.join(ways)}, --all for every line, or -o map.png."),
     ]
 
 
@@ -119,7 +119,7 @@ def _many(result: MapSet, look: Look, screen: Screen, scale: Scale) -> list[Line
             *flow([[Segment(names[k], DIM)] for k in sorted(seen)], screen.width, "  ")[:12],
         ]
     cut = f"These are the first {len(maps)} of {len(result.maps):,} maps. "
-    more_ways = "To see more: -l and -H for one map, --all for every line, or -o map.html."
+    more_ways = "To see more: -l and -H for one map, --all for every line, or -o map.png."
     footer = (cut if len(maps) < len(result.maps) else "") + more_ways
     return [*screen.prose(headline), [], *lines, [], *screen.prose(footer)]
 

@@ -39,8 +39,8 @@ def _key_names(result: MapSet, screen: Screen) -> list[str]:
     """Where only columns are listed, a long unit has room for more, and for its length."""
     if not result.has_long_units:
         return names(result, screen)[1]
-    most = max(min(screen.width - (54 if result.roles else 44), 56), 12)
-    starts = [cut(name, most) for name in captions.openings(result, result.keys, most - 6)]
+    most = max(min(screen.width - (46 if result.roles else 38), 56), 12)
+    starts = [cut(name, most) for name in captions.openings(result, result.keys, most - 5)]
     counts = [captions.in_words(n) for n in captions.lengths(result.keys)]
     left, right = max(map(cell_len, starts)), max(map(len, counts))
     if result.roles:

@@ -161,7 +161,7 @@ class MapTable:
         result = self.result
         named = {key for row in range(len(self.rows)) for key in result.own_keys(row)}
         pieces = [
-            [Segment(f"{key} {name}" if self.numbered and name[0] != "@" else name)]
+            [Segment(f"Column {key} is {name}." if self.numbered and name[0] != "@" else name)]
             for key, name in enumerate(captions.with_lengths(result))
             if key not in named and (self.numbered or name[0] == "@")
         ]
