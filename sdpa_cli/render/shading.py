@@ -35,7 +35,8 @@ def shadings(result: MapSet, shown: Map) -> list[Shading]:
 
 def is_merged(result: MapSet) -> bool:
     """Whether copies of the text would be too many, or too long."""
-    is_long = result.has_long_units or len(result.keys) > LONGEST_COPY
+    longest = LONGEST_COPY // 2 if result.rows else LONGEST_COPY  # a part reads well as a whole
+    is_long = result.has_long_units or len(result.keys) > longest
     return len(result.queries) > (1 if is_long else MOST_COPIES)
 
 

@@ -70,10 +70,11 @@ def _grouped(result: MapSet, axis: Axis, level: Level) -> Grouping:
 
 
 def _rows_of(shown: Map, rows: list[int]) -> Map:
+    masked = None if shown.masked is None else shown.masked[rows]
     return replace(
         shown,
         weights=shown.weights[rows],
-        masked=None if shown.masked is None else shown.masked[rows],
+        masked=masked if masked is not None and masked.any() else None,
         kept=None if shown.kept is None else shown.kept[rows],
     )
 

@@ -70,6 +70,10 @@ class MapTable:
         """A row has the start of its unit and its length. A column goes by its number alone."""
         result, most = self.result, max(min(self.screen.width // 3, 30), 8)
         starts = [cut(label, most) for label in captions.labels(result, result.queries)]
+        if result.roles:
+            speakers = [captions.speaker(result, part) for part in result.queries.parts]
+            room = max(map(cell_len, speakers)) + 1
+            starts = [pad(who, room) + start for who, start in zip(speakers, starts, strict=True)]
         counts = [f"({n})" if n else "" for n in captions.lengths(result.queries)]
         left, right = max(map(cell_len, starts)), max(map(len, counts))
         self.rows = [f"{pad(a, left)} {n:>{right}}" for a, n in zip(starts, counts, strict=True)]
