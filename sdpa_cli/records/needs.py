@@ -22,7 +22,9 @@ class Needs(NamedTuple):
 
         Where they are all needed in full, `smaller` names the input that would make them fit.
         """
-        narrower = "-l or -H" if self.detail else "-l, -H or --focus, or leave out --each"
+        narrower = "--focus, --rows or --level sentence"
+        if maps > 1:
+            narrower = "-l or -H" if self.detail else "-l, -H or --focus, or leave out --each"
         self._check_numbers(maps, rows, columns, smaller or narrower)
         if smaller:
             self._check_cells(maps * rows * columns, f"-f png or {smaller}")
