@@ -66,18 +66,30 @@ def score(
     if softcap is not None:
         scores = softcap * np.tanh(scores / softcap)
     if mask is not None:
-        np.copyto(scores, -np.inf, where=~mask)  # e^−∞ = 0: a hidden key gets no weight
+        hide(scores, mask)
     return scores
+
+
+def hide(scores: Array, visible: Mask) -> None:
+    np.copyto(scores, -np.inf, where=~visible)  # e^−∞ = 0: a hidden key gets no weight
 
 
 def softmax(scores: Array) -> Array:
     """Turn each row into positive weights that sum to 1, in place."""
-    # Taking off the row's maximum changes no weight, and keeps e^x from overflowing.
-    scores -= scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
-    weights: Array = np.exp(scores, out=scores)
+    weights = exponentials(scores)
     # The largest term is now e⁰ = 1, so only a fully masked row sums to less. It stays zero.
     weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
     return weights
+
+
+def exponentials(scores: Array, harmless: float = 0) -> Array:
+    """What softmax has above the line, in place."""
+    # Taking off the row's maximum changes no weight, and keeps e^x from overflowing.
+    most = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
+    if not harmless or np.abs(most).max() > harmless:
+        scores -= most
+    terms: Array = np.exp(scores, out=scores)
+    return terms
 
 
 def _matrices(*given: ArrayLike) -> tuple[Array, Array, Array]:

@@ -141,14 +141,14 @@ class LongPass:
             keys.insert(0, self._known[name][0][:, : self._seen])
             values.insert(0, self._known[name][1][:, : self._seen])
         self._shared.clear()
-        self._shared[name] = _joined(keys), _joined(values)
+        self._shared[name] = _joined([own.mT for own in keys], 2).mT, _joined(values, 1)
         if self._keep is not None:
             self._keep[name] = self._shared[name]
         return site
 
 
-def _joined(pieces: list[Array]) -> Array:
-    """[key heads, tokens, d], with each head's numbers side by side in memory."""
-    heads, _, size = pieces[0].shape
-    whole = np.empty((heads, sum(piece.shape[1] for piece in pieces), size), pieces[0].dtype)
-    return np.concatenate(pieces, axis=1, out=whole)
+def _joined(pieces: list[Array], axis: int) -> Array:
+    """With each head's matrix laid out row by row, as products with Kᵀ and V like it."""
+    shape = list(pieces[0].shape)
+    shape[axis] = sum(piece.shape[axis] for piece in pieces)
+    return np.concatenate(pieces, axis, out=np.empty(shape, pieces[0].dtype))

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import sdpa_cli
 from sdpa_cli.engine import long_pass
@@ -144,3 +145,18 @@ def test_find_past_the_length_of_whole_maps(shorten, monkeypatch):
     monkeypatch.setattr("sdpa_cli.questions.find.NEARBY", 3)
     long = model.find(STORY, "unbelievably", "was#2")
     np.testing.assert_allclose(long.scores, whole.scores, atol=1e-5)
+
+
+def test_scores_past_the_end_of_float32(tmp_path, shorten):
+    """Unscaled, and with Q and K 30 times as long, e^score would overflow."""
+    folder = altered("gpt2", tmp_path, scale_attn_weights=False)
+    tensors = load_file(folder / "model.safetensors")
+    for name in tensors:
+        if name.endswith("h.0.attn.c_attn.weight"):
+            tensors[name] = tensors[name] * 30
+    save_file(tensors, folder / "model.safetensors")
+    model = sdpa_cli.load(folder)
+    assert np.abs(model.explain(STORY, layer=0, head=0).dot).max() > 200
+    whole = model.attention(STORY, layer=0).weights
+    shorten()
+    np.testing.assert_allclose(model.attention(STORY, layer=0).weights, whole, atol=1e-3)
