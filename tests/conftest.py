@@ -3,6 +3,9 @@ import os
 import shutil
 import subprocess
 
+# Before NumPy loads. Idle BLAS threads that spin would take a core from the other test worker.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
+
 import pytest
 from hypothesis import settings
 

@@ -49,6 +49,14 @@ def get_text(words: list[str] | None, encoding: str | None = None) -> str:
         from sdpa_cli.reading.lines import read_text
 
         text = read_text(files.STANDARD, encoding, STDERR.note)
+        if (
+            text.endswith(("assistant", "<start_of_turn>model", "<|end_header_id|>"))
+            and "<" in text
+        ):
+            STDERR.warn(
+                "A piped text loses the line breaks at its end, and chat markup needs them there. "
+                "Use --messages, or give the text as an argument."
+            )
     check(text)
     if _CONVERSATION.match(text):
         STDERR.warn(

@@ -31,6 +31,8 @@ class T5(EncoderDecoder):
         self.tied = config.get("tie_word_embeddings", True)
         # Only a tied T5 scales its outputs, but transformers 5 calls all tied and adds a key.
         self.scales = config.get("scale_decoder_outputs", self.tied)
+        if not self.scales and "ConditionalGeneration" not in str(config.get("architectures")):
+            self.tied = False  # a Flan-T5 that was saved bare has lost its own head
         kind = str(config.get("feed_forward_proj", "relu"))
         self.gated = config.get("is_gated_act", kind.startswith("gated-"))
         name = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")

@@ -52,6 +52,9 @@ def as_conversation(given: object, name: str, file: str | None = None) -> Conver
             f'{name} holds no list of messages. Give one, bare or under "messages", as in {_SHAPE}.'
         )
     messages = [_message(entry, f"Message {n} of {name}") for n, entry in enumerate(entries, 1)]
+    if isinstance(given, Mapping) and given.get("system"):
+        system = {"role": "system", "content": given["system"]}
+        messages.insert(0, _message(system, f'The "system" of {name}'))
     if all(message.role != "user" for message in messages):
         raise InputError(f'{name} has no message whose role is "user". Add one.')
     reply = messages.pop().content if messages[-1].role == "assistant" else None
@@ -70,7 +73,7 @@ def _message(entry: object, what: str) -> Message:
     if role not in ROLES:
         raise InputError(f"{what} has the role {_spelt(role)}. Use one of {', '.join(ROLES)}.")
     if isinstance(content, list) and all(map(_is_text, content)):
-        content = "".join(piece["text"] for piece in content)
+        content = "\n".join(piece["text"] for piece in content)
     if not isinstance(content, str):
         raise InputError(f"{what} has {_spelt(content)} as its content. Give it a string.")
     if not content.strip():

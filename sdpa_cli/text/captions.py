@@ -240,6 +240,11 @@ def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
         lines.append(
             f"A longer {frame.level} gathers more attention, so its length in words is given."
         )
+        if frame.causal and frame.view == "weights":
+            lines.append(
+                "Idle heads also rest on a few ordinary words, which lifts their passages. "
+                "--view contribution discounts that."
+            )
     parts = {*frame.queries.parts, *keys.parts}
     if "pair" in parts:
         lines.append("¹ first text, ² second text (--pair).")

@@ -234,3 +234,19 @@ def test_the_paragraph_that_a_reply_drew_on(real):
     assert effects == pytest.approx({0: -0.512, 1: 24.251, 2: -0.780, 3: -0.822}, abs=3e-3)
     shown = sdpa("show", *options, "--level", "paragraph", "--rows", "reply")
     assert shown.weights[0, 1:5] == pytest.approx([0.0327, 0.1123, 0.0312, 0.0400], abs=1e-4)
+
+
+def test_a_request_with_its_system_prompt_beside_the_messages():
+    blocks = [{"type": "text", "text": "a fox"}, {"type": "text", "text": "he slept"}]
+    request = {"system": "so he", "messages": [{"role": "user", "content": blocks}]}
+    record = talk("show", request, "--json").json
+    assert (record["system"], record["text"]) == ("so he", "a fox\nhe slept")
+
+
+def test_piped_markup_that_lost_its_line_break_is_pointed_out():
+    assert "line breaks" in sdpa("show", "-m", LLAMA, stdin=f"{TYPED}<s>assistant\n").err
+
+
+def test_why_says_when_it_follows_only_a_first_token():
+    assert "only the reply's first token" in talk("why", TALK, "--by", "turn").prose
+    assert "first token" not in talk("why", TALK, "--by", "turn", "--target", "a fox").prose

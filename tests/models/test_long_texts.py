@@ -114,12 +114,15 @@ def test_limits(roomy):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of peak memory")
 def test_memory_grows_with_the_length(roomy):
-    """One head's map of 32,768 × 32,768 would take 4,096 MiB, and its mask 1,024."""
+    """One head's map of 32,768 × 32,768 would take 4,096 MiB, and its mask 1,024.
+
+    The first layer has no window, and all its rows are needed for the second.
+    """
     peak = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024, file=sys.stderr)"
     )
-    options = "-m", roomy, "--truncate", "--level", "paragraph", "-l", "0", "-H", "0", "--json"
+    options = "-m", roomy, "--truncate", "--level", "paragraph", "--focus", "@-1", "--json"
     done = subprocess.run(
         [sys.executable, "-c", peak, *SDPA, "show", *options],
         input=(f"{THOMAS}. " * 40 + "\n\n") * 80,

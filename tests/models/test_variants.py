@@ -58,7 +58,7 @@ def test_a_setting_that_is_refused(name, settings, said, tmp_path):
 
 
 def test_flan_t5_without_its_head_does_not_generate(tmp_path):
-    file = altered("flan-t5", tmp_path) / "model.safetensors"
+    file = altered("flan-t5", tmp_path, architectures=["T5Model"]) / "model.safetensors"
     save_file({name: t for name, t in load_file(file).items() if "lm_head" not in name}, file)
     assert "language-model head" in refused("show", FOX, "-m", file.parent, "--generate", 2)
 

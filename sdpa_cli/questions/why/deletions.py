@@ -81,6 +81,9 @@ class Deletions(Dependence):
         self._names = dict(zip(self._in_order, map(captions.visible, names), strict=True))
         self._places = {row: place for place, row in enumerate(self._in_order)}
         self._is_prompt = self.task == "next" and unit != "word"
+        feeding = experiment.task.feeding
+        is_given = feeding.generate or feeding.reply or experiment.task.aim.answer
+        self._is_one_token_of_a_reply = self.task == "next" and feeding.is_chat and not is_given
         if self._is_prompt:
             self.listed = top or PASSAGES
         is_sink = experiment.model.network.causal and not axis.special[0]
@@ -107,6 +110,12 @@ class Deletions(Dependence):
         ]
         if unit != "word":
             notes[-1] += f" A longer {unit} gathers more, so weigh it against its words."
+        if self._is_prompt:
+            notes[-1] += " Idle heads lift some passages too: trust the effect."
+        if self._is_one_token_of_a_reply:
+            notes.insert(
+                0, "This is only the reply's first token. --generate 30 follows all of it."
+            )
         if self._sink:
             notes[-1] += (
                 " Idle heads rest on a decoder's first word, so it has no bar; --bos frees it."
@@ -140,7 +149,7 @@ class Deletions(Dependence):
         """The passages of a prompt stay in its order."""
         rows = sorted(rows, key=self._places.__getitem__)
         effect = self.effect_bars(rows)
-        if medium == "terminal" and -min(effect.values) < effect.extent.top / 8:
+        if medium == "terminal" and -min(effect.values) < effect.extent.top / 32:
             # Those below zero are too small for a bar, so the others get all the room.
             values = [max(value, 0) for value in effect.values]
             effect = effect._replace(values=values, extent=b.Extent(effect.extent.top, "amount"))
@@ -201,6 +210,11 @@ class Deletions(Dependence):
             among += f" after the first {self._unit}, where idle heads rest"
         if most is ranked[0]:
             return f'Attention agrees: "{self._names[most]}" also gets the most{among}.'
+        if abs(most.effect or 0) > 0.8 * abs(ranked[0].effect or 0):
+            return (
+                f'Attention roughly agrees: "{self._names[most]}" gets the most{among}, and its '
+                "effect is nearly as large."
+            )
         verdict = (
             f'Attention disagrees: "{self._names[most]}" gets the most{among}, yet its effect '
             f"is only number {ranked.index(most) + 1} of {len(ranked)}."
