@@ -8,7 +8,6 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.threads import Crew
 from sdpa_cli.models.pack import KeyCache, Pack, Wanted
 from sdpa_cli.records import Array, Layer, Site
 
@@ -84,6 +83,8 @@ class LongPass:
         self, watch: Watch[Seen], read: Sequence[int] = ()
     ) -> Iterator[tuple[Site, list[Seen]]]:
         """Each watched layer, with its blocks in order. With nothing to `read`, it ends there."""
+        from sdpa_cli.engine.threads import Crew  # which a short text has no time to import
+
         last = self._model.sizes.layers - 1 if read else max(watch.layers)
         needed = [*read, *watch.rows]
         progress = self._model.progress("Attending", last + 1, "layers", self._is_slow())

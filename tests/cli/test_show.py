@@ -208,6 +208,7 @@ def test_help_imports_no_numpy():
 
 def test_a_cached_show_imports_nothing_heavy(real):
     heavy = {"numpy", "matplotlib", "textual", "huggingface_hub", "pydantic", "jinja2", "torch"}
+    heavy |= {"threadpoolctl", "concurrent"}
     assert heavy & imports("show", FOX, "-m", real()) == {"numpy"}
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.framing import frame_of
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.long_maps import long_maps
 from sdpa_cli.engine.long_pass import is_long
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
@@ -53,8 +52,7 @@ def attention_of_many(
     short = {n: text for n, text in sound.items() if not is_long(model, len(text.passage.tokens))}
     found = dict(zip(short, _run(model, plans, list(short.values())), strict=True))
     for place, prepared in sound.items():
-        tokens, poolings = prepared.passage.tokens, prepared.poolings
-        maps = found.get(place) or long_maps(model, tokens, plans, poolings)
+        maps = found.get(place) or _run_long(model, plans, prepared)
         text, source = texts[place]
         result = _assembled(prepared, maps)
         if source:
@@ -73,6 +71,12 @@ def _prepared(model: LoadedModel, plans: list[Plan], text: str, needs: Needs) ->
     largest = 1 if needs.detail else 0
     needs.check(plans[largest].map_count, len(frames[largest].queries), len(frames[largest].keys))
     return _Prepared(passage, frames, poolings)
+
+
+def _run_long(model: LoadedModel, plans: list[Plan], text: _Prepared) -> list[list[Map]]:
+    from sdpa_cli.engine.long_maps import long_maps
+
+    return long_maps(model, text.passage.tokens, plans, text.poolings)
 
 
 def _run(model: LoadedModel, plans: list[Plan], texts: list[_Prepared]) -> list[list[list[Map]]]:
