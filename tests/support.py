@@ -31,7 +31,9 @@ _UNSET = """
 
 def environment(**changes):
     kept = {name: value for name, value in os.environ.items() if name not in _UNSET}
-    return kept | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in changes.items()}
+    # Test workers already fill the cores, and more BLAS threads would wait for each other.
+    usual = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+    return kept | usual | {name: str(value) for name, value in changes.items()}
 
 
 @dataclass
