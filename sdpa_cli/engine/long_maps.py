@@ -36,8 +36,8 @@ class _Gatherer:
     """Makes the maps of one plan."""
 
     def __init__(self, plan: Plan, pooling: Pooling, length: int) -> None:
-        self._view, self._reducer, self._pooling = plan.selection.view, plan.reducer(), pooling
-        self._rolls_out = self._view == "rollout"  # which has to multiply maps over tokens
+        self._reducer, self._pooling = plan.reducer(), pooling
+        self._rolls_out = plan.selection.view == "rollout"  # which multiplies maps over tokens
         rows = [pooling.tokens_of(row) for row in range(len(pooling.queries))]
         if self._rolls_out:
             rows = [slice(token, token + 1) for token in range(length)]
@@ -79,6 +79,8 @@ class _Gatherer:
             length, masked = len(self.row_of), np.ones(self._shape, bool)
             for start in range(0, length, LONG):
                 rows = slice(start, min(start + LONG, length))
+                if self.row_of[rows].max() < 0:
+                    continue
                 visible = ops.visible_between(rows, slice(0, length), site.causal, site.reach)
                 sums = self._summed(np.arange(length)[rows], [visible.astype(np.float32)])
                 masked[sums.rows] &= sums.weights[0] == 0

@@ -31,10 +31,10 @@ def why(
         notices=[],
     )
     if inquiry.by == "head":
-        return by_silencing(task, plan, inquiry.against, inquiry.top, listener)
+        return by_silencing(task, plan, inquiry.against, inquiry.top)
     if inquiry.by == "link":
-        return by_cutting(task, plan, inquiry.top, listener)
-    return by_deleting(task, inquiry.by, plan, inquiry.top, listener)
+        return by_cutting(task, plan, inquiry.top)
+    return by_deleting(task, inquiry.by, plan, inquiry.top)
 
 
 def _kind(task: Task, by: By) -> Kind:

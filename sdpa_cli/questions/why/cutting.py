@@ -11,7 +11,6 @@ from sdpa_cli.engine.tracing import Trace
 from sdpa_cli.engine.variants import Variant
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.pack import Edit
-from sdpa_cli.notices import Listener
 from sdpa_cli.questions.predict.task import Gauge, Task, Verdict
 from sdpa_cli.questions.why.dependence import Change, Dependence, by_size
 from sdpa_cli.questions.why.experiment import Changes, Experiment, check_work
@@ -97,7 +96,7 @@ class CutLinks(Dependence):
         return [b.Panels([result, table]), finding], notes
 
 
-def by_cutting(task: Task, plan: Plan, top: int | None, listener: Listener) -> CutLinks:
+def by_cutting(task: Task, plan: Plan, top: int | None) -> CutLinks:
     model, passage = task.model, task.passage
     frame, _ = frame_of(
         model, replace(plan, selection=replace(plan.selection, special="drop")), passage
@@ -121,7 +120,7 @@ def by_cutting(task: Task, plan: Plan, top: int | None, listener: Listener) -> C
     instead = "--by word, a shorter text, or only the last layers (-l)"
     changes = Changes(count, "links", instead, model.sizes.layers - plan.layers[0], variants)
     check_work(task, changes)
-    experiment = Experiment(task, listener, restartable=True)
+    experiment = Experiment(task, restartable=True)
     masks = [experiment.traces[0].masked[layer] for layer in plan.layers]
     for query, key in np.ndindex(len(tokens), len(tokens)):
         if _can_cut(masks, tokens[query], tokens[key], len(passage.tokens)):

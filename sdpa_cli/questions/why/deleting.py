@@ -10,7 +10,7 @@ from sdpa_cli.engine.prepare import retokenized
 from sdpa_cli.engine.tracing import Trace
 from sdpa_cli.engine.variants import Variant
 from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.notices import Notice
 from sdpa_cli.printable import quote
 from sdpa_cli.questions.predict.task import Gauge, Spot, Task
 from sdpa_cli.questions.why.deletions import Deletions
@@ -72,9 +72,7 @@ class _Cut(NamedTuple):
         return len(seam) == 2 and find_words(seam) == [(0, 2)]
 
 
-def by_deleting(
-    task: Task, unit: Unit, plan: Plan, top: int | None, listener: Listener
-) -> Deletions:
+def by_deleting(task: Task, unit: Unit, plan: Plan, top: int | None) -> Deletions:
     passage, model = task.passage, task.model
     units = by_level(passage.strings, passage.tokens, unit)
     spots = {n: (units.axis.parts[n], span) for n, span in enumerate(units.axis.spans) if span}
@@ -93,7 +91,7 @@ def by_deleting(
     depth = sizes.layers + (sizes.decoder[0] / 2 if sizes.decoder else 0)
     changes = Changes(len(cuts), f"{unit}s", _COARSER[unit], depth, variants)
     check_work(task, changes)
-    experiment = Experiment(task, listener, restartable=False)
+    experiment = Experiment(task, restartable=False)
     cuts = {n: cut for n, cut in cuts.items() if not cut.overlaps(experiment.target.fixed)}
     if not cuts:
         finer = "--by head" if unit == "word" else "--by word"

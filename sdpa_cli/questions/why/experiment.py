@@ -7,7 +7,6 @@ from typing import NamedTuple
 from sdpa_cli.engine.tracing import Trace
 from sdpa_cli.engine.variants import Variant, run_variants
 from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Listener
 from sdpa_cli.questions.predict.task import Gauge, Task, Verdict, unshifted
 
 MOST_OPERATIONS = 1e14
@@ -27,8 +26,8 @@ class Changes(NamedTuple):
 
 
 class Experiment:
-    def __init__(self, task: Task, listener: Listener, restartable: bool) -> None:
-        self.task, self.model, self._listener = task, task.model, listener
+    def __init__(self, task: Task, restartable: bool) -> None:
+        self.task, self.model = task, task.model
         self._restartable = restartable
         with self.model.running():
             self.target = task.target()
@@ -52,9 +51,10 @@ class Experiment:
 
     def after(self, changes: Changes) -> list[Verdict]:
         operations = check_work(self.task, changes) * len(self.gauges)
-        watcher = self._listener if operations > SLOW else Listener()
         verdicts: list[list[Verdict]] = []
-        with watcher.progress("Changing", lambda: changes.total, changes.noun) as show:
+        with self.model.progress(
+            "Changing", changes.total, changes.noun, operations > SLOW
+        ) as show:
 
             def report(done: float) -> None:
                 show(int((len(verdicts) * changes.total + done) / len(self.gauges)))

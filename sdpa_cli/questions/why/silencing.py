@@ -11,7 +11,6 @@ from sdpa_cli.engine.tracing import Trace
 from sdpa_cli.engine.variants import Variant
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.pack import Edit
-from sdpa_cli.notices import Listener
 from sdpa_cli.questions.predict.task import Gauge, Task, Verdict
 from sdpa_cli.questions.why.dependence import NEGLIGIBLE, Change, Dependence, by_size
 from sdpa_cli.questions.why.experiment import Changes, Experiment, check_work
@@ -95,9 +94,7 @@ class SilencedHeads(Dependence):
         return [*pictures, b.Prose(finding)], notes
 
 
-def by_silencing(
-    task: Task, plan: Plan, against: str | None, top: int | None, listener: Listener
-) -> SilencedHeads:
+def by_silencing(task: Task, plan: Plan, against: str | None, top: int | None) -> SilencedHeads:
     model = task.model
     other = None if against is None else _twin(task, against)
     pairs = zip(task.passage.tokens.ids, (other or task.passage).tokens.ids, strict=True)
@@ -115,7 +112,7 @@ def by_silencing(
     layers = depth - float(np.mean(plan.layers))
     changes = Changes(count, "heads", "fewer of them (-l, -H), or --by sentence", layers, variants)
     check_work(task, changes)
-    experiment = Experiment(task, listener, restartable=True)
+    experiment = Experiment(task, restartable=True)
     is_same = other is not None and not differing
     verdicts = [experiment.verdict] * count if is_same else experiment.after(changes)
     return SilencedHeads(experiment, top, other, verdicts, plan)
