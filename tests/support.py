@@ -5,17 +5,22 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import deque
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 
+from tests.forking import Server
+
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny"
 BERT, GPT2, T5, LLAMA = (str(TINY / name) for name in ("bert", "gpt2", "t5", "llama-bf16"))
 SDPA = [sys.executable, "-m", "sdpa_cli"]
+TIMEOUT = 300
 
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "sdpa_cli/schema.json").read_text()))
 
@@ -65,19 +70,57 @@ class Run:
         return np.array(self.json["maps"][0]["weights"])
 
 
-def sdpa(*arguments, stdin=b"", code=0, cwd=None, **env):
-    """Run the command, and check its exit code."""
-    done = subprocess.run(
-        [*SDPA, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
-        input=stdin.encode() if isinstance(stdin, str) else stdin,
-        capture_output=True,
-        env=environment(**env),
-        cwd=cwd,
-        timeout=300,
+# Two take turns, so that output which depends on the seed of `hash` differs from run to run.
+_servers = deque(Server(environment()) for _ in range(2))
+_worked = set()
+
+
+def _kind(arguments, code):
+    """The command, and its formats or how it fails: they decide most of what a run imports."""
+    words = list(map(os.fsdecode, arguments))
+    if code:
+        return *words[:1], code
+    formats = (
+        Path(value).suffix if flag in ("-o", "--output") else value
+        for flag, value in pairwise(words)
+        if flag in ("-o", "--output", "-f", "--format")
     )
-    run = Run(done.returncode, done.stdout, done.stderr.decode())
+    return *words[:1], *formats, "--json" in words, "--help" in words
+
+
+def forked(arguments, stdin, env, cwd):
+    """None if no server is free, or if it was started with other settings."""
+    try:
+        server = _servers.popleft()
+    except IndexError:
+        return None
+    ending = server.run(arguments, stdin, env, cwd, TIMEOUT) if server.suits(env, cwd) else None
+    _servers.append(server)  # not after an error, which may leave it in the middle of a run
+    return ending
+
+
+def afresh(arguments, stdin, env, cwd):
+    done = subprocess.run(
+        [*SDPA, *arguments], input=stdin, capture_output=True, env=env, cwd=cwd, timeout=TIMEOUT
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
+def sdpa(*arguments, stdin=b"", code=0, cwd=None, **env):
+    """Run the command, and check its exit code.
+
+    A fork would hide a missing or circular import, so each kind of run must first work without one.
+    """
+    arguments = [a if isinstance(a, bytes) else str(a) for a in arguments]
+    stdin = stdin.encode() if isinstance(stdin, str) else stdin
+    how = arguments, stdin, environment(**env), os.path.abspath(cwd or ".")
+    kind = _kind(arguments, code)
+    ending = forked(*how) if kind in _worked and not os.environ.get("SDPA_TESTS_FRESH") else None
+    exit_code, out, err = ending or afresh(*how)
+    run = Run(exit_code, out, err.decode())
     assert "Traceback" not in run.err
     assert run.code == code, run.err
+    _worked.add(kind)
     return run
 
 
