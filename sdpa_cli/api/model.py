@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from sdpa_cli.api.arguments import PathLike, as_path, deal
+from sdpa_cli.api.bulk import Bulk
 from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
 from sdpa_cli.engine import loading
@@ -17,7 +18,6 @@ from sdpa_cli.models.tasks import has_classifier
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.questions.show import live
 from sdpa_cli.questions.show.shown import Attention
-from sdpa_cli.records import Source
 from sdpa_cli.render.formats import needs_of
 from sdpa_cli.settings import Aim, Feeding, Inquiry, Look, Reading, Score, Selection, check_option
 
@@ -92,7 +92,7 @@ class Model:
             answer.suggest = partial(in_a_line, self.loaded, text, feeding, self._naming)
         return Result(answer, look, self._listener)
 
-    def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> "Bulk":
+    def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> Bulk:
         """`attention`, made ready for many texts."""
         return Bulk(self.loaded, formats, options, self._listener)
 
@@ -226,29 +226,3 @@ class _HeadCount(int):
     def __call__(self, *paths: PathLike, **options: Any) -> "Result[Profiles]":
         """The scores of every head, over the texts in these files or else a few built-in ones."""
         return self._ask(*paths, **options)
-
-
-class Bulk:
-    """The options are checked once, and the texts of each call share their passes."""
-
-    def __init__(
-        self,
-        loaded: loading.LoadedModel,
-        formats: Sequence[str],
-        options: dict[str, Any],
-        listener: Listener,
-    ) -> None:
-        unused = ("messages",)
-        feeding, selection, self.look = deal(options, Feeding, Selection, Look, without=unused)
-        self.plan, self.needs = make_plan(loaded, feeding, selection), needs_of(formats, self.look)
-        self.loaded = replace(loaded, listener=Listener())  # no bar for each text
-        self.formats, self._listener = formats, listener
-
-    def attention(
-        self, texts: Sequence[tuple[str, Source | None]]
-    ) -> list[Result[Attention] | InputError]:
-        """For each text and its source: the result, or what is wrong with it."""
-        return [
-            found if isinstance(found, InputError) else Result(found, self.look, self._listener)
-            for found in live.attention_of_many(self.loaded, self.plan, texts, self.needs)
-        ]

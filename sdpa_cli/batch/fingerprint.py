@@ -7,7 +7,7 @@ An option that isn't named here is added at the end, and only when it is used.
 from dataclasses import fields
 from typing import Any
 
-from sdpa_cli.api.model import Bulk
+from sdpa_cli.api.bulk import Bulk
 
 EDITION = "0.1.0"
 FEEDING = ("pair", "bos", "chat", "generate", "target", "attention", "truncate")

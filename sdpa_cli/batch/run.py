@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from threadpoolctl import threadpool_limits
 
 from sdpa_cli import files
-from sdpa_cli.api.model import Bulk
+from sdpa_cli.api.bulk import Bulk
 from sdpa_cli.batch.fingerprint import fingerprint
 from sdpa_cli.batch.origins import with_one_column
 from sdpa_cli.batch.outputs import OutputFolder

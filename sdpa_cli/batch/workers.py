@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from sdpa_cli.api.model import Bulk
+from sdpa_cli.api.bulk import Bulk
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
 from sdpa_cli.reading.corpus import Entry
