@@ -33,6 +33,7 @@ Score = Literal[
 SCORES: tuple[Score, ...] = get_args(Score)
 TaskName = Literal["classification", "score", "tokens", "question", "mask", "next", "similarity"]
 By = Literal[Unit, "link", "head"]
+Ask = Literal["show", "predict", "why", "find"]
 Split = Literal["line", "sentence", "paragraph", "file"]
 
 STEP_FORMATS = ("table", "json", "png", "svg", "pdf", "html")

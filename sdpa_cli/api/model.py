@@ -7,19 +7,29 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from sdpa_cli.api.arguments import PathLike, as_path, deal
-from sdpa_cli.api.bulk import Bulk
+from sdpa_cli.api.bulk import Bulk, BulkQuestion
 from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
-from sdpa_cli.errors import FetchError, InputError
+from sdpa_cli.errors import FetchError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.models.tasks import has_classifier
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.questions.show import live
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Aim, Feeding, Inquiry, Look, Reading, Score, Selection, check_option
+from sdpa_cli.settings import (
+    Aim,
+    Ask,
+    Feeding,
+    Inquiry,
+    Look,
+    Reading,
+    Score,
+    Selection,
+    check_option,
+)
 
 if TYPE_CHECKING:
     from sdpa_cli.questions.explain.lesson import Lesson
@@ -96,6 +106,16 @@ class Model:
         """`attention`, made ready for many texts."""
         return Bulk(self.loaded, formats, options, self._listener)
 
+    def bulk_of(
+        self, ask: Ask, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
+    ) -> BulkQuestion:
+        """Any question, made ready for many texts. Each brings its own of the `varying` options."""
+        if ask == "show":
+            return Bulk(self.loaded, formats, options, self._listener, varying)
+        from sdpa_cli.api.bulk_answers import QUESTIONS
+
+        return QUESTIONS[ask](self.loaded, formats, options, self._listener, varying, self._naming)
+
     def keep(self, text: str | None = None, **options: Any) -> "KeptPass":
         """Run a text once and keep every layer, so that any of its maps can be had at once."""
         from sdpa_cli.questions.show.kept import KeptPass
@@ -154,7 +174,7 @@ class Model:
         **options: Any,
     ) -> "Result[Ranking]":
         """The heads in which one word attends to another."""
-        from sdpa_cli.questions.find import Sought, find
+        from sdpa_cli.questions.find import Sought, find, plan_to_find
 
         check_option("from_", from_, str)
         check_option("to", to, str | None)
@@ -164,12 +184,7 @@ class Model:
         feeding, selection, look = deal(
             options, Feeding, Selection, Look, without=("each", "focus")
         )
-        if selection.view == "rollout":
-            raise InputError(
-                "Rollout follows the mean of the heads, so it can't rank single ones. "
-                "Use --view contribution here, or `sdpa show --view rollout`."
-            )
-        plan = make_plan(self.loaded, feeding, replace(selection, each="head"))
+        plan = plan_to_find(self.loaded, feeding, selection)
         answer = find(self.loaded, plan, text, sought, self._naming)
         return Result(answer, look, self._listener)
 

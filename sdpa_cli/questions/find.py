@@ -13,7 +13,7 @@ from sdpa_cli.engine.framing import SINK, frame_of
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_maps import by_layer
 from sdpa_cli.engine.narrowing import narrowed
-from sdpa_cli.engine.plan import Plan
+from sdpa_cli.engine.plan import Plan, make_plan
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.engine.views import LiveLayer
@@ -23,7 +23,7 @@ from sdpa_cli.printable import quote
 from sdpa_cli.questions.ranking import HeadLink, Ranking
 from sdpa_cli.records import Array, Frame, Mask, Passage
 from sdpa_cli.records import blocks as b
-from sdpa_cli.settings import changed
+from sdpa_cli.settings import Feeding, Selection, changed
 from sdpa_cli.text.encode import MAX_WHOLE
 from sdpa_cli.text.picking import index_of, joined, pick_run
 from sdpa_cli.text.words import distinct
@@ -44,6 +44,15 @@ class Sought(NamedTuple):
     source: str
     target: str | None
     top: int
+
+
+def plan_to_find(model: LoadedModel, feeding: Feeding, selection: Selection) -> Plan:
+    if selection.view == "rollout":
+        raise InputError(
+            "Rollout follows the mean of the heads, so it can't rank single ones. "
+            "Use --view contribution here, or `sdpa show --view rollout`."
+        )
+    return make_plan(model, feeding, replace(selection, each="head"))
 
 
 def find(

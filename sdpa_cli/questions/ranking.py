@@ -53,6 +53,12 @@ class Ranking(Answer):
             "warnings": self.warnings,
         }
 
+    def gist(self) -> Record:
+        best, asker = self.rows[0], self.frame.queries.labels[0]
+        link = f"{quote(asker)} → {quote(best.key)}"
+        head = captions.head_name(best.layer, best.head)
+        return {"summary": f"{link}: {best.weight:.3f} in head {head}"}
+
     def describe(self, medium: b.Medium) -> b.Document:
         extent, measure = b.Extent(float(np.nanmax(self.scores))), self.frame.view.removesuffix("s")
         grid = b.HeadGrid(

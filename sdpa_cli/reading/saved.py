@@ -171,9 +171,14 @@ def _result(record: dict[str, Any]) -> MapSet:
         places=_places(record, len(queries), len(keys)),
         query_tokens=_query_tokens(record, len(queries)),
         sink=bool(record.get("sink")),
-        source=source and Source(str(source["file"]), int(source["line"]), source.get("place", 1)),
+        source=source and _source(source),
         notices=[Notice("saved", str(warning)) for warning in record.get("warnings", [])],
     )
+
+
+def _source(source: dict[str, Any]) -> Source:
+    columns = {name: str(cell) for name, cell in dict(source.get("columns", {})).items()}
+    return Source(str(source["file"]), int(source["line"]), source.get("place", 1), columns)
 
 
 def _places(record: dict[str, Any], rows: int, columns: int) -> list[int] | None:

@@ -1,6 +1,6 @@
 """Attention as it is shown: maps between labelled rows and columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
@@ -77,11 +77,14 @@ class Source(NamedTuple):
     file: str
     line: int
     place: int = 1  # among the texts that start on that line
+    columns: Mapping[str, str] = {}  # the cells of its row that were kept
 
     def as_record(self) -> dict[str, object]:
-        record = {"file": self.file, "line": self.line}
+        record: dict[str, object] = {"file": self.file, "line": self.line}
         if self.place > 1:
             record["place"] = self.place
+        if self.columns:
+            record["columns"] = dict(self.columns)
         return record
 
 

@@ -36,16 +36,24 @@ def attention(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Attent
 
 
 def attention_of_many(
-    model: LoadedModel, plan: Plan, texts: Sequence[tuple[str, Source | None]], needs: Needs
+    model: LoadedModel,
+    plan: Plan,
+    texts: Sequence[tuple[str, Source | None]],
+    needs: Needs,
+    own: Sequence[Plan] = (),
 ) -> list[Attention | InputError]:
-    """An answer for each text, or what is wrong with it."""
-    # An interactive page also needs every head token by token: more plans for the same pass.
-    plans = [plan, *plans_in_detail(plan)] if needs.detail else [plan]
+    """An answer for each text, or what is wrong with it.
+
+    `own` has a plan for each text, where they differ in their words but not in their heads.
+    """
+    plans = _plans(plan, needs)
     outcomes: dict[int, Attention | InputError] = {}
     sound: dict[int, _Prepared] = {}
     for place, (text, _) in enumerate(texts):
         try:
-            sound[place] = _prepared(model, plans, text, needs)
+            sound[place] = _prepared(
+                model, _plans(own[place], needs) if own else plans, text, needs
+            )
         except InputError as problem:
             outcomes[place] = problem
 
@@ -57,9 +65,14 @@ def attention_of_many(
         result = _assembled(prepared, maps)
         if source:
             result = replace(result, source=source)
-        again = partial(attention, model, plan, text)
+        again = partial(attention, model, own[place] if own else plan, text)
         outcomes[place] = Attention(result, plan.selection.each is not None, again)
     return [outcomes[place] for place in range(len(texts))]
+
+
+def _plans(plan: Plan, needs: Needs) -> list[Plan]:
+    """An interactive page also needs every head token by token: more plans for the same pass."""
+    return [plan, *plans_in_detail(plan)] if needs.detail else [plan]
 
 
 def _prepared(model: LoadedModel, plans: list[Plan], text: str, needs: Needs) -> _Prepared:
