@@ -89,6 +89,9 @@ def _check_record(record: dict[str, Any]) -> None:
     parts = (source["file"], source["line"], record["text"], record.get("error", ""))
     if [type(part) for part in parts] != [str, int, str, str]:
         raise TypeError(record)
+    cells = [*source.get("columns", {}).values(), *record.get("set", {}).values()]
+    if not all(type(text) is str for text in (*cells, record.get("summary", ""))):
+        raise TypeError(record)
 
 
 def _valid_name(name: str) -> str:

@@ -7,7 +7,7 @@ An option that isn't named here is added at the end, and only when it is used.
 from dataclasses import fields
 from typing import Any
 
-from sdpa_cli.api.bulk import Bulk
+from sdpa_cli.api.bulk import Bulk, BulkQuestion
 
 EDITION = "0.1.0"
 FEEDING = ("pair", "bos", "chat", "generate", "target", "attention", "truncate")
@@ -15,16 +15,20 @@ SELECTION = ("layer", "head", "each", "view", "level", "special", "focus")
 LOOK = ("style", "top", "cmap", "vmax", "theme", "title", "dpi")
 
 
-def fingerprint(bulk: Bulk) -> str:
-    model, plan = bulk.loaded, bulk.plan
+def fingerprint(bulk: BulkQuestion) -> str:
+    model = bulk.loaded
     local = model.folder.fingerprint() if model.folder and not model.revision else None
+    source = f"{EDITION!r}, {model.name!r}, {model.revision!r}, {local}"
+    if not isinstance(bulk, Bulk):
+        warnings = [notice.text for notice in model.notices]
+        return f"({source}, {bulk.ask!r}, {sorted(bulk.options.items())}, {warnings})"
+    plan = bulk.plan
     planned = (
         f"feeding=Feeding({_spelt(plan.feeding, FEEDING)}), "
         f"selection=Selection({_spelt(plan.selection, SELECTION)}), "
         f"kind={plan.kind!r}, layers={plan.layers}, heads={plan.heads}, "
         f"warnings={[notice.text for notice in plan.notices]}"
     )
-    source = f"{EDITION!r}, {model.name!r}, {model.revision!r}, {local}"
     return f"({source}, Plan({planned}), Look({_spelt(bulk.look, LOOK)}))"
 
 

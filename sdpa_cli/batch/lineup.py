@@ -111,7 +111,8 @@ class Lineup:
         if not found:
             return False
         ending, line, place = found
-        record = card.record | {"source": Source(path, line, place).as_record()}
+        source = Source(path, line, place, card.record["source"].get("columns", {}))
+        record = card.record | {"source": source.as_record()}
         renamed = card._replace(
             name=opening + ending, record=record, cut=self._cut, set_aside=False
         )

@@ -23,6 +23,7 @@ from sdpa_cli.printable import shorten
 from sdpa_cli.reading.corpus import Entry, read_texts
 from sdpa_cli.reading.paths import File, is_stream
 from sdpa_cli.reading.streams import display_name
+from sdpa_cli.reading.wanted import Extras
 from sdpa_cli.records.answer import SCHEMA
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS
@@ -42,9 +43,12 @@ class OutputFolder:
             self._check_overviews()
             self._shelf.finish_moves()
 
-    def begin(self, inputs: Sequence[File], reading: Reading, settings: str, model: str) -> None:
+    def begin(
+        self, inputs: Sequence[File], reading: Reading, extras: Extras, settings: str, model: str
+    ) -> None:
         """`settings` stands for all that decides an output, apart from its text."""
         self._inputs, self._reading, self._settings, self._model = inputs, reading, settings, model
+        self._extras = extras
         self._cut = ascii((reading.split, reading.encoding))
 
     def line_up(self) -> int:
@@ -53,7 +57,9 @@ class OutputFolder:
         if not any(map(self._origins.may_know, files)):
             return 0
         lineup = Lineup(self._ledger, self._shelf, self._cut)
-        texts = with_one_column(read_texts(files, self._reading, lambda message: None))
+        texts = with_one_column(
+            read_texts(files, self._reading, lambda message: None, extras=self._extras)
+        )
         with suppress(InputError):  # no text at all, which the run itself reports
             for file, of_file in groupby(texts, lambda text: text.file):
                 lineup.read(of_file)
@@ -95,8 +101,17 @@ class OutputFolder:
             record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
         else:
             record |= {"text": text.text, "warnings": [one.text for one in outcome.notices]}
+            record |= outcome.gist
+        if text.options:
+            cells = text.options.items()
+            record["set"] = {name.removesuffix("_"): shorten(cell, 1000) for name, cell in cells}
         label, key = self._labels[text.file], self._key(text)
-        self._shelf.put(Card(name, label, key, record, digest_of(text.text), self._cut), contents)
+        self._shelf.put(Card(name, label, key, record, self._digest(text), self._cut), contents)
+
+    def record_of(self, name: str) -> dict[str, Any]:
+        """What the manifest says of a text, apart from its files."""
+        card = self._ledger.card(name)
+        return card.record if card else {}
 
     def prune(self) -> int:
         """Remove all that `write_overviews` would call clutter, and count the files."""
@@ -134,7 +149,7 @@ class OutputFolder:
 
     def _name_in_stream(self, text: Entry, name: str) -> str:
         """A stream brings other texts each time, so it adds to its cards and never replaces one."""
-        digest, label = digest_of(text.text), self._labels[text.file]
+        digest, label = self._digest(text), self._labels[text.file]
         same = "tag = ? and position = ? and text_digest = ?"
         earlier = list(self._ledger.cards(same, tag_of(label), position_of(text), digest))
         if earlier and earlier[0].name.startswith(name):
@@ -178,8 +193,16 @@ class OutputFolder:
             "Move it, or choose another folder with -o."
         )
 
+    def _digest(self, text: Entry) -> str:
+        """In a stream, the same words with another passage or answer are another text."""
+        if text.options and text.file in self._streams:
+            return digest_of(ascii((text.text, sorted(text.options.items()))))
+        return digest_of(text.text)
+
     def _key(self, text: Entry) -> str:
-        return digest_of(ascii((self._settings, self._labels[text.file], text.text)))
+        """Cells count only where there are any, so that the keys of older folders still hold."""
+        cells = [text.kept, sorted(text.options.items())] if text.kept or text.options else []
+        return digest_of(ascii((self._settings, self._labels[text.file], text.text, *cells)))
 
 
 def _file_name(name: str, format: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from threadpoolctl import threadpool_limits
 
 from sdpa_cli import files
-from sdpa_cli.api.bulk import Bulk
+from sdpa_cli.api.bulk import BulkQuestion
 from sdpa_cli.batch.fingerprint import fingerprint
 from sdpa_cli.batch.origins import with_one_column
 from sdpa_cli.batch.outputs import OutputFolder
@@ -18,6 +18,7 @@ from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import plural
 from sdpa_cli.reading.corpus import count_texts, read_texts
 from sdpa_cli.reading.paths import File
+from sdpa_cli.reading.wanted import NO_EXTRAS, Extras
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import in_stream
 from sdpa_cli.settings import Reading
@@ -27,26 +28,31 @@ from sdpa_cli.settings import Reading
 class Batch:
     """With no `folder`, the outputs go to standard output in the order of the input."""
 
-    bulk: Bulk
+    bulk: BulkQuestion
     inputs: Sequence[File]
     reading: Reading
     folder: OutputFolder | None
     shard: tuple[int, int]
     force: bool
     prune: bool = False
+    extras: Extras = NO_EXTRAS
+    names: list[str] | None = None  # if it is a list, it gets the name of each text in the folder
     written: int = 0
     skipped: int = 0
     failed: int = 0
     removed: int = 0
     pruned: int = 0
+    _header: bytes = b""  # of streamed CSV
     _show: Callable[[int], None] = lambda done: None
 
     def run(self, jobs: int, with_bar: bool) -> None:
         if self.folder:
             model = self.bulk.loaded.name
-            self.folder.begin(self.inputs, self.reading, fingerprint(self.bulk), model)
+            settings = fingerprint(self.bulk)
+            self.folder.begin(self.inputs, self.reading, self.extras, settings, model)
             self.removed = self.folder.line_up()
-        bar = STDERR.progress("Attending", self._count) if with_bar else nullcontext(self._show)
+        label = "Attending" if self.bulk.ask in ("show", "find") else "Asking"
+        bar = STDERR.progress(label, self._count) if with_bar else nullcontext(self._show)
         one_core = threadpool_limits(1) if jobs == 1 else nullcontext()
         try:
             with (
@@ -88,11 +94,13 @@ class Batch:
             STDERR.note(notice)
 
     def _feed(self, workers: Workers) -> None:
-        texts = read_texts(self.inputs, self.reading, STDERR.note, before_waiting=workers.drain)
+        texts = read_texts(self.inputs, self.reading, STDERR.note, workers.drain, self.extras)
         for index, text in enumerate(with_one_column(texts) if self.folder else texts):
             if index % self.shard[1] != self.shard[0]:
                 continue
             formats, name = self.bulk.formats, self.folder.name_for(text) if self.folder else ""
+            if self.names is not None:
+                self.names.append(name)
             if self.folder and not self.force:
                 formats = self.folder.missing(text, name, formats)
             if formats:
@@ -121,6 +129,14 @@ class Batch:
 
     def _streamed(self, chore: Chore, outcome: Outcome) -> bytes:
         (name,) = self.bulk.formats
+        if name == "csv" and not outcome.problem:
+            header = outcome.contents[name].partition(b"\n")[0]
+            self._header = self._header or header
+            if header != self._header:
+                outcome.problem = (
+                    "Its answer has other columns than those before it, so it doesn't fit this "
+                    "CSV. Use --json, or a folder with -o."
+                )
         if outcome.problem:
             return data.failure(chore.text.source, outcome.problem) if name == "json" else b""
         return in_stream(name, outcome.contents[name], first=not self.written)
@@ -129,5 +145,5 @@ class Batch:
         self._show(self.written + self.skipped + self.failed)
 
     def _count(self) -> int | None:
-        count = count_texts(self.inputs, self.reading)
+        count = count_texts(self.inputs, self.reading, self.extras)
         return count and len(range(self.shard[0], count, self.shard[1]))

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from sdpa_cli.api.bulk import Bulk
+from sdpa_cli.api.bulk import BulkQuestion, Request
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
 from sdpa_cli.reading.corpus import Entry
+from sdpa_cli.records.answer import Record
 from sdpa_cli.render import formats
 
-CHUNK_TEXTS = 256  # enough that many share a length
 CHUNK_CHARACTERS = 32_000
 CHUNK_NUMBERS = 4_000_000
 
@@ -37,17 +37,19 @@ class Outcome:
     contents: dict[str, bytes] = field(default_factory=dict)
     notices: Sequence[Notice] = ()
     remarks: list[Notice] = field(default_factory=list)  # from drawing it on this machine
+    gist: Record = field(default_factory=dict)
 
 
-def compute(bulk: Bulk, chores: Sequence[Chore]) -> list[Outcome]:
+def compute(bulk: BulkQuestion, chores: Sequence[Chore]) -> list[Outcome]:
     outcomes = [Outcome(chore.text.problem) for chore in chores]
     sound = [place for place, outcome in enumerate(outcomes) if not outcome.problem]
-    texts = [(chores[place].text.text, chores[place].text.source) for place in sound]
-    for place, result in zip(sound, bulk.attention(texts), strict=True):
+    texts = (chores[place].text for place in sound)
+    requests = [Request(text.text, text.source, text.options) for text in texts]
+    for place, result in zip(sound, bulk.answers(requests), strict=True):
         try:
             if isinstance(result, InputError):
                 raise result
-            outcome = Outcome(notices=result.value.notices)
+            outcome = Outcome(notices=result.value.notices, gist=result.value.gist())
             for name in chores[place].formats:
                 outcome.contents[name], remarks = result.encode(name)
                 outcome.remarks += remarks
@@ -60,7 +62,9 @@ def compute(bulk: Bulk, chores: Sequence[Chore]) -> list[Outcome]:
 class Workers:
     """Processes, not threads: drawing and JSON are Python code, which one lock would serialise."""
 
-    def __init__(self, bulk: Bulk, jobs: int, receive: Callable[[Chore, Outcome], None]) -> None:
+    def __init__(
+        self, bulk: BulkQuestion, jobs: int, receive: Callable[[Chore, Outcome], None]
+    ) -> None:
         self._bulk, self._jobs, self._receive = bulk, jobs, receive
         self._pool: ProcessPoolExecutor | None = None
         self._size = 0  # of the pool
@@ -68,19 +72,17 @@ class Workers:
         self._running: deque[tuple[list[Chore], Future[list[Outcome]]]] = deque()
         self._waiting: list[Chore] = []
         self._load = 0.0  # of the waiting chores, in chunks
-        self._chunk = 4  # grows, so that the first results come soon
-        self._most = 4 if bulk.plan.feeding.generate else CHUNK_TEXTS
+        self._chunk = min(4, bulk.at_once)  # grows, so that the first results come soon
 
     def add(self, chore: Chore) -> None:
         self._waiting.append(chore)
         self._added += 1
-        plan, size = self._bulk.plan, len(chore.text.text)
-        maps = len(plan.layers) * len(plan.heads) if self._bulk.needs.detail else plan.map_count
-        numbers = maps * (size / 4) ** 2
+        size = sum(map(len, [chore.text.text, *chore.text.options.values()]))
+        numbers = self._bulk.map_count * (size / 4) ** 2
         self._load += max(1 / self._chunk, size / CHUNK_CHARACTERS, numbers / CHUNK_NUMBERS)
         if self._load >= self._jobs:
             self._send()
-            self._chunk = min(self._chunk * 4, self._most)
+            self._chunk = min(self._chunk * 4, self._bulk.at_once)
 
     def drain(self) -> None:
         """Finish all that has been added. The input has ended, or has nothing more for now."""
@@ -135,11 +137,11 @@ class Workers:
         return ProcessPoolExecutor(size, context, _begin, (self._bulk, self._stopped))
 
 
-_bulk: Bulk
+_bulk: BulkQuestion
 _may_end = threading.Lock()  # held by a worker whenever it isn't computing
 
 
-def _begin(bulk: Bulk, stopped: Connection) -> None:
+def _begin(bulk: BulkQuestion, stopped: Connection) -> None:
     global _bulk
     _bulk = bulk
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides how to stop

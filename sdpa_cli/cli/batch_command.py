@@ -5,33 +5,32 @@ import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from sdpa_cli import files
+from sdpa_cli.cli.batch_options import HELPS, LAYOUT, OWN, extras_of
 from sdpa_cli.cli.declaring import Only, command
-from sdpa_cli.cli.options import Destination, ModelChoice, Option
+from sdpa_cli.cli.options import Destination, ModelChoice
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import quote
-from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Reading, Selection, changed
-
-RUNNING = {
-    "jobs": Option("-j --jobs", "N", "The most cores to use. Default: all that are available."),
-    "shard": Option("--shard", "I/N", "Do only every Nth text, from the Ith. I counts from 0."),
-    "force": Option("--force", None, "Redo what is already done."),
-    "prune": Option(
-        "--prune", None, "Remove outdated outputs, and those of inputs that have gone."
-    ),
-}
-HELPS = {
-    "output": "The output folder, or - for standard output. Default: sdpa-out.",
-    "format": "{formats}; or several, with commas. Default: png.",
-}
+from sdpa_cli.settings import (
+    MAP_FORMATS,
+    ROW_FORMATS,
+    Aim,
+    Ask,
+    Feeding,
+    Inquiry,
+    Look,
+    Reading,
+    Selection,
+    changed,
+)
 
 
-@command(place=4, formats=MAP_FORMATS, own={"Running": RUNNING}, helps=HELPS)
+@command(place=4, formats=MAP_FORMATS, own=OWN, helps=HELPS, layout=LAYOUT)
 def batch(
     paths: Annotated[
         list[str],
@@ -41,22 +40,31 @@ def batch(
     reading: Reading,
     feeding: Annotated[Feeding, Only("pair bos chat system generate target attention truncate")],
     selection: Selection,
-    look: Look,
+    aim: Annotated[Aim, Only("task like answer versus")],
+    inquiry: Annotated[Inquiry, Only("by against top")],
+    look: Annotated[Look, Only("style cmap vmax theme title dpi all")],
     destination: Destination,
+    ask: Ask = "show",
+    set_: list[str] | None = None,
+    keep: list[str] | None = None,
+    from_: str | None = None,
+    to: str | None = None,
     jobs: int | None = None,
     shard: str | None = None,
     force: bool = False,
     prune: bool = False,
 ) -> None:
-    """The attention of every text in these files and folders.
+    """Put one question to every text in these files and folders.
 
-    Writes a PNG for each text into the folder -o (default: sdpa-out), with manifest.jsonl and a gallery, index.html. -f takes several formats, such as png,json. With --json and no -o, it streams JSON Lines instead. If it is stopped, the same command finishes the job.
+    Writes a PNG for each text into the folder -o (default: sdpa-out), with manifest.jsonl and a gallery, index.html. -f takes several formats, such as png,json. With --json and no -o, it streams JSON Lines instead. --ask predict with no -o or -f lists the answers, and writes JSON in place of PNG. If it is stopped, the same command finishes the job.
 
     \b
     Examples:
       sdpa batch sample_texts/ -o out/
       sdpa batch book.txt --split sentence -f png,json -o out/
       sdpa batch reviews.csv --column body -f csv -o - > links.csv
+      sdpa batch reviews.csv -m sst2 --ask predict --keep id,label
+      sdpa batch pairs.csv -m reranker --ask why --set pair=passage
       tail -f log | sdpa batch - --json
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
@@ -67,7 +75,13 @@ def batch(
     from sdpa_cli.cores import workers
     from sdpa_cli.reading.paths import find_files
 
-    output, formats = _destination(destination)
+    words = {name: word for name, word in (("from_", from_), ("to", to)) if word is not None}
+    options = changed(feeding, selection, aim, inquiry, look) | words
+    extras = extras_of(ask, options, keep or [], set_ or [])
+    if ask == "predict":
+        options.pop("all", None)  # it lengthens the list, and so must redo no text
+    is_listed = ask == "predict" and destination == Destination()
+    output, formats = _destination(destination, ask, usual="json" if is_listed else "png")
     part, inputs = _shard(shard or "0/1"), find_files(paths, reading.column)
     if prune:
         _check_pruning(output, part)
@@ -76,10 +90,14 @@ def batch(
     check_look(look)
     with claim(output, part) if output else nullcontext() as folder:
         model = load(choice.model, choice.revision)
-        bulk = model.bulk(formats, **changed(feeding, selection, look))
-        job = Batch(bulk, inputs, reading, folder, part, force, prune)
+        bulk = model.bulk_of(ask, formats, options, list(extras.options))
+        names: list[str] = []
+        job = Batch(bulk, inputs, reading, folder, part, force, prune, extras)
+        job.names = names if is_listed else None
         job.run(workers(jobs), with_bar=bool(output) or not sys.stdout.isatty())
+        records = [folder.record_of(name) for name in names] if folder else []
 
+    _list([record for record in records if "summary" in record], look)
     if output:
         STDERR.note(f"{job.summary()}. See {output / GALLERY}")
     elif job.failed:
@@ -88,7 +106,17 @@ def batch(
         raise typer.Exit(Exit.SOME_FAILED)
 
 
-def _destination(asked: Destination) -> tuple[Path | None, list[str]]:
+def _list(records: list[dict[str, Any]], look: Look) -> None:
+    from sdpa_cli.api import Result
+    from sdpa_cli.batch.roll import Roll
+    from sdpa_cli.cli.outlet import Outlet
+
+    if records:
+        roll = Roll(records, is_whole=look.all or not sys.stdout.isatty())
+        Outlet(Destination(), look, roll.formats).deliver(Result(roll, look, STDERR))
+
+
+def _destination(asked: Destination, ask: Ask, usual: str) -> tuple[Path | None, list[str]]:
     """The output folder, or None for standard output; and the formats."""
     from sdpa_cli.render import formats
     from sdpa_cli.render.formats import STREAMS
@@ -96,7 +124,8 @@ def _destination(asked: Destination) -> tuple[Path | None, list[str]]:
     given = asked.format.split(",") if asked.format else []
     if asked.json:
         given.append("json")
-    names = list(dict.fromkeys(map(formats.named, given)))
+    offered = MAP_FORMATS if ask == "show" else ROW_FORMATS
+    names = list(dict.fromkeys(formats.named(name, offered) for name in given))
     if asked.output == files.STANDARD or (asked.output is None and names == ["json"]):
         if len(names) != 1 or names[0] not in STREAMS:
             raise InputError(
@@ -110,7 +139,7 @@ def _destination(asked: Destination) -> tuple[Path | None, list[str]]:
             f"In batch, -o names a folder, and {output} names a file. "
             "For one file, use --json (or -f csv -o -) and redirect it with >."
         )
-    return Path(output), names or ["png"]
+    return Path(output), names or [usual]
 
 
 def _check_pruning(output: Path | None, shard: tuple[int, int]) -> None:

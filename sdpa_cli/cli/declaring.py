@@ -38,14 +38,21 @@ def command(
     formats: Sequence[str] = (),
     own: Mapping[str, Mapping[str, Option]] | None = None,
     helps: Mapping[str, str] | None = None,
+    layout: Mapping[str, str] | None = None,
 ) -> Callable[[Callable[..., None]], Declared]:
-    """`own` has the options that only this command takes, by panel. `helps` rewords shared ones."""
+    """`own` has the options that only this command takes, by panel. `helps` rewords shared ones.
+
+    `layout` has panels to stand in place of the usual ones, each with the names of its options.
+    """
     listed = " or ".join(filter(None, [", ".join(formats[:-1]), *formats[-1:]]))
     options: dict[str, tuple[str, Option]] = {}
     for panel, shared in PANELS.items():
         for name, option in {**(own or {}).get(panel, {}), **shared}.items():
             help = (helps or {}).get(name, option.help).replace("{formats}", listed)
             options[name] = panel, option._replace(help=help)
+    for panel, names in (layout or {}).items():
+        for name in names.split():
+            options[name] = panel, options.pop(name)[1]
 
     def declare(function: Callable[..., None]) -> Declared:
         run = _flattened(function, options)
@@ -53,12 +60,17 @@ def command(
         valued = {
             flag: name
             for name, (_, option) in options.items()
-            if name in taken and taken[name].default is not False
+            if name in taken and taken[name].default is not False and not _is_list(taken[name])
             for flag in option.flags.split()
         }
         return Declared(function.__name__, place, run, "text" in taken, valued)
 
     return declare
+
+
+def _is_list(parameter: inspect.Parameter) -> bool:
+    """Such an option may be given several times."""
+    return bool(get_args(parameter.annotation)[0] == list[str] | None)
 
 
 def _record_of(annotation: Any) -> tuple[Any, list[str]] | None:

@@ -1,6 +1,6 @@
 """What is asked of a table, and what its readers give back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sdpa_cli.printable import quote
@@ -15,6 +15,7 @@ class WantedColumn(NamedTuple):
     names: Sequence[str]  # the first of these that the table has; "2" may be the second column
     required: bool = True
     or_only: bool = False  # a table's only column will do, whatever it is called
+    or_rest: bool = False  # so will the only one that the other wanted columns leave
 
 
 class TableRow(NamedTuple):
@@ -28,7 +29,25 @@ class NoSuchColumn(Exception):
     """A table lacks a required column. Who asked for it words the message."""
 
     def __init__(self, names: Sequence[str], hint: str = "") -> None:
-        self.columns, self.hint = listed(names), hint
+        self.names, self.columns, self.hint = names, listed(names), hint
+
+
+class Extras(NamedTuple):
+    """The columns that are read beside the text."""
+
+    kept: Sequence[str] = ()  # to be copied into the output
+    options: Mapping[str, str] = {}  # the column of each option that differs from row to row
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.kept, *self.options.values()]
+
+
+NO_EXTRAS = Extras()
+
+
+def flag_of(option: str) -> str:
+    return f"--{option.removesuffix('_')}"
 
 
 def text_column(given: str | None) -> WantedColumn:
@@ -46,13 +65,12 @@ def only_place(wanted: Sequence[WantedColumn]) -> Places:
 
 def places_in(names: Sequence[str], wanted: Sequence[WantedColumn]) -> Places | None:
     """None if a required column isn't among the names."""
-    places = []
-    for column in wanted:
-        place = _place_of(names, column)
-        if place is None and column.required:
-            return None
-        places.append(place)
-    return places
+    places = [_place_of(names, column) for column in wanted]
+    if wanted[0].or_rest and places[0] is None:
+        rest = [place for place, name in enumerate(names) if name and place not in places]
+        places[0] = rest[0] if len(rest) == 1 else None
+    pairs = zip(places, wanted, strict=True)
+    return None if any(place is None and column.required for place, column in pairs) else places
 
 
 def _place_of(names: Sequence[str], column: WantedColumn) -> int | None:

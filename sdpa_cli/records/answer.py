@@ -10,7 +10,7 @@ from sdpa_cli.notices import Notice
 from sdpa_cli.printable import model_name
 from sdpa_cli.records.arrays import Array
 from sdpa_cli.records.blocks import Document, Medium
-from sdpa_cli.records.maps import MapSet
+from sdpa_cli.records.maps import MapSet, Source
 from sdpa_cli.records.needs import Needs
 from sdpa_cli.settings import ROW_FORMATS
 
@@ -25,6 +25,7 @@ class Answer(ABC):
 
     formats: ClassVar[Sequence[str]] = ROW_FORMATS
     notices: Sequence[Notice]
+    source: Source | None = None  # of its text, in a batch
     failed = 0  # how many of its texts had to be left out
 
     @abstractmethod
@@ -39,6 +40,10 @@ class Answer(ABC):
         """What goes into CSV: unless an answer says otherwise, the rows of its record."""
         record = self.record(top=1)
         return [row | {"model": model_name(record["model"])} for row in record["rows"]]
+
+    def gist(self) -> Record:
+        """What a list of many answers says of this one. `summary` has it in a line."""
+        return {}
 
     def arrays(self) -> dict[str, Any]:
         """What goes into NPZ: arrays, and a record as `meta`."""

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ MAP_COLUMNS = (
     *("model", "file", "line", "place", "view", "layers", "heads"),
     *("query_index", "query", "key_index", "key", "weight", "masked"),
 )
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")  # such as the label -1, which is no formula
 
 
 def write(answer: Answer, look: Look, name: str) -> Encoded:
@@ -28,7 +30,9 @@ def write(answer: Answer, look: Look, name: str) -> Encoded:
     if name == "npz":
         return Encoded(_npz(answer))
     table = answer.table()
-    return Encoded(_maps_as_csv(table) if isinstance(table, MapSet) else _rows_as_csv(table))
+    if isinstance(table, MapSet):
+        return Encoded(_maps_as_csv(table))
+    return Encoded(_rows_as_csv(table, answer.source))
 
 
 def json_line(record: Record) -> bytes:
@@ -63,9 +67,25 @@ def _csv(rows: Iterable[Sequence[object]]) -> bytes:
     return buffer.getvalue().encode(errors="backslashreplace")
 
 
-def _rows_as_csv(rows: list[Record]) -> bytes:
+def _rows_as_csv(rows: list[Record], source: Source | None) -> bytes:
     flat = [_flat(row) for row in rows]
-    return _csv([list(flat[0]), *([_cell(value) for value in row.values()] for row in flat)])
+    origin: Record = {}
+    if source:
+        origin = {"file": _cell(source.file), "line": source.line, "place": source.place}
+        origin |= _kept(source, taken=[*origin, *flat[0]])
+    lines = ([*origin.values(), *map(_cell, row.values())] for row in flat)
+    return _csv([[*origin, *flat[0]], *lines])
+
+
+def _kept(source: Source | None, taken: Sequence[str]) -> Record:
+    """The user's own columns, ready to be written. One whose name is taken gets a prefix."""
+    kept: Record = {}
+    for own, cell in source.columns.items() if source else ():
+        name = str(_cell(" ".join(own.split())))
+        while name in taken or name in kept:
+            name = f"source_{name}"
+        kept[name] = cell if _NEGATIVE.fullmatch(cell) else _cell(cell)
+    return kept
 
 
 def _flat(row: Record) -> Record:
@@ -78,21 +98,24 @@ def _flat(row: Record) -> Record:
 
 def _maps_as_csv(result: MapSet) -> bytes:
     """Long form: a line for each map, query and key."""
-    source = result.source or ("", "", "")
+    source = result.source[:3] if result.source else ("", "", "")
     shared = [_cell(value) for value in (model_name(result.model), *source, result.view)]
     queries = [_cell(label) for label in result.queries.labels]
     keys = [_cell(label) for label in result.keys.labels]
     has_pairs = any(shown.pairs for shown in result.maps)
-    pieces = [_csv([(*MAP_COLUMNS, "pairs") if has_pairs else MAP_COLUMNS])]
+    columns = (*MAP_COLUMNS, "pairs") if has_pairs else MAP_COLUMNS
+    kept = _kept(result.source, taken=columns)
+    pieces = [_csv([(*columns, *kept)])]
     for shown in result.maps:
         # Two dots, since a spreadsheet takes 4-7 for a date.
         scope = [ranges(numbers, "..").replace(",", " ") for numbers in (shown.layers, shown.heads)]
         pairs = [" ".join(f"{a}.{b}" for a, b in shown.every_head())] if has_pairs else []
+        last = [*pairs, *kept.values()]
         masked = np.zeros(shown.weights.shape) if shown.masked is None else shown.masked
         hidden = masked.astype(int).tolist()
         pieces.append(
             _csv(
-                (*shared, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", hidden[i][j], *pairs)
+                (*shared, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", hidden[i][j], *last)
                 for i, row in enumerate(shown.weights.tolist())
                 for j, weight in enumerate(row)
             )

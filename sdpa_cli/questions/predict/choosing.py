@@ -53,15 +53,7 @@ def trained_tasks(model: LoadedModel) -> dict[TaskName, Maker]:
     return tasks
 
 
-def task_for(
-    model: LoadedModel,
-    text: str,
-    feeding: Feeding,
-    aim: Aim,
-    listener: Listener,
-    whole_for: str = "",
-) -> Task:
-    """`whole_for` names a question that needs whole maps."""
+def offered_tasks(model: LoadedModel, aim: Aim, listener: Listener) -> dict[TaskName, Maker]:
     tasks = trained_tasks(model)
     # Its files may have to be fetched, so they are looked for only where they could matter.
     asks_for_it = aim.like is not None or aim.task == "similarity"
@@ -69,7 +61,31 @@ def task_for(
     if model.folder and may_embed and is_embedder(model.folder, listener):
         embedder = Embedder(model.folder, listener)
         tasks = {"similarity": partial(Similarity, embedder=embedder), **tasks}
+    return tasks
 
+
+def rehearse(model: LoadedModel, attempt: Callable[[str], object]) -> None:
+    """Refuse what suits no text. A text has a say in its task only by having a mask or none."""
+    mask, problems = mask_of(model), []
+    for text in ["a word", f"a {mask[0]}"] if mask else ["a word"]:
+        try:
+            attempt(text)
+        except InputError as problem:
+            problems.append(problem)
+        else:
+            return
+    raise problems[-1]
+
+
+def task_for(
+    model: LoadedModel,
+    text: str,
+    feeding: Feeding,
+    aim: Aim,
+    tasks: dict[TaskName, Maker],
+    whole_for: str = "",
+) -> Task:
+    """`whole_for` names a question that needs whole maps."""
     name = aim.task or ("similarity" if aim.like is not None else _likeliest(model, text, tasks))
     if name is None or name not in tasks:
         raise InputError(_lacking(model, name, list(tasks)))

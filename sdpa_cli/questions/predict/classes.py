@@ -1,6 +1,8 @@
 """The tasks that choose among labels: for a text, for each word, or as a bare number."""
 
 import math
+from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
@@ -83,6 +85,9 @@ class Classification(t.Task):
 
         gauge = t.Gauge(lambda passage, shift: self.feed(passage), judge)
         return t.Target(self._name(answer), gauge, None if versus is None else self.labels[versus])
+
+    def check_names(self, varying: Collection[str]) -> None:
+        t.check_choices(self.aim, varying, self._index)
 
     def _best(self) -> int:
         return int(self.logits([self.states]).argmax())
@@ -180,6 +185,9 @@ class Tagging(t.Task):
             fixed=[self._spots[word]],
             notices=notices,
         )
+
+    def check_names(self, varying: Collection[str]) -> None:
+        t.check_choices(self.aim, varying, partial(t.label_index, self.labels))
 
     def _focus(self, labels: list[str]) -> tuple[int, list[Notice]]:
         if self.aim.focus is not None:

@@ -12,7 +12,7 @@ from sdpa_cli.errors import SdpaError
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.numerals import percent
 from sdpa_cli.printable import as_label, code_point, model_name, printable, quote, shorten
-from sdpa_cli.questions.predict.choosing import task_for
+from sdpa_cli.questions.predict.choosing import offered_tasks, task_for
 from sdpa_cli.questions.predict.classes import OUTSIDE, Classification
 from sdpa_cli.questions.predict.task import Guess, Task
 from sdpa_cli.questions.predict.vocabulary import Continuing
@@ -77,6 +77,28 @@ class Prediction(Answer):
             "task": self.task,
             "rows": rounded_rows(rows),
             "warnings": self.warnings,
+        }
+
+    def table(self) -> list[Record]:
+        written = {part: text for part, text in self.strings.items() if part == "generated"}
+        rows = self.record(top=1)["rows"]
+        return [row | {"model": model_name(self.model)} | written for row in rows]
+
+    def gist(self) -> Record:
+        if self.task == "tokens":
+            marked = [row for row in self.rows if row.answer != OUTSIDE]
+            listed = ", ".join(f"{row.word} {row.answer}" for row in marked)
+            return {"summary": printable(shorten(listed or "no word has a label", 120))}
+        if written := self.strings.get("generated"):
+            return {"answer": written, "summary": printable(shorten(written, 120))}
+        best = self.rows[0]
+        if best.probability is None:
+            return {"score": round(best.score or 0, 6), "summary": f"a score of {best.score:.3f}"}
+        named = quote(best.answer or "") if self.task == "question" else spelt(best.answer or "")
+        return {
+            "answer": best.answer,
+            "probability": round(best.probability, 6),
+            "summary": f"{named} ({percent(best.probability)})",
         }
 
     def describe(self, medium: b.Medium) -> b.Document:
@@ -156,7 +178,14 @@ def predict(
     naming: Mapping[str, object],
     listener: Listener,
 ) -> Prediction:
-    task = task_for(model, text, feeding, aim, listener)
+    task = task_for(model, text, feeding, aim, offered_tasks(model, aim, listener))
+    return prediction_of(task, text, top, naming)
+
+
+def prediction_of(
+    task: Task, text: str, top: int | None, naming: Mapping[str, object]
+) -> Prediction:
+    model, feeding, aim = task.model, task.feeding, task.aim
     with model.running():
         rows = task.guesses(top)
     strings = strings_of(task)
@@ -200,16 +229,6 @@ def in_a_line(
         prediction = predict(model, text, plain, Aim(), 1, naming, Listener())
     except SdpaError:  # such as a question with no passage, whose attention is still worth seeing
         return None
-    name, rows = prediction.task, prediction.rows
-    if name == "tokens":
-        marked = [row for row in rows if row.answer != OUTSIDE]
-        listed = ", ".join(f"{row.word} {row.answer}" for row in marked) or "no word has a label"
-        answer = printable(shorten(listed, 120))
-    elif rows[0].probability is None:
-        answer = f"a score of {rows[0].score:.3f}"
-    else:
-        best = rows[0].answer or ""
-        answer = quote(best) if name == "question" else spelt(best)
-        answer += f" ({percent(rows[0].probability)})"
+    answer = prediction.gist()["summary"]
     command = b.Command("why", text, {**naming, **changed(plain)})
     return f"The model's answer: {answer}. See what that depends on:", command

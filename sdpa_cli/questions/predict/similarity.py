@@ -1,12 +1,13 @@
 """An embedding model's answer: the cosine between two texts."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.engine.tracing import Feed, Trace
+from sdpa_cli.engine.tracing import Feed
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.embedder import Embedder
 from sdpa_cli.notices import Notice
@@ -52,26 +53,33 @@ class Similarity(t.Task):
         one_token: dict[tuple[str, ...], list[int]] = {("cls",): [0], ("lasttoken",): [count - 1]}
         return Feed(passage.tokens, None, one_token.get(tuple(self._embedder.pools), range(count)))
 
-    def _other(self) -> Array:
-        """The vector that the text is compared with: that of `--like`, or else its own."""
-        if self.aim.like is None:
-            return self._embedder.vector(self.states)
-        check(self.aim.like, "--like")
-        other = prepare(self.model, self.aim.like, replace(self.feeding, pair=None))
-        self.notices += other.notices
-        self._check_length(other)
-        return self._embedder.vector(Trace(self.model, self.feed(other)).states)
-
-    def guesses(self, top: int | None) -> list[t.Guess]:
+    def feeds(self) -> list[Feed]:
         if self.aim.like is None:
             raise InputError(
                 f"{self.model.name} is an embedding model: its answer is how alike two texts are. "
                 'Add --like "another text", or try a classifier such as -m sst2.'
             )
-        return [t.Guess(score=_cosine(self._embedder.vector(self.states), self._other()))]
+        return [self.feed(self.passage), self._other]
+
+    @cached_property
+    def _other(self) -> Feed:
+        """What the text is compared with: `--like`, or else itself."""
+        if self.aim.like is None:
+            return self.feed(self.passage)
+        check(self.aim.like, "--like")
+        other = prepare(self.model, self.aim.like, replace(self.feeding, pair=None))
+        self.notices += other.notices
+        self._check_length(other)
+        return self.feed(other)
+
+    def _vector(self, feed: Feed) -> Array:
+        return self._embedder.vector(self.states_of(feed))
+
+    def guesses(self, top: int | None) -> list[t.Guess]:
+        return [t.Guess(score=_cosine(*map(self._vector, self.feeds())))]
 
     def target(self) -> t.Target:
-        other = self._other()
+        other = self._vector(self._other)
 
         def judge(feeds: list[Feed], states: list[Array]) -> list[t.Verdict]:
             return [t.Verdict(_cosine(self._embedder.vector(own), other)) for own in states]

@@ -2,9 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +83,7 @@ class Task(ABC):
     def __init__(self, model: LoadedModel, passage: Passage, feeding: Feeding, aim: Aim) -> None:
         self.model, self.passage, self.feeding, self.aim = model, passage, feeding, aim
         self.notices: list[Notice] = []
+        self.known: dict[Hashable, Array] = {}  # the states of runs that are done, by `key_of`
 
     @abstractmethod
     def feed(self, passage: Passage) -> Feed:
@@ -97,9 +97,21 @@ class Task(ABC):
     def target(self) -> Target:
         """The best answer, or the one that the user named."""
 
-    @cached_property
+    def feeds(self) -> list[Feed]:
+        """Every run that `guesses` needs, so that those of many texts can be packed."""
+        return [self.feed(self.passage)]
+
+    @property
     def states(self) -> Array:
-        return Trace(self.model, self.feed(self.passage)).states
+        return self.states_of(self.feed(self.passage))
+
+    def states_of(self, feed: Feed) -> Array:
+        if (key := key_of(feed)) not in self.known:
+            self.known[key] = Trace(self.model, feed).states
+        return self.known[key]
+
+    def check_names(self, varying: Collection[str]) -> None:  # noqa: B027 (most have no check)
+        """Refuse an --answer or --versus that suits no text, unless it is `varying`."""
 
     def reading(self, tokens: Tokens, read: Sequence[int]) -> Feed:
         """An encoder-decoder reads a text again in its decoder, one step behind."""
@@ -125,6 +137,10 @@ class Task(ABC):
                 f"--generate and --target are for the task next, and this is {self.name}. "
                 "Leave them out."
             )
+
+
+def key_of(feed: Feed) -> Hashable:
+    return tuple(map(tuple, (feed.tokens.ids, feed.tokens.segments, feed.fed or (), feed.read)))
 
 
 def log_softmax(logits: Array) -> Array:
@@ -172,6 +188,18 @@ def label_index(labels: Sequence[str], name: str, option: str) -> int:
             return spelt.index(spell(name))
     known = printable(shorten(", ".join(labels), 400))
     raise InputError(f"{option} {quote(name)} isn't one of the model's labels: {known}")
+
+
+def check_choices(aim: Aim, varying: Collection[str], find: Callable[[str, str], object]) -> None:
+    """What `choices` would refuse for every text."""
+    named = {"answer": aim.answer, "versus": aim.versus}
+    found = [
+        find(name, f"--{option}")
+        for option, name in named.items()
+        if name is not None and option not in varying
+    ]
+    if found[1:] and found[0] == found[1]:
+        raise same_answer(aim.versus or "")
 
 
 def choices(

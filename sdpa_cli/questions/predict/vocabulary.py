@@ -1,7 +1,9 @@
 """The tasks that choose from the vocabulary: filling a mask, and going on with a text."""
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -42,9 +44,16 @@ class _Vocabulary(t.Task):
         super().__init__(model, passage, feeding, aim)
         self.logits = logits
 
+    @cached_property
+    def read_logits(self) -> Array:
+        """[read, vocabulary]"""
+        return self.logits(self.states)
+
     def likeliest(self, logits: Array, top: int | None) -> list[t.Guess]:
         logs, name = t.log_softmax(logits), self.model.tokenizer.name
-        order = np.argsort(-logits, kind="stable")[: top or LISTED].tolist()
+        count = min(top or LISTED, len(logits))
+        leading = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+        order = leading[np.argsort(-logits[leading], kind="stable")][:count].tolist()
         return [t.Guess(answer=name(token), probability=math.exp(logs[token])) for token in order]
 
     def one_token(self, states: list[Array], answer: int, versus: int | None) -> list[t.Verdict]:
@@ -53,6 +62,16 @@ class _Vocabulary(t.Task):
             for logits in self.logits(rows[start : start + ROWS_AT_ONCE]):
                 verdicts.append(t.verdict_of(logits, answer, versus, self.model.tokenizer.name))
         return verdicts
+
+
+def share_logits(tasks: Sequence[t.Task]) -> None:
+    """The vocabulary's matrix is large, so one product for many texts is far quicker."""
+    if wide := [task for task in tasks if isinstance(task, _Vocabulary)]:
+        states = [task.states for task in wide]
+        logits = wide[0].logits(np.concatenate(states))
+        ends = np.cumsum([len(own) for own in states])
+        for task, own in zip(wide, np.split(logits, ends[:-1]), strict=True):
+            task.read_logits = own
 
 
 class Filling(_Vocabulary):
@@ -92,7 +111,7 @@ class Filling(_Vocabulary):
         raise InputError(f'--focus names one of the masks here, as in --focus "{token}#2".')
 
     def guesses(self, top: int | None) -> list[t.Guess]:
-        spots, logits = self._spots(), self.logits(self.states)
+        spots, logits = self._spots(), self.read_logits
         chosen = range(len(spots)) if self.aim.focus is None else [self._focus()]
         return [
             replace(guess, span=spots[which][1])
@@ -127,6 +146,10 @@ class Filling(_Vocabulary):
             fixed=spots,
             notices=notices,
         )
+
+    def check_names(self, varying: Collection[str]) -> None:
+        mask = self._spots()[0]
+        t.check_choices(self.aim, varying, lambda word, option: self._token(word, option, mask))
 
     def _token(self, word: str, option: str, mask: t.Spot) -> int:
         """The word as it would be tokenized in the place of the mask."""
@@ -178,7 +201,7 @@ class Continuing(_Vocabulary):
         return feed._replace(tokens=other.tokens + feed.tokens[len(other.tokens) :])
 
     def guesses(self, top: int | None) -> list[t.Guess]:
-        return self.likeliest(self.logits(self.states)[0], top)
+        return self.likeliest(self.read_logits[0], top)
 
     def generated(self) -> tuple[str, list[int]]:
         """What `--generate` writes, and its tokens, less an end token."""
@@ -203,10 +226,18 @@ class Continuing(_Vocabulary):
             return t.Target(answer, self._gauge(ids, others[0]), versus)
         return t.Target(answer, self._gauge(ids), versus, self._gauge(others))
 
+    def check_names(self, varying: Collection[str]) -> None:
+        self._check_one_answer()
+        t.check_choices(self.aim, varying, lambda text, option: self._named(text, option)[1])
+
+    def _check_one_answer(self) -> None:
+        has_reply = self.feeding.generate or self.feeding.target is not None
+        if has_reply and self.aim.answer is not None:
+            raise InputError("--answer, --target and --generate each give the answer. Use one.")
+
     def _answer(self) -> tuple[str, list[int]]:
+        self._check_one_answer()
         if self.aim.answer is not None:
-            if self.feeding.generate or self.feeding.target is not None:
-                raise InputError("--answer, --target and --generate each give the answer. Use one.")
             if self.feeding.reply is not None:
                 self.notices.append(reply_left_out("--answer"))
             return self._named(self.aim.answer, "--answer")

@@ -11,6 +11,7 @@ from sdpa_cli.engine.tracing import Trace
 from sdpa_cli.engine.variants import Variant
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.pack import Edit
+from sdpa_cli.printable import quote
 from sdpa_cli.questions.predict.task import Gauge, Task, Verdict
 from sdpa_cli.questions.why.dependence import Change, Dependence, by_size
 from sdpa_cli.questions.why.experiment import Changes, Experiment, check_work
@@ -25,6 +26,10 @@ class CutLink(Change):
     key: str
     query_index: int
     key_index: int
+
+    @property
+    def name(self) -> str:
+        return f"{quote(self.query)} → {quote(self.key)}"
 
 
 class CutLinks(Dependence):

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdpa_cli.engine.grouping import Grouping
 from sdpa_cli.engine.plan import Plan
-from sdpa_cli.printable import plural
+from sdpa_cli.printable import plural, quote
 from sdpa_cli.questions.predict.task import Verdict
 from sdpa_cli.questions.why.dependence import Change, Dependence, by_size
 from sdpa_cli.questions.why.excerpts import ROOM, Excerpt, Piece, opening, telling
@@ -32,6 +32,10 @@ class Deletion(Change):
     span: Span
     tokens: int
     attention: float  # that it gets from the positions where the answer is read
+
+    @property
+    def name(self) -> str:
+        return quote(self.label)
 
 
 class Deletions(Dependence):

@@ -34,6 +34,11 @@ class Change:
     probability: float | None = None  # of the answer, after
     flips_to: str | None = None  # what the model answers after, if it answered otherwise before
 
+    @property
+    def name(self) -> str:
+        """What was changed, within a sentence."""
+        raise NotImplementedError
+
 
 class Dependence(Answer):
     """`rows` has every change, the largest effect first. `effects` has them as an array."""
@@ -80,6 +85,22 @@ class Dependence(Answer):
             "rows": rounded_rows(rows),
             "warnings": self.warnings,
         }
+
+    def gist(self) -> Record:
+        """`answer` is the model's own, even where another was followed."""
+        gist: Record
+        if self.probability is None:
+            gist, summary = {"score": round(self.score, 6)}, f"a score of {self.score:.3f}"
+        else:
+            summary = f"{self.named(self.answer)} ({percent(self.probability)})"
+            gist = {"answer": self.answer, "probability": round(self.probability, 6)}
+        if self._preferred:
+            gist = {"answer": self._preferred}
+            summary += f", but it answers {self._instead(self._preferred)}"
+        if not self.is_idle:
+            effect = f"{self.rows[0].effect:+.2f}".replace("-", "−")
+            summary += f". Largest effect: {self.rows[0].name} {effect}"
+        return gist | {"summary": summary}
 
     def describe(self, medium: b.Medium) -> b.Document:
         is_told = medium == "terminal" or self.by not in ("link", "head")  # or it is shaded

@@ -25,6 +25,10 @@ class SilencedHead(Change):
     layer: int
     head: int
 
+    @property
+    def name(self) -> str:
+        return f"head {captions.head_name(self.layer, self.head)}"
+
 
 class SilencedHeads(Dependence):
     """`effects` is [layers, heads], with NaN for a head that wasn't chosen."""

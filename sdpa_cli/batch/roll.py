@@ -1,0 +1,116 @@
+"""The answers of a whole batch in one list, and which of them differ from the user's labels."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from sdpa_cli.numerals import percent
+from sdpa_cli.printable import model_name, plural, printable, quote, shorten
+from sdpa_cli.records import blocks as b
+from sdpa_cli.records.answer import Answer, Record
+
+SCREENFUL = 20  # texts
+MOST_CLASSES = 8  # that are counted one by one
+
+
+class Roll(Answer):
+    """Made of lines of the manifest."""
+
+    formats = ("table",)
+    notices = ()
+
+    def __init__(self, records: Sequence[Record], is_whole: bool) -> None:
+        self._records, self._is_whole = records, is_whole
+        self._gold = _column_of_labels(records)
+
+    def record(self, top: int) -> Record:
+        return {"rows": list(self._records)}
+
+    def describe(self, medium: b.Medium) -> b.Document:
+        records, notes = list(self._records), []
+        if not self._is_whole and len(records) > SCREENFUL:
+            records.sort(key=lambda one: -one.get("probability", 1) if self._differs(one) else 1)
+            order = ", the surest misses first" if self._differs(records[0]) else ""
+            notes.append(f"These are {SCREENFUL} of {len(records):,}{order}. --all lists all.")
+            del records[SCREENFUL:]
+        blocks: list[b.Block] = [self._table(records)]
+        if findings := self._findings():
+            blocks.append(b.Section(findings))
+        return b.Document("", blocks, model_name(records[0]["model"]), notes=notes)
+
+    def _differs(self, record: Record) -> bool:
+        label = _label(record, self._gold)
+        return bool(label) and label != _answer(record)
+
+    def _table(self, records: Sequence[Record]) -> b.Table:
+        sources = [record["source"] for record in records]
+        columns = [b.Words("line", [str(source["line"]) for source in sources], tone="faint")]
+        if len({source["file"] for source in sources}) > 1:
+            files = [printable(source["file"]) for source in sources]
+            columns.insert(0, b.Words("file", files, "<", "faint"))
+        for name in sources[0].get("columns", {}):
+            cells = [_brief(source["columns"][name], 16) for source in sources]
+            columns.append(b.Words(_brief(name, 16), cells, "<"))
+        if self._gold:
+            columns.append(
+                b.Words("", ["≠" * self._differs(one) for one in records], tone="strong")
+            )
+        answers = [_brief(record["summary"], 40) for record in records]
+        columns.append(b.Words("answer", answers, "<", "strong"))
+        strings = [(one["text"], *one.get("set", {}).values()) for one in records]
+        texts = [" / ".join(_brief(text, 36 // len(own)) for text in own) for own in strings]
+        return b.Table([*columns, b.Words("text", texts, "<")])
+
+    def _findings(self) -> list[b.Block]:
+        findings: list[b.Block] = []
+        records = [record for record in self._records if "answer" in record]
+        if _has_classes([record["answer"] for record in records]):
+            findings.append(b.Prose(f"Answers: {_counted(records)}."))
+            if not self._gold:  # the labels may be spelt otherwise, as 0 and 1
+                findings += _by_cell(records)
+        if self._gold:
+            labelled = sum(bool(_label(record, self._gold)) for record in self._records)
+            misses = sum(map(self._differs, self._records))
+            text = (
+                f"The answer differs from {quote(self._gold)} in {misses:,} of "
+                f"{plural(labelled, 'text')} ({percent(misses / labelled)})."
+            )
+            findings.append(b.Prose(text, "strong"))
+        return findings
+
+
+def _has_classes(values: Sequence[str]) -> bool:
+    return 0 < len(set(values)) <= min(MOST_CLASSES, len(values) / 2)
+
+
+def _counted(records: Sequence[Record]) -> str:
+    counts = Counter(record["answer"] for record in records).most_common()
+    return ", ".join(f"{_brief(answer, 40)} {count:,}" for answer, count in counts)
+
+
+def _by_cell(records: Sequence[Record]) -> Iterator[b.Prose]:
+    for name in records[0]["source"].get("columns", {}):
+        cells = [record["source"]["columns"][name] for record in records]
+        for cell in sorted(set(cells)) if _has_classes(cells) else ():
+            alike = [record for record, own in zip(records, cells, strict=True) if own == cell]
+            yield b.Prose(f"Where {quote(name)} is {quote(cell)}: {_counted(alike)}.")
+
+
+def _column_of_labels(records: Sequence[Record]) -> str | None:
+    """The kept column that holds the model's answers most often, if that is a tenth of the time."""
+    answers = {_answer(record) for record in records} - {""}
+    counts = Counter[str]()
+    for name in records[0]["source"].get("columns", {}):
+        counts[name] = sum(_label(record, name) in answers for record in records)
+    return next((name for name, count in counts.most_common(1) if 10 * count >= len(records)), None)
+
+
+def _answer(record: Record) -> str:
+    return str(record.get("answer", "")).strip().casefold()
+
+
+def _label(record: Record, column: str | None) -> str:
+    return str(record["source"].get("columns", {}).get(column, "")).strip().casefold()
+
+
+def _brief(text: str, length: int) -> str:
+    return printable(shorten(text, length))
