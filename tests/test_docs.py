@@ -38,7 +38,7 @@ def examples(page):
     [
         ("tutorial", [], ["minilm"]),
         ("formats", [], ["minilm"]),
-        ("recipes", ["jq", "parallel"], ["minilm"]),
+        ("recipes", ["jq", "parallel"], ["minilm", "sst2", "reranker"]),
         ("why", [], ["sst2", "gpt2"]),
         ("prompts", [], ["smollm2"]),
     ],
