@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -62,9 +63,10 @@ def _cell(value: object) -> object:
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> bytes:
-    buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerows(rows)
-    return buffer.getvalue().encode(errors="backslashreplace")
+    """In Python 3.11, a cell with a lone \\r gets its quotes only if lines end in \\r\\n."""
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(rows)
+    return "".join(line[:-2] + "\n" for line in lines).encode(errors="backslashreplace")
 
 
 def _rows_as_csv(rows: list[Record], source: Source | None) -> bytes:

@@ -11,7 +11,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import SdpaError
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.numerals import percent
-from sdpa_cli.printable import as_label, code_point, model_name, printable, quote, shorten
+from sdpa_cli.printable import as_label, code_point, model_name, printable, shorten
 from sdpa_cli.questions.predict.choosing import offered_tasks, task_for
 from sdpa_cli.questions.predict.classes import OUTSIDE, Classification
 from sdpa_cli.questions.predict.task import Guess, Task
@@ -66,6 +66,19 @@ class Prediction(Answer):
             [row.score if row.probability is None else row.probability for row in self.rows]
         )
 
+    def summary(self) -> str:
+        """The best answer in a few words that are safe to print."""
+        rows = self.rows
+        if self.task == "tokens":
+            marked = [row for row in rows if row.answer != OUTSIDE]
+            listed = ", ".join(f"{row.word} {row.answer}" for row in marked)
+            return printable(shorten(listed or "no word has a label", 120))
+        if rows[0].probability is None:
+            return f"a score of {rows[0].score:.3f}"
+        best = rows[0].answer or ""
+        answer = spelt(best) if self.task == "classification" else f'"{spelt(best, 60)}"'
+        return f"{answer} ({percent(rows[0].probability)})"
+
     def record(self, top: int) -> Record:
         rows = ({k: v for k, v in asdict(row).items() if v is not None} for row in self.rows)
         return {
@@ -85,21 +98,11 @@ class Prediction(Answer):
         return [row | {"model": model_name(self.model)} | written for row in rows]
 
     def gist(self) -> Record:
-        if self.task == "tokens":
-            marked = [row for row in self.rows if row.answer != OUTSIDE]
-            listed = ", ".join(f"{row.word} {row.answer}" for row in marked)
-            return {"summary": printable(shorten(listed or "no word has a label", 120))}
-        if written := self.strings.get("generated"):
-            return {"answer": written, "summary": printable(shorten(written, 120))}
-        best = self.rows[0]
-        if best.probability is None:
-            return {"score": round(best.score or 0, 6), "summary": f"a score of {best.score:.3f}"}
-        named = quote(best.answer or "") if self.task == "question" else spelt(best.answer or "")
-        return {
-            "answer": best.answer,
-            "probability": round(best.probability, 6),
-            "summary": f"{named} ({percent(best.probability)})",
-        }
+        if written := self.strings.get("generated", "").strip():
+            return {"answer": written, "summary": f'"{spelt(written, 120)}"'}
+        (best,) = rounded_rows([{} if self.task == "tokens" else asdict(self.rows[0])])
+        known = (key for key in ("answer", "probability", "score") if best.get(key) is not None)
+        return {key: best[key] for key in known} | {"summary": self.summary()}
 
     def describe(self, medium: b.Medium) -> b.Document:
         lead = [] if medium == "terminal" else quoted(self.strings)
@@ -229,6 +232,5 @@ def in_a_line(
         prediction = predict(model, text, plain, Aim(), 1, naming, Listener())
     except SdpaError:  # such as a question with no passage, whose attention is still worth seeing
         return None
-    answer = prediction.gist()["summary"]
     command = b.Command("why", text, {**naming, **changed(plain)})
-    return f"The model's answer: {answer}. See what that depends on:", command
+    return f"The model's answer: {prediction.summary()}. See what that depends on:", command

@@ -96,7 +96,7 @@ class Dependence(Answer):
             gist = {"answer": self.answer, "probability": round(self.probability, 6)}
         if self._preferred:
             gist = {"answer": self._preferred}
-            summary += f", but it answers {self._instead(self._preferred)}"
+            summary += f", but the model answers {self._instead(self._preferred)}"
         if not self.is_idle:
             effect = f"{self.rows[0].effect:+.2f}".replace("-", "−")
             summary += f". Largest effect: {self.rows[0].name} {effect}"

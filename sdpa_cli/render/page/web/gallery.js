@@ -7,7 +7,11 @@ const entries = byId("data").textContent.split("\n").filter(Boolean).map((line) 
 });
 
 const folded = (text) => text.trim().toLowerCase();
-const cellsOf = ({ kept, set }) => [...set, ...kept].map(([name, cell]) => `${name}: ${cell}`);
+const cellsOf = ({ kept, set }) =>
+  [
+    ...set.map(([option, cell]) => `--${option} ${cell}`),
+    kept.map(([column, cell]) => `${column}: ${cell}`).join(" · "),
+  ].filter(Boolean);
 
 function differs({ answer, kept }, column) {
   const label = folded(kept.find(([name]) => name === column)?.[1] ?? "");
