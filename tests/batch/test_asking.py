@@ -147,6 +147,12 @@ def test_what_suits_no_text_is_refused_before_any(checkpoint, name, ask, fixed, 
         sdpa_cli.load(checkpoint(name)).bulk_of(ask, ["json"], fixed, varying)
 
 
+@pytest.mark.parametrize("ask", ["predict", "why"])
+def test_the_textbook_model_has_no_answer(ask):
+    for command in ([ask], ["batch", "-", "--json", "--ask", ask]):
+        assert "no layers for any task" in refused(*command, "-m", "textbook", stdin=FOX)
+
+
 @pytest.mark.parametrize(
     ("ask", "kept"), [("show", "label"), ("predict", "label"), ("why", "source_label")]
 )

@@ -31,6 +31,8 @@ TRAILING_SPACE = Notice(
 
 def mask_of(model: LoadedModel) -> tuple[str, int] | None:
     """The mask token, and its id."""
+    if not model.folder:  # the textbook model has no vocabulary
+        return None
     for token in (model.tokenizer.roles.get("mask_token"), "[MASK]", "<mask>"):
         if token and (found := model.tokenizer.id_of(token)) is not None:
             return token, found
