@@ -11,7 +11,7 @@ from sdpa_cli.notices import Notice
 from sdpa_cli.printable import as_label, model_name, quote
 from sdpa_cli.records import Array, Frame
 from sdpa_cli.records import blocks as b
-from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
+from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded, rounded_rows
 from sdpa_cli.text import captions
 
 
@@ -46,10 +46,16 @@ class Ranking(Answer):
             **frame.strings,
             **messages_record(frame.roles),
             "view": frame.view,
+            "level": frame.level,
+            "special": frame.special,
+            "attention": frame.attention,
             "from": frame.queries.labels[0],
             "to": None if self.target is None else self.rows[0].key,
             "command": self.command,
             "rows": rounded_rows(row._asdict() for row in self.rows),
+            "layers": self.layers,
+            "heads": self.heads,
+            "scores": [[None if np.isnan(n) else n for n in row] for row in rounded(self.scores)],
             "warnings": self.warnings,
         }
 
@@ -79,6 +85,8 @@ class Ranking(Answer):
         if self.command.options.get("bos"):
             subject += " · with a start token"
         notes = [captions.HEAD_NAMES]
+        if np.isfinite(self.scores).sum() > 1:
+            notes.append(captions.BEST_OF_MANY)
         if self.frame.has_long_units:
             notes.append(f"A longer {self.frame.level} gathers more attention.")
         if any(row.neighbour for row in self.rows):

@@ -47,6 +47,28 @@ def read_matrix(name: str, given: str, announce: Announce) -> NamedMatrix:
     return matrix
 
 
+def read_grid(
+    name: str, content: bytes, announce: Announce
+) -> tuple[NamedMatrix, list[str] | None]:
+    """A table of numbers to draw, and the names above its columns if it has any."""
+    text = cells.without_remarks(decode(name, content, announce))
+    if text.startswith(("model,file,", "layer,head,", "layers,heads,")):
+        raise InputError(f"{name} is sdpa's own CSV, which is for spreadsheets. Save JSON or NPZ.")
+    headings: cells.CellRows = []
+    matrix = _parse(name, *cells.saved(name, text, announce, headings), announce)
+    is_labelled_last = matrix.labels and text.rstrip('",; \t').endswith(matrix.labels[-1])
+    header = None
+    for heading in headings:
+        names = heading
+        if len(heading) == matrix.columns + bool(matrix.labels):
+            names = heading[: matrix.columns] if is_labelled_last else heading[-matrix.columns :]
+        if header is None and len(names) == matrix.columns and all(names):
+            header = names
+        else:
+            announce(f"In {name}, {quote(' '.join(heading).strip())} is passed over as a heading.")
+    return matrix, header
+
+
 def read_mask(given: str, announce: Announce) -> Mask:
     """Ones and zeros; or the form that is added to the scores, of zeros and −inf."""
     numbers = _read("The mask", given, announce).numbers

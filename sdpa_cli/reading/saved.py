@@ -6,6 +6,8 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from tokenize import TokenError
 from typing import Any, get_args
 
@@ -13,9 +15,9 @@ import numpy as np
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
-from sdpa_cli.printable import file_size
+from sdpa_cli.printable import file_size, plural, shorten
 from sdpa_cli.reading.lines import FENCE, LONGEST_ROW, decode
-from sdpa_cli.reading.streams import display_name, read_all
+from sdpa_cli.reading.streams import read_all
 from sdpa_cli.records import Array, Axis, Kind, Map, MapSet, Part, Source
 from sdpa_cli.settings import Level, Rows, Special, View
 
@@ -27,6 +29,7 @@ LARGEST_ARRAYS = 4_000_000_000
 LARGEST_JSON = 900_000_000
 
 _ZIP = b"PK"
+_ARRAY_NAMES = ("weights", "attention", "attentions")
 _RESULT_KEY = re.compile(rb'"(schema|attention)"')  # the first as written, and as sorted
 _BETWEEN_RECORDS = re.compile(rf"\s*({FENCE}\w*\s*)?")
 
@@ -57,35 +60,49 @@ def as_array(name: str, content: bytes) -> Array:
     return array.astype(float)
 
 
-def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> list[MapSet]:
-    name = display_name(path)
+def foreign_npz(name: str, content: bytes) -> Array | None:
+    """The array of an NPZ that isn't sdpa's own: its only one, or the one named for attention."""
+    if not content.startswith(_ZIP):
+        return None
+    with understanding(name), _archive(content) as archive:
+        names = [member.removesuffix(".npy") for member in archive.namelist()]
+        if "meta" in names:
+            return None
+        if not all(member.endswith(".npy") for member in archive.namelist()):
+            raise InputError(f"{name} is a workbook or another zip archive. Save a .csv or .npy.")
+        likely = [one for one in names if one in _ARRAY_NAMES or len(names) == 1]
+        if len(likely) != 1:
+            raise InputError(
+                f"{name} holds {plural(len(names), 'array')}: {shorten(', '.join(names))}. "
+                "Save just one, or name the one to draw `weights`."
+            )
+        return as_array(name, archive.read(f"{likely[0]}.npy"))
+
+
+def as_records(name: str, content: bytes, announce: Callable[[str], None]) -> list[dict[str, Any]]:
+    with understanding(name):
+        if content.startswith(_ZIP):
+            return [_from_npz(content)]
+        return list(from_json(decode(name, content, announce)))
+
+
+def check_schema(name: str, record: object) -> None:
+    if not isinstance(record, dict) or not isinstance(record["schema"], int | float):
+        raise ValueError("it isn't an object with a schema number")
+    if record["schema"] > NEWEST_SCHEMA:
+        raise InputError(f"{name} is from a newer sdpa (schema {record['schema']}). Upgrade.")
+
+
+@contextmanager
+def understanding(name: str) -> Iterator[None]:
+    """Around code that takes a saved record apart. Whatever is amiss in it becomes one message."""
     try:
-        records = (
-            [_from_npz(content)]
-            if content.startswith(_ZIP)
-            else _from_json(decode(name, content, announce))
-        )
-        results = []
-        for record in records:
-            if not isinstance(record, dict) or not isinstance(record["schema"], int | float):
-                raise ValueError("it isn't an object with a schema number")
-            if record["schema"] > NEWEST_SCHEMA:
-                raise InputError(
-                    f"{name} is from a newer sdpa (schema {record['schema']}). Upgrade."
-                )
-            if "rows" in record and "maps" not in record:
-                raise InputError(
-                    f"{name} is a table of answers, and render draws only the maps of `sdpa show` "
-                    "and `sdpa batch`. Run its own command again with -o and a .png or .html file."
-                )
-            if "error" in record:
-                announce(f"Passing over a text that had failed: {record['error']}")
-            else:
-                results.append(_result(record))
+        yield
     except (
         ValueError,
         LookupError,
         TypeError,
+        AttributeError,
         EOFError,
         OverflowError,
         RecursionError,
@@ -98,15 +115,12 @@ def as_results(path: str, content: bytes, announce: Callable[[str], None]) -> li
         elif isinstance(problem, RecursionError):
             cause = "its brackets are nested too deeply"
         raise InputError(
-            f"{name} isn't a whole result of `sdpa show` or `sdpa batch` ({cause}). "
-            "render takes their JSON or NPZ, or a plain .npy array."
+            f"{name} isn't a whole result of sdpa ({cause}). "
+            "render takes its JSON or NPZ, or a plain array as .npy, .npz or .csv."
         ) from problem
-    if not results:
-        raise InputError(f"{name} holds no result.")
-    return results
 
 
-def _from_json(text: str) -> Iterator[dict[str, Any]]:
+def from_json(text: str) -> Iterator[dict[str, Any]]:
     """Records one after another, on a line each or as jq prints them."""
     decoder, place = json.JSONDecoder(), 0
     while True:
@@ -118,10 +132,15 @@ def _from_json(text: str) -> Iterator[dict[str, Any]]:
         yield from value if isinstance(value, list) else [value]
 
 
+def _archive(content: bytes) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    if sum(member.file_size for member in archive.infolist()) > LARGEST_ARRAYS:
+        raise ValueError(f"it unpacks to over {file_size(LARGEST_ARRAYS)}")
+    return archive
+
+
 def _from_npz(content: bytes) -> dict[str, Any]:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > LARGEST_ARRAYS:
-            raise ValueError(f"it unpacks to over {file_size(LARGEST_ARRAYS)}")
+    _archive(content).close()
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         if "meta" not in arrays:
             raise KeyError("meta")
@@ -132,7 +151,20 @@ def _from_npz(content: bytes) -> dict[str, Any]:
     return record
 
 
-def _result(record: dict[str, Any]) -> MapSet:
+def as_result(record: dict[str, Any]) -> MapSet:
+    result = _unsigned(record)
+    if "compared" in record:
+        return result.as_changes("Each cell is the change in attention, second less first.")
+    return as_plain_numbers(result) if any(m.weights.min() < 0 for m in result.maps) else result
+
+
+def as_plain_numbers(result: MapSet) -> MapSet:
+    """Signed numbers, of which no more is known."""
+    meaning = "Each cell is the number for its row and its column."
+    return replace(result.as_changes(meaning, ("negative", "positive")), measure="value")
+
+
+def _unsigned(record: dict[str, Any]) -> MapSet:
     queries, keys = _axis(record, "queries", "query"), _axis(record, "keys", "key")
     record.setdefault("special", "keep" if queries.special.any() else "column")
     for field, choices in (
@@ -155,7 +187,7 @@ def _result(record: dict[str, Any]) -> MapSet:
     strings: dict[Part, str] = {part: str(record[part]) for part in parts}
     return MapSet(
         model=str(record["model"]),
-        revision=record.get("revision"),
+        revision=record.get("revision") and str(record["revision"]),
         strings=strings,
         roles=roles,
         view=record["view"],
@@ -206,7 +238,7 @@ def _axis(record: dict[str, Any], plural: str, noun: str) -> Axis:
     parts = record.get(f"{noun}_parts") or ["text" if span else "special" for span in spans]
     if not 0 < len(labels) == len(spans) == len(parts):
         raise ValueError(f"its {plural} and their spans differ in number")
-    return Axis(labels, spans, parts)
+    return Axis(labels, spans, [str(part) for part in parts])
 
 
 def _map(record: dict[str, Any], shape: tuple[int, int]) -> Map:

@@ -85,6 +85,7 @@ class Bars(NamedTuple):
     marks: Sequence[float] = ()  # a value to compare each with
     mark_name: str = ""
     quiet: bool = False  # grey, beside other bars that matter more
+    errors: Sequence[float] = ()  # how far a whisker reaches on either side of each value
 
 
 Column = Words | Shades | Bars

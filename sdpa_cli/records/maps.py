@@ -13,6 +13,7 @@ from sdpa_cli.records.tokens import Part, Span
 from sdpa_cli.settings import LONG_LEVELS, Level, Rows, Special, View
 
 SPECIAL = "[special]"
+VARIOUS = "(various)"  # a long unit whose words differ among the texts of a mean
 REPLY = ("generated", "target")
 """The parts that a model's reply can be."""
 
@@ -184,6 +185,14 @@ class MapSet(Frame):
     maps: list[Map]
     detail: "Detail | None" = None
     ends: tuple[str, str] = ("", "")  # what the lowest and the highest of signed numbers mean
+    measure: str = "effect"  # what signed numbers are, in a word
+    meaning: str = "Each cell is the effect of the link from its row to its column."
+    top: float | None = None  # of the colour scale, where it is shared with other results
+
+    def as_changes(self, meaning: str, ends: tuple[str, str] = ("less", "more")) -> "MapSet":
+        """The same numbers, as differences between two maps."""
+        maps = [replace(shown, signed=True) for shown in self.maps]
+        return replace(self, maps=maps, measure="change", meaning=meaning, ends=ends)
 
     @property
     def signed(self) -> bool:

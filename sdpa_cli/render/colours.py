@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sdpa_cli import numerals
 from sdpa_cli.errors import InputError
 from sdpa_cli.printable import quote
 from sdpa_cli.records import Ints, MapSet
@@ -48,6 +49,12 @@ def channels(colour: Colour) -> tuple[int, int, int]:
     return colour >> 16, colour >> 8 & 255, colour & 255
 
 
+def blended(colour: Colour, other: Colour, share: float) -> Colour:
+    pairs = zip(channels(colour), channels(other), strict=True)
+    red, green, blue = (round(own + share * (theirs - own)) for own, theirs in pairs)
+    return red << 16 | green << 8 | blue
+
+
 def as_hex(colour: Colour) -> str:
     return f"#{colour:06x}"
 
@@ -88,6 +95,25 @@ class Scale:
     def is_signed(self) -> bool:
         return self.bottom < 0
 
+    def written(self, number: float, unsigned: str) -> str:
+        """With its sign on a signed scale, and else as the caller would write a weight."""
+        return numerals.signed(number, self.top) if self.is_signed else unsigned
+
+    def strength(self, number: float) -> int:
+        """From 0 to 255, whatever its sign."""
+        return (
+            min(round(255 * abs(number) / self.top), 255)
+            if self.is_signed
+            else int(self.levels(number))
+        )
+
+    def bold_colour(self, number: float, palest: int) -> Colour:
+        """For a line or a bar, which mustn't fade into the paper."""
+        level = palest + self.strength(number) * (255 - palest) // 255
+        if self.is_signed:
+            level = 127 - level // 2 if number < 0 else 128 + level // 2
+        return int(ramp(self.ramp)[level])
+
     def colours(self, values: ArrayLike) -> Ints:
         return ramp(self.ramp)[self.levels(values)]
 
@@ -103,7 +129,7 @@ def scale_for(extent: Extent, look: Look, theme: Theme) -> Scale:
 def scale_of(result: MapSet, look: Look, theme: Theme) -> Scale:
     """One scale for all of a result's maps, spanning its word cells."""
     sizes = (np.abs(shown.weights).max(axis=0)[~result.idle] for shown in result.maps)
-    largest = max(float(columns.max(initial=0)) for columns in sizes)
+    largest = result.top or max(float(columns.max(initial=0)) for columns in sizes)
     return scale_for(Extent(largest, "signed" if result.signed else "share"), look, theme)
 
 

@@ -11,6 +11,13 @@ def grid_number(value: float, extent: Extent) -> str:
     return numerals.short(value) if extent.top <= 1 else f"{value:.1f}"
 
 
+def whisker_span(value: float, error: float, extent: Extent) -> tuple[float, float]:
+    """Where a whisker starts and ends, as shares of its bar's room."""
+    bottom = -extent.top if extent.kind == "signed" else 0
+    low, high = ((end - bottom) / (extent.top - bottom) for end in (value - error, value + error))
+    return max(low, 0), min(high, 1)
+
+
 def bar_span(value: float, extent: Extent) -> tuple[float, float]:
     """Where a bar starts and ends, as shares of its room. A signed one grows from the middle."""
     share = max(min(value / (extent.top or 1), 1), -1)

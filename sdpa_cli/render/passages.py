@@ -11,7 +11,8 @@ from sdpa_cli.text import captions
 
 def are_asked_about(result: MapSet) -> bool:
     """Whether the rows are one asker, such as a reply, and the columns are passages."""
-    return result.has_long_units and (len(result.queries) == 1 or result.rows == "reply")
+    is_one = len(result.queries) == 1 or result.rows == "reply"
+    return result.has_long_units and is_one and not result.signed
 
 
 def aside(result: MapSet) -> Mask:

@@ -47,7 +47,8 @@ def mean_row(result: MapSet, shown: Map) -> Array:
 
 
 def is_relative(result: MapSet) -> bool:
-    return result.causal and is_merged(result) and not (result.rows or result.has_long_units)
+    is_plain = not (result.rows or result.has_long_units or result.signed)
+    return result.causal and is_merged(result) and is_plain
 
 
 def _against_usual(weights: Array, visible: Mask, distances: Ints) -> Array:
@@ -71,11 +72,17 @@ def _against_usual(weights: Array, visible: Mask, distances: Ints) -> Array:
 
 def extent(result: MapSet) -> Extent:
     rows = (shading.weights for shown in result.maps for shading in shadings(result, shown))
-    largest = max(float(row[~result.idle].max(initial=0)) for row in rows)
+    largest = max(float(abs(row[~result.idle]).max(initial=0)) for row in rows)
+    if result.signed:
+        return Extent(largest, "signed")
     return Extent(largest, "amount" if is_relative(result) else "share")
 
 
 def explanation(result: MapSet) -> str:
+    if result.signed and is_merged(result):
+        return f"Each is shaded by the mean {result.measure} of its column, where signs can cancel."
+    if result.signed:
+        return f"Each line shades the text by the {result.measure}s in the row named on its left."
     if is_relative(result):
         return (
             "Each word is shaded by the attention that it gets, over what any word would get in "

@@ -157,7 +157,7 @@ def test_a_plain_array(shape, tmp_path):
     [
         (np.ones(3), "[T,T]"),
         (np.full((2, 2), np.nan), "nan at [0, 0]"),
-        (-np.eye(2), "softmax"),
+        (np.full((2, 2), np.inf), "inf at [0, 0]"),
         (np.array([{}]), "pickle"),
     ],
 )

@@ -70,6 +70,7 @@ class Relations(Answer):
             "A head is right when a word's strongest other word is its partner. The baseline "
             "always guesses the word at one fixed offset. Where the two directions are within "
             f"{NEAR_TIE}, the labelled one is shown first.",
+            "Each head is chosen and scored on the same links, which flatters it.",
         ]
         if any(row.tied > 1 for row in self.rows):
             notes.append(

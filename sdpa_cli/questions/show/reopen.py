@@ -1,48 +1,91 @@
 """From a saved file to its maps, with no model."""
 
-from dataclasses import replace
+import os
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from sdpa_cli.engine.indices import by_layer, chosen_heads, indices, names_pairs
 from sdpa_cli.engine.pooling import rescaled
 from sdpa_cli.engine.reducer import Reducer, mean
 from sdpa_cli.errors import InputError
+from sdpa_cli.files import STANDARD
 from sdpa_cli.notices import Listener
-from sdpa_cli.questions.show.foreign import from_array
+from sdpa_cli.questions.mean.restoring import restored
+from sdpa_cli.questions.show.foreign import read_foreign
 from sdpa_cli.questions.show.regrouping import at_level, with_rows
+from sdpa_cli.questions.show.rows_again import SavedRows
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.reading import saved
 from sdpa_cli.reading.streams import display_name
 from sdpa_cli.records import Detail, Map, MapSet
+from sdpa_cli.records.answer import Answer, Record
 from sdpa_cli.settings import Each, Level, Selection, View
+
+
+@dataclass(frozen=True)
+class Redrawing:
+    """What is asked of saved maps. None means as they were saved."""
+
+    selection: Selection
+    view: View | None = None
+    level: Level | None = None
+
+    def applied(self, name: str, result: MapSet, is_array: bool = False) -> MapSet:
+        wanted = self.selection
+        if self.view and result.view != self.view:
+            result = _rolled_out(name, result, replace(wanted, view=self.view))
+        elif is_array or replace(wanted, focus=None, rows=None) != Selection():
+            result = _selected(name, result, wanted)
+        if self.level:
+            result = at_level(name, result, self.level)
+        return with_rows(name, result, wanted.rows, wanted.focus)
 
 
 def reopen(
     path: str,
     labels: str | None,
     key_labels: str | None,
-    wanted: Selection,
-    view: View | None,
-    level: Level | None,
+    wanted: Redrawing,
+    top: int | None,
     listener: Listener,
-) -> list[Attention]:
-    content, name = saved.read_bytes(path), display_name(path)
-    is_array = content.startswith(saved.NPY)
-    if is_array:
-        results = [from_array(name, saved.as_array(name, content), labels, key_labels, listener)]
-    elif labels or key_labels:
-        raise InputError(f"--labels is for a plain .npy array, and {name} isn't one.")
-    else:
-        results = saved.as_results(path, content, listener.note)
+) -> list[Answer]:
+    name = display_name(path)
+    if path != STANDARD and os.path.isdir(path):
+        raise InputError(f"{name} is a folder. Name one file in it, or add --mean to average all.")
+    content = saved.read_bytes(path)
+    if array := read_foreign(path, content, labels, key_labels, listener):
+        return [_shown(wanted.applied(name, array, is_array=True))]
+    if labels or key_labels:
+        raise InputError(f"--labels is for a plain .npy, .npz or .csv array, and {name} isn't one.")
 
-    if view and any(result.view != view for result in results):
-        results = [_rolled_out(name, result, replace(wanted, view=view)) for result in results]
-    elif is_array or replace(wanted, focus=None, rows=None) != Selection():
-        results = [_selected(name, result, wanted) for result in results]
-    if level:
-        results = [at_level(name, result, level) for result in results]
-    results = [with_rows(name, result, wanted.rows, wanted.focus) for result in results]
-    return [Attention(result, stacked=len(result.maps) > 1) for result in results]
+    answers: list[Answer] = []
+    for record in saved.as_records(name, content, listener.note):
+        with saved.understanding(name):
+            saved.check_schema(name, record)
+            if "error" in record:
+                listener.note(f"Passing over a text that had failed: {record['error']}")
+                continue
+            if "mean_of" in record or ("rows" in record and "maps" not in record):
+                answers.append(_as_saved(name, record, wanted, top))
+                continue
+            result = saved.as_result(record)
+        answers.append(_shown(wanted.applied(name, result)))
+    if not answers:
+        raise InputError(f"{name} holds no result.")
+    return answers
+
+
+def _shown(result: MapSet) -> Attention:
+    return Attention(result, stacked=len(result.maps) > 1)
+
+
+def _as_saved(name: str, record: Record, wanted: Redrawing, top: int | None) -> Answer:
+    if wanted != Redrawing(Selection()):
+        raise InputError(
+            f"{name} holds no maps of one text, so it is drawn as it was saved. Leave out -l, -H, "
+            "--each, --focus, --rows, --view and --level."
+        )
+    return restored(record, top) if "mean_of" in record else SavedRows(name, record, top)
 
 
 class _SavedLayer:
@@ -68,7 +111,7 @@ def _selected(name: str, result: MapSet, wanted: Selection) -> MapSet:
     detail = Detail.ungrouped(replace(result, maps=chosen))
     is_by_layer = len({shown.layers[-1] for shown in chosen}) == len(chosen)
     if len(chosen) == 1 or wanted.each == "head" or (wanted.each == "layer" and is_by_layer):
-        return result.around(chosen, detail)
+        return replace(result, maps=chosen, detail=detail)
 
     finest = "layer" if len(chosen[0].heads) > 1 else "head"
     if result.view != "weights":
@@ -83,7 +126,7 @@ def _selected(name: str, result: MapSet, wanted: Selection) -> MapSet:
     maps = _reduced([shown.unscaled() for shown in chosen], wanted.each, "weights")
     if result.special == "drop":
         maps = [rescaled(shown) for shown in maps]
-    return result.around(maps, detail)
+    return replace(result, maps=maps, detail=detail)
 
 
 def _chosen(name: str, result: MapSet, wanted: Selection) -> list[Map]:
@@ -133,6 +176,8 @@ def _exactly(name: str, result: MapSet, wanted: Selection) -> list[Map]:
 
 def _rolled_out(name: str, result: MapSet, wanted: Selection) -> MapSet:
     """Rollout is the one view that can be derived from saved weights."""
+    if result.signed:
+        raise InputError(f"{name} holds signed numbers, not weights. Leave out --view.")
     if wanted.view != "rollout" or result.view != "weights":
         raise InputError(
             f"{name} holds {result.view}, and {wanted.view} can't be derived from that: it needs "

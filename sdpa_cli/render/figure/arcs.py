@@ -6,7 +6,7 @@ import numpy as np
 
 from sdpa_cli import numerals
 from sdpa_cli.records import Map, MapSet
-from sdpa_cli.render.colours import Scale, ramp
+from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.paint import label_colours
@@ -22,7 +22,7 @@ def arcs(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -
     count = max(len(queries), len(keys))
     step, size = _spacing(count)
     left = max(fonts.width("query", 8), *(fonts.width(label, size, True) for label in queries)) + 2
-    start = left + 3.1 * size
+    start = left + (4.2 if result.signed else 3.1) * size
     span = min(max(170, 3 * count), 600)
     longest = max(
         fonts.width("attends to (key)", 8), *(fonts.width(label, size, True) for label in keys)
@@ -35,7 +35,10 @@ def arcs(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -
         key_y += (count - len(keys)) / 2 * step
 
     def line(query: int, key: int, colour: int, thickest: float, opacity: float) -> None:
-        share, drop = min(shown.weights[query, key] / scale.top, 1), key_y[key] - query_y[query]
+        share, drop = (
+            min(abs(shown.weights[query, key]) / scale.top, 1),
+            key_y[key] - query_y[query],
+        )
         points = np.array([[0, 0], [span / 2, 0], [span / 2, drop], [span, drop]])
         scene.add(
             Curve(
@@ -43,12 +46,12 @@ def arcs(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -
             )
         )
 
-    links = sorted(result.links(shown, top), key=lambda link: link.weight)
-    if count <= FAINT_LINES or len(queries) == 1:
+    links = sorted(result.links(shown, top), key=lambda link: abs(link.weight))
+    if (count <= FAINT_LINES or len(queries) == 1) and not result.signed:  # grey has no sign
         for query, key in np.argwhere((shown.weights > 0.03 * scale.top) & ~result.idle).tolist():
             line(query, key, palette.muted, step / 4, 0.3 if len(queries) == 1 else 0.13)
     for query, key, weight in links:
-        shade = int(ramp(scale.ramp)[110 + int(scale.levels(weight)) * 145 // 255])
+        shade = scale.bold_colour(weight, 110)
         line(query, key, palette.muted if result.idle[key] else shade, step / 4, 0.9)
 
     strongest, linked = {link.query: link.weight for link in links}, {link.key for link in links}
@@ -57,12 +60,12 @@ def arcs(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -
     for query, colour in enumerate(label_colours(result.queries, palette)):
         scene.add(Label(left, query_y[query], queries[query], size, colour, 1))
         if query in strongest:
-            number = numerals.short(strongest[query])
+            number = scale.written(strongest[query], numerals.short(strongest[query]))
             scene.add(Label(start - 5, query_y[query], number, size * 0.85, palette.muted, 1))
     for key, colour in enumerate(label_colours(result.keys, palette)):
         scene.add(Label(start + span + 6, key_y[key], keys[key], size, colour, bold=key in linked))
         if result.idle[key]:  # its lines would hide all others, so it has a number
-            share = f"{shown.weights[:, key].mean():.0%} on average"
+            share = f"{shown.weights[:, key].mean():{'+' * result.signed}.0%} on average"
             after = start + span + 12 + fonts.width(keys[key], size, key in linked)
             scene.add(Label(after, key_y[key], share, size * 0.75, palette.muted))
             scene.width = max(scene.width, after + fonts.width(share, size * 0.75))
@@ -79,7 +82,7 @@ def _spacing(count: int) -> tuple[float, float]:
 def ranked(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -> Scene:
     queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
     query_inks, key_inks = (label_colours(axis, palette) for axis in (result.queries, result.keys))
-    links = sorted(result.links(shown, top), key=lambda link: -link.weight)
+    links = sorted(result.links(shown, top), key=lambda link: -abs(link.weight))
     if not links:
         return Scene(
             240, 20, [Label(0, 10, "No word can attend to another word here.", 10, palette.ink)]
@@ -87,19 +90,21 @@ def ranked(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int)
     left = max(fonts.width(queries[link.query], 10) for link in links)
     start = left + 32 + max(fonts.width(keys[link.key], 10) for link in links)
     columns = max(round((len(links) / 14) ** 0.5), 1)
-    room, longest = 190 if columns == 1 else 90, max(scale.top, links[0].weight)
+    room, longest = 190 if columns == 1 else 90, max(scale.top, abs(links[0].weight))
 
     lists = [Scene(start + room + 34) for _ in range(columns)]
     for rank, (query, key, weight) in enumerate(links):
         scene = lists[rank // math.ceil(len(links) / columns)]
-        y, length = scene.height + 9, room * weight / longest
-        shade = int(ramp(scale.ramp)[90 + int(scale.levels(weight)) * 165 // 255])
+        y, length = scene.height + 9, room * abs(weight) / longest
+        shade = scale.bold_colour(weight, 90)
         scene.add(
             Label(left, y, queries[query], 10, query_inks[query], 1),
             Label(left + 11, y, "→", 10, palette.muted, 0.5),
             Label(left + 22, y, keys[key], 10, key_inks[key]),
             Box(start, y - 6, length, 12, palette.faint if result.idle[key] else shade),
-            Label(start + length + 4, y, f"{weight:.3f}", 8.5, palette.muted),
+            Label(
+                start + length + 4, y, scale.written(weight, f"{weight:.3f}"), 8.5, palette.muted
+            ),
         )
         scene.height += 18
     return tile(lists, columns, 16)

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from sdpa_cli.records import blocks as b
-from sdpa_cli.render.colours import ink_on, scale_for
+from sdpa_cli.render.colours import blended, ink_on, scale_for
 from sdpa_cli.render.figure import fonts, frame
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.grid import Side, grid
 from sdpa_cli.render.figure.scene import Box, Label, Scene
-from sdpa_cli.render.measures import bar_span, grid_number
+from sdpa_cli.render.measures import bar_span, grid_number, whisker_span
 from sdpa_cli.settings import Look
 
 ROW, SIZE, SMALL = 17, 9.5, 8.5
@@ -94,7 +94,14 @@ def _bars(column: b.Bars, faint: Collection[int], palette: Palette) -> Scene:
         colour = palette.accent if value < 0 else palette.strong
         if row in faint or column.quiet:
             colour = palette.faint
+        elif column.errors:  # paler, so that the whisker shows on it
+            colour = blended(colour, palette.paper, 0.35)
         scene.add(Box(left + start * room, _middle(row) - 5.5, (end - start) * room, 11, colour))
+    for row, (value, error) in enumerate(zip(column.values, column.errors, strict=False)):
+        low, high = (left + room * end for end in whisker_span(value, error, column.extent))
+        y = _middle(row)
+        scene.add(Box(low, y - 0.5, high - low, 1, palette.ink))
+        scene.add(*(Box(x - 0.5, y - 3.5, 1, 7, palette.ink) for x in (low, high)))
     for row, mark in enumerate(column.marks):
         x = left + room * bar_span(mark, column.extent)[1]
         scene.add(Box(x - 1, _middle(row) - 7.5, 2, 15, palette.accent))

@@ -7,10 +7,11 @@ from itertools import groupby, pairwise, product
 
 import numpy as np
 
-from sdpa_cli.records import Ints
+from sdpa_cli.records import Array, Ints
 from sdpa_cli.render.colours import Colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.frame import Palette
+from sdpa_cli.render.figure.paint import minus_signs
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene
 
 NUMBERED = 32
@@ -59,10 +60,16 @@ def grid(
     numbers: Sequence[Sequence[str]] = (),
     outlined: Sequence[tuple[int, int]] = (),
     signed: bool = False,
+    negative: Array | None = None,
 ) -> tuple[Scene, float]:
-    """The scene, and how far down its cells start. `BLANK` cells are hatched, as masked."""
+    """The scene, and how far down its cells start. `BLANK` cells are hatched, as masked.
+
+    `negative` is as for `minus_signs`.
+    """
     body = _cells(colours, rows, columns, palette, cell, numbers)
     xs, ys, inner = columns.edges(cell), rows.edges(cell), cell - _gap(cell)
+    if negative is not None and not numbers:
+        body.add(*minus_signs(negative, colours, xs, ys, inner))
     outline = palette.ink if signed else palette.accent  # which would pass for negative there
     for row, column in outlined:
         body.add(Box(xs[column], ys[row], inner, inner, outline, "outline"))

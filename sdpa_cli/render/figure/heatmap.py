@@ -38,7 +38,9 @@ def heatmap(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[S
     height = min(max(body.height - start, 70), 420 * zoom)
     name: str = "weight" if result.view == "weights" else result.view
     if result.signed:
-        name = between_ends("effect", result.ends)
+        name = between_ends(result.measure, result.ends)
+        if is_sheet or count > (NUMBERED if len(maps) == 1 else 13):
+            notes.append("A dash marks a cell that is clearly below 0.")
     body.beside(colour_bar(scale, height, palette, name, zoom), 12 * zoom, start)
     return body, notes
 
@@ -87,6 +89,7 @@ def _panel(
     among_others = 22 if count <= 13 else 16
     cell = cell_size(count) if alone else among_others
     row_name = "produced" if result.attention == "cross" else "query"
+    key_name = "key" if result.measure == "value" else "attends to (key)"
     rows = Side(
         captions.labels(result, queries),
         label_colours(queries, palette),
@@ -96,12 +99,13 @@ def _panel(
     return grid(
         paint(result, shown, scale, palette),
         rows,
-        _columns(result, palette, "attends to (key)" if alone else ""),
+        _columns(result, palette, key_name if alone else ""),
         palette,
         cell,
         _numbers(shown.weights, scale) if cell >= 20 else (),
         [link[:2] for link in result.links(shown, top)] if cell >= 13 else (),
         result.signed,
+        -shown.weights / scale.top if result.signed else None,
     )
 
 
@@ -119,4 +123,6 @@ def _row_per_map(result: MapSet, scale: Scale, palette: Palette, top: int) -> tu
         cell_size(count),
         _numbers(weights, scale) if count <= NUMBERED else (),
         links if count <= 128 else (),
+        result.signed,
+        -weights / scale.top if result.signed else None,
     )

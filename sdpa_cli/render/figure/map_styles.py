@@ -24,7 +24,7 @@ _PANELS = {"arcs": arcs.arcs, "links": arcs.ranked, "text": shaded_text}
 def draw_maps(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
     """The scene, and the notes that go under it."""
     is_asked = look.style == "heatmap" and passages.are_asked_about(result) and not result.maps[1:]
-    if is_asked or (look.style == "text" and result.has_long_units):
+    if not result.signed and (is_asked or (look.style == "text" and result.has_long_units)):
         body, notes = _passages(result, look)
     elif look.style == "heatmap":
         palette = frame.palette_of(look)
@@ -64,8 +64,8 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
         extent = shading.extent(result)
     else:
         found = (link for shown in result.maps for link in result.links(shown, look.top))
-        weights = (link.weight for link in found if not result.idle[link.key])
-        extent = Extent(max(weights, default=0))
+        weights = (abs(link.weight) for link in found if not result.idle[link.key])
+        extent = Extent(max(weights, default=0), "signed" if result.signed else "share")
     scale = scale_for(extent, look, palette.theme)
 
     panels = [_PANELS[look.style](result, m, scale, palette, look.top) for m in result.maps]
@@ -86,6 +86,8 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
         zoom = frame.zoom_for(body)
         height = min(max(body.height - 3, 60), 200 * zoom)
         measure = "× usual" if shading.is_relative(result) else "weight"
+        if result.signed:
+            measure = frame.between_ends(result.measure, result.ends)
         body.beside(frame.colour_bar(scale, height, palette, measure, zoom), 14, 3)
         note = shading.explanation(result)
         if not shading.is_merged(result):
@@ -94,4 +96,6 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
             if any(shown.masked is not None for shown in result.maps):
                 note += " Struck-out words are masked."
         notes = [note]
+    if result.signed and look.style == "arcs":
+        notes = [f"Each {strongest}. Orange is below 0."]
     return body, notes

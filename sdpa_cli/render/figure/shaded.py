@@ -20,8 +20,8 @@ SIZE, HEIGHT = 11, 19
 def shaded_text(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -> Scene:
     queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
     copies = shadings(result, shown)
-    numbered = len(copies) == 1 and len(keys) <= 100
-    widths = [max(fonts.width(key, SIZE) + 7, 18 if numbered else 0) for key in keys]
+    numbered = result.signed or (len(copies) == 1 and len(keys) <= 100)
+    widths = [max(fonts.width(key, SIZE) + 7, (18 + 6 * result.signed) * numbered) for key in keys]
     places, width, height = _places(result, widths, HEIGHT + (14 if numbered else 3))
     left = 0 if copies[0].query is None else max(fonts.width(q, SIZE, True) for q in queries) + 12
 
@@ -42,10 +42,11 @@ def shaded_text(result: MapSet, shown: Map, scale: Scale, palette: Palette, top:
             if hidden:
                 scene.add(Box(x + 2, y + HEIGHT / 2, widths[key] - 4, 0.5, palette.faint))
             elif numbered:
-                number = numerals.short(weights[key])
+                number = scale.written(weights[key], numerals.short(weights[key]))
                 scene.add(Label(centre, y + HEIGHT + 6, number, 7, palette.muted, 0.5))
             if key in own:
-                scene.add(Box(x, y, widths[key], HEIGHT, palette.accent, "outline"))
+                outline = palette.ink if result.signed else palette.accent
+                scene.add(Box(x, y, widths[key], HEIGHT, outline, "outline"))
         scene.height += height + (8 if height > 2 * HEIGHT else 0)
     return scene
 

@@ -1,13 +1,14 @@
 """Many maps at a glance: a contact sheet of thumbnails."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from sdpa_cli.records import Array, Ints, MapSet
+from sdpa_cli.records import Array, MapSet
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure.frame import Palette, heading
-from sdpa_cli.render.figure.paint import paint
+from sdpa_cli.render.figure.paint import minus_signs, paint
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene, tile
 from sdpa_cli.text import captions
 
@@ -28,9 +29,14 @@ def contact_sheet(result: MapSet, scale: Scale, palette: Palette) -> tuple[Scene
     thumbnails = []
     for shown in maps:
         colours = paint(result, shown, scale, palette)
+        weights = shown.weights
         if block > 1:
-            colours = _strongest(colours, np.where(result.idle, 0, shown.weights), block)
+            sizes = np.where(colours == BLANK, -1, np.where(result.idle, 0, np.abs(weights)))
+            colours, weights = (_strongest(own, sizes, block) for own in (colours, weights))
         thumbnail = Scene(columns * cell, rows * cell, [Cells(0, 0, cell, cell, colours)])
+        if result.signed and cell >= 2:
+            edges = [cell * n for n in range(max(rows, columns))]
+            thumbnail.add(*minus_signs(-weights / scale.top, colours, edges, edges, cell))
         if shown.masked is not None:
             thumbnail.shapes.insert(
                 0, Box(0, 0, columns * cell, rows * cell, palette.faint, "hatched")
@@ -60,9 +66,8 @@ def contact_sheet(result: MapSet, scale: Scale, palette: Palette) -> tuple[Scene
     return sheet, start, notes
 
 
-def _strongest(colours: Ints, weights: Array, block: int) -> Ints:
+def _strongest(colours: Any, rank: Array, block: int) -> Any:
     """Shrink a map by keeping the strongest cell of each block, so that thin lines survive."""
-    rank = np.where(colours == BLANK, -1, weights)
     margins = [(0, -count % block) for count in colours.shape]
     rows, columns = (math.ceil(count / block) for count in colours.shape)
     ranks, shades = (

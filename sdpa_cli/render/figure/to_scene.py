@@ -25,7 +25,7 @@ def lay_out(document: b.Document, look: Look) -> Scene:
     lead: list[b.Block] = [b.Section(document.lead)] if document.lead else []
     body = composer.stacked([*lead, *document.blocks], gap=14)
     warnings = [printable(notice.text) for notice in document.notices]
-    notes = [*composer.notes, *document.notes, *warnings]
+    notes = [*dict.fromkeys(composer.notes), *document.notes, *warnings]
     palette, zoom = composer.palette, composer.zoom
     return frame.framed(body, palette, document.title, document.subject, notes, zoom)
 

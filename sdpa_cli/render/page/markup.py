@@ -1,13 +1,14 @@
 """Tables and grids of numbers as HTML. Each colour is given for a light and for a dark page."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from html import escape
 
 from sdpa_cli import numerals
 from sdpa_cli.records import Map, MapSet
 from sdpa_cli.records import blocks as b
-from sdpa_cli.render.colours import Colour, as_hex, ink_on, ramp, scale_for
-from sdpa_cli.render.measures import bar_span, grid_number
+from sdpa_cli.render.colours import Colour, as_hex, ink_on, ramp, scale_for, scale_of
+from sdpa_cli.render.measures import bar_span, grid_number, whisker_span
 from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
 
@@ -72,32 +73,43 @@ class Markup:
             paragraphs.append(said if speaker else words)
         return "".join(paragraphs) + self.legend(text.extent, ends=text.ends)
 
-    def signed_map(self, result: MapSet, shown: Map) -> str:
+    def _signed_map(self, result: MapSet, shown: Map) -> str:
         queries, keys = (
             captions.labels(result, result.queries),
             captions.labels(result, result.keys),
         )
-        extent, is_small = b.Extent(float(abs(shown.weights).max()), "signed"), len(keys) > 32
+        extent = b.Extent(scale_of(result, self._look, "light").top, "signed")
+        is_small, idle = len(keys) > 32, result.idle
 
         def cell(query: int, key: int) -> str:
             if shown.masked is not None and shown.masked[query, key]:
                 return tag("td", "" if is_small else "×", class_="faint")
             number = float(shown.weights[query, key])
+            text = grid_number(number, extent)
+            if is_small:
+                text = text[0] if abs(number) > extent.top / 10 else ""
             return tag(
                 "td",
-                "" if is_small else grid_number(number, extent),
-                style=self.fill(number, extent),
-                title=f"{queries[query]} → {keys[key]}: {number:+.3f}",
+                text,
+                class_="faint" if idle[key] else "",
+                style="" if idle[key] else self.fill(number, extent),
+                title=f"{queries[query]} → {keys[key]}: {number:+.3g}",
             )
 
         rows = [[cell(query, key) for key in range(len(keys))] for query in range(len(queries))]
         kind = "grid upright small" if is_small else "grid upright"
-        about = tag(
-            "p",
-            " ".join([captions.rows_and_columns(result), *captions.notes(result)]),
-            class_="faint",
-        )
-        return about + _labelled(rows, queries, keys, kind) + self.legend(extent, ends=result.ends)
+        return _labelled(rows, queries, keys, kind)
+
+    def signed_maps(self, result: MapSet) -> str:
+        """On one scale, each under its name if there are several."""
+        about = " ".join([captions.rows_and_columns(result), *captions.notes(result)])
+        tables = [self._signed_map(result, shown) for shown in result.maps]
+        if tables[1:]:
+            names = [tag("h2", captions.brief(result, shown)) for shown in result.maps]
+            tables = [tag("div", *map(partial(tag, "div"), names, tables), class_="panels")]
+        extent = b.Extent(scale_of(result, self._look, "light").top, "signed")
+        legend = self.legend(extent, ends=result.ends)
+        return tag("p", escape(about), class_="faint") + tables[0] + legend
 
     def table(self, table: b.Table) -> str:
         header = []
@@ -131,6 +143,9 @@ class Markup:
         if is_faint or column.quiet:
             colour = "var(--line)"
         bar = tag("span", style=f"left:{start:.1%};width:{end - start:.1%};background:{colour}")
+        if column.errors:
+            low, high = whisker_span(value, column.errors[row], column.extent)
+            bar += tag("span", class_="whisker", style=f"left:{low:.1%};width:{high - low:.1%}")
         return tag("td", text) + tag("td", tag("span", bar, class_="track"))
 
     def head_grid(self, grid: b.HeadGrid) -> str:

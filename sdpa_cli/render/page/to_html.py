@@ -15,6 +15,8 @@ from sdpa_cli.render.page.markup import Markup, tag
 from sdpa_cli.render.shell import display
 from sdpa_cli.settings import Look
 
+TABLED = 20_000  # cells of signed maps, beyond which they are a picture
+
 
 def write(answer: Answer, look: Look, name: str) -> Encoded:
     document = document_of(answer, look, "page")
@@ -74,8 +76,8 @@ def _draw(block: b.Block, look: Look) -> str:
             return tag("div", *pairs, class_="pairs")
         case b.ShadedText():
             return Markup(look).shaded_text(block)
-        case MapSet() if block.signed:
-            return _titled("", "".join(Markup(look).signed_map(block, m) for m in block.maps))
+        case MapSet() if block.signed and look.style == "heatmap" and _cells(block) <= TABLED:
+            return _titled("", Markup(look).signed_maps(block))
         case b.Table():
             return _titled(block.title, Markup(look).table(block))
         case b.HeadGrid():
@@ -89,6 +91,10 @@ def _draw(block: b.Block, look: Look) -> str:
             return tag("section", heading, *_all(blocks, look))
         case b.Panels(blocks):
             return tag("div", *_all(blocks, look), class_="panels")
+
+
+def _cells(result: MapSet) -> int:
+    return len(result.maps) * len(result.queries) * len(result.keys)
 
 
 def _faint(text: str) -> str:

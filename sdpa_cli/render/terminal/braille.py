@@ -16,7 +16,7 @@ _STRENGTHS: list[Style | None] = [None, BAR + DIM, BAR, BAR + BOLD]
 
 def arcs(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
     rows, keys = names(result, screen, numbered=False)
-    width = max(min(screen.width - cell_len(rows[0] + keys[0]) - 7, 40), 2)
+    width = max(min(screen.width - cell_len(rows[0] + keys[0]) - 7 - result.signed, 40), 2)
     first = result.own_key(0) or 0
     height = max(first + len(rows), len(keys))
     dots, strength = np.zeros((height, width), int), np.zeros((height, width), int)
@@ -27,14 +27,17 @@ def arcs(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> 
         x = np.rint(along * (2 * width - 1)).astype(int)
         y = np.rint((query + first + eased * (key - query - first)) * 4 + 1).astype(int)
         np.bitwise_or.at(dots, (y // 4, x // 2), _DOTS[y % 4, x % 2])
-        np.maximum.at(strength, (y // 4, x // 2), 1 + int(scale.levels(weight)) * 3 // 256)
+        np.maximum.at(strength, (y // 4, x // 2), 1 + scale.strength(weight) * 3 // 256)
         strongest.setdefault(query, weight)
 
     lines = []
     for place in range(height):
         query = place - first
         label = rows[query] if 0 <= query < len(rows) else " " * cell_len(rows[0])
-        number = f" {strongest[query]:.2f} " if query in strongest else " " * 6
+        number = ""
+        if query in strongest:
+            number = scale.written(strongest[query], f"{strongest[query]:.2f}")
+        number = f" {number:>{4 + result.signed}} "
         drawn = [
             Segment(chr(0x2800 + cell) if cell else " ", _STRENGTHS[level])
             for cell, level in zip(dots[place].tolist(), strength[place].tolist(), strict=True)

@@ -8,6 +8,7 @@ from rich.segment import Segment
 
 from sdpa_cli import numerals
 from sdpa_cli.records import Link, Map, MapSet
+from sdpa_cli.records import blocks as b
 from sdpa_cli.render import passages
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.terminal.screen import (
@@ -116,6 +117,21 @@ def per_word(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int)
         first, *more = flow(links[query], screen.width - indent)
         lines += [lead + first, *([Segment(" " * indent), *rest] for rest in more)]
     return lines
+
+
+def signed_links(
+    result: MapSet, links: list[Link], scale: Scale, ranked: bool = True
+) -> list[b.Column]:
+    """Bars that grow from the middle, so that their side gives their sign."""
+    links = sorted(links, key=lambda link: -abs(link.weight)) if ranked else links
+    rows, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
+    values = [link.weight for link in links]
+    texts = [numerals.signed(value, scale.top) for value in values]
+    return [
+        b.Words("", [rows[link.query] for link in links], tone="strong"),
+        b.Words("", [f"→ {keys[link.key]}" for link in links], "<", "strong"),
+        b.Bars(result.measure, texts, values, b.Extent(scale.top, "signed")),
+    ]
 
 
 def room_for_links(result: MapSet, screen: Screen) -> int:

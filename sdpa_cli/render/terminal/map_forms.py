@@ -7,7 +7,8 @@ from functools import partial
 from rich.segment import Segment
 
 from sdpa_cli.printable import plural
-from sdpa_cli.records import SPECIAL, Map, MapSet
+from sdpa_cli.records import SPECIAL, Link, Map, MapSet
+from sdpa_cli.records.blocks import Table
 from sdpa_cli.render import passages, shading
 from sdpa_cli.render.colours import Scale, scale_for, scale_of
 from sdpa_cli.render.terminal import digest, lists, thumbnails
@@ -26,7 +27,7 @@ def draw_maps(result: MapSet, look: Look, screen: Screen) -> tuple[list[Line], l
     """The lines, from headline to legend; and the notes that go at the foot."""
     scale = scale_of(result, look, screen.theme)
     if look.style == "text":
-        extent = passages.extent if result.has_long_units else shading.extent
+        extent = passages.extent if result.has_long_units and not result.signed else shading.extent
         scale = scale_for(extent(result), look, screen.theme)
     notes = captions.notes(result, idle_shown=look.style in ("heatmap", "text"))
     if look.style == "heatmap" and result.focus is None and thumbnails.suits(result, screen):
@@ -46,12 +47,13 @@ def draw_maps(result: MapSet, look: Look, screen: Screen) -> tuple[list[Line], l
 
 def _sheet(result: MapSet, screen: Screen, scale: Scale) -> list[Line]:
     words = " ".join(captions.labels(result, result.keys))
+    shaping = "" if result.signed else "by square root; "
     return [
         *screen.prose("Every head, as layer.head. In each, rows attend to columns."),
         [],
-        *thumbnails.contact_sheet(result, screen, replace(scale, rooted=True)),
+        *thumbnails.contact_sheet(result, screen, replace(scale, rooted=not result.signed)),
         [],
-        [*screen.legend(scale), Segment("  by square root; masked cells are blank", DIM)],
+        [*screen.legend(scale), Segment(f"  {shaping}masked cells are blank", DIM)],
         *screen.prose(f"Columns: {words}. -l and -H give one head's numbers.", DIM),
     ]
 
@@ -65,6 +67,8 @@ def _form(
         return lambda shown: form(result, shown, screen, scale, top)
 
     strongest = captions.strongest(result, look.top)
+    if result.signed and look.style in ("heatmap", "links"):
+        return _signed_form(result, look, screen, scale)
     if look.style == "links":
         return f"Each {strongest}, ranked.", drawing(lists.ranked), []
     if look.style == "arcs":
@@ -86,8 +90,6 @@ def _form(
     grid = MapTable(result, screen, scale, look.top)
     if passages.are_asked_about(result) and not look.all:
         return _passage_form(result, look, screen, grid)
-    if result.signed:
-        return _signed_form(result, screen, grid)
     too_many = f"{plural(len(result.keys), 'column')} don't fit in {screen.width} characters"
     everything = f"For every number: {captions.focus_option(result)}, --json or -o map.html."
     if not grid.cell:
@@ -129,13 +131,40 @@ def _passage_form(
 
 
 def _signed_form(
-    result: MapSet, screen: Screen, grid: MapTable
+    result: MapSet, look: Look, screen: Screen, scale: Scale
 ) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
+    def table(links: list[Link], ranked: bool = True) -> list[Line]:
+        if not links:
+            return screen.prose("There is no link here.")
+        return draw_table(Table(lists.signed_links(result, links, scale, ranked)), look, screen)
+
+    def largest(shown: Map) -> list[Line]:
+        links = result.links(shown, look.top if look.style == "links" else digest.LISTED)
+        links.sort(key=lambda link: -abs(link.weight))
+        most = digest.SCREENFUL if look.style == "links" else digest.LISTED
+        return table(links if look.all and look.style == "links" else links[:most])
+
+    def only_row(shown: Map) -> list[Line]:
+        row = [Link(0, key, weight) for key, weight in enumerate(shown.weights[0].tolist())]
+        return table(
+            [one for one in row if shown.masked is None or not shown.masked[0, one.key]], False
+        )
+
+    if look.style == "links":
+        is_cut = len(result.queries) * look.top > digest.SCREENFUL and not look.all
+        footer = screen.prose(f"These are the first {digest.SCREENFUL}. --all lists the rest.")
+        headline = f"Each {captions.strongest(result, look.top)}, ranked."
+        return headline, largest, footer if is_cut else []
+    if len(result.queries) == 1 and (look.all or len(result.keys) <= digest.SCREENFUL):
+        return f"The row of {captions.asker(result)}.", only_row, []
+    grid = MapTable(result, screen, scale, look.top)
     if not grid.cell:
         too_many = (
             f"A map of {plural(len(result.keys), 'column')} doesn't fit. -o map.png draws it."
         )
-        return too_many, lambda shown: [], []
+        if result.measure == "effect":  # whose ranking follows
+            return too_many, lambda shown: [], []
+        return f"{too_many} These are its largest cells.", largest, []
     footer = screen.key(grid.scale, result.ends) if screen.depth or not grid.has_numbers else []
     footer += _legend(result, screen, grid.scale, ramp=False) + grid.key()
     return captions.rows_and_columns(result), grid.draw, footer

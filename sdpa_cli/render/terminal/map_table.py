@@ -56,8 +56,12 @@ class MapTable:
         choices = [
             (cell, max(cell, end), False) for cell in range(widest, 3, -1) for end in (last, 0)
         ]
-        if scale.is_signed:  # the sign takes a place
-            choices = [choice for choice in choices if choice[0] > 4]
+        # A sign takes a place. Idle columns lie off the scale, so their numbers may be longer.
+        self._narrowest = 4
+        if scale.is_signed:
+            largest = max(float(abs(shown.weights).max()) for shown in result.maps)
+            self._narrowest = max(5, 1 + len(numerals.signed(largest, scale.top)))
+            choices = [choice for choice in choices if choice[0] >= self._narrowest]
         choices += [(cell, cell, True) for cell in (6, 5, 4, 3, 2, 1)]
         for cell, last, numbered in choices:
             self.cell, self.numbered = cell, numbered
@@ -81,7 +85,7 @@ class MapTable:
 
     @property
     def has_numbers(self) -> bool:
-        return self.cell >= (5 if self.scale.is_signed else 4)
+        return self.cell >= self._narrowest
 
     def _fits(self) -> bool:
         self.digits = len(str(max(len(self.rows), len(self.columns)) - 1)) if self.numbered else 0
@@ -106,7 +110,9 @@ class MapTable:
             for index, label in enumerate(self.columns)
             if index % step == 0
         ]
-        title = "matters most" if self.scale.is_signed else "attends most to"
+        title = "attends most to"
+        if self.scale.is_signed:
+            title = "matters most" if self.result.measure == "effect" else "largest"
         if self.end + len(title) > self.screen.width:
             title = "most"
         return [*headings, Heading(self.end, 0, title, DIM)]
@@ -127,7 +133,7 @@ class MapTable:
             links[query].append([target, Segment(f" {self._number(weight)}")])
 
         lines, grey = list(self.header), idle_scale(self.screen.theme)
-        levels = {False: self.scale.levels(shown.weights), True: grey.levels(shown.weights)}
+        levels = {False: self.scale.levels(shown.weights), True: grey.levels(abs(shown.weights))}
         for row, weights in enumerate(shown.weights.tolist()):
             own = self.result.own_key(row) if self.result.rows else None
             number = f"{row if own is None else own:>{self.digits}} "

@@ -27,7 +27,7 @@ def shaded_text(
     result: MapSet, shown: Map, screen: Screen, scale: Scale, most: int | None
 ) -> list[Line]:
     """A long text keeps to about `most` lines."""
-    if result.has_long_units:
+    if result.has_long_units and not result.signed:
         return _passages(result, shown, screen, scale, most)
     rows, _ = names(result, screen, numbered=False)
     lines: list[Line] = []
@@ -37,7 +37,7 @@ def shaded_text(
         words, room = shaded_words(result, shading, screen, scale), screen.width - cell_len(lead)
         first, *more = flow(words, room)
         if most and len(copies) == 1 and len(more) >= most:
-            weights = np.where(result.idle, 0, shading.weights)
+            weights = np.where(result.idle, 0, np.abs(shading.weights))
             first, *more = _excerpts(words, weights, room, most)
             more += [[], *screen.narrowed(cell_len(lead)).prose(CUT, DIM)]
         under = Segment(" " * (cell_len(lead) - 2) + "│ " if lead else "", BOLD)
@@ -88,10 +88,12 @@ def shaded_words(result: MapSet, shading: Shading, screen: Screen, scale: Scale)
     grey, idle, words = idle_scale(screen.theme), result.idle, []
     for key, label in enumerate(captions.labels(result, result.keys)):
         weight, on = float(shading.weights[key]), grey if idle[key] else scale
-        style = STRUCK if shading.masked[key] else screen.fill(on, int(on.levels(weight)))
+        level = int(on.levels(abs(weight) if idle[key] else weight))
+        style = STRUCK if shading.masked[key] else screen.fill(on, level)
+        number = scale.written(weight, numerals.short(weight))
         if label == SPECIAL and screen.depth and len(result.queries) > 1:
-            label = f"[{numerals.short(weight)}]"  # shorter, so that each copy stays on its line
+            label = f"[{number}]"  # shorter, so that each copy stays on its line
         if not screen.depth:
-            label += f"({MASKED if shading.masked[key] else numerals.short(weight)})"
+            label += f"({MASKED if shading.masked[key] else number})"
         words.append([Segment(label, MARKED + style if key in own else style)])
     return words

@@ -32,7 +32,7 @@ def contact_sheet(result: MapSet, screen: Screen, scale: Scale) -> list[Line]:
 
 def _thumbnail(result: MapSet, shown: Map, screen: Screen, scale: Scale, width: int) -> list[Line]:
     grey, idle = idle_scale(screen.theme), result.idle
-    levels = np.where(idle, grey.levels(shown.weights), scale.levels(shown.weights)).tolist()
+    levels = np.where(idle, grey.levels(abs(shown.weights)), scale.levels(shown.weights)).tolist()
 
     def tint(i: int, j: int) -> Style | None:
         if shown.masked is not None and shown.masked[i, j]:

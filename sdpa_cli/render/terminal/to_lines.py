@@ -46,7 +46,7 @@ class _Printer:
             lines += self.draw(block, screen)
 
         foot = [b.Prose(document.subject)] if document.subject else []
-        foot += [b.Prose(note, "faint") for note in (*self._notes, *document.notes)]
+        foot += [b.Prose(note, "faint") for note in (*dict.fromkeys(self._notes), *document.notes)]
         foot += [b.Prose(printable(notice.text)) for notice in document.notices]
         if foot and not is_open:
             lines.append([])

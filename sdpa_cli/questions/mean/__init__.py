@@ -1,0 +1,1 @@
+"""`render --mean`: the mean and the standard error of many saved records."""
