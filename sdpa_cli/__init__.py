@@ -9,14 +9,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sdpa_cli.api import load
+    from sdpa_cli.api import load, mean
     from sdpa_cli.attention import scaled_dot_product_attention
     from sdpa_cli.errors import SdpaError
 
 __version__ = "0.1.0"
-__all__ = ["SdpaError", "load", "scaled_dot_product_attention"]
+__all__ = ["SdpaError", "load", "mean", "scaled_dot_product_attention"]
 
-_HOMES = {"SdpaError": "errors", "load": "api", "scaled_dot_product_attention": "attention"}
+_HOMES = {
+    "SdpaError": "errors",
+    "load": "api",
+    "mean": "api",
+    "scaled_dot_product_attention": "attention",
+}
 
 
 def __getattr__(name: str) -> Any:

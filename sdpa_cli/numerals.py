@@ -17,7 +17,10 @@ def short(weight: float, decimals: int = 2) -> str:
 
 def signed(number: float, largest: float) -> str:
     """With its sign, in four characters where it can be: +.07, −1.5 or +12."""
-    if largest < 0.995:
+    if not 0.00495 <= largest < 9999.5:
+        mantissa, exponent = f"{abs(number):.0e}".split("e")
+        digits = f"{mantissa}e{int(exponent)}" if abs(number) > largest / 100 else "0"
+    elif largest < 0.995:
         digits = short(abs(number), 3 if largest < 0.0995 else 2)
     else:
         digits = f"{abs(number):.{1 if abs(number) < 9.95 else 0}f}"

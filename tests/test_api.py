@@ -12,7 +12,7 @@ from tests.support import BERT, FOX, environment, sdpa
 
 
 def test_exports():
-    assert sorted(sdpa_cli.__all__) == ["SdpaError", "load", "scaled_dot_product_attention"]
+    assert sorted(sdpa_cli.__all__) == ["SdpaError", "load", "mean", "scaled_dot_product_attention"]
     assert all(callable(getattr(sdpa_cli, name)) for name in sdpa_cli.__all__)
     assert not hasattr(sdpa_cli, "no_such_name")
 

@@ -70,9 +70,12 @@ def _has_decimal_commas(row: str) -> bool:
 
 
 def saved(
-    name: str, text: str, announce: Callable[[str], None]
+    name: str, text: str, announce: Callable[[str], None], headings: CellRows | None = None
 ) -> tuple[CellRows, list[str] | None]:
-    """The cells of a table without its title and header, and the labels of its rows, if any."""
+    """The cells of a table without its title and header, and the labels of its rows, if any.
+
+    Who has a use for the lines above the numbers gives `headings`, to collect them.
+    """
     lines = [line for line in text.split("\n") if line.strip(",; \t")]
     rows = _without_padding(_table_cells(name, lines)) if lines else []
     header: list[str] = []
@@ -80,6 +83,9 @@ def saved(
         if len(rows) < 2 or not _is_heading(rows[0], rows[-1]):
             break
         header = rows.pop(0)
+        if headings is not None:
+            headings.append(header)
+            continue
         announce(f"In {name}, {quote(' '.join(header).strip())} is passed over as a heading.")
     if not rows or len(rows[0]) < 2:
         return rows, None

@@ -43,7 +43,7 @@ def read_pieces(
     A line longer than any text comes in several pieces, of which all but the last are `cut`.
     """
     decoder = FileDecoder(display_name(path), encoding, announce)
-    return _pieces(read_chunks(path, before_waiting), decoder)
+    return decoded_pieces(read_chunks(path, before_waiting), decoder)
 
 
 def whole_lines(pieces: Iterable[TextLine], limit: int) -> Iterator[TextLine]:
@@ -78,7 +78,7 @@ def read_text(path: str, encoding: str | None, announce: Callable[[str], None]) 
 def decode(name: str, content: bytes, announce: Callable[[str], None]) -> str:
     """The text of a file that is already in memory, for a command that has no --encoding."""
     decoder = FileDecoder(name, None, announce, remedy="save it as UTF-8")
-    lines = whole_lines(_pieces([content], decoder), limit=len(content))
+    lines = whole_lines(decoded_pieces([content], decoder), limit=len(content))
     return "\n".join(line.text for line in lines)
 
 
@@ -89,7 +89,7 @@ def without_colours(name: str, text: str, announce: Callable[[str], None]) -> st
     return plain
 
 
-def _pieces(chunks: Iterable[bytes], decoder: FileDecoder) -> Iterator[TextLine]:
+def decoded_pieces(chunks: Iterable[bytes], decoder: FileDecoder) -> Iterator[TextLine]:
     announce_once = cache(decoder.announce)
     for number, text, cut in _split(decoder.characters(chunks)):
         text = decoder.mend(text.lstrip("\ufeff"))

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from sdpa_cli.numerals import ranges
 from sdpa_cli.printable import model_name, printable, shorten
 from sdpa_cli.records import SPECIAL, Axis, Frame, Kind, Map, MapSet, Part
-from sdpa_cli.records.maps import REPLY
+from sdpa_cli.records.maps import REPLY, VARIOUS
 from sdpa_cli.text.words import distinct, find_words
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
+BEST_OF_MANY = "The best of many heads is flattered by the choice. Check it on other texts."
 
 ABRIDGED = 24  # characters
 
@@ -82,7 +83,10 @@ def _is_foreign(frame: Frame) -> bool:
     return not any(frame.keys.spans)
 
 
-def strongest(frame: Frame, top: int) -> str:
+def strongest(frame: MapSet, top: int) -> str:
+    if frame.signed:  # where a word's link to itself counts too
+        largest = f"largest {frame.measure}" if top == 1 else f"{top} largest {frame.measure}s"
+        return f"{frame.level}'s {largest}, of either sign"
     links = "strongest link" if top == 1 else f"{top} strongest links"
     return f"{frame.level}'s {links} to another"
 
@@ -90,7 +94,7 @@ def strongest(frame: Frame, top: int) -> str:
 def rows_and_columns(result: MapSet) -> str:
     """Only a foreign array's shares may fail to sum to 1."""
     if result.signed:
-        return "Each cell is the effect of the link from its row to its column."
+        return result.meaning
     if all(abs(shown.weights.sum(axis=1) - 1).max() < 0.02 for shown in result.maps):
         return "Each row attends to the columns and sums to 1."
     return "Each row attends to the columns."
@@ -147,7 +151,10 @@ def openings(frame: Frame, axis: Axis, length: int) -> list[str]:
 def lengths(axis: Axis) -> list[str]:
     """How many words each long unit has."""
     pairs = zip(axis.labels, axis.parts, strict=True)
-    return ["" if part == "special" else f"{len(find_words(label)):,}" for label, part in pairs]
+    return [
+        "" if part == "special" or label == VARIOUS else f"{len(find_words(label)):,}"
+        for label, part in pairs
+    ]
 
 
 def in_words(length: str) -> str:
@@ -237,9 +244,8 @@ def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
             what = "The grey columns are tokens that the model adds around a text"
         lines.append(f"{what}. Idle attention rests there, so they are off the colour scale.")
     if frame.has_long_units:
-        lines.append(
-            f"A longer {frame.level} gathers more attention, so its length in words is given."
-        )
+        given = "" if VARIOUS in keys.labels else ", so its length in words is given"
+        lines.append(f"A longer {frame.level} gathers more attention{given}.")
         if frame.causal and frame.view == "weights":
             lines.append(
                 "Idle heads also rest on a few ordinary words, which lifts their passages. "

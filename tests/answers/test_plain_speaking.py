@@ -1,6 +1,6 @@
 """What the answers say where a bare number would mislead."""
 
-from tests.support import FOX, GPT2, T5, refused, sdpa
+from tests.support import FOX, GPT2, ROOT, T5, refused, sdpa
 
 
 def test_rounding_is_no_finding(folder):
@@ -24,9 +24,8 @@ def test_every_next_token_can_be_seen():
     assert " " in [row["answer"] for row in rows]
 
 
-def test_render_says_what_to_do_with_an_answer(tmp_path):
-    sdpa("why", FOX, "-m", GPT2, "-o", tmp_path / "why.json")
-    assert "its own command again" in refused("render", tmp_path / "why.json")
+def test_render_says_what_to_do_with_a_table_that_it_cannot_draw():
+    assert "its own command again" in refused("render", ROOT / "tests/released/1/heads.json")
 
 
 def test_what_cannot_be_deleted_is_not_passed_over(model):
