@@ -37,6 +37,7 @@ def examples(page):
     ("name", "tools", "models"),
     [
         ("tutorial", [], ["minilm"]),
+        ("averages", [], ["minilm", "gpt2"]),
         ("formats", [], ["minilm"]),
         ("recipes", ["jq", "parallel"], ["minilm", "sst2", "reranker"]),
         ("why", [], ["sst2", "gpt2"]),
