@@ -38,7 +38,7 @@ def test_takes_one_text_and_numpy_indices():
     model = sdpa_cli.load(BERT)
     assert model.attention(FOX, layer=np.int64(1), head=np.arange(2)).maps[0].heads == [0, 1]
     with pytest.raises(sdpa_cli.SdpaError, match="one string"):
-        model.attention([FOX, FOX])
+        model.explain([FOX, FOX])
 
 
 def test_each_stacks_the_maps():

@@ -41,6 +41,7 @@ def examples(page):
         ("formats", [], ["minilm"]),
         ("recipes", ["jq", "parallel"], ["minilm", "sst2", "reranker"]),
         ("why", [], ["sst2", "gpt2"]),
+        ("comparing", [], ["minilm", "distilbert", "sst2"]),
         ("prompts", [], ["smollm2"]),
     ],
 )

@@ -1,10 +1,12 @@
 """Check what a caller passed, and sort it into the records of `settings`."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
 from sdpa_cli.errors import InputError
+from sdpa_cli.printable import shorten
 
 PathLike = str | os.PathLike[str]
 
@@ -21,6 +23,21 @@ def as_text(given: object, method: str) -> str:
             f"{method}() takes one string, not {type(given).__name__}. Call it for each text."
         )
     return given
+
+
+def as_texts(given: object) -> list[str] | None:
+    """The strings of a list, an array or a table's column. None for anything that isn't many."""
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        return None
+    if getattr(given, "ndim", 1) != 1:  # a DataFrame would give the names of its columns
+        raise InputError('Give one column of texts, such as table["text"].')
+    texts = list(given)
+    for place, text in enumerate(texts):
+        if isinstance(text, Mapping):
+            raise InputError("Give a conversation to attention() as messages=.")
+        if not isinstance(text, str):
+            raise InputError(f"texts[{place}] is {shorten(repr(text))}, and not a string.")
+    return [str(text) for text in texts]
 
 
 def deal(options: dict[str, Any], *records: Any, without: tuple[str, ...] = ()) -> list[Any]:

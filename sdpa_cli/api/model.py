@@ -1,12 +1,12 @@
 """A model, with one method for each question. A question's code is imported when it is asked."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
-from sdpa_cli.api.arguments import PathLike, as_path, deal
+from sdpa_cli.api.arguments import PathLike, as_path, as_texts, deal
 from sdpa_cli.api.bulk import Bulk, BulkQuestion
 from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
@@ -32,6 +32,7 @@ from sdpa_cli.settings import (
 )
 
 if TYPE_CHECKING:
+    from sdpa_cli.questions.diff.difference import Difference
     from sdpa_cli.questions.explain.lesson import Lesson
     from sdpa_cli.questions.heads.profiles import Profiles
     from sdpa_cli.questions.predict.prediction import Prediction
@@ -88,10 +89,18 @@ class Model:
     def __repr__(self) -> str:
         return f"<sdpa model {self.name}: {self.layers} layers × {self.heads} heads>"
 
+    @overload
+    def attention(self, text: str | None = None, **options: Any) -> Result[Attention]: ...
+
+    @overload
+    def attention(self, text: Iterable[str], **options: Any) -> Any: ...
+
     def attention(
-        self, text: str | None = None, *, formats: Sequence[str] = ("npz",), **options: Any
-    ) -> Result[Attention]:
-        """What `sdpa show` prints."""
+        self, text: object = None, *, formats: Sequence[str] = ("npz",), **options: Any
+    ) -> Result[Attention] | list[Result[Attention]]:
+        """What `sdpa show` prints. Many texts share their passes, and give a list."""
+        if (texts := as_texts(text)) is not None:
+            return self._attention_of_list(texts, formats, options)
         text = prompt(text, options, "attention", self._listener)
         feeding, selection, look = deal(options, Feeding, Selection, Look)
         plan = make_plan(self.loaded, feeding, selection)
@@ -100,6 +109,42 @@ class Model:
             from sdpa_cli.questions.predict.prediction import in_a_line
 
             answer.suggest = partial(in_a_line, self.loaded, text, feeding, self._naming)
+        return Result(answer, look, self._listener)
+
+    def _attention_of_list(
+        self, texts: list[str], formats: Sequence[str], options: dict[str, Any]
+    ) -> list[Result[Attention]]:
+        from sdpa_cli.questions.show.many import attention_of_list
+
+        feeding, selection, look = deal(options, Feeding, Selection, Look, without=("messages",))
+        plan = make_plan(self.loaded, feeding, selection)
+        answers = attention_of_list(self.loaded, plan, texts, needs_of(formats, look))
+        return [Result(answer, look, self._listener) for answer in answers]
+
+    def diff(
+        self,
+        text: str | None = None,
+        other: "str | Model | None" = None,
+        *,
+        formats: Sequence[str] = ("npz",),
+        **options: Any,
+    ) -> "Result[Difference]":
+        """What changes with another text, or with another model."""
+        from sdpa_cli.questions.diff.comparing import diff
+
+        text = prompt(text, options, "diff", self._listener)
+        if isinstance(other, Model):
+            second = other.loaded, text
+        elif isinstance(other, str):
+            second = self.loaded, other
+        else:
+            raise InputError(
+                'diff() takes a text, and then another text or another model: diff("she left", '
+                '"he left") or diff(text, load("sst2")).'
+            )
+        feeding, selection, look = deal(options, Feeding, Selection, Look, without=("cmap",))
+        answer = diff([(self.loaded, text), second], feeding, selection, needs_of(formats, look))
+        answer.listed = max(answer.listed, look.top)
         return Result(answer, look, self._listener)
 
     def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> Bulk:

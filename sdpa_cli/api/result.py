@@ -4,9 +4,12 @@ import json
 import os
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from sdpa_cli import files
 from sdpa_cli.api.arguments import PathLike, as_path, deal
 from sdpa_cli.notices import Listener
+from sdpa_cli.records import Array
 from sdpa_cli.records.answer import Answer
 from sdpa_cli.render import formats
 from sdpa_cli.render.formats import Encoded
@@ -28,6 +31,9 @@ class Result(Generic[SomeAnswer]):
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *dir(self.value)})
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.value.as_array(), dtype, copy=copy)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON record."""

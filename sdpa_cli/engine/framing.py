@@ -26,10 +26,15 @@ def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Gro
     return queries, keys
 
 
-def frame_of(model: LoadedModel, plan: Plan, passage: Passage) -> tuple[Frame, Pooling]:
-    """The frame, and what fits a map over tokens into it."""
+def frame_of(
+    model: LoadedModel,
+    plan: Plan,
+    passage: Passage,
+    grouped: tuple[Grouping, Grouping] | None = None,
+) -> tuple[Frame, Pooling]:
+    """The frame, and what fits a map over tokens into it. `grouped` replaces the usual words."""
     wanted = plan.selection
-    queries, keys = groupings(passage, plan.kind, wanted.level)
+    queries, keys = grouped or groupings(passage, plan.kind, wanted.level)
     pooling = Pooling(queries, keys, wanted.special)
     sink = model.network.causal and passage.tokens.parts[0] != "special"
     notices = [*plan.notices, *passage.notices]

@@ -37,6 +37,9 @@ class Ranking(Answer):
     command: b.Command  # the `show` that prints the best link
     notices: Sequence[Notice]
 
+    def as_array(self) -> Array:
+        return self.scores
+
     def record(self, top: int) -> Record:
         frame = self.frame
         return {

@@ -49,6 +49,11 @@ class Answer(ABC):
         """What goes into NPZ: arrays, and a record as `meta`."""
         return {"meta": self.record(top=1)}
 
+    def as_array(self) -> Array:
+        """What `numpy.asarray` gives: unless an answer says otherwise, the numbers of its rows."""
+        rows = self.record(top=1)["rows"]
+        return np.array([[v for v in row.values() if isinstance(v, int | float)] for row in rows])
+
     def suited(self, needs: Needs) -> "Answer":
         """This answer as a destination needs it."""
         return self

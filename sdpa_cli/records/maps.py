@@ -89,6 +89,15 @@ class Source(NamedTuple):
         return record
 
 
+class Other(NamedTuple):
+    """The second side of a difference. The frame's own model and strings are the first's."""
+
+    model: str
+    revision: str | None
+    strings: dict[Part, str]
+    key_sides: list[str]  # who has each column: both, first or second
+
+
 @dataclass(frozen=True, kw_only=True)
 class Frame:
     """What the rows and columns of a text's maps stand for. It is known before the model runs."""
@@ -110,6 +119,7 @@ class Frame:
     query_tokens: list[int] | None = None  # how many each row has. Older files don't say
     sink: bool = False  # the first key is a decoder's first word, with no start token before it
     source: Source | None = None
+    other: Other | None = None
     roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
     notices: list[Notice] = field(default_factory=list)
 

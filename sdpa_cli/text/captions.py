@@ -14,6 +14,7 @@ BEST_OF_MANY = "The best of many heads is flattered by the choice. Check it on o
 ABRIDGED = 24  # characters
 
 MARKS: dict[Part, str] = {"generated": "*", "target": "*", "text": "¹", "pair": "²"}
+_SIDES = {"both": "", "first": "−", "second": "+"}
 _VIEWS = {
     "contribution": "Contribution: each weight times the size of the value that it carries.",
     "rollout": "Rollout: attention followed through the layers, back to the input.",
@@ -117,6 +118,8 @@ def labels(frame: Frame, axis: Axis, numbered: bool = False) -> list[str]:
         label = axis.labels[index]
         lead = "·" if frame.level == "token" and continues(axis, index) else ""
         number = name.removeprefix(label)
+        if frame.other and axis is frame.keys:
+            lead = _SIDES[frame.other.key_sides[index]] + lead
         shown.append(
             lead + with_signs(shorten(label, 24)) + number + _mark(frame, axis.parts[index])
         )
@@ -252,6 +255,8 @@ def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
                 "--view contribution discounts that."
             )
     parts = {*frame.queries.parts, *keys.parts}
+    if frame.other and set(frame.other.key_sides) != {"both"}:
+        lines.append("−word is only in the first, +word only in the second. These have no row.")
     if "pair" in parts:
         lines.append("¹ first text, ² second text (--pair).")
     if "generated" in parts:

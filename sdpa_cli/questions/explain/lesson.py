@@ -7,7 +7,7 @@ from sdpa_cli.questions.explain import steps, walk
 from sdpa_cli.questions.explain.steps import Step
 from sdpa_cli.questions.explain.working import Working
 from sdpa_cli.questions.show.shown import frame_record
-from sdpa_cli.records import Needs
+from sdpa_cli.records import Array, Needs
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded
 from sdpa_cli.settings import STEP_FORMATS
@@ -31,6 +31,9 @@ class Lesson(Answer):
     def suited(self, needs: Needs) -> "Lesson":
         needs.check(4, len(self.queries), len(self.keys), "a shorter text")
         return self
+
+    def as_array(self) -> Array:
+        return self.weights
 
     def record(self, top: int) -> Record:
         working = self.working

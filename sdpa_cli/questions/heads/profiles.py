@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from sdpa_cli import numerals
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import model_name
@@ -51,6 +53,10 @@ class Profiles(Answer):
     texts: int
     failed: int
     notices: Sequence[Notice]
+
+    def as_array(self) -> Array:
+        """[layers, heads, scores]"""
+        return np.stack([self.scores[name] for name in SCORES], axis=-1)
 
     def record(self, top: int) -> Record:
         rows = (

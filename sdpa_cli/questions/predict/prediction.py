@@ -79,6 +79,9 @@ class Prediction(Answer):
         answer = spelt(best) if self.task == "classification" else f'"{spelt(best, 60)}"'
         return f"{answer} ({percent(rows[0].probability)})"
 
+    def as_array(self) -> Array:
+        return self.values
+
     def record(self, top: int) -> Record:
         rows = ({k: v for k, v in asdict(row).items() if v is not None} for row in self.rows)
         return {

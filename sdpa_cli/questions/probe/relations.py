@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+import numpy as np
+
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import as_label, model_name, plural
+from sdpa_cli.records import Array
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
 from sdpa_cli.text import captions
@@ -43,6 +46,13 @@ class Relations(Answer):
     texts: int
     failed: int
     notices: Sequence[Notice]
+
+    @property
+    def accuracies(self) -> Array:
+        return np.array([row.accuracy for row in self.rows])
+
+    def as_array(self) -> Array:
+        return self.accuracies
 
     def record(self, top: int) -> Record:
         return {

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sdpa_cli.conversation import messages_record
+from sdpa_cli.errors import InputError
 from sdpa_cli.printable import printable, shorten
 from sdpa_cli.records import Array, Frame, Map, MapSet, Needs
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded
@@ -36,6 +37,17 @@ class Attention(Answer):
             return np.stack([shown.weights for shown in self.maps])
         return self.maps[0].weights
 
+    def by_head(self) -> Array:
+        """[layers, heads, queries, keys], of those chosen. With exact heads, the others are NaN."""
+        if any(len(shown.every_head()) > 1 for shown in self.maps):
+            raise InputError('This is a mean over heads. Ask with each="head" to keep them apart.')
+        layers = sorted({shown.layers[0] for shown in self.maps})
+        heads = sorted({shown.heads[0] for shown in self.maps})
+        grid = np.full((len(layers), len(heads), *self.maps[0].weights.shape), np.nan, np.float32)
+        for shown in self.maps:
+            grid[layers.index(shown.layers[0]), heads.index(shown.heads[0])] = shown.weights
+        return grid
+
     def suited(self, needs: Needs) -> "Attention":
         result = self.result
         if needs.detail and result.detail:
@@ -44,6 +56,9 @@ class Attention(Answer):
             return self._again(needs)
         needs.check(len(result.maps), len(result.queries), len(result.keys))
         return self
+
+    def as_array(self) -> Array:
+        return self.weights
 
     def record(self, top: int) -> Record:
         maps = [self._map_record(shown, top) for shown in self.maps]

@@ -65,6 +65,9 @@ class Dependence(Answer):
         effect = self.score - after.score
         return {"effect": effect, "probability": after.probability, "flips_to": flips_to}
 
+    def as_array(self) -> Array:
+        return self.effects
+
     def record(self, top: int) -> Record:
         rows = []
         for row in map(asdict, self.rows):

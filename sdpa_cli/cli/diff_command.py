@@ -1,0 +1,100 @@
+"""`sdpa diff`"""
+
+from typing import Annotated
+
+import typer
+
+from sdpa_cli.cli.declaring import Only, command
+from sdpa_cli.cli.options import Destination, Option
+from sdpa_cli.errors import InputError
+from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Selection, changed
+
+Texts = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[TEXT [OTHER]]",
+        help="Two texts, each in quotes; or one, for two models. - reads one from standard input.",
+    ),
+]
+MODELS = {
+    "models": Option(
+        "-m --model",
+        "NAME",
+        "A Hub id, a folder or an alias. Give it twice to compare two models. Default: minilm.",
+    ),
+    "revisions": Option(
+        "--revision", "REV", "A branch, tag or commit. Give it twice for one on each side."
+    ),
+}
+HELPS = {
+    "top": "How many to list: changed links for each word, and heads beyond the usual five.",
+    "vmax": "The end of the colour scale on each side of 0, so that figures can share one.",
+}
+
+
+@command(place=4, formats=MAP_FORMATS, own={"Model": MODELS}, helps=HELPS)
+def diff(
+    feeding: Feeding,
+    selection: Selection,
+    look: Annotated[Look, Only("style top vmax theme title dpi all")],
+    destination: Destination,
+    text: Texts = None,
+    models: list[str] | None = None,
+    revisions: list[str] | None = None,
+    encoding: str | None = None,
+) -> None:
+    """What changes between two texts, or between two models?
+
+    The map is the second's attention less the first's, with the words matched in order.
+
+    \b
+    Examples:
+      sdpa diff "The nurse said she was late" "The nurse said he was late"
+      sdpa diff "The film was not bad" -m distilbert -m sst2
+      sdpa diff "The film was not bad" -m distilbert -m sst2 -H 5.5 -o moved.png
+    """
+    from sdpa_cli.api import load
+    from sdpa_cli.cli.inputs import get_prompt, get_text
+    from sdpa_cli.cli.outlet import Outlet
+
+    outlet = Outlet(destination, look, MAP_FORMATS)
+    texts, choices = text or [], _choices(models or [], revisions or [])
+    _check_sides(texts, len(choices))
+    first, feeding = get_prompt(texts[:1], feeding, encoding, outlet.path)
+    other = get_text(texts[1:], encoding) if texts[1:] else None
+    model = load(*choices[0])
+    options = changed(feeding, selection, look)
+    second = load(*choices[1]) if other is None else other
+    outlet.deliver(model.diff(first, second, formats=[outlet.format], **options))
+
+
+def _choices(models: list[str], revisions: list[str]) -> list[tuple[str | None, str | None]]:
+    """The name and the revision of the one model, or of the two."""
+    if len(models) > 2 or len(revisions) > 2:
+        raise InputError("diff compares two sides, so it takes -m and --revision twice at most.")
+    if len(models) == 2 and len(revisions) == 1:
+        raise InputError(
+            "There are two models and one --revision. Give one for each, in the same order; "
+            "the usual one is main."
+        )
+    names: list[str | None] = [*models] or [None]
+    if not revisions:
+        return [(name, None) for name in names]
+    return list(zip([names[0], names[-1]], revisions, strict=False))
+
+
+def _check_sides(texts: list[str], models: int) -> None:
+    if len(texts) > 2:
+        raise InputError(f"There are {len(texts)} texts here. Put each of the two in quotes.")
+    if texts == ["-", "-"]:
+        raise InputError("Standard input holds one text. Give the other as an argument.")
+    if len(texts) == 2 and models == 2:
+        raise InputError(
+            "With two texts and two models, a change could be due to either. Give one text "
+            "(in quotes) and two models, or two texts and one model."
+        )
+    if len(texts) < 2 and models < 2:
+        raise InputError(
+            'diff needs two sides: two texts, as in sdpa diff "she left" "he left"; or two '
+            "models, as in sdpa diff TEXT -m distilbert -m sst2."
+        )
