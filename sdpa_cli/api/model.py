@@ -12,7 +12,7 @@ from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
-from sdpa_cli.errors import FetchError
+from sdpa_cli.errors import FetchError, InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.models.tasks import has_classifier
 from sdpa_cli.notices import Listener, Notice

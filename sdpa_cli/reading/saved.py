@@ -19,6 +19,7 @@ from sdpa_cli.printable import file_size, plural, shorten
 from sdpa_cli.reading.lines import FENCE, LONGEST_ROW, decode
 from sdpa_cli.reading.streams import read_all
 from sdpa_cli.records import Array, Axis, Kind, Map, MapSet, Part, Source
+from sdpa_cli.records.maps import Other
 from sdpa_cli.settings import Level, Rows, Special, View
 
 NEWEST_SCHEMA = 1
@@ -154,8 +155,21 @@ def _from_npz(content: bytes) -> dict[str, Any]:
 def as_result(record: dict[str, Any]) -> MapSet:
     result = _unsigned(record)
     if "compared" in record:
-        return result.as_changes("Each cell is the change in attention, second less first.")
+        return replace(result, other=_other(record, result)).as_changes()
     return as_plain_numbers(result) if any(m.weights.min() < 0 for m in result.maps) else result
+
+
+def key_sides(record: dict[str, Any], result: MapSet) -> list[str]:
+    sides = list(record["key_sides"])
+    if len(sides) != len(result.keys) or not set(sides) <= {"both", "first", "second"}:
+        raise ValueError("its key_sides don't match its keys")
+    return sides
+
+
+def _other(record: dict[str, Any], first: MapSet) -> Other:
+    side, sides = record["compared"]["second"], key_sides(record, first)
+    strings = {part: str(side[part]) for part in first.strings if part in side or part == "text"}
+    return Other(str(side["model"]), side["revision"] and str(side["revision"]), strings, sides)
 
 
 def as_plain_numbers(result: MapSet) -> MapSet:

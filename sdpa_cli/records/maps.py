@@ -199,7 +199,11 @@ class MapSet(Frame):
     meaning: str = "Each cell is the effect of the link from its row to its column."
     top: float | None = None  # of the colour scale, where it is shared with other results
 
-    def as_changes(self, meaning: str, ends: tuple[str, str] = ("less", "more")) -> "MapSet":
+    def as_changes(
+        self,
+        meaning: str = "Each cell is the change in attention, second less first.",
+        ends: tuple[str, str] = ("less", "more"),
+    ) -> "MapSet":
         """The same numbers, as differences between two maps."""
         maps = [replace(shown, signed=True) for shown in self.maps]
         return replace(self, maps=maps, measure="change", meaning=meaning, ends=ends)

@@ -16,7 +16,7 @@ from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError, SdpaError
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.diff.difference import Difference, MovedHead, Outline
-from sdpa_cli.questions.diff.overlay import Side, overlaid
+from sdpa_cli.questions.diff.overlay import Contender, overlaid
 from sdpa_cli.questions.predict.choosing import trained_tasks
 from sdpa_cli.questions.predict.prediction import predict
 from sdpa_cli.records import Map, Needs
@@ -35,7 +35,7 @@ def diff(
     for (model, text), plan in zip(given, plans, strict=True):
         if selection.view == "rollout":
             model = model.for_whole_maps("rollout")
-        sides.append(Side(model, plan, prepare(model, text, feeding)))
+        sides.append(Contender(model, plan, prepare(model, text, feeding)))
     overlay = overlaid(sides)
     frame = overlay.frame
     needs.check(plans[0].map_count, len(frame.queries), len(frame.keys))
@@ -59,7 +59,7 @@ def diff(
         Outline(side.plan.layers, side.plan.heads, _prediction(side, text))
         for side, (_, text) in zip(sides, given, strict=True)
     ]
-    return Difference(frame.around(maps), selection.each is not None, outlines, moved)
+    return Difference(frame.around(maps).as_changes(), selection.each is not None, outlines, moved)
 
 
 def _check_alike(models: list[LoadedModel], plans: list[Plan]) -> None:
@@ -80,7 +80,7 @@ def _check_alike(models: list[LoadedModel], plans: list[Plan]) -> None:
         )
 
 
-def _by_layer(side: Side, pooling: Pooling, with_heads: bool) -> Iterator[list[list[Map]]]:
+def _by_layer(side: Contender, pooling: Pooling, with_heads: bool) -> Iterator[list[list[Map]]]:
     """For each layer: the maps that it completes, and then those of its single heads."""
     model, plan, passage = side
     plans = [plan]
@@ -97,7 +97,7 @@ def _by_layer(side: Side, pooling: Pooling, with_heads: bool) -> Iterator[list[l
         yield [[pooling.map_of(tokens) for tokens in reducer.add(live)] for reducer in reducers]
 
 
-def _prediction(side: Side, text: str) -> Record | None:
+def _prediction(side: Contender, text: str) -> Record | None:
     """What the model answers, unless that is its reply, or would take more than the text."""
     feeding = replace(side.plan.feeding, attention=None)
     if feeding.generate or feeding.reply is not None or not trained_tasks(side.model):

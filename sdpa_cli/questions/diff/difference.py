@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdpa_cli.printable import model_name, plural, printable, shorten
+from sdpa_cli.printable import model_name, printable, shorten
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.records import Array, MapSet
 from sdpa_cli.records import blocks as b
@@ -141,8 +141,7 @@ class Difference(Attention):
     def _about_heads(self) -> str:
         note = (
             f"{captions.HEAD_NAMES} Distance is the share of a row's attention that goes "
-            f"elsewhere, averaged over the rows. The top of {plural(len(self.rows), 'head')} is "
-            "flattered by the choice: on another text, others may lead."
+            f"elsewhere, averaged over the rows. {captions.BEST_OF_MANY}"
         )
         if self.model != self._other.model:
             note += " Heads match only if one model was tuned from the other."

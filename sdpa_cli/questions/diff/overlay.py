@@ -27,7 +27,7 @@ BY_WORD = Notice(
 )
 
 
-class Side(NamedTuple):
+class Contender(NamedTuple):
     model: LoadedModel
     plan: Plan
     passage: Passage
@@ -64,7 +64,7 @@ class Overlay:
         return replace(shown, weights=weights, masked=masked)
 
 
-def overlaid(sides: list[Side]) -> Overlay:
+def overlaid(sides: list[Contender]) -> Overlay:
     wanted, passages = sides[0].plan.selection, [side.passage for side in sides]
     _check_overlap(*passages)
     level, grouped = _groupings(sides, wanted.level)
@@ -106,7 +106,9 @@ def _check_overlap(first: Passage, second: Passage) -> None:
         )
 
 
-def _groupings(sides: list[Side], level: Level) -> tuple[Level, list[tuple[Grouping, Grouping]]]:
+def _groupings(
+    sides: list[Contender], level: Level
+) -> tuple[Level, list[tuple[Grouping, Grouping]]]:
     """Two tokenizers may cut one text differently, and must then be given the same words."""
     found = [groupings(side.passage, side.plan.kind, level) for side in sides]
     if sides[0].model.tokenizer is sides[1].model.tokenizer or level in LONG_LEVELS:

@@ -113,6 +113,8 @@ class Average(Answer):
         record: Record = {"schema": SCHEMA, "model": self.model, "revision": self.revision}
         if self.by_cell:
             record |= frame_record(self.by_cell.result)
+            if other := self.by_cell.result.other:
+                record["key_sides"] = other.key_sides
         record |= {
             "mean_of": self.question,
             "measure": self.measure,

@@ -1,6 +1,7 @@
 """A mean that was saved, as the answer that it was."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from sdpa_cli.questions.mean.average import Average, MeanHeads, MeanMaps
 from sdpa_cli.questions.mean.moments import Estimate, Estimates
 from sdpa_cli.reading import saved
 from sdpa_cli.records.answer import Record
+from sdpa_cli.records.maps import Other
 
 
 def restored(record: Record, top: int | None) -> Average:
@@ -21,6 +23,9 @@ def restored(record: Record, top: int | None) -> Average:
     if record.get("maps") or not heads:
         means = [shown | {"weights": shown["mean"]} for shown in record["maps"]]
         result = saved.as_result(record | {"maps": means, "warnings": []})
+        if "key_sides" in record:
+            sides = saved.key_sides(record, result)
+            result = replace(result, other=Other(result.model, result.revision, {}, sides))
         maps = MeanMaps(result, _estimates(record, means))
     settings = dict(record["settings"])
     if "models" in settings:

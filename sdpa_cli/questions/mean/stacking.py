@@ -105,4 +105,5 @@ class MapStack:
 
 
 def _layout(result: MapSet) -> tuple[object, ...]:
-    return result.queries.parts, result.keys.parts, result.focus, result.places, result.sink
+    sides = result.other and result.other.key_sides
+    return result.queries.parts, result.keys.parts, result.focus, result.places, result.sink, sides

@@ -15,6 +15,8 @@ from sdpa_cli.settings import Level, Rows
 def at_level(name: str, result: MapSet, level: Level) -> MapSet:
     if level == result.level:
         return result
+    if result.other:
+        raise InputError(f"{name} is a difference. Run `sdpa diff` again with --level {level}.")
     if not any(result.keys.spans):
         raise InputError(f"{name} has no text, so its {level}s are unknown. Leave out --level.")
     if result.level != "token" or result.focus is not None:

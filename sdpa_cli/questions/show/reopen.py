@@ -10,6 +10,7 @@ from sdpa_cli.engine.reducer import Reducer, mean
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
 from sdpa_cli.notices import Listener
+from sdpa_cli.questions.diff.recalling import recalled
 from sdpa_cli.questions.mean.restoring import restored
 from sdpa_cli.questions.show.foreign import read_foreign
 from sdpa_cli.questions.show.regrouping import at_level, with_rows
@@ -69,7 +70,9 @@ def reopen(
                 answers.append(_as_saved(name, record, wanted, top))
                 continue
             result = saved.as_result(record)
-        answers.append(_shown(wanted.applied(name, result)))
+        result = wanted.applied(name, result)
+        with saved.understanding(name):
+            answers.append(recalled(record, result) if result.other else _shown(result))
     if not answers:
         raise InputError(f"{name} holds no result.")
     return answers
