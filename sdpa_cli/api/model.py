@@ -114,7 +114,7 @@ class Model:
     def _attention_of_list(
         self, texts: list[str], formats: Sequence[str], options: dict[str, Any]
     ) -> list[Result[Attention]]:
-        from sdpa_cli.questions.show.many import attention_of_list
+        from sdpa_cli.questions.show.listed import attention_of_list
 
         feeding, selection, look = deal(options, Feeding, Selection, Look, without=("messages",))
         plan = make_plan(self.loaded, feeding, selection)
