@@ -20,9 +20,9 @@ from multiprocessing.connection import Connection
 
 LIBRARIES = """
     matplotlib.backends.backend_agg matplotlib.backends.backend_pdf matplotlib.backends.backend_svg
-    numpy.ma numpy.random
+    matplotlib.style numpy.ma numpy.random rich.markdown
 """.split()
-"""What sdpa's modules import only inside a function."""
+"""What is otherwise imported only in the middle of a run."""
 
 LEFT_TO_THE_RUN = "huggingface_hub", "textual", "typer.rich_utils"
 """These read the Hub's or the terminal's variables as they are imported."""

@@ -75,17 +75,16 @@ _servers = deque(Server(environment()) for _ in range(2))
 _worked = set()
 
 
-def _kind(arguments, code):
-    """The command, and its formats or how it fails: they decide most of what a run imports."""
+def _traits(arguments, code):
+    """The command and its formats, or how it fails: they decide most of what a run imports."""
     words = list(map(os.fsdecode, arguments))
-    if code:
-        return *words[:1], code
-    formats = (
-        Path(value).suffix if flag in ("-o", "--output") else value
-        for flag, value in pairwise(words)
-        if flag in ("-o", "--output", "-f", "--format")
-    )
-    return *words[:1], *formats, "--json" in words, "--help" in words
+    if "--help" in words:
+        return {"--help"}
+    formats = [value for flag, value in pairwise(words) if flag in ("-f", "--format")]
+    formats += ["json"] if "--json" in words else []
+    suffixes = [Path(value).suffix for flag, value in pairwise(words) if flag in ("-o", "--output")]
+    command = *words[:1], code
+    return {command} if code else {command, *formats, *suffixes}
 
 
 def forked(arguments, stdin, env, cwd):
@@ -109,18 +108,18 @@ def afresh(arguments, stdin, env, cwd):
 def sdpa(*arguments, stdin=b"", code=0, cwd=None, **env):
     """Run the command, and check its exit code.
 
-    A fork would hide a missing or circular import, so each kind of run must first work without one.
+    A fork would hide a missing or circular import, so each trait must first work without one.
     """
     arguments = [a if isinstance(a, bytes) else str(a) for a in arguments]
     stdin = stdin.encode() if isinstance(stdin, str) else stdin
     how = arguments, stdin, environment(**env), os.path.abspath(cwd or ".")
-    kind = _kind(arguments, code)
-    ending = forked(*how) if kind in _worked and not os.environ.get("SDPA_TESTS_FRESH") else None
+    traits = _traits(arguments, code)
+    ending = forked(*how) if traits <= _worked and not os.environ.get("SDPA_TESTS_FRESH") else None
     exit_code, out, err = ending or afresh(*how)
     run = Run(exit_code, out, err.decode())
     assert "Traceback" not in run.err
     assert run.code == code, run.err
-    _worked.add(kind)
+    _worked.update(traits)
     return run
 
 
