@@ -1,11 +1,19 @@
 """Real checkpoints. The values are from transformers 5.27, in float32 with eager attention."""
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 import sdpa_cli
 
 BORING, FRANCE = "Not a single boring minute", "The capital of France is"
 GAVE = "When Mary and John went to the store, {} gave a drink to"
+
+
+@pytest.fixture(autouse=True)
+def one_blas_thread():
+    """Test workers already fill the cores, and more threads would wait for each other."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.mark.parametrize(
