@@ -60,7 +60,7 @@ def test_endless_nesting(file, tmp_path):
     [
         ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "3 sec"),
         ("{{ 9 ** (9 ** 9) }}", "3 seconds"),
-        ('{{ "ab " * 30000000 }}', "characters"),
+        ('{{ "ab " * 3000000 }}', "characters"),
         ('{{ "a" | center(2 * 10 ** 9) | length }}', "memory"),
     ],
 )
