@@ -179,6 +179,8 @@ class Frame:
         elif own is not None:
             np.fill_diagonal(sizes[:, own:], -1)
         sizes[self.queries.special] = -1
+        if self.other:  # a decoder's rows before the first changed word differ only by rounding
+            sizes[sizes < 1e-6] = -1
         ranked = np.argsort(-sizes, kind="stable")[:, :top].tolist()
         return [
             Link(query, key, float(shown.weights[query, key]))

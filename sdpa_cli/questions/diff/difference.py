@@ -103,11 +103,11 @@ class Difference(Attention):
             )
             if sides[0].model == sides[1].model and sides[0].revision != sides[1].revision:
                 what += f" at {printable(side.revision or '')[:10]}"
-            if outline.prediction:
-                what += f", answer: {printable(outline.prediction['summary'])}"
-            elif side.reply is not None:
-                what += f", reply: {_on_a_line(side.reply, 200)}"
             lines.append(b.Prose(f"{name.capitalize()}: {what}", "strong"))
+            if outline.prediction:
+                lines.append(b.Prose(f"It answers {printable(outline.prediction['summary'])}."))
+            elif side.reply is not None:
+                lines.append(b.Prose(f"Its reply: {_on_a_line(side.reply, 200)}"))
         return lines
 
     def _subject(self) -> str:
