@@ -45,6 +45,13 @@ def test_an_array_of_layers_and_heads():
         model.attention(FOX).by_head()
 
 
+def test_a_classifier_keeps_each_label_in_its_place(real):
+    model = sdpa_cli.load(real("sst2"))
+    answers = [model.predict("awful"), model.predict("great")]
+    assert answers[1].labels == ["NEGATIVE", "POSITIVE"]
+    assert np.stack(answers).round(2).tolist() == [[1, 0], [0, 1]]
+
+
 def test_every_answer_is_an_array(tmp_path):
     model = sdpa_cli.load(GPT2)
     (tmp_path / "links.csv").write_text(f"text,from,to\n{FOX},fox,a\n")

@@ -10,6 +10,7 @@ from sdpa_cli.api.arguments import PathLike, as_path, as_texts, deal
 from sdpa_cli.api.bulk import Bulk, BulkQuestion
 from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
+from sdpa_cli.checkpoint.names import ALIASES
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
 from sdpa_cli.errors import FetchError, InputError
@@ -135,7 +136,7 @@ class Model:
         text = prompt(text, options, "diff", self._listener)
         if isinstance(other, Model):
             second = other.loaded, text
-        elif isinstance(other, str):
+        elif isinstance(other, str) and (other not in ALIASES or other in text):
             second = self.loaded, other
         else:
             raise InputError(

@@ -75,7 +75,18 @@ class Roll(Answer):
                 f"{plural(labelled, 'text')} ({percent(misses / labelled)})."
             )
             findings.append(b.Prose(text, "strong"))
+            findings += self._never_answered()
         return findings
+
+    def _never_answered(self) -> list[b.Block]:
+        """A misspelt label, or one that the model doesn't have, counts as a miss too."""
+        answers = {_answer(record) for record in self._records} | {""}
+        labels = (_label(record, self._gold) for record in self._records)
+        strangers = Counter(label for label in labels if label not in answers)
+        if not strangers or len(answers) > MOST_CLASSES:
+            return []
+        listed = ", ".join(f"{quote(label)} {n:,}" for label, n in strangers.most_common(5))
+        return [b.Prose(f"These count as misses, but the model gave them to no text: {listed}.")]
 
 
 def _has_classes(values: Sequence[str]) -> bool:

@@ -10,7 +10,8 @@ from typing import Any
 _SHIELD = "\0"  # can't occur in an argument
 
 _SEVERAL = {
-    "model": "Run the command once for each model.",
+    "model": "`sdpa diff` compares two models.",
+    "pair": "For several, use `sdpa batch --set pair=COLUMN`.",
     "layer": "For several, write -l 0,2.",
     "head": "For several, write -H 0,2.",
 }
@@ -56,5 +57,6 @@ def repeats(arguments: list[str], names: Mapping[str, str]) -> Iterator[str]:
     for name, uses in given.items():
         if len({value for _, value in uses}) > 1:
             flag, last = uses[-1]
+            last = last.removesuffix(".")
             warning = f"{flag} is given more than once, and only the last counts: {last}."
             yield f"{warning} {_SEVERAL.get(name, '')}".strip()

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sdpa_cli import files
-from sdpa_cli.cli.batch_options import HELPS, LAYOUT, OWN, extras_of
+from sdpa_cli.cli.batch_options import HELPS, LAYOUT, OWN, columns_as_text, extras_of
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, ModelChoice
 from sdpa_cli.errors import Exit, InputError
@@ -88,6 +88,8 @@ def batch(
     if not output:
         _refuse_own_output([file.path for file in inputs])
     check_look(look)
+    for warning in columns_as_text(options, inputs[0], reading, extras):
+        STDERR.warn(warning)
     with claim(output, part) if output else nullcontext() as folder:
         model = load(choice.model, choice.revision)
         bulk = model.bulk_of(ask, formats, options, list(extras.options))

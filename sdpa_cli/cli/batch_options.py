@@ -1,14 +1,18 @@
 """The options of `sdpa batch`: which go with which question, and which a table may set."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from sdpa_cli.cli.find_command import WORDS
 from sdpa_cli.cli.options import Option
 from sdpa_cli.cli.why_command import CHANGES
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import quote
+from sdpa_cli.printable import printable, quote
 from sdpa_cli.reading.wanted import Extras, flag_of
-from sdpa_cli.settings import Ask
+from sdpa_cli.settings import Ask, Reading
+
+if TYPE_CHECKING:
+    from sdpa_cli.reading.paths import File
 
 _ALWAYS = "pair bos chat system generate truncate top theme title dpi"
 _HEADS = "target attention layer head"
@@ -95,6 +99,21 @@ def extras_of(ask: Ask, given: Collection[str], keep: Sequence[str], sets: Seque
     if not all(kept):
         raise InputError("--keep takes names of columns with commas between them, as in id,label.")
     return Extras(list(dict.fromkeys(kept)), columns)
+
+
+def columns_as_text(
+    options: Mapping[str, object], file: "File", reading: Reading, extras: Extras
+) -> Iterator[str]:
+    """A warning for each option whose value is the name of a column, and was likely meant as it."""
+    from sdpa_cli.reading.corpus import has_column
+
+    for option in SETTABLE:
+        value, flag = options.get(option), flag_of(option)
+        if isinstance(value, str) and has_column(file, reading, extras, value):
+            yield (
+                f"{flag} is the text {quote(value)} for every row. To take it from the column of "
+                f"that name, use --set {flag[2:]}={printable(value)}."
+            )
 
 
 def _option_and_column(pair: str) -> tuple[str, str]:

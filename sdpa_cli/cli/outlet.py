@@ -41,7 +41,8 @@ class Outlet:
         if len(results) > 1 and self.format not in STREAMS:
             raise InputError(
                 f"There are {len(results)} results here, and {self.format} holds one. "
-                "Pick one, as in: sed -n 3p FILE | sdpa render - -o third.png"
+                "Average them with --mean, or pick one, as in: "
+                "sed -n 3p FILE | sdpa render - -o third.png"
             )
         pieces: list[bytes] = []
         notices = []

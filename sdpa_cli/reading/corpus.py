@@ -170,6 +170,16 @@ def _entry(file: File, text: TextLine, column: str | None = None) -> Entry:
     return Entry(file, text.number, text.text, problem, column=column)
 
 
+def has_column(file: File, how: Reading, extras: Extras, name: str) -> bool:
+    """Whether this is a table with such a column beside its text. A pipe isn't looked into."""
+    is_table = suffix_of(file.path) in tables.CSV + tables.JSON
+    if not (is_table and os.path.isfile(file.path)) or name.isdecimal() or not name.strip():
+        return False
+    asked = extras._replace(kept=[*extras.kept, name])
+    first = next(_texts([file], how, lambda message: None, lambda: None, asked), None)
+    return first is not None and name in first.kept
+
+
 def count_texts(files: Sequence[File], how: Reading, extras: Extras = NO_EXTRAS) -> int | None:
     """For a progress bar. A pipe can be read only once, so it has no count."""
     if not all(file.path != STANDARD and os.path.isfile(file.path) for file in files):

@@ -55,7 +55,9 @@ def read_grid(
     if text.startswith(("model,file,", "layer,head,", "layers,heads,")):
         raise InputError(f"{name} is sdpa's own CSV, which is for spreadsheets. Save JSON or NPZ.")
     headings: cells.CellRows = []
-    matrix = _parse(name, *cells.saved(name, text, announce, headings), announce)
+    rows, labels = cells.saved(name, text, announce, headings)
+    advice = "Save numbers alone, or with words as the names of the rows and columns."
+    matrix = _parse(name, rows, labels, announce, advice)
     is_labelled_last = matrix.labels and text.rstrip('",; \t').endswith(matrix.labels[-1])
     header = None
     for heading in headings:
@@ -133,10 +135,14 @@ def _member(name: str, text: str) -> str:
 
 
 def _parse(
-    name: str, rows: cells.CellRows, labels: list[str] | None, announce: Announce
+    name: str,
+    rows: cells.CellRows,
+    labels: list[str] | None,
+    announce: Announce,
+    advice: str = cells.EXAMPLE,
 ) -> NamedMatrix:
     if not rows:
-        raise InputError(f"{name} has no numbers. {cells.EXAMPLE}")
+        raise InputError(f"{name} has no numbers. {advice}")
     numbers = [[cells.number(cell) for cell in row] for row in rows]
     for index, (row, values) in enumerate(zip(rows, numbers, strict=True), 1):
         if None in values:
@@ -144,7 +150,7 @@ def _parse(
             found = quote(row[column]) if row[column] else "an empty cell"
             raise InputError(
                 f"{name} has {found} in row {index}, column {column + 1}, which isn't a number. "
-                f"{cells.EXAMPLE}"
+                f"{advice}"
             )
         if len(row) != len(rows[0]):
             raise InputError(

@@ -225,3 +225,10 @@ def test_csv_has_what_was_generated(checkpoint):
     result = sdpa_cli.load(checkpoint("gpt2/next")).predict(FOX, generate=3)
     rows = csv.DictReader(io.StringIO(result.encode("csv").content.decode(), newline=""))
     assert {row["generated"] for row in rows} == {result.to_dict()["generated"]}
+
+
+def test_the_name_of_a_column_as_an_option_gets_a_warning(tmp_path):
+    (tmp_path / "t.csv").write_text("text,passage\na fox,a dog\n")
+    batch = "batch", tmp_path / "t.csv", "-m", BERT, "--json", "--pair"
+    assert "--set pair=passage" in sdpa(*batch, "passage").err
+    assert sdpa(*batch, "a dog").err == ""

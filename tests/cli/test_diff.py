@@ -80,6 +80,11 @@ def test_a_pair_goes_by_either_word(name):
     assert compared(SHE, HE, "-m", BERT, "--focus", name)[0]["queries"] == ["she→he"]
 
 
+def test_a_repeated_word_is_asked_about():
+    problem = refused("diff", "she said she left", "he said he left", "-m", BERT, "--focus", "she")
+    assert "occurs 2 times" in problem
+
+
 def axis(text):
     words = text.split()
     return Axis(words, [None] * len(words), ["text"] * len(words))

@@ -113,7 +113,6 @@ def _groupings(
     found = [groupings(side.passage, side.plan.kind, level) for side in sides]
     if sides[0].model.tokenizer is sides[1].model.tokenizer or level in LONG_LEVELS:
         return level, found
-    words: dict[str, list[Span]] = {}  # in each string
     cuts: list[set[tuple[str, Span]]] = [set(), set()]
     for side, own, cut in zip(sides, found, cuts, strict=True):
         for axis in (grouping.axis for grouping in own):
@@ -125,6 +124,7 @@ def _groupings(
     if level == "token":
         return _groupings(sides, "word")
 
+    words: dict[str, list[Span]] = {}  # in each string
     for text, (start, end) in sorted(cuts[0] | cuts[1]):
         spans = words.setdefault(text, [])
         if spans and start < spans[-1][1]:  # one of them has a token that straddles two words
@@ -179,7 +179,8 @@ def _as_indices(joint: Frame, frames: list[Frame], rows: list[Match], focus: str
         labels = ["" if (place := match[side]) is None else names[place] for match in rows]
         readings.append(Axis(labels, [None] * len(labels), axis.parts))
     problems = []
-    for reading in readings:
+    word = fold(focus.partition("#")[0])
+    for reading in sorted(readings, key=lambda own: word not in map(fold, own.labels)):
         try:
             run = pick_run(reading, joint.level, focus, "--focus")
         except InputError as problem:

@@ -32,6 +32,8 @@ def portrait(average: "Average", medium: b.Medium) -> b.Document:
     if average.by_head:
         blocks += _heads(average, average.by_head, medium)
         notes = [f"{_meaning(average)} {captions.HEAD_NAMES}"]
+        if medium != "terminal":
+            notes[0] += " In a grid, those that are listed are outlined."
     if average.texts > 1:
         errors = "± is" if medium == "terminal" else "± and the whiskers are"
         notes.append(f"{errors} one standard error of the mean over texts.")

@@ -96,6 +96,13 @@ def task_for(
             "This takes it for texts; --task tokens is the other way."
         )
         notices.append(Notice("task-in-doubt", doubt, general=True))
+    if (
+        name == "score"
+        and feeding.pair is None
+        and model.config.get("problem_type") != "regression"
+    ):
+        hint = "If this model is a reranker, it needs its passage in --pair."
+        notices.append(Notice("no-passage", hint, general=True))
     if whole_for:
         model = model.for_whole_maps(whole_for)
     if name != "next" and isinstance(feeding.messages, Conversation):

@@ -79,8 +79,17 @@ class Prediction(Answer):
         answer = spelt(best) if self.task == "classification" else f'"{spelt(best, 60)}"'
         return f"{answer} ({percent(rows[0].probability)})"
 
+    @property
+    def labels(self) -> list[str]:
+        """Of a classifier, in alphabetical order."""
+        is_classifier = self.task == "classification"
+        return sorted(row.answer or "" for row in self.rows) if is_classifier else []
+
     def as_array(self) -> Array:
-        return self.values
+        """A classifier's are in the order of `labels`, so that many can be stacked."""
+        if not self.labels:
+            return self.values
+        return self.values[np.argsort([row.answer or "" for row in self.rows], kind="stable")]
 
     def record(self, top: int) -> Record:
         rows = ({k: v for k, v in asdict(row).items() if v is not None} for row in self.rows)
@@ -121,8 +130,6 @@ class Prediction(Answer):
         notes = list(self.notes)
         if any("\ufffd" in (row.answer or "") for row in self.rows):
             notes.append("\ufffd stands for a token that holds only some bytes of a character.")
-        if self.task == "score" and "pair" not in self.strings:
-            notes.append("If this model is a reranker, it needs its passage in --pair.")
         if len(self.rows) > self.shown:
             notes.append(f"These are {self.shown} of {len(self.rows)} labels; --json has all.")
         return b.Document(

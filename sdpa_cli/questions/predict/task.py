@@ -128,9 +128,12 @@ class Task(ABC):
     def refuse_options(self) -> None:
         for option in ("answer", "versus", "like", "focus"):
             if getattr(self.aim, option) is not None and option not in self.takes:
+                advice = "Leave it out."
+                if option == "versus" and self.name == "score":
+                    advice += " For several passages, use `sdpa batch --set pair=COLUMN`."
                 raise InputError(
                     f"--{option} means nothing to the task {self.name} of {self.model.name}. "
-                    "Leave it out."
+                    f"{advice}"
                 )
         if self.name != "next" and (self.feeding.generate or self.feeding.target is not None):
             raise InputError(
