@@ -38,5 +38,6 @@ def generate(
                 show(written)
                 if ids[-1] in ends or written == count:
                     break
-                state = last_state(len(ids) - 1)
+                seen = len(ids) - 1
+                state = last_state(seen if network.rotates_alike(seen, len(ids)) else 0)
     return ids[len(start) :]

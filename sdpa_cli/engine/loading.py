@@ -57,9 +57,11 @@ class LoadedModel:
 
     @property
     def room(self) -> int:
-        """How many tokens it can read. A bias by distance sets no limit."""
+        """How many tokens it can read. A bias by distance sets no limit, nor dynamic rotation."""
         if self.network.position_scheme == "bias":
             return MAX_WHOLE
+        if not all(rotary.has_limit for rotary in self.network.rotaries.values()):
+            return self.most_tokens
         return min(self.sizes.positions, self.most_tokens)
 
     @property

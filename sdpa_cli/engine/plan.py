@@ -120,8 +120,9 @@ def _check_feeding(model: LoadedModel, feeding: Feeding) -> None:
         raise InputError(f"{name} is an encoder, so it can't --generate. Try -m gpt2 or -m t5.")
     if feeding.generate and form == "decoder" and not model.network.causal:
         raise InputError(
-            f"{name} looks both ways (is_causal is false), so each new token would change the "
-            "attention that chose the earlier ones. Leave out --generate, or try -m gpt2."
+            f"{name} looks both ways (see is_causal or use_bidirectional_attention in its "
+            "config.json), so each new token would change the attention that chose the earlier "
+            "ones. Leave out --generate, or try -m gpt2."
         )
     if feeding.target is not None and form != "encoder-decoder" and not model.network.causal:
         raise InputError(

@@ -1,9 +1,11 @@
 """What every lineage provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_LAYERS, MOST_WIDTH, Config
@@ -13,6 +15,9 @@ from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.layers import Linear
 from sdpa_cli.models.pack import Pack
 from sdpa_cli.records import Array, Ints, Kind
+
+if TYPE_CHECKING:
+    from sdpa_cli.models.rotary import Rotary
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Network(ABC):
     tied = True  # the token embeddings also score the next token
     causal = False  # no token sees a later one. An encoder-decoder's decoder is always so
     switched_off: tuple[str, ...] = ()  # how the names end of tensors that the config leaves out
+    rotaries: Mapping[str, "Rotary"] = {}  # by type of layer
 
     def run(
         self, w: Weights, pack: Pack, layers: range | None = None, x: Array | None = None
@@ -61,6 +67,13 @@ class Network(ABC):
         for index in layers:
             x = yield from self.block(w, pack, index, x)
         return self.finish(w, pack, x) if layers.stop == depth else x
+
+    def rotates_alike(self, length: int, other: int) -> bool:
+        """If not, texts of these lengths have other keys even for a beginning that they share."""
+        return all(
+            np.array_equal(rotary.speeds_for(length), rotary.speeds_for(other))
+            for rotary in self.rotaries.values()
+        )
 
     def depth(self, pack: Pack) -> int:
         layers, _ = self.sizes.grid("decoder" if pack.memory else "encoder")
