@@ -23,6 +23,7 @@ class Site:
     softcap: float | None = None
     bias: Callable[[int, int], Array] | None = None  # (queries, keys) → [heads, queries, keys]
     rotated: int = 0  # how many dimensions of Q and K carry rotary positions
+    gain: float = 1  # what rotary scaling multiplies those by
     normed: bool = False  # Q and K were normalised head by head
 
 

@@ -89,6 +89,7 @@ def _origins(head: Head, size: int) -> tuple[str, str, str]:
     if site.rotated:
         part = "" if site.rotated == size else f" in its first {site.rotated} numbers"
         then += f", then rotated{part} by the token's position"
+        then += f" and multiplied by {site.gain:.3g}" if site.gain != 1 else ""
         v = f"It is {source} through a third, and is never rotated."
     q = f"It is X through this head's learnt projection{then}."
     if site.kind == "cross":
