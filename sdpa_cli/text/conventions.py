@@ -44,6 +44,10 @@ _OF_FAMILY = {
     "gpt_neox": "GPTNeoX",
     "llama": "Llama",
     "mistral": "Llama",
+    "ministral": "Llama",
+    "ministral3": "Llama",
+    "mistral3": "Llama",
+    "phi3": "Llama",
     "qwen2": "Qwen2",
     "qwen3": "Qwen2",
     "gemma2": "Gemma",
@@ -81,7 +85,8 @@ class Conventions(NamedTuple):
     def newer_kind(self) -> str:
         """transformers 5 overrules the class for some families."""
         unnamed_llama = self.family == "llama" and not self.settings.get("tokenizer_class")
-        if unnamed_llama or self.family in ("mistral", "modernbert"):
+        mistrals = "mistral", "ministral", "ministral3", "mistral3"
+        if unnamed_llama or self.family in (*mistrals, "modernbert", "phi3"):
             return PLAIN
         return "Qwen2" if self.family == "qwen2" else self.kind
 
