@@ -32,6 +32,7 @@ class Trace:
         self, model: LoadedModel, feed: Feed, asking: Sequence[int] = (), restartable: bool = False
     ) -> None:
         self.feed, self._asking, self._restartable = feed, list(asking), restartable
+        self._network = model.network
         self._keeps_past = bool(asking) or restartable
         self.inputs: dict[tuple[bool, int], Array] = {}  # by whether in a decoder, and by layer
         self.outputs: dict[tuple[Kind, int], Array] = {}  # [heads, tokens, dᵥ]
@@ -42,6 +43,11 @@ class Trace:
 
         self.is_long = is_long(model, len(feed.tokens)) and not restartable
         self.states: Array = self._run_long(model) if self.is_long else self._run_whole(model)
+
+    def has_keys_for(self, feed: Feed) -> bool:
+        """Whether `past` holds for the tokens at the start of another feed that are the same."""
+        lengths = len(self.feed.tokens), len(feed.tokens)
+        return bool(self.past) and self._network.rotates_alike(*lengths)
 
     def _run_long(self, model: LoadedModel) -> Array:
         tokens, keeps = self.feed.tokens, self._keeps_past and model.network.causal

@@ -108,7 +108,7 @@ def _tokens(trace: Trace, variants: list[Variant]) -> int:
 def _seen(trace: Trace, variant: Variant) -> int:
     """How many tokens at the start of the last stack need not run again."""
     feed, edit = variant.feed, variant.edit
-    if not trace.past or (feed.fed and _changes_memory(variant)):
+    if not trace.has_keys_for(feed) or (feed.fed and _changes_memory(variant)):
         return 0
     if edit:
         return min(variant.start, *feed.read)

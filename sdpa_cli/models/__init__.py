@@ -1,5 +1,6 @@
 """Forward passes: one short file per lineage, found by the config's `model_type`."""
 
+import re
 from importlib import import_module
 
 from sdpa_cli.checkpoint.config import Config
@@ -17,6 +18,10 @@ FAMILIES = {
     "gpt_neox": "neox.NeoX",
     "llama": "llama.Llama",
     "mistral": "llama.Mistral",
+    "ministral": "llama.Mistral",
+    "ministral3": "ministral.Ministral3",
+    "mistral3": "ministral.Ministral3",
+    "phi3": "phi.Phi3",
     "qwen2": "llama.Qwen2",
     "qwen3": "llama.Qwen3",
     "gemma2": "gemma.Gemma2",
@@ -26,17 +31,13 @@ FAMILIES = {
     "bart": "bart.Bart",
 }
 
+_PHI3_CLASS = r"modeling_phi3\.Phi3(Model|ForCausalLM|For(Sequence|Token)Classification)"
+
 
 def build(config: Config) -> Network:
     """The network that a config describes. It reads no weights, so a refusal costs no download."""
     family = str(config.get("model_type", "unnamed"))
-    own_code = config.get("auto_map")
-    if isinstance(own_code, dict) and any(name.startswith("AutoModel") for name in own_code):
-        raise ModelError(
-            f"{config.model} ({family}) is defined by its repository's own code (auto_map), which "
-            "sdpa never runs. Save its attention as .npy and draw that with `sdpa render`; or, if "
-            "it is a standard architecture, remove auto_map from config.json in a local copy."
-        )
+    _check_own_code(config, family)
     if family not in FAMILIES:
         raise ModelError(
             f"{config.model} is of type {family}, which sdpa doesn't support. It runs "
@@ -52,3 +53,31 @@ def build(config: Config) -> Network:
     module, name = FAMILIES[family].split(".")
     network: Network = getattr(import_module(f"{__name__}.{module}"), name)(config)
     return network
+
+
+def _check_own_code(config: Config, family: str) -> None:
+    """Phi-3's repositories carry a copy of the code that transformers has, and name it here.
+
+    A copy can be edited and keep its names, so only Microsoft's own passes without a word.
+    """
+    named = config.get("auto_map")
+    if not isinstance(named, dict):
+        return
+    classes = [str(place) for auto, place in named.items() if auto.startswith("AutoModel")]
+    owners = []
+    for place in classes:
+        repository, _, name = place.rpartition("--")
+        if family != "phi3" or not re.fullmatch(_PHI3_CLASS, name):
+            raise ModelError(
+                f"{config.model} ({family}) is defined by its repository's own code (auto_map), "
+                "which sdpa never runs. Save its attention as .npy and draw that with `sdpa "
+                "render`; or, if it is a standard architecture, remove auto_map from config.json "
+                "in a local copy."
+            )
+        owners.append((repository or config.model).partition("/")[0].lower())
+    if set(owners) - {"microsoft"}:
+        config.caution(
+            "auto_map names a modeling_phi3.py, which sdpa never runs. This is the standard Phi-3, "
+            "as in transformers without trust_remote_code. If that file was changed, the model's "
+            "own attention may differ; if not, remove auto_map."
+        )

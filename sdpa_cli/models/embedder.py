@@ -54,7 +54,10 @@ class Embedder:
         settings.expect("do_lower_case", False)
         self.longest: int | None = settings.get("max_seq_length")
         whole = Config(folder.model, read_json(folder.path / names.PROMPTS))
-        self.prompt: str = whole.section("prompts").get(whole.get("default_prompt_name", ""), "")
+        prompts = whole.section("prompts").values
+        self.prompts = {name: text for name, text in prompts.items() if text and type(text) is str}
+        self.prompt = self.prompts.get(str(whole.get("default_prompt_name")), "")
+        self.pools_prompt = True  # a prompt's tokens count in the vector like any others
         kept = whole.optional("truncate_dim")
         self._kept = int(kept) if kept else None
 
@@ -62,6 +65,7 @@ class Embedder:
             if kind == "Pooling":
                 config = read_json(_file(folder, f"{path}/config.json", listener))
                 self.pools = _pools(Config(folder.model, config))
+                self.pools_prompt = bool(config.get("include_prompt", True))
             elif kind == "Dense":
                 self._steps.append(_dense(folder, path, listener))
             elif kind == "Normalize":

@@ -15,6 +15,8 @@ from sdpa_cli.models.positions import FULL, SLIDING, layer_types
 from sdpa_cli.models.rotary import USUAL_BASE, Rotary, layer_rope, whole_head
 from sdpa_cli.records import Array
 
+BOTH_WAYS = "use_bidirectional_attention"
+
 # The Gemma 3 models that also take images leave out every setting that has its usual value.
 DEFAULTS: dict[str, Any] = {
     "num_hidden_layers": 26,
@@ -39,7 +41,7 @@ class Gemma2(Llama):
 
     def __init__(self, config: Config) -> None:
         config = config.with_defaults(**self.defaults)
-        config.expect("use_bidirectional_attention", False)
+        config.expect(BOTH_WAYS, False)  # in Gemma 2, what it does depends on the kernel
         super().__init__(config)
         self.scale = config.number("query_pre_attn_scalar", above=0) ** -0.5
         self.softcap = config.optional("attn_logit_softcapping")
@@ -80,8 +82,13 @@ class Gemma3(Gemma2):
             text = config.section("text_config")
             for level in (config, text):
                 level.expect("is_causal", True)
+                level.expect(BOTH_WAYS, False)
             config = text
-        super().__init__(config.with_settings(attn_logit_softcapping=None))  # it is never applied
+        both_ways = bool(config.get(BOTH_WAYS))
+        never_applied = {"attn_logit_softcapping": None}
+        super().__init__(config.with_settings(**never_applied, **{BOTH_WAYS: False}))
+        if both_ways:
+            self.causal, self.reach = False, _half_window(config.with_defaults(**self.defaults))
 
     def read_types(self, config: Config) -> list[str]:
         period = config.count("sliding_window_pattern", 6)
@@ -95,3 +102,15 @@ class Gemma3(Gemma2):
             FULL: whole_head(config, far, self.head_size),
             SLIDING: whole_head(config, near, self.head_size),
         }
+
+
+def _half_window(config: Config) -> int:
+    """EmbeddingGemma's window has the query in its middle."""
+    window = config.count("sliding_window")
+    if window % 2:
+        config.caution(
+            f"sliding_window is {window}, so a token sees {window // 2} places each way, as in "
+            "transformers. Its version 4 halves this setting whenever it saves a model: if it was "
+            f"{2 * (window - 1)} in training, set it back."
+        )
+    return window // 2

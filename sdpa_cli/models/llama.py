@@ -72,8 +72,8 @@ class Llama(Network):
         return self.norm(w / "norm", x)
 
     def attention(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
-        q = split_heads(Linear(w / "q_proj")(x), self.sizes.heads)
-        k, v = (split_heads(Linear(w / name)(x), self.key_heads) for name in ("k_proj", "v_proj"))
+        rotary = self.rotaries[self.types[index]]
+        q, k, v = self.project(w, pack, x)
         if q.shape[-1] != self.head_size:
             raise ValueError(f"heads of {q.shape[-1]} numbers, for a head_dim of {self.head_size}")
         if self.normed:
@@ -87,12 +87,19 @@ class Llama(Network):
             causal=self.causal,
             reach=self.reach if self.types[index] == SLIDING else None,
             softcap=self.softcap,
-            rotated=self.head_size,
+            rotated=rotary.size,
+            gain=rotary.gain,
             normed=self.normed,
         )
-        rotate = self.rotaries[self.types[index]].at(pack.positions)
+        rotate = rotary.at(pack)
         mixed = yield from attend(pack, site, x, rotate(q), rotate(k), v)
         return out(mixed)
+
+    def project(self, w: Weights, pack: Pack, x: Array) -> tuple[Array, Array, Array]:
+        """Q, K and V, as [tokens, heads, d]."""
+        q = split_heads(Linear(w / "q_proj")(x), self.sizes.heads)
+        k, v = (split_heads(Linear(w / name)(x), self.key_heads) for name in ("k_proj", "v_proj"))
+        return q, k, v
 
     def mlp(self, w: Weights, x: Array) -> Array:
         gate, up, down = (Linear(w / f"{name}_proj") for name in MLP)
@@ -103,6 +110,8 @@ class Llama(Network):
 
 
 class Mistral(Llama):
+    """Ministral is the same, with `layer_types` that leave some layers without the window."""
+
     defaults: ClassVar = {
         "sliding_window": 4096,
         "num_key_value_heads": 8,

@@ -54,8 +54,9 @@ class ModernBert(Network):
         normed = layer_norm(layer / "attn_norm", x, self.eps) if index else x
         qkv = split_heads(Linear(layer / "attn.Wqkv")(normed), 3 * self.sizes.heads)
         q, k, v = np.split(qkv, 3, axis=1)
-        out, rotate = Linear(layer / "attn.Wo"), self.rotaries[kind].at(pack.positions)
-        site = Site("self", index, out.matrix, reach=self.reach[kind], rotated=self.head_size)
+        out, rotary = Linear(layer / "attn.Wo"), self.rotaries[kind]
+        rotate, reach = rotary.at(pack), self.reach[kind]
+        site = Site("self", index, out.matrix, reach=reach, rotated=rotary.size, gain=rotary.gain)
         mixed = yield from attend(pack, site, normed, rotate(q), rotate(k), v)
         x = pack.narrowed(x + out(mixed))
 

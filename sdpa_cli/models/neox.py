@@ -8,7 +8,8 @@ from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, is_causal, usual_sizes
 from sdpa_cli.models.pack import Pack
-from sdpa_cli.models.rotary import Rotary, shared_rope
+from sdpa_cli.models.positions import FULL
+from sdpa_cli.models.rotary import Rotary, rotary_of, shared_rope
 from sdpa_cli.records import Array, Site
 
 
@@ -25,15 +26,18 @@ class NeoX(Network):
         self.tied = config.get("tie_word_embeddings", False)
         if not config.get("attention_bias", True):
             self.switched_off = ("query_key_value.bias", "attention.dense.bias")
-        self.rotary = _rotary(config, self.sizes.width // self.sizes.heads)
+        self.rotaries = {FULL: _rotary(config, self.sizes.width // self.sizes.heads)}
 
     def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
         normed = layer_norm(layer / "input_layernorm", x, self.eps)
         qkv = Linear(layer / "attention.query_key_value")(normed)  # Q, K, V of head 0, of 1…
         q, k, v = np.split(split_heads(qkv, self.sizes.heads), 3, axis=2)
-        out, rotate = Linear(layer / "attention.dense"), self.rotary.at(pack.positions)
-        site = Site("self", index, out.matrix, causal=self.causal, rotated=self.rotary.size)
+        out, rotary = Linear(layer / "attention.dense"), self.rotaries[FULL]
+        rotate = rotary.at(pack)
+        site = Site(
+            "self", index, out.matrix, causal=self.causal, rotated=rotary.size, gain=rotary.gain
+        )
         # Pythia's scores grow so large that float32 would blur the differences between them.
         q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
         mixed = yield from attend(pack, site, normed, q, k, v)
@@ -62,4 +66,4 @@ def _rotary(config: Config, head_size: int) -> Rotary:
                 f"{rope.get(key)}, as version 5 does. Give it and {own_key} the same value."
             )
     share = min(rope.number("partial_rotary_factor"), 1)
-    return Rotary(config, rope, int(head_size * share))
+    return rotary_of(config, rope, int(head_size * share))

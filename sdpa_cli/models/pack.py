@@ -89,6 +89,9 @@ class Pack:
         self.positions = np.concatenate(
             [np.arange(start, start + n) for start, n in zip(starts, self.lengths, strict=True)]
         )
+        self.whole_lengths = [start + n for start, n in zip(starts, self.lengths, strict=True)]
+        if stretch:
+            self.whole_lengths = [len(stretch.rows)]
         self.runs = _runs(list(zip(self.lengths, sources, starts, strict=True)))
 
     def narrowed(self, x: Array) -> Array:

@@ -25,9 +25,9 @@ def broken(folder):
         ("bert", {"num_hidden_layers": 3}, "lack encoder.layer.2"),
         ("gpt2", {"quantization_config": {"quant_method": "gptq"}}, "gptq"),
         ("qwen3", {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
-        ("qwen3", {"rope_parameters": ..., "rope_scaling": {"type": "dynamic"}}, "dynamic"),
+        ("qwen3", {"rope_parameters": ..., "rope_scaling": {"type": "axial"}}, "axial"),
         ("qwen3", {"layer_types": ["linear_attention"] * 2}, "linear_attention"),
-        ("gemma3-text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
     ],
 )
 def test_what_is_not_implemented_is_refused_by_name(name, settings, said, tmp_path):

@@ -15,6 +15,7 @@ PROJECTIONS = [
     ("attn.c_attn", "attn.c_proj"),  # GPT-2
     ("attention.query_key_value", "attention.dense"),  # GPT-NeoX
     ("attn.v_proj", "attn.o_proj"),  # Llama, Mistral, Qwen, Gemma
+    ("attn.qkv_proj", "attn.o_proj"),  # Phi-3
     ("attn.v_proj", "attn.out_proj"),  # BART
     ("Attention.v", "Attention.o"),  # T5
 ]
@@ -24,10 +25,13 @@ VALUE_NAMES, OUTPUT_NAMES = zip(*PROJECTIONS, strict=True)
 def load(name, dtype=torch.float32, generative=False):
     kind = transformers.AutoModel
     if generative:
-        two_stacks = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+        config = transformers.AutoConfig.from_pretrained(name)
+        two_stacks = config.is_encoder_decoder
         kind = (
             transformers.AutoModelForSeq2SeqLM if two_stacks else transformers.AutoModelForCausalLM
         )
+        if config.model_type == "mistral3":
+            kind = transformers.AutoModelForImageTextToText
     return kind.from_pretrained(name, attn_implementation="eager", dtype=dtype).eval()
 
 
@@ -122,6 +126,8 @@ def _values_by_head(name, projected, heads, size):
     if name.endswith(("Wqkv", "c_attn")):
         return projected.reshape(keys, 3, heads, size)[:, 2]
     shared = projected.reshape(keys, -1, size)
+    if name.endswith("qkv_proj"):
+        shared = shared[:, heads:].chunk(2, dim=1)[1]
     return shared.repeat_interleave(heads // shared.shape[1], dim=1)
 
 

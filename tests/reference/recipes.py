@@ -67,6 +67,37 @@ GEMMA3 = {
 }
 
 
+# These follow the published configs, with lengths and widths scaled down.
+MINISTRAL = {"rope_theta": 1e8, "layer_types": ["full_attention", *["sliding_attention"] * 2]}
+MINISTRAL3 = LLAMA | {
+    "rope_parameters": YARN
+    | {"rope_theta": 1e6, "factor": 16.0, "original_max_position_embeddings": 8}
+    | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.1}
+}
+PHI3 = SIZES | {
+    "num_attention_heads": 2,
+    "max_position_embeddings": 128,
+    "auto_map": {
+        "AutoConfig": "configuration_phi3.Phi3Config",
+        "AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM",
+    },
+}
+LONGROPE = {
+    "type": "longrope",
+    "short_factor": [1.1, 1.3, 2.0, 2.8],
+    "long_factor": [1.07, 4.5, 30.0, 64.0],
+}
+PHI4_LONGROPE = {"type": "longrope", "short_factor": [1.0] * 3, "long_factor": [1, 3.5, 40.0]}
+VISION = {
+    "hidden_size": 4,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "intermediate_size": 4,
+    "image_size": 2,
+    "patch_size": 2,
+}
+
+
 def rotary(model, config, older, **more):
     """transformers 5 still takes the older settings, and saves them in its own form."""
     return Recipe(model, "bytes", config | older, older, **more)
@@ -132,6 +163,45 @@ RECIPES = {
     ),
     "llama-3": rotary("LlamaForCausalLM", LLAMA, {"rope_theta": 100.0, "rope_scaling": LLAMA3}),
     "mistral": rotary("MistralForCausalLM", LLAMA | {"sliding_window": 5}, {"rope_theta": 200.0}),
+    "ministral": Recipe(
+        "MinistralForCausalLM",
+        "bytes",
+        LLAMA | MINISTRAL | {"num_hidden_layers": 3, "sliding_window": 5, "rms_norm_eps": 1e-5},
+        MINISTRAL | {"model_type": "mistral"},
+        dtype="bfloat16",
+    ),
+    "ministral3": Recipe("Ministral3ForCausalLM", "bytes", MINISTRAL3, dtype="bfloat16"),
+    "mistral3": Recipe(
+        "Mistral3ForConditionalGeneration",
+        "bytes",
+        {
+            "text_config": MINISTRAL3 | {"model_type": "ministral3", "tie_word_embeddings": True},
+            "vision_config": VISION | {"model_type": "pixtral"},
+            "image_token_index": 999,
+        },
+        dtype="bfloat16",
+    ),
+    "phi3-4k": rotary(
+        "Phi3ForCausalLM",
+        PHI3 | {"sliding_window": 7, "original_max_position_embeddings": 128},
+        {"rope_theta": 1e4, "rope_scaling": None},
+        dtype="bfloat16",
+    ),
+    "phi3-128k": rotary(  # TEXT is short for it, and grows long as it generates
+        "Phi3ForCausalLM",
+        PHI3 | {"sliding_window": 256, "original_max_position_embeddings": 24},
+        {"rope_theta": 1e4, "rope_scaling": LONGROPE},
+        dtype="bfloat16",
+    ),
+    "phi4-mini": rotary(  # TEXT is long for it
+        "Phi3ForCausalLM",
+        PHI3
+        | {"hidden_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2}
+        | {"sliding_window": 256, "original_max_position_embeddings": 8}
+        | {"tie_word_embeddings": True},
+        {"rope_theta": 1e4, "partial_rotary_factor": 0.75, "rope_scaling": PHI4_LONGROPE},
+        dtype="bfloat16",
+    ),
     "qwen2-window": rotary(
         "Qwen2ForCausalLM",
         LLAMA | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
@@ -150,14 +220,7 @@ RECIPES = {
             "text_config": GEMMA | GEMMA3,
             "mm_tokens_per_image": 1,
             "image_token_index": 999,
-            "vision_config": {
-                "hidden_size": 4,
-                "num_hidden_layers": 1,
-                "num_attention_heads": 1,
-                "intermediate_size": 4,
-                "image_size": 2,
-                "patch_size": 2,
-            },
+            "vision_config": VISION,
         },
     ),
     "t5": Recipe("T5ForConditionalGeneration", "ended", T5),
