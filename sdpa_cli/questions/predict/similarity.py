@@ -32,11 +32,7 @@ class Similarity(t.Task):
         super().__init__(model, passage, feeding, aim)
         self._embedder = embedder
         self._check_length(passage)
-        if embedder.prompt:
-            text = (
-                f"sentence-transformers puts {quote(embedder.prompt)} before every text of this "
-                "model, and sdpa adds nothing. Type it yourself for the same numbers."
-            )
+        if text := _about_prompts(embedder):
             self.notices.append(Notice("prompt", text, general=True))
 
     def _check_length(self, passage: Passage) -> None:
@@ -87,6 +83,26 @@ class Similarity(t.Task):
         subject = "the whole text" if self.aim.like is None else quote(self.aim.like)
         gauge = t.Gauge(lambda passage, shift: self.feed(passage), judge)
         return t.Target(None, gauge, subject=subject)
+
+
+def _about_prompts(embedder: Embedder) -> str:
+    prompts = embedder.prompts
+    if not prompts:
+        return ""
+    if embedder.prompt:
+        fact = (
+            f"sentence-transformers puts {quote(embedder.prompt)} before every text of this "
+            "model, and sdpa adds nothing."
+        )
+        advice = "Type it yourself for the same numbers."
+    else:
+        usual = [name for name in ("query", "document", "passage") if name in prompts]
+        listed = " and ".join(quote(prompts[name]) for name in usual or [*prompts][:1])
+        fact = f"This model has prompts to put before a text, such as {listed}. sdpa adds none."
+        advice = "Type one yourself to use it."
+    if not embedder.pools_prompt:
+        advice = "If you type a prompt, sdpa pools its tokens too, unlike sentence-transformers."
+    return f"{fact} {advice}"
 
 
 def _cosine(one: Array, other: Array) -> float:
