@@ -119,7 +119,7 @@ class LongPass:
         model, seen = self._model, self._seen
         wanted = np.zeros(len(self._ids), bool)
         wanted[list(watch.rows)] = True
-        stretch, ids = Wanted(watch.layers, wanted), self._ids[seen:]
+        ids, margin = self._ids[seen:], model.network.margin
         with model.running():
             x = model.network.embed(
                 model.weights, Pack([ids], [self._segments[seen:]], seen=[seen])
@@ -129,6 +129,8 @@ class LongPass:
         runners: list[_Runner[Seen]] = []
         for start in range(0, len(ids), size):
             own = slice(start, start + size)
+            before, after = x[max(start - margin, 0) : start], x[own.stop : own.stop + margin]
+            stretch = Wanted(watch.layers, wanted, (before.copy(), after.copy()))
             pack = Pack([ids[own]], past=self._shared, seen=[seen + start], stretch=stretch)
             runners.append(_Runner(model, pack, x[own]))
         return runners

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+import numpy as np
+
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_LAYERS, MOST_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
@@ -48,6 +50,8 @@ class Network(ABC):
     sizes: Sizes
     position_scheme: PositionScheme
     table: str  # the name of the token embeddings, by which the other tensors are found
+    embedding_width: int | None = None  # where it may differ from that of the layers
+    margin = 0  # how many neighbours on each side the first layer reads, apart from attention
     takes_pairs = False
     tied = True  # the token embeddings also score the next token
     causal = False  # no token sees a later one. An encoder-decoder's decoder is always so
@@ -98,10 +102,11 @@ class Network(ABC):
         """The network's own tensors, under whatever prefix a task has put them."""
         found = weights.without(self.switched_off).beside(f"{self.table}.weight")
         shape = found.stored(f"{self.table}.weight").shape
-        if shape[1:] != (self.sizes.width,):
+        width = self.embedding_width or self.sizes.width
+        if shape[1:] != (width,):
             raise ModelError(
                 f"The weights of {found.model} don't have the shapes that its config.json "
-                f"describes: {self.table} is {shape}, for a width of {self.sizes.width}. "
+                f"describes: {self.table} is {shape}, for a width of {width}. "
                 "Fetch or save the model again."
             )
         return found
@@ -144,6 +149,10 @@ def activation(config: Config, name: str) -> Callable[[Array], Array]:
     if str(name) not in ops.ACTIVATIONS:
         config.refuse(f"the activation {name}")
     return ops.ACTIVATIONS[name]
+
+
+def activation_or_tanh(config: Config, name: str) -> Callable[[Array], Array]:
+    return np.tanh if name == "tanh" else activation(config, name)
 
 
 def is_causal(config: Config) -> bool:

@@ -41,10 +41,11 @@ class Edit(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """Which weights of a long text to report."""
+    """Which weights of a long text to report, and what borders one stretch of it."""
 
     layers: Collection[int]
     rows: Mask  # for each token of the whole text
+    margins: tuple[Array, Array]  # what enters the first layer just before and after this stretch
 
 
 class Run(NamedTuple):
