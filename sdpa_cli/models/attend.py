@@ -8,6 +8,7 @@ from sdpa_cli import ops
 from sdpa_cli.attention import scaled_dot_product_attention
 from sdpa_cli.models.layers import Linear, split_heads
 from sdpa_cli.models.pack import Edit, Pack, Run
+from sdpa_cli.models.positions import relative_terms, summed
 from sdpa_cli.models.stretch import attend_in_blocks
 from sdpa_cli.records import Array, Layer, Mask, Site
 
@@ -32,7 +33,7 @@ def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Fo
             values,
             scale=site.scale,
             mask=_less_links(visible, edits, run, (*queries.shape[:3], columns)),
-            bias=site.bias(rows, columns) if site.bias else None,
+            bias=_bias(site, queries, keys),
             softcap=site.softcap,
         )
         for text, edit in edits:
@@ -52,6 +53,12 @@ def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Fo
         )
         del weights  # before the next are made
     return mixed.reshape(len(mixed), -1)
+
+
+def _bias(site: Site, queries: Array, keys: Array) -> Array | None:
+    if site.distances:
+        return summed(relative_terms(site.distances, queries, keys))
+    return site.bias(queries.shape[2], keys.shape[2]) if site.bias else None
 
 
 def _by_head(x: Array, run: Run) -> Array:

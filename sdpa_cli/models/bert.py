@@ -1,14 +1,15 @@
 """BERT and its kin: learnt positions, and a norm after each residual sum."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.config import MOST_LAYERS, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation, usual_sizes
+from sdpa_cli.models.network import Network, PositionScheme, Sizes, activation, usual_sizes
 from sdpa_cli.models.pack import Pack
 from sdpa_cli.models.positions import distance_bias
 from sdpa_cli.records import Array, Ints, Site
@@ -17,7 +18,7 @@ from sdpa_cli.records import Array, Ints, Site
 class Bert(Network):
     """Its kin differ mostly in what they call their tensors and settings."""
 
-    position_scheme = "learnt"
+    position_scheme: PositionScheme = "learnt"
     table = "embeddings.word_embeddings"
     takes_pairs = True
     counts_from_padding = False  # positions start after the id of the padding token
@@ -53,15 +54,21 @@ class Bert(Network):
         return layer_norm(w / "embeddings.LayerNorm", x, self.eps)
 
     def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
-        layer = w / f"{self.stack}.layer.{index}"
+        layer = self.layer(w, index)
         q, k, v = (split_heads(Linear(layer / name)(x), self.sizes.heads) for name in self.qkv)
+        mixed = yield from attend(pack, self.site(w, pack, index), x, q, k, v)
         out = Linear(layer / self.out)
-        site = Site("self", index, out.matrix, bias=self.bias(w))
-        mixed = yield from attend(pack, site, x, q, k, v)
         x = layer_norm(layer / self.first_norm, pack.narrowed(x + out(mixed)), self.eps)
 
         x += feed_forward(x, Linear(layer / self.up), self.activate, Linear(layer / self.down))
         return layer_norm(layer / self.second_norm, x, self.eps)
+
+    def layer(self, w: Weights, index: int) -> Weights:
+        return w / f"{self.stack}.layer.{index}"
+
+    def site(self, w: Weights, pack: Pack, index: int) -> Site:
+        out = Linear(self.layer(w, index) / self.out)
+        return Site("self", index, out.matrix, bias=self.bias(w))
 
     def bias(self, w: Weights) -> Callable[[int, int], Array] | None:
         """What is added to the scores for the distance between query and key."""
@@ -110,3 +117,44 @@ class DistilBert(Bert):
             hidden_size=config.get("dim"),
         )
         super().__init__(config.with_settings(layer_norm_eps=1e-12))  # whatever the config says
+
+
+class Electra(Bert):
+    """Its embeddings may be narrower than its layers."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.embedding_width = config.count("embedding_size", 128)
+
+    def embed(self, w: Weights, pack: Pack) -> Array:
+        x = super().embed(w, pack)
+        if self.embedding_width == self.sizes.width:  # even if the file has a projection
+            return x
+        return Linear(w / "embeddings_project")(x)
+
+
+class Albert(Bert):
+    """Narrow embeddings, and the same few layers over and over. Each turn counts as a layer."""
+
+    qkv = ("attention.query", "attention.key", "attention.value")
+    out = "attention.dense"
+    first_norm = "attention.LayerNorm"
+    up = "ffn"
+    down = "ffn_output"
+    second_norm = "full_layer_layer_norm"
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.with_defaults(hidden_act="gelu_new"))
+        self.embedding_width = config.count("embedding_size", 128)
+        self.turns = self.sizes.layers  # each runs all the layers of one group
+        self.groups = config.count("num_hidden_groups", 1, most=MOST_LAYERS)
+        self.group_size = config.count("inner_group_num", 1, most=MOST_LAYERS // self.turns)
+        self.sizes = replace(self.sizes, layers=self.turns * self.group_size)
+
+    def embed(self, w: Weights, pack: Pack) -> Array:
+        return Linear(w / "encoder.embedding_hidden_mapping_in")(super().embed(w, pack))
+
+    def layer(self, w: Weights, index: int) -> Weights:
+        turn, member = divmod(index, self.group_size)
+        group = int(turn / (self.turns / self.groups))  # in floats, as it was trained
+        return w / f"encoder.albert_layer_groups.{group}.albert_layers.{member}"

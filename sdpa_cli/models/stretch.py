@@ -14,6 +14,7 @@ import numpy as np
 from sdpa_cli import ops
 from sdpa_cli.attention import exponentials, hide, score
 from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.positions import relative_terms, summed
 from sdpa_cli.records import Array, Layer, Site
 
 ROWS = 128  # enough for matrix products at full speed, and few enough to waste little on a mask
@@ -65,6 +66,9 @@ def attend_in_blocks(
                 bias=None if bias is None else bias[head, rows, seen],
                 softcap=site.softcap,
             )
+            if site.distances:  # such a model sees every key
+                own = q[block, head], keys[head]
+                scores += summed(relative_terms(site.distances, *own, head, rows.start))
             if is_masked:
                 hide(scores[:, edge.start - seen.start :], visible)
             terms = exponentials(scores, HARMLESS)

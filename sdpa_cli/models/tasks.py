@@ -4,6 +4,7 @@ They are known by the names of their tensors, so a task is never offered that wa
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.layers import Linear, layer_norm
-from sdpa_cli.models.network import Network, activation
+from sdpa_cli.models.network import Network, activation, activation_or_tanh
 from sdpa_cli.records import Array
 
 Transform = Callable[[Array], Array]
@@ -42,6 +43,7 @@ class TaskLayers:
         self._network, self._w, self._config = network, w, config
         self._top = Weights(w.model, w.tensors)
         self._classes = str(config.get("architectures", ""))
+        self._family = config.get("model_type")
 
     def of_sequence(self) -> "Classifier | None":
         if not self._may_be("SequenceClassification"):
@@ -49,7 +51,8 @@ class TaskLayers:
         if self._has("classification_head.out_proj"):
             return Classifier("end", self._two("classification_head.dense", "out_proj"))
         if self._has("classifier.out_proj"):
-            return Classifier("first", self._two("classifier.dense", "out_proj"))
+            bend: Transform = ops.gelu if self._family == "electra" else np.tanh
+            return Classifier("first", self._two("classifier.dense", "out_proj", bend))
         if self._has("score"):
             return Classifier("last", self._linear("score"))
         if not self._has("classifier"):
@@ -61,11 +64,19 @@ class TaskLayers:
             self._config.expect("classifier_pooling", "cls", "mean")
             place: Place = "mean" if self._config.get("classifier_pooling") == "mean" else "first"
             return Classifier(place, _chain(*self._modern_head(), last))
-        if "pooler.dense.weight" in self._w:
-            return Classifier("first", _chain(Linear(self._w / "pooler.dense"), np.tanh, last))
+        if self._family == "deberta-v2" and self._has("pooler.dense"):
+            bend = activation_or_tanh(self._config, self._config.get("pooler_hidden_act", "gelu"))
+            return Classifier("first", _chain(self._linear("pooler.dense"), bend, last))
+        for pooler in ("pooler.dense", "pooler"):
+            if f"{pooler}.weight" in self._w:
+                return Classifier("first", _chain(Linear(self._w / pooler), np.tanh, last))
         return None
 
     def of_tokens(self) -> Transform | None:
+        if self._has("discriminator_predictions.dense") and self._may_be("PreTraining"):
+            head = self._top / "discriminator_predictions"
+            steps = Linear(head / "dense"), self._bend(), Linear(head / "dense_prediction")
+            return Discriminator(_chain(*steps))
         return self._per_token("classifier", "score") if self._may_be("TokenClass") else None
 
     def of_span(self) -> Transform | None:
@@ -76,12 +87,23 @@ class TaskLayers:
 
     def of_mask(self) -> Transform | None:
         config = self._config
-        eps = config.number("layer_norm_eps", 1e-12)
+        eps = config.number("layer_norm_eps", 1e-7 if self._family == "deberta-v2" else 1e-12)
         if self._has("cls.predictions.transform.dense"):
             head = self._top / "cls.predictions"
-            bend = activation(config, config.get("hidden_act", "gelu"))
-            first = Linear(head / "transform.dense"), bend, _norm(head / "transform.LayerNorm", eps)
-            return _chain(*first, self._vocabulary(head / "decoder", head))
+            last = self._vocabulary(head / "decoder", head)
+            return _chain(_transform(head / "transform", self._bend(), eps), last)
+        if self._has("predictions.dense"):
+            head = self._top / "predictions"
+            last = self._vocabulary(head / "decoder", head)
+            return _chain(_transform(head, self._bend(), eps), last)
+        if self._has("generator_predictions.dense"):
+            last = self._vocabulary(self._top / "generator_lm_head")
+            return _chain(_transform(self._top / "generator_predictions", ops.gelu, eps), last)
+        # As in transformers, these count only where the config asks for them.
+        if self._has("lm_predictions.lm_head.dense") and not config.get("legacy", True):
+            head = self._top / "lm_predictions.lm_head"
+            table = Linear(self._w / self._network.table)
+            return _chain(_transform(head, self._bend(), eps), table, lambda y: y + head["bias"])
         if self._has("lm_head.dense"):
             head = self._top / "lm_head"
             first = Linear(head / "dense"), ops.gelu, _norm(head / "layer_norm", eps)
@@ -93,7 +115,7 @@ class TaskLayers:
             return _chain(self._linear("vocab_transform"), bend, norm, last)
         if self._has("head.dense") and not self._has("classifier"):
             return _chain(*self._modern_head(), self._vocabulary(self._top / "decoder"))
-        if config.get("model_type") == "bart":  # it writes the text again, with its masks filled
+        if self._family == "bart":  # it writes the text again, with its masks filled
             return self.of_next()
         return None
 
@@ -118,9 +140,14 @@ class TaskLayers:
     def _linear(self, name: str) -> Transform:
         return Linear(self._top / name)
 
-    def _two(self, first: str, last: str) -> Transform:
+    def _bend(self) -> Transform:
+        """The activation that the network's own layers have."""
+        usual = "gelu_new" if self._family == "albert" else "gelu"
+        return activation(self._config, self._config.get("hidden_act", usual))
+
+    def _two(self, first: str, last: str, bend: Transform = np.tanh) -> Transform:
         module, _, _ = first.rpartition(".")
-        return _chain(self._linear(first), np.tanh, self._linear(f"{module}.{last}"))
+        return _chain(self._linear(first), bend, self._linear(f"{module}.{last}"))
 
     def _per_token(self, *names: str) -> Transform | None:
         for name in filter(self._has, names):
@@ -148,6 +175,21 @@ class TaskLayers:
 class Classifier(NamedTuple):
     place: Place
     logits: Transform
+
+
+@dataclass(frozen=True)
+class Discriminator:
+    """ELECTRA gives the log-odds that a token was replaced. Against a 0, they are two logits."""
+
+    odds: Transform
+    labels = ("original", "replaced")
+
+    def __call__(self, states: Array) -> Array:
+        return np.pad(self.odds(states), ((0, 0), (1, 0)))
+
+
+def _transform(w: Weights, bend: Transform, eps: float) -> Transform:
+    return _chain(Linear(w / "dense"), bend, _norm(w / "LayerNorm", eps))
 
 
 def _norm(w: Weights, eps: float) -> Transform:

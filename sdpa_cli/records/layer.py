@@ -2,12 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sdpa_cli.records.arrays import Array, Ints, Mask
 
 Kind = Literal["self", "encoder", "decoder", "cross"]
 """An encoder-decoder has three kinds of attention. Any other model has one: self."""
+
+
+class Distances(NamedTuple):
+    """DeBERTa gives the distances between tokens keys and queries of their own, already scaled."""
+
+    places: Ints  # which of them serves each query position − key position, with 0 in the middle
+    keys: Array | None  # [heads, distances, dₖ]
+    queries: Array | None
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Site:
     reach: int | None = None  # how far a query sees, in a layer with a sliding window
     softcap: float | None = None
     bias: Callable[[int, int], Array] | None = None  # (queries, keys) → [heads, queries, keys]
+    distances: Distances | None = None  # for a bias that also depends on Q and K
     rotated: int = 0  # how many dimensions of Q and K carry rotary positions
     gain: float = 1  # what rotary scaling multiplies those by
     normed: bool = False  # Q and K were normalised head by head

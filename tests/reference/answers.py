@@ -31,6 +31,7 @@ QUESTIONS = {
     ),
     "bert": ("mask", masked("[MASK]")),
     "roberta": ("mask", masked("<mask>")),
+    "albert/albert-base-v2": ("mask", masked("[MASK]")),
     "modernbert": ("mask", masked("[MASK]")),
     "gpt2": ("next", PROMPTS),
     "smollm2": ("next", PROMPTS),

@@ -9,6 +9,8 @@ transformers.logging.disable_progress_bar()
 # How the names of the two projections end, in each lineage.
 PROJECTIONS = [
     ("attention.self.value", "attention.output.dense"),  # BERT, RoBERTa
+    ("attention.value", "attention.dense"),  # ALBERT
+    ("attention.self.value_proj", "attention.output.dense"),  # DeBERTa
     ("attention.v_lin", "attention.out_lin"),  # DistilBERT
     ("attn.v", "attn.o"),  # MPNet
     ("attn.Wqkv", "attn.Wo"),  # ModernBERT
@@ -39,7 +41,7 @@ def load(name, dtype=torch.float32, generative=False):
 def run(model, passage):
     """The model's output for the very ids that sdpa feeds its own network."""
     inputs = {"input_ids": torch.tensor([passage.tokens.ids])}
-    if model.config.model_type == "bert":
+    if model.config.model_type in ("bert", "electra", "albert", "deberta-v2"):
         inputs["token_type_ids"] = torch.tensor([passage.tokens.segments])
     if passage.fed:
         inputs["decoder_input_ids"] = torch.tensor([passage.fed.ids])

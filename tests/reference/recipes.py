@@ -25,6 +25,19 @@ SIZES = {
     "intermediate_size": 24,
 }
 ENCODER = SIZES | {"max_position_embeddings": 66}
+NARROW = ENCODER | {"embedding_size": 8}
+DEBERTA = SIZES | {  # what microsoft/deberta-v2-xlarge and deberta-v3-base have in common
+    "max_position_embeddings": 512,
+    "relative_attention": True,
+    "position_buckets": 256,
+    "max_relative_positions": -1,
+    "norm_rel_ebd": "layer_norm",
+    "share_att_key": True,
+    "pos_att_type": "p2c|c2p",
+    "position_biased_input": False,
+    "type_vocab_size": 0,
+    "layer_norm_eps": 1e-7,
+}
 LLAMA = SIZES | {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 128}
 GEMMA = LLAMA | {"num_hidden_layers": 3, "sliding_window": 5, "query_pre_attn_scalar": 12}
 GPT2 = {"n_embd": 16, "n_layer": 2, "n_head": 4, "n_inner": 24, "n_positions": 64}
@@ -124,6 +137,38 @@ RECIPES = {
     ),
     "xlm-roberta": Recipe("XLMRobertaModel", "framed", ENCODER | {"type_vocab_size": 1}),
     "mpnet": Recipe("MPNetForMaskedLM", "framed", ENCODER),
+    "camembert": Recipe(
+        "CamembertModel", "framed", ENCODER | {"type_vocab_size": 1, "layer_norm_eps": 1e-5}
+    ),
+    "electra": Recipe("ElectraForPreTraining", "pieces", NARROW),
+    "albert": Recipe("AlbertModel", "pieces", NARROW | {"hidden_act": "gelu_new"}),
+    "albert-groups": Recipe(
+        "AlbertModel",
+        "pieces",
+        NARROW | {"num_hidden_layers": 3, "num_hidden_groups": 2, "inner_group_num": 2},
+    ),
+    "deberta-v2": Recipe(
+        "DebertaV2Model",
+        "pieces",
+        DEBERTA | {"conv_kernel_size": 3, "conv_act": "gelu", "attention_head_size": 4},
+        {"pos_att_type": "p2c|c2p"},
+    ),
+    "deberta-v3": Recipe(
+        "DebertaV2Model", "pieces", DEBERTA | {"position_buckets": 8, "max_position_embeddings": 64}
+    ),
+    "deberta-unshared": Recipe(
+        "DebertaV2Model",
+        "pieces",
+        NARROW
+        | {
+            "relative_attention": True,
+            "max_relative_positions": 6,
+            "pos_att_type": ["c2p", "p2c"],
+            "type_vocab_size": 2,
+            "conv_kernel_size": 5,
+            "conv_groups": 2,
+        },
+    ),
     "modernbert": Recipe(
         "ModernBertForMaskedLM",
         "pieces",

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from safetensors.numpy import save_file
 
+from tests.reference.recipes import RECIPES
+
 TINY = Path(__file__).parents[1] / "tiny"
 LAYOUTS, ANSWERS = TINY / "tasks.json", TINY / "answers.json"
 
@@ -34,8 +36,12 @@ class Case(NamedTuple):
     kept: int | None = None  # how many dimensions of an embedding count
 
     @property
+    def segmented(self):
+        return self.base.startswith(("bert", "electra", "albert", "deberta"))
+
+    @property
     def mask(self):
-        return "[MASK]" if self.base in ("bert", "distilbert", "modernbert") else "<mask>"
+        return "[MASK]" if RECIPES[self.base].tokenizer == "pieces" else "<mask>"
 
 
 def labelled(count=3, **config):
@@ -241,8 +247,8 @@ def body_of(base):
 
 
 def prefix_of(names):
-    known = "distilbert. roberta. mpnet. bert. gpt_neox. transformer. model.".split()
-    return next((prefix for prefix in known if any(n.startswith(prefix) for n in names)), "")
+    known = "distilbert roberta mpnet bert electra albert deberta gpt_neox transformer model"
+    return next((f"{p}." for p in known.split() if any(n.startswith(f"{p}.") for n in names)), "")
 
 
 def write_json(path, value):
@@ -272,7 +278,7 @@ def assemble(case, layout, folder):
 
 def _write_tokenizer(case, folder):
     tokenizer = json.loads((TINY / case.base / "tokenizer.json").read_text("utf-8"))
-    inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if case.base == "bert" else [])]
+    inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if case.segmented else [])]
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}
     settings["pad_token"] = "[PAD]" if case.mask == "[MASK]" else "<pad>"
     if case.task == "mask":

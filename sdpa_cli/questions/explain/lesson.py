@@ -52,6 +52,7 @@ class Lesson(Answer):
         record |= {"dot": rounded(self.dot), "scale": working.scale}
         if working.bias is not None:
             record["bias"] = rounded(working.bias)
+        record |= {name: rounded(term) for name, term in working.terms.items()}
         if working.softcap is not None:
             record["softcap"] = working.softcap
         if working.mask is not None:

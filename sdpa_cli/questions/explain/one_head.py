@@ -12,6 +12,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.errors import InputError
+from sdpa_cli.models.positions import relative_terms
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import quote
 from sdpa_cli.questions.explain.lesson import Lesson
@@ -71,15 +72,19 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Lesson:
         x=layer.x[0],
         chosen=_rule(len(plan.every_head), frame, best, focus is not None),
     )
+    q, k = layer.q[0, index], layer.k[0, head.key_head]
+    bias = site.bias(len(q), len(k))[index] if site.bias else None
+    terms = relative_terms(site.distances, q, k, index) if site.distances else {}
     problem = Problem(
         queries=captions.labels(frame, frame.queries),
         keys=captions.labels(frame, frame.keys),
-        q=layer.q[0, index],
-        k=layer.k[0, head.key_head],
+        q=q,
+        k=k,
         v=layer.v[0, head.key_head],
-        scale=usual_scale(layer.q[0, index]) if site.scale is None else site.scale,
+        scale=usual_scale(q) if site.scale is None else site.scale,
         mask=None if layer.masked is None else ~layer.masked,
-        bias=site.bias(len(frame.queries), len(frame.keys))[index] if site.bias else None,
+        bias=np.sum(list(terms.values()), axis=0) if terms else bias,
+        terms=terms,
         softcap=site.softcap,
         row=best.query if focus is None else focus,
         focused=focus is not None,

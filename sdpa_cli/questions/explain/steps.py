@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from sdpa_cli.checkpoint.names import TEXTBOOK
+from sdpa_cli.models.positions import TO_CONTENT, TO_POSITION
 from sdpa_cli.printable import plural
 from sdpa_cli.questions.explain.working import Head, Working
 from sdpa_cli.records import Array
@@ -17,6 +18,20 @@ _ARRIVALS = {
     "bias": "The embeddings, normalised. In this model, position comes in at a later step.",
 }
 """What the first layer receives, for each way of telling positions."""
+
+_TERMS = {
+    TO_POSITION: (
+        "Content → position",
+        "Content → position (c→p): each distance between two tokens has a learnt key too. This is "
+        "the query's dot product with the key of the distance, scaled alike.",
+    ),
+    TO_CONTENT: (
+        "Position → content",
+        "Position → content (p→c): each distance has a learnt query too. This is its dot product "
+        "with the token's key, scaled alike.",
+    ),
+}
+"""The name of each part of DeBERTa's bias, and what it is."""
 
 
 class Step(NamedTuple):
@@ -36,6 +51,8 @@ def formula(working: Working) -> str:
     """As it is for this model."""
     if math.isclose(working.scale, working.q.shape[1] ** -0.5):
         scores = "QKᵀ / √dₖ"
+    elif working.terms:
+        scores = f"QKᵀ / √({1 + len(working.terms)}dₖ)"
     else:
         scores = "QKᵀ" if working.scale == 1 else f"{working.scale:.3g} QKᵀ"
     if working.bias is not None:
@@ -55,6 +72,11 @@ def inputs(head: Head) -> list[Step]:
     if _is_untrained(head):
         lookup = "Nothing is learnt here: each word's vector is a fixed hash of its letters."
     arrival = _ARRIVALS[head.position_scheme]
+    if head.embeddings.shape[1] != head.x.shape[1]:
+        arrival += (
+            f" A learnt projection takes them from {head.embeddings.shape[1]} numbers "
+            f"to {head.x.shape[1]}."
+        )
     if head.site.index > 0 or head.site.kind == "cross":
         arrival = (
             "What reaches this head: each token's vector after all the attention and feed-forward "
@@ -108,7 +130,13 @@ def scoring(working: Working) -> list[Step]:
     about = "Each query's dot product with each key: multiply their numbers in pairs, and add up."
     scaled = "Not scaled" if working.scale == 1 else "Scaled"
     steps = [("QKᵀ", "=", about, working.dot), (scaled, *scaling(working), working.scaled)]
-    if working.bias is not None:
+    if working.terms:
+        for term, numbers in working.terms.items():
+            name, about = _TERMS[term]
+            steps.append((name, "+", about, numbers))
+        about = "The scaled scores plus the bias, which is all that involves a distance."
+        steps.append(("With bias", "=", about, working.biased))
+    elif working.bias is not None:
         about = "This model adds a bias: a learnt number for each distance between query and key."
         steps += [
             ("Position bias", "+", about, working.bias),
@@ -131,6 +159,13 @@ def scaling(working: Working) -> tuple[str, str]:
         return (
             f"÷ √{size}",
             f"Divide by √dₖ = √{size} = {root}, since longer vectors give larger dot products.",
+        )
+    if working.terms:
+        count = 1 + len(working.terms)
+        return (
+            f"÷ √{count * size}",
+            f"Divide by √({count}dₖ) = √{count * size} = {1 / scale:.5g}, since this model's score "
+            f"is a sum of {count} dot products. The rest of that sum is the bias.",
         )
     if scale == 1 and working.head:
         return "× 1", "This model doesn't scale: it learnt its Q and K with no division by √dₖ."

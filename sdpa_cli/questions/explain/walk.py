@@ -109,6 +109,8 @@ class _Walk:
             "QKᵀ": "q·k",
             "Scaled": scoring[1].sign,
             "Position bias": "bias",
+            "Content → position": "c→p",
+            "Position → content": "p→c",
             "Soft cap": "capped",
         }
         stages = {titles[step.name]: step.numbers[row] for step in scoring if step.name in titles}

@@ -1,7 +1,7 @@
 """Work the formula one step at a time, with the very functions that the models use."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Problem:
     scale: float
     mask: Mask | None  # True where visible
     bias: Array | None = None
+    terms: dict[str, Array] = field(default_factory=dict)  # scaled products whose sum is the bias
     softcap: float | None = None
     row: int  # the query that serves as the example
     focused: bool  # the user asked for that row alone
@@ -76,8 +77,9 @@ def work(problem: Problem) -> Working:
     mask, bias, softcap = problem.mask, problem.bias, problem.softcap
 
     def attend(by: float) -> tuple[Array, Array]:
+        added = bias * (by / scale) if problem.terms and bias is not None else bias
         return scaled_dot_product_attention(
-            q, k, v, scale=by, mask=mask, bias=bias, softcap=softcap
+            q, k, v, scale=by, mask=mask, bias=added, softcap=softcap
         )
 
     output, weights = attend(scale)

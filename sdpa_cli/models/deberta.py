@@ -1,0 +1,125 @@
+"""DeBERTa-v2 and v3: BERT's layers, with scores that also weigh the distance between two tokens.
+
+Each distance has a learnt vector, which is projected to a key and a query like any token's.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.models.attend import Forward
+from sdpa_cli.models.bert import Bert
+from sdpa_cli.models.layers import Linear, layer_norm, split_heads
+from sdpa_cli.models.network import activation_or_tanh
+from sdpa_cli.models.pack import Pack
+from sdpa_cli.records import Array, Ints, Site
+from sdpa_cli.records.layer import Distances
+
+
+class Deberta(Bert):
+    qkv = ("attention.self.query_proj", "attention.self.key_proj", "attention.self.value_proj")
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.with_defaults(layer_norm_eps=1e-7))
+        self.embedding_width = config.count("embedding_size", self.sizes.width)
+        self.has_segments = config.count("type_vocab_size", 0, least=0) > 0
+        self.is_relative = bool(config.get("relative_attention"))
+        self.terms = _listed(config, "pos_att_type", "c2p", "p2c")
+        self.shares_projections = bool(config.get("share_att_key"))
+        self.norms_distances = bool(_listed(config, "norm_rel_ebd", "layer_norm"))
+        if not config.get("position_biased_input", True):
+            self.position_scheme = "bias"
+            if not (self.is_relative and self.terms):
+                config.refuse("no positions (neither position_biased_input nor relative_attention)")
+
+        self.furthest = config.count("max_relative_positions", -1, least=-1)
+        if self.furthest < 1:
+            self.furthest = self.sizes.positions
+        self.buckets = max(config.count("position_buckets", -1, least=-1), 0)
+        if self.buckets and not 0 < self.buckets // 2 < self.furthest - 1:
+            config.refuse(f"{self.buckets} position_buckets for distances up to {self.furthest}")
+
+        self.kernel = config.count("conv_kernel_size", 0, least=0, most=255)
+        if self.kernel:
+            if self.kernel % 2 == 0:
+                config.refuse(f"an even conv_kernel_size ({self.kernel})")
+            self.margin = self.kernel // 2
+            self.groups = config.count("conv_groups", 1, most=self.sizes.width)
+            self.activate_convolved = activation_or_tanh(config, config.get("conv_act", "tanh"))
+
+    def embed(self, w: Weights, pack: Pack) -> Array:
+        x = self.look_up(w, pack.ids)
+        if self.position_scheme == "learnt":  # published files have this table even if it is unused
+            x += w.rows("embeddings.position_embeddings", pack.positions)
+        if self.has_segments:
+            x += w.rows("embeddings.token_type_embeddings", pack.segments)
+        if self.embedding_width != self.sizes.width:
+            x = Linear(w / "embeddings.embed_proj")(x)
+        return layer_norm(w / "embeddings.LayerNorm", x, self.eps)
+
+    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+        after = yield from super().block(w, pack, index, x)
+        if index > 0 or not self.kernel:
+            return after
+        after += self.activate_convolved(self._convolved(w / "encoder.conv.conv", pack, x))
+        return layer_norm(w / "encoder.conv.LayerNorm", after, self.eps)
+
+    def site(self, w: Weights, pack: Pack, index: int) -> Site:
+        """A score is the sum of up to three dot products, and the scale allows for that."""
+        scale = 1 / math.sqrt((1 + len(self.terms)) * (self.sizes.width // self.sizes.heads))
+        site = replace(super().site(w, pack, index), scale=scale)
+        if not (self.is_relative and self.terms):
+            return site
+        longest = len(pack.stretch.rows) if pack.stretch else max(pack.lengths)
+        # A short text uses few of the table's rows, and only those are projected.
+        used, places = np.unique(self._rows(np.arange(1 - longest, longest)), return_inverse=True)
+        vectors = w.rows("encoder.rel_embeddings", used)
+        if self.norms_distances:
+            vectors = layer_norm(w / "encoder.LayerNorm", vectors, self.eps)
+
+        def projected(name: str) -> Array:
+            name = name if self.shares_projections else f"pos_{name}"
+            project = Linear(self.layer(w, index) / f"attention.self.{name}")
+            return split_heads(project(vectors) * scale, self.sizes.heads).swapaxes(0, 1)
+
+        keys = projected("key_proj") if "c2p" in self.terms else None
+        queries = projected("query_proj") if "p2c" in self.terms else None
+        return replace(site, distances=Distances(places, keys, queries))
+
+    def _rows(self, distances: Ints) -> Ints:
+        """Near distances have a row of the table each. Far ones share, on a logarithmic scale."""
+        if self.buckets:
+            near, size = self.buckets // 2, np.abs(distances)
+            growth = np.log(np.maximum(size, near) / near) / np.log((self.furthest - 1) / near)
+            far = near + np.ceil(growth * (near - 1)).astype(int)
+            distances = np.where(size <= near, distances, np.sign(distances) * far)
+        middle = self.buckets or self.furthest
+        return np.clip(middle + distances, 0, 2 * middle - 1)
+
+    def _convolved(self, w: Weights, pack: Pack, x: Array) -> Array:
+        """Mix each token's vector with its neighbours'. Past the ends of a text there are zeros."""
+        windows = []
+        for text in np.split(x, np.cumsum(pack.lengths)[:-1]):
+            before, after = pack.stretch.margins if pack.stretch else (text[:0], text[:0])
+            zeros = (self.margin - len(before), self.margin - len(after)), (0, 0)
+            padded = np.pad(np.concatenate([before, text, after]), zeros)
+            windows.append(np.lib.stride_tricks.sliding_window_view(padded, self.kernel, axis=0))
+        around = pack.narrowed(np.concatenate(windows))  # [tokens, width, kernel]
+        inputs = around.reshape(len(around), self.groups, -1).swapaxes(0, 1)
+        filters = w["weight"].reshape(self.groups, -1, inputs.shape[-1])
+        mixed: Array = (inputs @ filters.mT).swapaxes(0, 1).reshape(len(around), -1)
+        return mixed + w["bias"]
+
+
+def _listed(config: Config, key: str, *known: str) -> set[str]:
+    """A setting that is written as "a|b", or as a list."""
+    given = config.get(key, [])
+    if not isinstance(given, list):
+        given = [name.strip() for name in str(given).lower().split("|")]
+    names = set(map(str, given)) - {"none", ""}
+    for name in sorted(names.difference(known)):
+        config.refuse(f"{name} in {key}")
+    return names
