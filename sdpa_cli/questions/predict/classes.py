@@ -10,7 +10,7 @@ from sdpa_cli.engine.grouping import by_word
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.tracing import Feed
 from sdpa_cli.errors import InputError, ModelError
-from sdpa_cli.models.tasks import Classifier, Transform
+from sdpa_cli.models.tasks import Classifier, Discriminator, Transform
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import quote
 from sdpa_cli.questions.predict import task as t
@@ -18,11 +18,13 @@ from sdpa_cli.records import Array, Passage
 from sdpa_cli.settings import Aim, Feeding, TaskName
 from sdpa_cli.text.words import distinct, pick
 
-OUTSIDE = "O"
-"""The label of a word that is in no entity."""
+OUTSIDE = ("O", Discriminator.labels[0])
+"""The labels of a word that is in no entity, or that ELECTRA finds in its place."""
 
 
 def labels_of(model: LoadedModel, logits: Transform) -> list[str]:
+    if isinstance(logits, Discriminator):
+        return list(logits.labels)
     with model.running():
         count = logits(np.ones((1, model.sizes.width), np.float32)).shape[1]
     named = model.config.section("id2label")
@@ -192,9 +194,9 @@ class Tagging(t.Task):
     def _focus(self, labels: list[str]) -> tuple[int, list[Notice]]:
         if self.aim.focus is not None:
             return pick(self._words, self.aim.focus, "--focus"), []
-        marked = [word for word, label in enumerate(labels) if label != OUTSIDE]
+        marked = [word for word, label in enumerate(labels) if label not in OUTSIDE]
         if not marked:
-            raise InputError(f"Every word is labelled {OUTSIDE}. Name one with --focus.")
+            raise InputError(f"Every word is labelled {labels[0]}. Name one with --focus.")
         text = "This follows the first word that has a label. --focus WORD chooses another."
         return marked[0], [Notice("first-focus", text)] if len(marked) > 1 else []
 

@@ -70,7 +70,7 @@ class Prediction(Answer):
         """The best answer in a few words that are safe to print."""
         rows = self.rows
         if self.task == "tokens":
-            marked = [row for row in rows if row.answer != OUTSIDE]
+            marked = [row for row in rows if row.answer not in OUTSIDE]
             listed = ", ".join(f"{row.word} {row.answer}" for row in marked)
             return printable(shorten(listed or "no word has a label", 120))
         if rows[0].probability is None:
@@ -166,7 +166,7 @@ def _table(rows: list[Guess], title: str = "") -> b.Table:
     else:
         shares = [row.probability or 0 for row in rows]
         columns.append(b.Bars("probability", [percent(p) for p in shares], shares, b.Extent(1)))
-    faint = [n for n, row in enumerate(rows) if row.word is not None and row.answer == OUTSIDE]
+    faint = [n for n, row in enumerate(rows) if row.word is not None and row.answer in OUTSIDE]
     return b.Table(columns, faint, title)
 
 
@@ -212,7 +212,7 @@ def prediction_of(
     if isinstance(task, Classification) and task.is_multiple:
         notes.append("Each label is a yes or no of its own, so these needn't sum to 100%.")
     command = b.Command("why", text, {**naming, **changed(feeding, aim)})
-    is_unlabelled = task.name == "tokens" and {row.answer for row in rows} == {OUTSIDE}
+    is_unlabelled = task.name == "tokens" and all(row.answer in OUTSIDE for row in rows)
     has_one_word = len(" ".join(strings.values()).split()) < 2
     return Prediction(
         model=model.name,
