@@ -10,19 +10,25 @@ PLAIN = "TokenizersBackend"  # the class that adds nothing to tokenizer.json
 _END = "<|endoftext|>"
 _ANGLED = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
 _FRAMING = _ANGLED | {"cls": "<s>", "sep": "</s>", "pad": "<pad>", "mask": "<mask>"}
+_BRACKETED = {"cls": "[CLS]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"}
+_ENDED = {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
 
 CLASSES: dict[str, dict[str, str]] = {
     PLAIN: {},
-    "Bert": {"cls": "[CLS]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"},
+    "Bert": _BRACKETED,
+    "Albert": _BRACKETED | {"bos": "[CLS]", "eos": "[SEP]", "unk": "<unk>", "pad": "<pad>"},
+    "DebertaV2": _BRACKETED | {"bos": "[CLS]", "eos": "[SEP]"},
     "MPNet": _FRAMING | {"unk": "[UNK]"},
     "Roberta": _FRAMING,
     "XLMRoberta": _FRAMING,
+    "Camembert": _FRAMING,
     "GPT2": {"bos": _END, "eos": _END, "unk": _END},
     "GPTNeoX": {"bos": _END, "eos": _END, "unk": _END},
     "Qwen2": {"eos": _END, "unk": _END, "pad": _END},
     "Llama": _ANGLED,
     "Gemma": {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>"},
-    "T5": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
+    "T5": _ENDED,
+    "Marian": _ENDED,
 }
 """The classes that sdpa knows, each with its usual token for every role."""
 
@@ -30,16 +36,21 @@ _SAME_AS = {
     **dict.fromkeys("DistilBert Electra MobileBert SqueezeBert ConvBert LayoutLM".split(), "Bert"),
     "Bart": "Roberta",
     "Longformer": "Roberta",
+    "MT5": "T5",
     "PreTrained": PLAIN,
 }
 
 _OF_FAMILY = {
     "bert": "Bert",
     "distilbert": "Bert",
+    "electra": "Bert",
+    "albert": "Albert",
+    "deberta-v2": "DebertaV2",
     "mpnet": "MPNet",
     "roberta": "Roberta",
     "bart": "Roberta",
     "xlm-roberta": "XLMRoberta",
+    "camembert": "Camembert",
     "gpt2": "GPT2",
     "gpt_neox": "GPTNeoX",
     "llama": "Llama",
@@ -54,6 +65,8 @@ _OF_FAMILY = {
     "gemma3": "Gemma",
     "gemma3_text": "Gemma",
     "t5": "T5",
+    "mt5": "T5",
+    "marian": "Marian",
 }
 
 # These cut a text with Python code of their own, so a tokenizer.json beside them isn't the truth.
@@ -115,13 +128,15 @@ class Conventions(NamedTuple):
         if (inputs := self.settings.get("model_input_names")) is not None:
             return "token_type_ids" in inputs
         is_distilled = str(self.settings.get("tokenizer_class")).startswith("DistilBert")
-        return not is_distilled and (self.kind in ("Bert", PLAIN) or self.kind not in CLASSES)
+        marks = self.kind in ("Bert", "Albert", "DebertaV2", PLAIN) or self.kind not in CLASSES
+        return marks and not is_distilled
 
     @property
     def segments_are_disputed(self) -> bool:
-        """With the plain class, transformers 4 passes them on and version 5 doesn't."""
+        """With the plain class and ALBERT's, transformers 4 passes them on and version 5 doesn't."""
         unsaid = "model_input_names" not in self.settings
-        return unsaid and self.family == "bert" and self.kind == PLAIN
+        is_plain = self.family in ("bert", "electra", "albert") and self.kind == PLAIN
+        return unsaid and (is_plain or self.kind == "Albert")
 
     def token(self, role: str) -> str | None:
         return content((self.usual_roles | self.stated_roles).get(role))

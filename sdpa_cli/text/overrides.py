@@ -15,6 +15,7 @@ from sdpa_cli.text.assembly import Ends, asked_ends, bert_normalizer, template
 from sdpa_cli.text.conventions import PLAIN, Conventions
 
 SPACE = "▁"
+UNIGRAM_CLASSES = ("T5", "XLMRoberta", "Camembert", "Albert", "DebertaV2")
 
 
 class Cutting(NamedTuple):
@@ -110,11 +111,9 @@ def _newer_cutting(filed: Cutting, conventions: Conventions, model: Any) -> Cutt
     prefix = settings.get("add_prefix_space")
     if isinstance(model, models.WordPiece) and kind in ("Bert", "MPNet"):
         return Cutting(bert_normalizer(settings), pre_tokenizers.BertPreTokenizer())
-    if isinstance(model, models.Unigram) and kind in ("T5", "XLMRoberta"):
+    if isinstance(model, models.Unigram) and kind in UNIGRAM_CLASSES:
         tables = (n for n in _steps(filed.normalizer) if isinstance(n, normalizers.Precompiled))
-        scheme = "never" if kind == "XLMRoberta" and prefix is False else "always"
-        steps = [pre_tokenizers.WhitespaceSplit(), _marking(scheme)]
-        return Cutting(next(tables, None), pre_tokenizers.Sequence(steps))
+        return unigram_cutting(conventions, next(tables, None))
     if not isinstance(model, models.BPE):
         return filed
     if kind in ("GPT2", "Roberta", "GPTNeoX"):
@@ -129,6 +128,41 @@ def _newer_cutting(filed: Cutting, conventions: Conventions, model: Any) -> Cutt
     return filed
 
 
+def unigram_cutting(conventions: Conventions, table: Any) -> Cutting:
+    """That of version 5. `table` is SentencePiece's list of characters to replace, or None."""
+    settings, kind = conventions.settings, conventions.kind
+    if kind == "DebertaV2":
+        return _deberta_cutting(settings, table)
+    is_bare = kind != "T5" and settings.get("add_prefix_space") is False
+    steps = [pre_tokenizers.WhitespaceSplit(), _marking("never" if is_bare else "always")]
+    normalizer = _albert_normalizer(settings, table) if kind == "Albert" else table
+    return Cutting(normalizer, pre_tokenizers.Sequence(steps))
+
+
+def _albert_normalizer(settings: dict[str, Any], table: Any) -> normalizers.Normalizer:
+    steps: list[Any] = [normalizers.Replace(quotes, '"') for quotes in ("``", "''")]
+    if not settings.get("keep_accents"):
+        steps += [normalizers.NFKD(), normalizers.StripAccents()]
+    if settings.get("do_lower_case", True):
+        steps.append(normalizers.Lowercase())
+    return normalizers.Sequence(steps if table is None else [*steps, table])
+
+
+def _deberta_cutting(settings: dict[str, Any], table: Any) -> Cutting:
+    def to_space(pattern: str) -> Any:
+        return normalizers.Replace(tokenizers.Regex(pattern), " ")
+
+    steps: list[Any] = [normalizers.Lowercase()] if settings.get("do_lower_case") else []
+    trim = normalizers.Strip(left=False)
+    if table is None:
+        steps += [to_space(r"\s{2,}|[\n\r\t]"), normalizers.NFC(), trim]
+    else:
+        steps += [table, trim, to_space(" {2,}")]
+    cuts = [pre_tokenizers.Punctuation()] if settings.get("split_by_punct") else []
+    marking = _marking("first" if settings.get("add_prefix_space") is False else "always")
+    return Cutting(normalizers.Sequence(steps), pre_tokenizers.Sequence([*cuts, marking]))
+
+
 def _asked_of_each(filed: Ends, conventions: Conventions) -> tuple[Ends, Ends]:
     """The tokens around a text in version 4, and in version 5."""
     older = newer = filed
@@ -139,9 +173,9 @@ def _asked_of_each(filed: Ends, conventions: Conventions) -> tuple[Ends, Ends]:
         return [token] if (token := conventions.token(role)) else []
 
     match conventions.newer_kind:
-        case "Bert" | "MPNet" | "Roberta":
+        case "Bert" | "MPNet" | "Roberta" | "Albert" | "DebertaV2":
             newer = tokens("cls_token"), tokens("sep_token")
-        case "XLMRoberta":
+        case "XLMRoberta" | "Camembert":
             newer = tokens("bos_token"), tokens("eos_token")
         case "T5":
             newer = [], tokens("eos_token")
