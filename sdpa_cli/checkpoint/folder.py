@@ -89,6 +89,7 @@ def tokenizer_names(model: str, has: Has) -> tuple[str, ...]:
         if all(map(has, files)):
             return files
     raise ModelError(
-        f"{model} has no tokenizer.json (nor vocab.txt, nor vocab.json with merges.txt). Add one "
-        "to a folder with the model: AutoTokenizer.from_pretrained(...).save_pretrained(folder)."
+        f"{model} has no tokenizer.json (nor vocab.txt, vocab.json with merges.txt, or a "
+        "SentencePiece model such as spiece.model). Add one to a folder with the model: "
+        "AutoTokenizer.from_pretrained(...).save_pretrained(folder)."
     )

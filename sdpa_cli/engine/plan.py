@@ -23,7 +23,6 @@ _STEERING = {
     "min_length": 0,
     "min_new_tokens": 0,
     "guidance_scale": 1,
-    "bad_words_ids": None,
     "sequence_bias": None,
     "suppress_tokens": None,
     "begin_suppress_tokens": None,

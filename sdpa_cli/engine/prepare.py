@@ -61,7 +61,7 @@ def reply_tokens(model: LoadedModel, prompt: Passage, text: str, option: str) ->
     """
     check(text, option)
     tokenizer, before = model.tokenizer, prompt.tokens
-    tokens = tokenizer.encode(text, template=False)
+    tokens = tokenizer.encode_reply(text, template=False)
     if model.sizes.form == "decoder" and before.parts[-1] != "special":
         written, _ = tokenizer.continuation(before.ids[-8:], tokens.ids)  # some add a space anyway
         if find_words(prompt.strings[before.parts[-1]][-1] + written[:1]) == [(0, 2)]:
@@ -132,7 +132,7 @@ def _doubts(model: LoadedModel, strings: Strings, feeding: Feeding) -> list[Noti
 
 def _encode(model: LoadedModel, strings: Strings, feeding: Feeding) -> Tokens:
     if "target" in strings:
-        tokens = model.tokenizer.encode(strings["target"])
+        tokens = model.tokenizer.encode_reply(strings["target"])
         parts: list[Part] = ["target" if part == "text" else part for part in tokens.parts]
         return replace(tokens, parts=parts)
     if feeding.is_chat:

@@ -32,7 +32,9 @@ FAMILIES = {
     "gemma3_text": "gemma.Gemma3",
     "gemma3": "gemma.Gemma3",
     "t5": "t5.T5",
+    "mt5": "t5.MT5",
     "bart": "bart.Bart",
+    "marian": "marian.Marian",
 }
 
 _PHI3_CLASS = r"modeling_phi3\.Phi3(Model|ForCausalLM|For(Sequence|Token)Classification)"

@@ -6,7 +6,14 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, project_and_attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm
-from sdpa_cli.models.network import EncoderDecoder, Sizes, activation, grid_of, width_of
+from sdpa_cli.models.network import (
+    EncoderDecoder,
+    PositionScheme,
+    Sizes,
+    activation,
+    grid_of,
+    width_of,
+)
 from sdpa_cli.models.pack import Pack
 from sdpa_cli.records import Array, Site
 
@@ -15,7 +22,7 @@ FIRST_POSITION = 2
 
 
 class Bart(EncoderDecoder):
-    position_scheme = "learnt"
+    position_scheme: PositionScheme = "learnt"
     takes_pairs = True
 
     def __init__(self, config: Config) -> None:

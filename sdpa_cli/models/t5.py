@@ -1,4 +1,4 @@
-"""T5 and Flan-T5: an encoder and a decoder with a learnt bias by distance, and no scaling."""
+"""T5, Flan-T5 and mT5: an encoder and a decoder with a learnt bias by distance, and no scaling."""
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
@@ -74,3 +74,11 @@ class T5(EncoderDecoder):
     def logits(self, w: Weights, hidden: Array) -> Array:
         """Embeddings that also score the output are too large for it, so the states shrink."""
         return super().logits(w, hidden * self.sizes.width**-0.5 if self.scales else hidden)
+
+
+class MT5(T5):
+    """Multilingual T5 has Flan-T5's gated layers, and never scales its outputs."""
+
+    def __init__(self, config: Config) -> None:
+        config = config.with_defaults(num_layers=8, num_heads=6, feed_forward_proj="gated-gelu")
+        super().__init__(config.with_settings(scale_decoder_outputs=False))

@@ -37,7 +37,7 @@ def from_vocabulary(file: Path, conventions: Conventions) -> tokenizers.Tokenize
         inner.post_processor = template(inner, asked_ends(conventions, start=False))
     else:
         sep, cls = (conventions.token(role) or role for role in ("sep_token", "cls_token"))
-        end, start = _with_ids(inner, [sep, cls])
+        end, start = with_ids(inner, [sep, cls])
         if kind == "Bert":
             inner.post_processor = processors.BertProcessing(end, start)
         else:
@@ -92,10 +92,10 @@ def asked_ends(conventions: Conventions, start: bool) -> Ends:
 def template(inner: tokenizers.Tokenizer, ends: Ends) -> processors.PostProcessor:
     before, after = ends
     single, second = [*before, "$A", *after], [*before, "$B:1", *after]
-    return processors.TemplateProcessing(single, single + second, _with_ids(inner, before + after))
+    return processors.TemplateProcessing(single, single + second, with_ids(inner, before + after))
 
 
-def _with_ids(inner: tokenizers.Tokenizer, tokens: list[str]) -> list[tuple[str, int]]:
+def with_ids(inner: tokenizers.Tokenizer, tokens: list[str]) -> list[tuple[str, int]]:
     found = []
     for token in tokens:
         if (number := inner.token_to_id(token)) is None:

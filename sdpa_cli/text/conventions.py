@@ -133,7 +133,7 @@ class Conventions(NamedTuple):
 
     @property
     def segments_are_disputed(self) -> bool:
-        """With the plain class and ALBERT's, transformers 4 passes them on and version 5 doesn't."""
+        """With the plain class or ALBERT's, transformers 4 passes them on and 5 doesn't."""
         unsaid = "model_input_names" not in self.settings
         is_plain = self.family in ("bert", "electra", "albert") and self.kind == PLAIN
         return unsaid and (is_plain or self.kind == "Albert")

@@ -56,7 +56,7 @@ def overrule(inner: tokenizers.Tokenizer, conventions: Conventions) -> list[Riva
         inner.normalizer, inner.pre_tokenizer = cutting
         _tell_of_prefix(inner.post_processor, conventions)
 
-    filed_ends = _ends_of(inner)
+    filed_ends = ends_of(inner)
     older_ends, newer_ends = _asked_of_each(filed_ends, conventions)
     ends = filed_ends if filed_ends in (older_ends, newer_ends) else older_ends
     if ends != filed_ends:
@@ -97,13 +97,18 @@ def _older_cutting(filed: Cutting, conventions: Conventions) -> Cutting:
     if isinstance(splitter, pre_tokenizers.ByteLevel):
         splitter = pre_tokenizers.ByteLevel(bool(prefix), use_regex=splitter.use_regex)
     elif kind == "Llama" and prefix is not None and not _has_bytes(filed):
-        if prefix and settings.get("legacy") is not False:
-            steps = [normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)]
-            return Cutting(normalizers.Sequence(steps), None)
-        return Cutting(None, _marking("first" if prefix else "never", split=False))
+        return llama_cutting(settings, prefix)
     elif kind == "T5" and prefix is False:
         splitter = _marking("never")
     return Cutting(normalizer, splitter)
+
+
+def llama_cutting(settings: dict[str, Any], prefix: bool) -> Cutting:
+    """That of version 4, which by default is SentencePiece's own."""
+    if prefix and settings.get("legacy") is not False:
+        steps = [normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)]
+        return Cutting(normalizers.Sequence(steps), None)
+    return Cutting(None, _marking("first" if prefix else "never", split=False))
 
 
 def _newer_cutting(filed: Cutting, conventions: Conventions, model: Any) -> Cutting:
@@ -184,7 +189,7 @@ def _asked_of_each(filed: Ends, conventions: Conventions) -> tuple[Ends, Ends]:
     return older, newer
 
 
-def _ends_of(inner: tokenizers.Tokenizer) -> Ends:
+def ends_of(inner: tokenizers.Tokenizer) -> Ends:
     probe = inner.encode("a")
     inside = [place for place, part in enumerate(probe.sequence_ids) if part == 0] or [0]
     return probe.tokens[: inside[0]], probe.tokens[inside[-1] + 1 :]

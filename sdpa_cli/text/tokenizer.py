@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise, zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tokenizers
 from tokenizers import decoders, pre_tokenizers
@@ -14,9 +15,21 @@ from sdpa_cli.printable import quote
 from sdpa_cli.records import Part, Span, Tokens
 from sdpa_cli.text.assembly import BARE, add_tokens, from_vocabulary, kept_whole_by_4_alone
 from sdpa_cli.text.conventions import CLASSES, OWN_CODE, Conventions, content
-from sdpa_cli.text.overrides import SPACE, Rival, is_plain_in_5, overrule, pieces_of
+from sdpa_cli.text.overrides import (
+    SPACE,
+    UNIGRAM_CLASSES,
+    Rival,
+    is_plain_in_5,
+    overrule,
+    pieces_of,
+)
+
+if TYPE_CHECKING:
+    from sdpa_cli.text.bilingual import Bilingual
 
 _PARTS: dict[int | None, Part] = {0: "text", 1: "pair", None: "special"}
+_REBUILT = {".model": (*UNIGRAM_CLASSES, "Llama", "Gemma"), ".spm": ("Marian",)}
+"""The classes that can be rebuilt from a SentencePiece model, by the end of its name."""
 
 
 def finder(pattern: str) -> Callable[[str], list[Span]]:
@@ -33,26 +46,46 @@ def disputed(how: str) -> Notice:
 class Tokenizer:
     """Gives the tokens that transformers' AutoTokenizer gives."""
 
+    _bilingual: "Bilingual | None" = None
+
     def __init__(self, file: Path, conventions: Conventions) -> None:
-        """`file` is tokenizer.json, or a bare vocabulary."""
+        """`file` is tokenizer.json, a bare vocabulary or a SentencePiece model."""
         _check_class(file, conventions)
         self.conventions = conventions
         try:
-            self._inner, self._rivals = _assemble(file, conventions)
-            self._contested = sorted(
-                kept_whole_by_4_alone(self._inner, conventions, file.name in BARE)
-            )
+            self._read(file)
             self._has_segments = conventions.has_segments
         except Exception as problem:  # the library raises nothing narrower
             raise ModelError(
-                f"{file} can't be read with the settings beside it ({problem}). "
+                f"{file} can't be read with the files beside it ({problem}). "
                 "Fetch or save the tokenizer again."
             ) from None
         self.size: int = self._inner.get_vocab_size(False)  # without the added tokens
         usual = {r: t for r, t in conventions.usual_roles.items() if self.id_of(t) is not None}
         self.roles = usual | {r: str(content(t)) for r, t in conventions.stated_roles.items()}
-        self.unknown = self.id_of(getattr(self._inner.model, "unk_token", None) or "<unk>")
+        unknown = getattr(self._inner.model, "unk_token", None)
+        if conventions.kind == "DebertaV2":  # a unigram model doesn't tell its own
+            unknown = self.roles.get("unk_token")
+        self.unknown = self.id_of(unknown or "<unk>")
         self._space = self.id_of(SPACE)
+
+    def _read(self, file: Path) -> None:
+        conventions = self.conventions
+        self._rivals: list[Rival] = []
+        self._contested: list[str] = []
+        if conventions.kind == "Marian":
+            from sdpa_cli.text.bilingual import Bilingual
+
+            self._bilingual = Bilingual(file.parent, conventions)
+            self._inner = self._bilingual.vocabulary
+        elif file.suffix == ".model":
+            from sdpa_cli.text.spm_classes import from_pieces
+
+            self._inner, self._rivals = from_pieces(file, conventions)
+        else:
+            self._inner, self._rivals = _assemble(file, conventions)
+            bare = file.name in BARE
+            self._contested = sorted(kept_whole_by_4_alone(self._inner, conventions, bare))
 
     @property
     def is_plain_in_5(self) -> bool:
@@ -84,18 +117,37 @@ class Tokenizer:
         return []
 
     def encode(self, text: str, pair: str | None = None, template: bool = True) -> Tokens:
+        if self._bilingual:
+            return self._one_side(self._bilingual, text, template, is_target=False)
         encoding = self._inner.encode(text, pair, add_special_tokens=template)
         ids, parts = encoding.ids, [_PARTS[sequence] for sequence in encoding.sequence_ids]
         spans = [
             None if part == "special" else span
             for part, span in zip(parts, encoding.offsets, strict=True)
         ]
+        segments = encoding.type_ids if self._has_segments else [0] * len(ids)
+        return self._tokens(ids, segments, parts, spans)
+
+    def encode_reply(self, text: str, template: bool = True) -> Tokens:
+        """A text as the model would write it. A translator cuts its two languages differently."""
+        if self._bilingual:
+            return self._one_side(self._bilingual, text, template, is_target=True)
+        return self.encode(text, template=template)
+
+    def _one_side(self, sides: "Bilingual", text: str, template: bool, is_target: bool) -> Tokens:
+        found = sides.cut(text, is_target)
+        ids, parts = [number for number, _ in found], [_PARTS[0]] * len(found)
+        tokens = self._tokens(ids, [0] * len(ids), parts, [span for _, span in found])
+        return tokens + self.special(sides.end) if template else tokens
+
+    def _tokens(
+        self, ids: list[int], segments: list[int], parts: list[Part], spans: list[Span | None]
+    ) -> Tokens:
         for place, (token, span) in enumerate(zip(ids, spans, strict=True)):
             # SentencePiece gives its lone space marker the span of the letter after it.
             if token == self._space and span:
                 spans[place] = (span[0], span[0])
         names = ["" if span else self.name(token) for token, span in zip(ids, spans, strict=True)]
-        segments = encoding.type_ids if self._has_segments else [0] * len(ids)
         return Tokens(ids, segments, parts, spans, names)
 
     @cached_property
@@ -172,7 +224,13 @@ def _check_class(file: Path, conventions: Conventions) -> None:
             f"{file.parent} needs fix_mistral_regex, which sdpa doesn't implement. If its "
             "tokenizer.json has the mended pattern, remove the key from tokenizer_config.json."
         )
-    if file.name in BARE and kind not in BARE[file.name]:
+    if kind == "Marian" and conventions.settings.get("separate_vocabs"):
+        raise ModelError(
+            f"{file.parent} needs separate_vocabs, which sdpa doesn't implement. Save its "
+            "attention from transformers as .npy, and use `sdpa render`."
+        )
+    classes = BARE.get(file.name) or _REBUILT.get(file.suffix)
+    if classes and kind not in classes:
         raise ModelError(
             f"{file.parent} has no tokenizer.json, and sdpa can't rebuild {name} from "
             f"{file.name}. Add one: AutoTokenizer.from_pretrained(...).save_pretrained(folder)."

@@ -28,7 +28,7 @@ from tokenizers import (
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.settings import Feeding
 from tests.internals import load
-from tests.reference import peer
+from tests.reference import peer, piece_models
 from tests.reference.recipes import GENERATED, PAIR, RECIPES, SOME_HEADS, TARGET, TEXT
 
 TINY = Path(__file__).parents[1] / "tiny"
@@ -81,18 +81,27 @@ TOKENIZERS = {
 }
 
 
+def save_tokenizer(name, folder):
+    """Returns what the config must say of it."""
+    folder.mkdir()
+    if name in piece_models.SAVERS:
+        return piece_models.SAVERS[name](folder)
+    TOKENIZERS[name].save(str(folder / "tokenizer.json"), pretty=False)
+    return {
+        "vocab_size": TOKENIZERS[name].get_vocab_size(),
+        "bos_token_id": 0,
+        "eos_token_id": 2,
+        "pad_token_id": 0 if name == "pieces" else 1,
+    }
+
+
 def make_checkpoint(name, recipe):
-    folder, tokenizer = TINY / name, TOKENIZERS[recipe.tokenizer]
+    folder = TINY / name
     settings = copy.deepcopy(recipe.config)
-    settings.get("text_config", settings).update(
-        vocab_size=tokenizer.get_vocab_size(),
-        bos_token_id=0,
-        eos_token_id=2,
-        pad_token_id=0 if recipe.tokenizer == "pieces" else 1,
-    )
+    settings.get("text_config", settings).update(save_tokenizer(recipe.tokenizer, folder))
     kind = getattr(transformers, recipe.model)
     model = kind(kind.config_class(**settings))
-    if name == "flan-t5":
+    if name in ("flan-t5", "mt5"):
         model.lm_head.weight = torch.nn.Parameter(model.shared.weight.clone())
     if name == "bart":
         model.generation_config.forced_bos_token_id = 0
@@ -108,8 +117,10 @@ def make_checkpoint(name, recipe):
         tensor.data = centre + torch.randn_like(tensor) * (
             0.2 if is_gain else 0.25 if "t5" in name else 0.4
         )
+    if name == "marian":  # it would write nothing but padding, if that weren't banned
+        model.generation_config.bad_words_ids = [[model.config.pad_token_id]]
+        model.final_logits_bias[0, model.config.pad_token_id] = 20
     model.to(getattr(torch, recipe.dtype)).save_pretrained(folder, max_shard_size=recipe.shard)
-    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     if name == "llama-bf16":
         (folder / "chat_template.jinja").write_text(CHAT + "\n")
 

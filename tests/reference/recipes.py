@@ -62,6 +62,21 @@ BART = {
     "max_position_embeddings": 64,
     "scale_embedding": True,
 }
+# The settings of google/mt5-small and of Helsinki-NLP/opus-mt-en-de, at a smaller size.
+MT5 = T5 | {
+    "feed_forward_proj": "gated-gelu",
+    "tie_word_embeddings": False,
+    "tokenizer_class": "T5Tokenizer",
+}
+MARIAN = BART | {
+    "decoder_layers": 2,
+    "max_position_embeddings": 128,
+    "activation_function": "swish",
+    "static_position_embeddings": True,
+    "normalize_embedding": False,
+    "normalize_before": False,
+    "add_final_layer_norm": False,
+}
 
 LINEAR = {"rope_type": "linear", "factor": 4.0}
 LLAMA3 = {
@@ -279,5 +294,7 @@ RECIPES = {
             "num_decoder_layers": 3,
         },
     ),
+    "mt5": Recipe("MT5ForConditionalGeneration", "mt5", MT5),
     "bart": Recipe("BartForConditionalGeneration", "framed", BART),
+    "marian": Recipe("MarianMTModel", "marian", MARIAN),
 }
