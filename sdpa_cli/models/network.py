@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-import numpy as np
-
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_LAYERS, MOST_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
