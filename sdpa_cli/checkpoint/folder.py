@@ -63,24 +63,19 @@ def require_config(model: str, has: Has) -> None:
 
 
 def weight_names(model: str, has: Has, get: Callable[[str], Path]) -> list[str]:
-    if has(names.WEIGHTS):
-        return [names.WEIGHTS]
-    if has(names.INDEX):
-        places = read_json(get(names.INDEX)).get("weight_map")
-        shards = sorted({str(s) for s in places.values()}) if isinstance(places, dict) else []
-        if not shards or any(Path(shard).name != shard for shard in shards):
-            raise ModelError(f"The {names.INDEX} of {model} is damaged. Fetch or save it again.")
-        return shards
-    if any(map(has, names.PICKLES)):
-        raise ModelError(
-            f"{model} has only pickled weights ({names.PICKLES[0]}). Loading a pickle can run any "
-            "code, so sdpa never does. If you trust it, convert it to safetensors where "
-            f"transformers is installed, and use -m converted:\n"
-            f"  AutoModel.from_pretrained({model!r}).save_pretrained('converted')\n"
-            f"  AutoTokenizer.from_pretrained({model!r}).save_pretrained('converted')"
-        )
+    """Safetensors if there are any, else torch's own files. Either may come in shards."""
+    for whole, index in ((names.WEIGHTS, names.INDEX), names.PICKLES):
+        if has(whole):
+            return [whole]
+        if has(index):
+            places = read_json(get(index)).get("weight_map")
+            shards = sorted({str(s) for s in places.values()}) if isinstance(places, dict) else []
+            if not shards or any(Path(shard).name != shard for shard in shards):
+                raise ModelError(f"The {index} of {model} is damaged. Fetch or save it again.")
+            return shards
     raise ModelError(
-        f"{model} has no {names.WEIGHTS}. Save its weights as safetensors with save_pretrained()."
+        f"{model} has no {names.WEIGHTS} and no {names.PICKLES[0]}. "
+        "Save its weights with save_pretrained()."
     )
 
 

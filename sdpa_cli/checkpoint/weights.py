@@ -1,4 +1,4 @@
-"""Tensors read straight from memory-mapped safetensors files.
+"""Tensors read straight from memory-mapped files: safetensors here, .bin in torch_file.py.
 
 The safetensors library isn't used: it copies each tensor whole (147 MB to look up one GPT-2 token),
 and gives BF16 only through ml_dtypes, whose import takes longer than all of `sdpa show`.
@@ -22,18 +22,20 @@ Stored = NDArray[Any]
 """A tensor as it lies in its file: F32, F16, or BF16 seen as 16-bit integers."""
 
 DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 def is_ready(stored: Stored) -> bool:
     """Whether BLAS can use a tensor where it lies. Many files leave theirs unaligned."""
-    return stored.dtype == np.float32 and stored.flags.aligned
+    has_no_gaps = stored.itemsize in stored.strides
+    return stored.dtype == np.float32 and stored.flags.aligned and has_no_gaps
 
 
 def widen(stored: Stored) -> Array:
     """A stored tensor as aligned float32, copied only if it has to be."""
     if is_ready(stored):
         return stored
-    if stored.dtype == np.uint16:  # a BF16 number is the upper half of a float32
+    if stored.dtype.kind == "u":  # a BF16 number is the upper half of a float32
         bits = stored.astype(np.uint32)
         bits <<= 16
         return bits.view(np.float32)
@@ -98,34 +100,47 @@ class Weights:
         return Weights(self.model, self.tensors, min(found, key=len, default="").removesuffix(name))
 
 
+def cut_off(path: Path, size: int, expected: int) -> ModelError:
+    return ModelError(
+        f"{path} is cut off: it has {size:,} of its {expected:,} bytes. "
+        "Delete it, and fetch or copy it again."
+    )
+
+
 def _map(path: Path) -> dict[str, Stored | str]:
-    """A safetensors file is 8 bytes of length, a JSON header of that length, and the data."""
-    size = 0
+    size, is_torch = 0, path.suffix == ".bin"
     try:
         with path.open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         size = len(data)
         if data[:23] == b"version https://git-lfs":
             raise ModelError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder.")
-        start = 8 + int.from_bytes(data[:8], "little")
-        if start > min(size, 100_000_000):
-            raise ValueError("no header")
-        header = json.loads(data[8:start])
-        header.pop("__metadata__", None)
-        expected = start + max(entry["data_offsets"][1] for entry in header.values())
-        if size < expected:
-            raise ModelError(
-                f"{path} is cut off: it has {size:,} of its {expected:,} bytes. "
-                "Delete it, and fetch or copy it again."
-            )
-        return {name: _view(data, start, entry) for name, entry in header.items()}
+        if is_torch and data[8:10] != b'{"':  # or it is a safetensors file under another name
+            from sdpa_cli.checkpoint.torch_file import map_tensors
+
+            return map_tensors(path, data)
+        return _safetensors(path, data)
     except OSError as problem:
         raise ModelError(f"{path} can't be read: {problem.strerror}.") from problem
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as problem:
+    except _DAMAGE as problem:
+        form = "a state dict from torch.save" if is_torch else "a safetensors file"
         raise ModelError(
-            f"{path} ({file_size(size)}) is cut off or isn't a safetensors file. "
+            f"{path} ({file_size(size)}) is cut off or isn't {form}. "
             "Delete it, and fetch or copy it again."
         ) from problem
+
+
+def _safetensors(path: Path, data: mmap.mmap) -> dict[str, Stored | str]:
+    """A safetensors file is 8 bytes of length, a JSON header of that length, and the data."""
+    start = 8 + int.from_bytes(data[:8], "little")
+    if start > min(len(data), 100_000_000):
+        raise ValueError("no header")
+    header = json.loads(data[8:start])
+    header.pop("__metadata__", None)
+    expected = start + max(entry["data_offsets"][1] for entry in header.values())
+    if len(data) < expected:
+        raise cut_off(path, len(data), expected)
+    return {name: _view(data, start, entry) for name, entry in header.items()}
 
 
 def _view(data: mmap.mmap, start: int, entry: dict[str, Any]) -> Stored | str:

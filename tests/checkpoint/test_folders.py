@@ -41,13 +41,6 @@ def test_cut_off_weights(kept, tmp_path):
     assert "cut off" in broken(file.parent)
 
 
-def test_pickles_are_never_loaded(tmp_path):
-    folder = altered("bert", tmp_path)
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    message = broken(folder)
-    assert "pickle" in message and "save_pretrained" in message
-
-
 @pytest.mark.parametrize(
     ("file", "content", "said"),
     [

@@ -38,12 +38,6 @@ def test_an_unsupported_model_costs_only_its_config(hub):
     assert hub.downloads() == {"config.json"}
 
 
-def test_pickled_weights_are_not_downloaded(hub):
-    del hub.files["model.safetensors"]
-    assert "pickle" in refused(*SHOW, code=3, **hub.env)
-    assert hub.downloads() == {"config.json"}
-
-
 def test_models_fetches_only_the_config_and_works_again_offline(hub):
     facts = sdpa("models", "owner/model", "--json", **hub.env).json
     assert (facts["layers"], facts["on_disk"], hub.downloads()) == (2, False, {"config.json"})
