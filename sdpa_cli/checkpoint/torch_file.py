@@ -26,6 +26,10 @@ OLDER_MAGIC, OLDER_VERSION = 0x1950A86A20F9469CFC6C, 1001
 SAVE_AGAIN = "Save the model again with save_pretrained()."
 
 
+class _Oversized(Exception):
+    """With a stride of 0, a few bytes can stand for a tensor that no memory can hold a copy of."""
+
+
 @dataclass(frozen=True)
 class _Contents:
     tensors: dict[str, Tensor]
@@ -42,6 +46,10 @@ def map_tensors(path: Path, data: mmap.mmap) -> dict[str, Stored | str]:
             f"{path} asks for {quote(str(name))}, which is no part of a plain state dict. "
             "sdpa runs nothing from a pickle. If you made this file, save the model again with "
             "save_pretrained()."
+        ) from None
+    except _Oversized:
+        raise ModelError(
+            f"{path} describes a tensor that is larger than the whole file. {SAVE_AGAIN}"
         ) from None
     except (zipfile.BadZipFile, NotImplementedError, struct.error) as problem:
         raise ValueError("a damaged archive") from problem
@@ -121,9 +129,8 @@ def _view(data: mmap.mmap, contents: _Contents, tensor: Tensor) -> Stored | str:
         raise ValueError("a tensor reaches beyond its storage")
     if tensor.element.name not in DTYPES:
         return tensor.element.name
-    # With a stride of 0, a few bytes could stand for a tensor that no memory can hold a copy of.
     if math.prod(max(length, 1) for length in tensor.shape) * size > len(data):
-        raise ValueError("a tensor is larger than its file")
+        raise _Oversized
 
     dtype = np.dtype(DTYPES[tensor.element.name].replace("<", contents.order))
     if not all(tensor.shape):
