@@ -124,6 +124,9 @@ def _dense(folder: Folder, path: str, listener: Listener) -> Callable[[Array], A
     if bend not in ("Tanh", "Identity"):
         config.refuse(f"the activation {bend}")
     file = _file(folder, f"{path}/{names.WEIGHTS}", listener)
+    if not file.is_file():
+        pickled = _file(folder, f"{path}/{names.PICKLES[0]}", listener)
+        file = pickled if pickled.is_file() else file
     linear = Linear(Weights.open(folder.model, [file]) / "linear")
 
     def step(vector: Array) -> Array:

@@ -9,7 +9,7 @@ import sdpa_cli
 from sdpa_cli.errors import ModelError
 from tests.checkpoint.loopback import Hub
 from tests.reference.task_cases import CASES, PAIR, TEXT, predictions, write_json
-from tests.support import SCHEMA, refused, sdpa
+from tests.support import ROOT, SCHEMA, refused, sdpa
 
 EMBEDDERS = [name for name, case in CASES.items() if case.pooling]
 
@@ -104,6 +104,14 @@ def test_a_cross_encoder_of_sentence_transformers_is_no_embedder(folder, expecte
     kind = "sentence_transformers.base.modules.transformer.Transformer"
     write_json(copy / "modules.json", [{"idx": 0, "name": "0", "path": "", "type": kind}])
     assert_rows(sdpa_cli.load(copy).predict(TEXT).to_dict(), expected["bert/score"][0])
+
+
+def test_a_dense_module_in_a_bin_file(folder, expected, tmp_path):
+    copy = shutil.copytree(folder("bert/embed-dense"), tmp_path / "copy")
+    (copy / "2_Dense/model.safetensors").unlink()
+    shutil.copy(ROOT / "tests/pickled/dense.bin", copy / "2_Dense/pytorch_model.bin")
+    run = sdpa("predict", TEXT, "--like", PAIR, "-m", copy, "--json")
+    assert_rows(run.json, expected["bert/embed-dense"][0])
 
 
 def test_pooling_files_that_the_cache_lacks_are_fetched_once(folder, expected, tmp_path):
