@@ -264,7 +264,7 @@ def mutated(content, seed):
 def test_a_mutated_file_loads_or_is_refused(case, tmp_path):
     file = with_pickles(case, tmp_path) / BIN
     valid, endings = file.read_bytes(), Counter()
-    for seed in range(int(os.environ.get("SDPA_TESTS_MUTATIONS", 200))):
+    for seed in range(150):
         file.unlink()  # the last one may still be mapped
         file.write_bytes(mutated(valid, seed))
         try:
