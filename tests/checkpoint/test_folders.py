@@ -15,7 +15,7 @@ def broken(folder):
 @pytest.mark.parametrize(
     ("name", "settings", "said"),
     [
-        ("bert", {"model_type": "deberta-v2"}, "deberta-v2"),
+        ("bert", {"model_type": "deberta"}, "of type deberta,"),
         ("bert", {"position_embedding_type": "relative_key"}, "relative_key"),
         ("bert", {"is_decoder": True}, "is_decoder"),
         ("bert", {"hidden_act": "mish"}, "mish"),
