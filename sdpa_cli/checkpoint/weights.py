@@ -61,10 +61,25 @@ class Weights:
         return self.prefix + name in self.tensors
 
     def __getitem__(self, name: str) -> Array:
-        return widen(self.stored(name))
+        tensor = widen(self.stored(name))
+        if name.endswith("weight") and (factors := self.update(name.removesuffix("weight"))):
+            return tensor + widen(factors[0]) @ factors[1]
+        return tensor
 
     def get(self, name: str) -> Array | None:
-        return widen(self.stored(name)) if name in self else None
+        if name not in self:
+            return None
+        return self[name]
+
+    def update(self, layer: str = "") -> tuple[Stored, Array] | None:
+        """The two thin matrices whose product an adapter adds to a layer's matrix."""
+        if f"{layer}lora_up" not in self:
+            return None
+        return self.stored(f"{layer}lora_up"), self[f"{layer}lora_down"]
+
+    def tied(self, table: str) -> "Weights":
+        """An embedding table as the layer that scores tokens, which an adapter may not change."""
+        return self / (f"{table}.as_output" if f"{table}.as_output.weight" in self else table)
 
     def stored(self, name: str) -> Stored:
         tensor = self.tensors.get(self.prefix + name)
@@ -88,6 +103,8 @@ class Weights:
                 f"{self.model} has {len(stored)} rows in {table}, and this text needs row "
                 f"{ids.max()}. Its tokenizer, config and weights don't belong together."
             )
+        if factors := self.update(f"{table}."):
+            return widen(stored[ids]) + widen(factors[0][ids]) @ factors[1]
         return widen(stored[ids])
 
     def without(self, endings: tuple[str, ...]) -> "Weights":

@@ -12,7 +12,10 @@ from sdpa_cli.records import Array
 
 @dataclass(frozen=True)
 class Linear:
-    """x Wᵀ + b, for a matrix W of [outputs, inputs]. GPT-2 stores its matrices `transposed`."""
+    """x Wᵀ + b, for a matrix W of [outputs, inputs]. GPT-2 stores its matrices `transposed`.
+
+    A LoRA adapter makes that W + up · down, and x goes through the two thin matrices in turn.
+    """
 
     w: Weights
     transposed: bool = False
@@ -27,11 +30,17 @@ class Linear:
         for start in range(0, len(matrix), step):
             outputs = slice(start, start + step)
             np.matmul(x, widen(matrix[outputs]).T, out=y[:, outputs])
+        if factors := self.w.update():
+            up, down = factors
+            y += x @ down.T @ widen(up).T
         if "bias" in self.w:
             y += self.w["bias"]
         return y
 
     def matrix(self) -> Array:
+        if factors := self.w.update():
+            up, down = factors
+            return widen(self._stored()) + widen(up) @ down
         return widen(self._stored())
 
     def _stored(self) -> Stored:

@@ -121,7 +121,7 @@ class Network(ABC):
             raise InputError(
                 f"{w.model} was saved without its language-model head, so it can't --generate."
             )
-        return Linear(w / self.table)(hidden)
+        return Linear(w.tied(self.table))(hidden)
 
 
 class EncoderDecoder(Network):

@@ -102,7 +102,7 @@ class TaskLayers:
         # As in transformers, these count only where the config asks for them.
         if self._has("lm_predictions.lm_head.dense") and not config.get("legacy", True):
             head = self._top / "lm_predictions.lm_head"
-            table = Linear(self._w / self._network.table)
+            table = Linear(self._w.tied(self._network.table))
             return _chain(_transform(head, self._bend(), eps), table, lambda y: y + head["bias"])
         if self._has("lm_head.dense"):
             head = self._top / "lm_head"
@@ -167,7 +167,7 @@ class TaskLayers:
         is_tied = "weight" not in own and self._config.get("tie_word_embeddings", True)
         if not is_tied and "bias" in own:
             return Linear(own)
-        matrix = Linear(self._w / self._network.table if is_tied else own)
+        matrix = Linear(self._w.tied(self._network.table) if is_tied else own)
         bias = own.get("bias") if "bias" in own or outer is None else outer.get("bias")
         return matrix if bias is None else lambda states: matrix(states) + bias
 

@@ -61,6 +61,7 @@ class Tokenizer:
                 "Fetch or save the tokenizer again."
             ) from None
         self.size: int = self._inner.get_vocab_size(False)  # without the added tokens
+        self.entries: int = self._inner.get_vocab_size(True)
         usual = {r: t for r, t in conventions.usual_roles.items() if self.id_of(t) is not None}
         self.roles = usual | {r: str(content(t)) for r, t in conventions.stated_roles.items()}
         unknown = getattr(self._inner.model, "unk_token", None)
