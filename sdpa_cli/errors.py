@@ -22,6 +22,10 @@ class InputError(SdpaError):
     """A text, an option or an input file is wrong."""
 
 
+class NoAdapterError(InputError):
+    """A base was given for a model that needs none."""
+
+
 class OutputError(SdpaError):
     """The result can't be written where it was asked for."""
 

@@ -84,6 +84,16 @@ def _suits(value: object, kind: Any) -> bool:
 
 
 @dataclass(frozen=True)
+class ModelChoice:
+    """Which model is meant, and where its parts are if it doesn't have them all."""
+
+    model: str | None = None
+    revision: str | None = None
+    tokenizer: str | None = None
+    base: str | None = None
+
+
+@dataclass(frozen=True)
 class Reading(_Checked):
     """How files are cut into texts."""
 

@@ -1,6 +1,5 @@
 """A model, with one method for each question. A question's code is imported when it is asked."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,10 +12,9 @@ from sdpa_cli.api.result import Result
 from sdpa_cli.checkpoint.names import ALIASES
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
-from sdpa_cli.errors import FetchError, InputError
-from sdpa_cli.messages import STDERR
+from sdpa_cli.errors import InputError
 from sdpa_cli.models.tasks import has_classifier
-from sdpa_cli.notices import Listener, Notice
+from sdpa_cli.notices import Listener
 from sdpa_cli.questions.show import live
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.render.formats import needs_of
@@ -42,34 +40,7 @@ if TYPE_CHECKING:
     from sdpa_cli.questions.show.kept import KeptPass
     from sdpa_cli.questions.why.dependence import Dependence
 
-FALLBACK = Notice(
-    "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
-)
-
 _OF_MAPS = ("style", "cmap", "vmax")  # the options of a `Look` that only shares can have
-
-
-def load(
-    model: PathLike | None = None,
-    revision: str | None = None,
-    *,
-    may_fall_back: bool = False,
-    listener: Listener = STDERR,
-) -> "Model":
-    """A model by alias, Hub id or folder. With no name, the one that `sdpa show` would use.
-
-    `may_fall_back` lets the untrained model stand in if the default can't be fetched.
-    """
-    name = os.environ.get("SDPA_MODEL") if model is None else as_path(model)
-    try:
-        loaded = loading.load_model(name, revision, listener)
-    except FetchError as problem:
-        if name or revision or not may_fall_back:
-            raise
-        listener.warn(f"{problem.cause} Falling back on the untrained textbook model.")
-        loaded = loading.textbook(FALLBACK)
-    naming = {option: value for option, value in (("model", name), ("revision", revision)) if value}
-    return Model(loaded, naming, listener)
 
 
 class Model:

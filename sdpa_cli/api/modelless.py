@@ -11,7 +11,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.records.answer import Answer, Record
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Exercise, Level, Look, Selection, View, check_option
+from sdpa_cli.settings import Exercise, Level, Look, ModelChoice, Selection, View, check_option
 
 if TYPE_CHECKING:
     from sdpa_cli.questions.mean.average import Average
@@ -100,9 +100,16 @@ def _in_groups(
         yield where, record
 
 
-def catalogue(name: str | None = None, revision: str | None = None) -> Result[Answer]:
+def catalogue(
+    name: str | None = None,
+    revision: str | None = None,
+    *,
+    tokenizer: str | None = None,
+    base: str | None = None,
+) -> Result[Answer]:
     """Facts about one model; with no name, about all that are known."""
     from sdpa_cli.questions.catalogue import description, listing
 
-    answer = listing() if name is None else description(name, revision, STDERR)
+    choice = ModelChoice(name, revision, tokenizer, base)
+    answer = listing() if name is None else description(choice, STDERR)
     return Result(answer, Look(), STDERR)

@@ -17,7 +17,7 @@ LOOK = ("style", "top", "cmap", "vmax", "theme", "title", "dpi")
 
 def fingerprint(bulk: BulkQuestion) -> str:
     model = bulk.loaded
-    local = model.folder.fingerprint() if model.folder and not model.revision else None
+    local = model.checkpoint.fingerprint() if model.checkpoint else None
     source = f"{EDITION!r}, {model.name!r}, {model.revision!r}, {local}"
     if not isinstance(bulk, Bulk):
         warnings = [notice.text for notice in model.notices]

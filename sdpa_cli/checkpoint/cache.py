@@ -16,7 +16,7 @@ from pathlib import Path
 
 from sdpa_cli import files
 from sdpa_cli.checkpoint import names
-from sdpa_cli.checkpoint.folder import Folder
+from sdpa_cli.checkpoint.folder import Folder, has_tokenizer
 
 
 def root() -> Path:
@@ -59,10 +59,22 @@ def snapshot(model: str, revision: str) -> Folder | None:
 
 
 def is_whole(folder: Folder) -> bool:
+    return folder.is_complete() and has_whole_tokenizer(folder)
+
+
+def has_whole_tokenizer(folder: Folder) -> bool:
     """A bare vocabulary needs tokenizer_config.json, which says whether to lowercase."""
-    return folder.is_complete() and (
-        folder.has("tokenizer.json") or is_settled(folder, names.TOKENIZER_CONFIG)
+    return folder.has("tokenizer.json") or (
+        has_tokenizer(folder.has) and is_settled(folder, names.TOKENIZER_CONFIG)
     )
+
+
+def knows_tokenizer(folder: Folder) -> bool:
+    """Its tokenizer is here, perhaps in a folder above, or the Hub is known to have none."""
+    if has_tokenizer(lambda name: folder.has(name) or not is_settled(folder, name)):
+        return has_whole_tokenizer(folder)
+    parent = folder.above()
+    return parent is None or knows_tokenizer(parent)
 
 
 def is_settled(folder: Folder, name: str) -> bool:
@@ -72,7 +84,7 @@ def is_settled(folder: Folder, name: str) -> bool:
 
 def repository(folder: Folder) -> str:
     """The name that a snapshot is cached under, which may lack the owner."""
-    return folder.path.parents[1].name.removeprefix("models--").replace("--", "/")
+    return folder.top.parents[1].name.removeprefix("models--").replace("--", "/")
 
 
 def snapshots() -> Iterator[Folder]:
@@ -106,9 +118,9 @@ def link(content: Path, name: Path) -> None:
 
 def point(revision: str, folder: Folder) -> None:
     """Make a branch or tag name this snapshot."""
-    commit = folder.path.name
+    commit = folder.top.name
     if revision != commit:
-        ref = home(folder.model) / "refs" / revision
+        ref = folder.top.parents[1] / "refs" / revision
         ref.parent.mkdir(parents=True, exist_ok=True)
         files.replace(ref, [commit.encode()], ref.with_name(f".{os.urandom(8).hex()}.part"))
 
@@ -119,4 +131,4 @@ def note_absent(folder: Folder, name: str) -> None:
 
 
 def _absence(folder: Folder, name: str) -> Path:
-    return folder.path.parents[1] / ".no_exist" / folder.path.name / name
+    return folder.top.parents[1] / ".no_exist" / folder.top.name / folder.below / name

@@ -32,6 +32,7 @@ class Config:
     model: str
     values: dict[str, Any]
     cautions: list[str] = field(default_factory=list)  # shared with every config made from this
+    file: str = "config.json"
 
     def with_defaults(self, /, **defaults: Any) -> "Config":
         return replace(self, values=defaults | self.values)
@@ -90,6 +91,6 @@ class Config:
 
     def _malformed(self, key: str, wanted: str) -> NoReturn:
         raise ModelError(
-            f"The config.json of {self.model} needs {wanted} for {key}, and has "
+            f"The {self.file} of {self.model} needs {wanted} for {key}, and has "
             f"{json.dumps(self.get(key))[:80]}. Fetch or save the model again."
         )

@@ -1,5 +1,6 @@
 """What a model's folder must hold, and what to say when it doesn't."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,33 @@ class Folder:
     model: str  # its Hub id, or its path as typed
     revision: str | None
     path: Path
+    below: str = ""  # its place in a Hub repository, such as "runs/best/", if that isn't the top
+
+    @property
+    def top(self) -> Path:
+        """The snapshot that it is a part of."""
+        return self.path.parents[self.below.count("/") - 1] if self.below else self.path
+
+    def above(self) -> "Folder | None":
+        """The folder around it, where that belongs to the same model."""
+        if self.below:
+            below = self.below.removesuffix(f"{self.path.name}/")
+            return Folder(self.model.rpartition("/")[0], self.revision, self.path.parent, below)
+        if self.revision or "checkpoint" not in self.path.resolve().name.split("-"):
+            return None
+        parent = self.path.resolve().parent
+        typed = os.path.normpath(self.path / "..")
+        return Folder(typed if Path(typed).resolve() == parent else str(parent), None, parent)
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 
     def config(self) -> Config:
-        require_config(self.model, self.has)
+        if not self.has(names.CONFIG):
+            raise ModelError(
+                f"{self.model} has no {names.CONFIG}. Name a model or folder written by "
+                "save_pretrained()."
+            )
         return Config(self.model, read_json(self.path / names.CONFIG))
 
     def weight_files(self) -> list[Path]:
@@ -34,31 +56,64 @@ class Folder:
                 )
         return [self.path / name for name in files]
 
-    def fingerprint(self) -> list[tuple[str, int, int]]:
-        """Changes when the model in this folder is saved again."""
-        small = (names.CONFIG, *names.EXTRAS, *tokenizer_names(self.model, self.has))
-        paths = [*self.weight_files(), *(self.path / name for name in small if self.has(name))]
-        return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+    def adapter_file(self) -> Path:
+        return self.path / adapter_name(self.model, self.has)
+
+    def fingerprint(self) -> list[tuple[str, int, int]] | None:
+        """Changes when what is in this folder is saved again. On the Hub, the commit says that."""
+        if self.revision:
+            return None
+        files = [names.CONFIG, *names.EXTRAS]
+        if has_tokenizer(self.has):
+            files += tokenizer_names(self.model, self.has)
+        large = self.weight_files() if self._has_whole_model() else []
+        return stamps([*large, *(self.path / name for name in files)])
+
+    def has_model(self) -> bool:
+        """Whether a config and all its weights are here, of a whole model or of an adapter."""
+        is_adapter = self.has(names.ADAPTER) and any(map(self.has, names.ADAPTER_WEIGHTS))
+        return is_adapter or self._has_whole_model()
 
     def is_complete(self) -> bool:
+        return self._has_whole_model() and has_tokenizer(self.has)
+
+    def refuse_a_whole_run(self) -> None:
+        """A Trainer's output folder has no model of its own until one is saved there."""
+        configs = self.path.glob("checkpoint-*/*config.json")
+        steps = sorted({file.parent.name for file in configs}, key=lambda name: (len(name), name))
+        if steps:
+            listed = ", ".join(steps if len(steps) < 5 else [steps[0], "…", *steps[-2:]])
+            raise ModelError(
+                f"{self.model} has no model of its own, only checkpoints: {listed}. The latest "
+                f"is {os.path.join(self.model, steps[-1])}; give that to -m."
+            )
+
+    def _has_whole_model(self) -> bool:
         try:
             self.weight_files()
-            tokenizer_names(self.model, self.has)
         except ModelError:
             return False
         return self.has(names.CONFIG)
 
 
-def require_config(model: str, has: Has) -> None:
-    if has(names.CONFIG):
-        return
-    if has(names.ADAPTER):
-        raise ModelError(
-            f"{model} is an adapter, not a whole model. Merge it into its base model with PEFT's "
-            "merge_and_unload(), then save model and tokenizer with save_pretrained()."
-        )
+def stamps(paths: list[Path]) -> list[tuple[str, int, int]]:
+    found = filter(Path.is_file, paths)
+    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in found]
+
+
+def has_weights(has: Has) -> bool:
+    return any(map(has, (names.WEIGHTS, names.INDEX, *names.PICKLES)))
+
+
+def has_tokenizer(has: Has) -> bool:
+    return any(all(map(has, files)) for files in names.TOKENIZERS)
+
+
+def adapter_name(model: str, has: Has) -> str:
+    for name in filter(has, names.ADAPTER_WEIGHTS):
+        return name
     raise ModelError(
-        f"{model} has no {names.CONFIG}. Name a model or folder written by save_pretrained()."
+        f"The adapter {model} has no {names.ADAPTER_WEIGHTS[0]}. Copy it there, or save it again."
     )
 
 

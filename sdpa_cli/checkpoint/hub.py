@@ -1,84 +1,117 @@
 """Fetch the files that a model needs from the Hugging Face Hub, all at one commit."""
 
 import re
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from sdpa_cli.checkpoint import cache, names
-from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.connection import HubConnection
-from sdpa_cli.checkpoint.folder import Folder, require_config, tokenizer_names, weight_names
+from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.checkpoint.setbacks import HubRefusal, Setback, explain
+from sdpa_cli.checkpoint.supplier import Supplier
 from sdpa_cli.checkpoint.transfer import HubFile, Transfer
-from sdpa_cli.errors import ModelError
+from sdpa_cli.errors import FetchError
 from sdpa_cli.notices import Listener
 from sdpa_cli.printable import file_size
 
 
-def fetch(
-    model: str, revision: str, vet: Callable[[Config], object], listener: Listener, weights: bool
-) -> Folder:
-    exists = False
+def reach(
+    model: str, below: str, revision: str, signs: Sequence[str], listener: Listener
+) -> "HubSupplier | None":
+    """A folder of a repository, if it has one of the files in `signs`."""
+    name = f"{model}/{below}".removesuffix("/")
     try:
-        with closing(HubConnection(listener)) as hub:
-            repo = _Repository(hub, model, revision)
-            require_config(model, repo.has)
-            exists = True
-            found = Folder(model, repo.commit, repo.get(names.CONFIG).parent)
-            vet(found.config())
-            if weights:
-                _fetch_model(repo, found, listener)
-            # Last, so that a branch never leaves a usable snapshot for one that is half here.
-            cache.point(revision, found)
-            return found
+        repo = _Repository(HubConnection(listener), model, revision)
+        if not repo.has_any([below + sign for sign in signs]):
+            return None
     except (Setback, OSError) as problem:
-        raise explain(problem, model, revision, exists) from problem
+        raise explain(problem, name, revision, exists=False) from problem
+    path = cache.snapshot_path(model, repo.commit) / below
+    return HubSupplier(Folder(name, repo.commit, path, below), repo, listener)
 
 
 def fetch_missing(found: Folder, wanted: list[str], listener: Listener) -> None:
     """Add files to a snapshot, for as long as the Hub answers."""
-    with suppress(Setback, OSError), closing(HubConnection(listener)) as hub:
-        repo = _Repository(hub, cache.repository(found), found.path.name)
-        # A mirror that lacks the whole commit must not make us note its files as absent.
-        if not repo.has(names.CONFIG) or repo.commit != found.path.name:
+    with suppress(FetchError):
+        usual = names.CONFIG, names.ADAPTER, *(files[0] for files in names.TOKENIZERS)
+        signs = [name for name in usual if found.has(name)][:1]
+        source = reach(cache.repository(found), found.below, found.top.name, signs, listener)
+        if not source:
             return
-        present = _sift(repo, found, wanted)
-        _download(repo, present, f"{', '.join(present)} of {found.model}", listener)
+        with closing(source):
+            # A mirror that lacks the whole commit must not make us note its files as absent.
+            if source.folder.revision == found.top.name:
+                present = source.sift(wanted)
+                source.transfer(present, f"{', '.join(present)} of {found.model}")
 
 
-def _fetch_model(repo: "_Repository", found: Folder, listener: Listener) -> None:
-    large = weight_names(repo.model, repo.has, repo.get)
-    if lost := [name for name in large if not repo.has(name)]:
-        raise ModelError(f"{repo.model} lacks {lost[0]}, a part of its weights.")
-    small = [*tokenizer_names(repo.model, repo.has), *_sift(repo, found, list(names.OPTIONAL))]
-    # The weights come last: a snapshot that has them has everything.
-    wanted = [name for name in (*small, *large) if not found.has(name)]
-    _download(repo, wanted, repo.model, listener)
+class HubSupplier(Supplier):
+    """A folder on the Hub. What is fetched of it lands in the cache."""
 
+    def __init__(self, folder: Folder, repo: "_Repository", listener: Listener) -> None:
+        super().__init__(folder)
+        self._repo, self._listener = repo, listener
 
-def _sift(repo: "_Repository", found: Folder, optional: list[str]) -> list[str]:
-    """The files that the Hub has. The cache notes the others, so that nobody asks again."""
-    for name in optional:
-        if not repo.has(name):
-            cache.note_absent(found, name)
-    return [name for name in optional if repo.has(name)]
+    def has(self, name: str) -> bool:
+        with self._explained():
+            return self._repo.has(self.folder.below + name)
 
+    def size(self, name: str) -> int:
+        with self._explained():
+            return self._repo.size(self.folder.below + name)
 
-def _download(repo: "_Repository", wanted: list[str], title: str, listener: Listener) -> None:
-    if not wanted:
-        return
-    total, done = sum(map(repo.size, wanted)), 0
-    listener.note(f"Downloading {title} ({file_size(total)}) into the cache. This happens once.")
-    with listener.progress("Downloading", lambda: total, "bytes") as show:
+    def get(self, name: str) -> Path:
+        with self._explained():
+            path = self._repo.get(self.folder.below + name)
+            if not cache.snapshot(self._repo.model, self._repo.revision):
+                cache.point(self._repo.revision, self.folder)
+            return path
 
-        def show_overall(received: int) -> None:
-            show(done + received)
+    def above(self) -> Supplier | None:
+        parent = self.folder.above()
+        return HubSupplier(parent, self._repo, self._listener) if parent else None
 
-        for name in wanted:
-            repo.get(name, show_overall)
-            done += repo.size(name)
+    def sift(self, optional: Sequence[str]) -> list[str]:
+        """The cache notes the files that the Hub lacks, so that nobody asks again."""
+        present = super().sift(optional)
+        with self._explained():
+            for name in set(optional) - set(present):
+                cache.note_absent(self.folder, name)
+        return present
+
+    def download(self, files: Sequence[str]) -> None:
+        self.transfer([name for name in files if not self.folder.has(name)], self.folder.model)
+        # Last, so that a branch never leaves a usable snapshot for one that is half here.
+        with self._explained():
+            cache.point(self._repo.revision, self.folder)
+
+    def transfer(self, files: Sequence[str], title: str) -> None:
+        if not files:
+            return
+        total, done, listener = sum(map(self.size, files)), 0, self._listener
+        listener.note(
+            f"Downloading {title} ({file_size(total)}) into the cache. This happens once."
+        )
+        with self._explained(), listener.progress("Downloading", lambda: total, "bytes") as show:
+
+            def show_overall(received: int) -> None:
+                show(done + received)
+
+            for name in files:
+                self._repo.get(self.folder.below + name, show_overall)
+                done += self.size(name)
+
+    def close(self) -> None:
+        self._repo.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (Setback, OSError) as problem:
+            raise explain(problem, self.folder.model, self._repo.revision, exists=True) from problem
 
 
 class _Repository:
@@ -86,11 +119,33 @@ class _Repository:
 
     def __init__(self, hub: HubConnection, model: str, revision: str) -> None:
         self.model, self.commit = model, ""
-        self._hub, self._revision = hub, revision
+        self._hub, self.revision = hub, revision
         self._files: dict[str, HubFile | None] = {}
 
     def has(self, name: str) -> bool:
         return self._file(name) is not None
+
+    def has_any(self, files: Sequence[str]) -> bool:
+        """The first question. A mirror refuses an absent file and an absent model alike."""
+        refusals = []
+        try:
+            for name in files:
+                try:
+                    if self.has(name):
+                        return True
+                except HubRefusal as refusal:
+                    if refusal.code or refusal.status not in (403, 404):
+                        raise
+                    refusals.append(refusal)
+        finally:
+            if not self.commit:
+                self.close()
+        if refusals:
+            raise refusals[0]
+        return False
+
+    def close(self) -> None:
+        self._hub.close()
 
     def size(self, name: str) -> int:
         file = self._file(name)
@@ -133,4 +188,4 @@ class _Repository:
         return HubFile(self.model, name, self._address(name), etag, size)
 
     def _address(self, name: str) -> str:
-        return f"{self.model}/resolve/{quote(self.commit or self._revision, safe='')}/{quote(name)}"
+        return f"{self.model}/resolve/{quote(self.commit or self.revision, safe='')}/{quote(name)}"

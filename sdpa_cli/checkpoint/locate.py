@@ -6,33 +6,36 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sdpa_cli.checkpoint import cache, names
-from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.folder import Folder
+from sdpa_cli.checkpoint.supplier import Supplier
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.notices import Listener
 from sdpa_cli.printable import quote
 
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*|\w[\w.-]*/\w[\w.-]*(/\w[\w.=+-]*)+/?", re.ASCII)
 _INSIDE = re.compile(r"(\w[\w .-]*/)*\w[\w .-]*")
 
 
 def locate(
     name: str,
     revision: str | None,
-    vet: Callable[[Config], object],
+    signs: tuple[str, ...],
+    is_enough: Callable[[Folder], bool],
     listener: Listener,
-    weights: bool = True,
-) -> Folder:
-    """`vet` sees the config before any weights are downloaded, and raises to refuse the model."""
+) -> Supplier:
+    """The Hub is asked unless what is cached `is_enough`. It must have one of the `signs`."""
     path = Path(os.path.expanduser(name))
     is_alias = name in names.ALIASES and not (path / names.CONFIG).is_file()
     if os.path.isdir(path) and name and not is_alias:
         if revision:
             raise InputError(f"--revision is for models on the Hub, and {name} is a folder.")
-        return Folder(f"./{name}" if name in names.ALIASES else name, None, path)
+        return Supplier(Folder(f"./{name}" if name in names.ALIASES else name, None, path))
     if os.path.isfile(path) and not is_alias:
-        raise ModelError(f"{name} is a file. Give -m the folder that holds the model's files.")
-    if not _HUB_ID.fullmatch(name) or "--" in name or ".." in name or len(name) > 190:
+        raise ModelError(f"{name} is a file. Name the folder that holds the model's files.")
+    model, below = _split(name)
+    if below and os.path.isdir(name.partition("/")[0]) and not cache.home(model).exists():
+        raise ModelError(f"There is no folder {quote(name)}. Check the path.")
+    if not _HUB_ID.fullmatch(name) or "--" in model or ".." in name or len(name) > 190:
         raise ModelError(
             f"There is no folder {quote(name)}, and that isn't a Hub id (owner/name). "
             "Check the path, or see `sdpa models`."
@@ -40,18 +43,36 @@ def locate(
     if revision and (not re.fullmatch(r"\w[\w./-]*", revision) or ".." in revision):
         raise InputError(f"--revision takes a branch, tag or commit, not {quote(revision)}.")
 
-    model, revision = names.hub_id(name), revision or "main"
-    snapshots = (cache.snapshot(cached_as, revision) for cached_as in dict.fromkeys((model, name)))
-    cached = [Folder(model, found.revision, found.path) for found in snapshots if found]
-    usable = [found for found in cached if cache.is_whole(found)]
-    if not weights:
-        usable += [found for found in cached if found.has(names.CONFIG)]
-    if usable:
-        return usable[0]
+    snapshots = cached(name, revision)
+    for folder in filter(is_enough, snapshots):
+        return Supplier(folder)
 
-    from sdpa_cli.checkpoint.hub import fetch
+    from sdpa_cli.checkpoint.hub import reach
 
-    return fetch(model, revision, vet, listener, weights)
+    # Its other folders may be in the cache, and a newer commit would leave them behind.
+    commits = [folder.top.name for folder in snapshots if below]
+    for wanted in (*commits, revision or "main"):
+        if source := reach(model, below, wanted, signs, listener):
+            return source
+    raise ModelError(
+        f"{model}/{below}".removesuffix("/") + f" has no {signs[0]} on the Hub. Name a repository, "
+        "or a folder in one (owner/name/folder), that was written by save_pretrained()."
+    )
+
+
+def cached(name: str, revision: str | None) -> list[Folder]:
+    """What the cache has under a name, and under the full id that the name stands for."""
+    model, below = _split(name)
+    title = f"{model}/{below}".removesuffix("/")
+    places = [model] if below else dict.fromkeys((model, name))
+    snapshots = (cache.snapshot(place, revision or "main") for place in places)
+    return [Folder(title, top.revision, top.path / below, below) for top in snapshots if top]
+
+
+def _split(name: str) -> tuple[str, str]:
+    """The repository, and the folder in it with a slash at its end."""
+    steps = name.removesuffix("/").split("/")
+    return names.hub_id("/".join(steps[:2])), "".join(f"{step}/" for step in steps[2:])
 
 
 def complete(folder: Folder, names: Iterable[str], listener: Listener) -> list[str]:

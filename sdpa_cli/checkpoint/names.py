@@ -69,6 +69,7 @@ EMBEDDER = "sentence_bert_config.json"
 PROMPTS = "config_sentence_transformers.json"
 # A first download takes all of these. Only the EXTRAS count in a folder's fingerprint.
 OPTIONAL = (*EXTRAS, SPECIAL_TOKENS, ADDED_TOKENS, MODULES, POOLING, EMBEDDER, PROMPTS)
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 def hub_id(name: str) -> str:

@@ -12,7 +12,7 @@ import typer
 from sdpa_cli import files
 from sdpa_cli.cli.batch_options import HELPS, LAYOUT, OWN, columns_as_text, extras_of
 from sdpa_cli.cli.declaring import Only, command
-from sdpa_cli.cli.options import Destination, ModelChoice
+from sdpa_cli.cli.options import Destination
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import quote
@@ -24,6 +24,7 @@ from sdpa_cli.settings import (
     Feeding,
     Inquiry,
     Look,
+    ModelChoice,
     Reading,
     Selection,
     changed,
@@ -91,7 +92,7 @@ def batch(
     for warning in columns_as_text(options, inputs[0], reading, extras):
         STDERR.warn(warning)
     with claim(output, part) if output else nullcontext() as folder:
-        model = load(choice.model, choice.revision)
+        model = load(**vars(choice))
         bulk = model.bulk_of(ask, formats, options, list(extras.options))
         names: list[str] = []
         job = Batch(bulk, inputs, reading, folder, part, force, prune, extras)

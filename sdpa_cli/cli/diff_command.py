@@ -1,13 +1,17 @@
 """`sdpa diff`"""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.errors import InputError
-from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Selection, changed
+from sdpa_cli.errors import InputError, NoAdapterError
+from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, ModelChoice, Selection, changed
+
+if TYPE_CHECKING:
+    from sdpa_cli.api import Model
 
 Texts = Annotated[
     list[str] | None,
@@ -25,6 +29,12 @@ MODELS = {
     "revisions": Option(
         "--revision", "REV", "A branch, tag or commit. Give it twice for one on each side."
     ),
+    "tokenizers": Option(
+        "--tokenizer", "NAME", "Take the tokenizer from here. Give it twice for one on each side."
+    ),
+    "bases": Option(
+        "--base", "NAME", "The model under a LoRA adapter. Give it twice for one on each side."
+    ),
 }
 HELPS = {
     "top": "How many to list: changed links for each word, and heads beyond the usual five.",
@@ -41,6 +51,8 @@ def diff(
     text: Texts = None,
     models: list[str] | None = None,
     revisions: list[str] | None = None,
+    tokenizers: list[str] | None = None,
+    bases: list[str] | None = None,
     encoding: str | None = None,
 ) -> None:
     """What changes between two texts, or between two models?
@@ -51,24 +63,26 @@ def diff(
     Examples:
       sdpa diff "The nurse said she was late" "The nurse said he was late"
       sdpa diff "The film was not bad" -m distilbert -m sst2
+      sdpa diff "The film was not bad" -m distilbert -m ./my-lora-adapter
       sdpa diff "The film was not bad" -m distilbert -m sst2 -H 5.5 -o moved.png
     """
-    from sdpa_cli.api import load
     from sdpa_cli.cli.inputs import get_prompt, get_text
     from sdpa_cli.cli.outlet import Outlet
 
     outlet = Outlet(destination, look, MAP_FORMATS)
     texts, choices = text or [], _choices(models or [], revisions or [])
     _check_sides(texts, len(choices))
+    choices = _with_part(choices, "tokenizer", tokenizers or [])
+    choices = _with_part(choices, "base", bases or [])
     first, feeding = get_prompt(texts[:1], feeding, encoding, outlet.path)
     other = get_text(texts[1:], encoding) if texts[1:] else None
-    model = load(*choices[0])
+    model, *others = _load(choices)
     options = changed(feeding, selection, look)
-    second = load(*choices[1]) if other is None else other
+    second = others[0] if other is None else other
     outlet.deliver(model.diff(first, second, formats=[outlet.format], **options))
 
 
-def _choices(models: list[str], revisions: list[str]) -> list[tuple[str | None, str | None]]:
+def _choices(models: list[str], revisions: list[str]) -> list[ModelChoice]:
     """The name and the revision of the one model, or of the two."""
     if len(models) > 2 or len(revisions) > 2:
         raise InputError("diff compares two sides, so it takes -m and --revision twice at most.")
@@ -79,8 +93,34 @@ def _choices(models: list[str], revisions: list[str]) -> list[tuple[str | None, 
         )
     names: list[str | None] = [*models] or [None]
     if not revisions:
-        return [(name, None) for name in names]
-    return list(zip([names[0], names[-1]], revisions, strict=False))
+        return [ModelChoice(name) for name in names]
+    return [ModelChoice(*side) for side in zip([names[0], names[-1]], revisions, strict=False)]
+
+
+def _with_part(choices: list[ModelChoice], option: str, names: list[str]) -> list[ModelChoice]:
+    """An option that is given once is for both models."""
+    if len(names) > len(choices):
+        raise InputError(f"Give --{option} once, or once for each model.")
+    if not names:
+        return choices
+    sides = zip(choices, [names[0], names[-1]], strict=False)
+    return [replace(choice, **{option: name}) for choice, name in sides]
+
+
+def _load(choices: list[ModelChoice]) -> "list[Model]":
+    """Where an adapter is compared with a whole model, --base is for the adapter."""
+    from sdpa_cli.api import load
+
+    models, whole = [], 0
+    for choice in choices:
+        try:
+            models.append(load(**vars(choice)))
+        except NoAdapterError:
+            whole += 1
+            if whole == len(choices):
+                raise
+            models.append(load(choice.model, choice.revision, tokenizer=choice.tokenizer))
+    return models
 
 
 def _check_sides(texts: list[str], models: int) -> None:

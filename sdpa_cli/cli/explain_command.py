@@ -3,11 +3,12 @@
 from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
-from sdpa_cli.cli.options import Destination, ModelChoice
+from sdpa_cli.cli.options import Destination
 from sdpa_cli.settings import (
     STEP_FORMATS,
     Feeding,
     Look,
+    ModelChoice,
     Selection,
     changed,
 )
@@ -41,6 +42,6 @@ def explain(
 
     outlet = Outlet(destination, look, STEP_FORMATS)
     words, feeding = get_prompt(text, feeding, encoding, outlet.path)
-    model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
+    model = load(**vars(choice), may_fall_back=outlet.is_screen)
     options = changed(feeding, selection, look)
     outlet.deliver(model.explain(words, formats=[outlet.format], **options))

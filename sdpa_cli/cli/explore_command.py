@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
-from sdpa_cli.cli.options import ModelChoice
 from sdpa_cli.errors import InputError
-from sdpa_cli.settings import Feeding, Look, Selection
+from sdpa_cli.settings import Feeding, Look, ModelChoice, Selection
 
 OPENING = "Thomas thought the appointment was tomorrow, so he slept in"
 
@@ -44,7 +43,7 @@ def explore(
     if text or feeding.messages is not None or not sys.stdin.isatty():
         words, feeding = get_prompt(text, feeding, encoding)
     _listen_to_the_terminal()
-    model = load(choice.model, choice.revision, may_fall_back=True)
+    model = load(**vars(choice), may_fall_back=True)
     app = Explorer(Session(model, words, feeding, selection), look)
     app.run()
     raise typer.Exit(app.return_code or 0)

@@ -3,11 +3,12 @@
 from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
-from sdpa_cli.cli.options import Destination, ModelChoice, Option
+from sdpa_cli.cli.options import Destination, Option
 from sdpa_cli.settings import (
     ROW_FORMATS,
     Feeding,
     Look,
+    ModelChoice,
     Selection,
     changed,
 )
@@ -50,5 +51,5 @@ def find(
 
     outlet = Outlet(destination, look, ROW_FORMATS)
     words, feeding = get_prompt(text, feeding, encoding, outlet.path)
-    model = load(choice.model, choice.revision)
+    model = load(**vars(choice))
     outlet.deliver(model.find(words, from_, to, top=top, **changed(feeding, selection, look)))

@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from sdpa_cli.cli.declaring import Only, command
-from sdpa_cli.cli.options import Destination, ModelChoice, Option
+from sdpa_cli.cli.options import Destination, Option
 from sdpa_cli.settings import (
     ROW_FORMATS,
     Look,
+    ModelChoice,
     Reading,
     Score,
     changed,
@@ -46,5 +47,5 @@ def heads(
 
     files = find_files(paths) if paths else []  # a wrong path is refused before any download
     outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file.path for file in files])
-    model, options = load(choice.model, choice.revision), changed(reading, look)
+    model, options = load(**vars(choice)), changed(reading, look)
     outlet.deliver(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))

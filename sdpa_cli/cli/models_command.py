@@ -6,22 +6,20 @@ import typer
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.settings import (
-    Look,
-)
+from sdpa_cli.settings import Look, ModelChoice
 
 
 @command(place=12)
 def models(
     destination: Annotated[Destination, Only("json")],
+    choice: Annotated[ModelChoice, Only("revision tokenizer base")],
     name: Annotated[
         str | None, typer.Argument(metavar="[MODEL]", help="An alias, a Hub id or a folder.")
     ] = None,
-    revision: str | None = None,
 ) -> None:
-    """What can I run, what is on my disk, and what shape is this model?
+    """What can I run, what is on my disk, and how will this model run?
 
-    The list needs no network. For one model that isn't here, only its config is fetched.
+    The list needs no network. For one model that isn't here, no weights are fetched.
 
     \b
     Examples:
@@ -32,4 +30,5 @@ def models(
     from sdpa_cli.api import catalogue
     from sdpa_cli.cli.outlet import Outlet
 
-    Outlet(destination, Look(), ("table", "json")).deliver(catalogue(name, revision))
+    answer = catalogue(name, choice.revision, tokenizer=choice.tokenizer, base=choice.base)
+    Outlet(destination, Look(), ("table", "json")).deliver(answer)

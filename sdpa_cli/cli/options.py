@@ -9,12 +9,6 @@ from sdpa_cli.settings import MAP_FORMATS
 
 
 @dataclass(frozen=True)
-class ModelChoice:
-    model: str | None = None
-    revision: str | None = None
-
-
-@dataclass(frozen=True)
 class Destination:
     output: str | None = None
     format: str | None = None
@@ -32,6 +26,8 @@ PANELS: dict[str, dict[str, Option]] = {
     "Model": {
         "model": Option("-m --model", "NAME", f"A Hub id, a folder, or one of {', '.join(ALIASES)}, {TEXTBOOK}. Default: minilm."),
         "revision": Option("--revision", "REV", "A branch, tag or commit of a Hub model."),
+        "tokenizer": Option("--tokenizer", "NAME", "Take the tokenizer from this folder, alias or Hub id."),
+        "base": Option("--base", "NAME", "The model under a LoRA adapter. Default: the one that it names."),
     },
     "Input": {
         "split": Option("--split", None, "{choices}. What one text is. sentence and paragraph rejoin wrapped lines."),
@@ -93,6 +89,8 @@ def _among(*names: str) -> Callable[[str], list[str]]:
 
 EXTRAS: dict[str, dict[str, Any]] = {
     "model": {"envvar": "SDPA_MODEL", "autocompletion": _among(*ALIASES, TEXTBOOK)},
+    "tokenizer": {"autocompletion": _among(*ALIASES)},
+    "base": {"autocompletion": _among(*ALIASES)},
     "format": {"autocompletion": _among(*MAP_FORMATS)},
     "top": {"min": 1},
     "jobs": {"min": 1},

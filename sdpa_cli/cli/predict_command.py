@@ -3,8 +3,8 @@
 from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
-from sdpa_cli.cli.options import Destination, ModelChoice
-from sdpa_cli.settings import ROW_FORMATS, Aim, Feeding, Look, changed
+from sdpa_cli.cli.options import Destination
+from sdpa_cli.settings import ROW_FORMATS, Aim, Feeding, Look, ModelChoice, changed
 
 HELPS = {
     "focus": "Only this word of a token classifier, or this one of several masks.",
@@ -40,5 +40,5 @@ def predict(
 
     outlet = Outlet(destination, look, ROW_FORMATS)
     words, feeding = get_prompt(text, feeding, encoding, outlet.path)
-    model = load(choice.model, choice.revision)
+    model = load(**vars(choice))
     outlet.deliver(model.predict(words, top=top, **changed(feeding, aim, look)))

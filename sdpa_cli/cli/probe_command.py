@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from sdpa_cli.cli.declaring import Only, command
-from sdpa_cli.cli.options import Destination, ModelChoice
+from sdpa_cli.cli.options import Destination
 from sdpa_cli.settings import (
     ROW_FORMATS,
     Look,
+    ModelChoice,
     Reading,
     changed,
 )
@@ -41,5 +42,5 @@ def probe(
 
     outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file])
     find_files([file])  # a wrong path is refused before any download
-    model = load(choice.model, choice.revision)
+    model = load(**vars(choice))
     outlet.deliver(model.probe(file, top=top, truncate=truncate, **changed(reading, look)))

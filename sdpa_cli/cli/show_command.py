@@ -1,8 +1,8 @@
 """`sdpa show`"""
 
 from sdpa_cli.cli.declaring import TextArgument, command
-from sdpa_cli.cli.options import Destination, ModelChoice
-from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, Selection, changed
+from sdpa_cli.cli.options import Destination
+from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, ModelChoice, Selection, changed
 
 
 @command(place=1, formats=MAP_FORMATS)
@@ -31,6 +31,6 @@ def show(
 
     outlet = Outlet(destination, look, MAP_FORMATS)
     words, feeding = get_prompt(text, feeding, encoding, outlet.path)
-    model = load(choice.model, choice.revision, may_fall_back=outlet.is_screen)
+    model = load(**vars(choice), may_fall_back=outlet.is_screen)
     options = changed(feeding, selection, look)
     outlet.deliver(model.attention(words, formats=[outlet.format], **options))

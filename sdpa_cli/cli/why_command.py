@@ -3,8 +3,8 @@
 from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
-from sdpa_cli.cli.options import Destination, ModelChoice, Option
-from sdpa_cli.settings import ROW_FORMATS, Aim, Feeding, Inquiry, Look, changed
+from sdpa_cli.cli.options import Destination, Option
+from sdpa_cli.settings import ROW_FORMATS, Aim, Feeding, Inquiry, Look, ModelChoice, changed
 
 CHANGES = {
     "by": Option(
@@ -58,5 +58,5 @@ def why(
 
     outlet = Outlet(destination, look, ROW_FORMATS)
     words, feeding = get_prompt(text, feeding, encoding, outlet.path)
-    model = load(choice.model, choice.revision)
+    model = load(**vars(choice))
     outlet.deliver(model.why(words, **changed(feeding, aim, inquiry, look)))

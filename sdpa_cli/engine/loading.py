@@ -11,12 +11,17 @@ from sdpa_cli import models
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.checkpoint.folder import Folder, tokenizer_names
-from sdpa_cli.checkpoint.locate import complete, locate
+from sdpa_cli.checkpoint.locate import complete
+from sdpa_cli.checkpoint.lora import Anatomy, adapted
+from sdpa_cli.checkpoint.parts import Checkpoint
+from sdpa_cli.checkpoint.search import Search
 from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.engine.borrowing import check_fit
 from sdpa_cli.errors import FetchError, InputError, ModelError
 from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.records import Array
+from sdpa_cli.settings import ModelChoice, changed
 from sdpa_cli.text.conventions import CLASSES, Conventions
 from sdpa_cli.text.encode import MAX_TOKENS, MAX_WHOLE
 from sdpa_cli.text.tokenizer import Tokenizer
@@ -40,7 +45,7 @@ class LoadedModel:
     weights: Weights
     tokenizer: Tokenizer
     config: Config  # with generation_config.json laid over it
-    folder: Folder | None = None
+    checkpoint: Checkpoint | None = None
     notices: tuple[Notice, ...] = ()  # repeated in every answer
     listener: Listener = field(default_factory=Listener)  # hears of later fetches and long passes
     missed: set[str] = field(default_factory=set)  # files not to wait for a second time
@@ -50,6 +55,11 @@ class LoadedModel:
     def for_whole_maps(self, question: str) -> "LoadedModel":
         """For a question that needs maps of tokens × tokens, and so takes fewer tokens."""
         return replace(self, most_tokens=MAX_WHOLE, limited_by=question)
+
+    @property
+    def folder(self) -> Folder | None:
+        """Where the files are that say how its states become an embedding."""
+        return self.checkpoint.pooling if self.checkpoint else None
 
     @property
     def sizes(self) -> Sizes:
@@ -96,7 +106,7 @@ class LoadedModel:
     def ready_to_tokenize(self) -> list[Notice]:
         """A bare vocabulary that is shorter than the model's own has added tokens somewhere."""
         conventions = self.tokenizer.conventions
-        if not self.folder or self.folder.has("tokenizer.json"):
+        if not self.checkpoint or self.checkpoint.tokens.has("tokenizer.json"):
             return []
         if "added_tokens_decoder" in conventions.settings:
             return []
@@ -106,12 +116,14 @@ class LoadedModel:
 
     def _fetch(self, files: Sequence[str]) -> list[str]:
         """Get the files that aren't here yet. Returns any that the Hub couldn't be asked for."""
-        if not self.folder:
+        parts = self.checkpoint
+        if not parts:
             return []
-        lacking = [name for name in files if not self.folder.has(name) and name not in self.missed]
-        self.missed.update(complete(self.folder, lacking, self.listener))
-        if any(map(self.folder.has, lacking)):
-            self.tokenizer, self.config = _tokenizer(self.folder), _whole_config(self.folder)
+        folder = parts.base if names.GENERATION_CONFIG in files else parts.tokens
+        lacking = [name for name in files if not folder.has(name) and name not in self.missed]
+        self.missed.update(complete(folder, lacking, self.listener))
+        if any(map(folder.has, lacking)):
+            self.tokenizer, self.config = _tokenizer(parts), parts.config(_classes(self.weights))
         return [name for name in files if name in self.missed]
 
     def _unfetched(self, files: list[str], what: str) -> list[Notice]:
@@ -125,9 +137,9 @@ class LoadedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to another process, a model maps its files again instead of copying them."""
-        if not self.folder:
+        if not self.checkpoint:
             return textbook, ()
-        return open_folder, (self.folder,), {"notices": self.notices, "missed": self.missed}
+        return open_checkpoint, (self.checkpoint,), {"notices": self.notices, "missed": self.missed}
 
     def progress(
         self, label: str, total: int, unit: str, is_slow: bool = True
@@ -158,24 +170,33 @@ class LoadedModel:
             ) from None
 
 
-def load_model(name: str | None, revision: str | None, listener: Listener) -> LoadedModel:
+def load_model(choice: ModelChoice, listener: Listener) -> LoadedModel:
     """The model of an alias, a Hub id or a folder; the default one for no name."""
-    if name == names.TEXTBOOK:
-        if revision:
-            raise InputError("--revision is for models on the Hub, and textbook is built in.")
+    if choice.model == names.TEXTBOOK:
+        for option in changed(replace(choice, model=None)):
+            raise InputError(f"--{option} is for models from files, and textbook is built in.")
         return textbook()
-    name = name or names.ALIASES[names.DEFAULT]
-    model = open_folder(locate(name, revision, models.build, listener))
+    with Search(choice, listener) as search:
+        models.build(search.config())  # it may refuse the model, before its weights are fetched
+        checkpoint = search.fetch()
+    model = open_checkpoint(checkpoint)
     model.listener = listener
     model.notices += tuple(model.ready_to_tokenize())
     return model
 
 
-def open_folder(folder: Folder) -> LoadedModel:
+def open_checkpoint(parts: Checkpoint) -> LoadedModel:
+    folder = parts.base
     config = folder.config()
     network = models.build(config)
     weights = network.find(Weights.open(folder.model, folder.weight_files()))
-    tokenizer = _tokenizer(folder)
+    base_rows = len(weights.stored(f"{network.table}.weight"))
+    if parts.adapter:
+        is_tied = bool(network.tied and config.get("tie_word_embeddings", True))
+        family, has_two_stacks = config.get("model_type"), bool(network.sizes.decoder)
+        anatomy = Anatomy(family, network.table, is_tied, has_two_stacks)
+        weights = adapted(weights, parts.adapter, anatomy)
+    tokenizer = _tokenizer(parts)
     notices = [
         Notice("config", f"In the config.json of {folder.model}, {text}", general=True)
         for text in config.cautions
@@ -186,25 +207,31 @@ def open_folder(folder: Folder) -> LoadedModel:
             "tokenizer.json alone. transformers may give other tokens."
         )
         notices.append(Notice("tokenizer-class", text, general=True))
+    rows = len(weights.stored(f"{network.table}.weight"))
+    if parts.tokens != folder or rows != base_rows:
+        notices += check_fit(parts, tokenizer, rows)
     return LoadedModel(
-        folder.model,
-        folder.revision,
+        parts.named.model,
+        parts.named.revision,
         network,
         weights,
         tokenizer,
-        _whole_config(folder),
-        folder,
+        parts.config(_classes(weights)),
+        parts,
         tuple(notices),
     )
 
 
-def _whole_config(folder: Folder) -> Config:
-    config, generation = folder.config(), read_json(folder.path / names.GENERATION_CONFIG)
-    return config.with_defaults(**config.section("text_config").values).with_settings(**generation)
+def _classes(weights: Weights) -> int | None:
+    """How many outputs its classifier has."""
+    top = Weights(weights.model, weights.tensors)
+    layers = ("classification_head.out_proj", "classifier.out_proj", "score", "classifier")
+    found = [f"{name}.weight" for name in layers if f"{name}.weight" in top]
+    return len(top.stored(found[0])) if found else None
 
 
-def _tokenizer(folder: Folder) -> Tokenizer:
-    config = folder.config()
+def _tokenizer(parts: Checkpoint) -> Tokenizer:
+    folder, config = parts.tokens, parts.tokenizer_origin()
     settings = read_json(folder.path / names.TOKENIZER_CONFIG)
     additions = {}
     if "added_tokens_decoder" not in settings:

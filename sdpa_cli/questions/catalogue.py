@@ -1,4 +1,4 @@
-"""What can I run? Facts about models, from their configs alone."""
+"""What can I run? Facts about models, without fetching their weights."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sdpa_cli import models
 from sdpa_cli.checkpoint import cache, names
 from sdpa_cli.checkpoint.folder import Folder
-from sdpa_cli.checkpoint.locate import locate
+from sdpa_cli.checkpoint.search import Search
 from sdpa_cli.errors import ModelError
 from sdpa_cli.models.network import Sizes
 from sdpa_cli.models.textbook import Textbook
@@ -14,6 +14,7 @@ from sdpa_cli.notices import Listener
 from sdpa_cli.printable import file_size, printable
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import SCHEMA, Answer, Record
+from sdpa_cli.settings import ModelChoice
 from sdpa_cli.text.encode import MAX_TOKENS
 
 
@@ -29,11 +30,28 @@ class Description(Answer):
         return {"schema": SCHEMA, **self.facts}
 
     def describe(self, medium: b.Medium) -> b.Document:
-        facts = self.facts | {"on_disk": _on_disk(self.facts), "bytes": None}
+        facts = (
+            self.facts | {"on_disk": _on_disk(self.facts), "bytes": None} | _in_words(self.facts)
+        )
         shown = {name: value for name, value in facts.items() if value is not None}
         names = b.Words("", [name.replace("_", " ") for name in shown], "<", "faint")
         values = b.Words("", [printable(str(value)) for value in shown.values()], "<")
-        return b.Document("", [b.Table([names, values])])
+        problem = self.facts.get("problem")
+        return b.Document("", [b.Table([names, values])], printable(problem or ""))
+
+
+def _in_words(facts: Record) -> Record:
+    if "runs" not in facts:
+        return {}
+    runs = {True: "yes", False: "no", None: "not known: the Hub couldn't be asked"}[facts["runs"]]
+    checked = {"real": "real and tiny checkpoints", "tiny": "tiny random checkpoints only"}
+    return {
+        "runs": runs,
+        "problem": None,
+        "tasks": ", ".join(facts["tasks"]) or "none: attention only",
+        "download": file_size(facts["download"]) if facts["download"] else None,
+        "checked_on": checked[facts["checked_on"]],
+    }
 
 
 @dataclass
@@ -85,10 +103,18 @@ def _on_disk(facts: Record) -> str:
     return "built in" if facts["on_disk"] else "no"
 
 
-def description(name: str, revision: str | None, listener: Listener) -> Description:
-    if name == names.TEXTBOOK:
+def description(choice: ModelChoice, listener: Listener) -> Description:
+    from sdpa_cli.questions.outlook import outlook
+
+    if choice.model == names.TEXTBOOK:
         return Description(_textbook())
-    return Description(_facts(locate(name, revision, models.build, listener, weights=False)))
+    with Search(choice, listener, only_looking=True) as search:
+        named = search.named.folder
+        facts = _facts(search.base.folder) | {"model": named.model, "revision": named.revision}
+        if search.adapter:  # its base may be here, and yet not the adapter
+            facts = {key: facts[key] for key in facts if key not in ("bytes", "path")}
+            facts["on_disk"] = False
+        return Description(facts | outlook(search))
 
 
 def listing() -> Listing:

@@ -44,6 +44,7 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.command, revision, name))
         hub.tokens.add(self.headers["Authorization"])
         fault = next(hub.faults.get((self.command, name), iter(())), None)
+        files = hub.others.get(model, hub.files)
         if fault == "silence":
             hub.go_on.wait(60)
             self.close_connection = True
@@ -51,14 +52,14 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(fault.number, {"X-Error-Code": fault.code} | fault.headers)
         elif model in hub.moved:
             self.answer(307, {"Location": f"/{hub.moved[model]}/resolve/{rest}"})
-        elif model not in hub.models:
+        elif model not in (*hub.models, *hub.others):
             self.answer(401, {"X-Error-Code": "RepoNotFound"})
-        elif name not in hub.files:
+        elif name not in files:
             self.answer(hub.absent.number, {"X-Error-Code": hub.absent.code})
         elif hub.storage and name == WEIGHTS:
-            self.send_to_storage(hub.files[name])
+            self.send_to_storage(files[name])
         else:
-            self.send_file(name, hub.files[name], fault)
+            self.send_file(name, files[name], fault)
 
     do_GET = do_HEAD
 
@@ -110,6 +111,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self, cache):
         super().__init__(("127.0.0.1", 0), Handler)
         self.models, self.moved, self.faults = {"owner/model"}, {}, {}
+        self.others = {}  # more models, each with files of its own
         self.requests, self.tokens = [], set()
         self.starts = []  # the byte at which each sending of the weights began
         self.go_on, self.cache = threading.Event(), cache

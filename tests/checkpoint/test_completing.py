@@ -15,7 +15,7 @@ import json, sys
 from sdpa_cli.checkpoint.locate import complete, locate
 from sdpa_cli.notices import Listener
 
-folder = locate(sys.argv[1], None, id, Listener())
+folder = locate(sys.argv[1], None, ("config.json",), bool, Listener()).folder
 before = folder.fingerprint()
 unsettled = complete(folder, sys.argv[2:], Listener())
 assert folder.fingerprint() == before

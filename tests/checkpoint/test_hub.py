@@ -41,7 +41,8 @@ def test_an_unsupported_model_costs_only_its_config(hub):
 def test_models_fetches_only_the_config_and_works_again_offline(hub):
     facts = sdpa("models", "owner/model", "--json", **hub.env).json
     assert (facts["layers"], facts["on_disk"], hub.downloads()) == (2, False, {"config.json"})
-    assert sdpa("models", "owner/model", "--json", **hub.offline).json == facts
+    unknown = dict.fromkeys(("runs", "weights", "download", "tokenizer", "tokenizer_from"))
+    assert sdpa("models", "owner/model", "--json", **hub.offline).json == facts | unknown
     sdpa(*SHOW, **hub.env)
     assert hub.has_delivered()
 

@@ -14,6 +14,7 @@ from sdpa_cli.models.embedder import Embedder, is_embedder
 from sdpa_cli.models.tasks import TaskLayers
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.questions.predict.classes import Classification, Scoring, Tagging, gives_scores
+from sdpa_cli.questions.predict.purpose import adapters_tasks
 from sdpa_cli.questions.predict.similarity import Similarity
 from sdpa_cli.questions.predict.spans import Extraction
 from sdpa_cli.questions.predict.task import Task
@@ -50,6 +51,8 @@ def trained_tasks(model: LoadedModel) -> dict[TaskName, Maker]:
         tasks["next"] = partial(Continuing, logits=logits)
     if (logits := layers.of_mask()) and mask_of(model):
         tasks["mask"] = partial(Filling, logits=logits)
+    if meant := adapters_tasks(model):  # its base may have layers for others, which it didn't train
+        return {name: maker for name, maker in tasks.items() if name in meant.tasks}
     return tasks
 
 
@@ -131,6 +134,8 @@ def _checked(model: LoadedModel, name: TaskName, feeding: Feeding) -> list[Notic
 
 
 def _lacking(model: LoadedModel, wanted: TaskName | None, tasks: list[TaskName]) -> str:
+    if not tasks and (meant := adapters_tasks(model)) and meant.problem:
+        return meant.problem
     if not tasks:
         return (
             f"{model.name} has no layers for any task, so it gives no answer. `sdpa show` has its "
