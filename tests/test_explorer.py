@@ -137,7 +137,7 @@ def test_with_no_terminal_it_points_to_show():
 @piloted(selection=Selection(head="0.1,1.2", level="sentence", rows="pair"), pair="He ran. He sat.")
 async def test_opens_on_exact_heads_and_the_sentences_of_one_part(app, pilot):
     asked = {"pair": "He ran. He sat.", "head": "0.1,1.2", "rows": "pair"}
-    assert "heads 0.1, 1.2" in screen(app) and "@1 He ran.²" in screen(app)
+    assert "heads 0.1, 1.2" in screen(app) and "@1 He ran." in screen(app)
     assert_shows(app, level="sentence", **asked)
     await pilot.press("l", "tab", "tab", "right")
     assert app.session.query == 1

@@ -76,7 +76,11 @@ class Model:
         text = prompt(text, options, "attention", self._listener)
         feeding, selection, look = deal(options, Feeding, Selection, Look)
         plan = make_plan(self.loaded, feeding, selection)
-        answer = live.attention(self.loaded, plan, text, needs_of(formats, look))
+        needs = needs_of(formats, look)
+        if list(formats) == ["table"]:
+            answer = live.first_look(self.loaded, plan, text, needs, self._naming)
+        else:
+            answer = live.attention(self.loaded, plan, text, needs)
         if has_classifier(self.loaded.weights):
             from sdpa_cli.questions.predict.prediction import in_a_line
 

@@ -53,7 +53,8 @@ class Outlet:
         # A table has its warnings in its caption, so a terminal needn't see them twice.
         if not (self.is_screen and sys.stdout.isatty()):
             for notice in notices:
-                STDERR.warn_once(notice.text)
+                if not (self.is_screen and notice.code == "sink"):  # it is part of the legend
+                    STDERR.warn_once(notice.text)
         files.write(self.path, b"".join(pieces))
         if self.path != files.STANDARD and sys.stderr.isatty():
             STDERR.note(f"Wrote {self.path}")

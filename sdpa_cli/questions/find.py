@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import product
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +100,7 @@ def find(
         is_ahead = frame.causal and own is not None and key is not None and key > own
         raise InputError(_unreachable(sought, is_ahead))
 
-    rows = [
+    ranked = (
         HeadLink(
             plan.layers[layer],
             plan.heads[head],
@@ -109,16 +109,21 @@ def find(
             word,
             _is_positional(weights[layer, head, word], habits[layer, head], own, word),
         )
-        for layer, head, word in _ranked(weights, keys, one_per_key=key is None)[: sought.top]
-    ]
+        for layer, head, word in _ranked(weights, keys, one_per_key=key is None)
+    )
+    rows = list(islice(ranked, sought.top))
+    best = rows[0]
+    if key is None:
+        best = next((row for row in chain(rows, ranked) if not row.neighbour), best)
     return Ranking(
         frame=asker,
         target=target,
         rows=rows,
+        best=best,
         scores=weights[..., keys].max(axis=-1),
         layers=plan.layers,
         heads=plan.heads,
-        command=b.Command("show", text, {**naming, **_options(plan, frame, asker, rows[0])}),
+        command=b.Command("show", text, {**naming, **_options(plan, frame, asker, best)}),
         notices=[notice for notice in frame.notices if notice.code != SINK.code or aims_at_sink],
     )
 

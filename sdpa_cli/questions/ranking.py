@@ -31,6 +31,7 @@ class Ranking(Answer):
     frame: Frame  # with the one row that asks
     target: range | None  # of the keys; None if any word will do
     rows: list[HeadLink]
+    best: HeadLink  # where any word will do, the best that is more than a neighbour
     scores: Array
     layers: list[int]
     heads: list[int]
@@ -63,7 +64,7 @@ class Ranking(Answer):
         }
 
     def gist(self) -> Record:
-        best, asker = self.rows[0], self.frame.queries.labels[0]
+        best, asker = self.best, self.frame.queries.labels[0]
         link = f"{quote(asker)} → {quote(best.key)}"
         head = captions.head_name(best.layer, best.head)
         return {"summary": f"{link}: {best.weight:.3f} in head {head}"}
@@ -97,6 +98,7 @@ class Ranking(Answer):
                 "neighbour: this head looks at the next or previous position from most words, "
                 "whatever is there."
             )
+        but = "" if self.best == self.rows[0] else " that is no mere neighbour"
         return b.Document(
             self._title(),
             [b.Panels(panels)],
@@ -104,7 +106,7 @@ class Ranking(Answer):
             lead=[b.Prose(reply)] if (reply := captions.reply(self.frame)) else [],
             notes=notes,
             notices=self.notices,
-            suggestion=("See the best one:", self.command),
+            suggestion=(f"See the best one{but}:", self.command),
         )
 
     def _title(self) -> str:

@@ -182,3 +182,4 @@ class Document(NamedTuple):
     notes: Sequence[str] = ()  # how to read the blocks
     notices: Sequence[Notice] = ()
     suggestion: tuple[str, Command] | None = None  # what to do next, in words and as a command
+    teaser: Sequence[Block] = ()  # on a terminal, what leads up to that

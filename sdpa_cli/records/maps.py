@@ -164,13 +164,17 @@ class Frame:
             return self.places or [self.focus]
         return [self.places[query] if self.places else query]
 
-    def links(self, shown: Map, top: int = 1) -> list[Link]:
+    def shown_links(self, shown: Map, top: int = 1) -> list[Link]:
+        """For a display: without those to a decoder's first word, which would win every row."""
+        return self.links(shown, top, self.idle)
+
+    def links(self, shown: Map, top: int = 1, aside: Mask | None = None) -> list[Link]:
         """Each word's `top` strongest other words, row by row, the strongest first.
 
         Among effects, a word's link to itself counts too.
         """
         sizes = np.abs(shown.weights) if shown.signed else shown.weights
-        sizes = np.where(self.keys.special, -1, sizes)  # −1 rules a cell out
+        sizes = np.where(self.keys.special if aside is None else aside, -1, sizes)  # −1: no link
         if shown.masked is not None:
             sizes[shown.masked] = -1
         own = None if shown.signed else self.own_key(0)  # cutting a word from itself counts

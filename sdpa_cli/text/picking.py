@@ -11,6 +11,7 @@ from sdpa_cli.settings import LONG_LEVELS, Level
 from sdpa_cli.text import captions
 from sdpa_cli.text.words import fold, looks_special
 
+_MARKS: dict[Part, str] = {"generated": "*", "target": "*", "text": "¹", "pair": "²"}
 _INDICES = re.compile(r"@(-?\d{1,9})(?:[-–]@?(-?\d{1,9}))?(?: (.+))?", re.DOTALL)
 _LABEL = re.compile(r"(·?)(.+?)(?:#(\d{1,9}))?([*¹²]?)", re.DOTALL)
 _NUMBERED = re.compile(r"(.+?)(?:#(\d{1,9}))?", re.DOTALL)
@@ -108,7 +109,7 @@ def _by_name(
             fitting = {
                 run
                 for run in runs
-                if (not mark or captions.MARKS.get(axis.parts[run[0]]) == mark)
+                if (not mark or _MARKS.get(axis.parts[run[0]]) == mark)
                 and (not lead or captions.continues(axis, run[0]))
             }
             if fitting:

@@ -22,6 +22,10 @@ def is_punctuation(label: str) -> bool:
     return bool(label.strip()) and all(unicodedata.category(c)[0] == "P" for c in label.strip())
 
 
+def is_filler(label: str) -> bool:
+    return not label.strip() or is_punctuation(label)
+
+
 def looks_special(label: str) -> bool:
     """Whether it is one of the well-known tokens that models put around a text."""
     return bool(re.fullmatch(r"\[(special|CLS|SEP|PAD)\]|<(/?s|pad|bos|eos|\|\w+\|)>", label))

@@ -49,7 +49,7 @@ def test_words_sum_as_keys_and_average_as_queries():
 
 def test_a_pair_is_marked():
     table = sdpa("show", "Who slept?", "--pair", "Thomas slept.", "-m", BERT).out
-    assert "Who¹" in table and "Thomas²" in table
+    assert 'starts at "Thomas"' in table
 
 
 def test_each():

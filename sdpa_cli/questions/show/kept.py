@@ -12,6 +12,7 @@ from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.engine.reducer import mean
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.questions.show.live import attention
+from sdpa_cli.questions.show.sharp import Lookout, SharpLink
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.records import Array, Layer, Limit, Map, Needs
 from sdpa_cli.settings import Feeding, Selection, View
@@ -42,7 +43,7 @@ class KeptPass:
         ROOM.check(self.layers * self.heads, len(rows), len(columns), "a shorter text")
 
         passed = forward.layers(model, [self._passage], kind, self.layers - 1)
-        layers = [layer for _, layer in passed]
+        self._layers = layers = [layer for _, layer in passed]
         self._weights = [_KeptLayer(layer, "weights") for layer in layers]
         self._contributions = [_KeptLayer(layer, "contribution") for layer in layers]
 
@@ -56,6 +57,13 @@ class KeptPass:
         result = frame.around([pooling.map_of(shown) for shown in tokens])
         again = partial(attention, self._model, plan, self._text)
         return Attention(result, selection.each is not None, again)
+
+    def sharp_links(self) -> list[SharpLink]:
+        plan = self.plan(Selection())
+        lookout = Lookout(*frame_of(self._model, plan, self._passage), plan.chosen)
+        for layer in self._layers:
+            lookout.see(layer)
+        return lookout.links()
 
     def row_by_head(self, selection: Selection, query: int) -> Array:
         """[layers + 1, heads + 1, keys]: one word's row in each head.

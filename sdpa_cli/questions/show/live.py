@@ -1,6 +1,6 @@
 """From texts to their maps: reduce each layer as it arrives, then let it go."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -16,8 +16,13 @@ from sdpa_cli.engine.reducer import Reducer
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError
 from sdpa_cli.questions.show.finer import plans_in_detail, with_detail
+from sdpa_cli.questions.show.sharp import Lookout, described
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.records import Frame, Map, MapSet, Needs, Passage, Source
+from sdpa_cli.records.blocks import Command
+from sdpa_cli.settings import Selection, changed
+
+GLANCE = 60  # words. A longer text's screen lists links already
 
 
 class _Prepared(NamedTuple):
@@ -32,6 +37,31 @@ def attention(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Attent
     (answer,) = attention_of_many(model, plan, [(text, None)], needs)
     if isinstance(answer, InputError):
         raise answer
+    return answer
+
+
+def first_look(
+    model: LoadedModel, plan: Plan, text: str, needs: Needs, naming: Mapping[str, object]
+) -> Attention:
+    """For a terminal. Under a mean of many heads go the sharpest links of single ones."""
+    prepared = _prepared(model, [plan], text, needs)
+    (frame,), (pooling,) = prepared.frames, prepared.poolings
+    wanted = replace(plan.selection, layer="all", head="all")
+    is_mean = len(plan.every_head) > 1 and replace(wanted, special="column") == Selection()
+    lookout = None
+    if is_long(model, len(prepared.passage.tokens)):
+        maps = _run_long(model, [plan], prepared)
+    else:
+        if is_mean and len(frame.queries) <= GLANCE:
+            lookout = Lookout(frame, pooling, plan.chosen)
+        (maps,) = _run(model, [plan], [prepared], lookout)
+    again = partial(attention, model, plan, text)
+    answer = Attention(_assembled(prepared, maps), plan.selection.each is not None, again)
+    if lookout and (links := lookout.links()):
+        options = {**naming, **changed(plan.feeding, wanted)}
+        command = Command("show", text, options | {"layer": links[0].layer, "head": links[0].head})
+        answer.teaser = described(frame, links, len(plan.every_head))
+        answer.suggest = lambda: ("See the first of these heads on its own:", command)
     return answer
 
 
@@ -92,13 +122,17 @@ def _run_long(model: LoadedModel, plans: list[Plan], text: _Prepared) -> list[li
     return long_maps(model, text.passage.tokens, plans, text.poolings)
 
 
-def _run(model: LoadedModel, plans: list[Plan], texts: list[_Prepared]) -> list[list[list[Map]]]:
+def _run(
+    model: LoadedModel, plans: list[Plan], texts: list[_Prepared], lookout: Lookout | None = None
+) -> list[list[list[Map]]]:
     """One forward pass gives every text its maps, for every plan."""
     kind, last, view = plans[0].kind, plans[0].layers[-1], plans[0].selection.view
     maps: list[list[list[Map]]] = [[[] for _ in plans] for _ in texts]
     reducers: dict[int, list[Reducer]] = {}  # by the first of the texts that ran together
     for members, layer in forward.layers(model, [text.passage for text in texts], kind, last):
         live = LiveLayer(layer, view)
+        if lookout:
+            lookout.see(layer)
         if live.index == 0:
             reducers[members[0]] = [plan.reducer() for plan in plans]
         for which, reducer in enumerate(reducers[members[0]]):

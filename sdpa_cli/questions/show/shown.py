@@ -10,7 +10,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.printable import printable, shorten
 from sdpa_cli.records import Array, Frame, Map, MapSet, Needs
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded
-from sdpa_cli.records.blocks import Command, Document, Medium, Prose
+from sdpa_cli.records.blocks import Block, Command, Document, Medium, Prose
 from sdpa_cli.settings import MAP_FORMATS
 from sdpa_cli.text import captions
 
@@ -29,6 +29,7 @@ class Attention(Answer):
         self.queries, self.keys, self.maps = result.queries.labels, result.keys.labels, result.maps
         # Only a terminal shows it, so only then is it worked out.
         self.suggest: Callable[[], tuple[str, Command] | None] = lambda: None
+        self.teaser: list[Block] = []
 
     @property
     def weights(self) -> Array:
@@ -113,7 +114,7 @@ class Attention(Answer):
             lead.append(Prose(reply, "strong"))
         suggestion = self.suggest() if medium == "terminal" else None
         subject = captions.subject(result)
-        return Document(title, [result], subject, lead, (), self.notices, suggestion)
+        return Document(title, [result], subject, lead, (), self.notices, suggestion, self.teaser)
 
 
 def _scope_record(shown: Map) -> Record:

@@ -46,7 +46,7 @@ def arcs(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -
             )
         )
 
-    links = sorted(result.links(shown, top), key=lambda link: abs(link.weight))
+    links = sorted(result.shown_links(shown, top), key=lambda link: abs(link.weight))
     if (count <= FAINT_LINES or len(queries) == 1) and not result.signed:  # grey has no sign
         for query, key in np.argwhere((shown.weights > 0.03 * scale.top) & ~result.idle).tolist():
             line(query, key, palette.muted, step / 4, 0.3 if len(queries) == 1 else 0.13)
@@ -82,7 +82,7 @@ def _spacing(count: int) -> tuple[float, float]:
 def ranked(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -> Scene:
     queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
     query_inks, key_inks = (label_colours(axis, palette) for axis in (result.queries, result.keys))
-    links = sorted(result.links(shown, top), key=lambda link: -abs(link.weight))
+    links = sorted(result.shown_links(shown, top), key=lambda link: -abs(link.weight))
     if not links:
         return Scene(
             240, 20, [Label(0, 10, "No word can attend to another word here.", 10, palette.ink)]

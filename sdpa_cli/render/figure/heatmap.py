@@ -103,7 +103,7 @@ def _panel(
         palette,
         cell,
         _numbers(shown.weights, scale) if cell >= 20 else (),
-        [link[:2] for link in result.links(shown, top)] if cell >= 13 else (),
+        [link[:2] for link in result.shown_links(shown, top)] if cell >= 13 else (),
         result.signed,
         -shown.weights / scale.top if result.signed else None,
     )
@@ -114,7 +114,9 @@ def _row_per_map(result: MapSet, scale: Scale, palette: Palette, top: int) -> tu
     names = [captions.brief(result, shown) for shown in result.maps]
     weights = np.concatenate([shown.weights for shown in result.maps])
     word, count = captions.labels(result, result.queries)[0], max(weights.shape)
-    links = [(row, link.key) for row, m in enumerate(result.maps) for link in result.links(m, top)]
+    links = [
+        (row, link.key) for row, m in enumerate(result.maps) for link in result.shown_links(m, top)
+    ]
     return grid(
         np.concatenate([paint(result, shown, scale, palette) for shown in result.maps]),
         Side(names, [palette.ink] * len(names)),

@@ -63,7 +63,7 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
     if look.style == "text":
         extent = shading.extent(result)
     else:
-        found = (link for shown in result.maps for link in result.links(shown, look.top))
+        found = (link for shown in result.maps for link in result.shown_links(shown, look.top))
         weights = (abs(link.weight) for link in found if not result.idle[link.key])
         extent = Extent(max(weights, default=0), "signed" if result.signed else "share")
     scale = scale_for(extent, look, palette.theme)

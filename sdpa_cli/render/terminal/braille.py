@@ -21,7 +21,7 @@ def arcs(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> 
     height = max(first + len(rows), len(keys))
     dots, strength = np.zeros((height, width), int), np.zeros((height, width), int)
     strongest: dict[int, float] = {}
-    for query, key, weight in result.links(shown, top):
+    for query, key, weight in result.shown_links(shown, top):
         along = np.linspace(0, 1, 4 * (width + 2 * abs(key - query - first)))
         eased = along * along * (3 - 2 * along)
         x = np.rint(along * (2 * width - 1)).astype(int)

@@ -16,7 +16,7 @@ from sdpa_cli.render.terminal import lists
 from sdpa_cli.render.terminal.screen import BOLD, DIM, Line, Screen, flow, pad
 from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import is_punctuation
+from sdpa_cli.text.words import is_filler
 
 SCREENFUL = 60
 """The lines that a map may take, unless all are asked for."""
@@ -66,11 +66,15 @@ def draw(result: MapSet, look: Look, screen: Screen, scale: Scale) -> list[Line]
 def one_row(result: MapSet, screen: Screen, top: int) -> list[Line]:
     """The strongest links of the only row, and what is left for the other columns."""
     shown = result.maps[0]
-    links, row = result.links(shown, top), shown.weights[0]
+    links, row = result.shown_links(shown, top), shown.weights[0]
     own, special = result.own_keys(0), result.keys.special
     others = ~special if shown.masked is None else ~special & ~shown.masked[0]
+    rests = result.sink and bool(result.idle[0]) and 0 not in own
+    others[0] &= not rests
     others[[*own, *(link.key for link in links)]] = False
     rest = [f"itself {row[own].sum():.3f}"] if own and not special[own].any() else []
+    if rests:
+        rest.append(f"the first {result.level} {row[0]:.3f}")
     if special.any():
         rest.append(f"special tokens {row[special].sum():.3f}")
     if others.any():
@@ -97,7 +101,7 @@ def _many(result: MapSet, look: Look, screen: Screen, scale: Scale) -> list[Line
     left, count = max(map(cell_len, titles)) + 2, max(look.top, 5 if is_one else 3)
     lines, seen = [], set()
     for title, shown in zip(titles, maps, strict=True):
-        links = result.links(shown, count) if is_one else _telling(result, shown, 1)[:count]
+        links = result.shown_links(shown, count) if is_one else _telling(result, shown, 1)[:count]
         pieces = [
             [
                 Segment(numerals.short(weight, 3), screen.fill(scale, int(scale.levels(weight)))),
@@ -128,8 +132,6 @@ def _rule(result: MapSet) -> str:
     aside = [] if result.has_long_units else ["punctuation"]
     if result.attention != "cross" and not result.has_long_units:
         aside.insert(0, "neighbours")
-    if result.sink:
-        aside.append(f"the first {result.level}")
     return f" ({', '.join(aside)} aside)" if aside else ""
 
 
@@ -139,20 +141,17 @@ def _telling(result: MapSet, shown: Map, top: int) -> list[Link]:
     So would a word that all others rest on. It keeps only its `top` strongest.
     """
     dull = np.zeros(shown.weights.shape, bool) if shown.masked is None else shown.masked.copy()
-    dull[:, result.idle] = True
     if not result.has_long_units:
-        dull[[_is_filler(label) for label in result.queries.labels]] = True
-        dull[:, [_is_filler(label) for label in result.keys.labels]] = True
+        dull[[is_filler(label) for label in result.queries.labels]] = True
+        dull[:, [is_filler(label) for label in result.keys.labels]] = True
         for query, row in enumerate(dull):
             if (own := result.own_key(query)) is not None:
                 row[max(own - 1, 0) : own + 2] = True
     links, counts = [], Counter[int]()
-    for link in sorted(result.links(replace(shown, masked=dull), top), key=lambda x: -x.weight):
+    for link in sorted(
+        result.shown_links(replace(shown, masked=dull), top), key=lambda x: -x.weight
+    ):
         counts[link.key] += 1
         if counts[link.key] <= top:
             links.append(link)
     return links
-
-
-def _is_filler(label: str) -> bool:
-    return not label.strip() or is_punctuation(label)

@@ -76,7 +76,7 @@ def one_row(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) 
     room = max(min(screen.width - cell_len(keys[0]) - 19, 40), 1)
     if result.has_long_units:  # what a passage gives itself would dwarf the others
         scale = replace(scale, top=passages.extent(result).top or scale.top)
-    strongest = [link.key for link in result.links(shown, top)]
+    strongest = [link.key for link in result.shown_links(shown, top)]
     lines = []
     grey = passages.aside(result)
     for key, (weight, idle) in enumerate(zip(shown.weights[0].tolist(), grey, strict=True)):
@@ -104,7 +104,7 @@ def per_word(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int)
     """A line for each query, in the order of the text."""
     rows, keys = names(result, screen)
     links: list[list[Line]] = [[] for _ in rows]
-    for query, key, weight in result.links(shown, top):
+    for query, key, weight in result.shown_links(shown, top):
         fill = screen.fill(scale, int(scale.levels(weight)))
         links[query].append([Segment(numerals.short(weight, 3), fill), Segment(f" {keys[key]}")])
     special = shown.weights[:, result.keys.special].sum(axis=1)
@@ -141,7 +141,7 @@ def room_for_links(result: MapSet, screen: Screen) -> int:
 
 def ranked(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
     """The links of all words, the strongest first."""
-    links = sorted(result.links(shown, top), key=lambda link: -link.weight)
+    links = sorted(result.shown_links(shown, top), key=lambda link: -link.weight)
     return listed(result, links, screen, scale.top)
 
 

@@ -139,7 +139,7 @@ def _signed_form(
         return draw_table(Table(lists.signed_links(result, links, scale, ranked)), look, screen)
 
     def largest(shown: Map) -> list[Line]:
-        links = result.links(shown, look.top if look.style == "links" else digest.LISTED)
+        links = result.shown_links(shown, look.top if look.style == "links" else digest.LISTED)
         links.sort(key=lambda link: -abs(link.weight))
         most = digest.SCREENFUL if look.style == "links" else digest.LISTED
         return table(links if look.all and look.style == "links" else links[:most])

@@ -10,7 +10,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from sdpa_cli import numerals
-from sdpa_cli.records import SPECIAL, Map, MapSet
+from sdpa_cli.records import SPECIAL, Map, MapSet, Part
 from sdpa_cli.render.colours import Scale, idle_scale
 from sdpa_cli.render.terminal.screen import (
     BOLD,
@@ -47,7 +47,7 @@ class MapTable:
             self._name_long_units()
         self.idle: list[bool] = result.idle.tolist()
         self.label_width = max(map(cell_len, self.rows))
-        linked = {link.key for shown in result.maps for link in result.links(shown, top)}
+        linked = {link.key for shown in result.maps for link in result.shown_links(shown, top)}
         self.target_width = max((cell_len(self.targets[key]) for key in linked), default=0)
 
         widest = min(max(7, *(cell_len(c) + 1 for c in self.columns if c != SPECIAL)), 8)
@@ -105,7 +105,7 @@ class MapTable:
                 self.left + index * self.cell,
                 self.widths[index] if step == 1 else 0,
                 str(index) if self.numbered else label,
-                DIM if self.idle[index] else BOLD,
+                DIM if self.idle[index] else _style_of(self.result.keys.parts[index]),
             )
             for index, label in enumerate(self.columns)
             if index % step == 0
@@ -126,7 +126,7 @@ class MapTable:
 
     def draw(self, shown: Map) -> list[Line]:
         links: list[list[Line]] = [[] for _ in self.rows]
-        for query, key, weight in self.result.links(shown, self.top):
+        for query, key, weight in self.result.shown_links(shown, self.top):
             target = Segment(
                 pad(self.targets[key], self.target_width), DIM if self.idle[key] else BOLD
             )
@@ -134,11 +134,15 @@ class MapTable:
 
         lines, grey = list(self.header), idle_scale(self.screen.theme)
         levels = {False: self.scale.levels(shown.weights), True: grey.levels(abs(shown.weights))}
+        parts = self.result.queries.parts
         for row, weights in enumerate(shown.weights.tolist()):
+            if row and parts[row] == "pair" and "pair" not in parts[:row]:
+                lines.append([])
             own = self.result.own_key(row) if self.result.rows else None
             number = f"{row if own is None else own:>{self.digits}} "
             line = [Segment(number, DIM)] if self._counts_rows else []
-            line += [Segment(pad(self.rows[row], self.label_width, ">"), BOLD), Segment(" ")]
+            label = pad(self.rows[row], self.label_width, ">")
+            line += [Segment(label, _style_of(parts[row])), Segment(" ")]
             for column, (weight, idle) in enumerate(zip(weights, self.idle, strict=True)):
                 scale, level = grey if idle else self.scale, int(levels[idle][row, column])
                 if shown.masked is not None and shown.masked[row, column]:
@@ -178,6 +182,10 @@ class MapTable:
         if len(pieces) <= 20:
             return pieces
         return flow(pieces, self.screen.width, "  ")
+
+
+def _style_of(part: Part) -> Style:
+    return BOLD + Style(italic=True) if part == "pair" else BOLD
 
 
 def staircase(headings: list[Heading]) -> list[Line]:

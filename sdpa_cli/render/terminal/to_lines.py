@@ -51,6 +51,8 @@ class _Printer:
         if foot and not is_open:
             lines.append([])
         lines += self.draw(b.Section(foot), screen)
+        if document.teaser:
+            lines += [[], *self.draw(b.Section(document.teaser), screen)]
         if document.suggestion:
             words, command = document.suggestion
             # Never wrapped, so that it can be copied.
