@@ -77,7 +77,7 @@ class Model:
         feeding, selection, look = deal(options, Feeding, Selection, Look)
         plan = make_plan(self.loaded, feeding, selection)
         needs = needs_of(formats, look)
-        if list(formats) == ["table"]:
+        if list(formats) == ["table"] and look.style == "heatmap":
             answer = live.first_look(self.loaded, plan, text, needs, self._naming)
         else:
             answer = live.attention(self.loaded, plan, text, needs)

@@ -13,7 +13,7 @@ from sdpa_cli.settings import Level
 SINK = Notice(
     "sink",
     "With no start token, a decoder rests its idle attention on the first word, so that column "
-    "is grey, off the colour scale, and never marked as the strongest. --bos adds a start token.",
+    "is grey and off the colour scale. --bos adds a start token.",
     general=True,
 )
 

@@ -88,7 +88,7 @@ def strongest(frame: MapSet, top: int) -> str:
         largest = f"largest {frame.measure}" if top == 1 else f"{top} largest {frame.measure}s"
         return f"{frame.level}'s {largest}, of either sign"
     links = "strongest link" if top == 1 else f"{top} strongest links"
-    return f"{frame.level}'s {links} to another"
+    return f"{frame.level}'s {links} to another{' (the first aside)' if frame.sink else ''}"
 
 
 def rows_and_columns(result: MapSet) -> str:

@@ -99,7 +99,8 @@ def _form(
         return headline, drawing(lists.per_word, top), footer
     aside = ""
     if result.attention != "cross":
-        aside = f"A {result.level}'s weight on itself doesn't count for \"most\"."
+        first = f", or on the first {result.level}," if result.sink else ""
+        aside = f"A {result.level}'s weight on itself{first} doesn't count for \"most\"."
     footer = _legend(
         result, screen, scale, bool(screen.depth) or not grid.has_numbers, remark=aside
     )

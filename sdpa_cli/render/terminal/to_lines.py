@@ -56,7 +56,7 @@ class _Printer:
         if document.suggestion:
             words, command = document.suggestion
             # Never wrapped, so that it can be copied.
-            lines += [[], [Segment(words)], [Segment(f"  {display(command)}", BOLD)]]
+            lines += [[], *screen.prose(words), [Segment(f"  {display(command)}", BOLD)]]
         return lines
 
     def draw(self, block: b.Block, screen: Screen) -> list[Line]:
