@@ -31,9 +31,10 @@ def locate(
             raise InputError(f"--revision is for models on the Hub, and {name} is a folder.")
         return Supplier(Folder(f"./{name}" if name in names.ALIASES else name, None, path))
     if os.path.isfile(path) and not is_alias:
-        raise ModelError(f"{name} is a file. Name the folder that holds the model's files.")
+        raise ModelError(f"{name} is a file. Name the folder that holds it.")
     model, below = _split(name)
-    if below and os.path.isdir(name.partition("/")[0]) and not cache.home(model).exists():
+    is_deep = below or re.search(r"/checkpoint-\d+/?$", name)
+    if is_deep and os.path.isdir(name.partition("/")[0]) and not cache.home(model).exists():
         raise ModelError(f"There is no folder {quote(name)}. Check the path.")
     if not _HUB_ID.fullmatch(name) or "--" in model or ".." in name or len(name) > 190:
         raise ModelError(

@@ -1,6 +1,7 @@
 """The folders that one model is put together from. Most often they are all the same."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.adapter import Adapter
@@ -42,8 +43,14 @@ class Checkpoint:
             config = config.with_settings(architectures=[self.adapter.architecture])
         if classes and classes != (len(config.section("id2label").values) or 2):
             config = config.with_settings(id2label=None, problem_type=None)
-        own = read_json(self.named.path / names.CONFIG)
-        return config.with_settings(**{key: own[key] for key in _OF_LABELS if key in own})
+        return config.with_settings(**self.own_labels())
+
+    def own_labels(self) -> dict[str, Any]:
+        """What a config.json beside an adapter, or above its checkpoint, says of its labels."""
+        own: dict[str, Any] = {}
+        for folder in filter(None, (self.named, self.named.above())):
+            own = own or read_json(folder.path / names.CONFIG)
+        return {key: own[key] for key in _OF_LABELS if key in own}
 
     def tokenizer_origin(self) -> Config:
         """The config of the model that the tokenizer was saved with, which implies its class."""
@@ -59,4 +66,4 @@ class Checkpoint:
         own = []
         if self.adapter and not named.revision:
             own = stamps([named.path / names.ADAPTER, named.adapter_file()])
-        return named.fingerprint(), own, sources, self.tokens.model
+        return named.fingerprint(), own, sources, self.tokens.model, self.own_labels()

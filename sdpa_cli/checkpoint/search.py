@@ -101,7 +101,7 @@ class Search:
         if tokens not in large and not self._choice.tokenizer:
             self._listener.note(
                 f"{self.named.folder.model} has no tokenizer, so this uses the one in "
-                f"{tokens.folder.model}. --tokenizer names another."
+                f"{tokens.folder.model} (--tokenizer names another)."
             )
         for source in dict.fromkeys((tokens, *large)):
             small = source.sift((names.CONFIG, *names.OPTIONAL))
@@ -118,7 +118,7 @@ class Search:
         if named.has(names.ADAPTER):
             self._listener.note(
                 f"{named.folder.model} holds a whole model and an adapter. This is the model "
-                "alone; to apply the adapter, name its base with --base."
+                "alone. To apply the adapter, as transformers would, name its base with --base."
             )
         return False
 
@@ -132,6 +132,8 @@ class Search:
         if not (given or is_folder or name == "gpt2") and name.lower() in names.ALIASES:
             raise ModelError(f"{who} needs the folder {quote(name)}, which isn't here. {advice}")
         is_the_one_meant = names.hub_id(name) == names.hub_id(adapter.base) and not is_folder
+        if given and adapter.base and names.hub_id(name) != names.hub_id(adapter.base):
+            self._listener.note(f"{who} was trained on {adapter.base}, and is applied to {name}.")
         revision = adapter.base_revision if is_the_one_meant else None
         needs_tokens = not (self._choice.tokenizer or _nearest_tokens(self.named))
         try:

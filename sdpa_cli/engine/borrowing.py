@@ -23,7 +23,7 @@ def check_fit(parts: Checkpoint, tokenizer: Tokenizer, rows: int) -> list[Notice
     if rows - tokenizer.entries > spare:
         doubt = sizes
     elif made_for != family and parts.tokenizer_origin().get("vocab_size") != rows:
-        doubt = f"{whose} is that of a {made_for}, and {model} is a {family} with other embeddings."
+        doubt = f"{whose} is for the type {made_for}, and {model} ({family}) has other embeddings."
     else:
         return []
     text = f"{doubt} If they don't belong together, these results mean nothing. {ADVICE}"

@@ -100,6 +100,8 @@ def _columns(rows: list[Record], name: str, shape: str, size: str) -> list[b.Col
 def _on_disk(facts: Record) -> str:
     if "bytes" in facts:
         return file_size(facts["bytes"])
+    if facts.get("weights") and not facts["revision"]:  # a folder that lacks its tokenizer
+        return "only the weights"
     return "built in" if facts["on_disk"] else "no"
 
 

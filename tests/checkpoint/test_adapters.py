@@ -87,9 +87,13 @@ def test_nor_is_a_pre_classifier(tmp_path):
 
 def test_labels_come_from_a_config_beside_the_adapter(tmp_path):
     folder = copied("bert-classifier", tmp_path)
-    (folder / "config.json").write_text('{"id2label": {"0": "a", "1": "b", "2": "c"}}')
-    best = sdpa("predict", TEXT, "-m", folder, "--json").json["rows"][0]
-    assert best["answer"] == "abc"[theirs("bert-classifier")["logits"].argmax()]
+    assert "only one of them" in sdpa("predict", TEXT, "-m", folder, "--json").json["warnings"][0]
+    shutil.copytree(folder, tmp_path / "checkpoint-5")
+    for place, model in ((folder, folder), (tmp_path, tmp_path / "checkpoint-5")):
+        (place / "config.json").write_text('{"id2label": {"0": "a", "1": "b", "2": "c"}}')
+        record = sdpa("predict", TEXT, "-m", model, "--json").json
+        assert record["rows"][0]["answer"] == "abc"[theirs("bert-classifier")["logits"].argmax()]
+        assert record["warnings"] == []
 
 
 @pytest.mark.parametrize(
@@ -142,7 +146,8 @@ def test_a_base_that_has_moved(tmp_path):
     folder = copied("bert-classifier", tmp_path, base_model_name_or_path="/cluster/bert")
     message = refused("show", FOX, "-m", folder, code=3)
     assert "/cluster/bert" in message and "--base" in message
-    assert f"--base {BERT}" in sdpa("predict", FOX, "-m", folder, "--base", BERT).prose
+    run = sdpa("predict", FOX, "-m", folder, "--base", BERT)
+    assert f"--base {BERT}" in run.prose and "was trained on /cluster/bert" in run.err
     assert "whole model" in refused("show", FOX, "-m", BERT, "--base", BERT)
 
 

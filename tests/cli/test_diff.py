@@ -139,6 +139,12 @@ def test_models_of_other_sizes_have_no_ranking(tmp_path):
     assert "-l and -H" in refused("diff", FOX, "-m", BERT, "-m", short, "--each", "layer")
 
 
+def test_rounding_is_no_finding(tmp_path):
+    nearly = altered("bert", tmp_path, layer_norm_eps=1e-6)
+    out = sdpa("diff", FOX, "-m", BERT, "-m", nearly).prose
+    assert "the same here, but for rounding" in out and "moved most" not in out
+
+
 def test_long_texts(tmp_path):
     model = altered("llama-bf16", tmp_path, max_position_embeddings=4096)
     one, other = (f"{FOX}. " * 150 + end for end in (SHE, HE))

@@ -13,6 +13,7 @@ from sdpa_cli.records.answer import Record, rounded_rows
 from sdpa_cli.text import captions
 
 LISTED = 5  # heads
+ROUNDING = 1e-5  # a colour scale would blow less than this up into a finding
 SIDES = ("first", "second")
 
 
@@ -86,8 +87,10 @@ class Difference(Attention):
             title = "What changed" if self._is_of_texts else _on_a_line(result.text, 400)
         blocks: list[b.Block] = [result]
         notes = []
-        if not any(shown.weights.any() for shown in result.maps):
-            blocks.append(b.Prose("The two are the same here."))
+        sizes = [float(abs(shown.weights).max()) for shown in result.maps]
+        if (largest := max(*sizes, *(row.distance for row in self.rows), 0)) < ROUNDING:
+            but = f", but for rounding of at most {largest:.0e}" if largest else ""
+            blocks = [b.Prose(f"The attention of the two is the same here{but}.")]
         elif len(self.rows) > 1:
             blocks += self._heads(medium)
             notes.append(self._about_heads())

@@ -92,20 +92,13 @@ def task_for(
     name = aim.task or ("similarity" if aim.like is not None else _likeliest(model, text, tasks))
     if name is None or name not in tasks:
         raise InputError(_lacking(model, name, list(tasks)))
-    notices = _checked(model, name, feeding)
+    notices = _checked(model, name, feeding) + _doubts(model, name, feeding)
     if aim.task is None and {"classification", "tokens"} <= set(tasks):
         doubt = (
             f"The config.json of {model.name} doesn't say whether it classifies texts or words. "
             "This takes it for texts; --task tokens is the other way."
         )
         notices.append(Notice("task-in-doubt", doubt, general=True))
-    if (
-        name == "score"
-        and feeding.pair is None
-        and model.config.get("problem_type") != "regression"
-    ):
-        hint = "If this model is a reranker, it needs its passage in --pair."
-        notices.append(Notice("no-passage", hint, general=True))
     if whole_for:
         model = model.for_whole_maps(whole_for)
     if name != "next" and isinstance(feeding.messages, Conversation):
@@ -131,6 +124,25 @@ def _checked(model: LoadedModel, name: TaskName, feeding: Feeding) -> list[Notic
     if model.sizes.form == "decoder" and not feeding.generate:
         feeding = replace(feeding, target=None)
     return make_plan(model, replace(feeding, attention=None), Selection()).notices
+
+
+def _doubts(model: LoadedModel, name: TaskName, feeding: Feeding) -> list[Notice]:
+    """What the checkpoint leaves open about this task."""
+    is_regression = model.config.get("problem_type") == "regression"
+    if name == "score" and feeding.pair is None and not is_regression:
+        hint = "If this model is a reranker, it needs its passage in --pair."
+        return [Notice("no-passage", hint, general=True)]
+    parts = model.checkpoint
+    if name in ("classification", "tokens") and parts and parts.adapter and not parts.own_labels():
+        named = "have its base's names" if model.config.get("id2label") else "are numbered"
+        if name == "classification" and not model.config.get("problem_type"):
+            named += ", and only one of them is taken to apply to a text"
+        text = (
+            f"An adapter doesn't describe its labels, so these {named}. To change that, put a "
+            f"config.json with id2label and problem_type in {model.name}."
+        )
+        return [Notice("adapter-labels", text, general=True)]
+    return []
 
 
 def _lacking(model: LoadedModel, wanted: TaskName | None, tasks: list[TaskName]) -> str:
