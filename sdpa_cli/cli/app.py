@@ -2,13 +2,13 @@
 
 import os
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from sdpa_cli import __version__
 from sdpa_cli.cli import argv
-from sdpa_cli.cli.declaring import Declared
+from sdpa_cli.cli.declaring import Declared, Topic
 from sdpa_cli.messages import STDERR
 
 SUFFIX = "_command.py"
@@ -18,6 +18,13 @@ COMMANDS = tuple(
     if file.endswith(SUFFIX)
 )
 """Each file NAME_command.py beside this one holds the command NAME."""
+
+# These end the help, so that a short terminal still shows them.
+EXAMPLES = """Examples (each command has more under --help):
+  sdpa show "a quick brown fox"
+  sdpa why "Not a single boring minute" -m sst2
+  sdpa explain "a quick brown fox" -l 2 -H 8 --focus brown
+  sdpa batch sample_texts/ -o out/"""
 
 
 def _version(wanted: bool) -> None:
@@ -31,16 +38,7 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """See how much each word attends to each other word, in a real pretrained model.
-
-    \b
-    Examples:
-      sdpa show "a quick brown fox"
-      sdpa show "a quick brown fox" -l 5 -H 11 -o fox.png
-      sdpa explain "a quick brown fox" --focus quick
-      sdpa why "Not a single boring minute" -m sst2
-      sdpa batch sample_texts/ -o out/
-    """
+    """See where a real pretrained model attends, and what its answer depends on."""
 
 
 def _declared(name: str) -> Declared:
@@ -48,16 +46,22 @@ def _declared(name: str) -> Declared:
     return command
 
 
+def _order(command: Declared) -> tuple[int, int]:
+    topic, number = command.place
+    return get_args(Topic).index(topic), number
+
+
 def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         name="sdpa",
+        epilog=EXAMPLES,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for command in sorted(map(_declared, names), key=lambda command: command.place):
-        app.command(command.name)(command.run)
+    for command in sorted(map(_declared, names), key=_order):
+        app.command(command.name, rich_help_panel=command.place[0])(command.run)
     return app
 
 

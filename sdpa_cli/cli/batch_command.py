@@ -31,7 +31,7 @@ from sdpa_cli.settings import (
 )
 
 
-@command(place=4, formats=MAP_FORMATS, own=OWN, helps=HELPS, layout=LAYOUT)
+@command(place=("Process files", 1), formats=MAP_FORMATS, own=OWN, helps=HELPS, layout=LAYOUT)
 def batch(
     paths: Annotated[
         list[str],

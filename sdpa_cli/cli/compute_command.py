@@ -23,7 +23,7 @@ MATRICES = {
 }
 
 
-@command(place=7, formats=STEP_FORMATS, own={"Matrices": MATRICES})
+@command(place=("Learn the formula", 2), formats=STEP_FORMATS, own={"Matrices": MATRICES})
 def compute(
     exercise: Exercise,
     look: Annotated[Look, Only("cmap theme title dpi")],

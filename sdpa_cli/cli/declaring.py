@@ -20,6 +20,9 @@ TextArgument = Annotated[
     typer.Argument(metavar="[TEXT]", help="The text; or - or nothing, to read standard input."),
 ]
 
+Topic = Literal["Start here", "Learn the formula", "Study heads", "Check a model", "Process files"]
+"""The groups of commands in `sdpa --help`, in their order."""
+
 
 class Only(NamedTuple):
     names: str  # with spaces between them
@@ -27,14 +30,14 @@ class Only(NamedTuple):
 
 class Declared(NamedTuple):
     name: str
-    place: int  # in `sdpa --help`
+    place: tuple[Topic, int]  # in `sdpa --help`: its group, and its number there
     run: Callable[..., None]  # as Typer wants it: with a flat list of annotated parameters
     takes_text: bool
     valued: dict[str, str]  # the flags that take a value, each with its option
 
 
 def command(
-    place: int,
+    place: tuple[Topic, int],
     formats: Sequence[str] = (),
     own: Mapping[str, Mapping[str, Option]] | None = None,
     helps: Mapping[str, str] | None = None,

@@ -42,7 +42,7 @@ HELPS = {
 }
 
 
-@command(place=4, formats=MAP_FORMATS, own={"Model": MODELS}, helps=HELPS)
+@command(place=("Check a model", 1), formats=MAP_FORMATS, own={"Model": MODELS}, helps=HELPS)
 def diff(
     feeding: Feeding,
     selection: Selection,

@@ -16,7 +16,7 @@ from sdpa_cli.settings import (
 HELPS = {"level": "word or token. What --focus names."}
 
 
-@command(place=6, formats=STEP_FORMATS, helps=HELPS)
+@command(place=("Learn the formula", 1), formats=STEP_FORMATS, helps=HELPS)
 def explain(
     choice: ModelChoice,
     feeding: Feeding,

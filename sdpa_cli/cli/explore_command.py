@@ -13,7 +13,7 @@ from sdpa_cli.settings import Feeding, Look, ModelChoice, Selection
 OPENING = "Thomas thought the appointment was tomorrow, so he slept in"
 
 
-@command(place=11)
+@command(place=("Study heads", 4))
 def explore(
     choice: ModelChoice,
     feeding: Feeding,

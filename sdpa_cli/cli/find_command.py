@@ -25,7 +25,7 @@ HELPS = {
 }
 
 
-@command(place=8, formats=ROW_FORMATS, own={"Which attention": WORDS}, helps=HELPS)
+@command(place=("Study heads", 1), formats=ROW_FORMATS, own={"Which attention": WORDS}, helps=HELPS)
 def find(
     from_: str,
     choice: ModelChoice,

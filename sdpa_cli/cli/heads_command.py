@@ -18,7 +18,7 @@ from sdpa_cli.settings import (
 SORT = {"sort": Option("--sort", None, "{choices}. Rank the heads by this score.")}
 
 
-@command(place=9, formats=ROW_FORMATS, own={"Which attention": SORT})
+@command(place=("Study heads", 2), formats=ROW_FORMATS, own={"Which attention": SORT})
 def heads(
     choice: ModelChoice,
     reading: Reading,

@@ -9,7 +9,7 @@ from sdpa_cli.cli.options import Destination
 from sdpa_cli.settings import Look, ModelChoice
 
 
-@command(place=12)
+@command(place=("Check a model", 2))
 def models(
     destination: Annotated[Destination, Only("json")],
     choice: Annotated[ModelChoice, Only("revision tokenizer base")],

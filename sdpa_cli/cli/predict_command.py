@@ -12,7 +12,7 @@ HELPS = {
 }
 
 
-@command(place=2, formats=ROW_FORMATS, helps=HELPS)
+@command(place=("Start here", 2), formats=ROW_FORMATS, helps=HELPS)
 def predict(
     choice: ModelChoice,
     feeding: Annotated[Feeding, Only("pair bos chat system messages generate truncate")],

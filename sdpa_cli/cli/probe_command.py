@@ -15,7 +15,7 @@ from sdpa_cli.settings import (
 )
 
 
-@command(place=10, formats=ROW_FORMATS)
+@command(place=("Study heads", 3), formats=ROW_FORMATS)
 def probe(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Labelled links, or - for standard input.")

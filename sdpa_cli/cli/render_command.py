@@ -34,7 +34,7 @@ MANY = {
 }
 
 
-@command(place=5, formats=MAP_FORMATS, own={"Input": MANY}, helps=HELPS)
+@command(place=("Process files", 2), formats=MAP_FORMATS, own={"Input": MANY}, helps=HELPS)
 def render(
     file: Annotated[
         str,

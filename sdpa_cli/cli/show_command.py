@@ -5,7 +5,7 @@ from sdpa_cli.cli.options import Destination
 from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, ModelChoice, Selection, changed
 
 
-@command(place=1, formats=MAP_FORMATS)
+@command(place=("Start here", 1), formats=MAP_FORMATS)
 def show(
     choice: ModelChoice,
     feeding: Feeding,

@@ -29,7 +29,7 @@ HELPS = {
 }
 
 
-@command(place=3, formats=ROW_FORMATS, own={"Which answer": CHANGES}, helps=HELPS)
+@command(place=("Start here", 3), formats=ROW_FORMATS, own={"Which answer": CHANGES}, helps=HELPS)
 def why(
     choice: ModelChoice,
     feeding: Feeding,
