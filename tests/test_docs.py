@@ -7,13 +7,17 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from operator import attrgetter
 
 import pytest
 
+from sdpa_cli.checkpoint.names import ALIASES, DEFAULT
 from sdpa_cli.cli.app import COMMANDS
 from tests.support import ROOT, SDPA, environment, lacking, sdpa
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+NAME = attrgetter("stem")
 
 
 def examples(page):
@@ -33,22 +37,18 @@ def examples(page):
             )
 
 
-@pytest.mark.parametrize(
-    ("name", "tools", "models"),
-    [
-        ("tutorial", [], ["minilm"]),
-        ("averages", [], ["minilm", "gpt2"]),
-        ("formats", [], ["minilm"]),
-        ("recipes", ["jq", "parallel"], ["minilm", "sst2", "reranker"]),
-        ("why", [], ["sst2", "gpt2"]),
-        ("comparing", [], ["minilm", "distilbert", "sst2"]),
-        ("prompts", [], ["smollm2"]),
-    ],
-)
-def test_examples(name, tools, models, real, tmp_path):
-    for model in models:
+def models_of(script):
+    """The Hub models that it names by their aliases, and the default."""
+    named = re.findall(r"(?:-m |--model |load\(\")(\w+)", script)
+    return sorted({DEFAULT, *named} & set(ALIASES))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=NAME)
+def test_examples(page, real, tmp_path):
+    script = "\n".join(command for command, _ in examples(page))
+    for model in models_of(script):
         real(model)
-    for tool in ("bash", *tools):
+    for tool in ("bash", *re.findall(r"\b(jq|parallel) ", script)):
         if not shutil.which(tool):
             lacking(f"{tool} isn't installed")
     shutil.copytree(ROOT / "sample_texts", tmp_path / "sample_texts")
@@ -57,9 +57,7 @@ def test_examples(name, tools, models, real, tmp_path):
     (tmp_path / "sdpa").chmod(0o755)
     env = environment(PATH=f"{tmp_path}:{os.environ['PATH']}", COLUMNS=80)
 
-    found = list(examples(ROOT / "docs" / f"{name}.md"))
-    assert found
-    for command, printed in found:
+    for command, printed in examples(page):
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", command],
             cwd=tmp_path,
@@ -68,11 +66,23 @@ def test_examples(name, tools, models, real, tmp_path):
             text=True,
         )
         assert done.returncode == 0, done.stderr
+        screen = " ".join((done.stdout + done.stderr).split())
         for line in printed:
-            assert " ".join(line.split()) in " ".join(done.stdout.split()), command
+            assert " ".join(line.split()) in screen, command
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=NAME)
+def test_no_example_hides_from_the_tests(page):
+    shown = re.findall(r"^ *\$ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    assert set(shown) <= {command for command, _ in examples(page)}
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", README.read_text("utf-8"))
+    assert set(listed) == {page.name for page in PAGES if page != README}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=NAME)
 def test_links(page):
     links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
     for file, anchor in links:
@@ -86,4 +96,11 @@ def test_links(page):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_examples_and_is_in_the_readme(command):
     assert f"sdpa {command}" in sdpa(command, "--help").out.partition("Examples:")[2]
-    assert f"`sdpa {command}" in PAGES[0].read_text("utf-8")
+    assert f"`sdpa {command}" in README.read_text("utf-8")
+
+
+def test_the_help_starts_with_show_and_ends_with_examples():
+    text = sdpa("--help", COLUMNS=80).out
+    assert re.search(r"Start here.*\n\W+show ", text)
+    assert text.index("Start here") < text.index("Learn the formula") < text.index("Process files")
+    assert 'sdpa show "a quick brown fox"' in "\n".join(text.splitlines()[-8:])
