@@ -20,7 +20,7 @@ def show(
     \b
     Examples:
       sdpa show "a quick brown fox"
-      sdpa show "a quick brown fox" -l 5 -H 11 -o fox.png
+      sdpa show "a quick brown fox" -l 2 -H 8 -o fox.png
       sdpa show "Thomas knew he was late" -m bert --focus he
       sdpa show "The capital of France is" -m gpt2 --bos --generate 5
       echo "a quick brown fox" | sdpa show --json
