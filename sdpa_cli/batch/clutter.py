@@ -1,4 +1,4 @@
-"""What `--prune` would remove from a folder, and the notice that says so."""
+"""What `--prune` would remove from a folder, what it would leave, and the notices that say so."""
 
 from dataclasses import dataclass, field
 
@@ -21,11 +21,23 @@ class Clutter:
     def notice(self) -> str | None:
         kinds = []
         if self.orphans:
-            names = ", ".join(shorten(path, 200) for path in self.inputs[:MOST_NAMED])
-            more = ", …" if len(self.inputs) > MOST_NAMED else ""
-            kinds.append(f"{plural(self.orphans, 'text')} whose input has gone ({names}{more})")
+            names = _first_few(self.inputs)
+            kinds.append(f"{plural(self.orphans, 'text')} whose input has gone ({names})")
         if self.outdated:
             kinds.append(plural(self.outdated, "outdated file"))
         if not kinds:
             return None
         return f"The folder still holds {' and '.join(kinds)}. Add --prune to clear it."
+
+
+def left_behind_notice(paths: list[str]) -> str:
+    their, them = ("Its text has", "it") if len(paths) == 1 else ("Their texts have", "them")
+    return (
+        f"Kept {plural(len(paths), 'file')} that you edited ({_first_few(paths)}). {their} gone "
+        f"or moved, so the manifest and the gallery no longer list {them}."
+    )
+
+
+def _first_few(paths: list[str]) -> str:
+    more = ", …" if len(paths) > MOST_NAMED else ""
+    return ", ".join(shorten(path, 200) for path in paths[:MOST_NAMED]) + more

@@ -12,6 +12,7 @@ from typing import Any
 
 from sdpa_cli.batch.clutter import Clutter
 from sdpa_cli.batch.facts import Card, digest_of
+from sdpa_cli.batch.gold import column_of_labels, is_miss
 from sdpa_cli.batch.ledger import Ledger
 from sdpa_cli.batch.lineup import Lineup
 from sdpa_cli.batch.naming import ending_of, opening_of, position_of, spare_name, tag_of
@@ -133,9 +134,18 @@ class OutputFolder:
         with self._ledger.exclusive():
             self._check_overviews()
             self._shelf.put_overview(MANIFEST, map(data.json_line, self._records(clutter)))
-            with (self.path / MANIFEST).open("rb") as manifest:
-                self._shelf.put_overview(GALLERY, gallery.page(map(json.loads, manifest)))
+            labels = column_of_labels(self._manifest)
+            page = gallery.page(self._manifest(), labels, lambda record: is_miss(record, labels))
+            self._shelf.put_overview(GALLERY, page)
         return clutter
+
+    def left_behind(self) -> list[str]:
+        """The edited files that this run has spared, and that no card lists any more."""
+        return [file for name, file in self._shelf.spared if not self._ledger.card(name)]
+
+    def _manifest(self) -> Iterator[dict[str, Any]]:
+        with (self.path / MANIFEST).open("rb") as manifest:
+            yield from map(json.loads, manifest)
 
     def _arrange(self, file: File, lineup: Lineup) -> None:
         with self._ledger.exclusive():

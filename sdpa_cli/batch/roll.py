@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from sdpa_cli.batch.gold import answer_in, column_of_labels, is_miss, label_in
 from sdpa_cli.numerals import percent
 from sdpa_cli.printable import model_name, plural, printable, quote, shorten
 from sdpa_cli.records import blocks as b
@@ -20,7 +21,7 @@ class Roll(Answer):
 
     def __init__(self, records: Sequence[Record], is_whole: bool) -> None:
         self._records, self._is_whole = records, is_whole
-        self._gold = _column_of_labels(records)
+        self._gold = column_of_labels(lambda: records)
 
     def record(self, top: int) -> Record:
         return {"rows": list(self._records)}
@@ -38,8 +39,7 @@ class Roll(Answer):
         return b.Document("", blocks, model_name(records[0]["model"]), notes=notes)
 
     def _differs(self, record: Record) -> bool:
-        label = _label(record, self._gold)
-        return bool(label) and label != _answer(record)
+        return is_miss(record, self._gold)
 
     def _table(self, records: Sequence[Record]) -> b.Table:
         sources = [record["source"] for record in records]
@@ -68,7 +68,7 @@ class Roll(Answer):
             if not self._gold:  # the labels may be spelt otherwise, as 0 and 1
                 findings += _by_cell(records)
         if self._gold:
-            labelled = sum(bool(_label(record, self._gold)) for record in self._records)
+            labelled = sum(bool(label_in(record, self._gold)) for record in self._records)
             misses = sum(map(self._differs, self._records))
             text = (
                 f"The answer differs from {quote(self._gold)} in {misses:,} of "
@@ -80,8 +80,8 @@ class Roll(Answer):
 
     def _never_answered(self) -> list[b.Block]:
         """A misspelt label, or one that the model doesn't have, counts as a miss too."""
-        answers = {_answer(record) for record in self._records} | {""}
-        labels = (_label(record, self._gold) for record in self._records)
+        answers = {answer_in(record) for record in self._records} | {""}
+        labels = (label_in(record, self._gold) for record in self._records)
         strangers = Counter(label for label in labels if label not in answers)
         if not strangers or len(answers) > MOST_CLASSES:
             return []
@@ -104,23 +104,6 @@ def _by_cell(records: Sequence[Record]) -> Iterator[b.Prose]:
         for cell in sorted(set(cells)) if _has_classes(cells) else ():
             alike = [record for record, own in zip(records, cells, strict=True) if own == cell]
             yield b.Prose(f"Where {quote(name)} is {quote(cell)}: {_counted(alike)}.")
-
-
-def _column_of_labels(records: Sequence[Record]) -> str | None:
-    """The kept column that holds the model's answers most often, if that is a tenth of the time."""
-    answers = {_answer(record) for record in records} - {""}
-    counts = Counter[str]()
-    for name in records[0]["source"].get("columns", {}):
-        counts[name] = sum(_label(record, name) in answers for record in records)
-    return next((name for name, count in counts.most_common(1) if 10 * count >= len(records)), None)
-
-
-def _answer(record: Record) -> str:
-    return str(record.get("answer", "")).strip().casefold()
-
-
-def _label(record: Record, column: str | None) -> str:
-    return str(record["source"].get("columns", {}).get(column, "")).strip().casefold()
 
 
 def _brief(text: str, length: int) -> str:

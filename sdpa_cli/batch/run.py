@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from sdpa_cli import files
 from sdpa_cli.api.bulk import BulkQuestion
+from sdpa_cli.batch.clutter import left_behind_notice
 from sdpa_cli.batch.fingerprint import fingerprint
 from sdpa_cli.batch.origins import with_one_column
 from sdpa_cli.batch.outputs import OutputFolder
@@ -92,6 +93,8 @@ class Batch:
             clutter.outdated = 0
         if notice := clutter.notice():
             STDERR.note(notice)
+        if left := folder.left_behind():
+            STDERR.note(left_behind_notice([str(folder.path / file) for file in left]))
 
     def _feed(self, workers: Workers) -> None:
         texts = read_texts(self.inputs, self.reading, STDERR.note, workers.drain, self.extras)

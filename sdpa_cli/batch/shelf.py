@@ -38,6 +38,7 @@ def is_current(version: Version, card: Card) -> bool:
 class Shelf:
     def __init__(self, path: Path, ledger: Ledger, draft: Path) -> None:
         self.path, self._ledger, self._draft = path, ledger, draft
+        self.spared: list[tuple[str, str]] = []  # the name of a removed card, and an edited file
 
     def files_of(self, card: Card) -> dict[str, Standing]:
         """Resuming, the manifest, the gallery and pruning all go by this."""
@@ -95,8 +96,13 @@ class Shelf:
             self._finish_move(card)
 
     def remove(self, card: Card) -> int:
-        """Remove a card with its files, and count those."""
-        removed = sum(self.remove_file(file) for file in self.files_of(card))
+        """Remove a card with its files, and count those. Edited ones stay."""
+        removed = 0
+        for file in self.files_of(card):
+            if self.remove_file(file):
+                removed += 1
+            else:
+                self.spared.append((card.name, file))
         self._ledger.note(Withdrawal(card.name))
         return removed
 

@@ -201,15 +201,16 @@ def test_a_pipe_adds_the_same_words_with_another_pair(tmp_path):
 def test_the_list_and_the_gallery_show_the_misses(classifier, tmp_path, visit):
     answers = [sdpa_cli.load(classifier).predict(text).answer for text in TEXTS]
     labels = [answers[0].upper(), "</script>mauve", *answers[2:]]
-    path = table(tmp_path, "text label", *zip(TEXTS, labels, strict=True))
-    command = "batch", path, "-m", classifier, "--ask", "predict", "--keep", "label"
+    path = table(tmp_path, "id text label", *zip("1234", TEXTS, labels, strict=True))
+    command = "batch", path, "-m", classifier, "--ask", "predict", "--keep", "id,label"
     run, again = sdpa(*command, cwd=tmp_path), sdpa(*command, "--all", cwd=tmp_path)
     assert 'differs from "label" in 1 of 4' in run.prose
     assert [line.split()[0] for line in run.out.splitlines() if "≠" in line] == ["3"]
     assert again.out == run.out and "4 already done" in again.err
 
     page = visit(tmp_path / "sdpa-out" / "index.html")
-    page.select_option("#differs", "label")
+    assert page.locator("figure").count() == 4 and page.locator("figure.miss").count() == 1
+    page.get_by_label("wrong answers 1").check()
     assert page.locator("figure").count() == 1
     assert answers[1] in page.inner_text(".summary") and labels[1] in page.inner_text("main")
 

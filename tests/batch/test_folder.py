@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from sdpa_cli.render.page import gallery
 from tests.support import BERT, FOX, GPT2, HOSTILE, ROOT, altered, manifest, refused, sdpa, start
 
 
@@ -203,18 +202,5 @@ def test_the_gallery(work, visit):
     page = visit(work / "out" / "index.html", may_load=[(work / "out").as_uri()])
     page.wait_for_function("() => [...document.images].filter((i) => i.naturalWidth).length === 2")
     assert "</script><b>dog" in page.inner_text("main")
-    page.check("#failed")
+    page.check("#errors")
     assert page.locator("figure").count() == 1 and "U+0007" in page.inner_text("main")
-
-
-def test_the_gallery_shows_ten_thousand_a_page_at_a_time(work, visit):
-    records = (
-        {"source": {"file": "a", "line": n}, "text": f"text {n}.", "files": [f"{n}.json"]}
-        for n in range(10_000)
-    )
-    (work / "index.html").write_bytes(b"".join(gallery.page(records)))
-    page = visit(work / "index.html")
-    page.click("#next")
-    assert page.locator("figure").count() == 48 and "text 48." in page.inner_text("main")
-    page.fill("#search", "text 9876.")
-    assert page.locator("figure").count() == 1

@@ -99,11 +99,22 @@ def test_inputs_that_have_gone_stay_until_they_are_pruned(work):
     (work / "A" / "notes.txt").rename(work / "A" / "memo.txt")
     assert "4 texts whose input has gone (A/bad.pdf, A/notes.txt)" in batch(work, "A")
     assert len(manifest(work / "out")) == 10
-    assert "2 files pruned" in batch(work, "A", "--prune")
+    said = batch(work, "A", "--prune")
+    assert "2 files pruned" in said and f"1 file that you edited (out/{edited.name})" in said
     assert [r["source"]["file"] for r in manifest(work / "out")] == (
         ["A/memo.txt"] * 3 + ["B/notes.txt"] * 3
     )
     assert edited.read_text() == "mine"
+
+
+@pytest.mark.parametrize("notes", ["the dog\n", "new\n" + NOTES], ids=["deleted", "moved"])
+def test_an_edited_output_that_leaves_the_manifest_is_named_once(work, notes):
+    batch(work, "A")
+    edited = min((work / "out").glob("01*.json"))
+    edited.write_text("mine")
+    (work / "A" / "notes.txt").write_text(notes)
+    assert f"1 file that you edited (out/{edited.name})" in batch(work, "A")
+    assert edited.read_text() == "mine" and "edited" not in batch(work, "A")
 
 
 def test_an_emptied_file_loses_its_outputs_and_an_unreadable_one_keeps_them(work):

@@ -1,37 +1,55 @@
 """The index.html of a batch folder. It shows one page of pictures at a time."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator
 
-from sdpa_cli.printable import printable, shorten
+from sdpa_cli.printable import printable
+from sdpa_cli.records.answer import Record
 from sdpa_cli.render.page.assets import assemble, embedded
 
+# All but the direction marks and zero-width spaces of ordinary writing. A browser lays those out
+# as meant, and they reach no further than their paragraph. The two that reverse letters aren't
+# among them.
+_VISIBLE = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2066-\u2069\ufeff]+")
 
-def page(records: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+
+def page(
+    records: Iterable[Record],
+    labels: str | None = None,
+    is_miss: Callable[[Record], bool] = lambda record: False,
+) -> Iterator[bytes]:
+    """`records` are lines of the manifest, and `labels` names the column of right answers."""
     before, after = assemble(
-        "gallery", ("gallery.js",), "sdpa gallery", images="'self' file: data:"
+        "gallery", ("gallery-search.js", "gallery.js"), "sdpa gallery", images="'self' file: data:"
     )
     yield before
+    yield embedded({"labels": _readable(labels or "")}) + b"\n"
     for record in records:
-        place = "{file}:{line}".format(**record["source"])
-        texts = (
-            printable(text)
-            for text in (shorten(record["text"], 300), place, record.get("error", ""))
-        )
-        files = [*record.get("files", []), *record.get("edited", [])]
-        yield embedded([*texts, files, *_answered(record)]) + b"\n"
+        entry = _entry(record) | {"miss": is_miss(record)}
+        yield embedded({name: value for name, value in entry.items() if value}) + b"\n"
     yield after
 
 
-def _answered(record: dict[str, Any]) -> list[object]:
-    """The answer in a line and on its own, the cells that were kept, and those that were set."""
-    answers = (record.get("summary", ""), shorten(str(record.get("answer", "")), 300))
-    cells = (record["source"].get("columns", {}), record.get("set", {}))
-    parts = [
-        *map(printable, answers),
-        *(
-            [[printable(n), printable(shorten(cell, 300))] for n, cell in own.items()]
-            for own in cells
-        ),
-    ]
-    return list(parts) if any(parts) else []
+def _entry(record: Record) -> dict[str, object]:
+    """Texts are whole, so that a search finds all of their words."""
+    source = record["source"]
+    cells = {"kept": source.get("columns", {}), "set": record.get("set", {})}
+    return {
+        "file": printable(source["file"]),
+        "line": str(source["line"]),
+        "warnings": [printable(warning) for warning in record.get("warnings", [])],
+        **{name: record.get(name) for name in ("files", "edited", "outdated")},
+        **{
+            name: _readable(str(record[name]))
+            for name in ("text", "summary", "answer", "error")
+            if name in record
+        },
+        **{
+            kind: [[_readable(name), _readable(cell)] for name, cell in own.items()]
+            for kind, own in cells.items()
+        },
+    }
+
+
+def _readable(text: str) -> str:
+    return text if text.isprintable() else _VISIBLE.sub(lambda run: printable(run[0]), text)
