@@ -137,13 +137,22 @@ class Model:
 
         return QUESTIONS[ask](self.loaded, formats, options, self._listener, varying, self._naming)
 
-    def keep(self, text: str | None = None, **options: Any) -> "KeptPass":
-        """Run a text once and keep every layer, so that any of its maps can be had at once."""
+    def keep(
+        self,
+        text: str | None = None,
+        *,
+        between_layers: Callable[[], None] = lambda: None,
+        **options: Any,
+    ) -> "KeptPass":
+        """Run a text once and keep every layer, so that any of its maps can be had at once.
+
+        `between_layers` may raise, to stop the pass.
+        """
         from sdpa_cli.questions.show.kept import KeptPass
 
         text = prompt(text, options, "keep", self._listener)
         (feeding,) = deal(options, Feeding)
-        return KeptPass(self.loaded, text, feeding)
+        return KeptPass(self.loaded, text, feeding, between_layers)
 
     def predict(
         self, text: str | None = None, *, top: int | None = None, **options: Any

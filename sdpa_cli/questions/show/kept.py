@@ -1,5 +1,6 @@
 """One forward pass with all its layers kept, so that any map of it can be had at once."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -34,7 +35,9 @@ class _KeptLayer(LiveLayer):
 
 
 class KeptPass:
-    def __init__(self, model: LoadedModel, text: str, feeding: Feeding) -> None:
+    def __init__(
+        self, model: LoadedModel, text: str, feeding: Feeding, between_layers: Callable[[], None]
+    ) -> None:
         self._model, self._text, self._feeding = model, text, feeding
         kind = self.plan(Selection()).kind
         self.layers, self.heads = model.sizes.grid(kind)
@@ -42,8 +45,11 @@ class KeptPass:
         rows, columns = forward.sides(self._passage, kind)
         ROOM.check(self.layers * self.heads, len(rows), len(columns), "a shorter text")
 
-        passed = forward.layers(model, [self._passage], kind, self.layers - 1)
-        self._layers = layers = [layer for _, layer in passed]
+        layers: list[Layer] = []
+        for _, layer in forward.layers(model, [self._passage], kind, self.layers - 1):
+            layers.append(layer)
+            between_layers()
+        self._layers = layers
         self._weights = [_KeptLayer(layer, "weights") for layer in layers]
         self._contributions = [_KeptLayer(layer, "contribution") for layer in layers]
 
