@@ -2,18 +2,22 @@ import asyncio
 import functools
 import inspect
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from textual.widgets import Input
 
 import sdpa_cli
+from sdpa_cli.engine import forward
 from sdpa_cli.explorer.overview import Overview
 from sdpa_cli.explorer.session import ALL, Session
 from sdpa_cli.explorer.window import KEYS, Explorer
 from sdpa_cli.explorer.word_panes import MapPane, Sentence
 from sdpa_cli.settings import Feeding, Look, Selection
-from tests.support import BERT, FOX, HOSTILE, T5, THOMAS, refused, sdpa
+from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, refused, sdpa
 
 
 def piloted(model=BERT, text=THOMAS, selection=None, **feeding):
@@ -24,7 +28,10 @@ def piloted(model=BERT, text=THOMAS, selection=None, **feeding):
         def run(**fixtures):
             async def drive():
                 session = Session(
-                    sdpa_cli.load(model), text, Feeding(**feeding), selection or Selection()
+                    sdpa_cli.load(model),
+                    text,
+                    Feeding(**feeding),
+                    selection or Selection(focus="@0"),
                 )
                 app = Explorer(session, Look())
                 async with app.run_test(size=(80, 24)) as pilot:
@@ -41,6 +48,19 @@ def piloted(model=BERT, text=THOMAS, selection=None, **feeding):
 
 def screen(app):
     return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+async def edit(app, pilot, text):
+    await pilot.press("e")
+    app.query_one(Input).value = text
+    await pilot.press("enter")
+
+
+async def until(pilot, holds):
+    async with asyncio.timeout(60):
+        while not holds():
+            await pilot.pause(0.02)
+    await pilot.pause()
 
 
 def assert_shows(app, text=THOMAS, **options):
@@ -95,10 +115,138 @@ def test_the_means_of_the_overview_are_those_of_show(options):
 
 @piloted()
 async def test_editing(app, pilot):
-    await pilot.press("e", "ctrl+u", "enter")
-    assert "is empty" in screen(app) and app.session.text == THOMAS
-    await pilot.press(*HOSTILE, "enter")
+    await edit(app, pilot, "")
+    await until(pilot, lambda: "is empty" in screen(app))
+    assert_shows(app)
+    await pilot.press("e", "ctrl+u", *HOSTILE, "enter")
+    await until(pilot, lambda: app.session.text == HOSTILE)
     assert_shows(app, HOSTILE)
+
+
+@piloted()
+async def test_an_edit_that_fails_can_be_mended(app, pilot):
+    await edit(app, pilot, "fox " * 900)
+    await until(pilot, lambda: "The old text stays" in screen(app))
+    assert_shows(app)
+    await pilot.press("e")
+    assert app.query_one(Input).value == "fox " * 900
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Edited texts wait for `held.go`. `held.layers` counts those that each has run."""
+    held = SimpleNamespace(go=threading.Event(), layers=[], threads=[])
+    usual = forward.layers
+
+    def layers(*arguments):
+        held.layers.append(0)
+        held.threads.append(threading.current_thread())
+        held.go.wait(60)
+        for layer in usual(*arguments):
+            held.layers[-1] += 1
+            yield layer
+
+    def chosen_by_thread(*arguments):
+        return (layers if threading.current_thread().daemon else usual)(*arguments)
+
+    monkeypatch.setattr(forward, "layers", chosen_by_thread)
+    yield held
+    held.go.set()
+    for thread in held.threads:
+        thread.join()
+
+
+@piloted()
+async def test_keys_work_while_a_text_runs_and_the_newest_edit_wins(app, pilot, held):
+    await edit(app, pilot, "the dog slept")
+    await until(pilot, lambda: held.layers)
+    await edit(app, pilot, "never run")
+    await edit(app, pilot, FOX)
+    await pilot.press("down", "right", "v")
+    assert "Running the new text" in screen(app)
+    assert_shows(app, layer=0, head=0, view="contribution")
+    held.go.set()
+    await until(pilot, lambda: app.session.text != THOMAS)
+    assert held.layers == [1, 2] and "Running" not in screen(app)
+    assert_shows(app, FOX, layer=0, head=0, view="contribution")
+
+
+@piloted()
+async def test_an_edit_can_be_given_up(app, pilot, held):
+    await edit(app, pilot, FOX)
+    await until(pilot, lambda: held.layers)
+    await pilot.press("escape")
+    held.go.set()
+    await until(pilot, lambda: not held.threads[0].is_alive() and "Running" not in screen(app))
+    assert held.layers == [1]
+    assert_shows(app)
+
+
+def test_quitting_leaves_a_running_text_behind(held):
+    @piloted()
+    async def quit_early(app, pilot):
+        await edit(app, pilot, FOX)
+        await until(pilot, lambda: held.layers)
+        await pilot.press("q")
+        assert app.return_code == 0
+
+    quit_early()
+    assert held.threads[0].is_alive()
+
+
+@piloted()
+async def test_help_fits_and_names_every_key(app, pilot):
+    await pilot.press("?")
+    lines = [line.strip(" │╭╰") for line in screen(app).splitlines()]
+    for key in "nrvlsewq":
+        assert any(line.startswith(f"{key}   ") for line in lines), key
+    await pilot.press("v", "q")
+    assert app.return_code is None and "esc closes" not in screen(app)
+    assert_shows(app)
+
+
+def chosen(session):
+    words = session.result.queries.labels[session.query], session.result.keys.labels[session.key]
+    return session.layer, session.head, *words
+
+
+def edited(session, text):
+    new = session.maker_of(text, lambda: None)()
+    new.take_over(session)
+    return new
+
+
+@pytest.mark.parametrize("options", [{}, {"level": "token", "special": "keep"}])
+def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options):
+    model = sdpa_cli.load(real("minilm"))
+    session = Session(model, THOMAS, Feeding(), Selection(**options))
+    seen = []
+    for _ in range(3):
+        seen.append(chosen(session))
+        assert session.result.maps[0].weights[session.query, session.key] > 0.3
+        session.next_sight()
+    assert chosen(session) == seen[0]
+    assert (1, 3, "he", "thomas") in [(*one[:3], one[3].lower()) for one in seen]
+
+    while chosen(session)[2] != "he":
+        session.next_sight()
+    session = edited(session, "Well, " + THOMAS.replace(" he ", " she "))
+    assert chosen(session)[:3] == (1, 3, "she") and chosen(session)[3].lower() == "thomas"
+    other = "The keys to the cabinet are on the table"
+    fresh = Session(model, other, Feeding(), Selection(**options))
+    assert chosen(edited(session, other)) == chosen(fresh)
+
+
+def test_in_a_given_head_it_opens_on_the_strongest_link_but_not_to_the_first_word():
+    model, text = sdpa_cli.load(GPT2), "the dog thought he slept"
+    session = Session(model, text, Feeding(), Selection(layer=1, head=0))
+    others = np.tril(model.attention(text, layer=1, head=0).weights, -1)
+    others[:, 0] = 0
+    assert (session.layer, session.head) == (1, 0)
+    assert (session.query, session.key) == np.unravel_index(others.argmax(), others.shape)
+    session.choose_words(2, 0)
+    session.aim()
+    assert session.key == 1
 
 
 @piloted()
@@ -139,6 +287,6 @@ async def test_opens_on_exact_heads_and_the_sentences_of_one_part(app, pilot):
     asked = {"pair": "He ran. He sat.", "head": "0.1,1.2", "rows": "pair"}
     assert "heads 0.1, 1.2" in screen(app) and "@1 He ran." in screen(app)
     assert_shows(app, level="sentence", **asked)
-    await pilot.press("l", "tab", "tab", "right")
+    await pilot.press("tab", "up", "l", "tab", "right")
     assert app.session.query == 1
     assert_shows(app, **asked)

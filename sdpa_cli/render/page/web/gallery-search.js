@@ -35,6 +35,13 @@ function wordsOf(entry) {
   return entry.words;
 }
 
+// Folding many texts takes a while, so it is done ahead, in steps too short to be felt.
+function foldAhead(entries, from = 0) {
+  const step = entries.slice(from, from + 2000);
+  step.forEach(wordsOf);
+  if (step.length) setTimeout(() => foldAhead(entries, from + step.length));
+}
+
 function matches(entry, { field, words }) {
   if (!field) return wordsOf(entry).includes(words);
   return fieldsOf(entry).some(([name, value]) => folded(name) === field && folded(value).includes(words));

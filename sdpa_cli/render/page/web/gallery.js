@@ -115,3 +115,4 @@ byId("previous").onclick = () => choose({ page: chosen.page - 1 });
 byId("next").onclick = () => choose({ page: chosen.page + 1 });
 onhashchange = followAddress;
 followAddress();
+foldAhead(entries);
