@@ -237,6 +237,11 @@ def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options
     assert chosen(edited(session, other)) == chosen(fresh)
 
 
+def test_a_long_text_opens_on_the_mean_and_says_why():
+    session = Session(sdpa_cli.load("textbook"), "a fox " * 130, Feeding(), Selection())
+    assert session.query != session.key and "up to 250 words" in session.next_sight()
+
+
 def test_in_a_given_head_it_opens_on_the_strongest_link_but_not_to_the_first_word():
     model, text = sdpa_cli.load(GPT2), "the dog thought he slept"
     session = Session(model, text, Feeding(), Selection(layer=1, head=0))

@@ -16,6 +16,8 @@ from sdpa_cli.settings import Feeding, Look, Selection, Special, View
 
 ALL = -1
 """In place of a layer or a head: the mean of them all."""
+MOST_SEARCHED = 250
+"""Words, for sharp links. At 650, the search takes GPT-2 as long as the pass itself."""
 
 
 class Session:
@@ -30,8 +32,10 @@ class Session:
         self.model, self.text, self.feeding = model, text, feeding
         self._kept = model.keep(text, between_layers=between_layers, **vars(feeding))
         self.layers, self.heads = self._kept.layers, self._kept.heads
-        self._sharp_links = [Sight(*link[:4]) for link in self._kept.sharp_links()]
-        self._words = self._kept.attention(Selection()).result  # which those links are between
+        self._words = self._kept.attention(Selection()).result
+        self._is_searched = max(len(self._words.queries), len(self._words.keys)) <= MOST_SEARCHED
+        links = self._kept.sharp_links() if self._is_searched else []
+        self._sharp_links = [Sight(*link[:4]) for link in links]
         opening = self._kept.plan(selection)
         self.layer = opening.layers[0] if len(opening.layers) == 1 else ALL
         self.head = opening.heads[0] if len(opening.heads) == 1 else ALL
@@ -53,7 +57,8 @@ class Session:
             return
         self._choose_strongest()
         if selection.layer == selection.head == "all" and selection.view != "rollout":
-            self.greeting = self.next_sight()
+            said = self.next_sight()
+            self.greeting = said if self._sight and not self.result.notices else ""
 
     def row_of(self, place: int) -> int | None:
         """The row of a word of the text, if it has one."""
@@ -99,6 +104,8 @@ class Session:
 
     def next_sight(self) -> str:
         """Go to the next sharp link, and say which it is."""
+        if not self._is_searched:
+            return f"Sharp links are looked for in up to {MOST_SEARCHED} words. Try r."
         sights = sights_in(self.result, self._sharp_links, self._words)
         if not sights:
             return "No single head makes a sharp link here."
