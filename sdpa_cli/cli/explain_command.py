@@ -33,7 +33,7 @@ def explain(
     \b
     Examples:
       sdpa explain "a quick brown fox" -m textbook --focus quick
-      sdpa explain "a quick brown fox" -l 5 -H 11
+      sdpa explain "a quick brown fox" -l 2 -H 8
       sdpa explain "a quick brown fox" -o steps.pdf
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
