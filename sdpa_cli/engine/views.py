@@ -33,7 +33,7 @@ class LiveLayer:
 
     @cached_property
     def _projection(self) -> Array:
-        return self._layer.site.projection()
+        return self._layer.site.projection.matrix()
 
 
 def gram_of(layer: Layer, heads: list[int], projection: Array) -> Array:

@@ -55,7 +55,7 @@ class Bart(EncoderDecoder):
         for kind in kinds:
             name = "encoder_attn" if kind == "cross" else "self_attn"
             *qkv, out = (Linear(layer / f"{name}.{p}_proj") for p in ("q", "k", "v", "out"))
-            site = Site(kind, index, out.matrix, causal=kind == "decoder")
+            site = Site(kind, index, out, causal=kind == "decoder")
             mixed = yield from project_and_attend(pack, site, heads, qkv, x)
             x = layer_norm(layer / f"{name}_layer_norm", x + out(mixed), EPS)
         x = pack.narrowed(x)

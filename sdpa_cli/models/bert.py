@@ -68,7 +68,7 @@ class Bert(Network):
 
     def site(self, w: Weights, pack: Pack, index: int) -> Site:
         out = Linear(self.layer(w, index) / self.out)
-        return Site("self", index, out.matrix, bias=self.bias(w))
+        return Site("self", index, out, bias=self.bias(w))
 
     def bias(self, w: Weights) -> Callable[[int, int], Array] | None:
         """What is added to the scores for the distance between query and key."""

@@ -44,7 +44,7 @@ class Gpt2(Network):
         normed = layer_norm(layer / "ln_1", x, self.eps)
         q, k, v = np.split(split_heads(qkv(normed), 3 * self.sizes.heads), 3, axis=1)
         scale = self.scale / (index + 1) if self.scales_by_depth else self.scale
-        site = Site("self", index, out.matrix, scale, causal=self.causal)
+        site = Site("self", index, out, scale, causal=self.causal)
         mixed = yield from attend(pack, site, normed, q, k, v)
         x = pack.narrowed(x + out(mixed))
 

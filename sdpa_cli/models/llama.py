@@ -82,7 +82,7 @@ class Llama(Network):
         site = Site(
             "self",
             index,
-            out.matrix,
+            out,
             self.scale,
             causal=self.causal,
             reach=self.reach if self.types[index] == SLIDING else None,

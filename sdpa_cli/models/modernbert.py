@@ -56,7 +56,7 @@ class ModernBert(Network):
         q, k, v = np.split(qkv, 3, axis=1)
         out, rotary = Linear(layer / "attn.Wo"), self.rotaries[kind]
         rotate, reach = rotary.at(pack), self.reach[kind]
-        site = Site("self", index, out.matrix, reach=reach, rotated=rotary.size, gain=rotary.gain)
+        site = Site("self", index, out, reach=reach, rotated=rotary.size, gain=rotary.gain)
         mixed = yield from attend(pack, site, normed, rotate(q), rotate(k), v)
         x = pack.narrowed(x + out(mixed))
 

@@ -35,9 +35,7 @@ class NeoX(Network):
         q, k, v = np.split(split_heads(qkv, self.sizes.heads), 3, axis=2)
         out, rotary = Linear(layer / "attention.dense"), self.rotaries[FULL]
         rotate = rotary.at(pack)
-        site = Site(
-            "self", index, out.matrix, causal=self.causal, rotated=rotary.size, gain=rotary.gain
-        )
+        site = Site("self", index, out, causal=self.causal, rotated=rotary.size, gain=rotary.gain)
         # Pythia's scores grow so large that float32 would blur the differences between them.
         q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
         mixed = yield from attend(pack, site, normed, q, k, v)

@@ -52,7 +52,7 @@ class T5(EncoderDecoder):
             site = Site(
                 kind,
                 index,
-                out.matrix,
+                out,
                 scale=1.0,
                 causal=kind == "decoder",
                 bias=None if kind == "cross" else bias,

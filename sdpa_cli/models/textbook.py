@@ -36,8 +36,18 @@ class Textbook(Network):
 
     def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
         head = x[:, None]
-        site = Site("self", index, lambda: np.eye(WIDTH, dtype=np.float32))
+        site = Site("self", index, _Identity())
         return (yield from attend(pack, site, x, head, head, head))
+
+
+class _Identity:
+    """In place of a learnt W_O."""
+
+    def __call__(self, x: Array) -> Array:
+        return x
+
+    def matrix(self) -> Array:
+        return np.eye(WIDTH, dtype=np.float32)
 
 
 class WholeWords(Tokenizer):

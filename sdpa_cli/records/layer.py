@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from sdpa_cli.records.arrays import Array, Ints, Mask
 
@@ -18,13 +18,22 @@ class Distances(NamedTuple):
     queries: Array | None
 
 
+class Projection(Protocol):
+    """What the heads' outputs go through once they are joined: W_O, and any bias."""
+
+    def __call__(self, x: Array) -> Array: ...
+
+    def matrix(self) -> Array:
+        """Reads W_O, as [model width, heads × dᵥ]."""
+
+
 @dataclass(frozen=True)
 class Site:
     """One attention layer of a model: where it is, and how it departs from the plain formula."""
 
     kind: Kind
     index: int
-    projection: Callable[[], Array]  # reads W_O, as [model width, heads × dᵥ]
+    projection: Projection
     scale: float | None = None
     causal: bool = False
     reach: int | None = None  # how far a query sees, in a layer with a sliding window
