@@ -91,6 +91,7 @@ class ModelChoice:
     revision: str | None = None
     tokenizer: str | None = None
     base: str | None = None
+    no_positions: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from sdpa_cli.engine import loading
 from sdpa_cli.errors import FetchError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.notices import Listener, Notice
-from sdpa_cli.settings import ModelChoice, changed
+from sdpa_cli.settings import ModelChoice, changed, check_option
 
 FALLBACK = Notice(
     "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
@@ -21,17 +21,20 @@ def load(
     *,
     tokenizer: PathLike | None = None,
     base: PathLike | None = None,
+    no_positions: bool = False,
     may_fall_back: bool = False,
     listener: Listener = STDERR,
 ) -> Model:
     """A model or a LoRA adapter, by alias, Hub id or folder. With no name, the default one.
 
     `tokenizer` names where to take the tokenizer from, and `base` the model under an adapter.
+    `no_positions` keeps word order from the textbook model.
     `may_fall_back` lets the untrained model stand in if the default can't be fetched.
     """
     name = os.environ.get("SDPA_MODEL") if model is None else as_path(model)
     parts = [None if part is None else as_path(part) or None for part in (tokenizer, base)]
-    choice = ModelChoice(name or None, revision or None, *parts)
+    check_option("no_positions", no_positions, bool)
+    choice = ModelChoice(name or None, revision or None, parts[0], parts[1], no_positions)
     naming = changed(choice)
     try:
         loaded = loading.load_model(choice, listener)

@@ -62,7 +62,7 @@ HELPS = {
     "all": "Print every line, not just a screenful.",
 }
 LAYOUT = {
-    "Question": "ask model revision tokenizer base",
+    "Question": "ask model revision tokenizer base no_positions",
     "Files and tables": "column set_ keep split encoding",
     "Each text": "pair bos chat system generate target truncate focus",
     "Which heads (show, why, find)": "layer head attention",

@@ -1,7 +1,7 @@
 """`sdpa diff`"""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -53,6 +53,7 @@ def diff(
     revisions: list[str] | None = None,
     tokenizers: list[str] | None = None,
     bases: list[str] | None = None,
+    no_positions: bool = False,
     encoding: str | None = None,
 ) -> None:
     """What changes between two texts, or between two models?
@@ -74,6 +75,7 @@ def diff(
     _check_sides(texts, len(choices))
     choices = _with_part(choices, "tokenizer", tokenizers or [])
     choices = _with_part(choices, "base", bases or [])
+    choices = [replace(choice, no_positions=no_positions) for choice in choices]
     first, feeding = get_prompt(texts[:1], feeding, encoding, outlet.path)
     other = get_text(texts[1:], encoding) if texts[1:] else None
     model, *others = _load(choices)
@@ -103,7 +105,8 @@ def _with_part(choices: list[ModelChoice], option: str, names: list[str]) -> lis
         raise InputError(f"Give --{option} once, or once for each model.")
     if not names:
         return choices
-    sides = zip(choices, [names[0], names[-1]], strict=False)
+    ends: list[Any] = [names[0], names[-1]]
+    sides = zip(choices, ends, strict=False)
     return [replace(choice, **{option: name}) for choice, name in sides]
 
 

@@ -28,6 +28,7 @@ PANELS: dict[str, dict[str, Option]] = {
         "revision": Option("--revision", "REV", "A branch, tag or commit of a Hub model."),
         "tokenizer": Option("--tokenizer", "NAME", "Take the tokenizer from this folder, alias or Hub id."),
         "base": Option("--base", "NAME", "The model under a LoRA adapter. Default: the one that it names."),
+        "no_positions": Option("--no-positions", None, "With -m textbook: add no positions to the embeddings, so that word order can't matter."),
     },
     "Input": {
         "split": Option("--split", None, "{choices}. What one text is. sentence and paragraph rejoin wrapped lines."),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,12 @@ UNTRAINED = Notice(
     "untrained",
     "The textbook model is untrained: its attention shows the arithmetic, "
     "and nothing about language.",
+    general=True,
+)
+NO_POSITIONS = Notice(
+    "no-positions",
+    "No positions are added (--no-positions), so word order can't matter: shuffle the words, "
+    "and the weights only move with them.",
     general=True,
 )
 
@@ -138,7 +145,7 @@ class LoadedModel:
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to another process, a model maps its files again instead of copying them."""
         if not self.checkpoint:
-            return textbook, ()
+            return partial(textbook, has_positions=self.network.position_scheme != "none"), ()
         return open_checkpoint, (self.checkpoint,), {"notices": self.notices, "missed": self.missed}
 
     def progress(
@@ -173,9 +180,15 @@ class LoadedModel:
 def load_model(choice: ModelChoice, listener: Listener) -> LoadedModel:
     """The model of an alias, a Hub id or a folder; the default one for no name."""
     if choice.model == names.TEXTBOOK:
-        for option in changed(replace(choice, model=None)):
+        for option in changed(replace(choice, model=None, no_positions=False)):
             raise InputError(f"--{option} is for models from files, and textbook is built in.")
-        return textbook()
+        return textbook(has_positions=not choice.no_positions)
+    if choice.no_positions:
+        raise InputError(
+            "--no-positions is only for -m textbook. A trained model learnt its weights with "
+            "positions, so without them its attention would mean nothing. "
+            "Use -m textbook, or leave out --no-positions."
+        )
     with Search(choice, listener) as search:
         models.build(search.config())  # it may refuse the model, before its weights are fetched
         checkpoint = search.fetch()
@@ -248,16 +261,16 @@ def _tokenizer(parts: Checkpoint) -> Tokenizer:
     return Tokenizer(vocabulary, Conventions(config.get("model_type"), settings, additions))
 
 
-def textbook(*reasons: Notice) -> LoadedModel:
+def textbook(*reasons: Notice, has_positions: bool = True) -> LoadedModel:
     from sdpa_cli.models.textbook import Textbook, WholeWords
 
     name = names.TEXTBOOK
     return LoadedModel(
         name,
         revision=None,
-        network=Textbook(),
+        network=Textbook(has_positions),
         weights=Weights(name, {}),
         tokenizer=WholeWords(),
         config=Config(name, {}),
-        notices=(*reasons, UNTRAINED),
+        notices=(*reasons, UNTRAINED, *([] if has_positions else [NO_POSITIONS])),
     )

@@ -36,7 +36,7 @@ class Sizes:
         return self.decoder if self.decoder and in_decoder else (self.layers, self.heads)
 
 
-PositionScheme = Literal["learnt", "waves", "sinusoids", "rotary", "bias"]
+PositionScheme = Literal["learnt", "waves", "sinusoids", "rotary", "bias", "none"]
 
 
 class Network(ABC):

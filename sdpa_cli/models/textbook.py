@@ -20,8 +20,10 @@ LEVELS = 21  # each dimension of a word is one of −1.0, −0.9 … 1.0
 
 
 class Textbook(Network):
-    position_scheme = "waves"
     sizes = Sizes("encoder", layers=1, heads=1, width=WIDTH, positions=4096)
+
+    def __init__(self, has_positions: bool = True) -> None:
+        self.position_scheme = "waves" if has_positions else "none"
 
     def look_up(self, w: Weights, ids: Ints) -> Array:
         """A word's id spells out its vector, one digit in base 21 for each dimension."""
@@ -29,6 +31,8 @@ class Textbook(Network):
         return np.array((digits - LEVELS // 2) / 10, np.float32)
 
     def embed(self, w: Weights, pack: Pack) -> Array:
+        if self.position_scheme == "none":
+            return self.look_up(w, pack.ids)
         angles = pack.positions[:, None] / 10_000 ** (np.arange(0, WIDTH, 2) / WIDTH)
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(-1, WIDTH)
         # Rounded, so that the numbers on the screen are the numbers in the sums.

@@ -36,7 +36,7 @@ def _words(command: Command) -> list[str]:
     for name, value in command.options.items():
         if isinstance(value, Conversation):
             value = value.file or "-"
-        words.append(_SHORT_FLAGS.get(name, f"--{name}"))
+        words.append(_SHORT_FLAGS.get(name, f"--{name.replace('_', '-')}"))
         if value is not True:
             words.append(str(value))
     return words

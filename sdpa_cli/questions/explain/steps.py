@@ -13,6 +13,7 @@ from sdpa_cli.records import Array
 
 _ARRIVALS = {
     "waves": "Each embedding plus sine and cosine waves of its position, rounded to one decimal.",
+    "none": "The embeddings alone. Nothing marks a position, so a word is the same wherever it is.",
     "sinusoids": "The embeddings plus fixed sine and cosine waves that mark each position.",
     "learnt": "The embeddings plus learnt vectors that mark each position, normalised.",
     "rotary": "The embeddings, normalised. In this model, position comes in at a later step.",
