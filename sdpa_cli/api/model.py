@@ -32,6 +32,7 @@ from sdpa_cli.settings import (
 
 if TYPE_CHECKING:
     from sdpa_cli.questions.diff.difference import Difference
+    from sdpa_cli.questions.explain.joining import Joining
     from sdpa_cli.questions.explain.lesson import Lesson
     from sdpa_cli.questions.heads.profiles import Profiles
     from sdpa_cli.questions.predict.prediction import Prediction
@@ -181,18 +182,25 @@ class Model:
         return Result(answer, look, self._listener)
 
     def explain(
-        self, text: str | None = None, *, formats: Sequence[str] = ("npz",), **options: Any
-    ) -> "Result[Lesson]":
-        """One head, from the text to its output."""
+        self,
+        text: str | None = None,
+        *,
+        all_heads: bool = False,
+        formats: Sequence[str] = ("npz",),
+        **options: Any,
+    ) -> "Result[Lesson | Joining]":
+        """One head, from the text to its output; or how all the heads of a layer are joined."""
+        from sdpa_cli.questions.explain.all_heads import explain_layer
         from sdpa_cli.questions.explain.one_head import explain
 
+        check_option("all_heads", all_heads, bool)
         text = prompt(text, options, "explain", self._listener)
         unused = ("each", "view", "special", "rows")
         feeding, selection, look = deal(options, Feeding, Selection, Look, without=unused)
         plan = make_plan(self.loaded, feeding, selection)
         model = self.loaded.for_whole_maps("`explain`")
-        answer = explain(model, plan, text, needs_of(formats, look))
-        return Result(answer, look, self._listener)
+        ask = explain_layer if all_heads else explain
+        return Result(ask(model, plan, text, needs_of(formats, look)), look, self._listener)
 
     def find(
         self,

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
-from sdpa_cli.cli.options import Destination
+from sdpa_cli.cli.options import Destination, Option
 from sdpa_cli.settings import (
     STEP_FORMATS,
     Feeding,
@@ -14,9 +14,22 @@ from sdpa_cli.settings import (
 )
 
 HELPS = {"level": "word or token. What --focus names."}
+ALL_HEADS = {
+    "all_heads": Option(
+        "--all-heads",
+        None,
+        "Every head of one layer: side by side, joined, and through W_O. -H then only helps to "
+        "choose the layer and the example.",
+    )
+}
 
 
-@command(place=("Learn the formula", 1), formats=STEP_FORMATS, helps=HELPS)
+@command(
+    place=("Learn the formula", 1),
+    formats=STEP_FORMATS,
+    own={"Which attention": ALL_HEADS},
+    helps=HELPS,
+)
 def explain(
     choice: ModelChoice,
     feeding: Feeding,
@@ -24,6 +37,7 @@ def explain(
     look: Annotated[Look, Only("cmap theme title dpi")],
     destination: Destination,
     text: TextArgument = None,
+    all_heads: bool = False,
     encoding: str | None = None,
 ) -> None:
     """Where does this number come from? One head, from the text to its output.
@@ -34,6 +48,8 @@ def explain(
     Examples:
       sdpa explain "a quick brown fox" -m textbook --focus quick
       sdpa explain "a quick brown fox" -l 2 -H 8
+      sdpa explain "a quick brown fox" -l 2 --all-heads -o layer.png
+      sdpa explain "dog bites man" -m textbook --no-positions
       sdpa explain "a quick brown fox" -o steps.pdf
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
@@ -44,4 +60,4 @@ def explain(
     words, feeding = get_prompt(text, feeding, encoding, outlet.path)
     model = load(**vars(choice), may_fall_back=outlet.is_screen)
     options = changed(feeding, selection, look)
-    outlet.deliver(model.explain(words, formats=[outlet.format], **options))
+    outlet.deliver(model.explain(words, all_heads=all_heads, formats=[outlet.format], **options))

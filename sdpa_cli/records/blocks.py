@@ -148,6 +148,17 @@ class Chain(NamedTuple):
     contrast: Contrast
 
 
+class Confluence(NamedTuple):
+    """A layer's heads side by side, joined and projected, as one picture. Not for a terminal."""
+
+    weights: Sequence[Matrix]  # of each head
+    joined: Matrix  # their outputs, in equal parts
+    output: Matrix
+    has_bias: bool
+    outlined: int  # a row
+    tokens: int  # how many rows there are, of which these may be a few
+
+
 class Section(NamedTuple):
     """Blocks that belong together, indented under a title if there is one."""
 
@@ -163,7 +174,8 @@ class Panels(NamedTuple):
     across: int = 2
 
 
-Block = Prose | Pairs | ShadedText | Table | HeadGrid | Matrix | Chain | MapSet | Section | Panels
+Picture = Chain | Confluence
+Block = Prose | Pairs | ShadedText | Table | HeadGrid | Matrix | Picture | MapSet | Section | Panels
 
 
 class Command(NamedTuple):

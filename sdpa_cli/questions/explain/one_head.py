@@ -1,62 +1,24 @@
 """One head of a real forward pass, laid open."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from sdpa_cli.engine import forward
-from sdpa_cli.engine.framing import SINK, frame_of, groupings
-from sdpa_cli.engine.grouping import Grouping, by_token
+from sdpa_cli.engine.grouping import by_token
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import Plan
-from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.errors import InputError
 from sdpa_cli.models.positions import relative_terms
-from sdpa_cli.notices import Notice
-from sdpa_cli.printable import quote
+from sdpa_cli.questions.explain.example import example_of, rule
 from sdpa_cli.questions.explain.lesson import Lesson
 from sdpa_cli.questions.explain.working import Head, Problem, usual_scale, work
-from sdpa_cli.records import Array, Axis, Frame, Layer, Map, Mask, Needs, Passage
-from sdpa_cli.settings import LONG_LEVELS, Selection
+from sdpa_cli.records import Map, Needs
 from sdpa_cli.text import captions
-from sdpa_cli.text.picking import joined, pick_run
-from sdpa_cli.text.words import is_punctuation
-
-LAST_RESORT = 2**-20
-"""The interest of a link between neighbours: it wins only where there is no other."""
-
-
-class _Pick(NamedTuple):
-    """The most telling link, and the head that makes it."""
-
-    layer: Layer
-    head: int
-    query: int
-    key: int
-    interest: float  # of such a link, whatever its weight
-
-    @property
-    def weight(self) -> float:
-        return float(self.layer.weights[0, self.head, self.query, self.key])
 
 
 def explain(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Lesson:
-    if plan.selection.level in LONG_LEVELS:
-        raise InputError(
-            f"explain follows single tokens, so it has no --level {plan.selection.level}. "
-            "Use word or token here, or `sdpa show`."
-        )
-    passage = prepare(model, text, plan.feeding)
-    by_tokens = replace(plan.selection, level="token", special="keep", focus=None)
-    frame, _ = frame_of(model, replace(plan, selection=by_tokens), passage)
-    needs.check(4, len(frame.queries), len(frame.keys), "a shorter text")
-    query_words, key_words = groupings(passage, plan.kind, "word")
-    focus, remarks = _focus(frame, query_words, plan.selection)
-    notices = [notice for notice in frame.notices if notice.code != SINK.code]
-    frame = replace(frame, notices=notices + remarks)
-
-    best = _most_telling(model, plan, passage, _interest(frame, key_words, focus))
+    example = example_of(model, plan, text, partial(needs.check, 4, smaller="a shorter text"))
+    passage, frame, best, focus = example
     layer, index, site = best.layer, best.head, best.layer.site
     fed = forward.fed_for(passage, plan.kind)
     head = Head(
@@ -70,7 +32,7 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Lesson:
         fed=captions.labels(frame, by_token(passage.strings, fed).axis),
         embeddings=model.network.look_up(model.weights, np.array(fed.ids)),
         x=layer.x[0],
-        chosen=_rule(len(plan.every_head), frame, best, focus is not None),
+        chosen=rule(len(plan.every_head), frame, best, focus is not None),
     )
     q, k = layer.q[0, index], layer.k[0, head.key_head]
     bias = site.bias(len(q), len(k))[index] if site.bias else None
@@ -86,80 +48,8 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: Needs) -> Lesson:
         bias=np.sum(list(terms.values()), axis=0) if terms else bias,
         terms=terms,
         softcap=site.softcap,
-        row=best.query if focus is None else focus,
+        row=example.row,
         focused=focus is not None,
         head=head,
     )
     return Lesson(work(problem))
-
-
-def _most_telling(model: LoadedModel, plan: Plan, passage: Passage, interest: Array) -> _Pick:
-    strongest = -1.0
-    for _, layer in forward.layers(model, [passage], plan.kind, plan.layers[-1]):
-        for head in plan.chosen.get(layer.site.index, ()):
-            links = layer.weights[0, head] * interest
-            if links.max() > strongest:
-                strongest = links.max()
-                query, key = divmod(int(links.argmax()), links.shape[1])
-                best = _Pick(layer, head, query, key, interest[query, key])
-    return best
-
-
-def _rule(candidates: int, frame: Frame, best: _Pick, focused: bool) -> str:
-    """Why this head was picked."""
-    if candidates == 1:
-        return ""
-    if not best.interest * best.weight:
-        return "There is no link between two words to choose by, so this is the first head."
-    query = captions.labels(frame, frame.queries)[best.query]
-    key = captions.labels(frame, frame.keys)[best.key]
-    aside, advice = ["punctuation"], "-l and -H choose another."
-    if best.interest > LAST_RESORT and frame.attention != "cross":
-        aside.append("neighbours")
-    if frame.sink:
-        aside.append("the first word")
-        advice += " Idle heads rest on a decoder's first word; --bos frees it."
-    return (
-        f"Of {candidates} heads, this one has the strongest link from "
-        f"{quote(query) if focused else 'one word'} to another word ({', '.join(aside)} aside): "
-        f"{query} → {key}, {best.weight:.2f}. {advice}"
-    )
-
-
-def _focus(frame: Frame, words: Grouping, wanted: Selection) -> tuple[int | None, list[Notice]]:
-    """The token to follow. `--focus` names it as in `show`; several stand for their first."""
-    labels = frame.queries.labels
-    if wanted.focus is None:
-        return None, []
-    if wanted.level == "token":
-        tokens = pick_run(frame.queries, "token", wanted.focus, "--focus")
-    else:
-        own = np.flatnonzero(~words.axis.special).tolist()
-        run = pick_run(words.axis.take(own), "word", wanted.focus, "--focus")
-        start, last = words.starts[own[run[0]]], own[run[-1]]
-        tokens = range(start, words.starts[last] + words.sizes[last])
-    first = next((token for token in tokens if labels[token].strip()), tokens[0])
-    if len(tokens) == 1:
-        return first, []
-    (name,) = joined(frame.queries.take(tokens), frame.strings).labels
-    text = (
-        f"{quote(name.strip())} is {len(tokens)} tokens, @{tokens[0]} to "
-        f"@{tokens[-1]}, and this follows @{first}. For another, use --level token --focus @N."
-    )
-    return first, [Notice("several-tokens", text)]
-
-
-def _interest(frame: Frame, words: Grouping, focus: int | None) -> Array:
-    """Which links make a telling example: between two words, and best not between neighbours."""
-    asks = _wordlike(frame.queries) if focus is None else np.arange(len(frame.queries)) == focus
-    interest = np.outer(asks, _wordlike(frame.keys) & ~frame.idle).astype(np.float32)
-    if frame.attention != "cross":
-        word = np.repeat(np.arange(len(words.sizes)), words.sizes)
-        apart = np.abs(word[:, None] - word)
-        interest *= np.select([apart == 0, apart == 1], [0, LAST_RESORT], 1)
-    return interest
-
-
-def _wordlike(axis: Axis) -> Mask:
-    plain = [bool(label.strip()) and not is_punctuation(label) for label in axis.labels]
-    return np.logical_and(~axis.special, plain)

@@ -194,7 +194,7 @@ def mixing(working: Working) -> list[Step]:
     softmax = "Softmax: raise e to each score, then divide each row by its total, so it sums to 1."
     mix = "Each query gets the values, each times its weight, added up."
     if working.head and working.head.heads > 1:
-        mix += f" The layer joins this with the output of its {working.head.heads - 1} other heads."
+        mix += f" The layer joins this with its {working.head.heads - 1} other heads (--all-heads)."
     return [
         Step("Weights", "softmax", softmax, working.weights, working.queries, "weights"),
         Step("Output", "=", mix, working.output, working.queries, "vectors"),

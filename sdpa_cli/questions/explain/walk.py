@@ -39,13 +39,13 @@ def _tokens(head: Head, row: int) -> b.Section:
     pairs = [(token, str(n)) for token, n in zip(head.fed, head.ids, strict=True)]
     blocks: list[b.Block] = [about, b.Pairs(pairs)]
     if len(pairs) > LONG:
-        some = _around(row, len(pairs), MOST_ROWS)
+        some = around(row, len(pairs), 7)
         shown = f"Tokens {some.start} to {some.stop - 1} of {len(pairs)}; --json has all."
         blocks[1:] = [b.Prose(shown, "faint"), b.Pairs(pairs[some])]
     return b.Section(blocks, "Tokens", str(len(head.ids)))
 
 
-def _around(row: int, total: int, count: int) -> slice:
+def around(row: int, total: int, count: int) -> slice:
     first = min(max(row - count // 2, 0), max(total - count, 0))
     return slice(first, first + count)
 
@@ -58,16 +58,19 @@ class _Walk:
         self.weight_places = max(self.places, 3)
         self.is_long = bool(working.head) and max(working.weights.shape) > LONG
         self.follows_one = working.focused or self.is_long
-        self.most_rows, self.most_keys = (3, 6) if self.is_long else (MOST_ROWS, MOST_ROWS)
+        self.most_keys = 3 if self.is_long else MOST_ROWS
 
     def step(self, step: Step, by_query: bool = True) -> b.Section:
         """One matrix: all of it, its example row, or as many rows around that as can be read."""
         working, total = self.working, len(step.rows)
         blocks: list[b.Block] = [b.Prose(step.about)]
-        some, remark = _around(working.row, total, self.most_rows), step.shape
+        some, remark = around(working.row, total, MOST_ROWS), step.shape
         if self.follows_one and by_query:
             some, remark = slice(working.row, working.row + 1), f"{step.shape}, one row shown"
-        elif total > self.most_rows:
+        elif self.is_long:
+            key = int(working.weights[working.row].argmax())
+            some, remark = slice(key, key + 1), f"{step.shape}, the strongest key's row shown"
+        elif total > MOST_ROWS:
             shown = f"Rows {some.start} to {some.stop - 1} of {total}; --json has all."
             blocks.append(b.Prose(shown, "faint"))
 

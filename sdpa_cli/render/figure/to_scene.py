@@ -7,6 +7,7 @@ from sdpa_cli.records.answer import Answer
 from sdpa_cli.render.figure import frame
 from sdpa_cli.render.figure.chain import draw_chain, draw_matrix
 from sdpa_cli.render.figure.charts import draw_head_grid, draw_table
+from sdpa_cli.render.figure.confluence import draw_confluence
 from sdpa_cli.render.figure.map_styles import draw_maps
 from sdpa_cli.render.figure.passage import draw_shaded_text
 from sdpa_cli.render.figure.scene import Scene, tile
@@ -61,6 +62,9 @@ class _Composer:
             case b.Chain():
                 self.zoom = 1.3
                 return draw_chain(block, look)
+            case b.Confluence():
+                self.zoom = 1.4
+                return draw_confluence(block, look)
             case MapSet():
                 scene, notes = draw_maps(block, look)
                 self.notes += notes

@@ -84,7 +84,7 @@ def _draw(block: b.Block, look: Look) -> str:
             return _titled(block.title, Markup(look).head_grid(block))
         case b.Matrix():
             return Markup(look).matrix(block)
-        case b.Chain() | MapSet():
+        case b.Chain() | b.Confluence() | MapSet():
             return _picture(block, look)
         case b.Section(blocks, title, remark):
             heading = tag("h2", escape(title), _faint(remark)) if title else ""

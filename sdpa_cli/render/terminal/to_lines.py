@@ -74,7 +74,7 @@ class _Printer:
                 return _titled(block.title, draw_head_grid(block, self._look, screen), screen)
             case b.Matrix():
                 return draw_matrix(block, self._look, screen)
-            case b.Chain():
+            case b.Chain() | b.Confluence():
                 return []
             case MapSet():
                 lines, notes = draw_maps(block, self._look, screen)
