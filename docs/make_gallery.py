@@ -38,6 +38,10 @@ FIGURES = {
     "arcs": ["show", THOMAS, "-m", "bert", "-l", "3", "-H", "10", "--style", "arcs"],
     "sheet": ["show", THOMAS, "-m", "bert", "--each", "head", "--dpi", "72"],
     "explain": ["explain", FOX, "--dpi", "100"],
+    "layer": [
+        *["explain", "the red car hit a tall tree", "-l", "2", "--all-heads", "--focus", "red"],
+        *["--dpi", "100"],
+    ],
     "why": ["why", "Not a single boring minute", "-m", "sst2"],
     "prompt": [
         *["why", "--messages", Path(__file__).with_name("examples") / "chat.json", "-m", "smollm2"],
