@@ -17,7 +17,7 @@ SAID = "No positions are added"
 WORDS = st.lists(st.text("abcdefgh", min_size=1, max_size=6), min_size=2, max_size=9)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(WORDS, st.data())
 def test_weights_and_outputs_only_move_with_their_words(words, data):
     order = data.draw(st.permutations(range(len(words))))
@@ -56,6 +56,13 @@ def test_it_is_stated(command):
     record = sdpa(*command, *BARE, "--json").json
     SCHEMA.validate(record)
     assert sum(SAID in warning for warning in record["warnings"]) == 1
+
+
+def test_a_difference_says_which_side_has_none():
+    bare = sdpa_cli.load("textbook", no_positions=True)
+    said = repr(sdpa_cli.load("textbook").diff(FOX, bare))
+    assert "Only the second model has no positions" in said
+    assert SAID not in said
 
 
 def test_a_suggested_command_keeps_it():

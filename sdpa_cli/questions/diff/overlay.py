@@ -8,7 +8,7 @@ import numpy as np
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.framing import SINK, frame_of, groupings
 from sdpa_cli.engine.grouping import Grouping, by_word
-from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.loading import NO_POSITIONS, LoadedModel
 from sdpa_cli.engine.narrowing import narrowed
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
@@ -155,6 +155,10 @@ def _joint_frame(first: Frame, second: Frame, rows: list[Match], columns: list[M
         )
     sink = first.sink and second.sink and columns[0].is_shared
     notices = dict.fromkeys(n for n in (*first.notices, *second.notices) if n is not SINK or sink)
+    if (NO_POSITIONS in first.notices) != (NO_POSITIONS in second.notices):
+        which = "first" if NO_POSITIONS in first.notices else "second"
+        del notices[NO_POSITIONS]
+        notices[NO_POSITIONS._replace(text=f"Only the {which} model has no positions.")] = None
     sides = ["both" if m.is_shared else "first" if m.second is None else "second" for m in columns]
     return replace(
         first,
