@@ -17,7 +17,18 @@ from sdpa_cli.render.page.assets import assemble, embedded
 from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
 
-SCRIPTS = ("page-data.js", "page-draw.js", "page.js")
+SCRIPTS = (
+    "page-data.js",
+    "page-state.js",
+    "page-paint.js",
+    "page-roving.js",
+    "page-tiles.js",
+    "page-ranking.js",
+    "page-words.js",
+    "page-heatmap.js",
+    "page-arcs.js",
+    "page.js",
+)
 FINE_NUMBERS = 50_000
 """Up to this many weights are kept in 16 bits, and more in 8."""
 
@@ -29,8 +40,9 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
     units = np.stack([_units(shown, tokens.keys.special) for shown in maps])
     largest = max(1, *(float(shown.weights.max()) for shown in maps))
     bits = 16 if len(maps) * maps[0].weights.size <= FINE_NUMBERS else 8
-    title = shorten(document.title, 160) if look.title is None else document.title
-    warnings = [printable(notice.text) for notice in document.notices]
+    title = _title(result, document) if look.title is None else document.title
+    # The page has its own words for the sink, in its note on grey columns.
+    warnings = [printable(notice.text) for notice in document.notices if notice.code != "sink"]
 
     payload = {
         "title": title,
@@ -42,10 +54,15 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
         "rescales": tokens.special == "drop",
         "largest": largest,
         "reply": captions.reply(result),
-        "firstOwn": None if tokens.places else tokens.own_key(0),
+        "headings": _headings(result),
+        "cross": result.attention == "cross",
+        "square": not tokens.places and tokens.focus is None and result.attention != "cross",
+        "causal": result.causal,
+        "view": result.view,
+        "caveat": captions.BEST_OF_MANY,
         "together": _together(tokens),
         "own": _own(tokens),
-        "sink": result.sink,
+        "sink": result.sink and int((~result.keys.special).sum()) > 1,
         "vmax": look.vmax,
         "ramps": {
             name: ramp(look.cmap if look.cmap and "idle" not in name else name).tolist()
@@ -68,8 +85,21 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
     return before + embedded(payload) + after
 
 
+def _title(result: MapSet, document: Document) -> str:
+    if "pair" not in result.strings:
+        return shorten(document.title, 160)
+    texts = (" ".join(result.strings[part].split()) for part in ("text", "pair"))
+    return " / ".join(printable(shorten(text, 80)) for text in texts)
+
+
+def _headings(result: MapSet) -> dict[str, str]:
+    """What to call each text, where there are several."""
+    plain = {"text": "first text" if "pair" in result.strings else "text", "pair": "second text"}
+    return {part: captions.speaker(result, part) or plain.get(part, "") for part in result.strings}
+
+
 def _opening_row(result: MapSet, tokens: MapSet) -> int | None:
-    return 0 if tokens.places and len(tokens.queries) == 1 else result.focus
+    return 0 if len(tokens.queries) == 1 else result.focus
 
 
 def _together(tokens: MapSet) -> dict[str, Any] | None:
@@ -102,7 +132,12 @@ def _level(result: MapSet, detail: Detail) -> dict[str, Any]:
         "columns": (detail.keys, detail.key_sizes),
     }
     level: dict[str, dict[str, Any]] = {
-        side: {"labels": captions.labels(result, axis), "parts": axis.parts, "sizes": sizes}
+        side: {
+            "labels": captions.labels(result, axis),
+            "names": captions.labels(result, axis, numbered=True),
+            "parts": axis.parts,
+            "sizes": sizes,
+        }
         for side, (axis, sizes) in sides.items()
     }
     if result.has_long_units:
@@ -116,7 +151,6 @@ def _passages(result: MapSet) -> list[dict[str, Any] | None]:
     return [
         {
             "text": f"@{key} {printable(' '.join(label.split()))}",
-            "speaker": passages.speaker(result, key),
             "words": words,
             "breaks": min(passages.gap_before(result, key).count("\n"), 2),
         }

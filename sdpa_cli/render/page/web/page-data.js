@@ -2,6 +2,8 @@
 
 const data = JSON.parse(byId("data").textContent);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+const everyMap = [...data.maps.keys()];
+const nameOf = (n) => `${data.maps[n].layer ?? "all"}.${data.maps[n].head ?? "all"}`;
 const finest = Object.values(data.levels)[0];
 const tokenRows = sum(finest.rows.sizes);
 const tokenColumns = sum(finest.columns.sizes);
@@ -35,13 +37,14 @@ async function unpack() {
 }
 
 // One side of a map: its labels, and the place of each token among them (-1 if left out).
-function side({ labels, parts, sizes, passages }, special) {
-  const shown = { labels: [], parts: [], sizes: [], places: [], passages: [], own: [] };
+function side({ labels, names, parts, sizes, passages }, special) {
+  const shown = { labels: [], names: [], parts: [], sizes: [], places: [], passages: [], own: [] };
   const kept = parts.filter((part) => special === "keep" || part !== "special").length;
   labels.forEach((label, i) => {
     let place = special === "column" ? kept : -1;
     if (special === "keep" || parts[i] !== "special") {
       place = shown.labels.push(label) - 1;
+      shown.names.push(names[i]);
       shown.parts.push(parts[i]);
       shown.sizes.push(sizes[i]);
       shown.passages.push(passages?.[i]);
@@ -51,9 +54,17 @@ function side({ labels, parts, sizes, passages }, special) {
   });
   if (shown.places.includes(kept)) {
     shown.labels.push("[special]");
+    shown.names.push("[special]");
     shown.parts.push("special");
   }
-  return shown;
+  return { ...shown, headings: headingsOf(shown.parts) };
+}
+
+// Where each text begins, and what it is called. A lone text needs no heading.
+function headingsOf(parts) {
+  const texts = [...new Set(parts)].filter((part) => part !== "special");
+  if (texts.length < 2) return new Map();
+  return new Map(texts.map((part, n) => [n && parts.indexOf(part), data.headings[part]]));
 }
 
 function layoutOf(level, special) {
@@ -108,8 +119,26 @@ function together(map) {
   return weights;
 }
 
-// The columns of a row, the strongest first, less the masked ones.
-function ranked(map, i) {
-  const row = map.row(i);
-  return [...row.keys()].filter((j) => map.visible[i * map.width + j]).sort((a, b) => row[b] - row[a]);
+// One cell of one map, as `meanOf` would give it. Null if it is masked.
+function cellOf(map, layout, i, j) {
+  const tokensOf = ({ places }, place) => [...places.keys()].filter((token) => places[token] === place);
+  const [queries, keys] = [tokensOf(layout.rows, i), tokensOf(layout.columns, j)];
+  let [weight, kept, visible] = [0, 0, 0];
+  for (const query of queries) {
+    const row = map * tokenRows + query;
+    kept += units[2 * row];
+    for (const key of keys) {
+      const code = codes[row * tokenColumns + key];
+      weight += shareOf[code] * units[2 * row + isSpecial[key]];
+      visible |= code;
+    }
+  }
+  return visible ? weight / ((layout.rescale && kept) || queries.length) : null;
+}
+
+// The columns of a row, or of all rows together, the strongest first. Idle and masked ones are left out.
+function strongest(map, i) {
+  const weights = i === null ? together(map) : map.row(i);
+  const counts = (j) => !map.idle[j] && (i === null || map.visible[i * map.width + j]);
+  return [...weights.keys()].filter(counts).sort((a, b) => weights[b] - weights[a]);
 }

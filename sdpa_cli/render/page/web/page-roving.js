@@ -1,0 +1,51 @@
+// A group of buttons is one stop for the Tab key, and the arrow keys move within it.
+
+const stopsIn = (group) => [...group.querySelectorAll("[tabindex]")];
+
+function setStop(group, stop) {
+  for (const other of group.querySelectorAll("[tabindex='0']")) other.tabIndex = -1;
+  if (stop) stop.tabIndex = 0;
+}
+
+// The nearest stop on the next line. `onward` has those after it, or those before it in reverse.
+function onNextLine(from, onward) {
+  const box = (stop) => stop.getClientRects()[0];
+  const middle = (stop) => box(stop).left + box(stop).width / 2;
+  const sameLine = (a, b) => Math.abs(box(a).top - box(b).top) < box(a).height / 2;
+  const first = onward.find((stop) => !sameLine(from, stop));
+  const line = first ? onward.filter((stop) => sameLine(first, stop)) : [];
+  return line.sort((a, b) => Math.abs(middle(a) - middle(from)) - Math.abs(middle(b) - middle(from)))[0];
+}
+
+function rove(group) {
+  group.addEventListener("focusin", ({ target }) => target !== group && setStop(group, target));
+  group.addEventListener("keydown", (event) => {
+    const stops = stopsIn(group);
+    const at = stops.indexOf(event.target);
+    const ahead = group.matches(":dir(rtl)") ? -1 : 1;
+    const act = {
+      ArrowLeft: () => stops[at - ahead]?.focus(),
+      ArrowRight: () => stops[at + ahead]?.focus(),
+      ArrowUp: () => onNextLine(stops[at], stops.slice(0, at).reverse())?.focus(),
+      ArrowDown: () => onNextLine(stops[at], stops.slice(at + 1))?.focus(),
+      Home: () => stops[0].focus(),
+      End: () => stops.at(-1).focus(),
+    }[event.key];
+    if (at < 0 || event.altKey || event.metaKey) return;
+    if (act) {
+      event.preventDefault();
+      act();
+    } else if (event.target.role === "button" && ["Enter", " "].includes(event.key)) {
+      event.preventDefault();
+      event.target.click();
+    }
+  });
+}
+
+// Scrolls the box, and nothing around it, if the child is out of sight.
+function reveal(box, child) {
+  if (!child) return;
+  const [outer, inner] = [box, child].map((one) => one.getBoundingClientRect());
+  if (inner.top >= outer.top && inner.bottom <= outer.bottom) return;
+  box.scrollTop += inner.top - outer.top - Math.max(outer.height - inner.height, 0) / 2;
+}
