@@ -1,6 +1,5 @@
 import functools
 import os
-import shutil
 import subprocess
 
 # Before NumPy loads. Idle BLAS threads that spin would take a core from the other test worker.
@@ -9,6 +8,7 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
 import pytest
 from hypothesis import settings
 
+from tests import browsing
 from tests.support import SDPA, environment, lacking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -40,21 +40,18 @@ def real():
 
 
 @pytest.fixture(scope="session")
-def chromium():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    if not program:
-        lacking("no Chromium on PATH or in $CHROMIUM")
+def browser():
+    """Chromium, or Firefox if $SDPA_TESTS_BROWSER says so."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield browsing.launch(playwright)
 
 
 @pytest.fixture
-def visit(chromium):
+def visit(browser):
     """Opens a file in the browser. A console error or an outside request fails the test."""
-    context, faults = chromium.new_context(viewport={"width": 1280, "height": 900}), []
+    context, faults = browser.new_context(viewport={"width": 1280, "height": 900}), []
 
     def opened(path, fragment="", may_load=()):
         page = context.new_page()

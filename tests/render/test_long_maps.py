@@ -85,4 +85,4 @@ def test_the_page_shades_the_prompt_by_the_whole_reply(tmp_path, visit):
     assert f"{HOSTILE} <b>" in texts[1]
     assert page.inner_text("#reply") == "Reply: A dog. It did."
     page.hover("#queries button")
-    assert page.inner_text("#readout").startswith("@3 A dog.* attends to")
+    assert page.inner_text("#readout").startswith("@3 A dog.* attends most to")

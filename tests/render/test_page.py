@@ -4,29 +4,8 @@ import numpy as np
 import pytest
 
 import sdpa_cli
+from tests.browsing import click, numbers, point, ready, word
 from tests.support import BERT, GPT2, T5, THOMAS, sdpa
-
-
-@pytest.fixture
-def page_of(visit, tmp_path):
-    def opened(*options, fragment=""):
-        sdpa(*options, "-o", tmp_path / "a.html")
-        return ready(visit(tmp_path / "a.html", fragment))
-
-    return opened
-
-
-def ready(page):
-    page.wait_for_selector("body[aria-busy=false]")
-    return page
-
-
-def numbers(page):
-    """What stands under each word of the sentence. Masked is NaN."""
-    return [
-        float(text.replace("masked", "nan"))
-        for text in page.locator("#keys small").all_inner_texts()
-    ]
 
 
 def assert_row(page, row, *options, within=0.00052):
@@ -41,7 +20,7 @@ def test_clicks_change_the_view_and_the_numbers_match_the_json(page_of):
     show = "show", THOMAS, "-m", BERT
     page = page_of(*show)
     picture = page.locator("#heatmap").screenshot()
-    page.hover("#keys button >> nth=3")
+    click(page, word(page, 3))
     assert_row(page, 3, *show)
     page.click("[data-map='1.2']")
     assert_row(page, 3, *show, "-l", 1, "-H", 2)
@@ -53,17 +32,17 @@ def test_clicks_change_the_view_and_the_numbers_match_the_json(page_of):
     for level, special in (("token", "keep"), ("token", "drop"), ("word", "drop")):
         page.select_option("#level", level)
         page.select_option("#special", special)
-        page.focus("#keys button >> nth=4")
+        click(page, word(page, 4))
         assert_row(page, 4, *show, "-l", 0, "--level", level, "--special", special)
 
 
 def test_the_keyboard_and_the_address(page_of):
     page = page_of("show", THOMAS, "-m", BERT)
     page.select_option("#theme", "dark")
-    page.focus("[data-map='0.0']")
-    for key in ("ArrowDown", "ArrowRight", "Enter", "Tab", "Tab", "Tab", "Tab"):
+    page.focus("#theme")
+    for key in ("Tab", "ArrowRight", "Enter", "Tab", "Tab", "ArrowDown", "ArrowRight", "Enter"):
         page.keyboard.press(key)
-    page.wait_for_url("**#heads=1.1&theme=dark&word=1")
+    assert page.evaluate("location.hash") == "#heads=1.1&theme=dark&word=1"
     before = numbers(page)
     page.reload()
     assert numbers(ready(page)) == before and page.inner_text("#scope") == "layer 1, head 1"
@@ -137,7 +116,7 @@ def test_a_notebook_shows_the_page(visit, tmp_path):
     result = sdpa_cli.load(BERT).attention(THOMAS)
     (tmp_path / "notebook.html").write_text("<meta charset=utf-8>" + result._repr_html_(), "utf-8")
     frame = ready(visit(tmp_path / "notebook.html").frames[1])
-    frame.hover("#keys button >> nth=1")
+    point(frame.page, word(frame, 1))
     np.testing.assert_allclose(numbers(frame), result.weights[1], atol=0.00052)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sdpa_cli.notices import Notice
 from sdpa_cli.printable import printable, shorten
 from sdpa_cli.records import Array, Detail, Map, MapSet, Mask
 from sdpa_cli.records.blocks import Document
@@ -41,8 +42,7 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
     largest = max(1, *(float(shown.weights.max()) for shown in maps))
     bits = 16 if len(maps) * maps[0].weights.size <= FINE_NUMBERS else 8
     title = _title(result, document) if look.title is None else document.title
-    # The page has its own words for the sink, in its note on grey columns.
-    warnings = [printable(notice.text) for notice in document.notices if notice.code != "sink"]
+    warnings = [printable(notice.text) for notice in document.notices if not _is_on_sink(notice)]
 
     payload = {
         "title": title,
@@ -83,6 +83,12 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
     }
     before, after = assemble("page", SCRIPTS, title or "Attention")
     return before + embedded(payload) + after
+
+
+def _is_on_sink(notice: Notice) -> bool:
+    """The page's note on grey columns says that. A saved warning has only its words to go by."""
+    is_saved = notice.code == "saved" and notice.text.startswith("With no start token")
+    return notice.code == "sink" or is_saved
 
 
 def _title(result: MapSet, document: Document) -> str:

@@ -57,7 +57,9 @@ function side({ labels, names, parts, sizes, passages }, special) {
     shown.names.push("[special]");
     shown.parts.push("special");
   }
-  return { ...shown, headings: headingsOf(shown.parts) };
+  const tokens = shown.labels.map(() => []);
+  shown.places.forEach((place, token) => tokens[place]?.push(token));
+  return { ...shown, tokens, headings: headingsOf(shown.parts) };
 }
 
 // Where each text begins, and what it is called. A lone text needs no heading.
@@ -73,6 +75,9 @@ function layoutOf(level, special) {
   const idle = columns.parts.map((part, j) => part === "special" || (data.sink && j === 0) || columns.own[j]);
   return { rows, columns, idle, rescale: data.rescales || columns.places.includes(-1) };
 }
+
+// The colour scale reaches at least this, or the crumbs that an idle head leaves would look like links.
+const LEAST_TOP = 0.01;
 
 // The mean of these maps. A word's tokens are summed as keys and averaged as queries.
 function meanOf(maps, layout) {
@@ -100,7 +105,7 @@ function meanOf(maps, layout) {
     });
   }
   const row = (i) => weights.subarray(i * width, (i + 1) * width);
-  let largest = 0;
+  let largest = layout.idle.includes(true) ? LEAST_TOP : 0;
   rows.labels.forEach((_, i) => {
     const own = row(i);
     const total = (layout.rescale && kept[i]) || 1;
@@ -121,8 +126,7 @@ function together(map) {
 
 // One cell of one map, as `meanOf` would give it. Null if it is masked.
 function cellOf(map, layout, i, j) {
-  const tokensOf = ({ places }, place) => [...places.keys()].filter((token) => places[token] === place);
-  const [queries, keys] = [tokensOf(layout.rows, i), tokensOf(layout.columns, j)];
+  const [queries, keys] = [layout.rows.tokens[i], layout.columns.tokens[j]];
   let [weight, kept, visible] = [0, 0, 0];
   for (const query of queries) {
     const row = map * tokenRows + query;

@@ -7,7 +7,8 @@ function measureGrid(pen, map, room) {
   pen.font = `${size}px system-ui, sans-serif`;
   const [rows, columns] = [map.rows, map.columns].map(({ labels }) => labels.map((label) => clip(label, 14)));
   const [left, top] = [rows, columns].map((labels) => Math.ceil(Math.max(...labels.map((l) => pen.measureText(l).width))) + 10);
-  const fitting = Math.min((room - left - 2) / map.width, 700 / map.height, 54);
+  const tallest = Math.min(Math.max(innerHeight - 440, 26 * map.height), 700);
+  const fitting = Math.min((room - left - 2) / map.width, tallest / map.height, 54);
   const cell = fitting > 8 ? Math.floor(fitting) : fitting;
   const pixels = paint(element("canvas"), map, Math.ceil(1 / (cell * devicePixelRatio)), colourOf);
   return { size, rows, columns, left, top, cell, pixels, width: map.width * cell, height: map.height * cell };

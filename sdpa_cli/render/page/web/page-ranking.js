@@ -64,7 +64,7 @@ function showRanking() {
   const links = isAsked ? rankHeads(i, j) : [];
   scoreTiles(links);
   byId("ranking").hidden = !isAsked;
-  byId("legend").textContent = links.length ? "Each square is that link in one head." : "Thumbnails show the square root of each weight.";
+  byId("legend").textContent = links.length ? "that link in each head" : "on a √ scale";
   if (!isAsked) return;
 
   const listed = links.slice(0, LISTED).map((link) => ({ ...link, neighbour: isPositional(link.n, i, j, link.weight) }));

@@ -18,6 +18,7 @@ function onNextLine(from, onward) {
 }
 
 function rove(group) {
+  group.tabIndex = -1; // Firefox would make a box that scrolls a stop of its own
   group.addEventListener("focusin", ({ target }) => target !== group && setStop(group, target));
   group.addEventListener("keydown", (event) => {
     const stops = stopsIn(group);

@@ -16,7 +16,7 @@ const state = {
 };
 
 const placeOf = ({ places }, token) => (places[token] >= 0 ? places[token] : null);
-const tokenOf = ({ places }, place) => (place !== null && places.includes(place) ? places.indexOf(place) : null);
+const tokenOf = ({ tokens }, place) => tokens[place]?.[0] ?? null;
 const chosenRow = () => placeOf(state.layout.rows, state.from);
 const chosenColumn = () => placeOf(state.layout.columns, state.to);
 const openingToken = tokenOf(layoutOf(data.opening.level, data.opening.special).rows, data.opening.word);

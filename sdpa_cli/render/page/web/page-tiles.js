@@ -3,7 +3,7 @@
 const tiles = [];
 let thumbnailRun = 0;
 
-function chooseMaps(maps, event = {}) {
+function chooseMaps(maps, event) {
   if (data.averages && (event.shiftKey || event.ctrlKey || event.metaKey || byId("several").checked)) {
     const before = state.maps.length === everyMap.length ? [] : state.maps;
     const adding = !maps.every((n) => before.includes(n));
@@ -40,7 +40,10 @@ function buildTiles() {
   setStop(box, tiles[0]);
   rove(box);
   byId("choosing").hidden = !data.averages;
-  byId("all").onclick = () => chooseMaps([]);
+  byId("all").onclick = () => {
+    state.maps = openingMaps;
+    showMap();
+  };
 }
 
 function markChosenMaps() {
@@ -56,6 +59,7 @@ async function drawThumbnails(layout) {
   const run = ++thumbnailRun;
   const colour = (map, j, weight) => onRamp(map.idle[j] ? weight : Math.sqrt(weight / data.largest), map.idle[j]);
   document.body.ariaBusy = "true";
+  byId("tiles").style.setProperty("--shape", layout.columns.labels.length / layout.rows.labels.length);
   let paused = performance.now();
   for (const n of everyMap) {
     if (performance.now() > paused + 25) {

@@ -46,6 +46,7 @@ function fill(box, words, headings) {
     return n && word.matches(".opens:not(.alone)") ? [element("div", { className: "gap" })] : [];
   };
   box.replaceChildren(...words.flatMap((word, n) => [...before(word, n), word]));
+  box.classList.toggle("long", words.length > 40);
   setStop(box, stopsIn(box)[0]);
 }
 
@@ -88,15 +89,17 @@ function shadeWords(i) {
     tint(word, weights && !isMasked ? colourOf({ ...map, top }, j, weights[j]) : null);
     word.lastChild.firstChild.textContent = isMasked ? "masked" : weights ? weights[j].toFixed(3) : "";
   });
-  byId("readout").replaceChildren(...(weights ? readout(i, weights) : []));
+  const nudge = chosenColumn() === null ? "" : `Now choose a ${state.level} under From.`;
+  byId("readout").replaceChildren(...(weights ? readout(i, weights) : [nudge]));
 }
 
 function readout(i, weights) {
   const { map } = state;
   const name = element("b", {}, isolated(i === null ? data.together.name : map.rows.names[i]));
   const link = (j, n) => [n ? " · " : "", isolated(map.columns.names[j]), `\u00a0${weights[j].toFixed(3)}`];
-  const links = strongest(map, i).slice(0, 5).flatMap(link);
-  return links.length ? [name, " attends most to ", ...links] : [name, " can see only grey columns"];
+  const links = strongest(map, i).filter((j) => weights[j] >= 0.0005).slice(0, 5);
+  if (links.length) return [name, " attends most to ", ...links.flatMap(link)];
+  return [name, ` gives less than 0.001 to each ${state.level}${map.idle.includes(true) ? " that isn't grey" : ""}`];
 }
 
 function listenToWords() {
@@ -104,7 +107,7 @@ function listenToWords() {
   box.onpointerleave = () => preview(null);
   box.addEventListener("focusout", (event) => box.contains(event.relatedTarget) || preview(null));
   rove(box);
-  rove(byId("keys"));
+  if (canRank) rove(byId("keys"));
   byId("clear").onclick = () => chooseWords(null, null);
   addEventListener("keydown", (event) => event.key === "Escape" && chooseWords(null, null));
 }
