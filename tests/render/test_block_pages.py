@@ -63,3 +63,10 @@ def test_a_notebook_shows_the_blocks_and_keeps_its_own_looks(visit, tmp_path):
     colour = "(element) => getComputedStyle(element).color"
     assert page.locator("#own").evaluate(colour) == "rgb(0, 0, 0)"
     assert page.locator(".sdpa h1").evaluate(colour) == "rgb(236, 238, 242)"
+
+
+def test_a_number_with_no_bar_stays_in_its_column(page_and_record):
+    page, _ = page_and_record("explain", FOX, "--focus", "fox")
+    rows = cells(page.locator("table", has_text="entropy"))
+    assert "entropy" in rows[-1][0]
+    assert [bool(text) for text in rows[-1]] == [bool(text) for text in rows[0]]

@@ -134,7 +134,7 @@ class Markup:
             side = "left" if column.align == "<" else "right"
             return tag("td", tag("bdi", text), class_=f"{column.tone} {side}")
         if row >= len(column.values):
-            return tag("td", text)
+            return tag("td", text) + (tag("td") if isinstance(column, b.Bars) else "")
         if isinstance(column, b.Shades):
             return tag("td", text, style=self.fill(column.values[row], column.extent))
         value = column.values[row]
