@@ -135,6 +135,9 @@ def weight_names(model: str, has: Has, get: Callable[[str], Path]) -> list[str]:
 
 
 def tokenizer_names(model: str, has: Has) -> tuple[str, ...]:
+    """The files of its tokenizer. The first is the one to open."""
+    if has("tokenizer.json") and all(map(has, names.BILINGUAL)):
+        return ("tokenizer.json", *names.BILINGUAL)  # Marian's class reads these instead
     for files in names.TOKENIZERS:
         if all(map(has, files)):
             return files

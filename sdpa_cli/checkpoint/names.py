@@ -48,11 +48,12 @@ INDEX = "model.safetensors.index.json"
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 ADAPTER = "adapter_config.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
+BILINGUAL = ("source.spm", "target.spm", "vocab.json")
 TOKENIZERS = (
     ("tokenizer.json",),
     ("vocab.txt",),
     ("vocab.json", "merges.txt"),
-    ("source.spm", "target.spm", "vocab.json"),
+    BILINGUAL,
     ("spiece.model",),
     ("sentencepiece.bpe.model",),
     ("spm.model",),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.checkpoint.loopback import COMMIT, SHOW, WEIGHTS, Hub, Status
-from tests.support import BERT, FOX, environment, refused, sdpa
+from tests.support import BERT, FOX, TINY, environment, refused, sdpa
 
 
 def test_fetches_what_is_needed_at_one_commit_and_then_never_again(hub):
@@ -30,6 +30,13 @@ def test_fetches_shards_and_a_named_revision(hub):
     assert hub.requests[0][1] == "v2"
     assert {name for name in hub.files if name.startswith("model")} < hub.downloads()
     assert (hub.cache / "models--owner--model/refs/v2").read_text() == COMMIT
+
+
+def test_a_translator_gets_its_own_files_even_beside_a_tokenizer_json(hub):
+    hub.files = {file.name: file.read_bytes() for file in (TINY / "marian").iterdir()}
+    hub.files["tokenizer.json"] = (TINY / "bart" / "tokenizer.json").read_bytes()
+    local = sdpa("show", FOX, "--json", "-m", TINY / "marian")
+    np.testing.assert_array_equal(sdpa(*SHOW, **hub.env).weights, local.weights)
 
 
 def test_an_unsupported_model_costs_only_its_config(hub):
