@@ -155,3 +155,12 @@ def test_a_working_shows_each_matrix(command):
     own = sorted(bars, key=lambda bar: bar.top)[-2 * len(focused) :: 2]
     lengths = np.array([figure.painted_length(bar) for bar in own])
     np.testing.assert_allclose(lengths / lengths.sum(), focused, atol=0.02)
+
+
+def test_a_bar_that_runs_off_its_scale_is_marked():
+    text = "The dog slept in, so he thought. So. The fox saw Thomas in the sun."
+    figure = Figure("show", text, "--level", "sentence", "--focus", "@2", "-m", BERT)
+    ((first, second, own, *_),) = figure.record["maps"][0]["weights"]
+    assert own > max(first, second)  # and what a passage gives itself is off the scale
+    marked = [text for text in figure.texts if text.words == "»"]
+    assert [round(mark.y) for mark in marked] == [round(figure.find(f"{own:.3f}").y)]
