@@ -9,13 +9,9 @@ from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.notices import Notice
 from sdpa_cli.records import Frame, Kind, Passage
 from sdpa_cli.settings import Level
+from sdpa_cli.text.captions import NO_START_TOKEN
 
-SINK = Notice(
-    "sink",
-    "With no start token, a decoder rests its idle attention on the first word, so that column "
-    "is grey and off the colour scale. --bos adds a start token.",
-    general=True,
-)
+SINK = Notice("sink", NO_START_TOKEN, general=True)
 
 
 def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Grouping]:

@@ -10,6 +10,10 @@ from sdpa_cli.text.words import distinct, find_words
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
 BEST_OF_MANY = "The best of many heads is flattered by the choice. Check it on other texts."
+NO_START_TOKEN = (
+    "With no start token, a decoder rests its idle attention on the first word, so that column "
+    "is grey and off the colour scale. --bos adds a start token."
+)
 
 ABRIDGED = 24  # characters
 
@@ -120,7 +124,7 @@ def labels(frame: Frame, axis: Axis, numbered: bool = False) -> list[str]:
         if frame.other and axis is frame.keys:
             lead = _SIDES[frame.other.key_sides[index]] + lead
         shown.append(
-            lead + with_signs(shorten(label, 24)) + number + _mark(frame, axis.parts[index])
+            lead + with_signs(shorten(label, ABRIDGED)) + number + _mark(frame, axis.parts[index])
         )
     return shown
 

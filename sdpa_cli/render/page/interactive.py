@@ -87,8 +87,7 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
 
 def _is_on_sink(notice: Notice) -> bool:
     """The page's note on grey columns says that. A saved warning has only its words to go by."""
-    is_saved = notice.code == "saved" and notice.text.startswith("With no start token")
-    return notice.code == "sink" or is_saved
+    return notice.code == "sink" or notice.text == captions.NO_START_TOKEN
 
 
 def _title(result: MapSet, document: Document) -> str:
