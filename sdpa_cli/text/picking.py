@@ -9,7 +9,7 @@ from sdpa_cli.printable import printable, quote, shorten
 from sdpa_cli.records import SPECIAL, Axis, Part
 from sdpa_cli.settings import LONG_LEVELS, Level
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import fold, looks_special
+from sdpa_cli.text.words import fold, not_found, undecided
 
 _MARKS: dict[Part, str] = {"generated": "*", "target": "*", "text": "¹", "pair": "²"}
 _INDICES = re.compile(r"@(-?\d{1,9})(?:[-–]@?(-?\d{1,9}))?(?: (.+))?", re.DOTALL)
@@ -30,22 +30,14 @@ def pick_run(
     allowed = set(within)
     choices = {n: run for n, run in enumerate(runs, 1) if run in fitting and run[0] in allowed}
     if not choices:
-        known = printable(shorten(" ".join(_names(axis, level, within)), 200))
         noun = level if level in LONG_LEVELS else "word"
         where = " that --rows keeps" if runs and len(within) < len(axis) else ""
-        problem = f"{option} {quote(word)} isn't one of the {noun}s{where}: {known}"
-        if looks_special(word):
-            problem += "\nTo name a special token, add --special keep (in explain, --level token)."
-        raise InputError(problem)
+        raise not_found(option, word, f"{noun}s{where}", _names(axis, level, within))
     if number in choices:
         return choices[number]
     if len(choices) == 1 and number is None:
         return next(iter(choices.values()))
-    shown = printable(shorten(word))
-    listed = ", ".join(f"{shown}#{n} ({index_of(run)})" for n, run in [*choices.items()][:12])
-    times = "once" if len(choices) == 1 else f"{len(choices)} times"
-    more = " …" if len(choices) > 12 else "."
-    raise InputError(f"{option} {quote(word)} occurs {times}. Choose one of {listed}{more}")
+    raise undecided(option, word, {n: index_of(run) for n, run in choices.items()})
 
 
 def index_of(run: Sequence[int]) -> str:

@@ -41,19 +41,29 @@ def pick(labels: Sequence[str], name: str, option: str) -> int:
     word = numbered[1] if numbered else name
     matches = [index for index, label in enumerate(labels) if fold(label) == fold(word)]
     if not matches:
-        known = shorten(" ".join(labels), 200)
-        problem = f"{option} {quote(word)} isn't one of the words: {printable(known)}"
-        if looks_special(word):
-            problem += "\nTo name a special token, add --special keep (in explain, --level token)."
-        raise InputError(problem)
+        raise not_found(option, word, "words", labels)
     if numbered and 1 <= int(numbered[2]) <= len(matches):
         return matches[int(numbered[2]) - 1]
     if len(matches) == 1 and not numbered:
         return matches[0]
-    choices = ", ".join(f"{word}#{n} (@{index})" for n, index in enumerate(matches[:12], 1))
-    times = "once" if len(matches) == 1 else f"{len(matches)} times"
-    more = " …" if len(matches) > 12 else "."
-    raise InputError(f"{option} {quote(word)} occurs {times}. Choose one of {choices}{more}")
+    raise undecided(option, word, {n: f"@{index}" for n, index in enumerate(matches, 1)})
+
+
+def not_found(option: str, word: str, what: str, labels: Sequence[str]) -> InputError:
+    known = printable(shorten(" ".join(labels), 200))
+    problem = f"{option} {quote(word)} isn't one of the {what}: {known}"
+    if looks_special(word):
+        problem += "\nTo name a special token, add --special keep (in explain, --level token)."
+    return InputError(problem)
+
+
+def undecided(option: str, word: str, places: dict[int, str]) -> InputError:
+    """`places` has the index of each occurrence, by its number."""
+    shown = printable(shorten(word))
+    listed = ", ".join(f"{shown}#{n} ({place})" for n, place in [*places.items()][:12])
+    times = "once" if len(places) == 1 else f"{len(places)} times"
+    more = " …" if len(places) > 12 else "."
+    return InputError(f"{option} {quote(word)} occurs {times}. Choose one of {listed}{more}")
 
 
 def distinct(labels: Sequence[str]) -> list[str]:
