@@ -76,14 +76,14 @@ def _split(name: str) -> tuple[str, str]:
     return names.hub_id("/".join(steps[:2])), "".join(f"{step}/" for step in steps[2:])
 
 
-def complete(folder: Folder, names: Iterable[str], listener: Listener) -> list[str]:
+def complete(folder: Folder, files: Iterable[str], listener: Listener) -> list[str]:
     """Fetch the optional files that a cached snapshot lacks, and note those that the Hub lacks too.
 
     Returns the names that are still in doubt, because the Hub couldn't be asked.
     """
     if folder.revision is None:
         return []
-    missing = [name for name in dict.fromkeys(names) if not cache.is_settled(folder, name)]
+    missing = [name for name in dict.fromkeys(files) if not cache.is_settled(folder, name)]
     # A model's own files may be where these names come from, so none may lead out of its folder.
     if wanted := [name for name in missing if _INSIDE.fullmatch(name)]:
         from sdpa_cli.checkpoint.hub import fetch_missing

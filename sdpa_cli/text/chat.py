@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sdpa_cli.conversation import Message
 from sdpa_cli.errors import InputError, ModelError
@@ -33,15 +33,24 @@ class TemplateError(ModelError):
     """A chat template failed, or refused these messages."""
 
 
+class _Place(NamedTuple):
+    """Where the words of a message lie in the rendered chat."""
+
+    part: Part
+    start: int
+    end: int
+    shift: int  # where its string would start, with the white space before its words
+
+
 def encode_chat(tokenizer: Tokenizer, messages: Mapping[Part, Message], opens: bool) -> Tokens:
     """All tokens but those of the messages count as special. `opens` begins a reply after them."""
     chat = _render(tokenizer, tuple(messages.values()), opens)
     places = _places(tokenizer, messages, opens, chat)
-    ends = [end for _, _, end, _ in places]
+    ends = [place.end for place in places]
     tokens = tokenizer.encode(chat, template=False)
     for n, span in enumerate(tokens.spans):
         which = bisect_right(ends, span[0]) if span else len(places)
-        if span and which < len(places) and span[1] > places[which][1]:
+        if span and which < len(places) and span[1] > places[which].start:
             tokens.parts[n], start, end, shift = places[which]
             tokens.spans[n] = (max(span[0], start) - shift, min(span[1], end) - shift)
         else:
@@ -52,15 +61,12 @@ def encode_chat(tokenizer: Tokenizer, messages: Mapping[Part, Message], opens: b
 
 def _places(
     tokenizer: Tokenizer, messages: Mapping[Part, Message], opens: bool, chat: str
-) -> list[tuple[Part, int, int, int]]:
-    """Where the words of each message start and end in `chat`, and where its string would start.
-
-    The template is filled once with private-use markers, which shows its own text between them.
-    """
+) -> list[_Place]:
+    """The template is filled once with private-use markers, to show its own text between them."""
     marked = (Message(own.role, f"\ue000{n}\ue001") for n, own in enumerate(messages.values()))
     pieces = re.split(r"\ue000(\d+)\ue001", _render(tokenizer, tuple(marked), opens))
     parts, end = list(messages), 0
-    places: dict[Part, tuple[Part, int, int, int]] = {}
+    places: dict[Part, _Place] = {}
     for before, number in zip(pieces[::2], pieces[1::2], strict=False):
         part = parts[int(number) % len(parts)]
         text = messages[part].content
@@ -68,7 +74,7 @@ def _places(
         if start < 0:
             break
         end = start + len(words)
-        places.setdefault(part, (part, start, end, start - text.index(words)))
+        places.setdefault(part, _Place(part, start, end, start - text.index(words)))
     for n, (part, message) in enumerate(messages.items(), 1):
         if part not in places:
             what = "the text" if len(parts) == 1 else f"or drops message {n} ({message.role})"
