@@ -35,16 +35,10 @@ def arcs(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -
         key_y += (count - len(keys)) / 2 * step
 
     def line(query: int, key: int, colour: int, thickest: float, opacity: float) -> None:
-        share, drop = (
-            min(abs(shown.weights[query, key]) / scale.top, 1),
-            key_y[key] - query_y[query],
-        )
+        share = float(min(abs(shown.weights[query, key]) / scale.top, 1))
+        drop, width = key_y[key] - query_y[query], max(share * thickest, 0.25)
         points = np.array([[0, 0], [span / 2, 0], [span / 2, drop], [span, drop]])
-        scene.add(
-            Curve(
-                start, query_y[query], points, max(float(share) * thickest, 0.25), colour, opacity
-            )
-        )
+        scene.add(Curve(start, query_y[query], points, width, colour, opacity))
 
     links = sorted(result.shown_links(shown, top), key=lambda link: abs(link.weight))
     if (count <= FAINT_LINES or len(queries) == 1) and not result.signed:  # grey has no sign

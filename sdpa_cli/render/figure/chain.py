@@ -89,7 +89,8 @@ def _texts(numbers: Array) -> list[list[str]]:
 def _stage(stage: b.Stage, count: int, look: Look) -> _Panel:
     """A matrix, with its name and size under it."""
     palette, matrix, cell = frame.palette_of(look), stage.matrix, _cell(count)
-    panel = scene, left, top, width = _cells(matrix, count, look)
+    panel = _cells(matrix, count, look)
+    scene, left, top, width = panel
     if stage.outlined is not None:
         y = top + stage.outlined * cell
         scene.add(Box(left - 1, y - 1, width + 2, cell + 1, palette.ink, "outline"))

@@ -56,17 +56,14 @@ def _installed() -> list[str]:
     return sorted(usable, key=preference)
 
 
-_charmaps: dict[str, frozenset[int]] = {}
-
-
-def _covers(path: str, character: str) -> bool:
-    if path not in _charmaps:
-        try:
-            candidate = FT2Font(path)
-            _charmaps[path] = frozenset(candidate.get_charmap() if candidate.scalable else ())
-        except (OSError, RuntimeError):
-            _charmaps[path] = frozenset()
-    return ord(character) in _charmaps[path]
+@cache
+def _code_points(path: str) -> frozenset[int]:
+    """Those that a font can draw at any size."""
+    try:
+        candidate = FT2Font(path)
+        return frozenset(candidate.get_charmap() if candidate.scalable else ())
+    except (OSError, RuntimeError):
+        return frozenset()
 
 
 @cache
@@ -75,7 +72,7 @@ def _file_for(character: str, bold: bool = False) -> str | None:
         return _usual(bold)
     if bold:
         return _file_for(character)
-    return next((path for path in _installed() if _covers(path, character)), None)
+    return next((path for path in _installed() if ord(character) in _code_points(path)), None)
 
 
 def _is_missing(character: str) -> bool:

@@ -76,26 +76,28 @@ def _panels(result: MapSet, look: Look) -> tuple[Scene, list[str]]:
         across = math.sqrt(1.6 * len(panels) * body.height / body.width)
         body = tile(titled, max(round(across), 1), 22)
 
-    strongest = captions.strongest(result, look.top)
-    notes = [f"Each {strongest}, ranked."]
-    if look.style == "arcs":
-        notes = [
-            f"Coloured: each {strongest}. The number is the largest; widths follow the weights."
-        ]
-    elif look.style == "text":
+    if look.style == "text":
         zoom = frame.zoom_for(body)
         height = min(max(body.height - 3, 60), 200 * zoom)
         measure = "× usual" if shading.is_relative(result) else "weight"
         if result.signed:
             measure = frame.between_ends(result.measure, result.ends)
         body.beside(frame.colour_bar(scale, height, palette, measure, zoom), 14, 3)
-        note = shading.explanation(result)
-        if not shading.is_merged(result):
-            if result.attention != "cross":
-                note += " That word itself is outlined."
-            if any(shown.masked is not None for shown in result.maps):
-                note += " Struck-out words are masked."
-        notes = [note]
-    if result.signed and look.style == "arcs":
-        notes = [f"Each {strongest}. Orange is below 0."]
-    return body, notes
+    return body, [_explanation(result, look)]
+
+
+def _explanation(result: MapSet, look: Look) -> str:
+    strongest = captions.strongest(result, look.top)
+    if look.style == "links":
+        return f"Each {strongest}, ranked."
+    if look.style == "arcs" and result.signed:
+        return f"Each {strongest}. Orange is below 0."
+    if look.style == "arcs":
+        return f"Coloured: each {strongest}. The number is the largest; widths follow the weights."
+    note = shading.explanation(result)
+    if not shading.is_merged(result):
+        if result.attention != "cross":
+            note += " That word itself is outlined."
+        if any(shown.masked is not None for shown in result.maps):
+            note += " Struck-out words are masked."
+    return note

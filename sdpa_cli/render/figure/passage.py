@@ -39,17 +39,16 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
         ink = palette.muted if stretch.value is None else ink_on(colour)
         rest = stretch.text
         while rest:
-            if (
-                not is_short
-                and x > left
-                and x + fonts.width(rest.partition(" ")[0], size) + size > room
-            ):
-                x, y = left, y + step
-            word, rest = (rest, "") if is_short else _line_of(rest, size, room - x, room - left)
-            width = fonts.width(word, size) + (0.6 if is_short else 0.35) * size
-            width = max(width, 22 if is_short else 0)
-            if is_short and x > left and x + width > room:
-                x, y = left, y + step
+            if is_short:
+                word, rest = rest, ""
+                width = max(fonts.width(word, size) + 0.6 * size, 22)
+                if x > left and x + width > room:
+                    x, y = left, y + step
+            else:  # a stretch may run on over several lines
+                if x > left and x + fonts.width(rest.partition(" ")[0], size) + size > room:
+                    x, y = left, y + step
+                word, rest = _line_of(rest, size, room - x, room - left)
+                width = fonts.width(word, size) + 0.35 * size
             scene.add(Box(x, y, width, height, colour))
             scene.add(Label(x + width / 2, y + height / 2, word, size, ink, 0.5))
             if is_short and stretch.value is not None:

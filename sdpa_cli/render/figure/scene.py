@@ -12,6 +12,9 @@ from sdpa_cli.render.figure import fonts
 BLANK = -1
 """The colour of a cell that is left unpainted."""
 
+HATCH = 4.0
+"""The distance between the lines that mark masked cells, along an edge."""
+
 
 class Box(NamedTuple):
     x: float
@@ -103,7 +106,3 @@ def tile(scenes: Sequence[Scene], across: int, gap: float) -> Scene:
     for index, scene in enumerate(scenes):
         whole.put(scene, index % across * width, index // across * height)
     return whole
-
-
-HATCH = 4.0
-"""The distance between the lines that mark masked cells, along an edge."""

@@ -66,15 +66,14 @@ def contact_sheet(result: MapSet, scale: Scale, palette: Palette) -> tuple[Scene
     return sheet, start, notes
 
 
-def _strongest(colours: Any, rank: Array, block: int) -> Any:
+def _strongest(cells: Any, sizes: Array, block: int) -> Any:
     """Shrink a map by keeping the strongest cell of each block, so that thin lines survive."""
-    margins = [(0, -count % block) for count in colours.shape]
-    rows, columns = (math.ceil(count / block) for count in colours.shape)
-    ranks, shades = (
-        np.pad(a, margins, constant_values=BLANK)
-        .reshape(rows, block, columns, block)
-        .swapaxes(1, 2)
-        .reshape(rows, columns, -1)
-        for a in (rank, colours)
-    )
-    return np.take_along_axis(shades, ranks.argmax(axis=2, keepdims=True), axis=2)[..., 0]
+    winners = _in_blocks(sizes, block).argmax(axis=2, keepdims=True)
+    return np.take_along_axis(_in_blocks(cells, block), winners, axis=2)[..., 0]
+
+
+def _in_blocks(cells: Any, block: int) -> Any:
+    """[rows, columns] → [rows of blocks, columns of blocks, the cells of a block]"""
+    padded = np.pad(cells, [(0, -count % block) for count in cells.shape], constant_values=BLANK)
+    rows, columns = (count // block for count in padded.shape)
+    return padded.reshape(rows, block, columns, block).swapaxes(1, 2).reshape(rows, columns, -1)

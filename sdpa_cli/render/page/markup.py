@@ -1,7 +1,6 @@
 """Tables and grids of numbers as HTML. Each colour is given for a light and for a dark page."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from html import escape
 
 from sdpa_cli import numerals
@@ -73,12 +72,8 @@ class Markup:
             paragraphs.append(said if speaker else words)
         return "".join(paragraphs) + self.legend(text.extent, ends=text.ends)
 
-    def _signed_map(self, result: MapSet, shown: Map) -> str:
-        queries, keys = (
-            captions.labels(result, result.queries),
-            captions.labels(result, result.keys),
-        )
-        extent = b.Extent(scale_of(result, self._look, "light").top, "signed")
+    def _signed_map(self, result: MapSet, shown: Map, extent: b.Extent) -> str:
+        queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
         is_small, idle = len(keys) > 32, result.idle
 
         def cell(query: int, key: int) -> str:
@@ -103,13 +98,18 @@ class Markup:
     def signed_maps(self, result: MapSet) -> str:
         """On one scale, each under its name if there are several."""
         about = " ".join([captions.rows_and_columns(result), *captions.notes(result)])
-        tables = [self._signed_map(result, shown) for shown in result.maps]
-        if tables[1:]:
-            names = [tag("h2", captions.brief(result, shown)) for shown in result.maps]
-            tables = [tag("div", *map(partial(tag, "div"), names, tables), class_="panels")]
         extent = b.Extent(scale_of(result, self._look, "light").top, "signed")
-        legend = self.legend(extent, ends=result.ends)
-        return tag("p", escape(about), class_="faint") + tables[0] + legend
+        tables = [self._signed_map(result, shown, extent) for shown in result.maps]
+        body = tables[0]
+        if len(tables) > 1:
+            panels = [
+                tag("div", tag("h2", captions.brief(result, shown)), table)
+                for shown, table in zip(result.maps, tables, strict=True)
+            ]
+            body = tag("div", *panels, class_="panels")
+        return (
+            tag("p", escape(about), class_="faint") + body + self.legend(extent, ends=result.ends)
+        )
 
     def table(self, table: b.Table) -> str:
         header = []

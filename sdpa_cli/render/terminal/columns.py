@@ -28,13 +28,7 @@ def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
         if isinstance(column, b.Bars):
             room = min(spare // barred - gap, 20 if barred == 1 else 16)
             if room >= 2:  # the numbers come first
-                columns.append(
-                    _bars(
-                        column,
-                        room - room % 2 if column.extent.kind == "signed" else room,
-                        table.faint,
-                    )
-                )
+                columns.append(_bars(column, room, table.faint))
     lines = [
         [piece for cell in row for piece in (Segment(" " * gap), cell)][1:]
         for row in zip(*columns, strict=True)
@@ -71,6 +65,8 @@ def _texts(column: b.Column, table: b.Table, look: Look, screen: Screen) -> list
 
 
 def _bars(column: b.Bars, room: int, faint: Collection[int]) -> list[Segment]:
+    if column.extent.kind == "signed":
+        room -= room % 2  # so that 0 lies between two characters
     cells = [Segment(" " * room)] * (1 + len(column.texts))
     for row, value in enumerate(column.values, 1):
         start, end = (round(share * room) for share in bar_span(value, column.extent))

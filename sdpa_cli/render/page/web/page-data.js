@@ -4,11 +4,11 @@ const data = JSON.parse(byId("data").textContent);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const everyMap = [...data.maps.keys()];
 const nameOf = (n) => `${data.maps[n].layer ?? "all"}.${data.maps[n].head ?? "all"}`;
-const finest = Object.values(data.levels)[0];
-const tokenRows = sum(finest.rows.sizes);
-const tokenColumns = sum(finest.columns.sizes);
+const anyLevel = Object.values(data.levels)[0]; // all have the same tokens
+const tokenRows = sum(anyLevel.rows.sizes);
+const tokenColumns = sum(anyLevel.columns.sizes);
 const isSpecial = Uint8Array.from(
-  finest.columns.parts.flatMap((part, j) => Array(finest.columns.sizes[j]).fill(part === "special")),
+  anyLevel.columns.parts.flatMap((part, j) => Array(anyLevel.columns.sizes[j]).fill(part === "special")),
 );
 
 // Each row of each map has two units: what it gives to all words, and to all special tokens.
