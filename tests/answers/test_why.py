@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import sdpa_cli
 from sdpa_cli import cores
 from sdpa_cli.engine import variants
-from tests.reference.task_cases import CASES, OTHER, PAIR, QUESTIONS, TEXT
+from tests.reference.task_cases import CASES, OTHER, PAIR, TEXT
+from tests.reference.why_cases import QUESTIONS
 from tests.support import LLAMA, SCHEMA, sdpa
 
 CLOSE = 2e-4

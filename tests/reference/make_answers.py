@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 from tests.reference import task_cases as cases
 from tests.reference.oracle import Oracle
+from tests.reference.why_cases import QUESTIONS
 from tests.reference.why_oracle import Why
 
 
@@ -65,7 +66,7 @@ def main(scratch):
         answers[name] = [oracle.predict(**keywords) for keywords in cases.predictions(case)]
         if case.pooling:
             layout["newer"] = newer_files(oracle, scratch / "newer" / name)
-    for name, (case, options) in cases.QUESTIONS.items():
+    for name, (case, options) in QUESTIONS.items():
         answers[name] = Why(oracles[case], **options).found()
     write(cases.LAYOUTS, layouts)
     write(cases.ANSWERS, answers)
