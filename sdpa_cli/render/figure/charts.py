@@ -97,7 +97,7 @@ def _bars(column: b.Bars, faint: Collection[int], palette: Palette) -> Scene:
         elif column.errors:  # paler, so that the whisker shows on it
             colour = blended(colour, palette.paper, 0.35)
         scene.add(Box(left + start * room, _middle(row) - 5.5, (end - start) * room, 11, colour))
-        if value > column.extent.top:  # it runs off the scale, as an idle column's may
+        if value > 1.001 * column.extent.top:  # off the scale, by more than rounding
             scene.add(Label(left + room + 2, _middle(row), "»", SIZE, palette.muted))
             scene.width = max(scene.width, left + room + 2 + fonts.width("»", SIZE))
     for row, (value, error) in enumerate(zip(column.values, column.errors, strict=False)):
