@@ -23,6 +23,11 @@ def shorten(text: str, length: int = 60) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def on_a_line(text: str, length: int) -> str:
+    """A user's text as it appears in a heading, with each run of white space as one space."""
+    return printable(shorten(" ".join(text.split()), length))
+
+
 def as_label(text: str) -> str:
     """A user's word as it appears beside a row or a column."""
     return printable(shorten(text, 24))

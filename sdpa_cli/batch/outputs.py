@@ -22,7 +22,7 @@ from sdpa_cli.batch.workers import Chore, Outcome
 from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.printable import shorten
 from sdpa_cli.reading.corpus import Entry, read_texts
-from sdpa_cli.reading.paths import File, is_stream
+from sdpa_cli.reading.paths import GALLERY, MANIFEST, File, is_stream
 from sdpa_cli.reading.streams import display_name
 from sdpa_cli.reading.wanted import Extras
 from sdpa_cli.records.answer import SCHEMA
@@ -30,8 +30,6 @@ from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS
 from sdpa_cli.render.page import gallery
 from sdpa_cli.settings import Reading
-
-MANIFEST, GALLERY = "manifest.jsonl", "index.html"
 
 
 class OutputFolder:

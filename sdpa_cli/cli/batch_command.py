@@ -70,11 +70,10 @@ def batch(
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
     from sdpa_cli.batch.claiming import claim
-    from sdpa_cli.batch.outputs import GALLERY
     from sdpa_cli.batch.run import Batch
     from sdpa_cli.cli.outlet import check_look
     from sdpa_cli.cores import workers
-    from sdpa_cli.reading.paths import find_files
+    from sdpa_cli.reading.paths import GALLERY, find_files
 
     words = {name: word for name, word in (("from_", from_), ("to", to)) if word is not None}
     options = changed(feeding, selection, aim, inquiry, look) | words

@@ -71,9 +71,7 @@ class Explorer(App[None]):
         yield Static(id="readout")
         yield Static(id="working")
         yield Input(select_on_focus=False)
-        keys = (
-            part for key, does in KEYS.items() for part in ((key, "bold #ff9147"), f" {does}  ")
-        )
+        keys = (part for key, does in KEYS.items() for part in ((key, POINTED), f" {does}  "))
         yield Static(Text.assemble(*keys)[:-2], id="keys")
 
     def on_mount(self) -> None:
@@ -102,7 +100,7 @@ class Explorer(App[None]):
         warnings = " ".join(notice.text for notice in result.notices)
         remark = printable(message or warnings), "bold" if message else "dim"
         self.query_one("#readout", Static).update(
-            Text.assemble((f"{query} → {key}  {weight}  ", "bold #ff9147"), remark)
+            Text.assemble((f"{query} → {key}  {weight}  ", POINTED), remark)
         )
         for pane in self.query(Pane):
             pane.redraw()

@@ -17,11 +17,12 @@ from sdpa_cli.reading.streams import unreadable
 RECORD_FOLDER = ".sdpa"
 """Marks a folder that `batch` writes into."""
 
+MANIFEST, GALLERY = "manifest.jsonl", "index.html"
 STDIN = "/dev/stdin"
 DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/\d+")
 """A path that leads to something else in every run, as the shell's `<(command)` does."""
 
-_OUTPUT = re.compile(r"manifest\.jsonl|index\.html|z*\d+-.*_[0-9a-f]{6}_z*\d{7}.*")
+_OUTPUT = re.compile(r"z*\d+-.*_[0-9a-f]{6}_z*\d{7}.*")
 _LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")
 
 
@@ -115,7 +116,8 @@ def _walk(top: str) -> Iterator[Path]:
 
 def _inputs_among(folder: str, names: list[str], is_output_folder: bool) -> Iterator[Path]:
     for name in names:
-        if _LITTER.fullmatch(name) or (is_output_folder and _OUTPUT.fullmatch(name)):
+        is_output = name in (MANIFEST, GALLERY) or _OUTPUT.fullmatch(name)
+        if _LITTER.fullmatch(name) or (is_output_folder and is_output):
             continue
         path = Path(folder, name)
         # `sdpa batch . --json > all.jsonl` mustn't read that file.

@@ -19,10 +19,10 @@ from sdpa_cli.printable import file_size, plural, shorten
 from sdpa_cli.reading.lines import FENCE, LONGEST_ROW, decode
 from sdpa_cli.reading.streams import read_all
 from sdpa_cli.records import Array, Axis, Kind, Map, MapSet, Part, Source
+from sdpa_cli.records.answer import SCHEMA
 from sdpa_cli.records.maps import Other
 from sdpa_cli.settings import Level, Rows, Special, View
 
-NEWEST_SCHEMA = 1
 NPY = b"\x93NUMPY"
 
 # Bytes: room for the largest result that sdpa writes in each format.
@@ -90,7 +90,7 @@ def as_records(name: str, content: bytes, announce: Callable[[str], None]) -> li
 def check_schema(name: str, record: object) -> None:
     if not isinstance(record, dict) or not isinstance(record["schema"], int | float):
         raise ValueError("it isn't an object with a schema number")
-    if record["schema"] > NEWEST_SCHEMA:
+    if record["schema"] > SCHEMA:
         raise InputError(f"{name} is from a newer sdpa (schema {record['schema']}). Upgrade.")
 
 

@@ -12,13 +12,13 @@ from sdpa_cli.printable import file_size
 from sdpa_cli.reading import saved
 from sdpa_cli.reading.decoding import FileDecoder
 from sdpa_cli.reading.lines import FENCE, decoded_pieces, whole_lines
+from sdpa_cli.reading.paths import MANIFEST, RECORD_FOLDER
 from sdpa_cli.reading.streams import display_name, read_chunks, suffix_of, unreadable
 
 Located = tuple[str, dict[str, Any]]
 """The words that say where a record is, and the record."""
 
 LARGEST_RECORD = 200_000_000  # characters
-MANIFEST = "manifest.jsonl"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".npz")
 
 
@@ -53,7 +53,7 @@ def _of_folder(path: str, announce: Callable[[str], None]) -> Iterator[Located]:
         names = sorted(os.listdir(path))
     except OSError as problem:
         raise unreadable(path, problem) from problem
-    if ".sdpa" in names:
+    if RECORD_FOLDER in names:
         raise InputError(f"{path} has no {MANIFEST} yet. Let its `sdpa batch` run to the end.")
     wanted = [name for name in names if suffix_of(name) in _SUFFIXES and name[0] != "."]
     for name in wanted:

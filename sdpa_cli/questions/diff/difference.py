@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdpa_cli.printable import model_name, printable, shorten
+from sdpa_cli.printable import model_name, on_a_line, printable
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.records import Array, MapSet
 from sdpa_cli.records import blocks as b
@@ -84,7 +84,7 @@ class Difference(Attention):
     def describe(self, medium: b.Medium) -> b.Document:
         result, title = self.result, ""
         if medium != "terminal":
-            title = "What changed" if self._is_of_texts else _on_a_line(result.text, 400)
+            title = "What changed" if self._is_of_texts else on_a_line(result.text, 400)
         blocks: list[b.Block] = [result]
         notes = []
         sizes = [float(abs(shown.weights).max()) for shown in result.maps]
@@ -101,16 +101,14 @@ class Difference(Attention):
         lines = []
         sides = self._sides
         for name, side, outline in zip(SIDES, sides, self._outlines, strict=True):
-            what = (
-                f'"{_on_a_line(side.text, 120)}"' if self._is_of_texts else model_name(side.model)
-            )
+            what = f'"{on_a_line(side.text, 120)}"' if self._is_of_texts else model_name(side.model)
             if sides[0].model == sides[1].model and sides[0].revision != sides[1].revision:
                 what += f" at {printable(side.revision or '')[:10]}"
             lines.append(b.Prose(f"{name.capitalize()}: {what}", "strong"))
             if outline.prediction:
                 lines.append(b.Prose(f"It answers {printable(outline.prediction['summary'])}."))
             elif side.reply is not None:
-                lines.append(b.Prose(f"Its reply: {_on_a_line(side.reply, 200)}"))
+                lines.append(b.Prose(f"Its reply: {on_a_line(side.reply, 200)}"))
         return lines
 
     def _subject(self) -> str:
@@ -149,7 +147,3 @@ class Difference(Attention):
         if self.model != self._other.model:
             note += " Heads match only if one model was tuned from the other."
         return note
-
-
-def _on_a_line(text: str, length: int) -> str:
-    return printable(shorten(" ".join(text.split()), length))

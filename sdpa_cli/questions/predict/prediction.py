@@ -11,7 +11,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import SdpaError
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.numerals import percent
-from sdpa_cli.printable import as_label, code_point, model_name, printable, shorten
+from sdpa_cli.printable import as_label, code_point, model_name, on_a_line, printable, shorten
 from sdpa_cli.questions.predict.choosing import offered_tasks, task_for
 from sdpa_cli.questions.predict.classes import OUTSIDE, Classification
 from sdpa_cli.questions.predict.task import Guess, Task
@@ -146,7 +146,7 @@ class Prediction(Answer):
 def quoted(strings: Mapping[str, str]) -> list[b.Prose]:
     """The texts, for a figure or a page, which is seen without its command."""
     return [
-        b.Prose(f"{name}: {printable(shorten(' '.join(text.split()), 300))}", "faint")
+        b.Prose(f"{name}: {on_a_line(text, 300)}", "faint")
         for name, text in strings.items()
         if name in ("system", "text", "pair", "like", "against")
     ]

@@ -7,7 +7,7 @@ import numpy as np
 from sdpa_cli.errors import InputError
 from sdpa_cli.notices import Notice
 from sdpa_cli.numerals import percent
-from sdpa_cli.printable import model_name, printable, quote, shorten
+from sdpa_cli.printable import model_name, on_a_line, printable, quote
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import Answer, Record
 from sdpa_cli.text import captions
@@ -56,7 +56,7 @@ class SavedRows(Answer):
             notes.append(captions.BEST_OF_MANY)
         if measure == "effect":
             notes.append("Effect: how far the score falls with the change. Below 0, it rises.")
-        lead = [b.Prose(printable(shorten(" ".join(str(record["text"]).split()), 400)))]
+        lead = [b.Prose(on_a_line(str(record["text"]), 400))]
         subject = model_name(str(record["model"]))
         return b.Document(_title(record), blocks, subject, lead, notes, self.notices)
 

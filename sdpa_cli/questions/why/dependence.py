@@ -122,7 +122,8 @@ class Dependence(Answer):
         )
 
     def _reply(self, remarks: list[b.Prose]) -> b.Section:
-        text = spelt(_on_a_line(self.answer), LONGEST) + "…" * self._goes_on
+        answer = self.answer or ""
+        text = spelt(" ".join(answer.split()) or answer, LONGEST) + ("…" if self._goes_on else "")
         whose = "The model replies:" if self._is_generated else "The given reply:"
         return b.Section([b.Prose(text), *(own._replace(tone="faint") for own in remarks)], whose)
 
@@ -257,10 +258,6 @@ class Dependence(Answer):
         if row.flips_to:
             text += f", and the model answers {self._instead(row.flips_to)}"
         return text
-
-
-def _on_a_line(text: str | None) -> str:
-    return " ".join((text or "").split()) or text or ""
 
 
 def _in_proportion(answer: str, effect: float) -> str | None:
