@@ -1,18 +1,17 @@
 """The answer of `heads`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from sdpa_cli import numerals
-from sdpa_cli.notices import Notice
 from sdpa_cli.printable import model_name
+from sdpa_cli.questions.findings import Findings
 from sdpa_cli.questions.heads.atlas import LABELS
 from sdpa_cli.records import Array
 from sdpa_cli.records import blocks as b
-from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
+from sdpa_cli.records.answer import Record, rounded_rows
 from sdpa_cli.settings import SCORES, Score
 from sdpa_cli.text import captions
 
@@ -41,18 +40,13 @@ class Profile(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class Profiles(Answer):
+class Profiles(Findings):
     """`scores` has an array of [layers, heads] for each score. `rows` has them head by head."""
 
-    model: str
-    revision: str | None
     title: str
     scores: dict[str, Array]
     rows: list[Profile]
     sort: Score | None
-    texts: int
-    failed: int
-    notices: Sequence[Notice]
 
     def as_array(self) -> Array:
         """[layers, heads, scores]"""
@@ -63,16 +57,7 @@ class Profiles(Answer):
             {"layer": row.layer, "head": row.head, **row.scores, "label": row.label}
             for row in self.rows
         )
-        return {
-            "schema": SCHEMA,
-            "model": self.model,
-            "revision": self.revision,
-            "texts": self.texts,
-            "failed": self.failed,
-            "sort": self.sort,
-            "rows": rounded_rows(rows),
-            "warnings": self.warnings,
-        }
+        return self.record_with(sort=self.sort, rows=rounded_rows(rows))
 
     def describe(self, medium: b.Medium) -> b.Document:
         notes = [

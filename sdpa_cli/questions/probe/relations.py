@@ -1,15 +1,14 @@
 """The answer of `probe`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from sdpa_cli.notices import Notice
 from sdpa_cli.printable import as_label, model_name, plural
+from sdpa_cli.questions.findings import Findings
 from sdpa_cli.records import Array
 from sdpa_cli.records import blocks as b
-from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
+from sdpa_cli.records.answer import Record, rounded_rows
 from sdpa_cli.text import captions
 
 NEAR_TIE = 0.02
@@ -38,14 +37,9 @@ class Relation:
 
 
 @dataclass(kw_only=True)
-class Relations(Answer):
-    model: str
-    revision: str | None
+class Relations(Findings):
     rows: list[Relation]  # the best first
     links: int
-    texts: int
-    failed: int
-    notices: Sequence[Notice]
 
     @property
     def accuracies(self) -> Array:
@@ -55,15 +49,7 @@ class Relations(Answer):
         return self.accuracies
 
     def record(self, top: int) -> Record:
-        return {
-            "schema": SCHEMA,
-            "model": self.model,
-            "revision": self.revision,
-            "texts": self.texts,
-            "failed": self.failed,
-            "rows": rounded_rows(asdict(row) for row in self.rows),
-            "warnings": self.warnings,
-        }
+        return self.record_with(rows=rounded_rows(asdict(row) for row in self.rows))
 
     def table(self) -> list[Record]:
         """The counts of ties come last, so that the other columns keep their places."""
