@@ -33,10 +33,8 @@ class _BulkRows(BulkQuestion):
             if isinstance(found, InputError):
                 results.append(found)
             else:
-                answer, look = (
-                    Sourced(found, request.source, self.context),
-                    self._dealt(request)[-1],
-                )
+                *_, look = self._dealt(request)
+                answer = Sourced(found, request.source, self.context)
                 results.append(Result(answer, look, self._listener))
         return results
 

@@ -51,9 +51,8 @@ class Roll(Answer):
             cells = [_brief(source["columns"][name], 16) for source in sources]
             columns.append(b.Words(_brief(name, 16), cells, "<"))
         if self._gold:
-            columns.append(
-                b.Words("", ["≠" * self._differs(one) for one in records], tone="strong")
-            )
+            marks = ["≠" if self._differs(record) else "" for record in records]
+            columns.append(b.Words("", marks, tone="strong"))
         answers = [_brief(record["summary"], 40) for record in records]
         columns.append(b.Words("answer", answers, "<", "strong"))
         strings = [(one["text"], *one.get("set", {}).values()) for one in records]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from threadpoolctl import threadpool_limits
 
@@ -37,7 +37,8 @@ class Batch:
     force: bool
     prune: bool = False
     extras: Extras = NO_EXTRAS
-    names: list[str] | None = None  # if it is a list, it gets the name of each text in the folder
+    keeps_names: bool = False
+    names: list[str] = field(default_factory=list)  # of its texts in the folder, if they are kept
     written: int = 0
     skipped: int = 0
     failed: int = 0
@@ -102,7 +103,7 @@ class Batch:
             if index % self.shard[1] != self.shard[0]:
                 continue
             formats, name = self.bulk.formats, self.folder.name_for(text) if self.folder else ""
-            if self.names is not None:
+            if self.keeps_names:
                 self.names.append(name)
             if self.folder and not self.force:
                 formats = self.folder.missing(text, name, formats)

@@ -93,11 +93,9 @@ def batch(
     with claim(output, part) if output else nullcontext() as folder:
         model = load(**vars(choice))
         bulk = model.bulk_of(ask, formats, options, list(extras.options))
-        names: list[str] = []
-        job = Batch(bulk, inputs, reading, folder, part, force, prune, extras)
-        job.names = names if is_listed else None
+        job = Batch(bulk, inputs, reading, folder, part, force, prune, extras, is_listed)
         job.run(workers(jobs), with_bar=bool(output) or not sys.stdout.isatty())
-        records = [folder.record_of(name) for name in names] if folder else []
+        records = [folder.record_of(name) for name in job.names] if folder else []
 
     _list([record for record in records if "summary" in record], look)
     if output:
@@ -158,11 +156,12 @@ def _refuse_own_output(paths: list[str]) -> None:
     from sdpa_cli.reading.paths import is_standard_output
     from sdpa_cli.reading.streams import display_name
 
-    for path in filter(is_standard_output, paths):
-        raise InputError(
-            f"The output is sent to an input ({display_name(path)}), so batch would read its "
-            "own results. Redirect it to another file."
-        )
+    for path in paths:
+        if is_standard_output(path):
+            raise InputError(
+                f"The output is sent to an input ({display_name(path)}), so batch would read its "
+                "own results. Redirect it to another file."
+            )
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -4,14 +4,7 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.settings import (
-    ROW_FORMATS,
-    Feeding,
-    Look,
-    ModelChoice,
-    Selection,
-    changed,
-)
+from sdpa_cli.settings import ROW_FORMATS, Feeding, Look, ModelChoice, Selection, changed
 
 WORDS = {
     "from_": Option(

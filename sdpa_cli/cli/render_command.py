@@ -7,14 +7,7 @@ import typer
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
 from sdpa_cli.errors import InputError
-from sdpa_cli.settings import (
-    MAP_FORMATS,
-    Level,
-    Look,
-    Selection,
-    View,
-    changed,
-)
+from sdpa_cli.settings import MAP_FORMATS, Level, Look, Selection, View, changed
 
 HELPS = {
     "view": "rollout derives that view from saved weights. Default: the view that was saved.",

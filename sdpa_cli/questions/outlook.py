@@ -17,8 +17,6 @@ CHECKED_ON_REAL = """
 """.split()
 """The types that have been compared with transformers on a published model."""
 
-_FORMS = {".safetensors": "safetensors", ".bin": "pickle"}
-
 
 def outlook(search: Search) -> Record:
     adapter, base = search.adapter, search.base.folder
@@ -43,7 +41,7 @@ def _look_at_files(search: Search, facts: Record) -> None:
     """Adds to the facts as it goes, so that those before a problem are kept."""
     large = search.weights()
     first, *more = large[search.base]
-    form = _FORMS.get(Path(first).suffix, "safetensors")
+    form = "pickle" if Path(first).suffix == ".bin" else "safetensors"
     facts["weights"] = f"{form}, {1 + len(more)} shards" if more else form
     tokens = search.tokens()
     vocabulary = search.vocabulary(tokens)

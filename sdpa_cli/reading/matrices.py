@@ -84,7 +84,8 @@ def read_mask(given: str, announce: Announce) -> Mask:
 
 
 def _refuse_cells(name: str, numbers: Array, wrong: Mask, advice: str) -> None:
-    for row, column in np.argwhere(wrong)[:1]:
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
         value = str(numbers[row, column]).replace("nan", "NaN")
         raise InputError(f"{name} has {value} in row {row + 1}, column {column + 1}. {advice}")
 

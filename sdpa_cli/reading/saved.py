@@ -153,7 +153,7 @@ def _from_npz(content: bytes) -> dict[str, Any]:
 
 
 def as_result(record: dict[str, Any]) -> MapSet:
-    result = _unsigned(record)
+    result = _map_set(record)
     if "compared" in record:
         return replace(result, other=_other(record, result)).as_changes()
     return as_plain_numbers(result) if any(m.weights.min() < 0 for m in result.maps) else result
@@ -178,7 +178,7 @@ def as_plain_numbers(result: MapSet) -> MapSet:
     return replace(result.as_changes(meaning, ("negative", "positive")), measure="value")
 
 
-def _unsigned(record: dict[str, Any]) -> MapSet:
+def _map_set(record: dict[str, Any]) -> MapSet:
     queries, keys = _axis(record, "queries", "query"), _axis(record, "keys", "key")
     record.setdefault("special", "keep" if queries.special.any() else "column")
     for field, choices in (
@@ -246,12 +246,12 @@ def _query_tokens(record: dict[str, Any], rows: int) -> list[int] | None:
     return counts
 
 
-def _axis(record: dict[str, Any], plural: str, noun: str) -> Axis:
-    labels = [str(label) for label in record[plural]]
+def _axis(record: dict[str, Any], field: str, noun: str) -> Axis:
+    labels = [str(label) for label in record[field]]
     spans = [span and (int(span[0]), int(span[1])) for span in record[f"{noun}_spans"]]
     parts = record.get(f"{noun}_parts") or ["text" if span else "special" for span in spans]
     if not 0 < len(labels) == len(spans) == len(parts):
-        raise ValueError(f"its {plural} and their spans differ in number")
+        raise ValueError(f"its {field} and their spans differ in number")
     return Axis(labels, spans, [str(part) for part in parts])
 
 

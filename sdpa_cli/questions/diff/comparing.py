@@ -1,8 +1,9 @@
 """Run both sides a layer at a time, and take one from the other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,11 @@ from sdpa_cli.records import Map, Needs
 from sdpa_cli.records.answer import Record
 from sdpa_cli.settings import Aim, Feeding, Selection
 from sdpa_cli.text import captions
+
+
+class _LayerMaps(NamedTuple):
+    completed: list[Map]  # those of the wanted maps that need no later layer
+    by_head: Sequence[Map] = ()  # if the heads are ranked
 
 
 def diff(
@@ -46,11 +52,11 @@ def diff(
     before: list[Map] = []
     after: list[Map] = []
     moved = []
-    nothing: list[list[Map]] = [[]]  # from a model that has no more layers
+    nothing = _LayerMaps([])  # from a model that has no more layers
     for first, second in zip_longest(*passes, fillvalue=nothing):
-        before += first[0]
-        after += second[0]
-        for one, other in zip(first[1], second[1], strict=True) if ranks else ():
+        before += first.completed
+        after += second.completed
+        for one, other in zip(first.by_head, second.by_head, strict=True):
             distance = np.abs(overlay.difference(one, other).weights).sum(axis=1).mean() / 2
             moved.append(MovedHead(one.layers[0], one.heads[0], float(distance)))
 
@@ -80,8 +86,7 @@ def _check_alike(models: list[LoadedModel], plans: list[Plan]) -> None:
         )
 
 
-def _by_layer(side: Contender, pooling: Pooling, with_heads: bool) -> Iterator[list[list[Map]]]:
-    """For each layer: the maps that it completes, and then those of its single heads."""
+def _by_layer(side: Contender, pooling: Pooling, with_heads: bool) -> Iterator[_LayerMaps]:
     model, plan, passage = side
     plans = [plan]
     if with_heads:
@@ -89,12 +94,14 @@ def _by_layer(side: Contender, pooling: Pooling, with_heads: bool) -> Iterator[l
     if is_long(model, len(passage.tokens)):
         from sdpa_cli.engine.long_maps import by_layer
 
-        yield from by_layer(model, passage.tokens, plans, [pooling] * len(plans))
+        for maps in by_layer(model, passage.tokens, plans, [pooling] * len(plans)):
+            yield _LayerMaps(*maps)
         return
     reducers = [each.reducer() for each in plans]
     for _, layer in forward.layers(model, [passage], plan.kind, plan.layers[-1]):
         live = LiveLayer(layer, plan.selection.view)
-        yield [[pooling.map_of(tokens) for tokens in reducer.add(live)] for reducer in reducers]
+        maps = [[pooling.map_of(tokens) for tokens in reducer.add(live)] for reducer in reducers]
+        yield _LayerMaps(*maps)
 
 
 def _prediction(side: Contender, text: str) -> Record | None:

@@ -50,9 +50,8 @@ class Overlay:
             first.heads,
             change,
             masked if masked.any() else None,
-            True,
-            None,
-            first.pairs,
+            signed=True,
+            pairs=first.pairs,
         )
 
     def _widened(self, shown: Map, side: int) -> Map:

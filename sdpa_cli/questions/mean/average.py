@@ -69,14 +69,12 @@ class Average(Answer):
     top: int | None = None  # how many rows a table lists
 
     def __post_init__(self) -> None:
-        if self.by_head:
+        if self.by_cell:
+            result, estimates = self.by_cell
+            self.queries, self.keys = result.queries.labels, result.keys.labels
+        if self.by_head:  # where there are both, the arrays are those of the heads
             self.layers, self.heads = self.by_head.layers, self.by_head.heads
             estimates = _reshaped(self.by_head.estimates, self.by_head.grid)
-        if self.by_cell:
-            result = self.by_cell.result
-            self.queries, self.keys = result.queries.labels, result.keys.labels
-            if not self.by_head:
-                estimates = self.by_cell.estimates
         self._estimates = estimates
         self.mean, self.error, self.texts = estimates.overall
         self.groups, self.difference = estimates.groups, estimates.difference

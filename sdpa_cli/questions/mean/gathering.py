@@ -39,7 +39,7 @@ def average(
     listener: Listener,
 ) -> Average:
     """Each record comes with the words that say where it is."""
-    gathering, failed, first_failure = None, 0, ""
+    averager, failed, first_failure = None, 0, ""
     with listener.progress("Averaging", lambda: None) as show:
         for done, (where, record) in enumerate(records, 1):
             with saved.understanding(where):
@@ -47,13 +47,13 @@ def average(
                 if "error" in record:
                     failed, first_failure = failed + 1, first_failure or _failure(record)
                     continue
-                gathering = gathering or _Averager(where, record, column, wanted)
-                gathering.add(where, record)
+                averager = averager or _Averager(where, record, column, wanted)
+                averager.add(where, record)
             show(done)
-    if gathering is None:
+    if averager is None:
         cause = f"All its texts had failed. The first: {first_failure}"
         raise InputError(f"{name} holds no result. {cause if failed else ''}".strip())
-    answer = gathering.finished(failed, top)
+    answer = averager.finished(failed, top)
     if failed:
         text = (
             f"{failed:,} of {plural(failed + answer.texts, 'text')} had failed, and "

@@ -146,8 +146,8 @@ def _columns(
     estimates: Estimates, places: Sequence[Any], measure: str, medium: b.Medium
 ) -> list[b.Column]:
     """The groups share one scale, and their difference has its own."""
-    series = {name: own for name, own in estimates.groups.items() if len(estimates.groups) > 1}
-    if not series:
+    series = estimates.groups
+    if len(series) < 2:
         digits = _decimals(estimates.overall, places)
         return [_bars(f"mean {measure}", estimates.overall, places, digits)]
     difference = estimates.difference

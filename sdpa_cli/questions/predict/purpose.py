@@ -17,7 +17,7 @@ TASKS: dict[str, tuple[TaskName, ...]] = {
     "ForConditionalGeneration": ("next", "mask"),
     "MTModel": ("next",),
 }
-"""By how the name ends. The first is the usual one."""
+"""By a part of the class's name. The first task is the usual one."""
 
 _BETWEEN = {
     "bert": "pooler",
@@ -25,6 +25,7 @@ _BETWEEN = {
     "deberta-v2": "pooler",
     "distilbert": "pre_classifier",
 }
+"""What each type calls the layer between its encoder and its classifier."""
 
 
 class Purpose(NamedTuple):
@@ -33,7 +34,7 @@ class Purpose(NamedTuple):
 
 
 def tasks_of(architecture: str) -> tuple[TaskName, ...]:
-    return next((tasks for ending, tasks in TASKS.items() if ending in architecture), ())
+    return next((tasks for part, tasks in TASKS.items() if part in architecture), ())
 
 
 def adapters_tasks(model: LoadedModel) -> Purpose | None:

@@ -56,9 +56,8 @@ class Deletions(Dependence):
         super().__init__(experiment, unit, top)
         self._unit, self._plan = unit, plan
         passage, axis = experiment.task.passage, units.axis
-        by_head = np.array(experiment.traces[0].attention)[plan.layers][:, plan.heads][
-            plan.is_chosen
-        ]
+        attention = np.array(experiment.traces[0].attention)  # [layers, heads, keys]
+        by_head = attention[np.ix_(plan.layers, plan.heads)][plan.is_chosen]
         received = np.add.reduceat(by_head.mean(axis=0)[: len(passage.tokens)], units.starts)
 
         self._in_order: list[Deletion] = []
@@ -170,7 +169,7 @@ class Deletions(Dependence):
         ]
         if self.roles and self._is_prompt:
             parts = [row.part for row in rows]
-            roles = [self.roles[own] * (own != last) for last, own in pairwise(["", *parts])]
+            roles = ["" if own == last else self.roles[own] for last, own in pairwise(["", *parts])]
             columns.insert(0, b.Words("", roles, "<", "faint"))
         return columns
 
