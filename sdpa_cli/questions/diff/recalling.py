@@ -5,7 +5,7 @@ from sdpa_cli.records import MapSet
 from sdpa_cli.records.answer import Record
 
 
-def recalled(record: Record, result: MapSet) -> Difference:
+def recalled(record: Record, result: MapSet, top: int | None) -> Difference:
     """`result` has the record's maps, or those of them that were chosen."""
     outlines = [_outline(record["compared"][side]) for side in SIDES]
     moved = [
@@ -18,7 +18,9 @@ def recalled(record: Record, result: MapSet) -> Difference:
         for row in moved
     ):
         raise ValueError("its rows don't match its heads")
-    return Difference(result, len(result.maps) > 1, outlines, moved)
+    answer = Difference(result, len(result.maps) > 1, outlines, moved)
+    answer.listed = max(answer.listed, top or 0)
+    return answer
 
 
 def _outline(side: Record) -> Outline:

@@ -66,16 +66,33 @@ def reopen(
             if "error" in record:
                 listener.note(f"Passing over a text that had failed: {record['error']}")
                 continue
+            _refuse_undrawn(name, record)
             if "mean_of" in record or ("rows" in record and "maps" not in record):
                 answers.append(_as_saved(name, record, wanted, top))
                 continue
             result = saved.as_result(record)
         result = wanted.applied(name, result)
         with saved.understanding(name):
-            answers.append(recalled(record, result) if result.other else _shown(result))
+            answers.append(recalled(record, result, top) if result.other else _shown(result))
     if not answers:
         raise InputError(f"{name} holds no result.")
     return answers
+
+
+def _refuse_undrawn(name: str, record: Record) -> None:
+    """These records are whole, so they aren't to be called damaged."""
+    if "maps" in record:
+        return
+    if "weights" in record and "output" in record:
+        raise InputError(
+            f"{name} holds the steps of `explain` or `compute`, which render doesn't draw. "
+            "Run that command again with -o and a .png or .html file."
+        )
+    if "on_disk" in record or "models" in record:
+        raise InputError(
+            f"{name} is from `sdpa models`, and has nothing to draw. "
+            "Run that without --json for its table."
+        )
 
 
 def _shown(result: MapSet) -> Attention:

@@ -1,6 +1,7 @@
 """A saved answer of `predict`, `why` or `find`, drawn from its rows alone."""
 
 import json
+from itertools import accumulate
 
 import numpy as np
 
@@ -45,7 +46,8 @@ class SavedRows(Answer):
         texts = [f"{n:{'+' * (measure == 'effect')}z.3f}".replace("-", "−") for n in values]
         if measure == "probability":
             texts, extent = [percent(value) for value in values], b.Extent(1)
-        names = b.Words("", [_name(row) for row in rows], "<", "strong")
+        firsts = _first_places(record) if "label" in rows[0] else {}
+        names = b.Words("", [_name(row, firsts) for row in rows], "<", "strong")
         blocks: list[b.Block] = [b.Table([names, b.Bars(measure, texts, values, extent)])]
         notes = [f"The first {len(rows)} of {len(every):,}. --top lists more."]
         notes = notes if len(rows) < len(every) else []
@@ -91,7 +93,16 @@ def _title(record: Record) -> str:
     return f"Why {answer}? The effect of each {printable(str(record['by']))}"
 
 
-def _name(row: Record) -> str:
+def _first_places(record: Record) -> dict[str, int]:
+    """The @N of each part's first unit. `index` counts within a part, and @N through them all."""
+    parts = [*(message["part"] for message in record.get("messages", [])), "text", "pair"]
+    sizes = dict.fromkeys(parts, 0)
+    for row in record["rows"]:
+        sizes[row["part"]] = max(sizes.get(row["part"], 0), int(row["index"]) + 1)
+    return dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+
+
+def _name(row: Record, firsts: dict[str, int]) -> str:
     def own(key: str) -> str:
         return captions.visible(str(row[key]))
 
@@ -101,7 +112,7 @@ def _name(row: Record) -> str:
     if "query" in row:
         return f"@{own('query_index')} {own('query')} → @{own('key_index')} {own('key')}"
     if "label" in row:
-        return f"@{own('index')} {own('label')}"
+        return f"@{firsts[row['part']] + int(row['index'])} {own('label')}"
     if "word" in row:
         return f"{own('word')}: {own('answer')}"
     return own("answer") if "answer" in row else "score"
