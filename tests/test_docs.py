@@ -13,6 +13,7 @@ import pytest
 
 from sdpa_cli.checkpoint.names import ALIASES, DEFAULT
 from sdpa_cli.cli.app import COMMANDS
+from sdpa_cli.questions.outlook import CHECKED_ON_REAL
 from tests.support import ROOT, SDPA, environment, lacking, sdpa
 
 README = ROOT / "README.md"
@@ -104,3 +105,10 @@ def test_the_help_starts_with_show_and_ends_with_examples():
     assert re.search(r"Start here.*\n\W+show ", text)
     assert text.index("Start here") < text.index("Learn the formula") < text.index("Process files")
     assert 'sdpa show "a quick brown fox"' in "\n".join(text.splitlines()[-8:])
+
+
+def test_models_and_the_manual_name_the_same_types_as_checked_on_real_checkpoints():
+    page = (ROOT / "docs/models.md").read_text("utf-8")
+    table = page.partition("## Supported types")[2].partition("\n## ")[0]
+    cells = [row.split("|")[1] for row in table.splitlines() if "| real and tiny" in row]
+    assert set(re.findall("`(.+?)`", "".join(cells))) == set(CHECKED_ON_REAL)
