@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import sdpa_cli
 from sdpa_cli import cores
 from sdpa_cli.engine import variants
+from sdpa_cli.engine.tracing import Trace
 from tests.reference.task_cases import CASES, OTHER, PAIR, TEXT
 from tests.reference.why_cases import QUESTIONS
 from tests.support import LLAMA, SCHEMA, sdpa
@@ -191,3 +192,16 @@ def test_deleting_from_a_chat_keeps_its_template():
 def test_a_deletion_never_takes_the_line_break_that_is_followed(model):
     why = model("roberta-bf16/tokens").why("so he\nslept", focus="@2")
     assert np.isnan(why.effects).tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("name", ["bert/classes", "gpt2/next"])
+def test_the_unchanged_text_runs_once(name, model, monkeypatch):
+    traces, run = [], Trace.__init__
+
+    def counted(trace, *arguments):
+        traces.append(trace)
+        run(trace, *arguments)
+
+    monkeypatch.setattr(Trace, "__init__", counted)
+    model(name).why(TEXT)
+    assert len(traces) == 1

@@ -88,6 +88,10 @@ class Classification(t.Task):
         gauge = t.Gauge(lambda passage, shift: self.feed(passage), judge)
         return t.Target(self._name(answer), gauge, None if versus is None else self.labels[versus])
 
+    @property
+    def follows_own_run(self) -> bool:
+        return self.aim.answer is None and self.aim.versus is None
+
     def check_names(self, varying: Collection[str]) -> None:
         t.check_choices(self.aim, varying, self._index)
 

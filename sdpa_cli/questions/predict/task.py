@@ -97,6 +97,11 @@ class Task(ABC):
     def target(self) -> Target:
         """The best answer, or the one that the user named."""
 
+    @property
+    def follows_own_run(self) -> bool:
+        """Whether `target` picks its answer from `states`, and scores it on that same run."""
+        return False
+
     def feeds(self) -> list[Feed]:
         """Every run that `guesses` needs, so that those of many texts can be packed."""
         return [self.feed(self.passage)]

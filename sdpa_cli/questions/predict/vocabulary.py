@@ -228,6 +228,10 @@ class Continuing(_Vocabulary):
             return t.Target(answer, self._gauge(ids, others[0]), versus)
         return t.Target(answer, self._gauge(ids), versus, self._gauge(others))
 
+    @property
+    def follows_own_run(self) -> bool:
+        return self.aim.answer is None and self.feeding.reply is None and not self.feeding.generate
+
     def check_names(self, varying: Collection[str]) -> None:
         self._check_one_answer()
         t.check_choices(self.aim, varying, lambda text, option: self._named(text, option)[1])

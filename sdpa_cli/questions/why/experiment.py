@@ -1,13 +1,13 @@
 """The answer as it is, and as it is after each of many changes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from sdpa_cli.engine.tracing import Trace
+from sdpa_cli.engine.tracing import Feed, Trace
 from sdpa_cli.engine.variants import Variant, run_variants
 from sdpa_cli.errors import InputError
-from sdpa_cli.questions.predict.task import Gauge, Task, Verdict, unshifted
+from sdpa_cli.questions.predict.task import Gauge, Task, Verdict, key_of, unshifted
 
 MOST_OPERATIONS = 1e14
 """Of arithmetic, for one question. That is about a quarter of an hour on two cores."""
@@ -29,18 +29,25 @@ class Experiment:
     def __init__(self, task: Task, restartable: bool) -> None:
         self.task, self.model = task, task.model
         self._restartable = restartable
+        self._traces: dict[Hashable, Trace] = {}
         with self.model.running():
+            if task.follows_own_run:  # one run then both picks the answer and is its trace
+                feed = task.feed(task.passage)
+                task.known[key_of(feed)] = self._trace(feed).states
             self.target = task.target()
         self.gauges = [gauge for gauge in (self.target.gauge, self.target.rival) if gauge]
 
     @cached_property
     def traces(self) -> list[Trace]:
         """The unchanged run for each gauge."""
-        traces = []
-        for gauge in self.gauges:
-            feed = gauge.feed(self.task.passage, unshifted)
-            traces.append(Trace(self.model, feed, gauge.asking or feed.read, self._restartable))
-        return traces
+        passage = self.task.passage
+        return [self._trace(gauge.feed(passage, unshifted), gauge.asking) for gauge in self.gauges]
+
+    def _trace(self, feed: Feed, asking: Sequence[int] | None = None) -> Trace:
+        asking = asking or feed.read
+        if (key := (key_of(feed), tuple(asking))) not in self._traces:
+            self._traces[key] = Trace(self.model, feed, asking, self._restartable)
+        return self._traces[key]
 
     @cached_property
     def verdict(self) -> Verdict:
