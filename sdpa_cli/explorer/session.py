@@ -8,7 +8,7 @@ from typing import get_args
 from sdpa_cli import files
 from sdpa_cli.api import Model, Result
 from sdpa_cli.errors import InputError
-from sdpa_cli.explorer.opening import Sight, links_between_words, partner_of, sights_in
+from sdpa_cli.explorer.sights import Sight, links_between_words, partner_of, sights_in
 from sdpa_cli.notices import Listener
 from sdpa_cli.records import Array, MapSet
 from sdpa_cli.render import formats
