@@ -44,44 +44,54 @@ def relu(x: Array) -> Array:
 
 
 def silu(x: Array) -> Array:
-    return _gated(x, lambda block: block * 0.5)  # this is x·sigmoid(x), exactly
-
-
-def gelu_tanh(x: Array) -> Array:
-    return _gated(x, _odd_polynomial(0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi)))
-
-
-def gelu(x: Array) -> Array:
-    """The exact GELU needs erf, which NumPy lacks. This fit is within 1e-6 of it."""
-    fit = -5.66470768e-8, 2.79984848e-6, -4.72814153e-5, -5.77950131e-5, 0.0363655565, 0.797872668
-    return _gated(x, _odd_polynomial(*fit))
-
-
-def _gated(x: Array, inner: Callable[[Array], Array]) -> Array:
-    """½x·(1 + tanh(inner(x)))"""
+    """x·sigmoid(x)"""
     for block in blocks(x):
-        gate = inner(block)
-        np.tanh(gate, out=gate)
-        gate += 1
-        block *= gate
-        block *= 0.5
+        _divide_by_one_plus_exp(block, -block)
     return x
 
 
-def _odd_polynomial(*coefficients: float) -> Callable[[Array], Array]:
-    """x·P(x²), with the highest power first."""
+def gelu_tanh(x: Array) -> Array:
+    """½x·(1 + tanh z), for z = √(2/π)·(x + 0.044715x³). That is x·sigmoid(2z), and exp is faster."""
+    slope = -2 * math.sqrt(2 / math.pi)
+    for block in blocks(x):
+        power = np.square(block)
+        power *= 0.044715 * slope
+        power += slope
+        power *= block
+        _divide_by_one_plus_exp(block, power)
+    return x
 
-    def evaluate(x: Array) -> Array:
-        square: Array = np.square(x).clip(0, 30)  # tanh has reached ±1 by then
-        total = square * coefficients[0]
-        for coefficient in coefficients[1:-1]:
-            total += coefficient
-            total *= square
-        total += coefficients[-1]
-        total *= x
-        return total
 
-    return evaluate
+def _divide_by_one_plus_exp(x: Array, power: Array) -> None:
+    with np.errstate(over="ignore"):  # x / ∞ is the right 0
+        np.exp(power, out=power)
+    power += 1
+    x /= power
+
+
+_ERFC_FIT = 4.05287262e-4, 1.32435936e-3, 9.55406301e-4, 0.0259945533, 0.0846291907, 0.0997282736
+
+
+def gelu(x: Array) -> Array:
+    """The exact GELU is relu(x) − a·erfc(√2·a), for a = |x| / 2. NumPy has no erfc.
+
+    So it is fitted as 1 / P(a)¹⁶, within 3e-7. Sums and products alone take half the time of tanh.
+    """
+    with np.errstate(over="ignore"):  # a / ∞ is the right 0
+        for block in blocks(x):
+            block *= 0.5
+            a = np.abs(block)
+            block += a  # relu(x)
+            p = a * _ERFC_FIT[0]
+            for coefficient in _ERFC_FIT[1:]:
+                p += coefficient
+                p *= a
+            p += 1
+            for _ in range(4):
+                np.square(p, out=p)
+            a /= p
+            block -= a
+    return x
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
