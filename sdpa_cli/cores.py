@@ -1,4 +1,4 @@
-"""The processor cores that this process may use."""
+"""The processor cores and the memory that this process may use."""
 
 import math
 import os
@@ -24,3 +24,18 @@ def workers(asked: int | None) -> int:
     """How many processes may compute at once. More than there are cores would only cost memory."""
     most = min(available(), MOST_ON_WINDOWS) if sys.platform == "win32" else available()
     return min(asked or most, most)
+
+
+def spare_memory() -> int:
+    """How many bytes this process could take without swapping; 2 GB if that isn't known."""
+    try:
+        lines = Path("/proc/meminfo").read_text().splitlines()
+        spare = 1024 * next(int(n.split()[1]) for n in lines if n.startswith("MemAvailable"))
+    except (OSError, ValueError, StopIteration):
+        return 2 * 10**9
+    with suppress(OSError, ValueError):
+        most, used = (
+            int(Path(f"/sys/fs/cgroup/memory.{n}").read_text()) for n in ("max", "current")
+        )
+        spare = min(spare, most - used)
+    return spare

@@ -51,7 +51,7 @@ def silu(x: Array) -> Array:
 
 
 def gelu_tanh(x: Array) -> Array:
-    """½x·(1 + tanh z), for z = √(2/π)·(x + 0.044715x³). That is x·sigmoid(2z), and exp is faster."""
+    """½x·(1 + tanh z), for z = √(2/π)·(x + 0.044715x³). That is x·sigmoid(2z): exp is faster."""
     slope = -2 * math.sqrt(2 / math.pi)
     for block in blocks(x):
         power = np.square(block)

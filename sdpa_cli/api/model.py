@@ -6,14 +6,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from sdpa_cli.api.arguments import PathLike, as_path, as_texts, deal
-from sdpa_cli.api.bulk import Bulk, BulkQuestion
 from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
 from sdpa_cli.checkpoint.names import ALIASES
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
 from sdpa_cli.errors import InputError
-from sdpa_cli.models.tasks import has_classifier
+from sdpa_cli.models.network import has_classifier
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.show import live
 from sdpa_cli.questions.show.shown import Attention
@@ -31,6 +30,7 @@ from sdpa_cli.settings import (
 )
 
 if TYPE_CHECKING:
+    from sdpa_cli.api.bulk import Bulk, BulkQuestion
     from sdpa_cli.questions.diff.difference import Difference
     from sdpa_cli.questions.explain.joining import Joining
     from sdpa_cli.questions.explain.lesson import Lesson
@@ -124,15 +124,19 @@ class Model:
         answer.listed = max(answer.listed, look.top)
         return Result(answer, look, self._listener)
 
-    def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> Bulk:
+    def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> "Bulk":
         """`attention`, made ready for many texts."""
+        from sdpa_cli.api.bulk import Bulk
+
         return Bulk(self.loaded, formats, options, self._listener)
 
     def bulk_of(
         self, ask: Ask, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
-    ) -> BulkQuestion:
+    ) -> "BulkQuestion":
         """Any question, made ready for many texts. Each brings its own of the `varying` options."""
         if ask == "show":
+            from sdpa_cli.api.bulk import Bulk
+
             return Bulk(self.loaded, formats, options, self._listener, varying)
         from sdpa_cli.api.bulk_answers import QUESTIONS
 

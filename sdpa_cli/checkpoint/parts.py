@@ -11,7 +11,7 @@ from sdpa_cli.checkpoint.folder import Folder, stamps
 _OF_LABELS = ("id2label", "problem_type", "pad_token_id")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Checkpoint:
     base: Folder  # has the config and the weights
     tokens: Folder  # has the tokenizer

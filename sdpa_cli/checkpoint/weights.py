@@ -42,7 +42,7 @@ def widen(stored: Stored) -> Array:
     return stored.astype(np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weights:
     """The tensors whose names start with `prefix`. `weights / "layer.3"` goes a level down."""
 
@@ -106,6 +106,15 @@ class Weights:
         if factors := self.update(f"{table}."):
             return widen(stored[ids]) + widen(factors[0][ids]) @ factors[1]
         return widen(stored[ids])
+
+    def widened(self, room: int) -> "Weights":
+        """For many short passes: with float32 copies of the tensors, as far as `room` bytes go."""
+        tensors = dict(self.tensors)
+        for name, tensor in self.tensors.items():
+            if not isinstance(tensor, str) and not is_ready(tensor) and 4 * tensor.size <= room:
+                tensors[name] = widen(tensor)
+                room -= 4 * tensor.size
+        return Weights(self.model, tensors, self.prefix)
 
     def without(self, endings: tuple[str, ...]) -> "Weights":
         kept = {name: t for name, t in self.tensors.items() if not name.endswith(endings)}

@@ -56,6 +56,7 @@ def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         name="sdpa",
         epilog=EXAMPLES,
         no_args_is_help=True,
+        add_completion=names == COMMANDS,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )

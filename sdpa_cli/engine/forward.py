@@ -10,7 +10,7 @@ from sdpa_cli.models.attend import Forward, states_after
 from sdpa_cli.models.pack import Memory, Pack
 from sdpa_cli.records import Kind, Layer, Passage, Tokens
 
-PACK_TOKENS = 1024
+PACK_TOKENS = 2048
 """Tokens per pass: enough for matrix products to reach full speed, few enough to stay in cache."""
 
 
@@ -33,14 +33,21 @@ def fed_for(passage: Passage, kind: Kind) -> Tokens:
 
 
 def layers(
-    model: LoadedModel, passages: Sequence[Passage], kind: Kind, last: int
+    model: LoadedModel,
+    passages: Sequence[Passage],
+    kind: Kind,
+    last: int,
+    only_weights: bool = False,
 ) -> Iterator[tuple[list[int], Layer]]:
     """Each layer's attention up to `last`, with the indices of the passages that it is for.
 
     These are whole maps of all heads. `long_pass` is for texts that are too long for that.
+    With `only_weights`, the last layer may have no values and no output.
     """
     for members in packs([_size(passage, kind) for passage in passages]):
         pack = _pack(model, [passages[index] for index in members], kind)
+        if only_weights:
+            pack.ends_at_weights = last
         forward = model.network.run(model.weights, pack)
         while layer := _next(model, forward, kind):
             done = layer.site.index == last and layer.texts.stop == len(members)

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
+from sdpa_cli import cores
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_pass import LongPass, is_long
 from sdpa_cli.errors import ModelError
 from sdpa_cli.models.attend import states_after
 from sdpa_cli.models.pack import KeyCache, Memory, Pack
 from sdpa_cli.records import Array, Layer
+
+WORTH_WIDENING = 8  # tokens, from which copying the weights once beats widening them for each
 
 
 def generate(
@@ -20,6 +24,8 @@ def generate(
     """
     network, ends, ids = model.network, model.end_tokens, list(start)
     banned = _banned(model)
+    if count >= WORTH_WIDENING:
+        model = replace(model, weights=model.weights.widened(cores.spare_memory() // 4))
     past: KeyCache = {}
 
     def keep(layer: Layer) -> None:

@@ -10,7 +10,7 @@ from sdpa_cli.settings import Level
 from sdpa_cli.text.words import find_words
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grouping:
     """Runs of neighbouring tokens, each with its label. A special token is a run of its own."""
 

@@ -13,11 +13,9 @@ from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.checkpoint.folder import Folder, tokenizer_names
 from sdpa_cli.checkpoint.locate import complete
-from sdpa_cli.checkpoint.lora import Anatomy, adapted
 from sdpa_cli.checkpoint.parts import Checkpoint
 from sdpa_cli.checkpoint.search import Search
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.engine.borrowing import check_fit
 from sdpa_cli.errors import FetchError, InputError, ModelError
 from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.notices import Listener, Notice
@@ -44,7 +42,7 @@ TOKEN_FILES = (names.SPECIAL_TOKENS, names.ADDED_TOKENS)
 """Older tokenizers keep in these what newer ones list in tokenizer_config.json."""
 
 
-@dataclass
+@dataclass(eq=False)
 class LoadedModel:
     name: str
     revision: str | None
@@ -205,6 +203,8 @@ def open_checkpoint(parts: Checkpoint) -> LoadedModel:
     weights = network.find(Weights.open(folder.model, folder.weight_files()))
     base_rows = len(weights.stored(f"{network.table}.weight"))
     if parts.adapter:
+        from sdpa_cli.checkpoint.lora import Anatomy, adapted
+
         is_tied = bool(network.tied and config.get("tie_word_embeddings", True))
         family, has_two_stacks = config.get("model_type"), bool(network.sizes.decoder)
         anatomy = Anatomy(family, network.table, is_tied, has_two_stacks)
@@ -222,6 +222,8 @@ def open_checkpoint(parts: Checkpoint) -> LoadedModel:
         notices.append(Notice("tokenizer-class", text, general=True))
     rows = len(weights.stored(f"{network.table}.weight"))
     if parts.tokens != folder or rows != base_rows:
+        from sdpa_cli.engine.borrowing import check_fit
+
         notices += check_fit(parts, tokenizer, rows)
     return LoadedModel(
         parts.named.model,

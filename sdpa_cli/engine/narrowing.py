@@ -7,7 +7,6 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.records import Axis, Frame
 from sdpa_cli.records.maps import REPLY
 from sdpa_cli.settings import Rows
-from sdpa_cli.text.picking import joined, pick_run
 
 AnyFrame = TypeVar("AnyFrame", bound=Frame)
 
@@ -38,6 +37,8 @@ def narrowed(
             frame = replace(_with_rows(frame, kept), rows=rows)
     if focus is None:
         return frame
+    from sdpa_cli.text.picking import joined, pick_run
+
     if frame.focus is not None:  # a saved row, which can only be named again
         pick_run(frame.queries, frame.level, focus, option)
         return frame

@@ -31,7 +31,7 @@ _STEERING = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     feeding: Feeding
     selection: Selection

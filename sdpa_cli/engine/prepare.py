@@ -5,7 +5,6 @@ from functools import partial
 
 from sdpa_cli.conversation import Message
 from sdpa_cli.engine.forward import remember
-from sdpa_cli.engine.generation import generate
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.notices import Notice
@@ -186,6 +185,8 @@ def _with_reply(
 
 
 def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
+    from sdpa_cli.engine.generation import generate
+
     prompt, ends = passage.tokens, model.end_tokens
     memory, forced = None, []
     if model.sizes.form == "decoder":

@@ -55,7 +55,9 @@ class Bert(Network):
 
     def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
         layer = self.layer(w, index)
-        q, k, v = (split_heads(Linear(layer / name)(x), self.sizes.heads) for name in self.qkv)
+        to_q, to_k, to_v = (Linear(layer / name) for name in self.qkv)
+        q, k = split_heads(to_q(x), self.sizes.heads), split_heads(to_k(x), self.sizes.heads)
+        v = k[..., :0] if index == pack.ends_at_weights else split_heads(to_v(x), self.sizes.heads)
         mixed = yield from attend(pack, self.site(w, pack, index), x, q, k, v)
         out = Linear(layer / self.out)
         x = layer_norm(layer / self.first_norm, pack.narrowed(x + out(mixed)), self.eps)

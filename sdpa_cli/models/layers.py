@@ -1,5 +1,6 @@
 """The learnt layers that all lineages share, reading their tensors by the usual names."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,8 +10,11 @@ from sdpa_cli import ops
 from sdpa_cli.checkpoint.weights import Stored, Weights, is_ready, widen
 from sdpa_cli.records import Array
 
+FEW_TOKENS = 64
+SLICE = 2**18  # numbers
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Linear:
     """x Wᵀ + b, for a matrix W of [outputs, inputs]. GPT-2 stores its matrices `transposed`.
 
@@ -21,15 +25,7 @@ class Linear:
     transposed: bool = False
 
     def __call__(self, x: Array) -> Array:
-        matrix = self._stored()
-        y = np.empty((len(x), len(matrix)), np.float32)
-        # A matrix that needs widening gets it a slice at a time, so that no copy of it is kept.
-        step = 256 if len(x) < 64 else 1024
-        if is_ready(matrix):
-            step = len(matrix)
-        for start in range(0, len(matrix), step):
-            outputs = slice(start, start + step)
-            np.matmul(x, widen(matrix[outputs]).T, out=y[:, outputs])
+        y = _times_transpose(x, self._stored())
         if factors := self.w.update():
             up, down = factors
             y += x @ down.T @ widen(up).T
@@ -45,6 +41,25 @@ class Linear:
 
     def _stored(self) -> Stored:
         return self.w.stored("weight").T if self.transposed else self.w.stored("weight")
+
+
+def _times_transpose(x: Array, matrix: Stored) -> Array:
+    """A matrix that needs widening gets it a slice at a time, so that no copy of it is kept."""
+    if is_ready(matrix):
+        return x @ matrix.T
+    y = np.zeros((len(x), len(matrix)), np.float32)
+    if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous:
+        # Copying takes most of the time here, and half as long in the order of the file.
+        step = math.ceil(SLICE / len(matrix))
+        for start in range(0, matrix.shape[1], step):
+            inputs = slice(start, start + step)
+            y += x[:, inputs] @ widen(matrix.T[inputs])
+        return y
+    step = 256 if len(x) < FEW_TOKENS else 1024
+    for start in range(0, len(matrix), step):
+        outputs = slice(start, start + step)
+        np.matmul(x, widen(matrix[outputs]).T, out=y[:, outputs])
+    return y
 
 
 def layer_norm(w: Weights, x: Array, eps: float) -> Array:

@@ -153,6 +153,20 @@ def activation_or_tanh(config: Config, name: str) -> Callable[[Array], Array]:
     return np.tanh if name == "tanh" else activation(config, name)
 
 
+_CLASSIFIERS = (
+    "classifier",
+    "classifier.out_proj",
+    "classification_head.out_proj",
+    "score",
+    "qa_outputs",
+)
+
+
+def has_classifier(w: Weights) -> bool:
+    """Whether it was trained to answer with labels, a score or a span."""
+    return any(f"{name}.weight" in w.tensors for name in _CLASSIFIERS)
+
+
 def is_causal(config: Config) -> bool:
     """A decoder can be told to look both ways, as some are that embed texts."""
     causal = config.values.get("is_causal", True)

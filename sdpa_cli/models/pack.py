@@ -64,6 +64,8 @@ class Pack:
     how many tokens each text shares with it, and `texts` has only the tokens after those.
     """
 
+    ends_at_weights: int | None = None  # a layer whose values nobody will read
+
     def __init__(
         self,
         texts: Sequence[Sequence[int]],

@@ -13,27 +13,13 @@ from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.layers import Linear, layer_norm
-from sdpa_cli.models.network import Network, activation, activation_or_tanh
+from sdpa_cli.models.network import Network, activation, activation_or_tanh, has_classifier
 from sdpa_cli.records import Array
 
 Transform = Callable[[Array], Array]
 
 Place = Literal["first", "mean", "last", "end"]
 """Where a text's class is read: `last` is its last token but padding, `end` its end token."""
-
-
-_CLASSIFIERS = (
-    "classifier",
-    "classifier.out_proj",
-    "classification_head.out_proj",
-    "score",
-    "qa_outputs",
-)
-
-
-def has_classifier(w: Weights) -> bool:
-    """Whether it was trained to answer with labels, a score or a span."""
-    return any(f"{name}.weight" in w.tensors for name in _CLASSIFIERS)
 
 
 class TaskLayers:

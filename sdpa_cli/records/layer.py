@@ -27,7 +27,7 @@ class Projection(Protocol):
         """Reads W_O, as [model width, heads × dᵥ]."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
     """One attention layer of a model: where it is, and how it departs from the plain formula."""
 
@@ -45,7 +45,7 @@ class Site:
     normed: bool = False  # Q and K were normalised head by head
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     """The attention of one layer, for texts of one length."""
 

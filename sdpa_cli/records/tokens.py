@@ -37,7 +37,7 @@ class Tokens:
         return Tokens(*(column[which] for column in vars(self).values()))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Passage:
     """One text, ready for a forward pass."""
 

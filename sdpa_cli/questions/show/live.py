@@ -129,7 +129,8 @@ def _run(
     kind, last, view = plans[0].kind, plans[0].layers[-1], plans[0].selection.view
     maps: list[list[list[Map]]] = [[[] for _ in plans] for _ in texts]
     reducers: dict[int, list[Reducer]] = {}  # by the first of the texts that ran together
-    for members, layer in forward.layers(model, [text.passage for text in texts], kind, last):
+    passages = [text.passage for text in texts]
+    for members, layer in forward.layers(model, passages, kind, last, view != "contribution"):
         live = LiveLayer(layer, view)
         if lookout:
             lookout.see(layer)

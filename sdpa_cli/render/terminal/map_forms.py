@@ -12,10 +12,8 @@ from sdpa_cli.records.blocks import Table
 from sdpa_cli.render import passages, shading
 from sdpa_cli.render.colours import Scale, scale_for, scale_of
 from sdpa_cli.render.terminal import digest, lists, thumbnails
-from sdpa_cli.render.terminal.braille import arcs
 from sdpa_cli.render.terminal.columns import draw_table
 from sdpa_cli.render.terminal.map_table import MapTable
-from sdpa_cli.render.terminal.running_text import shaded_text
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, flow
 from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
@@ -72,6 +70,8 @@ def _form(
     if look.style == "links":
         return f"Each {strongest}, ranked.", drawing(lists.ranked), []
     if look.style == "arcs":
+        from sdpa_cli.render.terminal.braille import arcs
+
         return f"From left to right: each {strongest}.", drawing(arcs), []
     if look.style == "text":
         legend = _legend(
@@ -81,6 +81,8 @@ def _form(
         if screen.depth and is_numbered and result.keys.labels[-1] == SPECIAL:
             legend += screen.prose(f"The grey number is the share of {SPECIAL}.", DIM)
         most = None if look.all else digest.SCREENFUL - 15
+        from sdpa_cli.render.terminal.running_text import shaded_text
+
         body = partial(shaded_text, result, screen=screen, scale=scale, most=most)
         return shading.explanation(result), body, legend
     if result.focus is not None or (len(result.queries) == 1 and result.places):

@@ -11,11 +11,8 @@ from sdpa_cli.records.answer import Answer
 from sdpa_cli.render.formats import Encoded, document_of
 from sdpa_cli.render.shell import display
 from sdpa_cli.render.terminal.columns import draw_table
-from sdpa_cli.render.terminal.highlights import draw_shaded_text
 from sdpa_cli.render.terminal.map_forms import draw_maps
 from sdpa_cli.render.terminal.screen import BOLD, DIM, TONES, Line, Screen, flow, indented, width_of
-from sdpa_cli.render.terminal.tiles import draw_head_grid
-from sdpa_cli.render.terminal.vectors import draw_matrix
 from sdpa_cli.settings import Look
 
 INDENT = 3
@@ -67,12 +64,18 @@ class _Printer:
                 pairs = ([Segment(word, BOLD), Segment(f" {note}", DIM)] for word, note in items)
                 return flow(pairs, screen.width, "  ")
             case b.ShadedText():
+                from sdpa_cli.render.terminal.highlights import draw_shaded_text
+
                 return draw_shaded_text(block, self._look, screen)
             case b.Table():
                 return _titled(block.title, draw_table(block, self._look, screen), screen)
             case b.HeadGrid():
+                from sdpa_cli.render.terminal.tiles import draw_head_grid
+
                 return _titled(block.title, draw_head_grid(block, self._look, screen), screen)
             case b.Matrix():
+                from sdpa_cli.render.terminal.vectors import draw_matrix
+
                 return draw_matrix(block, self._look, screen)
             case b.Chain() | b.Confluence():
                 return []
