@@ -9,7 +9,9 @@ import typer
 from sdpa_cli import __version__
 from sdpa_cli.cli import argv
 from sdpa_cli.cli.declaring import Declared, Topic
+from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
+from sdpa_cli.printable import quote
 
 SUFFIX = "_command.py"
 COMMANDS = tuple(
@@ -67,6 +69,8 @@ def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 
 def run(arguments: list[str]) -> None:
+    if arguments and " " in arguments[0] and not arguments[0].startswith("-"):
+        raise InputError(f"A command comes before the text, as in: sdpa show {quote(arguments[0])}")
     if not arguments or arguments[0] not in COMMANDS:
         build()(arguments, prog_name="sdpa")
         return

@@ -54,6 +54,8 @@ class LoadedModel:
     notices: tuple[Notice, ...] = ()  # repeated in every answer
     listener: Listener = field(default_factory=Listener)  # hears of later fetches and long passes
     missed: set[str] = field(default_factory=set)  # files not to wait for a second time
+    arrived: list[str] = field(default_factory=list)  # files fetched since, by this or by a copy
+    taken_in: int = 0  # how many of those its tokenizer and config know of
     most_tokens: int = MAX_TOKENS
     limited_by: str = "sdpa"  # what to name where `most_tokens` is the limit
 
@@ -127,7 +129,9 @@ class LoadedModel:
         folder = parts.base if names.GENERATION_CONFIG in files else parts.tokens
         lacking = [name for name in files if not folder.has(name) and name not in self.missed]
         self.missed.update(complete(folder, lacking, self.listener))
-        if any(map(folder.has, lacking)):
+        self.arrived.extend(filter(folder.has, lacking))
+        if self.taken_in < len(self.arrived):
+            self.taken_in = len(self.arrived)
             self.tokenizer, self.config = _tokenizer(parts), parts.config(_classes(self.weights))
         return [name for name in files if name in self.missed]
 

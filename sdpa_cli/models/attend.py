@@ -63,7 +63,7 @@ def _bias(site: Site, queries: Array, keys: Array) -> Array | None:
 
 def _by_head(x: Array, run: Run) -> Array:
     """[texts × tokens, heads, d] → [texts, heads, tokens, d], as a view."""
-    return x.reshape(len(run.texts), -1, *x.shape[1:]).swapaxes(1, 2)
+    return x.reshape(len(run.texts), len(x) // len(run.texts), *x.shape[1:]).swapaxes(1, 2)
 
 
 def _keys_and_values(pack: Pack, site: Site, run: Run, k: Array, v: Array) -> tuple[Array, Array]:

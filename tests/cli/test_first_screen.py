@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.support import BERT, FOX, GPT2, THOMAS, sdpa
+from tests.support import BERT, FOX, GPT2, THOMAS, refused, sdpa
 
 
 def teased(run):
@@ -63,3 +63,14 @@ def test_find_offers_no_mere_neighbour(real):
     assert record["rows"][0]["neighbour"]
     best = next(row for row in record["rows"] if not row["neighbour"])
     assert f"-l {best['layer']} -H {best['head']} " in record["command"]
+
+
+def test_a_text_with_no_command_is_told_of_show():
+    assert f'sdpa show "{FOX}"' in refused(FOX)
+
+
+@pytest.mark.parametrize("options", [["-H", 0], ["--all-heads"]])
+def test_explain_warns_of_a_decoders_first_word(options):
+    explain = "explain", FOX, "-m", GPT2, "-l", 0, *options
+    assert "may be no link" in sdpa(*explain).prose
+    assert "may be no link" not in sdpa(*explain, "--bos").prose

@@ -23,6 +23,10 @@ from sdpa_cli.text.words import is_punctuation
 
 LAST_RESORT = 2**-20
 """The interest of a link between neighbours: it wins only where there is no other."""
+IDLE = SINK._replace(
+    text="With no start token, a decoder's idle heads rest on the first word, so a large weight "
+    "there may be no link at all. --bos adds a start token."
+)
 
 
 class Pick(NamedTuple):
@@ -65,7 +69,7 @@ def example_of(
     check(len(frame.queries), len(frame.keys))
     query_words, key_words = groupings(passage, plan.kind, "word")
     focus, remarks = _focus(frame, query_words, plan.selection)
-    notices = [notice for notice in frame.notices if notice.code != SINK.code]
+    notices = [IDLE if notice is SINK else notice for notice in frame.notices]
     frame = replace(frame, notices=notices + remarks)
 
     best = _most_telling(model, plan, passage, _interest(frame, key_words, focus))
@@ -97,7 +101,6 @@ def rule(candidates: int, frame: Frame, best: Pick, focused: bool) -> str:
         aside.append("neighbours")
     if frame.sink:
         aside.append("the first word")
-        advice += " Idle heads rest on a decoder's first word; --bos frees it."
     return (
         f"Of {candidates} heads, this one has the strongest link from "
         f"{quote(query) if focused else 'one word'} to another word ({', '.join(aside)} aside): "

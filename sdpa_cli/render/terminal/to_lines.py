@@ -52,8 +52,8 @@ class _Printer:
             lines += [[], *self.draw(b.Section(document.teaser), screen)]
         if document.suggestion:
             words, command = document.suggestion
-            # Never wrapped, so that it can be copied.
-            lines += [[], *screen.prose(words), [Segment(f"  {display(command)}", BOLD)]]
+            lines += screen.prose(words) if document.teaser else [[], *screen.prose(words)]
+            lines.append([Segment(f"  {display(command)}", BOLD)])  # unwrapped, to be copied
         return lines
 
     def draw(self, block: b.Block, screen: Screen) -> list[Line]:

@@ -26,7 +26,7 @@ function termsOf(query, fields) {
   return terms.filter(({ words }) => words);
 }
 
-const fieldsOf = ({ file, answer, kept, set }) => [["file", file], ["answer", answer], ...kept, ...set];
+const fieldsOf = ({ file, line, answer, kept, set }) => [["file", `${file}:${line}`], ["answer", answer], ...kept, ...set];
 
 // Paths and the names of columns are left out, since every card would match them.
 function wordsOf(entry) {
