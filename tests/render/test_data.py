@@ -74,10 +74,9 @@ def test_render_gives_what_show_gave(options, tmp_path):
             == (tmp_path / "a.json").read_bytes()
         )
     for name in ("table", "png", "csv"):
-        assert (
-            sdpa("render", tmp_path / "a.npz", "-f", name).raw
-            == sdpa("show", *options, "-f", name).raw
-        )
+        # The links of single heads under a table need the model: a saved mean doesn't have them.
+        shown, _, _ = sdpa("show", *options, "-f", name).raw.partition(b"\nThat was the mean of")
+        assert sdpa("render", tmp_path / "a.npz", "-f", name).raw == shown
     with np.load(tmp_path / "a.npz", allow_pickle=False) as saved:
         assert saved["weights"].dtype == np.float32
         assert saved["weights"].shape[1:] == (len(saved["queries"]), len(saved["keys"]))

@@ -62,7 +62,7 @@ class Lesson(Answer):
             "scores": scores,
             "weights": rounded(self.weights),
             "output": rounded(self.output),
-            "warnings": self.warnings,
+            "warnings": [one.text for one in self.notices if one.code != "sink"],
         }
 
     def describe(self, medium: b.Medium) -> b.Document:
