@@ -3,7 +3,7 @@
 import re
 
 # Controls, the marks that reorder or break a line, lone surrogates, and XML's two non-characters.
-_UNSAFE = re.compile(
+_UNSAFE = (
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069"
     "\ud800-\udfff\ufeff\ufffe\uffff]"
 )
@@ -16,7 +16,9 @@ def code_point(character: str) -> str:
 
 def printable(text: str) -> str:
     """`text` on one line, with a visible sign for each character that isn't safe to print."""
-    return _UNSAFE.sub(lambda found: _SIGNS.get(found[0], f"‹{code_point(found[0])}›"), text)
+    if text.isprintable():  # most often, and then the pattern needn't even be compiled
+        return text
+    return re.sub(_UNSAFE, lambda found: _SIGNS.get(found[0], f"‹{code_point(found[0])}›"), text)
 
 
 def shorten(text: str, length: int = 60) -> str:

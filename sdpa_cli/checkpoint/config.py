@@ -25,7 +25,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return values
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Config:
     """A model's config.json. A setting of null counts as absent, except in `optional`."""
 

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
@@ -13,8 +13,7 @@ Has = Callable[[str], bool]
 """Says whether a folder or a Hub repository has a file of this name."""
 
 
-@dataclass(frozen=True)
-class Folder:
+class Folder(NamedTuple):
     model: str  # its Hub id, or its path as typed
     revision: str | None
     path: Path

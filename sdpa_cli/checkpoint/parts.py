@@ -1,7 +1,6 @@
 """The folders that one model is put together from. Most often they are all the same."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.adapter import Adapter
@@ -11,8 +10,7 @@ from sdpa_cli.checkpoint.folder import Folder, stamps
 _OF_LABELS = ("id2label", "problem_type", "pad_token_id")
 
 
-@dataclass(frozen=True, eq=False)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     base: Folder  # has the config and the weights
     tokens: Folder  # has the tokenizer
     adapter: Adapter | None = None

@@ -42,7 +42,7 @@ def widen(stored: Stored) -> Array:
     return stored.astype(np.float32)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Weights:
     """The tensors whose names start with `prefix`. `weights / "layer.3"` goes a level down."""
 

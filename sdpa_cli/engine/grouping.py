@@ -2,16 +2,15 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from sdpa_cli.records import Axis, Part, Span, Tokens
 from sdpa_cli.settings import Level
 from sdpa_cli.text.words import find_words
 
 
-@dataclass(frozen=True, eq=False)
-class Grouping:
+class Grouping(NamedTuple):
     """Runs of neighbouring tokens, each with its label. A special token is a run of its own."""
 
     axis: Axis

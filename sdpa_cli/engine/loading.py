@@ -42,7 +42,7 @@ TOKEN_FILES = (names.SPECIAL_TOKENS, names.ADDED_TOKENS)
 """Older tokenizers keep in these what newer ones list in tokenizer_config.json."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class LoadedModel:
     name: str
     revision: str | None

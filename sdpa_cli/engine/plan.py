@@ -31,7 +31,7 @@ _STEERING = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     feeding: Feeding
     selection: Selection

@@ -1,7 +1,6 @@
 """BERT and its kin: learnt positions, and a norm after each residual sum."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -151,7 +150,7 @@ class Albert(Bert):
         self.turns = self.sizes.layers  # each runs all the layers of one group
         self.groups = config.count("num_hidden_groups", 1, most=MOST_LAYERS)
         self.group_size = config.count("inner_group_num", 1, most=MOST_LAYERS // self.turns)
-        self.sizes = replace(self.sizes, layers=self.turns * self.group_size)
+        self.sizes = self.sizes._replace(layers=self.turns * self.group_size)
 
     def embed(self, w: Weights, pack: Pack) -> Array:
         return Linear(w / "encoder.embedding_hidden_mapping_in")(super().embed(w, pack))

@@ -14,7 +14,7 @@ FEW_TOKENS = 64
 SLICE = 2**18  # numbers
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Linear:
     """x Wᵀ + b, for a matrix W of [outputs, inputs]. GPT-2 stores its matrices `transposed`.
 

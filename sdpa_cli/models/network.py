@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,8 +19,7 @@ if TYPE_CHECKING:
     from sdpa_cli.models.rotary import Rotary
 
 
-@dataclass(frozen=True)
-class Sizes:
+class Sizes(NamedTuple):
     form: Literal["encoder", "decoder", "encoder-decoder"]
     layers: int
     heads: int

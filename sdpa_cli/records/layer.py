@@ -27,7 +27,7 @@ class Projection(Protocol):
         """Reads W_O, as [model width, heads × dᵥ]."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Site:
     """One attention layer of a model: where it is, and how it departs from the plain formula."""
 
@@ -45,8 +45,7 @@ class Site:
     normed: bool = False  # Q and K were normalised head by head
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
+class Layer(NamedTuple):
     """The attention of one layer, for texts of one length."""
 
     site: Site

@@ -98,7 +98,7 @@ class Other(NamedTuple):
     key_sides: list[str]  # who has each column: both, first or second
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Frame:
     """What the rows and columns of a text's maps stand for. It is known before the model runs."""
 
@@ -194,7 +194,7 @@ class Frame:
         ]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MapSet(Frame):
     """One or more maps of a text, in their frame."""
 
@@ -225,8 +225,7 @@ class MapSet(Frame):
         return self.special == "drop" and has_specials and self.maps[0].kept is None
 
 
-@dataclass(frozen=True, eq=False)
-class Detail:
+class Detail(NamedTuple):
     """What an interactive view needs beyond a result: every head, token by token."""
 
     tokens: MapSet  # at token level, with special tokens kept

@@ -1,7 +1,7 @@
 """Colour scales. Lightness changes one way along each ramp, so they suit colour-blind readers."""
 
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,8 +66,7 @@ def ink_on(colour: Colour) -> Colour:
     return 0x000000 if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.24 else 0xFFFFFF
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(NamedTuple):
     """Places numbers from `bottom` to `top` on a ramp."""
 
     ramp: str

@@ -17,10 +17,10 @@ MAX_WHOLE = 4096  # tokens, for what needs whole maps of tokens × tokens
 
 Strings = dict[Part, str]
 
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]"  # slow to compile
 
 # No abbreviation that `--split sentence` knows is this long, so it is sure to cut here.
-_SENTENCE_BREAK = re.compile(r"([a-z]{5}\.|[!?])\s+[A-Z]|[。！？]\w")
+_SENTENCE_BREAK = r"([a-z]{5}\.|[!?])\s+[A-Z]|[。！？]\w"
 
 
 def too_long(what: str, text: str) -> str:
@@ -30,7 +30,7 @@ def too_long(what: str, text: str) -> str:
 
 def _how_to_shorten(text: str) -> str:
     """Splitting is advised only where it helps, and so never for a text that it produced."""
-    if _SENTENCE_BREAK.search(text):
+    if re.search(_SENTENCE_BREAK, text):
         return "split it with `sdpa batch --split sentence`"
     return "break it into shorter texts"
 
@@ -38,7 +38,7 @@ def _how_to_shorten(text: str) -> str:
 def check(text: str, what: str = "The text") -> None:
     if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
         raise InputError(too_long(what, text))
-    if found := _CONTROL.search(text):
+    if not text.isprintable() and (found := re.search(_CONTROL, text)):
         place = f"at character {found.start() + 1}"
         if found[0] >= "\ud800":
             raise InputError(

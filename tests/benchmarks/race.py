@@ -1,9 +1,10 @@
 """Run sdpa and transformers in turn, and print the medians and their ratios.
 
-    python -m tests.benchmarks.race [show] [batch] [long] [prompt] [pictures] [why]
+    python -m tests.benchmarks.race [show] [onnx] [batch] [writing] [long] [prompt] [pictures] [why] [earlier]
 
 It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
-`why` also needs TransformerLens, in this environment or in that of the Python in $LENS_PYTHON.
+`onnx` also needs onnx and onnxruntime. `why` needs TransformerLens, in this environment or in that
+of the Python in $LENS_PYTHON. `earlier` races `show` against the program in $EARLIER_SDPA.
 """
 
 import json
@@ -24,6 +25,7 @@ from tests.benchmarks.measure import SDPA, long_prompt, run, sentences
 HERE = Path(__file__).parent
 PEER, OURS = ((sys.executable, HERE / name) for name in ("peer.py", "ours.py"))
 FOX = "a quick brown fox"
+STORY = "Once upon a time, in a small village by the sea,"
 IOI = "When Mary and John went to the store, John gave a drink to"
 SWAPPED = IOI.replace("John gave", "Mary gave")
 REVIEW = (
@@ -68,6 +70,61 @@ def show(work):
             row(
                 "peak memory of that `show`", *([r.mebibytes for r in side] for side in runs), "MiB"
             )
+
+
+def earlier(work):
+    programs = SDPA, os.environ["EARLIER_SDPA"]
+    runs = in_turn(62, *(partial(run, program, "show", FOX) for program in programs))
+    seconds = ([one.seconds for one in side[1:]] for side in runs)
+    row("`show`, whole process, against an earlier sdpa", *seconds)
+
+
+def onnx(work):
+    subprocess.run(
+        [sys.executable, HERE / "onnx_export.py", facts("minilm")["model"], work],
+        capture_output=True,
+        check=True,
+    )
+    peer, texts = (sys.executable, HERE / "onnx_peer.py"), sentences(1000)
+    (work / "texts.txt").write_text("\n".join(texts))
+    races = {
+        "`show`": (22, ("show", FOX), ("show", work, FOX)),
+        "1,000 sentences to JSON": (
+            8,
+            ("batch", work / "texts.txt", "--json"),
+            ("batch", work, work / "texts.txt"),
+        ),
+    }
+    for title, (rounds, ours, theirs) in races.items():
+        runs = in_turn(rounds, partial(run, SDPA, *ours), partial(run, *peer, *theirs))
+        row(
+            f"{title}, whole process, against ONNX Runtime",
+            *([one.seconds for one in side[1:]] for side in runs),
+        )
+
+    (work / "texts.txt").write_text("\n".join(texts[:40]))
+    by_token = "--level", "token", "--special", "keep", "--json"
+    ours = subprocess.check_output([SDPA, "batch", work / "texts.txt", *by_token])
+    theirs = subprocess.check_output([*peer, "batch", work, work / "texts.txt"])
+    gap = max(
+        np.abs(
+            np.subtract(json.loads(own)["maps"][0]["weights"], json.loads(other)["weights"])
+        ).max()
+        for own, other in zip(ours.splitlines(), theirs.splitlines(), strict=True)
+    )
+    if gap > 1e-4:
+        sys.exit(f"The maps differ from ONNX Runtime's by {gap:.1e}.")
+    return f"The maps are within {gap:.0e} of ONNX Runtime's."
+
+
+def writing(work):
+    script, name = (sys.executable, HERE / "writing_peer.py"), facts("smollm2")["model"]
+    sides = (partial(run, *script, side, name, STORY) for side in ("ours", "theirs"))
+    ours, theirs = ([one.said.splitlines()[-2:] for one in side] for side in in_turn(5, *sides))
+    if ours[0][0] != theirs[0][0]:
+        sys.exit("sdpa and transformers wrote other tokens.")
+    seconds = ([float(said) for _, said in side] for side in (ours, theirs))
+    row("64 tokens generated, loading excluded, smollm2", *seconds)
 
 
 def warm(work, title, alias, texts):
@@ -178,7 +235,11 @@ def why(work):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (show, batch, long, prompt, pictures, why)}
+    parts = {
+        part.__name__: part for part in (show, onnx, batch, writing, long, prompt, pictures, why)
+    }
+    if "EARLIER_SDPA" in os.environ:
+        parts["earlier"] = earlier
     print("| work | sdpa | peer | ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         remarks = [parts[name](Path(folder)) for name in sys.argv[1:] or parts]

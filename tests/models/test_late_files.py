@@ -1,13 +1,15 @@
 """A cache that another program filled may lack small files. Each is fetched when it matters."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.checkpoint.loopback import SHOW, Hub
 from tests.reference.recipes import TEXT
 from tests.reference.tokenizer_cases import make_bare
-from tests.support import FOX, LLAMA, altered, reference, refused, sdpa
+from tests.support import FOX, LLAMA, altered, environment, reference, refused, sdpa
 
 
 @pytest.fixture
@@ -56,3 +58,15 @@ def test_the_added_tokens_of_a_bare_vocabulary(hub, tmp_path):
     command = "show", "covid", "-m", "owner/model", "--level", "token", "--json"
     assert "added_tokens.json" in sdpa(*command, **hub.offline).err
     assert sdpa(*command, **hub.env).json["keys"] == ["covid", "[special]"]
+
+
+def test_what_a_copy_of_the_model_fetches_reaches_the_model(hub):
+    hub.serve("llama-bf16")
+    cache_without(hub, "chat_template.jinja")
+    script = (
+        "import sdpa_cli; model = sdpa_cli.load('owner/model');"
+        "model.loaded.for_whole_maps('a copy').ready_for_chat();"
+        "print(model.attention('a fox', chat=True).keys)"
+    )
+    keys = subprocess.check_output([sys.executable, "-c", script], env=environment(**hub.env))
+    assert keys.decode().strip() == "['a', 'fox', '[special]']"

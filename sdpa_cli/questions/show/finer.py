@@ -26,7 +26,7 @@ def with_detail(result: MapSet, finer: list[MapSet], passage: Passage) -> MapSet
     """`finer` has the maps of those plans."""
     overall = finer[1] if len(finer) > 1 else None
     if finer[0].places or finer[0].has_long_units:
-        return replace(result, detail=replace(Detail.ungrouped(finer[0]), overall=overall))
+        return replace(result, detail=Detail.ungrouped(finer[0])._replace(overall=overall))
     if result.is_phrase:  # a page of tokens has no row for it
         return replace(result, detail=Detail.ungrouped(result))
     rows, columns = groupings(passage, result.attention, "word")

@@ -1,7 +1,6 @@
 """The heatmap style: one map, a strip of a few, or a contact sheet of many."""
 
 import math
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -22,7 +21,7 @@ def heatmap(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[S
     maps, count = result.maps, max(len(result.queries), len(result.keys))
     is_sheet = len(maps) > 1 and result.focus is None and (count > 20 or len(maps) > 12)
     # Spread over many words or heads, most weights are tiny beside the largest.
-    scale = replace(scale, rooted=(is_sheet or count > 64) and not result.signed)
+    scale = scale._replace(rooted=(is_sheet or count > 64) and not result.signed)
     if is_sheet:
         body, start, notes = contact_sheet(result, scale, palette)
     else:

@@ -1,6 +1,5 @@
 """A map as a list: one word's row as bars, each word's strongest links, or all links ranked."""
 
-from dataclasses import replace
 from typing import Literal
 
 from rich.cells import cell_len
@@ -75,7 +74,7 @@ def one_row(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int) 
     keys = _key_names(result, screen)
     room = max(min(screen.width - cell_len(keys[0]) - 19, 40), 1)
     if result.has_long_units:  # what a passage gives itself would dwarf the others
-        scale = replace(scale, top=passages.extent(result).top or scale.top)
+        scale = scale._replace(top=passages.extent(result).top or scale.top)
     strongest = [link.key for link in result.shown_links(shown, top)]
     lines = []
     grey = passages.aside(result)

@@ -1,7 +1,6 @@
 """Maps on a terminal: choose the form that fits, and caption it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from rich.segment import Segment
@@ -49,7 +48,7 @@ def _sheet(result: MapSet, screen: Screen, scale: Scale) -> list[Line]:
     return [
         *screen.prose("Every head, as layer.head. In each, rows attend to columns."),
         [],
-        *thumbnails.contact_sheet(result, screen, replace(scale, rooted=not result.signed)),
+        *thumbnails.contact_sheet(result, screen, scale._replace(rooted=not result.signed)),
         [],
         [*screen.legend(scale), Segment(f"  {shaping}masked cells are blank", DIM)],
         *screen.prose(f"Columns: {words}. -l and -H give one head's numbers.", DIM),

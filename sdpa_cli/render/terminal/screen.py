@@ -3,9 +3,8 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rich.cells import cell_len, chop_cells
 from rich.color import ColorSystem
@@ -42,8 +41,7 @@ _FEW = {
 _DARK = {0, 4, 17, 18, 19, 24, 25, 26, 94, 130, 236}
 
 
-@dataclass(frozen=True)
-class Screen:
+class Screen(NamedTuple):
     width: int = 120
     depth: Depth = 0
     theme: Theme = "dark"
@@ -98,7 +96,7 @@ class Screen:
         return [list(Segment.simplify(line)) for line in flow(words, self.width)]
 
     def narrowed(self, by: int) -> "Screen":
-        return replace(self, width=self.width - by)
+        return self._replace(width=self.width - by)
 
     def encode(self, lines: Iterable[Line]) -> bytes:
         systems = {16: ColorSystem.STANDARD, 256: ColorSystem.EIGHT_BIT}
