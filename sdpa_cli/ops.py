@@ -124,7 +124,8 @@ def rotate(x: Array, cos: Array, sin: Array) -> Array:
 
 def visibility(queries: int, keys: int, causal: bool, reach: int | None) -> Mask | None:
     """Which keys each query may see, where the queries are the last of the keys. None for all."""
-    if not causal and (reach is None or reach >= keys - 1):
+    hides_ahead = causal and (queries > 1 or keys == 1)  # a token that is being written is the last
+    if not hides_ahead and (reach is None or reach >= keys - 1):
         return None
     return visible_between(slice(keys - queries, keys), slice(0, keys), causal, reach)
 

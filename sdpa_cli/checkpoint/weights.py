@@ -109,11 +109,20 @@ class Weights:
 
     def widened(self, room: int) -> "Weights":
         """For many short passes: with float32 copies of the tensors, as far as `room` bytes go."""
-        tensors = dict(self.tensors)
+        wanted: dict[str, Stored] = {}
         for name, tensor in self.tensors.items():
             if not isinstance(tensor, str) and not is_ready(tensor) and 4 * tensor.size <= room:
-                tensors[name] = widen(tensor)
-                room -= 4 * tensor.size
+                wanted[name], room = tensor, room - 4 * tensor.size
+        # One array for all gets huge pages, which are several times quicker to fill.
+        free = np.empty(sum(tensor.size for tensor in wanted.values()), np.float32)
+        tensors = dict(self.tensors)
+        for name, tensor in wanted.items():
+            copy, free = free[: tensor.size].reshape(tensor.shape), free[tensor.size :]
+            if tensor.dtype.kind == "u":
+                np.left_shift(tensor, 16, out=copy.view(np.uint32), dtype=np.uint32)
+            else:
+                copy[...] = tensor
+            tensors[name] = copy
         return Weights(self.model, tensors, self.prefix)
 
     def without(self, endings: tuple[str, ...]) -> "Weights":

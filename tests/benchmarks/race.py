@@ -1,6 +1,8 @@
 """Run sdpa and transformers in turn, and print the medians and their ratios.
 
-    python -m tests.benchmarks.race [show] [onnx] [batch] [writing] [long] [prompt] [pictures] [why] [earlier]
+    python -m tests.benchmarks.race [PART ...]
+
+The parts are show, onnx, batch, writing, long, prompt, pictures, why and earlier.
 
 It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
 `onnx` also needs onnx and onnxruntime. `why` needs TransformerLens, in this environment or in that

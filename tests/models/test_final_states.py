@@ -48,3 +48,17 @@ def test_a_pass_that_is_stopped_and_restarted_equals_a_whole_one(name):
     for _ in range(2):  # twice, since the first restart must leave its input as it was
         restarted = states(model, pack, range(1, depth), halfway)
         np.testing.assert_array_equal(restarted, states(model, pack))
+
+
+@pytest.mark.parametrize("room", [0, 3_000, 10**9])
+@pytest.mark.parametrize("name", ["llama-bf16", "bert-classifier-f16"])
+def test_widened_weights_are_the_same_numbers(name, room):
+    weights = load(TINY / name).weights
+    copies = weights.widened(room).tensors
+    made = [key for key in copies if copies[key] is not weights.tensors[key]]
+    assert bool(made) == bool(room) and sum(copies[key].nbytes for key in made) <= room
+    for key in made:
+        stored = weights.tensors[key]
+        if stored.dtype == np.uint16:  # BF16 is the upper two bytes of a float32
+            stored = np.stack([0 * stored, stored], axis=-1).view("<f4")[..., 0]
+        assert copies[key].dtype == np.float32 and np.array_equal(copies[key], stored)
