@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sdpa_cli
-from tests.support import BERT, GPT2, HOSTILE, ROOT, SCHEMA, refused, sdpa
+from tests.support import BERT, GPT2, HOSTILE, ROOT, SCHEMA, T5, refused, sdpa
 
 TEXTS = [f"the {a} saw a {b}" for a in ("dog", "cat", "fox") for b in ("dog", "fox")]
 KINDS = ["007", "=1+1", "007", "=1+1", "=1+1", "007"]
@@ -198,6 +198,12 @@ def test_what_is_unlike_is_refused(saved):
     assert "over 20" in why_not(kept([why] * 21, map(str, range(21))), "--group", "kind")
     assert "Add --mean" in refused("render", "-", "--group", "kind")
     assert "Line 2" in refused("render", "-", "--mean", stdin=lines([why, why])[:-20])
+
+
+def test_heads_of_an_encoder_and_of_its_decoder_are_not_mixed():
+    why = "why", "a fox", "-m", T5, "--by", "head", "--json", "--attention"
+    records = sdpa(*why, "encoder").raw + sdpa(*why, "cross").raw
+    assert "attention cross" in refused("render", "-", "--mean", stdin=records)
 
 
 def test_differences_of_unlike_shapes_still_rank_their_heads(saved):

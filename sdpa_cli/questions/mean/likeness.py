@@ -37,7 +37,7 @@ def settings_of(question: str, record: Record) -> Record:
     settings = {"question": question, "model": record["model"], "revision": record.get("revision")}
     if question == "why":
         given = {name: record.get(name) is not None for name in ("against", "versus", "like")}
-        return settings | {"task": record["task"]} | given
+        return settings | {"task": record["task"], "attention": record.get("attention")} | given
     settings |= {name: record.get(name) for name in ("view", "level", "special", "attention")}
     if question == "find":
         settings["to"] = record["to"] is not None

@@ -16,6 +16,7 @@ from sdpa_cli.questions.why.dependence import NEGLIGIBLE, Change, Dependence, by
 from sdpa_cli.questions.why.experiment import Changes, Experiment, check_work
 from sdpa_cli.records import Passage
 from sdpa_cli.records import blocks as b
+from sdpa_cli.records.answer import Record
 from sdpa_cli.text import captions
 from sdpa_cli.text.encode import check
 
@@ -55,6 +56,9 @@ class SilencedHeads(Dependence):
         self.effects = np.full((len(self.layers), len(self.heads)), np.nan)
         self.effects[plan.is_chosen] = [row.effect for row in rows]
         self.rows = by_size(rows)
+
+    def record(self, top: int) -> Record:
+        return super().record(top) | {"attention": self._kind}
 
     def scope(self) -> list[str]:
         if self._kind == "self":
