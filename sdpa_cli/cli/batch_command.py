@@ -137,7 +137,8 @@ def _destination(asked: Destination, ask: Ask, usual: str) -> tuple[Path | None,
     if os.path.isfile(output) or (looks_like_file and not os.path.isdir(output)):
         raise InputError(
             f"In batch, -o names a folder, and {output} names a file. "
-            "For one file, use --json (or -f csv -o -) and redirect it with >."
+            "For one file, use --json (or -f csv -o -) and redirect it with >. "
+            "For a file of each text, name a folder and add -f, such as -f npz."
         )
     return Path(output), names or [usual]
 

@@ -255,7 +255,7 @@ def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
         if frame.causal and frame.view == "weights":
             lines.append(
                 "Idle heads also rest on a few ordinary words, which lifts their passages. "
-                "--view contribution discounts that."
+                "--view contribution discounts that, and `sdpa why` measures what a reply needs."
             )
     parts = {*frame.queries.parts, *keys.parts}
     if frame.other and set(frame.other.key_sides) != {"both"}:

@@ -13,7 +13,7 @@ from sdpa_cli.engine import variants
 from sdpa_cli.engine.tracing import Trace
 from tests.reference.task_cases import CASES, OTHER, PAIR, TEXT
 from tests.reference.why_cases import QUESTIONS
-from tests.support import LLAMA, SCHEMA, sdpa
+from tests.support import GPT2, LLAMA, SCHEMA, sdpa
 
 CLOSE = 2e-4
 WORDS = st.lists(
@@ -205,3 +205,10 @@ def test_the_unchanged_text_runs_once(name, model, monkeypatch):
     monkeypatch.setattr(Trace, "__init__", counted)
     model(name).why(TEXT)
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("top", [4, 50])
+@pytest.mark.parametrize("name", ["table", "html", "svg"])
+def test_top_may_ask_for_every_word(name, top):
+    out = sdpa("why", "a quick brown fox", "-m", GPT2, "--top", top, "-f", name).out
+    assert all(out.count(word) > 1 for word in ("quick", "brown", "fox"))

@@ -32,8 +32,8 @@ def portrait(average: "Average", medium: b.Medium) -> b.Document:
     if average.by_head:
         blocks += _heads(average, average.by_head, medium)
         notes = [f"{_meaning(average)} {captions.HEAD_NAMES}"]
-        if medium != "terminal":
-            notes[0] += " In a grid, those that are listed are outlined."
+        if medium != "terminal" and _makes_a_grid(average.by_head):
+            notes[0] += " The listed heads are outlined."
     if average.texts > 1:
         errors = "± is" if medium == "terminal" else "± and the whiskers are"
         notes.append(f"{errors} one standard error of the mean over texts.")
@@ -98,6 +98,8 @@ def _luck(average: "Average") -> list[str]:
     if count < 2:
         return []
     unit = "head" if average.by_head else "link"
+    if count <= (average.top or LISTED) and count < 10:  # all are listed, so none was chosen here
+        return [f"If these {unit}s were picked on these same texts, that flatters them."]
     note = (
         f"These are the largest of {plural(count, unit)}, chosen "
         "and measured on the same texts, which flatters them."
@@ -115,12 +117,16 @@ def _extent(numbers: ArrayLike, signed: bool) -> b.Extent:
     return b.Extent(float(np.abs(numbers).max()) or 1, "signed" if signed else "amount")
 
 
+def _makes_a_grid(heads: "MeanHeads") -> bool:
+    return len(heads.pairs) >= max(len(heads.layers) * len(heads.heads), 2)
+
+
 def _heads(average: "Average", heads: "MeanHeads", medium: b.Medium) -> list[b.Block]:
     estimates, places = heads.estimates, heads.ranked()[: average.top or LISTED]
     marked = [heads.pairs[place] for place in places]
     names = b.Words("head", [captions.head_name(*pair) for pair in marked], tone="strong")
     table = b.Table([names, *_columns(estimates, places, average.measure, medium)])
-    if len(heads.pairs) < max(len(heads.layers) * len(heads.heads), 2):  # these make no grid
+    if not _makes_a_grid(heads):
         return [table]
 
     measure, ends = f"mean {average.measure}", ("", "")

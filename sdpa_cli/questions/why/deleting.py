@@ -32,7 +32,8 @@ _EMPTIED = Notice(
 )
 _DEFAULT_SYSTEM = Notice(
     "default-system",
-    "The system prompt is weighed against the one that the chat template puts in its place.",
+    "Once the system prompt is deleted, the chat template puts in a default one. So its effect is "
+    "that of yours against the default.",
 )
 
 

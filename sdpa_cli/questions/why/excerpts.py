@@ -58,8 +58,10 @@ class Excerpt:
     def of_words(self, strongest: Collection[int], room: int) -> list[b.Stretch]:
         """Where they don't all fit, the words around the strongest."""
         places = range(len(self._pieces))
-        reach = max(room // (3 * len(strongest)), 5) if len(places) > room else room
-        near = {place + step for place in strongest for step in range(-reach, reach + 1)}
+        near = set(places)
+        if len(places) > room:
+            reach = max(room // (3 * len(strongest)), 5)
+            near = {place + step for place in strongest for step in range(-reach, reach + 1)}
         texts = {
             n: printable(" ".join(self._pieces[n].text.split())) or "↵" for n in places if n in near
         }
