@@ -69,7 +69,9 @@ def test_examples(page, real, tmp_path):
         assert done.returncode == 0, done.stderr
         screen = " ".join((done.stdout + done.stderr).split())
         for line in printed:
-            assert " ".join(line.split()) in screen, command
+            # After a digit, … stands for more digits, which differ from machine to machine.
+            pieces = re.split(r"(?<=\d)…", " ".join(line.split()))
+            assert re.search(r"(?:\d+|…)".join(map(re.escape, pieces)), screen), (command, line)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=NAME)
