@@ -47,7 +47,9 @@ Messages = str | Conversation | None
 """The name of a file, until it has been read."""
 
 
-class _Checked:
+class Checked:
+    """Options that are checked against their types as they are set."""
+
     def __post_init__(self: Any) -> None:
         for field in fields(self):
             check_option(field.name, getattr(self, field.name), field.type)
@@ -95,16 +97,7 @@ class ModelChoice:
 
 
 @dataclass(frozen=True)
-class Reading(_Checked):
-    """How files are cut into texts."""
-
-    split: Split = "line"
-    column: str | None = None
-    encoding: str | None = None
-
-
-@dataclass(frozen=True)
-class Feeding(_Checked):
+class Feeding(Checked):
     """How a text is fed to the model."""
 
     pair: str | None = None
@@ -138,7 +131,7 @@ class Feeding(_Checked):
 
 
 @dataclass(frozen=True)
-class Selection(_Checked):
+class Selection(Checked):
     """Which attention is wanted, and how it is reduced to a map."""
 
     layer: Indices = "all"
@@ -152,44 +145,7 @@ class Selection(_Checked):
 
 
 @dataclass(frozen=True)
-class Aim(_Checked):
-    """Which of a model's answers is meant."""
-
-    task: TaskName | None = None
-    like: str | None = None
-    answer: str | None = None
-    versus: str | None = None
-    focus: str | None = None
-
-
-@dataclass(frozen=True)
-class Inquiry(_Checked):
-    """What `why` changes, and how many of the changes it lists."""
-
-    by: By = "word"
-    against: str | None = None
-    layer: Indices = "all"
-    head: Indices = "all"
-    top: int | None = None
-
-
-@dataclass(frozen=True)
-class Exercise:
-    """The user's own matrices for `compute`, each typed out or the name of a file."""
-
-    q: str
-    k: str | None = None
-    v: str | None = None
-    causal: bool = False
-    mask: str | None = None
-    scale: str | None = None
-    labels: str | None = None
-    key_labels: str | None = None
-    focus: str | None = None
-
-
-@dataclass(frozen=True)
-class Look(_Checked):
+class Look(Checked):
     """How a map is presented."""
 
     style: Style = "heatmap"

@@ -10,13 +10,14 @@ from sdpa_cli.api.bulk import FEW, MANY, BulkQuestion, Request, check_plan
 from sdpa_cli.api.result import Result
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Aim, Inquiry
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.find import Sought, find, plan_to_find
 from sdpa_cli.questions.predict.many import check_predict, predict_many
 from sdpa_cli.questions.why.asking import check_why, why
 from sdpa_cli.records.answer import Answer
 from sdpa_cli.records.sourced import Sourced
-from sdpa_cli.settings import Aim, Feeding, Inquiry, Look, Selection
+from sdpa_cli.settings import Feeding, Look, Selection
 
 _APART = ("top", "from_", "to")  # the options that these questions don't take in a record
 

@@ -17,17 +17,7 @@ from sdpa_cli.notices import Listener
 from sdpa_cli.questions.show import live
 from sdpa_cli.questions.show.shown import Attention
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import (
-    Aim,
-    Ask,
-    Feeding,
-    Inquiry,
-    Look,
-    Reading,
-    Score,
-    Selection,
-    check_option,
-)
+from sdpa_cli.settings import Ask, Feeding, Look, Score, Selection, check_option
 
 if TYPE_CHECKING:
     from sdpa_cli.api.bulk import Bulk, BulkQuestion
@@ -163,6 +153,7 @@ class Model:
         self, text: str | None = None, *, top: int | None = None, **options: Any
     ) -> "Result[Prediction]":
         """What the model answers."""
+        from sdpa_cli.inquiries import Aim
         from sdpa_cli.questions.predict.prediction import predict
 
         check_option("top", top, int | None)
@@ -177,6 +168,7 @@ class Model:
         self, text: str | None = None, *, top: int | None = None, **options: Any
     ) -> "Result[Dependence]":
         """The words, links or heads that the answer depended on."""
+        from sdpa_cli.inquiries import Aim, Inquiry
         from sdpa_cli.questions.why.asking import why
 
         text = prompt(text, options, "why", self._listener)
@@ -243,6 +235,7 @@ class Model:
         truncate: bool = False,
         **options: Any,
     ) -> "Result[Profiles]":
+        from sdpa_cli.inquiries import Reading
         from sdpa_cli.questions.heads.census import heads
 
         check_option("sort", sort, Score | None)
@@ -257,6 +250,7 @@ class Model:
         self, file: PathLike, *, top: int | None = None, truncate: bool = False, **options: Any
     ) -> "Result[Relations]":
         """The best head for each relation in a file of labelled links."""
+        from sdpa_cli.inquiries import Reading
         from sdpa_cli.questions.probe.tally import probe
 
         check_option("top", top, int | None)

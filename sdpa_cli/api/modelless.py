@@ -11,7 +11,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.records.answer import Answer, Record
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Exercise, Level, Look, ModelChoice, Selection, View, check_option
+from sdpa_cli.settings import Level, Look, ModelChoice, Selection, View, check_option
 
 if TYPE_CHECKING:
     from sdpa_cli.questions.mean.average import Average
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def compute(*, formats: Sequence[str] = ("npz",), **options: Any) -> Result[Answer]:
     """The formula on matrices that are typed out or in files."""
+    from sdpa_cli.inquiries import Exercise
     from sdpa_cli.questions.explain import own_matrices
 
     exercise, look = deal(options, Exercise, Look)

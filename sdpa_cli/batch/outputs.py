@@ -20,6 +20,7 @@ from sdpa_cli.batch.origins import Origins, with_one_column
 from sdpa_cli.batch.shelf import Shelf, Standing
 from sdpa_cli.batch.workers import Chore, Outcome
 from sdpa_cli.errors import InputError, OutputError
+from sdpa_cli.inquiries import Reading
 from sdpa_cli.printable import shorten
 from sdpa_cli.reading.corpus import Entry, read_texts
 from sdpa_cli.reading.paths import GALLERY, MANIFEST, File, is_stream
@@ -29,7 +30,6 @@ from sdpa_cli.records.answer import SCHEMA
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS
 from sdpa_cli.render.page import gallery
-from sdpa_cli.settings import Reading
 
 
 class OutputFolder:

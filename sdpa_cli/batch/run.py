@@ -15,6 +15,7 @@ from sdpa_cli.batch.origins import with_one_column
 from sdpa_cli.batch.outputs import OutputFolder
 from sdpa_cli.batch.workers import Chore, Outcome, Workers
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Reading
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import plural
 from sdpa_cli.reading.corpus import count_texts, read_texts
@@ -22,7 +23,6 @@ from sdpa_cli.reading.paths import File
 from sdpa_cli.reading.wanted import NO_EXTRAS, Extras
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import in_stream
-from sdpa_cli.settings import Reading
 
 
 @dataclass

@@ -13,6 +13,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import quote
 
+HELP = {"help_option_names": ["-h", "--help"]}
 SUFFIX = "_command.py"
 COMMANDS = tuple(
     file.removesuffix(SUFFIX)
@@ -53,17 +54,16 @@ def _order(command: Declared) -> tuple[int, int]:
     return get_args(Topic).index(topic), number
 
 
-def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+def build() -> typer.Typer:
     app = typer.Typer(
         name="sdpa",
         epilog=EXAMPLES,
         no_args_is_help=True,
-        add_completion=names == COMMANDS,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings=HELP,
     )
     app.callback()(_root)
-    for command in sorted(map(_declared, names), key=_order):
+    for command in sorted(map(_declared, COMMANDS), key=_order):
         app.command(command.name, rich_help_panel=command.place[0])(command.run)
     return app
 
@@ -82,4 +82,6 @@ def run(arguments: list[str]) -> None:
     elif os.name == "nt":
         arguments = argv.expanded(arguments)
     # Typer inspects every command that it is given, so give it only the one that will run.
-    build((command.name,))(arguments, prog_name="sdpa")
+    alone = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    alone.command(context_settings=HELP)(command.run)
+    alone(arguments[1:], prog_name=f"sdpa {command.name}")

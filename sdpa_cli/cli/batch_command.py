@@ -14,18 +14,16 @@ from sdpa_cli.cli.batch_options import HELPS, LAYOUT, OWN, columns_as_text, extr
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
 from sdpa_cli.errors import Exit, InputError
+from sdpa_cli.inquiries import Aim, Inquiry, Reading
 from sdpa_cli.messages import STDERR
 from sdpa_cli.printable import quote
 from sdpa_cli.settings import (
     MAP_FORMATS,
     ROW_FORMATS,
-    Aim,
     Ask,
     Feeding,
-    Inquiry,
     Look,
     ModelChoice,
-    Reading,
     Selection,
     changed,
 )

@@ -7,9 +7,10 @@ from sdpa_cli.cli.find_command import WORDS
 from sdpa_cli.cli.options import Option
 from sdpa_cli.cli.why_command import CHANGES
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Reading
 from sdpa_cli.printable import printable, quote
 from sdpa_cli.reading.wanted import Extras, flag_of
-from sdpa_cli.settings import Ask, Reading
+from sdpa_cli.settings import Ask
 
 if TYPE_CHECKING:
     from sdpa_cli.reading.paths import File

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.settings import STEP_FORMATS, Exercise, Look, changed
+from sdpa_cli.inquiries import Exercise
+from sdpa_cli.settings import STEP_FORMATS, Look, changed
 
 MATRICES = {
     "q": Option("--q", "MATRIX", 'The queries: "1 0; 0 1", or a .csv, .txt, .json or .npy file.'),

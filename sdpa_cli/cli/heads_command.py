@@ -6,7 +6,8 @@ import typer
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.settings import ROW_FORMATS, Look, ModelChoice, Reading, Score, changed
+from sdpa_cli.inquiries import Reading
+from sdpa_cli.settings import ROW_FORMATS, Look, ModelChoice, Score, changed
 
 SORT = {"sort": Option("--sort", None, "{choices}. Rank the heads by this score.")}
 

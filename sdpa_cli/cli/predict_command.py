@@ -4,7 +4,8 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.settings import ROW_FORMATS, Aim, Feeding, Look, ModelChoice, changed
+from sdpa_cli.inquiries import Aim
+from sdpa_cli.settings import ROW_FORMATS, Feeding, Look, ModelChoice, changed
 
 HELPS = {
     "focus": "Only this word of a token classifier, or this one of several masks.",

@@ -6,7 +6,8 @@ import typer
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.settings import ROW_FORMATS, Look, ModelChoice, Reading, changed
+from sdpa_cli.inquiries import Reading
+from sdpa_cli.settings import ROW_FORMATS, Look, ModelChoice, changed
 
 
 @command(place=("Study heads", 3), formats=ROW_FORMATS)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.settings import ROW_FORMATS, Aim, Feeding, Inquiry, Look, ModelChoice, changed
+from sdpa_cli.inquiries import Aim, Inquiry
+from sdpa_cli.settings import ROW_FORMATS, Feeding, Look, ModelChoice, changed
 
 CHANGES = {
     "by": Option(

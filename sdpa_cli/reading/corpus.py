@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STANDARD
+from sdpa_cli.inquiries import Reading
 from sdpa_cli.printable import quote
 from sdpa_cli.reading import prose, tables
 from sdpa_cli.reading.decoding import check_encoding
@@ -26,7 +27,7 @@ from sdpa_cli.reading.wanted import (
     text_column,
 )
 from sdpa_cli.records import Source
-from sdpa_cli.settings import Reading, Split
+from sdpa_cli.settings import Split
 from sdpa_cli.text.encode import too_long
 
 _PROSE = (".txt", ".md")

@@ -7,8 +7,8 @@ from pathlib import Path
 import sdpa_cli
 from sdpa_cli.batch.run import Batch
 from sdpa_cli.cores import available
+from sdpa_cli.inquiries import Reading
 from sdpa_cli.reading.paths import find_files
-from sdpa_cli.settings import Reading
 
 if __name__ == "__main__":
     name, file = sys.argv[1:]

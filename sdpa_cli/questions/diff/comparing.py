@@ -15,6 +15,7 @@ from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError, SdpaError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.diff.difference import Difference, MovedHead, Outline
 from sdpa_cli.questions.diff.overlay import Contender, overlaid
@@ -22,7 +23,7 @@ from sdpa_cli.questions.predict.choosing import trained_tasks
 from sdpa_cli.questions.predict.prediction import predict
 from sdpa_cli.records import Map, Needs
 from sdpa_cli.records.answer import Record
-from sdpa_cli.settings import Aim, Feeding, Selection
+from sdpa_cli.settings import Feeding, Selection
 from sdpa_cli.text import captions
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from sdpa_cli.attention import with_causal
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Exercise
 from sdpa_cli.notices import Listener
 from sdpa_cli.printable import as_label
 from sdpa_cli.questions.explain.lesson import Lesson
@@ -14,7 +15,6 @@ from sdpa_cli.reading.cells import number
 from sdpa_cli.reading.labels import read_labels
 from sdpa_cli.reading.matrices import NamedMatrix, read_mask, read_matrix
 from sdpa_cli.records import Mask, Needs
-from sdpa_cli.settings import Exercise
 from sdpa_cli.text.words import pick
 
 

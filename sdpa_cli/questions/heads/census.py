@@ -13,6 +13,7 @@ from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.engine.survey import Sample, Survey
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Reading
 from sdpa_cli.notices import Listener
 from sdpa_cli.printable import plural
 from sdpa_cli.questions.heads.atlas import Atlas, label
@@ -20,7 +21,7 @@ from sdpa_cli.questions.heads.profiles import Profile, Profiles
 from sdpa_cli.reading.corpus import count_texts, read_texts
 from sdpa_cli.reading.paths import find_files
 from sdpa_cli.records import Array, Passage, Tokens
-from sdpa_cli.settings import SCORES, Reading, Score
+from sdpa_cli.settings import SCORES, Score
 from sdpa_cli.text.words import is_punctuation
 
 PARAGRAPHS = Path(__file__).with_name("paragraphs.txt")

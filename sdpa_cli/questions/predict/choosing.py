@@ -10,6 +10,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import make_plan
 from sdpa_cli.engine.prepare import prompt_of
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.models.embedder import Embedder, is_embedder
 from sdpa_cli.models.tasks import TaskLayers
 from sdpa_cli.notices import Listener, Notice
@@ -20,7 +21,7 @@ from sdpa_cli.questions.predict.spans import Extraction
 from sdpa_cli.questions.predict.task import Task
 from sdpa_cli.questions.predict.vocabulary import Continuing, Filling, mask_of
 from sdpa_cli.records import Passage
-from sdpa_cli.settings import Aim, Feeding, Selection, TaskName
+from sdpa_cli.settings import Feeding, Selection, TaskName
 
 Maker = Callable[[LoadedModel, Passage, Feeding, Aim], Task]
 

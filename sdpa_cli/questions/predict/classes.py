@@ -10,12 +10,13 @@ from sdpa_cli.engine.grouping import by_word
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.tracing import Feed
 from sdpa_cli.errors import InputError, ModelError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.models.tasks import Classifier, Discriminator, Transform
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import quote
 from sdpa_cli.questions.predict import task as t
 from sdpa_cli.records import Array, Passage
-from sdpa_cli.settings import Aim, Feeding, TaskName
+from sdpa_cli.settings import Feeding, TaskName
 from sdpa_cli.text.words import distinct, pick
 
 OUTSIDE = ("O", Discriminator.labels[0])

@@ -6,12 +6,13 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.packing import states_of_many
 from sdpa_cli.engine.tracing import Feed
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.predict.choosing import offered_tasks, rehearse, task_for
 from sdpa_cli.questions.predict.prediction import Prediction, prediction_of
 from sdpa_cli.questions.predict.task import Task, key_of
 from sdpa_cli.questions.predict.vocabulary import share_logits
-from sdpa_cli.settings import Aim, Feeding
+from sdpa_cli.settings import Feeding
 
 TEXTS_AT_ONCE = 64  # whose logits are held, which may be as wide as the vocabulary
 

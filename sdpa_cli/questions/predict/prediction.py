@@ -9,6 +9,7 @@ import numpy as np
 from sdpa_cli.conversation import messages_record
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import SdpaError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.numerals import percent
 from sdpa_cli.printable import as_label, code_point, model_name, on_a_line, printable, shorten
@@ -19,7 +20,7 @@ from sdpa_cli.questions.predict.vocabulary import Continuing
 from sdpa_cli.records import Array
 from sdpa_cli.records import blocks as b
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded_rows
-from sdpa_cli.settings import Aim, Feeding, TaskName, changed
+from sdpa_cli.settings import Feeding, TaskName, changed
 
 SHOWN = 20  # labels, where the user didn't say how many
 

@@ -9,11 +9,12 @@ import numpy as np
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.tracing import Feed
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.models.tasks import Transform
 from sdpa_cli.printable import quote
 from sdpa_cli.questions.predict import task as t
 from sdpa_cli.records import Array, Passage, Span
-from sdpa_cli.settings import Aim, Feeding
+from sdpa_cli.settings import Feeding
 
 LISTED = 5
 

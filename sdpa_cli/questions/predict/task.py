@@ -12,10 +12,11 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.prepare import decoder_start
 from sdpa_cli.engine.tracing import Feed, Trace
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import printable, quote, shorten
 from sdpa_cli.records import Array, Part, Passage, Span, Tokens
-from sdpa_cli.settings import Aim, Feeding, TaskName
+from sdpa_cli.settings import Feeding, TaskName
 
 Spot = tuple[Part, Span]
 """Some characters of one of the strings of a passage."""

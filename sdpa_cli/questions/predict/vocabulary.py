@@ -12,12 +12,13 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.prepare import continued, decoder_opening, reply_left_out, reply_tokens
 from sdpa_cli.engine.tracing import Feed
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Aim
 from sdpa_cli.models.tasks import Transform
 from sdpa_cli.notices import Notice
 from sdpa_cli.printable import plural, quote
 from sdpa_cli.questions.predict import task as t
 from sdpa_cli.records import Array, Passage
-from sdpa_cli.settings import Aim, Feeding
+from sdpa_cli.settings import Feeding
 from sdpa_cli.text.words import pick
 
 LISTED = 10

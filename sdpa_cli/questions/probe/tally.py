@@ -13,13 +13,13 @@ from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.survey import Sample, Survey
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Reading
 from sdpa_cli.notices import Listener, Notice
 from sdpa_cli.printable import plural
 from sdpa_cli.questions.probe.relations import NEAR_TIE, Relation, Relations
 from sdpa_cli.reading.links import Example, read_links
 from sdpa_cli.reading.streams import display_name
 from sdpa_cli.records import Array, Ints, Passage
-from sdpa_cli.settings import Reading
 
 Arc = tuple[str, int, int]
 """A relation, and the rows of the two words that it links."""

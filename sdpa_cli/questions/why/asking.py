@@ -6,6 +6,7 @@ from sdpa_cli.engine.indices import chosen_heads
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.errors import InputError
+from sdpa_cli.inquiries import Aim, Inquiry
 from sdpa_cli.notices import Listener
 from sdpa_cli.questions.predict.choosing import offered_tasks, rehearse, task_for
 from sdpa_cli.questions.predict.task import Task
@@ -14,7 +15,7 @@ from sdpa_cli.questions.why.deleting import by_deleting
 from sdpa_cli.questions.why.dependence import Dependence
 from sdpa_cli.questions.why.silencing import by_silencing
 from sdpa_cli.records import Kind
-from sdpa_cli.settings import Aim, By, Feeding, Inquiry, Selection
+from sdpa_cli.settings import By, Feeding, Selection
 
 
 def why(
