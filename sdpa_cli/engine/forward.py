@@ -10,7 +10,7 @@ from sdpa_cli.models.attend import Forward, states_after
 from sdpa_cli.models.pack import Memory, Pack
 from sdpa_cli.records import Kind, Layer, Passage, Tokens
 
-PACK_TOKENS = 2048
+PACK_TOKENS = 1024
 """Tokens per pass: enough for matrix products to reach full speed, few enough to stay in cache."""
 
 

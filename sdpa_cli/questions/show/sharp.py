@@ -77,13 +77,12 @@ def _repeats(link: SharpLink, earlier: SharpLink) -> bool:
 
 def described(frame: Frame, links: list[SharpLink], heads: int) -> list[b.Block]:
     queries, keys = (captions.labels(frame, axis, True) for axis in (frame.queries, frame.keys))
-    weights = [link.weight for link in links]
     names = [f"in layer {link.layer}, head {link.head}" for link in links]
     table = b.Table(
         [
             b.Words("", [f"  {queries[link.query]}" for link in links], tone="strong"),
             b.Words("", [f"→ {keys[link.key]}" for link in links], "<", "strong"),
-            b.Shades("", [f"{weight:.2f}" for weight in weights], weights, b.Extent(1)),
+            b.Words("", [f"{link.weight:.2f}" for link in links]),  # off the table's colour scale
             b.Words("", names, "<"),
         ]
     )
