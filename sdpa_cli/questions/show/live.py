@@ -130,7 +130,8 @@ def _run(
     maps: list[list[list[Map]]] = [[[] for _ in plans] for _ in texts]
     reducers: dict[int, list[Reducer]] = {}  # by the first of the texts that ran together
     passages = [text.passage for text in texts]
-    for members, layer in forward.layers(model, passages, kind, last, view != "contribution"):
+    only_weights = view != "contribution"
+    for members, layer in forward.layers(model, passages, kind, last, only_weights):
         live = LiveLayer(layer, view)
         if lookout:
             lookout.see(layer)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sdpa_cli.conversation import messages_record
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import printable, shorten
+from sdpa_cli.printable import on_a_line, printable
 from sdpa_cli.records import Array, Frame, Map, MapSet, Needs
 from sdpa_cli.records.answer import SCHEMA, Answer, Record, rounded
 from sdpa_cli.records.blocks import Block, Command, Document, Medium, Prose
@@ -105,7 +105,7 @@ class Attention(Answer):
         if medium != "terminal":  # where the words were just typed
             texts = [text for part, text in result.strings.items() if part in ("text", "pair")]
             length = 120 if result.has_long_units else 400
-            title = printable(shorten(" ".join(" / ".join(texts).split()), length))
+            title = on_a_line(" / ".join(texts), length)
             if result.has_long_units and result.rows == "reply" and result.focus is None:
                 title = f"What the reply attends to, {result.level} by {result.level}"
         elif result.source:
