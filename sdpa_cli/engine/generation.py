@@ -12,7 +12,7 @@ from sdpa_cli.models.attend import states_after
 from sdpa_cli.models.pack import KeyCache, Memory, Pack
 from sdpa_cli.records import Array, Layer
 
-WORTH_WIDENING = 8  # tokens, from which copying the weights once beats widening them for each
+WORTH_WIDENING = 8  # tokens. For fewer, the weights are widened anew for each
 
 
 def generate(
@@ -25,7 +25,9 @@ def generate(
     network, ends, ids = model.network, model.end_tokens, list(start)
     banned = _banned(model)
     if count >= WORTH_WIDENING:
-        model = replace(model, weights=model.weights.widened(cores.spare_memory() // 4))
+        # In a batch, a worker on each core makes its own copies at the same time.
+        room = cores.spare_memory() // max(4, 2 * cores.available())
+        model = replace(model, weights=model.weights.widened(room))
     past: KeyCache = {}
 
     def keep(layer: Layer) -> None:
