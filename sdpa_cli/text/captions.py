@@ -88,11 +88,12 @@ def _is_foreign(frame: Frame) -> bool:
 
 
 def strongest(frame: MapSet, top: int) -> str:
+    aside = " (the first aside)" if frame.sink else ""
     if frame.signed:  # where a word's link to itself counts too
         largest = f"largest {frame.measure}" if top == 1 else f"{top} largest {frame.measure}s"
-        return f"{frame.level}'s {largest}, of either sign"
+        return f"{frame.level}'s {largest}, of either sign{aside}"
     links = "strongest link" if top == 1 else f"{top} strongest links"
-    return f"{frame.level}'s {links} to another{' (the first aside)' if frame.sink else ''}"
+    return f"{frame.level}'s {links} to another{aside}"
 
 
 def rows_and_columns(result: MapSet) -> str:
