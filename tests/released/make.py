@@ -2,22 +2,26 @@
 
 python -m tests.released.make PATH-OF-THE-INSTALLED-SDPA NUMBER
 
-1/ is from version 0.1.0, commit 2a1294f.
+1/ is from commit 2a1294f, and 2/ from commit 6eb01e3.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.released.commands import (
     BATCH_INPUTS,
     BATCHES,
     COMMANDS,
+    LABELLED_BATCHES,
     OUTPUTS,
     SETTINGS,
     Command,
+    add_classifier,
     flags_in,
 )
 from tests.support import ROOT, environment
@@ -42,18 +46,21 @@ def main(program, number):
 
     folder = Path(__file__).parent / number
     folder.mkdir()
+    with tempfile.TemporaryDirectory() as work:  # a journal records the paths of its inputs
+        batch = Path(work)
+        for name, content in BATCH_INPUTS.items():
+            (batch / name).write_bytes(content.encode())
+        classifier = add_classifier(batch)
+        for command in (*BATCHES, *LABELLED_BATCHES.values()):
+            run(command, cwd=batch)
+        shutil.rmtree(classifier)
+        shutil.copytree(batch, folder / "batch")
+
     for name, command in OUTPUTS.items():
         (folder / name).write_bytes(run(command))
 
     flags = {name: flags_in(run(Command(f"{name} --help")).decode()) for name in ("", *COMMANDS)}
     (folder / "flags.json").write_text(json.dumps(flags, indent=1) + "\n")
-
-    batch = folder / "batch"
-    batch.mkdir()
-    for name, content in BATCH_INPUTS.items():
-        (batch / name).write_bytes(content.encode())
-    for command in BATCHES:
-        run(command, cwd=batch)
 
 
 if __name__ == "__main__":

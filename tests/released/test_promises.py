@@ -11,12 +11,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.released.commands import BATCHES, OUTPUTS, RESULTS, SETTINGS, flags_in
+from tests.released.commands import (
+    ANSWERS,
+    BATCHES,
+    DIFFS,
+    LABELLED_BATCHES,
+    MEANS,
+    OUTPUTS,
+    RESULTS,
+    SETTINGS,
+    add_classifier,
+    flags_in,
+)
 from tests.support import ROOT, environment, manifest, sdpa
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 STORED = [release / name for release in RELEASES for name in OUTPUTS if (release / name).exists()]
-SAVED_RESULTS = [path for path in STORED if path.stem in RESULTS and path.suffix != ".csv"]
+DRAWABLE = {*RESULTS, *ANSWERS, *DIFFS, *MEANS, "find"}
+SAVED_RESULTS = [path for path in STORED if path.stem in DRAWABLE and path.suffix != ".csv"]
 
 
 def short(path):
@@ -63,8 +75,9 @@ def assert_keeps(today, stored, place="output"):
         assert (type(today), today) == (type(stored), stored), place
 
 
-def test_the_first_release_is_all_there():
-    assert RELEASES[0].name == "1" and len(list(RELEASES[0].glob("*.*"))) == 27
+def test_the_releases_are_all_there():
+    counts = {release.name: len(list(release.glob("*.*"))) for release in RELEASES}
+    assert counts == {"1": 27, "2": 56}
 
 
 @pytest.mark.parametrize("path", STORED, ids=short)
@@ -76,7 +89,7 @@ def test_a_command_still_gives_what_it_gave(path):
         assert set(stored.pop("types")) <= set(today["types"])
         for record in (today, stored):
             record["models"] = {row["alias"]: row for row in record["models"]}
-    if path.stem == "probe":
+    if path.stem == "probe" and path.parent.name == "1":
         rows = (today, stored) if path.suffix == ".csv" else (today[0]["rows"], stored[0]["rows"])
         forget_tied_heads(*rows)
     assert_keeps(today, stored)
@@ -148,3 +161,14 @@ def test_the_results_in_a_stored_batch_open_whole(release):
     for path in paths:
         stored = parsed(path.read_bytes(), ".json")
         assert_keeps(sdpa("render", path, "--json").records, stored, path.name)
+
+
+@pytest.mark.parametrize("folder", LABELLED_BATCHES)
+def test_a_stored_batch_with_labels_is_already_done(folder, tmp_path):
+    stored = RELEASES[1] / "batch"
+    work = shutil.copytree(stored, tmp_path / "batch")
+    add_classifier(work)
+    before = outputs(work / folder)
+    assert "0 texts written, 4 already done." in run(LABELLED_BATCHES[folder], cwd=work).err
+    assert outputs(work / folder) == before
+    assert_keeps(manifest(work / folder), manifest(stored / folder))
