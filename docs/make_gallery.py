@@ -18,7 +18,7 @@ from rich.text import Text
 from sdpa_cli import load
 from sdpa_cli.explorer.session import Session
 from sdpa_cli.explorer.window import Explorer
-from sdpa_cli.settings import Feeding, Look, Selection
+from sdpa_cli.options import InputOptions, RenderOptions, Selection
 
 IMAGES = Path(__file__).with_name("images")
 FOX = "a quick brown fox"
@@ -71,8 +71,8 @@ def as_html(*renderables):
 
 
 async def explorer_screen():
-    session = Session(load("bert"), THOMAS, Feeding(), Selection(3, 10, focus="he"))
-    app = Explorer(session, Look())
+    session = Session(load("bert"), THOMAS, InputOptions(), Selection(3, 10, focus="he"))
+    app = Explorer(session, RenderOptions())
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.pause()
         strips = app.screen._compositor.render_strips()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.records import Array, Mask
+from sdpa_cli.types import Array, Mask
 
 
 def scaled_dot_product_attention(

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sdpa_cli.notices import Listener
-from sdpa_cli.printable import printable
+from sdpa_cli.errors import Listener
+from sdpa_cli.formatting import printable
 
 CYAN, YELLOW, RED = 36, 33, 31
 

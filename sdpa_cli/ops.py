@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sdpa_cli.records import Array, Ints, Mask
+from sdpa_cli.types import Array, Ints, Mask
 
 BLOCK = 32_768
 """Numbers per block. A chain of steps on one block stays in the processor's cache."""
@@ -122,20 +122,20 @@ def rotate(x: Array, cos: Array, sin: Array) -> Array:
     return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 
 
-def visibility(queries: int, keys: int, causal: bool, reach: int | None) -> Mask | None:
+def visibility(queries: int, keys: int, causal: bool, window: int | None) -> Mask | None:
     """Which keys each query may see, where the queries are the last of the keys. None for all."""
     hides_ahead = causal and (queries > 1 or keys == 1)  # a token that is being written is the last
-    if not hides_ahead and (reach is None or reach >= keys - 1):
+    if not hides_ahead and (window is None or window >= keys - 1):
         return None
-    return visible_between(slice(keys - queries, keys), slice(0, keys), causal, reach)
+    return visible_between(slice(keys - queries, keys), slice(0, keys), causal, window)
 
 
-def visible_between(queries: slice, keys: slice, causal: bool, reach: int | None) -> Mask:
-    """For these positions: no key ahead if causal, and none further away than `reach`."""
+def visible_between(queries: slice, keys: slice, causal: bool, window: int | None) -> Mask:
+    """For these positions: no key ahead if causal, and none further away than `window`."""
     offsets = np.arange(keys.start - queries.stop + 1, keys.stop - queries.start)
     visible = (offsets <= 0) | (not causal)
-    if reach is not None:
-        visible &= np.abs(offsets) <= reach
+    if window is not None:
+        visible &= np.abs(offsets) <= window
     # Each row is the one above it shifted by a place, so windows on one list give them all.
     return np.lib.stride_tricks.sliding_window_view(visible, keys.stop - keys.start)[::-1]
 

@@ -4,8 +4,8 @@ import sdpa_cli
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.models.attend import states_after
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.settings import Feeding
+from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.options import InputOptions
 
 
 def load(name):
@@ -14,13 +14,13 @@ def load(name):
 
 
 def passage_of(model, text, **feeding):
-    return prepare(model, text, Feeding(**feeding))
+    return prepare(model, text, InputOptions(**feeding))
 
 
 def last_pack(model, passage):
     """What enters the model's only stack, or its decoder."""
     if passage.fed:
-        return Pack([passage.fed.ids], memory=forward.remember(model, [passage.tokens]))
+        return PackedBatch([passage.fed.ids], memory=forward.remember(model, [passage.tokens]))
     return forward.pack_of([passage.tokens])
 
 

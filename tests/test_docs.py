@@ -11,9 +11,9 @@ from operator import attrgetter
 
 import pytest
 
+from sdpa_cli.analysis.outlook import CHECKED_ON_REAL
 from sdpa_cli.checkpoint.names import ALIASES, DEFAULT
 from sdpa_cli.cli.app import COMMANDS
-from sdpa_cli.questions.outlook import CHECKED_ON_REAL
 from tests.support import ROOT, SDPA, environment, lacking, sdpa
 
 README = ROOT / "README.md"

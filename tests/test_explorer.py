@@ -16,7 +16,7 @@ from sdpa_cli.explorer.overview import Overview
 from sdpa_cli.explorer.session import ALL, Session
 from sdpa_cli.explorer.window import KEYS, Explorer
 from sdpa_cli.explorer.word_panes import MapPane, Sentence
-from sdpa_cli.settings import Feeding, Look, Selection
+from sdpa_cli.options import InputOptions, RenderOptions, Selection
 from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, refused, sdpa
 
 
@@ -30,10 +30,10 @@ def piloted(model=BERT, text=THOMAS, selection=None, **feeding):
                 session = Session(
                     sdpa_cli.load(model),
                     text,
-                    Feeding(**feeding),
+                    InputOptions(**feeding),
                     selection or Selection(focus="@0"),
                 )
-                app = Explorer(session, Look())
+                app = Explorer(session, RenderOptions())
                 async with app.run_test(size=(80, 24)) as pilot:
                     await test(app, pilot, **fixtures)
 
@@ -105,7 +105,7 @@ async def test_ranking_agrees_with_find(app, pilot):
 @pytest.mark.parametrize("options", [{"special": "drop"}, {"view": "contribution"}])
 def test_the_means_of_the_overview_are_those_of_show(options):
     model = sdpa_cli.load(BERT)
-    session = Session(model, THOMAS, Feeding(), Selection(**options))
+    session = Session(model, THOMAS, InputOptions(), Selection(**options))
     session.choose_words(3, 6)
     for layer, head in [(ALL, ALL), (1, ALL), (ALL, 2), (0, 3)]:
         chosen = {name: n for name, n in (("layer", layer), ("head", head)) if n != ALL}
@@ -219,7 +219,7 @@ def edited(session, text):
 @pytest.mark.parametrize("options", [{}, {"level": "token", "special": "keep"}])
 def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options):
     model = sdpa_cli.load(real("minilm"))
-    session = Session(model, THOMAS, Feeding(), Selection(**options))
+    session = Session(model, THOMAS, InputOptions(), Selection(**options))
     seen = []
     for _ in range(3):
         seen.append(chosen(session))
@@ -233,18 +233,18 @@ def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options
     session = edited(session, "Well, " + THOMAS.replace(" he ", " she "))
     assert chosen(session)[:3] == (1, 3, "she") and chosen(session)[3].lower() == "thomas"
     other = "The keys to the cabinet are on the table"
-    fresh = Session(model, other, Feeding(), Selection(**options))
+    fresh = Session(model, other, InputOptions(), Selection(**options))
     assert chosen(edited(session, other)) == chosen(fresh)
 
 
 def test_a_long_text_opens_on_the_mean_and_says_why():
-    session = Session(sdpa_cli.load("textbook"), "a fox " * 130, Feeding(), Selection())
+    session = Session(sdpa_cli.load("textbook"), "a fox " * 130, InputOptions(), Selection())
     assert session.query != session.key and "up to 250 words" in session.next_sight()
 
 
 def test_in_a_given_head_it_opens_on_the_strongest_link_but_not_to_the_first_word():
     model, text = sdpa_cli.load(GPT2), "the dog thought he slept"
-    session = Session(model, text, Feeding(), Selection(layer=1, head=0))
+    session = Session(model, text, InputOptions(), Selection(layer=1, head=0))
     others = np.tril(model.attention(text, layer=1, head=0).weights, -1)
     others[:, 0] = 0
     assert (session.layer, session.head) == (1, 0)

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import shorten
+from sdpa_cli.formatting import shorten
 
 PathLike = str | os.PathLike[str]
 

@@ -6,20 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
+from sdpa_cli.analysis.show import live
+from sdpa_cli.analysis.show.shown import Attention
 from sdpa_cli.api.arguments import deal
 from sdpa_cli.api.result import Result
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.framing import frame_of
 from sdpa_cli.engine.plan import Plan, make_plan
 from sdpa_cli.engine.prepare import prepare, prompt_of
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Listener
-from sdpa_cli.questions.show import live
-from sdpa_cli.questions.show.shown import Attention
-from sdpa_cli.records import Source
-from sdpa_cli.records.answer import Answer
+from sdpa_cli.errors import InputError, Listener
+from sdpa_cli.options import Ask, InputOptions, RenderOptions, Selection
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Ask, Feeding, Look, Selection
+from sdpa_cli.types import Source
+from sdpa_cli.types.result import AnalysisResult
 
 STAND_IN = "0"
 """For an option that each text brings, while the others are checked: a word, a layer or a head."""
@@ -60,7 +59,7 @@ class BulkQuestion(ABC):
         """Check the options against the model, and fetch what they need."""
 
     @abstractmethod
-    def answers(self, requests: Sequence[Request]) -> Sequence[Result[Answer] | InputError]:
+    def answers(self, requests: Sequence[Request]) -> Sequence[Result[AnalysisResult] | InputError]:
         """For each request: the result, or what is wrong with it."""
 
 
@@ -70,30 +69,32 @@ class Bulk(BulkQuestion):
     ask = "show"
 
     def _prepare(self, loaded: loading.LoadedModel, options: dict[str, Any]) -> None:
-        self.plan, self.look = plan, look = _planned(loaded, options)
+        self.plan, self.render_options = plan, render_options = _planned(loaded, options)
         check_plan(loaded, plan)
-        self.needs = needs_of(self.formats, look)
-        self.at_once = FEW if plan.feeding.generate else MANY
+        self.needs = needs_of(self.formats, render_options)
+        self.at_once = FEW if plan.input_options.generate else MANY
         self.map_count = len(plan.layers) * len(plan.heads) if self.needs.detail else plan.map_count
 
-    def answers(self, requests: Sequence[Request]) -> Sequence[Result[Answer] | InputError]:
+    def answers(self, requests: Sequence[Request]) -> Sequence[Result[AnalysisResult] | InputError]:
         if not self.varying:
             return self.attention([(text, source) for text, source, _ in requests])
-        outcomes: dict[int, Result[Answer] | InputError] = {}
-        by_heads = defaultdict[str, list[tuple[int, Plan, Look]]](list)
+        outcomes: dict[int, Result[AnalysisResult] | InputError] = {}
+        by_heads = defaultdict[str, list[tuple[int, Plan, RenderOptions]]](list)
         for place, request in enumerate(requests):
             try:
-                plan, look = _planned(self.loaded, {**self.options, **request.options})
-                by_heads[repr(plan.chosen)].append((place, plan, look))
+                plan, render_options = _planned(self.loaded, {**self.options, **request.options})
+                by_heads[repr(plan.chosen)].append((place, plan, render_options))
             except InputError as problem:
                 outcomes[place] = problem
         for alike in by_heads.values():
             places, plans, looks = zip(*alike, strict=True)
             texts = [(requests[place].text, requests[place].source) for place in places]
             answers = live.attention_of_many(self.loaded, plans[0], texts, self.needs, plans)
-            for place, look, found in zip(places, looks, answers, strict=True):
+            for place, render_options, found in zip(places, looks, answers, strict=True):
                 outcomes[place] = (
-                    found if isinstance(found, InputError) else Result(found, look, self._listener)
+                    found
+                    if isinstance(found, InputError)
+                    else Result(found, render_options, self._listener)
                 )
         return [outcomes[place] for place in range(len(requests))]
 
@@ -102,20 +103,24 @@ class Bulk(BulkQuestion):
     ) -> list[Result[Attention] | InputError]:
         """For each text and its source: the result, or what is wrong with it."""
         return [
-            found if isinstance(found, InputError) else Result(found, self.look, self._listener)
+            found
+            if isinstance(found, InputError)
+            else Result(found, self.render_options, self._listener)
             for found in live.attention_of_many(self.loaded, self.plan, texts, self.needs)
         ]
 
 
 def check_plan(loaded: loading.LoadedModel, plan: Plan) -> None:
     """Refuse what not even the shortest text can do, such as --rows pair with no pair."""
-    if plan.feeding.generate:
-        prompt_of(loaded, "a", plan.feeding)
+    if plan.input_options.generate:
+        prompt_of(loaded, "a", plan.input_options)
     else:
         unfocused = replace(plan, selection=replace(plan.selection, focus=None))
-        frame_of(loaded, unfocused, prepare(loaded, "a", plan.feeding))
+        frame_of(loaded, unfocused, prepare(loaded, "a", plan.input_options))
 
 
-def _planned(loaded: loading.LoadedModel, options: dict[str, Any]) -> tuple[Plan, Look]:
-    feeding, selection, look = deal(options, Feeding, Selection, Look, without=("messages",))
-    return make_plan(loaded, feeding, selection), look
+def _planned(loaded: loading.LoadedModel, options: dict[str, Any]) -> tuple[Plan, RenderOptions]:
+    input_options, selection, render_options = deal(
+        options, InputOptions, Selection, RenderOptions, without=("messages",)
+    )
+    return make_plan(loaded, input_options, selection), render_options

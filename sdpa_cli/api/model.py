@@ -5,33 +5,32 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, overload
 
+from sdpa_cli.analysis.show import live
+from sdpa_cli.analysis.show.shown import Attention
 from sdpa_cli.api.arguments import PathLike, as_path, as_texts, deal
 from sdpa_cli.api.prompting import prompt
 from sdpa_cli.api.result import Result
 from sdpa_cli.checkpoint.names import ALIASES
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
-from sdpa_cli.errors import InputError
+from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.models.network import has_classifier
-from sdpa_cli.notices import Listener
-from sdpa_cli.questions.show import live
-from sdpa_cli.questions.show.shown import Attention
+from sdpa_cli.options import Ask, HeadScore, InputOptions, RenderOptions, Selection, check_option
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Ask, Feeding, Look, Score, Selection, check_option
 
 if TYPE_CHECKING:
+    from sdpa_cli.analysis.diff.difference import Difference
+    from sdpa_cli.analysis.explain.joining import Joining
+    from sdpa_cli.analysis.explain.lesson import Explanation
+    from sdpa_cli.analysis.heads.profiles import Profiles
+    from sdpa_cli.analysis.predict.prediction import Prediction
+    from sdpa_cli.analysis.probe.relations import Relations
+    from sdpa_cli.analysis.ranking import Ranking
+    from sdpa_cli.analysis.show.kept import KeptPass
+    from sdpa_cli.analysis.why.dependence import Attribution
     from sdpa_cli.api.bulk import Bulk, BulkQuestion
-    from sdpa_cli.questions.diff.difference import Difference
-    from sdpa_cli.questions.explain.joining import Joining
-    from sdpa_cli.questions.explain.lesson import Lesson
-    from sdpa_cli.questions.heads.profiles import Profiles
-    from sdpa_cli.questions.predict.prediction import Prediction
-    from sdpa_cli.questions.probe.relations import Relations
-    from sdpa_cli.questions.ranking import Ranking
-    from sdpa_cli.questions.show.kept import KeptPass
-    from sdpa_cli.questions.why.dependence import Dependence
 
-_OF_MAPS = ("style", "cmap", "vmax")  # the options of a `Look` that only shares can have
+_OF_MAPS = ("style", "cmap", "vmax")  # the options of a `RenderOptions` that only shares can have
 
 
 class Model:
@@ -65,28 +64,32 @@ class Model:
         if (texts := as_texts(text)) is not None:
             return self._attention_of_list(texts, formats, options)
         text = prompt(text, options, "attention", self._listener)
-        feeding, selection, look = deal(options, Feeding, Selection, Look)
-        plan = make_plan(self.loaded, feeding, selection)
-        needs = needs_of(formats, look)
-        if list(formats) == ["table"] and look.style == "heatmap":
+        input_options, selection, render_options = deal(
+            options, InputOptions, Selection, RenderOptions
+        )
+        plan = make_plan(self.loaded, input_options, selection)
+        needs = needs_of(formats, render_options)
+        if list(formats) == ["table"] and render_options.style == "heatmap":
             answer = live.first_look(self.loaded, plan, text, needs, self._naming)
         else:
             answer = live.attention(self.loaded, plan, text, needs)
         if has_classifier(self.loaded.weights):
-            from sdpa_cli.questions.predict.prediction import in_a_line
+            from sdpa_cli.analysis.predict.prediction import in_a_line
 
-            answer.suggest = partial(in_a_line, self.loaded, text, feeding, self._naming)
-        return Result(answer, look, self._listener)
+            answer.suggest = partial(in_a_line, self.loaded, text, input_options, self._naming)
+        return Result(answer, render_options, self._listener)
 
     def _attention_of_list(
         self, texts: list[str], formats: Sequence[str], options: dict[str, Any]
     ) -> list[Result[Attention]]:
-        from sdpa_cli.questions.show.listed import attention_of_list
+        from sdpa_cli.analysis.show.listed import attention_of_list
 
-        feeding, selection, look = deal(options, Feeding, Selection, Look, without=("messages",))
-        plan = make_plan(self.loaded, feeding, selection)
-        answers = attention_of_list(self.loaded, plan, texts, needs_of(formats, look))
-        return [Result(answer, look, self._listener) for answer in answers]
+        input_options, selection, render_options = deal(
+            options, InputOptions, Selection, RenderOptions, without=("messages",)
+        )
+        plan = make_plan(self.loaded, input_options, selection)
+        answers = attention_of_list(self.loaded, plan, texts, needs_of(formats, render_options))
+        return [Result(answer, render_options, self._listener) for answer in answers]
 
     def diff(
         self,
@@ -97,7 +100,7 @@ class Model:
         **options: Any,
     ) -> "Result[Difference]":
         """What changes with another text, or with another model."""
-        from sdpa_cli.questions.diff.comparing import diff
+        from sdpa_cli.analysis.diff.comparing import diff
 
         text = prompt(text, options, "diff", self._listener)
         if isinstance(other, Model):
@@ -109,10 +112,17 @@ class Model:
                 'diff() takes a text, and then another text or another model: diff("she left", '
                 '"he left") or diff(text, load("sst2")).'
             )
-        feeding, selection, look = deal(options, Feeding, Selection, Look, without=("cmap",))
-        answer = diff([(self.loaded, text), second], feeding, selection, needs_of(formats, look))
-        answer.listed = max(answer.listed, look.top)
-        return Result(answer, look, self._listener)
+        input_options, selection, render_options = deal(
+            options, InputOptions, Selection, RenderOptions, without=("cmap",)
+        )
+        answer = diff(
+            [(self.loaded, text), second],
+            input_options,
+            selection,
+            needs_of(formats, render_options),
+        )
+        answer.listed = max(answer.listed, render_options.top)
+        return Result(answer, render_options, self._listener)
 
     def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> "Bulk":
         """`attention`, made ready for many texts."""
@@ -143,39 +153,45 @@ class Model:
 
         `between_layers` may raise, to stop the pass.
         """
-        from sdpa_cli.questions.show.kept import KeptPass
+        from sdpa_cli.analysis.show.kept import KeptPass
 
         text = prompt(text, options, "keep", self._listener)
-        (feeding,) = deal(options, Feeding)
-        return KeptPass(self.loaded, text, feeding, between_layers)
+        (input_options,) = deal(options, InputOptions)
+        return KeptPass(self.loaded, text, input_options, between_layers)
 
     def predict(
         self, text: str | None = None, *, top: int | None = None, **options: Any
     ) -> "Result[Prediction]":
         """What the model answers."""
-        from sdpa_cli.inquiries import Aim
-        from sdpa_cli.questions.predict.prediction import predict
+        from sdpa_cli.analysis.predict.prediction import predict
+        from sdpa_cli.options import TargetOptions
 
         check_option("top", top, int | None)
         text = prompt(text, options, "predict", self._listener)
         unused = ("target", "attention", "answer", "versus", *_OF_MAPS)
-        feeding, aim, look = deal(options, Feeding, Aim, Look, without=unused)
+        input_options, target_options, render_options = deal(
+            options, InputOptions, TargetOptions, RenderOptions, without=unused
+        )
         listener = self._listener
-        answer = predict(self.loaded, text, feeding, aim, top, self._naming, listener)
-        return Result(answer, look, listener)
+        answer = predict(
+            self.loaded, text, input_options, target_options, top, self._naming, listener
+        )
+        return Result(answer, render_options, listener)
 
     def why(
         self, text: str | None = None, *, top: int | None = None, **options: Any
-    ) -> "Result[Dependence]":
+    ) -> "Result[Attribution]":
         """The words, links or heads that the answer depended on."""
-        from sdpa_cli.inquiries import Aim, Inquiry
-        from sdpa_cli.questions.why.asking import why
+        from sdpa_cli.analysis.why.asking import why
+        from sdpa_cli.options import TargetOptions, WhyOptions
 
         text = prompt(text, options, "why", self._listener)
-        feeding, aim, inquiry, look = deal(options, Feeding, Aim, Inquiry, Look, without=_OF_MAPS)
-        inquiry = replace(inquiry, top=top)
-        answer = why(self.loaded, text, feeding, aim, inquiry, self._listener)
-        return Result(answer, look, self._listener)
+        input_options, target_options, why_options, render_options = deal(
+            options, InputOptions, TargetOptions, WhyOptions, RenderOptions, without=_OF_MAPS
+        )
+        why_options = replace(why_options, top=top)
+        answer = why(self.loaded, text, input_options, target_options, why_options, self._listener)
+        return Result(answer, render_options, self._listener)
 
     def explain(
         self,
@@ -184,19 +200,25 @@ class Model:
         all_heads: bool = False,
         formats: Sequence[str] = ("npz",),
         **options: Any,
-    ) -> "Result[Lesson | Joining]":
+    ) -> "Result[Explanation | Joining]":
         """One head, from the text to its output; or how all the heads of a layer are joined."""
-        from sdpa_cli.questions.explain.all_heads import explain_layer
-        from sdpa_cli.questions.explain.one_head import explain
+        from sdpa_cli.analysis.explain.all_heads import explain_layer
+        from sdpa_cli.analysis.explain.one_head import explain
 
         check_option("all_heads", all_heads, bool)
         text = prompt(text, options, "explain", self._listener)
         unused = ("each", "view", "special", "rows")
-        feeding, selection, look = deal(options, Feeding, Selection, Look, without=unused)
-        plan = make_plan(self.loaded, feeding, selection)
+        input_options, selection, render_options = deal(
+            options, InputOptions, Selection, RenderOptions, without=unused
+        )
+        plan = make_plan(self.loaded, input_options, selection)
         model = self.loaded.for_whole_maps("`explain`")
         ask = explain_layer if all_heads else explain
-        return Result(ask(model, plan, text, needs_of(formats, look)), look, self._listener)
+        return Result(
+            ask(model, plan, text, needs_of(formats, render_options)),
+            render_options,
+            self._listener,
+        )
 
     def find(
         self,
@@ -208,19 +230,19 @@ class Model:
         **options: Any,
     ) -> "Result[Ranking]":
         """The heads in which one word attends to another."""
-        from sdpa_cli.questions.find import Sought, find, plan_to_find
+        from sdpa_cli.analysis.find import Sought, find, plan_to_find
 
         check_option("from_", from_, str)
         check_option("to", to, str | None)
         check_option("top", top, int)
         text = prompt(text, options, "find", self._listener)
         sought = Sought(str(from_), to, top)
-        feeding, selection, look = deal(
-            options, Feeding, Selection, Look, without=("each", "focus")
+        input_options, selection, render_options = deal(
+            options, InputOptions, Selection, RenderOptions, without=("each", "focus")
         )
-        plan = plan_to_find(self.loaded, feeding, selection)
+        plan = plan_to_find(self.loaded, input_options, selection)
         answer = find(self.loaded, plan, text, sought, self._naming)
-        return Result(answer, look, self._listener)
+        return Result(answer, render_options, self._listener)
 
     @property
     def heads(self) -> "_HeadCount":
@@ -230,35 +252,35 @@ class Model:
     def _heads(
         self,
         *paths: PathLike,
-        sort: Score | None = None,
+        sort: HeadScore | None = None,
         top: int | None = None,
         truncate: bool = False,
         **options: Any,
     ) -> "Result[Profiles]":
-        from sdpa_cli.inquiries import Reading
-        from sdpa_cli.questions.heads.census import heads
+        from sdpa_cli.analysis.heads.census import heads
+        from sdpa_cli.options import ReadOptions
 
-        check_option("sort", sort, Score | None)
+        check_option("sort", sort, HeadScore | None)
         check_option("top", top, int | None)
-        reading, look = deal(options, Reading, Look)
+        reading, render_options = deal(options, ReadOptions, RenderOptions)
         files, listener = [as_path(path) for path in paths], self._listener
         model = self.loaded.for_whole_maps("`heads`")
         answer = heads(model, files, reading, listener, truncate=truncate, sort=sort, top=top)
-        return Result(answer, look, listener)
+        return Result(answer, render_options, listener)
 
     def probe(
         self, file: PathLike, *, top: int | None = None, truncate: bool = False, **options: Any
     ) -> "Result[Relations]":
         """The best head for each relation in a file of labelled links."""
-        from sdpa_cli.inquiries import Reading
-        from sdpa_cli.questions.probe.tally import probe
+        from sdpa_cli.analysis.probe.tally import probe
+        from sdpa_cli.options import ReadOptions
 
         check_option("top", top, int | None)
-        reading, look = deal(options, Reading, Look, without=("split",))
+        reading, render_options = deal(options, ReadOptions, RenderOptions, without=("split",))
         path, listener = as_path(file), self._listener
         model = self.loaded.for_whole_maps("`probe`")
         answer = probe(model, path, reading, listener, truncate=truncate, top=top)
-        return Result(answer, look, listener)
+        return Result(answer, render_options, listener)
 
 
 class _HeadCount(int):

@@ -9,21 +9,25 @@ from sdpa_cli.api.arguments import PathLike, as_path, deal
 from sdpa_cli.api.result import Result
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
-from sdpa_cli.records.answer import Answer, Record
+from sdpa_cli.options import Level, ModelOptions, RenderOptions, Selection, View, check_option
 from sdpa_cli.render.formats import needs_of
-from sdpa_cli.settings import Level, Look, ModelChoice, Selection, View, check_option
+from sdpa_cli.types.result import AnalysisResult, Record
 
 if TYPE_CHECKING:
-    from sdpa_cli.questions.mean.average import Average
+    from sdpa_cli.analysis.mean.average import Average
 
 
-def compute(*, formats: Sequence[str] = ("npz",), **options: Any) -> Result[Answer]:
+def compute(*, formats: Sequence[str] = ("npz",), **options: Any) -> Result[AnalysisResult]:
     """The formula on matrices that are typed out or in files."""
-    from sdpa_cli.inquiries import Exercise
-    from sdpa_cli.questions.explain import own_matrices
+    from sdpa_cli.analysis.explain import own_matrices
+    from sdpa_cli.options import ComputeOptions
 
-    exercise, look = deal(options, Exercise, Look)
-    return Result(own_matrices.compute(exercise, needs_of(formats, look), STDERR), look, STDERR)
+    exercise, render_options = deal(options, ComputeOptions, RenderOptions)
+    return Result(
+        own_matrices.compute(exercise, needs_of(formats, render_options), STDERR),
+        render_options,
+        STDERR,
+    )
 
 
 def reopen(
@@ -34,18 +38,18 @@ def reopen(
     level: Level | None = None,
     top: int | None = None,
     **options: Any,
-) -> list[Result[Answer]]:
+) -> list[Result[AnalysisResult]]:
     """The results that a file holds."""
-    from sdpa_cli.questions.show import reopen as saved
+    from sdpa_cli.analysis.show import reopen as saved
 
-    selection, look = deal(options | {"top": top or 1}, Selection, Look)
+    selection, render_options = deal(options | {"top": top or 1}, Selection, RenderOptions)
     wanted = saved.Redrawing(selection, view, level)
     answers = saved.reopen(as_path(path), labels, key_labels, wanted, top, STDERR)
-    return [Result(answer, look, STDERR) for answer in answers]
+    return [Result(answer, render_options, STDERR) for answer in answers]
 
 
 def mean(
-    records: PathLike | Iterable[Result[Answer] | Record],
+    records: PathLike | Iterable[Result[AnalysisResult] | Record],
     group: str | Iterable[object] | None = None,
     *,
     view: View | None = None,
@@ -58,15 +62,15 @@ def mean(
     `records` is a file, a folder of `batch`, or results. `group` is a column that `batch` kept,
     or the name of each result's group.
     """
-    from sdpa_cli.questions.mean.gathering import average
-    from sdpa_cli.questions.show.reopen import Redrawing
-    from sdpa_cli.reading.stored import read_records
-    from sdpa_cli.reading.streams import display_name
+    from sdpa_cli.analysis.mean.gathering import average
+    from sdpa_cli.analysis.show.reopen import Redrawing
+    from sdpa_cli.readers.stored import read_records
+    from sdpa_cli.readers.streams import display_name
 
     check_option("top", top, int | None)
     check_option("view", view, View | None)
     check_option("level", level, Level | None)
-    selection, look = deal(options, Selection, Look)
+    selection, render_options = deal(options, Selection, RenderOptions)
     if isinstance(records, str | os.PathLike):
         path = os.path.expanduser(as_path(records))
         name, located = display_name(path), read_records(path, STDERR.note)
@@ -75,7 +79,7 @@ def mean(
     if group is not None and not isinstance(group, str):
         located, group = _in_groups(located, group), "group"
     answer = average(name, located, group, Redrawing(selection, view, level), top, STDERR)
-    return Result(answer, look, STDERR)
+    return Result(answer, render_options, STDERR)
 
 
 def _numbered(results: object) -> Iterator[tuple[str, Record]]:
@@ -107,10 +111,10 @@ def catalogue(
     *,
     tokenizer: str | None = None,
     base: str | None = None,
-) -> Result[Answer]:
+) -> Result[AnalysisResult]:
     """Facts about one model; with no name, about all that are known."""
-    from sdpa_cli.questions.catalogue import description, listing
+    from sdpa_cli.analysis.catalogue import description, listing
 
-    choice = ModelChoice(name, revision, tokenizer, base)
+    choice = ModelOptions(name, revision, tokenizer, base)
     answer = listing() if name is None else description(choice, STDERR)
-    return Result(answer, Look(), STDERR)
+    return Result(answer, RenderOptions(), STDERR)

@@ -5,10 +5,9 @@ import os
 from sdpa_cli.api.arguments import PathLike, as_path
 from sdpa_cli.api.model import Model
 from sdpa_cli.engine import loading
-from sdpa_cli.errors import FetchError
+from sdpa_cli.errors import FetchError, Listener, Notice
 from sdpa_cli.messages import STDERR
-from sdpa_cli.notices import Listener, Notice
-from sdpa_cli.settings import ModelChoice, changed, check_option
+from sdpa_cli.options import ModelOptions, changed, check_option
 
 FALLBACK = Notice(
     "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
@@ -34,7 +33,7 @@ def load(
     name = os.environ.get("SDPA_MODEL") if model is None else as_path(model)
     parts = [None if part is None else as_path(part) or None for part in (tokenizer, base)]
     check_option("no_positions", no_positions, bool)
-    choice = ModelChoice(name or None, revision or None, parts[0], parts[1], no_positions)
+    choice = ModelOptions(name or None, revision or None, parts[0], parts[1], no_positions)
     naming = changed(choice)
     try:
         loaded = loading.load_model(choice, listener)

@@ -4,9 +4,8 @@ import os
 from typing import Any
 
 from sdpa_cli.api.arguments import as_path, as_text
-from sdpa_cli.conversation import Conversation
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Listener
+from sdpa_cli.errors import InputError, Listener
+from sdpa_cli.options import Conversation
 from sdpa_cli.text.encode import check
 
 BOTH = "--messages takes the place of the text. Leave out one, or add the text as a message."
@@ -30,8 +29,8 @@ def prompt(text: object, options: dict[str, Any], method: str, listener: Listene
 
 def conversation_from(given: object, encoding: str | None, listener: Listener) -> Conversation:
     """From a path, or from the messages themselves."""
-    from sdpa_cli.reading.dialogue import as_conversation, read_conversation
-    from sdpa_cli.reading.streams import display_name
+    from sdpa_cli.readers.dialogue import as_conversation, read_conversation
+    from sdpa_cli.readers.streams import display_name
 
     if isinstance(given, str | os.PathLike):
         name = display_name(as_path(given))

@@ -8,21 +8,23 @@ import numpy as np
 
 from sdpa_cli import files
 from sdpa_cli.api.arguments import PathLike, as_path, deal
-from sdpa_cli.notices import Listener
-from sdpa_cli.records import Array
-from sdpa_cli.records.answer import Answer
+from sdpa_cli.errors import Listener
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render import formats
 from sdpa_cli.render.formats import Encoded
-from sdpa_cli.settings import Look
+from sdpa_cli.types import Array
+from sdpa_cli.types.result import AnalysisResult
 
-SomeAnswer = TypeVar("SomeAnswer", bound=Answer, covariant=True)
+ResultType = TypeVar("ResultType", bound=AnalysisResult, covariant=True)
 
 
-class Result(Generic[SomeAnswer]):
+class Result(Generic[ResultType]):
     """All attributes of the answer, such as `weights` or `rows`, can be read from here too."""
 
-    def __init__(self, value: SomeAnswer, look: Look, listener: Listener) -> None:
-        self.value, self.look, self._listener = value, look, listener
+    def __init__(
+        self, value: ResultType, render_options: RenderOptions, listener: Listener
+    ) -> None:
+        self.value, self.render_options, self._listener = value, render_options, listener
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -40,16 +42,20 @@ class Result(Generic[SomeAnswer]):
         record: dict[str, Any] = json.loads(self.encode("json").content)
         return record
 
-    def encode(self, format: str, **look: Any) -> Encoded:
+    def encode(self, format: str, **render_options: Any) -> Encoded:
         """The bytes of a format. The keywords are style, top, cmap, vmax, theme, title and dpi."""
-        (wanted,) = deal(vars(self.look) | look, Look) if look else (self.look,)
+        (wanted,) = (
+            deal(vars(self.render_options) | render_options, RenderOptions)
+            if render_options
+            else (self.render_options,)
+        )
         return formats.encode(self.value, wanted, format)
 
-    def save(self, path: PathLike, format: str | None = None, **look: Any) -> None:
+    def save(self, path: PathLike, format: str | None = None, **render_options: Any) -> None:
         """Write any format that the answer has. The keywords are those of `encode`."""
         output = os.path.expanduser(as_path(path))
         files.check_writable(output)
-        encoded = self.encode(formats.choose(format, output, self.value.formats), **look)
+        encoded = self.encode(formats.choose(format, output, self.value.formats), **render_options)
         for notice in encoded.notices:
             self._listener.warn(notice.text)
         files.write(output, encoded.content)
@@ -60,4 +66,4 @@ class Result(Generic[SomeAnswer]):
     def _repr_html_(self) -> str:
         from sdpa_cli.render.page.to_html import for_notebook
 
-        return for_notebook(self.value, self.look)
+        return for_notebook(self.value, self.render_options)

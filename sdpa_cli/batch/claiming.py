@@ -12,7 +12,7 @@ from sdpa_cli import files
 from sdpa_cli.batch.ledger import Ledger
 from sdpa_cli.batch.outputs import OutputFolder
 from sdpa_cli.errors import OutputError
-from sdpa_cli.reading.paths import RECORD_FOLDER
+from sdpa_cli.readers.paths import RECORD_FOLDER
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sdpa_cli.printable import plural, shorten
+from sdpa_cli.formatting import plural, shorten
 
 MOST_NAMED = 3
 

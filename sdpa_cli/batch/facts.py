@@ -22,7 +22,7 @@ class Origin(NamedTuple):
     column: str | None = None
 
 
-class Card(NamedTuple):
+class ManifestEntry(NamedTuple):
     """A text in the folder: one line of the manifest, and one card of the gallery."""
 
     name: str
@@ -56,8 +56,8 @@ class Version(NamedTuple):
     modified: int = -1
 
 
-Fact = Origin | Card | Withdrawal | Version
-SomeFact = TypeVar("SomeFact", Origin, Card, Version)
+Fact = Origin | ManifestEntry | Withdrawal | Version
+SomeFact = TypeVar("SomeFact", Origin, ManifestEntry, Version)
 
 
 def digest_of(content: bytes | str) -> str:
@@ -81,7 +81,7 @@ def fact_from(fields: dict[str, Any]) -> Fact:
         fields["text_digest"] = digest_of(fields["record"]["text"])
     if fields.get("moving_to"):
         _valid_name(fields["moving_to"])
-    return _checked(Card, fields)
+    return _checked(ManifestEntry, fields)
 
 
 def _check_record(record: dict[str, Any]) -> None:

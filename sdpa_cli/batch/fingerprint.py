@@ -24,12 +24,12 @@ def fingerprint(bulk: BulkQuestion) -> str:
         return f"({source}, {bulk.ask!r}, {sorted(bulk.options.items())}, {warnings})"
     plan = bulk.plan
     planned = (
-        f"feeding=Feeding({_spelt(plan.feeding, FEEDING)}), "
+        f"feeding=Feeding({_spelt(plan.input_options, FEEDING)}), "
         f"selection=Selection({_spelt(plan.selection, SELECTION)}), "
         f"kind={plan.kind!r}, layers={plan.layers}, heads={plan.heads}, "
         f"warnings={[notice.text for notice in plan.notices]}"
     )
-    return f"({source}, Plan({planned}), Look({_spelt(bulk.look, LOOK)}))"
+    return f"({source}, Plan({planned}), Look({_spelt(bulk.render_options, LOOK)}))"
 
 
 def _spelt(settings: Any, always: tuple[str, ...]) -> str:

@@ -6,7 +6,7 @@ The list in the terminal and the gallery both go by this. A record is a line of 
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from sdpa_cli.records.answer import Record
+from sdpa_cli.types.result import Record
 
 
 def column_of_labels(read: Callable[[], Iterable[Record]]) -> str | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sdpa_cli.batch.facts import Card, Fact, Origin, Version, Withdrawal
+from sdpa_cli.batch.facts import Fact, ManifestEntry, Origin, Version, Withdrawal
 from sdpa_cli.batch.journal import Journal
 from sdpa_cli.batch.naming import position_in, tag_in
 
@@ -67,11 +67,11 @@ class Ledger:
         for fact in facts:
             self._apply(fact, time)
 
-    def card(self, name: str) -> Card | None:
+    def card(self, name: str) -> ManifestEntry | None:
         row = self.db.execute("select card from cards where name = ?", (name,)).fetchone()
-        return row and Card(*json.loads(row[0]))
+        return row and ManifestEntry(*json.loads(row[0]))
 
-    def cards(self, condition: str = "true", *values: object) -> Iterator[Card]:
+    def cards(self, condition: str = "true", *values: object) -> Iterator[ManifestEntry]:
         """Those that meet a condition in SQL, by name, and one such listing at a time.
 
         The caller may change cards along the way.
@@ -102,7 +102,7 @@ class Ledger:
         match fact:
             case Version():
                 self.db.execute(_PUT_VERSION, (*fact, time))
-            case Card(name=name):
+            case ManifestEntry(name=name):
                 place = tag_in(name), position_in(name)
                 state = fact.text_digest, fact.cut, fact.set_aside, fact.moving_to
                 self.db.execute(_PUT_CARD, (name, time, json.dumps(fact), *place, *state))

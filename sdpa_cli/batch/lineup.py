@@ -7,7 +7,7 @@ come does this for all.
 
 from collections.abc import Iterable
 
-from sdpa_cli.batch.facts import Card, digest_of
+from sdpa_cli.batch.facts import ManifestEntry, digest_of
 from sdpa_cli.batch.ledger import Ledger
 from sdpa_cli.batch.naming import (
     WHOLE_FILE,
@@ -19,9 +19,9 @@ from sdpa_cli.batch.naming import (
     tag_of,
 )
 from sdpa_cli.batch.shelf import Shelf
-from sdpa_cli.reading.corpus import Entry
-from sdpa_cli.reading.paths import File
-from sdpa_cli.records import Source
+from sdpa_cli.readers.corpus import Entry
+from sdpa_cli.readers.paths import File
+from sdpa_cli.types import Source
 
 _TABLES = """
     create table wanted (
@@ -98,11 +98,11 @@ class Lineup:
         query = "select 1 from wanted where ending = ?"
         return bool(self._db.execute(query, (name.removeprefix(opening),)).fetchone())
 
-    def _step_aside(self, card: Card) -> None:
+    def _step_aside(self, card: ManifestEntry) -> None:
         spare = spare_name(card.name, card.text_digest)
         self._shelf.move(card, card._replace(name=spare))
 
-    def _follow_its_text(self, card: Card, opening: str, path: str) -> bool:
+    def _follow_its_text(self, card: ManifestEntry, opening: str, path: str) -> bool:
         """Of several lines with its words, a card takes its own if it can, or else the first."""
         query = "select ending, line, place from wanted where text_digest = ? and served = 0"
         own = f"{query} and position = ?", (card.text_digest, position_in(card.name))
@@ -120,7 +120,7 @@ class Lineup:
         self._db.execute("update wanted set served = 1 where ending = ?", (ending,))
         return True
 
-    def _retire(self, card: Card, in_doubt: bool) -> None:
+    def _retire(self, card: ManifestEntry, in_doubt: bool) -> None:
         """Its text wasn't met. It has surely gone only if the file was read whole, as before."""
         as_before = card.cut == self._cut and not (in_doubt or card.set_aside)
         if (self._is_whole and as_before) or not self._shelf.files_of(card):

@@ -11,8 +11,8 @@
 import hashlib
 import os
 
-from sdpa_cli.reading.corpus import Entry
-from sdpa_cli.reading.paths import File, slug
+from sdpa_cli.readers.corpus import Entry
+from sdpa_cli.readers.paths import File, slug
 
 WHOLE_FILE = "0000000"  # the position of a failure that is no one text's
 

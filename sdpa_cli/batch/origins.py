@@ -14,8 +14,8 @@ from sdpa_cli.batch.facts import Origin
 from sdpa_cli.batch.ledger import Ledger
 from sdpa_cli.batch.naming import tag_of
 from sdpa_cli.files import STANDARD
-from sdpa_cli.reading.corpus import Entry
-from sdpa_cli.reading.paths import DESCRIPTOR, STDIN, File, is_stream, location_of
+from sdpa_cli.readers.corpus import Entry
+from sdpa_cli.readers.paths import DESCRIPTOR, STDIN, File, is_stream, location_of
 
 MOST_BAD_LINES = 100  # that are held back at the top of a file, until its column is known
 

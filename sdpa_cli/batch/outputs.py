@@ -11,25 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from sdpa_cli.batch.clutter import Clutter
-from sdpa_cli.batch.facts import Card, digest_of
+from sdpa_cli.batch.facts import ManifestEntry, digest_of
 from sdpa_cli.batch.gold import column_of_labels, is_miss
 from sdpa_cli.batch.ledger import Ledger
 from sdpa_cli.batch.lineup import Lineup
 from sdpa_cli.batch.naming import ending_of, opening_of, position_of, spare_name, tag_of
 from sdpa_cli.batch.origins import Origins, with_one_column
 from sdpa_cli.batch.shelf import Shelf, Standing
-from sdpa_cli.batch.workers import Chore, Outcome
+from sdpa_cli.batch.workers import Job, Outcome
 from sdpa_cli.errors import InputError, OutputError
-from sdpa_cli.inquiries import Reading
-from sdpa_cli.printable import shorten
-from sdpa_cli.reading.corpus import Entry, read_texts
-from sdpa_cli.reading.paths import GALLERY, MANIFEST, File, is_stream
-from sdpa_cli.reading.streams import display_name
-from sdpa_cli.reading.wanted import Extras
-from sdpa_cli.records.answer import SCHEMA
+from sdpa_cli.formatting import shorten
+from sdpa_cli.options import ReadOptions
+from sdpa_cli.readers.corpus import Entry, read_texts
+from sdpa_cli.readers.paths import GALLERY, MANIFEST, File, is_stream
+from sdpa_cli.readers.streams import display_name
+from sdpa_cli.readers.wanted import Extras
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS
 from sdpa_cli.render.page import gallery
+from sdpa_cli.types.result import SCHEMA
 
 
 class OutputFolder:
@@ -43,7 +43,12 @@ class OutputFolder:
             self._shelf.finish_moves()
 
     def begin(
-        self, inputs: Sequence[File], reading: Reading, extras: Extras, settings: str, model: str
+        self,
+        inputs: Sequence[File],
+        reading: ReadOptions,
+        extras: Extras,
+        settings: str,
+        model: str,
     ) -> None:
         """`settings` stands for all that decides an output, apart from its text."""
         self._inputs, self._reading, self._settings, self._model = inputs, reading, settings, model
@@ -89,7 +94,7 @@ class OutputFolder:
         found = self._shelf.files_of(card)
         return [f for f in formats if found.get(_file_name(name, f)) is not Standing.CURRENT]
 
-    def save(self, chore: Chore, outcome: Outcome) -> None:
+    def save(self, chore: Job, outcome: Outcome) -> None:
         text, name = chore.text, chore.name
         contents = {_file_name(name, f): content for f, content in outcome.contents.items()}
         for file, content in contents.items():
@@ -100,12 +105,14 @@ class OutputFolder:
             record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
         else:
             record |= {"text": text.text, "warnings": [one.text for one in outcome.notices]}
-            record |= outcome.gist
+            record |= outcome.manifest_fields
         if text.options:
             cells = text.options.items()
             record["set"] = {name.removesuffix("_"): shorten(cell, 1000) for name, cell in cells}
         label, key = self._labels[text.file], self._key(text)
-        self._shelf.put(Card(name, label, key, record, self._digest(text), self._cut), contents)
+        self._shelf.put(
+            ManifestEntry(name, label, key, record, self._digest(text), self._cut), contents
+        )
 
     def record_of(self, name: str) -> dict[str, Any]:
         """What the manifest says of a text, apart from its files."""
@@ -184,7 +191,7 @@ class OutputFolder:
                 clutter.outdated += len(lists.get(Standing.OUTDATED.value, ()))
             yield {"schema": SCHEMA} | card.record | lists
 
-    def _orphan_test(self) -> Callable[[Card], bool]:
+    def _orphan_test(self) -> Callable[[ManifestEntry], bool]:
         """A file's cards are orphans once it has gone. Of a past stream, only the failures are."""
         gone = self._origins.gone(self._inputs)
         past = self._origins.streams() - set(self._labels.values())

@@ -4,16 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from sdpa_cli.batch.gold import answer_in, column_of_labels, is_miss, label_in
-from sdpa_cli.numerals import percent
-from sdpa_cli.printable import model_name, plural, printable, quote, shorten
-from sdpa_cli.records import blocks as b
-from sdpa_cli.records.answer import Answer, Record
+from sdpa_cli.formatting import model_name, percent, plural, printable, quote, shorten
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.result import AnalysisResult, Record
 
 SCREENFUL = 20  # texts
 MOST_CLASSES = 8  # that are counted one by one
 
 
-class Roll(Answer):
+class Roll(AnalysisResult):
     """Made of lines of the manifest."""
 
     formats = ("table",)

@@ -13,14 +13,14 @@ from sdpa_cli.batch.clutter import left_behind_notice
 from sdpa_cli.batch.fingerprint import fingerprint
 from sdpa_cli.batch.origins import with_one_column
 from sdpa_cli.batch.outputs import OutputFolder
-from sdpa_cli.batch.workers import Chore, Outcome, Workers
+from sdpa_cli.batch.workers import Job, Outcome, Workers
 from sdpa_cli.errors import InputError
-from sdpa_cli.inquiries import Reading
+from sdpa_cli.formatting import plural
 from sdpa_cli.messages import STDERR
-from sdpa_cli.printable import plural
-from sdpa_cli.reading.corpus import count_texts, read_texts
-from sdpa_cli.reading.paths import File
-from sdpa_cli.reading.wanted import NO_EXTRAS, Extras
+from sdpa_cli.options import ReadOptions
+from sdpa_cli.readers.corpus import count_texts, read_texts
+from sdpa_cli.readers.paths import File
+from sdpa_cli.readers.wanted import NO_EXTRAS, Extras
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import in_stream
 
@@ -31,7 +31,7 @@ class Batch:
 
     bulk: BulkQuestion
     inputs: Sequence[File]
-    reading: Reading
+    reading: ReadOptions
     folder: OutputFolder | None
     shard: tuple[int, int]
     force: bool
@@ -108,13 +108,13 @@ class Batch:
             if self.folder and not self.force:
                 formats = self.folder.missing(text, name, formats)
             if formats:
-                workers.add(Chore(text, formats, name))
+                workers.add(Job(text, formats, name))
             else:
                 self.skipped += 1
                 self._advance()
         workers.drain()
 
-    def _receive(self, chore: Chore, outcome: Outcome) -> None:
+    def _receive(self, chore: Job, outcome: Outcome) -> None:
         if self.folder:
             self.folder.save(chore, outcome)
         else:
@@ -131,7 +131,7 @@ class Batch:
             self.written += 1
         self._advance()
 
-    def _streamed(self, chore: Chore, outcome: Outcome) -> bytes:
+    def _streamed(self, chore: Job, outcome: Outcome) -> bytes:
         (name,) = self.bulk.formats
         if name == "csv" and not outcome.problem:
             header = outcome.contents[name].partition(b"\n")[0]

@@ -15,7 +15,7 @@ from itertools import groupby
 from pathlib import Path
 
 from sdpa_cli import files
-from sdpa_cli.batch.facts import Card, Version, Withdrawal, digest_of
+from sdpa_cli.batch.facts import ManifestEntry, Version, Withdrawal, digest_of
 from sdpa_cli.batch.ledger import Ledger
 from sdpa_cli.batch.naming import position_in
 
@@ -29,7 +29,7 @@ class Standing(Enum):
     EDITED = "edited"
 
 
-def is_current(version: Version, card: Card) -> bool:
+def is_current(version: Version, card: ManifestEntry) -> bool:
     """Whether this content is what a run with the card's options would write for it now."""
     in_place = version.file.endswith(WITHOUT_POSITION) or version.position == position_in(card.name)
     return version.key == card.key and in_place and not card.set_aside
@@ -40,7 +40,7 @@ class Shelf:
         self.path, self._ledger, self._draft = path, ledger, draft
         self.spared: list[tuple[str, str]] = []  # the name of a removed card, and an edited file
 
-    def files_of(self, card: Card) -> dict[str, Standing]:
+    def files_of(self, card: ManifestEntry) -> dict[str, Standing]:
         """Resuming, the manifest, the gallery and pruning all go by this."""
         found = {}
         for file, known in groupby(self._ledger.versions_of_card(card.name), lambda one: one.file):
@@ -61,7 +61,7 @@ class Shelf:
             return False
         return all(version.digest != digest for version in self._ledger.versions_of_file(file))
 
-    def put(self, card: Card, contents: dict[str, bytes]) -> None:
+    def put(self, card: ManifestEntry, contents: dict[str, bytes]) -> None:
         now, position = time.time_ns(), position_in(card.name)
         versions = [
             Version(file, digest_of(content), card.key, position, len(content), now)
@@ -85,7 +85,7 @@ class Shelf:
 
         files.replace(self.path / file, noted(), self._draft)
 
-    def move(self, card: Card, renamed: Card) -> None:
+    def move(self, card: ManifestEntry, renamed: ManifestEntry) -> None:
         """Once this is noted, it is finished: now, or by `finish_moves` in the next run."""
         moving = card._replace(moving_to=renamed.name)
         self._ledger.note(moving, renamed)
@@ -95,7 +95,7 @@ class Shelf:
         for card in self._ledger.cards("moving_to != ''"):
             self._finish_move(card)
 
-    def remove(self, card: Card) -> int:
+    def remove(self, card: ManifestEntry) -> int:
         """Remove a card with its files, and count those. Edited ones stay."""
         removed = 0
         for file in self.files_of(card):
@@ -112,7 +112,7 @@ class Shelf:
         (self.path / file).unlink(missing_ok=True)
         return True
 
-    def _finish_move(self, card: Card) -> None:
+    def _finish_move(self, card: ManifestEntry) -> None:
         for file in self.files_of(card):
             new = card.moving_to + file.removeprefix(card.name)
             if (versions := self._proven_versions(file)) and not self.is_in_the_way(new):

@@ -15,17 +15,16 @@ from typing import NamedTuple
 from threadpoolctl import threadpool_limits
 
 from sdpa_cli.api.bulk import BulkQuestion, Request
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Notice
-from sdpa_cli.reading.corpus import Entry
-from sdpa_cli.records.answer import Record
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.readers.corpus import Entry
 from sdpa_cli.render import formats
+from sdpa_cli.types.result import Record
 
 CHUNK_CHARACTERS = 32_000
 CHUNK_NUMBERS = 4_000_000
 
 
-class Chore(NamedTuple):
+class Job(NamedTuple):
     text: Entry
     formats: Sequence[str]  # those still to be made
     name: str = ""  # in an output folder
@@ -37,10 +36,10 @@ class Outcome:
     contents: dict[str, bytes] = field(default_factory=dict)
     notices: Sequence[Notice] = ()
     remarks: list[Notice] = field(default_factory=list)  # from drawing it on this machine
-    gist: Record = field(default_factory=dict)
+    manifest_fields: Record = field(default_factory=dict)
 
 
-def compute(bulk: BulkQuestion, chores: Sequence[Chore]) -> list[Outcome]:
+def compute(bulk: BulkQuestion, chores: Sequence[Job]) -> list[Outcome]:
     outcomes = [Outcome(chore.text.problem) for chore in chores]
     sound = [place for place, outcome in enumerate(outcomes) if not outcome.problem]
     texts = (chores[place].text for place in sound)
@@ -49,7 +48,9 @@ def compute(bulk: BulkQuestion, chores: Sequence[Chore]) -> list[Outcome]:
         try:
             if isinstance(result, InputError):
                 raise result
-            outcome = Outcome(notices=result.value.notices, gist=result.value.gist())
+            outcome = Outcome(
+                notices=result.value.notices, manifest_fields=result.value.manifest_fields()
+            )
             for name in chores[place].formats:
                 outcome.contents[name], remarks = result.encode(name)
                 outcome.remarks += remarks
@@ -63,18 +64,18 @@ class Workers:
     """Processes, not threads: drawing and JSON are Python code, which one lock would serialise."""
 
     def __init__(
-        self, bulk: BulkQuestion, jobs: int, receive: Callable[[Chore, Outcome], None]
+        self, bulk: BulkQuestion, jobs: int, receive: Callable[[Job, Outcome], None]
     ) -> None:
         self._bulk, self._jobs, self._receive = bulk, jobs, receive
         self._pool: ProcessPoolExecutor | None = None
         self._size = 0  # of the pool
         self._added = 0
-        self._running: deque[tuple[list[Chore], Future[list[Outcome]]]] = deque()
-        self._waiting: list[Chore] = []
+        self._running: deque[tuple[list[Job], Future[list[Outcome]]]] = deque()
+        self._waiting: list[Job] = []
         self._load = 0.0  # of the waiting chores, in chunks
         self._chunk = min(4, bulk.at_once)  # grows, so that the first results come soon
 
-    def add(self, chore: Chore) -> None:
+    def add(self, chore: Job) -> None:
         self._waiting.append(chore)
         self._added += 1
         size = sum(map(len, [chore.text.text, *chore.text.options.values()]))
@@ -111,7 +112,7 @@ class Workers:
             chores, future = self._running.popleft()
             self._deliver(chores, future.result())
 
-    def _deliver(self, chores: list[Chore], outcomes: list[Outcome]) -> None:
+    def _deliver(self, chores: list[Job], outcomes: list[Outcome]) -> None:
         for chore, outcome in zip(chores, outcomes, strict=True):
             self._receive(chore, outcome)
 
@@ -162,7 +163,7 @@ def _end_when(stopped: Connection) -> None:
         os._exit(1)
 
 
-def _compute(chores: Sequence[Chore]) -> list[Outcome]:
+def _compute(chores: Sequence[Job]) -> list[Outcome]:
     _may_end.release()
     try:
         return compute(_bulk, chores)

@@ -11,10 +11,9 @@ import httpx2
 
 from sdpa_cli import __version__
 from sdpa_cli.checkpoint.exchange import Exchange, site_of
-from sdpa_cli.checkpoint.setbacks import BrokenLink, HubRefusal, Setback
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Listener
-from sdpa_cli.printable import shorten
+from sdpa_cli.checkpoint.setbacks import BrokenLink, DownloadError, HubRefusal
+from sdpa_cli.errors import InputError, Listener
+from sdpa_cli.formatting import shorten
 
 T = TypeVar("T")
 
@@ -41,7 +40,7 @@ class HubConnection:
             from huggingface_hub import constants, get_token
 
             if constants.HF_HUB_OFFLINE:
-                raise Setback("it isn't in the cache, and HF_HUB_OFFLINE is set")
+                raise DownloadError("it isn't in the cache, and HF_HUB_OFFLINE is set")
             self._endpoint = httpx2.URL(constants.ENDPOINT.rstrip("/") + "/")
             self._token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
             self._client = httpx2.Client(
@@ -49,12 +48,12 @@ class HubConnection:
                 timeout=self._patience * (LONG_PATIENCE + 1),  # ends a thread that we gave up on
             )
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as problem:
-            raise Setback(
+            raise DownloadError(
                 "an HF_ variable, or a setting for a proxy or certificates, can't be used "
                 f"({shorten(str(problem), 100)})"
             ) from problem
         if self._token and not (self._token.isascii() and self._token.isprintable()):
-            raise Setback("HF_TOKEN, or the saved token, holds characters that no token has")
+            raise DownloadError("HF_TOKEN, or the saved token, holds characters that no token has")
 
     def close(self) -> None:
         self._client.close()
@@ -80,7 +79,7 @@ class HubConnection:
                 response.headers.update(about_the_file)
                 yield HubReply(response.headers, exchange.body())
                 return
-        raise Setback(f"{site_of(url)} redirects without end")
+        raise DownloadError(f"{site_of(url)} redirects without end")
 
     def persist(self, attempt: Callable[[], T], received: Callable[[], int] = lambda: 0) -> T:
         """Repeat an attempt while there is hope. One that gets further starts the count anew."""
@@ -89,7 +88,7 @@ class HubConnection:
             before = received()
             try:
                 return attempt()
-            except Setback as setback:
+            except DownloadError as setback:
                 if received() > before:
                     failures = 0
                 pauses = PAUSES_UNDER_WAY if received() else PAUSES
@@ -98,17 +97,19 @@ class HubConnection:
                 self._pause(setback, pauses[failures])
                 failures += 1
 
-    def _may_pass(self, setback: Setback) -> bool:
+    def _may_pass(self, setback: DownloadError) -> bool:
         if isinstance(setback, HubRefusal):
             return setback.is_passing
         return isinstance(setback, BrokenLink) and self._has_answered
 
-    def _pause(self, setback: Setback, seconds: float) -> None:
+    def _pause(self, setback: DownloadError, seconds: float) -> None:
         seconds *= min(self._patience / PATIENCE, 1)  # who waits less for an answer pauses less
         if isinstance(setback, HubRefusal):
             seconds = max(seconds, setback.retry_after)
         if seconds > LONGEST_RETRY_AFTER:
-            raise Setback(f"{setback}, and asks for a wait of {seconds:.0f} seconds") from setback
+            raise DownloadError(
+                f"{setback}, and asks for a wait of {seconds:.0f} seconds"
+            ) from setback
         self.listener.note(f"Trying again in {round(seconds, 1):g} s: {setback}.")
         time.sleep(seconds)
 

@@ -14,8 +14,8 @@ from typing import Any
 import httpx2
 
 from sdpa_cli.checkpoint.setbacks import BrokenLink
-from sdpa_cli.notices import Listener
-from sdpa_cli.printable import shorten
+from sdpa_cli.errors import Listener
+from sdpa_cli.formatting import shorten
 
 GLANCE = 0.1  # seconds; waiting in short steps lets Ctrl-C through on Windows too
 

@@ -9,12 +9,11 @@ from urllib.parse import quote
 from sdpa_cli.checkpoint import cache, names
 from sdpa_cli.checkpoint.connection import HubConnection
 from sdpa_cli.checkpoint.folder import Folder
-from sdpa_cli.checkpoint.setbacks import HubRefusal, Setback, explain
+from sdpa_cli.checkpoint.setbacks import DownloadError, HubRefusal, explain
 from sdpa_cli.checkpoint.supplier import Supplier
 from sdpa_cli.checkpoint.transfer import HubFile, Transfer
-from sdpa_cli.errors import FetchError
-from sdpa_cli.notices import Listener
-from sdpa_cli.printable import file_size
+from sdpa_cli.errors import FetchError, Listener
+from sdpa_cli.formatting import file_size
 
 
 def reach(
@@ -26,7 +25,7 @@ def reach(
         repo = _Repository(HubConnection(listener), model, revision)
         if not repo.has_any([below + sign for sign in signs]):
             return None
-    except (Setback, OSError) as problem:
+    except (DownloadError, OSError) as problem:
         raise explain(problem, name, revision, exists=False) from problem
     path = cache.snapshot_path(model, repo.commit) / below
     return HubSupplier(Folder(name, repo.commit, path, below), repo, listener)
@@ -110,7 +109,7 @@ class HubSupplier(Supplier):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (Setback, OSError) as problem:
+        except (DownloadError, OSError) as problem:
             raise explain(problem, self.folder.model, self._repo.revision, exists=True) from problem
 
 
@@ -179,7 +178,9 @@ class _Repository:
         etag = etag.removeprefix("W/").strip('"')
         # Both become the names of files.
         if not (re.fullmatch(r"[0-9a-f]{40}", commit) and re.fullmatch(r"\w[\w.+=-]*", etag)):
-            raise Setback("the server doesn't answer as a Hugging Face Hub does; check HF_ENDPOINT")
+            raise DownloadError(
+                "the server doesn't answer as a Hugging Face Hub does; check HF_ENDPOINT"
+            )
         self.commit = self.commit or commit
 
         length = "" if "Content-Encoding" in headers else headers.get("Content-Length", "")

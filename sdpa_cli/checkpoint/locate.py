@@ -8,9 +8,8 @@ from pathlib import Path
 from sdpa_cli.checkpoint import cache, names
 from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.checkpoint.supplier import Supplier
-from sdpa_cli.errors import InputError, ModelError
-from sdpa_cli.notices import Listener
-from sdpa_cli.printable import quote
+from sdpa_cli.errors import InputError, Listener, ModelError
+from sdpa_cli.formatting import quote
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*|\w[\w.-]*/\w[\w.-]*(/\w[\w.=+-]*)+/?", re.ASCII)
 _INSIDE = re.compile(r"(\w[\w .-]*/)*\w[\w .-]*")

@@ -19,10 +19,9 @@ from sdpa_cli.checkpoint.folder import (
 from sdpa_cli.checkpoint.locate import cached, locate
 from sdpa_cli.checkpoint.parts import Checkpoint
 from sdpa_cli.checkpoint.supplier import Supplier
-from sdpa_cli.errors import FetchError, ModelError, NoAdapterError
-from sdpa_cli.notices import Listener
-from sdpa_cli.printable import quote
-from sdpa_cli.settings import ModelChoice
+from sdpa_cli.errors import FetchError, Listener, ModelError, NoAdapterError
+from sdpa_cli.formatting import quote
+from sdpa_cli.options import ModelOptions
 
 _CONFIGS = (names.CONFIG, names.ADAPTER)
 _VOCABULARIES = tuple(dict.fromkeys(name for files in names.TOKENIZERS for name in files))
@@ -35,7 +34,9 @@ class Search:
     base: Supplier  # the same, unless that is an adapter
     adapter: Adapter | None = None
 
-    def __init__(self, choice: ModelChoice, listener: Listener, only_looking: bool = False) -> None:
+    def __init__(
+        self, choice: ModelOptions, listener: Listener, only_looking: bool = False
+    ) -> None:
         self._choice, self._listener, self._only_looking = choice, listener, only_looking
         self._open = ExitStack()
         self.is_partial = False  # the Hub couldn't be asked about files that the cache lacks

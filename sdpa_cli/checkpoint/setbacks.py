@@ -11,27 +11,29 @@ WAYS_OUT = (
 )
 
 
-class Setback(Exception):
+class DownloadError(Exception):
     """The Hub didn't deliver. The text is a clause that says why."""
 
 
-class BrokenLink(Setback):
+class BrokenLink(DownloadError):
     """A connection failed, fell silent or ended early."""
 
 
-class HubRefusal(Setback):
+class HubRefusal(DownloadError):
     """An answer with an error status. The Hub adds a code of its own; a mirror may not."""
 
-    def __init__(self, site: str, status: int, code: str, retry_after: float) -> None:
-        super().__init__(f"{site} answered HTTP {status}")
-        self.site, self.status, self.code, self.retry_after = site, status, code, retry_after
+    def __init__(self, spec: str, status: int, code: str, retry_after: float) -> None:
+        super().__init__(f"{spec} answered HTTP {status}")
+        self.spec, self.status, self.code, self.retry_after = spec, status, code, retry_after
 
     @property
     def is_passing(self) -> bool:
         return self.status in (408, 429) or self.status >= 500
 
 
-def explain(problem: Setback | OSError, model: str, revision: str, exists: bool) -> FetchError:
+def explain(
+    problem: DownloadError | OSError, model: str, revision: str, exists: bool
+) -> FetchError:
     """`exists` says that the Hub has already shown a file of this model."""
     if isinstance(problem, OSError):
         return FetchError(
@@ -43,7 +45,7 @@ def explain(problem: Setback | OSError, model: str, revision: str, exists: bool)
         if problem.code == "GatedRepo":
             return FetchError(
                 f"{model} is gated.",
-                f"Accept its terms at {problem.site}/{model}, then set HF_TOKEN to your token.",
+                f"Accept its terms at {problem.spec}/{model}, then set HF_TOKEN to your token.",
             )
         if problem.code == "RevisionNotFound":
             return FetchError(

@@ -18,7 +18,7 @@ import numpy as np
 from sdpa_cli.checkpoint.unpickling import ForeignName, Tensor, unpickle
 from sdpa_cli.checkpoint.weights import DTYPES, Stored, cut_off
 from sdpa_cli.errors import ModelError
-from sdpa_cli.printable import quote
+from sdpa_cli.formatting import quote
 
 LONGEST_PICKLE = 4_000_000  # a tensor takes about 200 bytes
 ZIP_MAGIC = b"PK\3\4"

@@ -18,8 +18,8 @@ from filelock import FileLock, Timeout
 
 from sdpa_cli.checkpoint import cache
 from sdpa_cli.checkpoint.connection import HubConnection
-from sdpa_cli.checkpoint.setbacks import BrokenLink, Setback
-from sdpa_cli.printable import file_size
+from sdpa_cli.checkpoint.setbacks import BrokenLink, DownloadError
+from sdpa_cli.formatting import file_size
 
 
 class HubFile(NamedTuple):
@@ -71,16 +71,18 @@ class Transfer:
             self._fill_draft()
         if flaw := self._flaw():
             self._draft.unlink()
-            raise Setback(f"{self._file.name} arrived damaged twice ({flaw}), and wasn't kept")
+            raise DownloadError(
+                f"{self._file.name} arrived damaged twice ({flaw}), and wasn't kept"
+            )
         self._draft.replace(self._blob)
 
     def _fill_draft(self) -> None:
         try:
             self._hub.persist(self._fetch_the_rest, self._received)
-        except Setback as setback:
+        except DownloadError as setback:
             if not self._received():
                 raise
-            raise Setback(
+            raise DownloadError(
                 f"{setback}. {self._share()} of {self._file.name} is kept, "
                 "and the next run goes on from there"
             ) from setback
@@ -94,7 +96,7 @@ class Transfer:
         with self._hub.request("GET", self._file.address, held if size else 0) as reply:
             position = _first_byte(reply.headers.get("Content-Range", ""))
             if position > held:
-                raise Setback(f"the server sent the wrong part of {self._file.name}")
+                raise DownloadError(f"the server sent the wrong part of {self._file.name}")
             if position < held:
                 self._note(f"The server can't resume, and sends {self._file.name} from its start.")
             self._write(reply.body, position)

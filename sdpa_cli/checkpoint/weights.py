@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdpa_cli.errors import ModelError
-from sdpa_cli.printable import file_size
-from sdpa_cli.records import Array, Ints
+from sdpa_cli.formatting import file_size
+from sdpa_cli.types import Array, Ints
 
 Stored = NDArray[Any]
 """A tensor as it lies in its file: F32, F16, or BF16 seen as 16-bit integers."""

@@ -10,8 +10,8 @@ from sdpa_cli import __version__
 from sdpa_cli.cli import argv
 from sdpa_cli.cli.declaring import Declared, Topic
 from sdpa_cli.errors import InputError
+from sdpa_cli.formatting import quote
 from sdpa_cli.messages import STDERR
-from sdpa_cli.printable import quote
 
 HELP = {"help_option_names": ["-h", "--help"]}
 SUFFIX = "_command.py"

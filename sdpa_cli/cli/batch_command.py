@@ -14,17 +14,19 @@ from sdpa_cli.cli.batch_options import HELPS, LAYOUT, OWN, columns_as_text, extr
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
 from sdpa_cli.errors import Exit, InputError
-from sdpa_cli.inquiries import Aim, Inquiry, Reading
+from sdpa_cli.formatting import quote
 from sdpa_cli.messages import STDERR
-from sdpa_cli.printable import quote
-from sdpa_cli.settings import (
+from sdpa_cli.options import (
     MAP_FORMATS,
     ROW_FORMATS,
     Ask,
-    Feeding,
-    Look,
-    ModelChoice,
+    InputOptions,
+    ModelOptions,
+    ReadOptions,
+    RenderOptions,
     Selection,
+    TargetOptions,
+    WhyOptions,
     changed,
 )
 
@@ -35,13 +37,15 @@ def batch(
         list[str],
         typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
     ],
-    choice: ModelChoice,
-    reading: Reading,
-    feeding: Annotated[Feeding, Only("pair bos chat system generate target attention truncate")],
+    choice: ModelOptions,
+    reading: ReadOptions,
+    input_options: Annotated[
+        InputOptions, Only("pair bos chat system generate target attention truncate")
+    ],
     selection: Selection,
-    aim: Annotated[Aim, Only("task like answer versus")],
-    inquiry: Annotated[Inquiry, Only("by against top")],
-    look: Annotated[Look, Only("style cmap vmax theme title dpi all")],
+    target_options: Annotated[TargetOptions, Only("task like answer versus")],
+    why_options: Annotated[WhyOptions, Only("by against top")],
+    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi all")],
     destination: Destination,
     ask: Ask = "show",
     set_: list[str] | None = None,
@@ -71,10 +75,10 @@ def batch(
     from sdpa_cli.batch.run import Batch
     from sdpa_cli.cli.outlet import check_look
     from sdpa_cli.cores import workers
-    from sdpa_cli.reading.paths import GALLERY, find_files
+    from sdpa_cli.readers.paths import GALLERY, find_files
 
     words = {name: word for name, word in (("from_", from_), ("to", to)) if word is not None}
-    options = changed(feeding, selection, aim, inquiry, look) | words
+    options = changed(input_options, selection, target_options, why_options, render_options) | words
     extras = extras_of(ask, options, keep or [], set_ or [])
     if ask == "predict":
         options.pop("all", None)  # it lengthens the list, and so must redo no text
@@ -85,7 +89,7 @@ def batch(
         _check_pruning(output, part)
     if not output:
         _refuse_own_output([file.path for file in inputs])
-    check_look(look)
+    check_look(render_options)
     for warning in columns_as_text(options, inputs[0], reading, extras):
         STDERR.warn(warning)
     with claim(output, part) if output else nullcontext() as folder:
@@ -95,7 +99,7 @@ def batch(
         job.run(workers(jobs), with_bar=bool(output) or not sys.stdout.isatty())
         records = [folder.record_of(name) for name in job.names] if folder else []
 
-    _list([record for record in records if "summary" in record], look)
+    _list([record for record in records if "summary" in record], render_options)
     if output:
         STDERR.note(f"{job.summary()}. See {output / GALLERY}")
     elif job.failed:
@@ -104,14 +108,16 @@ def batch(
         raise typer.Exit(Exit.SOME_FAILED)
 
 
-def _list(records: list[dict[str, Any]], look: Look) -> None:
+def _list(records: list[dict[str, Any]], render_options: RenderOptions) -> None:
     from sdpa_cli.api import Result
     from sdpa_cli.batch.roll import Roll
     from sdpa_cli.cli.outlet import Outlet
 
     if records:
-        roll = Roll(records, is_whole=look.all or not sys.stdout.isatty())
-        Outlet(Destination(), look, roll.formats).deliver(Result(roll, look, STDERR))
+        roll = Roll(records, is_whole=render_options.all or not sys.stdout.isatty())
+        Outlet(Destination(), render_options, roll.formats).deliver(
+            Result(roll, render_options, STDERR)
+        )
 
 
 def _destination(asked: Destination, ask: Ask, usual: str) -> tuple[Path | None, list[str]]:
@@ -152,8 +158,8 @@ def _check_pruning(output: Path | None, shard: tuple[int, int]) -> None:
 
 
 def _refuse_own_output(paths: list[str]) -> None:
-    from sdpa_cli.reading.paths import is_standard_output
-    from sdpa_cli.reading.streams import display_name
+    from sdpa_cli.readers.paths import is_standard_output
+    from sdpa_cli.readers.streams import display_name
 
     for path in paths:
         if is_standard_output(path):

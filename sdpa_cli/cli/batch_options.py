@@ -7,13 +7,12 @@ from sdpa_cli.cli.find_command import WORDS
 from sdpa_cli.cli.options import Option
 from sdpa_cli.cli.why_command import CHANGES
 from sdpa_cli.errors import InputError
-from sdpa_cli.inquiries import Reading
-from sdpa_cli.printable import printable, quote
-from sdpa_cli.reading.wanted import Extras, flag_of
-from sdpa_cli.settings import Ask
+from sdpa_cli.formatting import printable, quote
+from sdpa_cli.options import Ask, ReadOptions
+from sdpa_cli.readers.wanted import Extras, flag_of
 
 if TYPE_CHECKING:
-    from sdpa_cli.reading.paths import File
+    from sdpa_cli.readers.paths import File
 
 _ALWAYS = "pair bos chat system generate truncate top theme title dpi"
 _HEADS = "target attention layer head"
@@ -103,10 +102,10 @@ def extras_of(ask: Ask, given: Collection[str], keep: Sequence[str], sets: Seque
 
 
 def columns_as_text(
-    options: Mapping[str, object], file: "File", reading: Reading, extras: Extras
+    options: Mapping[str, object], file: "File", reading: ReadOptions, extras: Extras
 ) -> Iterator[str]:
     """A warning for each option whose value is the name of a column, and was likely meant as it."""
-    from sdpa_cli.reading.corpus import has_column
+    from sdpa_cli.readers.corpus import has_column
 
     for option in SETTABLE:
         value, flag = options.get(option), flag_of(option)

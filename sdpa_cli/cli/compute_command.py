@@ -4,8 +4,7 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.inquiries import Exercise
-from sdpa_cli.settings import STEP_FORMATS, Look, changed
+from sdpa_cli.options import STEP_FORMATS, ComputeOptions, RenderOptions, changed
 
 MATRICES = {
     "q": Option("--q", "MATRIX", 'The queries: "1 0; 0 1", or a .csv, .txt, .json or .npy file.'),
@@ -21,8 +20,8 @@ MATRICES = {
 
 @command(place=("Learn the formula", 2), formats=STEP_FORMATS, own={"Matrices": MATRICES})
 def compute(
-    exercise: Exercise,
-    look: Annotated[Look, Only("cmap theme title dpi")],
+    exercise: ComputeOptions,
+    render_options: Annotated[RenderOptions, Only("cmap theme title dpi")],
     destination: Destination,
 ) -> None:
     """Work the formula on my own Q, K and V, step by step. No model is needed.
@@ -37,5 +36,5 @@ def compute(
     from sdpa_cli.cli.outlet import Outlet
 
     given = exercise.q, exercise.k, exercise.v, exercise.mask, exercise.labels, exercise.key_labels
-    outlet = Outlet(destination, look, STEP_FORMATS, inputs=given)
-    outlet.deliver(api.compute(formats=[outlet.format], **changed(exercise, look)))
+    outlet = Outlet(destination, render_options, STEP_FORMATS, inputs=given)
+    outlet.deliver(api.compute(formats=[outlet.format], **changed(exercise, render_options)))

@@ -1,7 +1,7 @@
 """From a plain function to a Typer command.
 
 A command names the options that it takes as plain parameters. A parameter whose type is a record,
-such as `Look`, stands for all of that record's fields, or for those that `Only` names.
+such as `RenderOptions`, stands for all of that record's fields, or for those that `Only` names.
 """
 
 import inspect
@@ -13,7 +13,7 @@ import typer
 
 from sdpa_cli.cli.argv import unshielded
 from sdpa_cli.cli.options import EXTRAS, PANELS, Option
-from sdpa_cli.settings import Indices, Messages
+from sdpa_cli.options import Indices, Messages
 
 TextArgument = Annotated[
     list[str] | None,

@@ -8,7 +8,14 @@ import typer
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
 from sdpa_cli.errors import InputError, NoAdapterError
-from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, ModelChoice, Selection, changed
+from sdpa_cli.options import (
+    MAP_FORMATS,
+    InputOptions,
+    ModelOptions,
+    RenderOptions,
+    Selection,
+    changed,
+)
 
 if TYPE_CHECKING:
     from sdpa_cli.api import Model
@@ -44,9 +51,9 @@ HELPS = {
 
 @command(place=("Check a model", 1), formats=MAP_FORMATS, own={"Model": MODELS}, helps=HELPS)
 def diff(
-    feeding: Feeding,
+    input_options: InputOptions,
     selection: Selection,
-    look: Annotated[Look, Only("style top vmax theme title dpi all")],
+    render_options: Annotated[RenderOptions, Only("style top vmax theme title dpi all")],
     destination: Destination,
     text: Texts = None,
     models: list[str] | None = None,
@@ -70,21 +77,21 @@ def diff(
     from sdpa_cli.cli.inputs import get_prompt, get_text
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, MAP_FORMATS)
+    outlet = Outlet(destination, render_options, MAP_FORMATS)
     texts, choices = text or [], _choices(models or [], revisions or [])
     _check_sides(texts, len(choices))
     choices = _with_part(choices, "tokenizer", tokenizers or [])
     choices = _with_part(choices, "base", bases or [])
     choices = [replace(choice, no_positions=no_positions) for choice in choices]
-    first, feeding = get_prompt(texts[:1], feeding, encoding, outlet.path)
+    first, input_options = get_prompt(texts[:1], input_options, encoding, outlet.path)
     other = get_text(texts[1:], encoding) if texts[1:] else None
     model, *others = _load(choices)
-    options = changed(feeding, selection, look)
+    options = changed(input_options, selection, render_options)
     second = others[0] if other is None else other
     outlet.deliver(model.diff(first, second, formats=[outlet.format], **options))
 
 
-def _choices(models: list[str], revisions: list[str]) -> list[ModelChoice]:
+def _choices(models: list[str], revisions: list[str]) -> list[ModelOptions]:
     """The name and the revision of the one model, or of the two."""
     if len(models) > 2 or len(revisions) > 2:
         raise InputError("diff compares two sides, so it takes -m and --revision twice at most.")
@@ -95,11 +102,11 @@ def _choices(models: list[str], revisions: list[str]) -> list[ModelChoice]:
         )
     names: list[str | None] = [*models] or [None]
     if not revisions:
-        return [ModelChoice(name) for name in names]
-    return [ModelChoice(*side) for side in zip([names[0], names[-1]], revisions, strict=False)]
+        return [ModelOptions(name) for name in names]
+    return [ModelOptions(*side) for side in zip([names[0], names[-1]], revisions, strict=False)]
 
 
-def _with_part(choices: list[ModelChoice], option: str, names: list[str]) -> list[ModelChoice]:
+def _with_part(choices: list[ModelOptions], option: str, names: list[str]) -> list[ModelOptions]:
     """An option that is given once is for both models."""
     if len(names) > len(choices):
         raise InputError(f"Give --{option} once, or once for each model.")
@@ -110,7 +117,7 @@ def _with_part(choices: list[ModelChoice], option: str, names: list[str]) -> lis
     return [replace(choice, **{option: name}) for choice, name in sides]
 
 
-def _load(choices: list[ModelChoice]) -> "list[Model]":
+def _load(choices: list[ModelOptions]) -> "list[Model]":
     """Where an adapter is compared with a whole model, --base is for the adapter."""
     from sdpa_cli.api import load
 

@@ -4,7 +4,14 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.settings import STEP_FORMATS, Feeding, Look, ModelChoice, Selection, changed
+from sdpa_cli.options import (
+    STEP_FORMATS,
+    InputOptions,
+    ModelOptions,
+    RenderOptions,
+    Selection,
+    changed,
+)
 
 HELPS = {"level": "word or token. What --focus names."}
 ALL_HEADS = {
@@ -24,10 +31,10 @@ ALL_HEADS = {
     helps=HELPS,
 )
 def explain(
-    choice: ModelChoice,
-    feeding: Feeding,
+    choice: ModelOptions,
+    input_options: InputOptions,
     selection: Annotated[Selection, Only("layer head level focus")],
-    look: Annotated[Look, Only("cmap theme title dpi")],
+    render_options: Annotated[RenderOptions, Only("cmap theme title dpi")],
     destination: Destination,
     text: TextArgument = None,
     all_heads: bool = False,
@@ -49,8 +56,8 @@ def explain(
     from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, STEP_FORMATS)
-    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
+    outlet = Outlet(destination, render_options, STEP_FORMATS)
+    words, input_options = get_prompt(text, input_options, encoding, outlet.path)
     model = load(**vars(choice), may_fall_back=outlet.is_screen)
-    options = changed(feeding, selection, look)
+    options = changed(input_options, selection, render_options)
     outlet.deliver(model.explain(words, all_heads=all_heads, formats=[outlet.format], **options))

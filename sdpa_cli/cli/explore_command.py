@@ -8,17 +8,17 @@ import typer
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.errors import InputError
-from sdpa_cli.settings import Feeding, Look, ModelChoice, Selection
+from sdpa_cli.options import InputOptions, ModelOptions, RenderOptions, Selection
 
 OPENING = "Thomas thought the appointment was tomorrow, so he slept in"
 
 
 @command(place=("Study heads", 4))
 def explore(
-    choice: ModelChoice,
-    feeding: Feeding,
+    choice: ModelOptions,
+    input_options: InputOptions,
     selection: Annotated[Selection, Only("layer head view level special rows focus")],
-    look: Annotated[Look, Only("cmap vmax theme title dpi")],
+    render_options: Annotated[RenderOptions, Only("cmap vmax theme title dpi")],
     text: TextArgument = None,
     encoding: str | None = None,
 ) -> None:
@@ -38,13 +38,13 @@ def explore(
     from sdpa_cli.explorer.session import Session
     from sdpa_cli.explorer.window import Explorer
 
-    check_look(look)
+    check_look(render_options)
     words = OPENING
-    if text or feeding.messages is not None or not sys.stdin.isatty():
-        words, feeding = get_prompt(text, feeding, encoding)
+    if text or input_options.messages is not None or not sys.stdin.isatty():
+        words, input_options = get_prompt(text, input_options, encoding)
     _listen_to_the_terminal()
     model = load(**vars(choice), may_fall_back=True)
-    app = Explorer(Session(model, words, feeding, selection), look)
+    app = Explorer(Session(model, words, input_options, selection), render_options)
     app.run()
     raise typer.Exit(app.return_code or 0)
 

@@ -4,7 +4,14 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.settings import ROW_FORMATS, Feeding, Look, ModelChoice, Selection, changed
+from sdpa_cli.options import (
+    ROW_FORMATS,
+    InputOptions,
+    ModelOptions,
+    RenderOptions,
+    Selection,
+    changed,
+)
 
 WORDS = {
     "from_": Option(
@@ -21,10 +28,10 @@ HELPS = {
 @command(place=("Study heads", 1), formats=ROW_FORMATS, own={"Which attention": WORDS}, helps=HELPS)
 def find(
     from_: str,
-    choice: ModelChoice,
-    feeding: Feeding,
+    choice: ModelOptions,
+    input_options: InputOptions,
     selection: Annotated[Selection, Only("layer head view level special rows")],
-    look: Annotated[Look, Only("cmap vmax theme title dpi")],
+    render_options: Annotated[RenderOptions, Only("cmap vmax theme title dpi")],
     destination: Destination,
     text: TextArgument = None,
     to: str | None = None,
@@ -42,7 +49,9 @@ def find(
     from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, ROW_FORMATS)
-    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
+    outlet = Outlet(destination, render_options, ROW_FORMATS)
+    words, input_options = get_prompt(text, input_options, encoding, outlet.path)
     model = load(**vars(choice))
-    outlet.deliver(model.find(words, from_, to, top=top, **changed(feeding, selection, look)))
+    outlet.deliver(
+        model.find(words, from_, to, top=top, **changed(input_options, selection, render_options))
+    )

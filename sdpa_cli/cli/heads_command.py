@@ -6,17 +6,23 @@ import typer
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.inquiries import Reading
-from sdpa_cli.settings import ROW_FORMATS, Look, ModelChoice, Score, changed
+from sdpa_cli.options import (
+    ROW_FORMATS,
+    HeadScore,
+    ModelOptions,
+    ReadOptions,
+    RenderOptions,
+    changed,
+)
 
 SORT = {"sort": Option("--sort", None, "{choices}. Rank the heads by this score.")}
 
 
 @command(place=("Study heads", 2), formats=ROW_FORMATS, own={"Which attention": SORT})
 def heads(
-    choice: ModelChoice,
-    reading: Reading,
-    look: Annotated[Look, Only("cmap vmax theme title dpi")],
+    choice: ModelOptions,
+    reading: ReadOptions,
+    render_options: Annotated[RenderOptions, Only("cmap vmax theme title dpi")],
     destination: Destination,
     paths: Annotated[
         list[str] | None,
@@ -24,7 +30,7 @@ def heads(
             metavar="[PATH...]", help="Files, folders or -. Default: a few built-in paragraphs."
         ),
     ] = None,
-    sort: Score | None = None,
+    sort: HeadScore | None = None,
     top: int | None = None,
     truncate: bool = False,
 ) -> None:
@@ -37,9 +43,9 @@ def heads(
     """
     from sdpa_cli.api import load
     from sdpa_cli.cli.outlet import Outlet
-    from sdpa_cli.reading.paths import find_files
+    from sdpa_cli.readers.paths import find_files
 
     files = find_files(paths) if paths else []  # a wrong path is refused before any download
-    outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file.path for file in files])
-    model, options = load(**vars(choice)), changed(reading, look)
+    outlet = Outlet(destination, render_options, ROW_FORMATS, inputs=[file.path for file in files])
+    model, options = load(**vars(choice)), changed(reading, render_options)
     outlet.deliver(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))

@@ -9,25 +9,28 @@ from sdpa_cli import files
 from sdpa_cli.api.prompting import BOTH, conversation_from
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
-from sdpa_cli.settings import Feeding
+from sdpa_cli.options import InputOptions
 from sdpa_cli.text.encode import check
 
 _CONVERSATION = re.compile(r'\s*(\{\s*"messages"\s*:\s*)?\[\s*\{\s*"(role|content)"\s*:')
 
 
 def get_prompt(
-    words: list[str] | None, feeding: Feeding, encoding: str | None, output: str = files.STANDARD
-) -> tuple[str, Feeding]:
-    """The text, and `feeding` with its conversation read. `output` must not overwrite that."""
-    if not isinstance(path := feeding.messages, str):
-        return get_text(words, encoding), feeding
+    words: list[str] | None,
+    input_options: InputOptions,
+    encoding: str | None,
+    output: str = files.STANDARD,
+) -> tuple[str, InputOptions]:
+    """The text, and the options with their conversation read. `output` must not overwrite that."""
+    if not isinstance(path := input_options.messages, str):
+        return get_text(words, encoding), input_options
     if words:
         raise InputError(BOTH)
     if path == files.STANDARD and sys.stdin.isatty():
         raise InputError("--messages - reads standard input. Pipe the JSON in, or name a file.")
     files.check_spares(output, [path])
     conversation = conversation_from(path, encoding, STDERR)
-    return conversation.strings["text"], replace(feeding, messages=conversation)
+    return conversation.strings["text"], replace(input_options, messages=conversation)
 
 
 def get_text(words: list[str] | None, encoding: str | None = None) -> str:
@@ -46,7 +49,7 @@ def get_text(words: list[str] | None, encoding: str | None = None) -> str:
     elif not words and sys.stdin.isatty():
         raise InputError('Give a text, such as "a quick brown fox", or pipe one in.')
     else:
-        from sdpa_cli.reading.lines import read_text
+        from sdpa_cli.readers.lines import read_text
 
         text = read_text(files.STANDARD, encoding, STDERR.note)
         if (

@@ -6,13 +6,13 @@ import typer
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.settings import Look, ModelChoice
+from sdpa_cli.options import ModelOptions, RenderOptions
 
 
 @command(place=("Check a model", 2))
 def models(
     destination: Annotated[Destination, Only("json")],
-    choice: Annotated[ModelChoice, Only("revision tokenizer base")],
+    choice: Annotated[ModelOptions, Only("revision tokenizer base")],
     name: Annotated[
         str | None, typer.Argument(metavar="[MODEL]", help="An alias, a Hub id or a folder.")
     ] = None,
@@ -31,4 +31,4 @@ def models(
     from sdpa_cli.cli.outlet import Outlet
 
     answer = catalogue(name, choice.revision, tokenizer=choice.tokenizer, base=choice.base)
-    Outlet(destination, Look(), ("table", "json")).deliver(answer)
+    Outlet(destination, RenderOptions(), ("table", "json")).deliver(answer)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sdpa_cli.checkpoint.names import ALIASES, TEXTBOOK
-from sdpa_cli.settings import MAP_FORMATS
+from sdpa_cli.options import MAP_FORMATS
 
 
 @dataclass(frozen=True)

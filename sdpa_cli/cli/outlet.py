@@ -10,18 +10,18 @@ from sdpa_cli.api import Result
 from sdpa_cli.cli.options import Destination
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.messages import STDERR
-from sdpa_cli.records.answer import Answer
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render import formats
 from sdpa_cli.render.colours import ramp
 from sdpa_cli.render.formats import STREAMS, Encoded, in_stream
-from sdpa_cli.settings import Look
+from sdpa_cli.types.result import AnalysisResult
 
 
 class Outlet:
     def __init__(
         self,
         asked: Destination,
-        look: Look,
+        render_options: RenderOptions,
         offered: Collection[str],
         inputs: Iterable[str | None] = (),
     ) -> None:
@@ -34,10 +34,10 @@ class Outlet:
         name = formats.choose("json" if asked.json else asked.format, self.path, offered)
         if self.path == files.STANDARD and formats.FORMATS[name].binary and sys.stdout.isatty():
             raise InputError(f"{name.upper()} can't be shown on a terminal. Add -o FILE.{name}.")
-        check_look(look)
+        check_look(render_options)
         self.format, self.is_screen = name, name == "table" and self.path == files.STANDARD
 
-    def deliver(self, *results: Result[Answer]) -> None:
+    def deliver(self, *results: Result[AnalysisResult]) -> None:
         if len(results) > 1 and self.format not in STREAMS:
             raise InputError(
                 f"There are {len(results)} results here, and {self.format} holds one. "
@@ -61,16 +61,18 @@ class Outlet:
         if any(result.value.failed for result in results):
             raise typer.Exit(Exit.SOME_FAILED)
 
-    def _encode(self, result: Result[Answer]) -> Encoded:
+    def _encode(self, result: Result[AnalysisResult]) -> Encoded:
         if not self.is_screen:
             return result.encode(self.format)
         from sdpa_cli.render.terminal.screen import Screen
         from sdpa_cli.render.terminal.to_lines import for_screen
 
-        answer = result.value.suited(formats.needs_of(["table"], result.look))
-        return Encoded(for_screen(answer, result.look, Screen.of_stdout(result.look)))
+        answer = result.value.for_output(formats.needs_of(["table"], result.render_options))
+        return Encoded(
+            for_screen(answer, result.render_options, Screen.of_stdout(result.render_options))
+        )
 
 
-def check_look(look: Look) -> None:
-    if look.cmap:
-        ramp(look.cmap)
+def check_look(render_options: RenderOptions) -> None:
+    if render_options.cmap:
+        ramp(render_options.cmap)

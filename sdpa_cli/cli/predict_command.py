@@ -4,8 +4,14 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.inquiries import Aim
-from sdpa_cli.settings import ROW_FORMATS, Feeding, Look, ModelChoice, changed
+from sdpa_cli.options import (
+    ROW_FORMATS,
+    InputOptions,
+    ModelOptions,
+    RenderOptions,
+    TargetOptions,
+    changed,
+)
 
 HELPS = {
     "focus": "Only this word of a token classifier, or this one of several masks.",
@@ -15,10 +21,10 @@ HELPS = {
 
 @command(place=("Start here", 2), formats=ROW_FORMATS, helps=HELPS)
 def predict(
-    choice: ModelChoice,
-    feeding: Annotated[Feeding, Only("pair bos chat system messages generate truncate")],
-    aim: Annotated[Aim, Only("task like focus")],
-    look: Annotated[Look, Only("theme title dpi")],
+    choice: ModelOptions,
+    input_options: Annotated[InputOptions, Only("pair bos chat system messages generate truncate")],
+    target_options: Annotated[TargetOptions, Only("task like focus")],
+    render_options: Annotated[RenderOptions, Only("theme title dpi")],
     destination: Destination,
     text: TextArgument = None,
     top: int | None = None,
@@ -39,7 +45,9 @@ def predict(
     from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, ROW_FORMATS)
-    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
+    outlet = Outlet(destination, render_options, ROW_FORMATS)
+    words, input_options = get_prompt(text, input_options, encoding, outlet.path)
     model = load(**vars(choice))
-    outlet.deliver(model.predict(words, top=top, **changed(feeding, aim, look)))
+    outlet.deliver(
+        model.predict(words, top=top, **changed(input_options, target_options, render_options))
+    )

@@ -6,8 +6,7 @@ import typer
 
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.inquiries import Reading
-from sdpa_cli.settings import ROW_FORMATS, Look, ModelChoice, changed
+from sdpa_cli.options import ROW_FORMATS, ModelOptions, ReadOptions, RenderOptions, changed
 
 
 @command(place=("Study heads", 3), formats=ROW_FORMATS)
@@ -15,9 +14,9 @@ def probe(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Labelled links, or - for standard input.")
     ],
-    choice: ModelChoice,
-    reading: Annotated[Reading, Only("column encoding")],
-    look: Annotated[Look, Only("theme title dpi")],
+    choice: ModelOptions,
+    reading: Annotated[ReadOptions, Only("column encoding")],
+    render_options: Annotated[RenderOptions, Only("theme title dpi")],
     destination: Destination,
     truncate: bool = False,
     top: int | None = None,
@@ -33,9 +32,11 @@ def probe(
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli.api import load
     from sdpa_cli.cli.outlet import Outlet
-    from sdpa_cli.reading.paths import find_files
+    from sdpa_cli.readers.paths import find_files
 
-    outlet = Outlet(destination, look, ROW_FORMATS, inputs=[file])
+    outlet = Outlet(destination, render_options, ROW_FORMATS, inputs=[file])
     find_files([file])  # a wrong path is refused before any download
     model = load(**vars(choice))
-    outlet.deliver(model.probe(file, top=top, truncate=truncate, **changed(reading, look)))
+    outlet.deliver(
+        model.probe(file, top=top, truncate=truncate, **changed(reading, render_options))
+    )

@@ -7,7 +7,7 @@ import typer
 from sdpa_cli.cli.declaring import Only, command
 from sdpa_cli.cli.options import Destination, Option
 from sdpa_cli.errors import InputError
-from sdpa_cli.settings import MAP_FORMATS, Level, Look, Selection, View, changed
+from sdpa_cli.options import MAP_FORMATS, Level, RenderOptions, Selection, View, changed
 
 HELPS = {
     "view": "rollout derives that view from saved weights. Default: the view that was saved.",
@@ -38,7 +38,7 @@ def render(
         ),
     ],
     selection: Annotated[Selection, Only("layer head each rows focus")],
-    look: Annotated[Look, Only("style cmap vmax theme title dpi all")],
+    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi all")],
     destination: Destination,
     labels: str | None = None,
     key_labels: str | None = None,
@@ -66,8 +66,8 @@ def render(
         raise InputError("--group compares the means of groups. Add --mean.")
     if mean and (labels or key_labels):
         raise InputError("--labels is for a plain array, and --mean for saved results. Use one.")
-    outlet = Outlet(destination, look, MAP_FORMATS, inputs=[file, labels, key_labels])
-    options = changed(selection, look)
+    outlet = Outlet(destination, render_options, MAP_FORMATS, inputs=[file, labels, key_labels])
+    options = changed(selection, render_options)
     if mean:
         outlet.deliver(api.mean(file, group, view=view, level=level, top=top, **options))
     else:

@@ -2,15 +2,22 @@
 
 from sdpa_cli.cli.declaring import TextArgument, command
 from sdpa_cli.cli.options import Destination
-from sdpa_cli.settings import MAP_FORMATS, Feeding, Look, ModelChoice, Selection, changed
+from sdpa_cli.options import (
+    MAP_FORMATS,
+    InputOptions,
+    ModelOptions,
+    RenderOptions,
+    Selection,
+    changed,
+)
 
 
 @command(place=("Start here", 1), formats=MAP_FORMATS)
 def show(
-    choice: ModelChoice,
-    feeding: Feeding,
+    choice: ModelOptions,
+    input_options: InputOptions,
     selection: Selection,
-    look: Look,
+    render_options: RenderOptions,
     destination: Destination,
     text: TextArgument = None,
     encoding: str | None = None,
@@ -29,8 +36,8 @@ def show(
     from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, MAP_FORMATS)
-    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
+    outlet = Outlet(destination, render_options, MAP_FORMATS)
+    words, input_options = get_prompt(text, input_options, encoding, outlet.path)
     model = load(**vars(choice), may_fall_back=outlet.is_screen)
-    options = changed(feeding, selection, look)
+    options = changed(input_options, selection, render_options)
     outlet.deliver(model.attention(words, formats=[outlet.format], **options))

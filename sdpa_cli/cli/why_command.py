@@ -4,8 +4,15 @@ from typing import Annotated
 
 from sdpa_cli.cli.declaring import Only, TextArgument, command
 from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.inquiries import Aim, Inquiry
-from sdpa_cli.settings import ROW_FORMATS, Feeding, Look, ModelChoice, changed
+from sdpa_cli.options import (
+    ROW_FORMATS,
+    InputOptions,
+    ModelOptions,
+    RenderOptions,
+    TargetOptions,
+    WhyOptions,
+    changed,
+)
 
 CHANGES = {
     "by": Option(
@@ -32,11 +39,11 @@ HELPS = {
 
 @command(place=("Start here", 3), formats=ROW_FORMATS, own={"Which answer": CHANGES}, helps=HELPS)
 def why(
-    choice: ModelChoice,
-    feeding: Feeding,
-    aim: Aim,
-    inquiry: Inquiry,
-    look: Annotated[Look, Only("theme title dpi")],
+    choice: ModelOptions,
+    input_options: InputOptions,
+    target_options: TargetOptions,
+    why_options: WhyOptions,
+    render_options: Annotated[RenderOptions, Only("theme title dpi")],
     destination: Destination,
     text: TextArgument = None,
     encoding: str | None = None,
@@ -57,7 +64,9 @@ def why(
     from sdpa_cli.cli.inputs import get_prompt
     from sdpa_cli.cli.outlet import Outlet
 
-    outlet = Outlet(destination, look, ROW_FORMATS)
-    words, feeding = get_prompt(text, feeding, encoding, outlet.path)
+    outlet = Outlet(destination, render_options, ROW_FORMATS)
+    words, input_options = get_prompt(text, input_options, encoding, outlet.path)
     model = load(**vars(choice))
-    outlet.deliver(model.why(words, **changed(feeding, aim, inquiry, look)))
+    outlet.deliver(
+        model.why(words, **changed(input_options, target_options, why_options, render_options))
+    )

@@ -1,8 +1,7 @@
 """Does a tokenizer from another folder fit the model? Only its size and its origin can tell."""
 
 from sdpa_cli.checkpoint.parts import Checkpoint
-from sdpa_cli.errors import ModelError
-from sdpa_cli.notices import Notice
+from sdpa_cli.errors import ModelError, Notice
 from sdpa_cli.text.tokenizer import Tokenizer
 
 SPARE_SHARE, SPARE_ROWS = 0.02, 128  # a table is often padded to a round size

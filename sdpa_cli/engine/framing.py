@@ -6,15 +6,15 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.narrowing import narrowed
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
-from sdpa_cli.notices import Notice
-from sdpa_cli.records import Frame, Kind, Passage
-from sdpa_cli.settings import Level
+from sdpa_cli.errors import Notice
+from sdpa_cli.options import Level
 from sdpa_cli.text.captions import NO_START_TOKEN
+from sdpa_cli.types import Kind, MapAxes, TokenizedInput
 
 SINK = Notice("sink", NO_START_TOKEN, general=True)
 
 
-def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Grouping]:
+def groupings(passage: TokenizedInput, kind: Kind, level: Level) -> tuple[Grouping, Grouping]:
     """Of the queries and of the keys."""
     rows, columns = sides(passage, kind)
     keys = by_level(passage.strings, columns, level)
@@ -25,9 +25,9 @@ def groupings(passage: Passage, kind: Kind, level: Level) -> tuple[Grouping, Gro
 def frame_of(
     model: LoadedModel,
     plan: Plan,
-    passage: Passage,
+    passage: TokenizedInput,
     grouped: tuple[Grouping, Grouping] | None = None,
-) -> tuple[Frame, Pooling]:
+) -> tuple[MapAxes, Pooling]:
     """The frame, and what fits a map over tokens into it. `grouped` replaces the usual words."""
     wanted = plan.selection
     queries, keys = grouped or groupings(passage, plan.kind, wanted.level)
@@ -36,7 +36,7 @@ def frame_of(
     notices = [*plan.notices, *passage.notices]
     if sink:
         notices.append(SINK)
-    frame = Frame(
+    frame = MapAxes(
         model=model.name,
         revision=model.revision,
         strings=passage.strings,

@@ -9,14 +9,14 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_pass import LongPass, is_long
 from sdpa_cli.errors import ModelError
 from sdpa_cli.models.attend import states_after
-from sdpa_cli.models.pack import KeyCache, Memory, Pack
-from sdpa_cli.records import Array, Layer
+from sdpa_cli.models.pack import EncoderOutput, KVCache, PackedBatch
+from sdpa_cli.types import Array, AttentionActivations
 
 WORTH_WIDENING = 8  # tokens. For fewer, the weights are widened anew for each
 
 
 def generate(
-    model: LoadedModel, start: Sequence[int], count: int, memory: Memory | None = None
+    model: LoadedModel, start: Sequence[int], count: int, memory: EncoderOutput | None = None
 ) -> list[int]:
     """Up to `count` tokens that follow `start`, stopping after an end token.
 
@@ -28,15 +28,15 @@ def generate(
         # In a batch, a worker on each core makes its own copies at the same time.
         room = cores.spare_memory() // max(4, 2 * cores.available())
         model = replace(model, weights=model.weights.widened(room))
-    past: KeyCache = {}
+    past: KVCache = {}
 
-    def keep(layer: Layer) -> None:
-        past[layer.site.kind, layer.site.index] = layer.k[0], layer.v[0]
+    def keep(layer: AttentionActivations) -> None:
+        past[layer.spec.kind, layer.spec.index] = layer.k[0], layer.v[0]
 
     def last_state(seen: int) -> Array:
         if is_long(model, len(ids)):
             return LongPass(model, ids, known=past, seen=seen, keep=past).states_at([len(ids) - 1])
-        pack = Pack([ids[seen:]], memory=memory, past=past, seen=[seen])
+        pack = PackedBatch([ids[seen:]], memory=memory, past=past, seen=[seen])
         return states_after(network.run(model.weights, pack), keep)[-1:]
 
     if count < 1:

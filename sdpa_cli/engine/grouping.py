@@ -5,9 +5,9 @@ from collections.abc import Callable
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from sdpa_cli.records import Axis, Part, Span, Tokens
-from sdpa_cli.settings import Level
+from sdpa_cli.options import Level
 from sdpa_cli.text.words import find_words
+from sdpa_cli.types import Axis, Part, Span, Tokens
 
 
 class Grouping(NamedTuple):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import plural, quote
-from sdpa_cli.settings import Indices
+from sdpa_cli.formatting import plural, quote
+from sdpa_cli.options import Indices
 
 Heads = dict[int, list[int]]
 """The chosen heads of each chosen layer, in order."""

@@ -16,14 +16,13 @@ from sdpa_cli.checkpoint.locate import complete
 from sdpa_cli.checkpoint.parts import Checkpoint
 from sdpa_cli.checkpoint.search import Search
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.errors import FetchError, InputError, ModelError
+from sdpa_cli.errors import FetchError, InputError, Listener, ModelError, Notice
 from sdpa_cli.models.network import Network, Sizes
-from sdpa_cli.notices import Listener, Notice
-from sdpa_cli.records import Array
-from sdpa_cli.settings import ModelChoice, changed
+from sdpa_cli.options import ModelOptions, changed
 from sdpa_cli.text.conventions import CLASSES, Conventions
 from sdpa_cli.text.encode import MAX_TOKENS, MAX_WHOLE
 from sdpa_cli.text.tokenizer import Tokenizer
+from sdpa_cli.types import Array
 
 UNTRAINED = Notice(
     "untrained",
@@ -179,7 +178,7 @@ class LoadedModel:
             ) from None
 
 
-def load_model(choice: ModelChoice, listener: Listener) -> LoadedModel:
+def load_model(choice: ModelOptions, listener: Listener) -> LoadedModel:
     """The model of an alias, a Hub id or a folder; the default one for no name."""
     if choice.model == names.TEXTBOOK:
         for option in changed(replace(choice, model=None, no_positions=False)):

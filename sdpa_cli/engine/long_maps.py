@@ -13,7 +13,7 @@ from sdpa_cli.engine.long_pass import LONG, LongPass, Watch
 from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling, rescaled
 from sdpa_cli.engine.views import Grams, LiveLayer
-from sdpa_cli.records import Array, Ints, Layer, Map, Mask, Site, Tokens
+from sdpa_cli.types import Array, AttentionActivations, AttentionSpec, Ints, Map, Mask, Tokens
 
 
 class _Sums(NamedTuple):
@@ -52,13 +52,13 @@ class _Gatherer:
         sets = self._reducer.head_sets(block.index)
         return self._summed(positions, [block.map_of(heads).weights[0] for heads in sets])
 
-    def add(self, site: Site, blocks: Sequence[_Sums]) -> list[Map]:
+    def add(self, spec: AttentionSpec, blocks: Sequence[_Sums]) -> list[Map]:
         """The maps that this layer completes."""
-        layer = _PooledLayer(site.index)
-        for place, heads in enumerate(self._reducer.head_sets(site.index)):
+        layer = _PooledLayer(spec.index)
+        for place, heads in enumerate(self._reducer.head_sets(spec.index)):
             weights = self._total(blocks, place)
             weights /= self._sizes
-            layer.maps[tuple(heads)] = Map([site.index], heads, weights, self._masked(site))
+            layer.maps[tuple(heads)] = Map([spec.index], heads, weights, self._masked(spec))
         return [self._finished(shown) for shown in self._reducer.add(layer)]
 
     def _summed(self, positions: Ints, maps: list[Array]) -> _Sums:
@@ -73,19 +73,19 @@ class _Gatherer:
             total[block.rows] += block.weights[place]
         return total
 
-    def _masked(self, site: Site) -> Mask | None:
+    def _masked(self, spec: AttentionSpec) -> Mask | None:
         """A cell is masked when none of its tokens can see any of the others."""
-        if site.reach not in self._masks:
+        if spec.window not in self._masks:
             length, masked = len(self.row_of), np.ones(self._shape, bool)
             for start in range(0, length, LONG):
                 rows = slice(start, min(start + LONG, length))
                 if self.row_of[rows].max() < 0:
                     continue
-                visible = ops.visible_between(rows, slice(0, length), site.causal, site.reach)
+                visible = ops.visible_between(rows, slice(0, length), spec.causal, spec.window)
                 sums = self._summed(np.arange(length)[rows], [visible.astype(np.float32)])
                 masked[sums.rows] &= sums.weights[0] == 0
-            self._masks[site.reach] = masked if masked.any() else None
-        return self._masks[site.reach]
+            self._masks[spec.window] = masked if masked.any() else None
+        return self._masks[spec.window]
 
     def _finished(self, shown: Map) -> Map:
         if self._rolls_out:
@@ -109,15 +109,15 @@ def by_layer(
     rows = np.flatnonzero(np.max([gatherer.row_of for gatherer in gatherers], axis=0) >= 0)
     grams: Grams = {}  # the same for all blocks of a layer
 
-    def see(layer: Layer) -> list[_Sums]:
+    def see(layer: AttentionActivations) -> list[_Sums]:
         assert layer.positions is not None
         block = LiveLayer(layer, plans[0].selection.view, grams)
         return [gatherer.see(block, layer.positions) for gatherer in gatherers]
 
     watch = Watch(plans[0].layers, rows.tolist(), see)
-    for site, blocks in LongPass(model, tokens.ids, tokens.segments).layers(watch):
+    for spec, blocks in LongPass(model, tokens.ids, tokens.segments).layers(watch):
         yield [
-            gatherer.add(site, [block[place] for block in blocks])
+            gatherer.add(spec, [block[place] for block in blocks])
             for place, gatherer in enumerate(gatherers)
         ]
         grams.clear()

@@ -8,8 +8,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.models.pack import KeyCache, Pack, Wanted
-from sdpa_cli.records import Array, Layer, Site
+from sdpa_cli.models.pack import KVCache, PackedBatch, Wanted
+from sdpa_cli.types import Array, AttentionActivations, AttentionSpec
 
 LONG = 512
 """A text of more tokens than this takes the long pass. A stretch has this many at most."""
@@ -26,19 +26,19 @@ class Watch(NamedTuple, Generic[Seen]):
 
     layers: Collection[int]
     rows: Sequence[int]
-    see: Callable[[Layer], Seen]
+    see: Callable[[AttentionActivations], Seen]
 
 
 class _Runner(Generic[Seen]):
     """One stretch on its way through the layers."""
 
-    def __init__(self, model: LoadedModel, pack: Pack, x: Array) -> None:
+    def __init__(self, model: LoadedModel, pack: PackedBatch, x: Array) -> None:
         self._model, self.positions = model, pack.positions
         self._forward = model.network.run(model.weights, pack, x=x)
-        self.offered: Layer  # its keys and values in the layer that it has reached
+        self.offered: AttentionActivations  # its keys and values in the layer that it has reached
         self.states: Array  # after the last layer
 
-    def advance(self, see: Callable[[Layer], Seen]) -> list[Seen]:
+    def advance(self, see: Callable[[AttentionActivations], Seen]) -> list[Seen]:
         """Run on to the next attention or to the end. Returns what `see` made of the way there."""
         seen = []
         with self._model.running():
@@ -65,13 +65,13 @@ class LongPass:
         ids: Sequence[int],
         segments: Sequence[int] = (),
         *,
-        known: KeyCache | None = None,
+        known: KVCache | None = None,
         seen: int = 0,
-        keep: KeyCache | None = None,
+        keep: KVCache | None = None,
     ) -> None:
         self._model, self._ids, self._segments = model, ids, segments or [0] * len(ids)
         self._known, self._seen, self._keep = known or {}, seen, keep
-        self._shared: KeyCache = {}
+        self._shared: KVCache = {}
         self.states: Array  # [read, width], once the pass is over
 
     def states_at(self, read: Sequence[int]) -> Array:
@@ -81,30 +81,30 @@ class LongPass:
 
     def layers(
         self, watch: Watch[Seen], read: Sequence[int] = ()
-    ) -> Iterator[tuple[Site, list[Seen]]]:
+    ) -> Iterator[tuple[AttentionSpec, list[Seen]]]:
         """Each watched layer, with its blocks in order. With nothing to `read`, it ends there."""
-        from sdpa_cli.engine.threads import Crew  # which a short text has no time to import
+        from sdpa_cli.engine.threads import ThreadPool  # which a short text has no time to import
 
         last = self._model.sizes.layers - 1 if read else max(watch.layers)
         needed = [*read, *watch.rows]
         progress = self._model.progress("Attending", last + 1, "layers", self._is_slow())
-        with Crew() as crew, progress as show:
+        with ThreadPool() as pool, progress as show:
 
             def advance(runners: list[_Runner[Seen]], done: int) -> list[Seen]:
                 work = partial(_Runner.advance, see=watch.see)
                 # The last stretch sees the most keys, so it starts first.
-                found = crew.map(work, runners[::-1], lambda: show(done))
+                found = pool.map(work, runners[::-1], lambda: show(done))
                 return [seen for own in found[::-1] for seen in own]
 
-            runners = self._runners(watch, crew.size)
+            runners = self._runners(watch, pool.size)
             advance(runners, 0)
             for index in range(last + 1):
-                site = self._share([runner.offered for runner in runners])
+                spec = self._share([runner.offered for runner in runners])
                 if index == last:  # no later layer needs the other stretches
                     runners = [r for r in runners if np.isin(r.positions, needed).any()]
                 blocks = advance(runners, index)
                 if index in watch.layers:
-                    yield site, blocks
+                    yield spec, blocks
         if read:
             positions = np.concatenate([runner.positions for runner in runners])
             states = np.concatenate([runner.states for runner in runners])
@@ -122,7 +122,7 @@ class LongPass:
         ids, margin = self._ids[seen:], model.network.margin
         with model.running():
             x = model.network.embed(
-                model.weights, Pack([ids], [self._segments[seen:]], seen=[seen])
+                model.weights, PackedBatch([ids], [self._segments[seen:]], seen=[seen])
             )
         # At least two for each core, so that all finish a layer at about the same time.
         size = min(max(math.ceil(len(ids) / (2 * cores)), 64), LONG)
@@ -131,14 +131,14 @@ class LongPass:
             own = slice(start, start + size)
             before, after = x[max(start - margin, 0) : start], x[own.stop : own.stop + margin]
             stretch = Wanted(watch.layers, wanted, (before.copy(), after.copy()))
-            pack = Pack([ids[own]], past=self._shared, seen=[seen + start], stretch=stretch)
+            pack = PackedBatch([ids[own]], past=self._shared, seen=[seen + start], stretch=stretch)
             runners.append(_Runner(model, pack, x[own]))
         return runners
 
-    def _share(self, offered: list[Layer]) -> Site:
+    def _share(self, offered: list[AttentionActivations]) -> AttentionSpec:
         """Join the keys and values of one layer, for every stretch to attend to."""
-        site = offered[0].site
-        name = site.kind, site.index
+        spec = offered[0].spec
+        name = spec.kind, spec.index
         keys, values = [layer.k[0] for layer in offered], [layer.v[0] for layer in offered]
         if self._seen:
             keys.insert(0, self._known[name][0][:, : self._seen])
@@ -147,7 +147,7 @@ class LongPass:
         self._shared[name] = _joined([own.mT for own in keys], 2).mT, _joined(values, 1)
         if self._keep is not None:
             self._keep[name] = self._shared[name]
-        return site
+        return spec
 
 
 def _joined(pieces: list[Array], axis: int) -> Array:

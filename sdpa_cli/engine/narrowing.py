@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.records import Axis, Frame
-from sdpa_cli.records.maps import REPLY
-from sdpa_cli.settings import Rows
+from sdpa_cli.options import Rows
+from sdpa_cli.types import Axis, MapAxes
+from sdpa_cli.types.maps import REPLY
 
-AnyFrame = TypeVar("AnyFrame", bound=Frame)
+AnyFrame = TypeVar("AnyFrame", bound=MapAxes)
 
 _REMEDIES = {
     "text": "Leave out --rows, or with an encoder-decoder add --attention encoder.",

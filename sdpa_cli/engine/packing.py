@@ -8,13 +8,13 @@ import numpy as np
 from sdpa_cli.engine.forward import packs, remember
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_pass import is_long
-from sdpa_cli.engine.tracing import Feed, Trace
+from sdpa_cli.engine.tracing import ModelInput, Trace
 from sdpa_cli.models.attend import states_after
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.records import Array
+from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.types import Array
 
 
-def states_of_many(model: LoadedModel, feeds: Sequence[Feed]) -> list[Array]:
+def states_of_many(model: LoadedModel, feeds: Sequence[ModelInput]) -> list[Array]:
     """For each feed, what its `Trace` has as `states`."""
     found = {
         place: Trace(model, feed).states
@@ -31,15 +31,15 @@ def states_of_many(model: LoadedModel, feeds: Sequence[Feed]) -> list[Array]:
     return [found[place] for place in range(len(feeds))]
 
 
-def _together(model: LoadedModel, feeds: list[Feed]) -> list[Array]:
+def _together(model: LoadedModel, feeds: list[ModelInput]) -> list[Array]:
     """The last layer finishes only the tokens that are read."""
     memory = remember(model, [feed.tokens for feed in feeds]) if feeds[0].fed else None
     texts = [feed.fed or feed.tokens.ids for feed in feeds]
     segments = [] if memory else [feed.tokens.segments for feed in feeds]
     starts = accumulate(map(len, texts), initial=0)
     read = [start + n for feed, start in zip(feeds, starts, strict=False) for n in feed.read]
-    whole = Pack(texts, segments, memory=memory)
-    last = Pack(texts, segments, memory=memory, read=np.array(read, int))
+    whole = PackedBatch(texts, segments, memory=memory)
+    last = PackedBatch(texts, segments, memory=memory, read=np.array(read, int))
     network, depth = model.network, model.network.depth(whole)
     with model.running():
         x = network.embed(model.weights, whole)

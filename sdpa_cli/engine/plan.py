@@ -7,11 +7,10 @@ import numpy as np
 from sdpa_cli.engine.indices import Heads, chosen_heads, names_pairs
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reducer import Reducer
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Notice
-from sdpa_cli.records import Kind, Mask
-from sdpa_cli.settings import Feeding, Selection
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.options import InputOptions, Selection
 from sdpa_cli.text.encode import check
+from sdpa_cli.types import Kind, Mask
 
 # Settings with which transformers picks other tokens even without sampling, and their idle values.
 _STEERING = {
@@ -33,7 +32,7 @@ _STEERING = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    feeding: Feeding
+    input_options: InputOptions
     selection: Selection
     kind: Kind
     chosen: Heads
@@ -74,14 +73,14 @@ class Plan:
         return Reducer(self.chosen, self.selection.each, self.selection.view)
 
 
-def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Plan:
-    _check_feeding(model, feeding)
-    kind = _kind(model, feeding)
+def make_plan(model: LoadedModel, input_options: InputOptions, selection: Selection) -> Plan:
+    _check_feeding(model, input_options)
+    kind = _kind(model, input_options)
     chosen = chosen_heads(selection.layer, selection.head, model.sizes.grid(kind), model.name)
     notices = list(model.notices)
-    if feeding.is_chat:
+    if input_options.is_chat:
         notices += model.ready_for_chat()
-    if feeding.generate:
+    if input_options.generate:
         notices += model.ready_to_generate() + _passed_over(model)
     if selection.view == "rollout":
         if kind == "cross":
@@ -104,36 +103,36 @@ def make_plan(model: LoadedModel, feeding: Feeding, selection: Selection) -> Pla
             chosen = dict.fromkeys(range(last + 1), chosen[last])
             widened = f"Rollout starts from the input, so it covers layers 0–{last}."
             notices.append(Notice("rollout", widened, general=True))
-    return Plan(feeding, selection, kind, chosen, notices)
+    return Plan(input_options, selection, kind, chosen, notices)
 
 
-def _check_feeding(model: LoadedModel, feeding: Feeding) -> None:
+def _check_feeding(model: LoadedModel, input_options: InputOptions) -> None:
     name, form = model.name, model.sizes.form
-    if feeding.generate is not None and feeding.generate < 1:
-        raise InputError(f"--generate takes 1 or more tokens, not {feeding.generate}.")
-    if feeding.generate and feeding.target is not None:
+    if input_options.generate is not None and input_options.generate < 1:
+        raise InputError(f"--generate takes 1 or more tokens, not {input_options.generate}.")
+    if input_options.generate and input_options.target is not None:
         raise InputError(
             "--generate lets the model write its output, and --target gives it. Use one."
         )
-    if feeding.generate and form == "encoder":
+    if input_options.generate and form == "encoder":
         raise InputError(f"{name} is an encoder, so it can't --generate. Try -m gpt2 or -m t5.")
-    if feeding.generate and form == "decoder" and not model.network.causal:
+    if input_options.generate and form == "decoder" and not model.network.causal:
         raise InputError(
             f"{name} looks both ways (see is_causal or use_bidirectional_attention in its "
             "config.json), so each new token would change the attention that chose the earlier "
             "ones. Leave out --generate, or try -m gpt2."
         )
-    if feeding.target is not None and form != "encoder-decoder" and not model.network.causal:
+    if input_options.target is not None and form != "encoder-decoder" and not model.network.causal:
         raise InputError(
             f"--target gives a model's reply, and {name} writes none: it looks both ways. "
             "Try a decoder or an encoder-decoder, such as -m gpt2 or -m t5."
         )
-    if feeding.system is not None:
-        check(feeding.system, "--system")
-        if feeding.conversation.messages[1].role == "system":
+    if input_options.system is not None:
+        check(input_options.system, "--system")
+        if input_options.conversation.messages[1].role == "system":
             raise InputError("These messages have a system prompt already. Leave out --system.")
-    if feeding.pair is not None and (feeding.is_chat or not model.network.takes_pairs):
-        where = " in a chat" if feeding.is_chat else ""
+    if input_options.pair is not None and (input_options.is_chat or not model.network.takes_pairs):
+        where = " in a chat" if input_options.is_chat else ""
         raise InputError(
             f"{name} doesn't read pairs of texts{where}. "
             "Join the two into one text, or try -m bert."
@@ -151,15 +150,15 @@ def _passed_over(model: LoadedModel) -> list[Notice]:
     return [Notice("greedy", text, general=True)]
 
 
-def _kind(model: LoadedModel, feeding: Feeding) -> Kind:
-    form, wanted = model.sizes.form, feeding.attention
+def _kind(model: LoadedModel, input_options: InputOptions) -> Kind:
+    form, wanted = model.sizes.form, input_options.attention
     if form != "encoder-decoder":
         if wanted not in (None, form):
             raise InputError(
                 f"{model.name} has only {form} attention. Leave out --attention, or try -m t5."
             )
         return "self"
-    has_output = bool(feeding.generate) or feeding.reply is not None
+    has_output = bool(input_options.generate) or input_options.reply is not None
     if wanted in ("decoder", "cross") and not has_output:
         raise InputError(
             f"--attention {wanted} needs an output. Add --generate 20 or --target TEXT."

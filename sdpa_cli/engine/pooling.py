@@ -6,8 +6,8 @@ import numpy as np
 
 from sdpa_cli.engine.grouping import Grouping
 from sdpa_cli.errors import InputError
-from sdpa_cli.records import SPECIAL, Array, Axis, Frame, Map, Mask
-from sdpa_cli.settings import Special
+from sdpa_cli.options import Special
+from sdpa_cli.types import SPECIAL, Array, Axis, Map, MapAxes, Mask
 
 
 class Pooling:
@@ -31,7 +31,7 @@ class Pooling:
             )
         self._last: int | None = None  # where the only row ends, if it is a phrase's
 
-    def narrow(self, frame: Frame) -> None:
+    def narrow(self, frame: MapAxes) -> None:
         """Keep only the rows that this frame has."""
         if frame.places is None:
             return

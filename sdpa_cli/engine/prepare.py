@@ -3,41 +3,43 @@
 from dataclasses import replace
 from functools import partial
 
-from sdpa_cli.conversation import Message
 from sdpa_cli.engine.forward import remember
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.errors import InputError, ModelError
-from sdpa_cli.notices import Notice
-from sdpa_cli.printable import plural
-from sdpa_cli.records import Part, Passage, Tokens
-from sdpa_cli.settings import Feeding
+from sdpa_cli.errors import InputError, ModelError, Notice
+from sdpa_cli.formatting import plural
+from sdpa_cli.options import InputOptions, Message
 from sdpa_cli.text.encode import Strings, check, fit, lost_text
 from sdpa_cli.text.tokenizer import disputed
 from sdpa_cli.text.words import find_words
+from sdpa_cli.types import Part, TokenizedInput, Tokens
 
 
-def prepare(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
-    passage = prompt_of(model, text, feeding)
-    if feeding.reply is not None:
-        return _with_target(model, passage, feeding.reply, feeding)
-    if feeding.generate:
-        return continued(model, passage, feeding.generate)
+def prepare(model: LoadedModel, text: str, input_options: InputOptions) -> TokenizedInput:
+    passage = prompt_of(model, text, input_options)
+    if input_options.reply is not None:
+        return _with_target(model, passage, input_options.reply, input_options)
+    if input_options.generate:
+        return continued(model, passage, input_options.generate)
     return passage
 
 
-def prompt_of(model: LoadedModel, text: str, feeding: Feeding) -> Passage:
+def prompt_of(model: LoadedModel, text: str, input_options: InputOptions) -> TokenizedInput:
     """All that comes before the model's output."""
     check(text)
     strings: Strings = {"text": text}
-    if feeding.pair is not None:
-        check(feeding.pair, "--pair")
-        strings["pair"] = feeding.pair
-    if feeding.is_chat:
-        strings = feeding.conversation.strings | strings
-    strings, tokens, notices = _fit(model, strings, feeding, _room_for_reply(model, feeding))
-    if feeding.conversation.reply is not None and (feeding.generate or feeding.target is not None):
-        notices.append(reply_left_out("--generate" if feeding.generate else "--target"))
-    return Passage(strings, tokens, notices=notices, roles=_roles(strings, feeding))
+    if input_options.pair is not None:
+        check(input_options.pair, "--pair")
+        strings["pair"] = input_options.pair
+    if input_options.is_chat:
+        strings = input_options.conversation.strings | strings
+    strings, tokens, notices = _fit(
+        model, strings, input_options, _room_for_reply(model, input_options)
+    )
+    if input_options.conversation.reply is not None and (
+        input_options.generate or input_options.target is not None
+    ):
+        notices.append(reply_left_out("--generate" if input_options.generate else "--target"))
+    return TokenizedInput(strings, tokens, notices=notices, roles=_roles(strings, input_options))
 
 
 def reply_left_out(option: str) -> Notice:
@@ -45,15 +47,19 @@ def reply_left_out(option: str) -> Notice:
     return Notice("reply-left-out", text)
 
 
-def retokenized(model: LoadedModel, strings: Strings, feeding: Feeding) -> Passage:
+def retokenized(
+    model: LoadedModel, strings: Strings, input_options: InputOptions
+) -> TokenizedInput:
     """For a text that was prepared before, and has only lost some of its words."""
-    tokens = _encode(model, strings, feeding)
+    tokens = _encode(model, strings, input_options)
     if len(tokens) > model.room:  # what is left may tokenize worse
-        strings, tokens, _ = _fit(model, strings, replace(feeding, truncate=True))
-    return Passage(strings, tokens)
+        strings, tokens, _ = _fit(model, strings, replace(input_options, truncate=True))
+    return TokenizedInput(strings, tokens)
 
 
-def reply_tokens(model: LoadedModel, prompt: Passage, text: str, option: str) -> tuple[str, Tokens]:
+def reply_tokens(
+    model: LoadedModel, prompt: TokenizedInput, text: str, option: str
+) -> tuple[str, Tokens]:
     """A reply as the model would write it: tokenized on its own, with no end token.
 
     It gets a space first if it would otherwise join the prompt's last word.
@@ -72,18 +78,21 @@ def reply_tokens(model: LoadedModel, prompt: Passage, text: str, option: str) ->
 
 
 def _fit(
-    model: LoadedModel, strings: Strings, feeding: Feeding, spare: int = 0
+    model: LoadedModel, strings: Strings, input_options: InputOptions, spare: int = 0
 ) -> tuple[Strings, Tokens, list[Notice]]:
     """`spare` tokens are kept free for a reply."""
     trained = model.sizes.positions
-    room = min(model.room, trained) if feeding.truncate else model.room
+    room = min(model.room, trained) if input_options.truncate else model.room
     limit = f"{model.name if room == trained else model.limited_by} takes {room:,} at most"
     if room < model.room:
         limit = f"{model.name} was trained on {room:,} at most"
     if spare := min(spare, room // 2):
         room, limit = room - spare, f"{limit}, of which {spare:,} are kept for the reply"
-    encode, roles = partial(_encode, model, feeding=feeding), _roles(strings, feeding)
-    strings, tokens, notices = fit(strings, encode, room, limit, feeding.truncate, roles)
+    encode, roles = (
+        partial(_encode, model, input_options=input_options),
+        _roles(strings, input_options),
+    )
+    strings, tokens, notices = fit(strings, encode, room, limit, input_options.truncate, roles)
     if len(tokens) > trained:
         text = (
             f"That is {len(tokens):,} tokens, and {model.name} was trained on {trained:,} at most. "
@@ -91,69 +100,73 @@ def _fit(
         )
         notices.append(Notice("past-training", text))
     notices += lost_text(strings, tokens, model.tokenizer.unknown)
-    return strings, tokens, notices + _doubts(model, strings, feeding)
+    return strings, tokens, notices + _doubts(model, strings, input_options)
 
 
-def _room_for_reply(model: LoadedModel, feeding: Feeding) -> int:
-    if not feeding.truncate or model.sizes.form != "decoder":
+def _room_for_reply(model: LoadedModel, input_options: InputOptions) -> int:
+    if not input_options.truncate or model.sizes.form != "decoder":
         return 0
-    if feeding.reply is not None:
-        check(feeding.reply, "--target")
-        spellings = (feeding.reply, f" {feeding.reply}")
+    if input_options.reply is not None:
+        check(input_options.reply, "--target")
+        spellings = (input_options.reply, f" {input_options.reply}")
         return max(len(model.tokenizer.encode(text, template=False)) for text in spellings)
-    is_conversation = feeding.system is not None or feeding.messages is not None
-    return (feeding.generate or 0) if is_conversation else 0
+    is_conversation = input_options.system is not None or input_options.messages is not None
+    return (input_options.generate or 0) if is_conversation else 0
 
 
-def _messages(strings: Strings, feeding: Feeding) -> dict[Part, Message]:
-    roles = feeding.conversation.roles
+def _messages(strings: Strings, input_options: InputOptions) -> dict[Part, Message]:
+    roles = input_options.conversation.roles
     return {part: Message(roles[part], text) for part, text in strings.items()}
 
 
-def _roles(strings: Strings, feeding: Feeding) -> Strings:
+def _roles(strings: Strings, input_options: InputOptions) -> Strings:
     """With --chat alone there is just a text, and no conversation."""
-    if feeding.system is None and feeding.messages is None:
+    if input_options.system is None and input_options.messages is None:
         return {}
-    return {part: role for part, role in feeding.conversation.roles.items() if part in strings}
+    return {
+        part: role for part, role in input_options.conversation.roles.items() if part in strings
+    }
 
 
-def _doubts(model: LoadedModel, strings: Strings, feeding: Feeding) -> list[Notice]:
+def _doubts(model: LoadedModel, strings: Strings, input_options: InputOptions) -> list[Notice]:
     tokenizer = model.tokenizer
-    if feeding.is_chat and "text" in strings:
+    if input_options.is_chat and "text" in strings:
         from sdpa_cli.text.chat import chat_doubts
 
-        messages = tuple(_messages(strings, feeding).values())
-        return chat_doubts(tokenizer, messages, feeding.conversation.awaits_reply)
+        messages = tuple(_messages(strings, input_options).values())
+        return chat_doubts(tokenizer, messages, input_options.conversation.awaits_reply)
     if "pair" in strings and tokenizer.conventions.segments_are_disputed:
         return [disputed("sdpa marks the second text as such, and transformers 5 has no such mark")]
     return [doubt for text in strings.values() for doubt in tokenizer.doubts(text)][:1]
 
 
-def _encode(model: LoadedModel, strings: Strings, feeding: Feeding) -> Tokens:
+def _encode(model: LoadedModel, strings: Strings, input_options: InputOptions) -> Tokens:
     if "target" in strings:
         tokens = model.tokenizer.encode_reply(strings["target"])
         parts: list[Part] = ["target" if part == "text" else part for part in tokens.parts]
         return replace(tokens, parts=parts)
-    if feeding.is_chat:
+    if input_options.is_chat:
         from sdpa_cli.text.chat import encode_chat
 
-        opens = feeding.conversation.awaits_reply
-        tokens = encode_chat(model.tokenizer, _messages(strings, feeding), opens)
+        opens = input_options.conversation.awaits_reply
+        tokens = encode_chat(model.tokenizer, _messages(strings, input_options), opens)
     else:
         tokens = model.tokenizer.encode(strings["text"], strings.get("pair"))
         if model.sizes.form == "decoder" and "pair" not in strings:
             tokens = model.tokenizer.with_markup(strings["text"], tokens)
-    if not feeding.bos or tokens.parts[:1] == ["special"]:
+    if not input_options.bos or tokens.parts[:1] == ["special"]:
         return tokens
     if model.start_token is None:
         raise InputError(f"{model.name} has no start token. Leave out --bos.")
     return model.tokenizer.special(model.start_token) + tokens
 
 
-def _with_target(model: LoadedModel, passage: Passage, target: str, feeding: Feeding) -> Passage:
+def _with_target(
+    model: LoadedModel, passage: TokenizedInput, target: str, input_options: InputOptions
+) -> TokenizedInput:
     check(target, "--target")
     if model.sizes.form != "decoder":
-        strings, produced, notices = _fit(model, {"target": target}, feeding)
+        strings, produced, notices = _fit(model, {"target": target}, input_options)
         return _with_output(model, passage, strings, produced, notices)
 
     written, tokens = reply_tokens(model, passage, target, "--target")
@@ -161,7 +174,9 @@ def _with_target(model: LoadedModel, passage: Passage, target: str, feeding: Fee
     spans = [span and (max(span[0] - lead, 0), max(span[1] - lead, 0)) for span in tokens.spans]
     tokens = replace(tokens, parts=["target"] * len(tokens), spans=spans)
     if (length := len(passage.tokens) + len(tokens)) > model.room:
-        advice = "Shorten the reply" if feeding.truncate else "Add --truncate, or shorten either"
+        advice = (
+            "Shorten the reply" if input_options.truncate else "Add --truncate, or shorten either"
+        )
         raise InputError(
             f"The text and its reply have {length:,} tokens, and {model.name} takes "
             f"{model.room:,} at most. {advice}."
@@ -173,10 +188,10 @@ def _with_target(model: LoadedModel, passage: Passage, target: str, feeding: Fee
 
 
 def _with_reply(
-    passage: Passage, part: Part, text: str, tokens: Tokens, notices: list[Notice]
-) -> Passage:
+    passage: TokenizedInput, part: Part, text: str, tokens: Tokens, notices: list[Notice]
+) -> TokenizedInput:
     """A decoder reads its reply after the prompt, in the same sequence."""
-    return Passage(
+    return TokenizedInput(
         passage.strings | {part: text},
         passage.tokens + tokens,
         notices=passage.notices + notices,
@@ -184,7 +199,7 @@ def _with_reply(
     )
 
 
-def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
+def continued(model: LoadedModel, passage: TokenizedInput, wanted: int) -> TokenizedInput:
     from sdpa_cli.engine.generation import generate
 
     prompt, ends = passage.tokens, model.end_tokens
@@ -209,8 +224,12 @@ def continued(model: LoadedModel, passage: Passage, wanted: int) -> Passage:
 
 
 def _with_output(
-    model: LoadedModel, passage: Passage, strings: Strings, produced: Tokens, notices: list[Notice]
-) -> Passage:
+    model: LoadedModel,
+    passage: TokenizedInput,
+    strings: Strings,
+    produced: Tokens,
+    notices: list[Notice],
+) -> TokenizedInput:
     """A decoder reads its start token and then its own output, all but a closing end token."""
     if set(produced.parts) == {"special"}:
         raise InputError(f"{model.name} generated no words for this text. Give it a --target.")

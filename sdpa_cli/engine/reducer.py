@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from sdpa_cli.engine.indices import Heads
-from sdpa_cli.records import Map
-from sdpa_cli.settings import Each, View
+from sdpa_cli.options import Each, View
+from sdpa_cli.types import Map
 
 
 class LayerMaps(Protocol):

@@ -6,11 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import make_plan
 from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Listener, Notice
-from sdpa_cli.printable import plural
-from sdpa_cli.records import Passage
-from sdpa_cli.settings import Feeding, Selection
+from sdpa_cli.errors import InputError, Listener, Notice
+from sdpa_cli.formatting import plural
+from sdpa_cli.options import InputOptions, Selection
+from sdpa_cli.types import TokenizedInput
 
 CHUNK_TOKENS = 4096
 
@@ -30,14 +29,14 @@ class Survey(Generic[Item]):
     def __init__(self, model: LoadedModel, truncate: bool, listener: Listener) -> None:
         bos = model.network.causal and model.start_token is not None
         self.model, self._listener = model, listener
-        self.plan = make_plan(model, Feeding(bos=bos, truncate=truncate), Selection())
+        self.plan = make_plan(model, InputOptions(bos=bos, truncate=truncate), Selection())
         self.done = self.failed = self._cautioned = 0
         self._first_caution = ""
 
     def chunks(
         self, samples: Iterable[Sample[Item]], total: Callable[[], int | None]
-    ) -> Iterator[list[tuple[Item, Passage]]]:
-        chunk: list[tuple[Item, Passage]] = []
+    ) -> Iterator[list[tuple[Item, TokenizedInput]]]:
+        chunk: list[tuple[Item, TokenizedInput]] = []
         size = 0
         with self._listener.progress("Attending", total) as show:
             for sample in samples:
@@ -53,11 +52,11 @@ class Survey(Generic[Item]):
             if chunk:
                 yield chunk
 
-    def _prepare(self, sample: Sample[Item]) -> Passage | None:
+    def _prepare(self, sample: Sample[Item]) -> TokenizedInput | None:
         try:
             if sample.problem:
                 raise InputError(sample.problem)
-            passage = prepare(self.model, sample.text, self.plan.feeding)
+            passage = prepare(self.model, sample.text, self.plan.input_options)
         except InputError as fault:
             self._listener.error(f"{sample.place}{fault}")
             self.failed += 1

@@ -18,7 +18,7 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class Crew:
+class ThreadPool:
     """NumPy lets go of Python's lock while it computes, so threads do run side by side."""
 
     def __init__(self) -> None:

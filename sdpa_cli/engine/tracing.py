@@ -8,11 +8,11 @@ import numpy as np
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_pass import LongPass, Watch, is_long
 from sdpa_cli.models.attend import states_after
-from sdpa_cli.models.pack import KeyCache, Memory, Pack
-from sdpa_cli.records import Array, Kind, Layer, Mask, Part, Tokens
+from sdpa_cli.models.pack import EncoderOutput, KVCache, PackedBatch
+from sdpa_cli.types import Array, AttentionActivations, Kind, Mask, Part, Tokens
 
 
-class Feed(NamedTuple):
+class ModelInput(NamedTuple):
     """What goes into a model, and where its answer comes out."""
 
     tokens: Tokens
@@ -29,7 +29,11 @@ class Trace:
     """
 
     def __init__(
-        self, model: LoadedModel, feed: Feed, asking: Sequence[int] = (), restartable: bool = False
+        self,
+        model: LoadedModel,
+        feed: ModelInput,
+        asking: Sequence[int] = (),
+        restartable: bool = False,
     ) -> None:
         self.feed, self._asking, self._restartable = feed, list(asking), restartable
         self._network = model.network
@@ -37,14 +41,14 @@ class Trace:
         self.inputs: dict[tuple[bool, int], Array] = {}  # by whether in a decoder, and by layer
         self.outputs: dict[tuple[Kind, int], Array] = {}  # [heads, tokens, dᵥ]
         self.masked: dict[int, Mask | None] = {}
-        self.past: KeyCache = {}
+        self.past: KVCache = {}
         self.attention: list[Array] = []
-        self.memory: Memory | None = None
+        self.memory: EncoderOutput | None = None
 
         self.is_long = is_long(model, len(feed.tokens)) and not restartable
         self.states: Array = self._run_long(model) if self.is_long else self._run_whole(model)
 
-    def has_keys_for(self, feed: Feed) -> bool:
+    def has_keys_for(self, feed: ModelInput) -> bool:
         """Whether `past` holds for the tokens at the start of another feed that are the same."""
         lengths = len(self.feed.tokens), len(feed.tokens)
         return bool(self.past) and self._network.rotates_alike(*lengths)
@@ -60,15 +64,15 @@ class Trace:
 
     def _run_whole(self, model: LoadedModel) -> Array:
         feed = self.feed
-        x = self._run(model, Pack([feed.tokens.ids], [feed.tokens.segments]))
+        x = self._run(model, PackedBatch([feed.tokens.ids], [feed.tokens.segments]))
         if feed.fed:
-            self.memory = Memory(x, [len(x)])
-            x = self._run(model, Pack([feed.fed], memory=self.memory))
+            self.memory = EncoderOutput(x, [len(x)])
+            x = self._run(model, PackedBatch([feed.fed], memory=self.memory))
         states = x[list(feed.read)]
         model.check_finite(states)
         return states
 
-    def _run(self, model: LoadedModel, pack: Pack) -> Array:
+    def _run(self, model: LoadedModel, pack: PackedBatch) -> Array:
         network, in_decoder = model.network, pack.memory is not None
         with model.running():
             x = network.embed(model.weights, pack)
@@ -79,14 +83,14 @@ class Trace:
                 x = states_after(layer, self._watch)
         return x
 
-    def _watch(self, layer: Layer) -> None:
-        site = layer.site
-        if self._keeps_past and (site.causal or site.kind == "cross"):
-            self.past[site.kind, site.index] = layer.k[0], layer.v[0]
+    def _watch(self, layer: AttentionActivations) -> None:
+        spec = layer.spec
+        if self._keeps_past and (spec.causal or spec.kind == "cross"):
+            self.past[spec.kind, spec.index] = layer.k[0], layer.v[0]
         if self._restartable:
-            self.outputs[site.kind, site.index] = layer.output[0]
-            if site.kind in ("self", "encoder"):
-                self.masked[site.index] = layer.masked
-        to_the_text = site.kind == "cross" if self.feed.fed else True
+            self.outputs[spec.kind, spec.index] = layer.output[0]
+            if spec.kind in ("self", "encoder"):
+                self.masked[spec.index] = layer.masked
+        to_the_text = spec.kind == "cross" if self.feed.fed else True
         if self._asking and to_the_text:
             self.attention.append(layer.weights[0][:, self._asking].mean(axis=1))

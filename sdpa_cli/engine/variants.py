@@ -12,11 +12,11 @@ import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_pass import LongPass
-from sdpa_cli.engine.threads import Crew
-from sdpa_cli.engine.tracing import Feed, Trace
+from sdpa_cli.engine.threads import ThreadPool
+from sdpa_cli.engine.tracing import ModelInput, Trace
 from sdpa_cli.models.attend import states_after
-from sdpa_cli.models.pack import Edit, Memory, Pack
-from sdpa_cli.records import Array
+from sdpa_cli.models.pack import Edit, EncoderOutput, PackedBatch
+from sdpa_cli.types import Array
 
 CORE_TOKENS = 2048
 """So many tokens run at once on each core, which keeps memory flat in the number of variants."""
@@ -25,7 +25,7 @@ Measured = TypeVar("Measured")
 
 
 class Variant(NamedTuple):
-    feed: Feed
+    feed: ModelInput
     edit: Edit | None = None
     start: int = 0  # the first position whose output the edit can change
 
@@ -45,7 +45,7 @@ def run_variants(
     model: LoadedModel,
     trace: Trace,
     variants: Iterable[Variant],
-    measure: Callable[[list[Feed], list[Array]], list[Measured]],
+    measure: Callable[[list[ModelInput], list[Array]], list[Measured]],
     show: Callable[[float], None],
 ) -> list[Measured]:
     """What `measure` makes of each variant's states, in order. `show` gets how many are done."""
@@ -64,19 +64,19 @@ def run_variants(
     shares: list[_Share] = []
 
     def work(share: _Share) -> list[Measured]:
-        states = share.run(crew.check)
+        states = share.run(pool.check)
         with model.running():
             return measure([variant.feed for variant in share.variants], states)
 
     def report() -> None:
         show(len(found) + sum(share.done for share in shares))
 
-    with Crew() as crew:
-        for wave in _waves(trace, variants, crew.size * CORE_TOKENS):
+    with ThreadPool() as pool:
+        for wave in _waves(trace, variants, pool.size * CORE_TOKENS):
             # Dealt out in turn, so that each core gets early and late layers alike.
-            hands = min(crew.size, len(wave)) if _tokens(trace, wave) >= 64 * crew.size else 1
+            hands = min(pool.size, len(wave)) if _tokens(trace, wave) >= 64 * pool.size else 1
             shares[:] = [_Share(model, trace, wave[hand::hands]) for hand in range(hands)]
-            dealt = crew.map(work, shares, report)
+            dealt = pool.map(work, shares, report)
             found.extend(dealt[place % hands][place // hands] for place in range(len(wave)))
             show(len(found))
     return found
@@ -136,10 +136,10 @@ class _Share:
             return self._through(jobs, None, check)
 
         lengths = [len(variant.feed.tokens) for variant in variants]
-        memory = Memory(trace.memory.states, lengths)  # its keys and values are in the trace
+        memory = EncoderOutput(trace.memory.states, lengths)  # its keys and values are in the trace
         if _changes_memory(variants[0]):
             jobs = [self._job(v, v.feed.tokens.ids, range(len(v.feed.tokens))) for v in variants]
-            memory = Memory(np.concatenate(self._through(jobs, None, check)), lengths)
+            memory = EncoderOutput(np.concatenate(self._through(jobs, None, check)), lengths)
             variants = [Variant(variant.feed) for variant in variants]
         jobs = [self._job(v, v.feed.fed or [], v.feed.read) for v in variants]
         return self._through(jobs, memory, check)
@@ -152,7 +152,7 @@ class _Share:
         return _Job(first, seen, ids[seen:], segments[seen:], after, variant.edit)
 
     def _through(
-        self, jobs: list[_Job], memory: Memory | None, check: Callable[[], None]
+        self, jobs: list[_Job], memory: EncoderOutput | None, check: Callable[[], None]
     ) -> list[Array]:
         """One stack. The pack grows as it reaches the layer where each job begins."""
         model, in_decoder = self._model, memory is not None
@@ -176,7 +176,7 @@ class _Share:
         model.check_finite(x)
         return np.split(x, list(accumulate(len(job.read) for job in jobs[:-1])))
 
-    def _pack(self, jobs: list[_Job], memory: Memory | None, is_last: bool) -> Pack:
+    def _pack(self, jobs: list[_Job], memory: EncoderOutput | None, is_last: bool) -> PackedBatch:
         read = None
         if is_last:
             starts = accumulate((len(job.ids) for job in jobs), initial=0)
@@ -184,10 +184,10 @@ class _Share:
                 [np.add(job.read, n) for job, n in zip(jobs, starts, strict=False)]
             )
         has_new_memory = memory is not None and _changes_memory(self.variants[0])
-        return Pack(
+        return PackedBatch(
             [job.ids for job in jobs],
             [job.segments for job in jobs],
-            memory=memory and Memory(memory.states, memory.lengths[: len(jobs)]),
+            memory=memory and EncoderOutput(memory.states, memory.lengths[: len(jobs)]),
             past=None if has_new_memory else self._trace.past,
             seen=[job.seen for job in jobs],
             edits=[job.edit for job in jobs],

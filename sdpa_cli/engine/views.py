@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from sdpa_cli.records import Array, Layer, Map
-from sdpa_cli.settings import View
+from sdpa_cli.options import View
+from sdpa_cli.types import Array, AttentionActivations, Map
 
 Grams = dict[tuple[int, ...], Array]
 """What `gram_of` gave for some heads of one layer."""
@@ -14,8 +14,8 @@ Grams = dict[tuple[int, ...], Array]
 class LiveLayer:
     """Its maps are over tokens, with a first axis for the texts that ran together."""
 
-    def __init__(self, layer: Layer, view: View, grams: Grams | None = None) -> None:
-        self.index, self._layer, self._view = layer.site.index, layer, view
+    def __init__(self, layer: AttentionActivations, view: View, grams: Grams | None = None) -> None:
+        self.index, self._layer, self._view = layer.spec.index, layer, view
         self._grams = {} if grams is None else grams
 
     def map_of(self, heads: list[int]) -> Map:
@@ -33,10 +33,10 @@ class LiveLayer:
 
     @cached_property
     def _projection(self) -> Array:
-        return self._layer.site.projection.matrix()
+        return self._layer.spec.projection.matrix()
 
 
-def gram_of(layer: Layer, heads: list[int], projection: Array) -> Array:
+def gram_of(layer: AttentionActivations, heads: list[int], projection: Array) -> Array:
     """[texts, keys, heads, heads]: the dot products between what the heads bring from each key."""
     texts, all_heads, _, keys = layer.weights.shape
     group = all_heads // layer.v.shape[1]
@@ -48,7 +48,7 @@ def gram_of(layer: Layer, heads: list[int], projection: Array) -> Array:
     return gram
 
 
-def contribution(layer: Layer, heads: list[int], gram: Array) -> Array:
+def contribution(layer: AttentionActivations, heads: list[int], gram: Array) -> Array:
     """Kobayashi et al. 2020: the length of what key j adds to query i, ‖Σₕ αₕᵢⱼ vₕⱼ W_Oₕ‖.
 
     Its square is αᵀGα, for that key's `gram` G. So no array of queries × keys × width is made.

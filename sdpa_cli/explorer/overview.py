@@ -4,13 +4,13 @@ import numpy as np
 from rich.segment import Segment
 from rich.text import Text
 
-from sdpa_cli import numerals
+from sdpa_cli import formatting
 from sdpa_cli.explorer.pane import CHOSEN, POINTED, Pane, spot, window
 from sdpa_cli.explorer.session import ALL, Session
-from sdpa_cli.records.blocks import Extent
 from sdpa_cli.render.colours import Scale, scale_for
 from sdpa_cli.render.terminal.screen import BOLD, DIM, Line, Screen, cut
 from sdpa_cli.text import captions
+from sdpa_cli.types.blocks import Extent
 
 
 class Overview(Pane):
@@ -41,14 +41,16 @@ class Overview(Pane):
 
     def draw(self, session: Session, screen: Screen) -> list[Line]:
         weights = session.pair_weights()
-        scale = scale_for(Extent(float(weights[:ALL, :ALL].max())), self.look, screen.theme)
+        scale = scale_for(
+            Extent(float(weights[:ALL, :ALL].max())), self.render_options, screen.theme
+        )
         self.border_title = "heads, ranked" if self.ranking else "layers ↓ heads →"
         result = session.result
         if result.view == "rollout":  # which single heads don't have
             self.border_title = "heads, by raw weight"
         query = cut(captions.labels(result, result.queries)[session.query], 6)
         key = cut(captions.labels(result, result.keys)[session.key], 6)
-        self.border_subtitle = Text(f"{query} → {key} 0–{numerals.short(scale.top)}")
+        self.border_subtitle = Text(f"{query} → {key} 0–{formatting.short(scale.top)}")
         if self.ranking:
             return self._list(session, screen, scale)
 

@@ -11,8 +11,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from sdpa_cli.explorer.session import Session
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.terminal.screen import Line, Screen
-from sdpa_cli.settings import Look
 
 CHOSEN = Style(bold=True, color="#000000", bgcolor="#ff9147")
 POINTED = Style(bold=True, color="#ff9147")
@@ -43,9 +43,9 @@ class Pane(Widget, can_focus=True):
     class Moved(Message):
         """The session has changed, so every pane is out of date."""
 
-    def __init__(self, current: Callable[[], Session], look: Look) -> None:
+    def __init__(self, current: Callable[[], Session], render_options: RenderOptions) -> None:
         super().__init__()
-        self.current, self.look = current, look
+        self.current, self.render_options = current, render_options
         self.lines: list[Line] = []
         self.rows = self.columns = range(0)
 
@@ -60,7 +60,7 @@ class Pane(Widget, can_focus=True):
         session.choose_words(row, column)
 
     def redraw(self) -> None:
-        screen = Screen(max(self.size.width, 8), 16_777_216, self.look.theme or "dark")
+        screen = Screen(max(self.size.width, 8), 16_777_216, self.render_options.theme or "dark")
         self.lines = self.draw(self.current(), screen)
         self.refresh()
 

@@ -7,12 +7,11 @@ from typing import get_args
 
 from sdpa_cli import files
 from sdpa_cli.api import Model, Result
-from sdpa_cli.errors import InputError
+from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.explorer.sights import Sight, links_between_words, partner_of, sights_in
-from sdpa_cli.notices import Listener
-from sdpa_cli.records import Array, MapSet
+from sdpa_cli.options import InputOptions, RenderOptions, Selection, Special, View
 from sdpa_cli.render import formats
-from sdpa_cli.settings import Feeding, Look, Selection, Special, View
+from sdpa_cli.types import Array, MapSet
 
 ALL = -1
 """In place of a layer or a head: the mean of them all."""
@@ -25,12 +24,12 @@ class Session:
         self,
         model: Model,
         text: str,
-        feeding: Feeding,
+        input_options: InputOptions,
         selection: Selection,
         between_layers: Callable[[], None] = lambda: None,
     ) -> None:
-        self.model, self.text, self.feeding = model, text, feeding
-        self._kept = model.keep(text, between_layers=between_layers, **vars(feeding))
+        self.model, self.text, self.input_options = model, text, input_options
+        self._kept = model.keep(text, between_layers=between_layers, **vars(input_options))
         self.layers, self.heads = self._kept.layers, self._kept.heads
         self._words = self._kept.attention(Selection()).result
         self._is_searched = max(len(self._words.queries), len(self._words.keys)) <= MOST_SEARCHED
@@ -76,7 +75,7 @@ class Session:
         )
 
         def make() -> Session:
-            session = Session(self.model, text, self.feeding, selection, between_layers)
+            session = Session(self.model, text, self.input_options, selection, between_layers)
             session.pair_weights()  # every head's map is kept from now on
             return session
 
@@ -146,10 +145,12 @@ class Session:
         """What the chosen word gives to the other, by layer and head. ALL indexes either axis."""
         return self._kept.row_by_head(self.selection, self.query)[..., self.key]
 
-    def save(self, path: str, look: Look) -> list[str]:
+    def save(self, path: str, render_options: RenderOptions) -> list[str]:
         """Write what `show` would for this view, and give any warnings."""
         files.check_writable(path)
-        encoded = Result(self._answer, look, Listener()).encode(formats.choose(None, path))
+        encoded = Result(self._answer, render_options, Listener()).encode(
+            formats.choose(None, path)
+        )
         files.write(path, encoded.content)
         return [notice.text for notice in encoded.notices]
 

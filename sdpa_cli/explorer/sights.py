@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from sdpa_cli.records import Frame, Link, MapSet
 from sdpa_cli.text.words import is_punctuation
+from sdpa_cli.types import Link, MapAxes, MapSet
 
 
 class Sight(NamedTuple):
@@ -16,7 +16,7 @@ class Sight(NamedTuple):
     key: int
 
 
-def sights_in(result: MapSet, links: list[Sight], words: Frame) -> list[Sight]:
+def sights_in(result: MapSet, links: list[Sight], words: MapAxes) -> list[Sight]:
     """Those of the links between `words` that `result` has a cell for."""
     sights = []
     for link in links:

@@ -18,8 +18,8 @@ from sdpa_cli.explorer.pane import POINTED, Pane
 from sdpa_cli.explorer.runner import TextRun
 from sdpa_cli.explorer.session import Session
 from sdpa_cli.explorer.word_panes import MapPane, Sentence
-from sdpa_cli.printable import printable
-from sdpa_cli.settings import Look
+from sdpa_cli.formatting import printable
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.text import captions
 
 KEYS = {
@@ -54,9 +54,9 @@ class Explorer(App[None]):
         Binding("ctrl+c", "interrupt", priority=True),
     ]
 
-    def __init__(self, session: Session, look: Look) -> None:
+    def __init__(self, session: Session, render_options: RenderOptions) -> None:
         super().__init__()
-        self.session, self.look = session, look
+        self.session, self.render_options = session, render_options
         self._saving = False
         self._may_replace: str | None = None
         self._run: TextRun | None = None
@@ -65,9 +65,9 @@ class Explorer(App[None]):
     def compose(self) -> ComposeResult:
         yield Static(id="status")
         with Horizontal():
-            yield Overview(lambda: self.session, self.look)
-            yield MapPane(lambda: self.session, self.look)
-        yield Sentence(lambda: self.session, self.look)
+            yield Overview(lambda: self.session, self.render_options)
+            yield MapPane(lambda: self.session, self.render_options)
+        yield Sentence(lambda: self.session, self.render_options)
         yield Static(id="readout")
         yield Static(id="working")
         yield Input(select_on_focus=False)
@@ -75,7 +75,7 @@ class Explorer(App[None]):
         yield Static(Text.assemble(*keys)[:-2], id="keys")
 
     def on_mount(self) -> None:
-        self.theme = f"textual-{self.look.theme or 'dark'}"
+        self.theme = f"textual-{self.render_options.theme or 'dark'}"
         self.query_one(Overview).styles.width = max(2 * self.session.heads + 8, 27)
         self._watch = self.set_interval(0.1, self._watch_run, pause=True)
         self.show_state(self.session.greeting)
@@ -168,7 +168,7 @@ class Explorer(App[None]):
             self.show_state(f"{path} exists. Enter again replaces it.")
             return
         try:
-            warnings = self.session.save(path, self.look)
+            warnings = self.session.save(path, self.render_options)
         except SdpaError as problem:
             self.show_state(str(problem))
             return

@@ -4,15 +4,15 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 
-from sdpa_cli import numerals
+from sdpa_cli import formatting
 from sdpa_cli.explorer.pane import CHOSEN, POINTED, Pane, spot, window
 from sdpa_cli.explorer.session import Session
-from sdpa_cli.records.blocks import Extent
 from sdpa_cli.render.colours import idle_scale, scale_for, scale_of
 from sdpa_cli.render.shading import Shading
 from sdpa_cli.render.terminal.running_text import shaded_words
 from sdpa_cli.render.terminal.screen import DIM, MASKED, Line, Screen, cut, flow, pad
 from sdpa_cli.text import captions
+from sdpa_cli.types.blocks import Extent
 
 
 class MapPane(Pane):
@@ -20,7 +20,7 @@ class MapPane(Pane):
 
     def draw(self, session: Session, screen: Screen) -> list[Line]:
         result, shown = session.result, session.result.maps[0]
-        scale, grey = scale_of(result, self.look, screen.theme), idle_scale(screen.theme)
+        scale, grey = scale_of(result, self.render_options, screen.theme), idle_scale(screen.theme)
         idle = result.idle
         queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
         left = min(max(map(cell_len, queries)), max(screen.width // 6, 4))
@@ -61,7 +61,7 @@ class MapPane(Pane):
 def _number(weight: float, cell: int) -> str:
     if cell == 3:
         return f"{weight * 100:2.0f}".replace("100", "1.")
-    return numerals.short(weight) if cell > 3 else ""
+    return formatting.short(weight) if cell > 3 else ""
 
 
 class Sentence(Pane):
@@ -82,7 +82,7 @@ class Sentence(Pane):
         weights = shown.weights[query]
         masked = np.zeros(len(weights), bool) if shown.masked is None else shown.masked[query]
         extent = Extent(float(weights[~result.idle].max(initial=0)))
-        scale = scale_for(extent, self.look, screen.theme)
+        scale = scale_for(extent, self.render_options, screen.theme)
         words = shaded_words(result, Shading(query, weights, masked), screen, scale)
         is_cross = result.attention == "cross"
         pieces = []

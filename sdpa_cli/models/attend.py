@@ -7,41 +7,43 @@ import numpy as np
 from sdpa_cli import ops
 from sdpa_cli.attention import scaled_dot_product_attention
 from sdpa_cli.models.layers import Linear, split_heads
-from sdpa_cli.models.pack import Edit, Pack, Run
+from sdpa_cli.models.pack import Edit, PackedBatch, Run
 from sdpa_cli.models.positions import relative_terms, summed
 from sdpa_cli.models.stretch import attend_in_blocks
-from sdpa_cli.records import Array, Layer, Mask, Site
+from sdpa_cli.types import Array, AttentionActivations, AttentionSpec, Mask
 
-Forward = Generator[Layer, None, Array]
+Forward = Generator[AttentionActivations, None, Array]
 """A forward pass yields each layer's attention as it goes. Stop asking, and the work stops."""
 
 
-def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Forward:
+def attend(
+    pack: PackedBatch, spec: AttentionSpec, x: Array, q: Array, k: Array, v: Array
+) -> Forward:
     """Run attention on [tokens, heads, d] arrays, and return the heads' outputs side by side."""
     if pack.stretch:
-        return (yield from attend_in_blocks(pack, site, x, q, k, v))
+        return (yield from attend_in_blocks(pack, spec, x, q, k, v))
     mixed = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
     for run in pack.runs:
         queries = _by_head(q[run.tokens], run)
-        keys, values = _keys_and_values(pack, site, run, k, v)
+        keys, values = _keys_and_values(pack, spec, run, k, v)
         rows, columns = queries.shape[2], keys.shape[2]
-        visible = ops.visibility(rows, columns, site.causal, site.reach)
-        edits = _edits(pack, site, run)
+        visible = ops.visibility(rows, columns, spec.causal, spec.window)
+        edits = _edits(pack, spec, run)
         output, weights = scaled_dot_product_attention(
             queries,
             keys,
             values,
-            scale=site.scale,
+            scale=spec.scale,
             mask=_less_links(visible, edits, run, (*queries.shape[:3], columns)),
-            bias=_bias(site, queries, keys),
-            softcap=site.softcap,
+            bias=_bias(spec, queries, keys),
+            softcap=spec.softcap,
         )
         for text, edit in edits:
             if edit.link is None:
                 output[text, edit.heads] = 0 if edit.output is None else edit.output[run.seen :]
         _by_head(mixed[run.tokens], run)[...] = output
-        yield Layer(
-            site,
+        yield AttentionActivations(
+            spec,
             run.texts,
             x=x[run.tokens].reshape(len(run.texts), rows, -1),
             q=queries,
@@ -55,10 +57,10 @@ def attend(pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array) -> Fo
     return mixed.reshape(len(mixed), -1)
 
 
-def _bias(site: Site, queries: Array, keys: Array) -> Array | None:
-    if site.distances:
-        return summed(relative_terms(site.distances, queries, keys))
-    return site.bias(queries.shape[2], keys.shape[2]) if site.bias else None
+def _bias(spec: AttentionSpec, queries: Array, keys: Array) -> Array | None:
+    if spec.distances:
+        return summed(relative_terms(spec.distances, queries, keys))
+    return spec.bias(queries.shape[2], keys.shape[2]) if spec.bias else None
 
 
 def _by_head(x: Array, run: Run) -> Array:
@@ -66,10 +68,12 @@ def _by_head(x: Array, run: Run) -> Array:
     return x.reshape(len(run.texts), len(x) // len(run.texts), *x.shape[1:]).swapaxes(1, 2)
 
 
-def _keys_and_values(pack: Pack, site: Site, run: Run, k: Array, v: Array) -> tuple[Array, Array]:
+def _keys_and_values(
+    pack: PackedBatch, spec: AttentionSpec, run: Run, k: Array, v: Array
+) -> tuple[Array, Array]:
     """[texts, key heads, keys, d]: those that are new, after any that are known already."""
-    past = pack.past.get((site.kind, site.index))
-    if site.kind == "cross":
+    past = pack.past.get((spec.kind, spec.index))
+    if spec.kind == "cross":
         if past:
             return past[0][None], past[1][None]
         return _by_head(k[run.sources], run), _by_head(v[run.sources], run)
@@ -82,10 +86,10 @@ def _keys_and_values(pack: Pack, site: Site, run: Run, k: Array, v: Array) -> tu
     return (after(past[0], keys), after(past[1], values)) if past and run.seen else (keys, values)
 
 
-def _edits(pack: Pack, site: Site, run: Run) -> list[tuple[int, Edit]]:
+def _edits(pack: PackedBatch, spec: AttentionSpec, run: Run) -> list[tuple[int, Edit]]:
     """The changes to this layer, each with the place of its text in the run."""
     own = pack.edits[run.texts.start : run.texts.stop]
-    return [(text, edit.at(site)) for text, edit in enumerate(own) if edit and edit.is_for(site)]
+    return [(text, edit.at(spec)) for text, edit in enumerate(own) if edit and edit.is_for(spec)]
 
 
 def _less_links(
@@ -102,20 +106,22 @@ def _less_links(
 
 
 def project_and_attend(
-    pack: Pack, site: Site, heads: int, qkv: Sequence[Linear], x: Array
+    pack: PackedBatch, spec: AttentionSpec, heads: int, qkv: Sequence[Linear], x: Array
 ) -> Forward:
     """An encoder-decoder's attention. In cross-attention, K and V come from the encoder, once."""
     to_q, to_k, to_v = qkv
     q = split_heads(to_q(x), heads)
-    if site.kind == "cross" and (site.kind, site.index) in pack.past:
+    if spec.kind == "cross" and (spec.kind, spec.index) in pack.past:
         k = v = q[:0]  # none are new
     else:
-        source = pack.memory.states if pack.memory and site.kind == "cross" else x
+        source = pack.memory.states if pack.memory and spec.kind == "cross" else x
         k, v = split_heads(to_k(source), heads), split_heads(to_v(source), heads)
-    return (yield from attend(pack, site, x, q, k, v))
+    return (yield from attend(pack, spec, x, q, k, v))
 
 
-def states_after(forward: Forward, watch: Callable[[Layer], None] | None = None) -> Array:
+def states_after(
+    forward: Forward, watch: Callable[[AttentionActivations], None] | None = None
+) -> Array:
     """Run a pass to its end for the hidden states. `watch` is shown each layer on the way."""
     while True:
         try:

@@ -14,8 +14,8 @@ from sdpa_cli.models.network import (
     grid_of,
     width_of,
 )
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.records import Array, Site
+from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.types import Array, AttentionSpec
 
 EPS = 1e-5
 FIRST_POSITION = 2
@@ -42,21 +42,21 @@ class Bart(EncoderDecoder):
         self.gain = math.sqrt(width) if config.get("scale_embedding") else 1.0
         config.expect("tie_word_embeddings", True)
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         stack = w / self.kinds(pack)[0]
         x = self.look_up(w, pack.ids) * self.gain
         x += stack.rows("embed_positions", pack.positions + FIRST_POSITION)
         return layer_norm(stack / "layernorm_embedding", x, EPS)
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         kinds = self.kinds(pack)
         layer = w / f"{kinds[0]}.layers.{index}"
         _, heads = self.sizes.grid(kinds[0])
         for kind in kinds:
             name = "encoder_attn" if kind == "cross" else "self_attn"
             *qkv, out = (Linear(layer / f"{name}.{p}_proj") for p in ("q", "k", "v", "out"))
-            site = Site(kind, index, out, causal=kind == "decoder")
-            mixed = yield from project_and_attend(pack, site, heads, qkv, x)
+            spec = AttentionSpec(kind, index, out, causal=kind == "decoder")
+            mixed = yield from project_and_attend(pack, spec, heads, qkv, x)
             x = layer_norm(layer / f"{name}_layer_norm", x + out(mixed), EPS)
         x = pack.narrowed(x)
         x += feed_forward(x, Linear(layer / "fc1"), self.activate, Linear(layer / "fc2"))

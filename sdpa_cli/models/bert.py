@@ -9,9 +9,9 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
 from sdpa_cli.models.network import Network, PositionScheme, Sizes, activation, usual_sizes
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import distance_bias
-from sdpa_cli.records import Array, Ints, Site
+from sdpa_cli.types import Array, AttentionSpec, Ints
 
 
 class Bert(Network):
@@ -45,19 +45,19 @@ class Bert(Network):
         self.eps = config.number("layer_norm_eps", 1e-12)
         self.activate = activation(config, config.get(self.activation_key, "gelu"))
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         x = self.look_up(w, pack.ids)  # [tokens, width]
         if "embeddings.token_type_embeddings.weight" in w:
             x += w.rows("embeddings.token_type_embeddings", pack.segments)
         x += w.rows("embeddings.position_embeddings", self._positions(pack))
         return layer_norm(w / "embeddings.LayerNorm", x, self.eps)
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         layer = self.layer(w, index)
         to_q, to_k, to_v = (Linear(layer / name) for name in self.qkv)
         q, k = split_heads(to_q(x), self.sizes.heads), split_heads(to_k(x), self.sizes.heads)
         v = k[..., :0] if index == pack.ends_at_weights else split_heads(to_v(x), self.sizes.heads)
-        mixed = yield from attend(pack, self.site(w, pack, index), x, q, k, v)
+        mixed = yield from attend(pack, self.spec(w, pack, index), x, q, k, v)
         out = Linear(layer / self.out)
         x = layer_norm(layer / self.first_norm, pack.narrowed(x + out(mixed)), self.eps)
 
@@ -67,15 +67,15 @@ class Bert(Network):
     def layer(self, w: Weights, index: int) -> Weights:
         return w / f"{self.stack}.layer.{index}"
 
-    def site(self, w: Weights, pack: Pack, index: int) -> Site:
+    def spec(self, w: Weights, pack: PackedBatch, index: int) -> AttentionSpec:
         out = Linear(self.layer(w, index) / self.out)
-        return Site("self", index, out, bias=self.bias(w))
+        return AttentionSpec("self", index, out, bias=self.bias(w))
 
     def bias(self, w: Weights) -> Callable[[int, int], Array] | None:
         """What is added to the scores for the distance between query and key."""
         return None
 
-    def _positions(self, pack: Pack) -> Ints:
+    def _positions(self, pack: PackedBatch) -> Ints:
         """RoBERTa and MPNet don't count a padding token, even one typed into the text."""
         counted = pack.ids != self.padding
         so_far = np.cumsum(counted)
@@ -127,7 +127,7 @@ class Electra(Bert):
         super().__init__(config)
         self.embedding_width = config.count("embedding_size", 128)
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         x = super().embed(w, pack)
         if self.embedding_width == self.sizes.width:  # even if the file has a projection
             return x
@@ -152,7 +152,7 @@ class Albert(Bert):
         self.group_size = config.count("inner_group_num", 1, most=MOST_LAYERS // self.turns)
         self.sizes = self.sizes._replace(layers=self.turns * self.group_size)
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         return Linear(w / "encoder.embedding_hidden_mapping_in")(super().embed(w, pack))
 
     def layer(self, w: Weights, index: int) -> Weights:

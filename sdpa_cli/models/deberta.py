@@ -14,9 +14,9 @@ from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.bert import Bert
 from sdpa_cli.models.layers import Linear, layer_norm, split_heads
 from sdpa_cli.models.network import activation_or_tanh
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.records import Array, Ints, Site
-from sdpa_cli.records.layer import Distances
+from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.types import Array, AttentionSpec, Ints
+from sdpa_cli.types.activations import Distances
 
 
 class Deberta(Bert):
@@ -50,7 +50,7 @@ class Deberta(Bert):
             self.groups = config.count("conv_groups", 1, most=self.sizes.width)
             self.activate_convolved = activation_or_tanh(config, config.get("conv_act", "tanh"))
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         x = self.look_up(w, pack.ids)
         if self.position_scheme == "learnt":  # published files have this table even if it is unused
             x += w.rows("embeddings.position_embeddings", pack.positions)
@@ -60,19 +60,19 @@ class Deberta(Bert):
             x = Linear(w / "embeddings.embed_proj")(x)
         return layer_norm(w / "embeddings.LayerNorm", x, self.eps)
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         after = yield from super().block(w, pack, index, x)
         if index > 0 or not self.kernel:
             return after
         after += self.activate_convolved(self._convolved(w / "encoder.conv.conv", pack, x))
         return layer_norm(w / "encoder.conv.LayerNorm", after, self.eps)
 
-    def site(self, w: Weights, pack: Pack, index: int) -> Site:
+    def spec(self, w: Weights, pack: PackedBatch, index: int) -> AttentionSpec:
         """A score is the sum of up to three dot products, and the scale allows for that."""
         scale = 1 / math.sqrt((1 + len(self.terms)) * (self.sizes.width // self.sizes.heads))
-        site = replace(super().site(w, pack, index), scale=scale)
+        spec = replace(super().spec(w, pack, index), scale=scale)
         if not (self.is_relative and self.terms):
-            return site
+            return spec
         longest = len(pack.stretch.rows) if pack.stretch else max(pack.lengths)
         # A short text uses few of the table's rows, and only those are projected.
         used, places = np.unique(self._rows(np.arange(1 - longest, longest)), return_inverse=True)
@@ -87,7 +87,7 @@ class Deberta(Bert):
 
         keys = projected("key_proj") if "c2p" in self.terms else None
         queries = projected("query_proj") if "p2c" in self.terms else None
-        return replace(site, distances=Distances(places, keys, queries))
+        return replace(spec, distances=Distances(places, keys, queries))
 
     def _rows(self, distances: Ints) -> Ints:
         """Near distances have a row of the table each. Far ones share, on a logarithmic scale."""
@@ -99,7 +99,7 @@ class Deberta(Bert):
         middle = self.buckets or self.furthest
         return np.clip(middle + distances, 0, 2 * middle - 1)
 
-    def _convolved(self, w: Weights, pack: Pack, x: Array) -> Array:
+    def _convolved(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
         """Mix each token's vector with its neighbours'. Past the ends of a text there are zeros."""
         windows = []
         for text in np.split(x, np.cumsum(pack.lengths)[:-1]):

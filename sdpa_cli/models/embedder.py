@@ -11,10 +11,9 @@ from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.checkpoint.locate import complete
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.errors import FetchError, ModelError
+from sdpa_cli.errors import FetchError, Listener, ModelError
 from sdpa_cli.models.layers import Linear
-from sdpa_cli.notices import Listener
-from sdpa_cli.records import Array
+from sdpa_cli.types import Array
 
 POOLS: dict[str, Callable[[Array], Array]] = {
     "cls": lambda states: states[0],

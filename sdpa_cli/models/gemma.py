@@ -10,10 +10,10 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.llama import QKVO, Llama
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
 from sdpa_cli.models.rotary import USUAL_BASE, Rotary, layer_rope, whole_head
-from sdpa_cli.records import Array
+from sdpa_cli.types import Array
 
 BOTH_WAYS = "use_bidirectional_attention"
 
@@ -53,10 +53,10 @@ class Gemma2(Llama):
     def read_biases(self, config: Config) -> tuple[str, ...]:
         return QKVO if config.get("attention_bias") else ()
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         return self.look_up(w, pack.ids) * math.sqrt(self.sizes.width)
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
         normed = self.norm(layer / "input_layernorm", x)
         attended = yield from self.attention(layer / "self_attn", pack, index, normed)
@@ -88,7 +88,7 @@ class Gemma3(Gemma2):
         never_applied = {"attn_logit_softcapping": None}
         super().__init__(config.with_settings(**never_applied, **{BOTH_WAYS: False}))
         if both_ways:
-            self.causal, self.reach = False, _half_window(config.with_defaults(**self.defaults))
+            self.causal, self.window = False, _half_window(config.with_defaults(**self.defaults))
 
     def read_types(self, config: Config) -> list[str]:
         period = config.count("sliding_window_pattern", 6)

@@ -7,8 +7,8 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, grid_of, is_causal, width_of
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.records import Array, Site
+from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.types import Array, AttentionSpec
 
 
 class Gpt2(Network):
@@ -32,10 +32,10 @@ class Gpt2(Network):
         self.scale = (width // heads) ** -0.5 if config.get("scale_attn_weights", True) else 1.0
         self.scales_by_depth = config.get("scale_attn_by_inverse_layer_idx", False)
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         return self.look_up(w, pack.ids) + w.rows("wpe", pack.positions)
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"h.{index}"
         qkv, out, up, down = (
             Linear(layer / name, transposed=True)
@@ -44,12 +44,12 @@ class Gpt2(Network):
         normed = layer_norm(layer / "ln_1", x, self.eps)
         q, k, v = np.split(split_heads(qkv(normed), 3 * self.sizes.heads), 3, axis=1)
         scale = self.scale / (index + 1) if self.scales_by_depth else self.scale
-        site = Site("self", index, out, scale, causal=self.causal)
-        mixed = yield from attend(pack, site, normed, q, k, v)
+        spec = AttentionSpec("self", index, out, scale, causal=self.causal)
+        mixed = yield from attend(pack, spec, normed, q, k, v)
         x = pack.narrowed(x + out(mixed))
 
         x += feed_forward(layer_norm(layer / "ln_2", x, self.eps), up, self.activate, down)
         return x
 
-    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
+    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
         return layer_norm(w / "ln_f", x, self.eps)

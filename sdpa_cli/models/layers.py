@@ -8,7 +8,7 @@ import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.weights import Stored, Weights, is_ready, widen
-from sdpa_cli.records import Array
+from sdpa_cli.types import Array
 
 FEW_TOKENS = 64
 SLICE = 2**18  # numbers

@@ -7,10 +7,10 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, is_causal, usual_sizes
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
 from sdpa_cli.models.rotary import Rotary, shared_rope, whole_head
-from sdpa_cli.records import Array, Site
+from sdpa_cli.types import Array, AttentionSpec
 
 QKVO = ("q", "k", "v", "o")
 MLP = ("gate", "up", "down")
@@ -41,11 +41,11 @@ class Llama(Network):
         biased = self.read_biases(config)
         self.switched_off = tuple(f"{p}_proj.bias" for p in (*QKVO, *MLP) if p not in biased)
 
-        self.reach = None
+        self.window = None
         if config.get("sliding_window"):
             # Looking back, a window counts the query itself. Looking both ways, it doesn't.
             window = config.count("sliding_window")
-            self.reach = window - 1 if self.causal else window
+            self.window = window - 1 if self.causal else window
 
     def read_types(self, config: Config) -> list[str]:
         """Which layers have a window."""
@@ -60,7 +60,7 @@ class Llama(Network):
         in_attention = QKVO if config.get("attention_bias") else ()
         return in_attention + (MLP if config.get("mlp_bias") else ())
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
         normed = self.norm(layer / "input_layernorm", x)
         attended = yield from self.attention(layer / "self_attn", pack, index, normed)
@@ -68,10 +68,10 @@ class Llama(Network):
         x += self.mlp(layer / "mlp", self.norm(layer / "post_attention_layernorm", x))
         return x
 
-    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
+    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
         return self.norm(w / "norm", x)
 
-    def attention(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def attention(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         rotary = self.rotaries[self.types[index]]
         q, k, v = self.project(w, pack, x)
         if q.shape[-1] != self.head_size:
@@ -79,23 +79,23 @@ class Llama(Network):
         if self.normed:
             q, k = self.norm(w / "q_norm", q), self.norm(w / "k_norm", k)
         out = Linear(w / "o_proj")
-        site = Site(
+        spec = AttentionSpec(
             "self",
             index,
             out,
             self.scale,
             causal=self.causal,
-            reach=self.reach if self.types[index] == SLIDING else None,
+            window=self.window if self.types[index] == SLIDING else None,
             softcap=self.softcap,
             rotated=rotary.size,
             gain=rotary.gain,
             normed=self.normed,
         )
         rotate = rotary.at(pack)
-        mixed = yield from attend(pack, site, x, rotate(q), rotate(k), v)
+        mixed = yield from attend(pack, spec, x, rotate(q), rotate(k), v)
         return out(mixed)
 
-    def project(self, w: Weights, pack: Pack, x: Array) -> tuple[Array, Array, Array]:
+    def project(self, w: Weights, pack: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
         """Q, K and V, as [tokens, heads, d]."""
         q = split_heads(Linear(w / "q_proj")(x), self.sizes.heads)
         k, v = (split_heads(Linear(w / name)(x), self.key_heads) for name in ("k_proj", "v_proj"))

@@ -5,8 +5,8 @@ import numpy as np
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.bart import Bart
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.records import Array, Ints
+from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.types import Array, Ints
 
 
 class Marian(Bart):
@@ -17,7 +17,7 @@ class Marian(Bart):
         config.expect("share_encoder_decoder_embeddings", True)
         super().__init__(config)
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         stack = w / self.kinds(pack)[0]
         x = self.look_up(w, pack.ids) * self.gain
         if "embed_positions.weight" in stack:  # older files store the waves

@@ -7,10 +7,10 @@ import numpy as np
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.llama import Mistral
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import SLIDING
 from sdpa_cli.models.rotary import TRAINED, shared_rope
-from sdpa_cli.records import Array
+from sdpa_cli.types import Array
 
 
 class Ministral3(Mistral):
@@ -35,7 +35,7 @@ class Ministral3(Mistral):
     def read_types(self, config: Config) -> list[str]:
         return [SLIDING] * self.sizes.layers
 
-    def project(self, w: Weights, pack: Pack, x: Array) -> tuple[Array, Array, Array]:
+    def project(self, w: Weights, pack: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
         """Q grows a step with each trained length, which keeps attention sharp among more keys."""
         q, k, v = super().project(w, pack, x)
         q *= 1 + self.growth * np.log1p(pack.positions // self.trained)[:, None, None]

@@ -7,10 +7,10 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, layer_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, usual_sizes
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
 from sdpa_cli.models.rotary import layer_rope, whole_head
-from sdpa_cli.records import Array, Site
+from sdpa_cli.types import Array, AttentionSpec
 
 BIASES = {
     "attention_bias": ("attn.Wqkv.bias", "attn.Wo.bias"),
@@ -33,8 +33,8 @@ class ModernBert(Network):
         self.activate = activation(config, config.get("hidden_activation", "gelu"))
         period = config.count("global_attn_every_n_layers", 3)
         self.types = layer_types(config, self.sizes.layers, lambda index: index % period > 0)
-        reach = config.count("sliding_window", config.count("local_attention", 128) // 2, least=0)
-        self.reach = {FULL: None, SLIDING: reach}
+        window = config.count("sliding_window", config.count("local_attention", 128) // 2, least=0)
+        self.window = {FULL: None, SLIDING: window}
         far = config.get("global_rope_theta", 160_000)
         near = config.with_defaults(local_rope_theta=10_000).get("local_rope_theta", far)
         self.rotaries = {
@@ -45,19 +45,21 @@ class ModernBert(Network):
             name for key, names in BIASES.items() if not config.get(key) for name in names
         )
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         return layer_norm(w / "embeddings.norm", self.look_up(w, pack.ids), self.eps)
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         layer, kind = w / f"layers.{index}", self.types[index]
         # The first layer has no norm of its own: the embeddings have just had one.
         normed = layer_norm(layer / "attn_norm", x, self.eps) if index else x
         qkv = split_heads(Linear(layer / "attn.Wqkv")(normed), 3 * self.sizes.heads)
         q, k, v = np.split(qkv, 3, axis=1)
         out, rotary = Linear(layer / "attn.Wo"), self.rotaries[kind]
-        rotate, reach = rotary.at(pack), self.reach[kind]
-        site = Site("self", index, out, reach=reach, rotated=rotary.size, gain=rotary.gain)
-        mixed = yield from attend(pack, site, normed, rotate(q), rotate(k), v)
+        rotate, window = rotary.at(pack), self.window[kind]
+        spec = AttentionSpec(
+            "self", index, out, window=window, rotated=rotary.size, gain=rotary.gain
+        )
+        mixed = yield from attend(pack, spec, normed, rotate(q), rotate(k), v)
         x = pack.narrowed(x + out(mixed))
 
         wide = Linear(layer / "mlp.Wi")(layer_norm(layer / "mlp_norm", x, self.eps))
@@ -65,5 +67,5 @@ class ModernBert(Network):
         x += Linear(layer / "mlp.Wo")(self.activate(gate) * gated)
         return x
 
-    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
+    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
         return layer_norm(w / "final_norm", x, self.eps)

@@ -7,10 +7,10 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, is_causal, usual_sizes
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import FULL
 from sdpa_cli.models.rotary import Rotary, rotary_of, shared_rope
-from sdpa_cli.records import Array, Site
+from sdpa_cli.types import Array, AttentionSpec
 
 
 class NeoX(Network):
@@ -28,17 +28,19 @@ class NeoX(Network):
             self.switched_off = ("query_key_value.bias", "attention.dense.bias")
         self.rotaries = {FULL: _rotary(config, self.sizes.width // self.sizes.heads)}
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
         normed = layer_norm(layer / "input_layernorm", x, self.eps)
         qkv = Linear(layer / "attention.query_key_value")(normed)  # Q, K, V of head 0, of 1…
         q, k, v = np.split(split_heads(qkv, self.sizes.heads), 3, axis=2)
         out, rotary = Linear(layer / "attention.dense"), self.rotaries[FULL]
         rotate = rotary.at(pack)
-        site = Site("self", index, out, causal=self.causal, rotated=rotary.size, gain=rotary.gain)
+        spec = AttentionSpec(
+            "self", index, out, causal=self.causal, rotated=rotary.size, gain=rotary.gain
+        )
         # Pythia's scores grow so large that float32 would blur the differences between them.
         q, k = rotate(q.astype(np.float64)), rotate(k.astype(np.float64))
-        mixed = yield from attend(pack, site, normed, q, k, v)
+        mixed = yield from attend(pack, spec, normed, q, k, v)
         attended = pack.narrowed(x + out(mixed))
 
         norm = layer / "post_attention_layernorm"
@@ -46,7 +48,7 @@ class NeoX(Network):
         up, down = Linear(layer / "mlp.dense_h_to_4h"), Linear(layer / "mlp.dense_4h_to_h")
         return attended + feed_forward(normed, up, self.activate, down)
 
-    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
+    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
         return layer_norm(w / "final_layer_norm", x, self.eps)
 
 

@@ -12,8 +12,8 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.layers import Linear
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.records import Array, Ints, Kind
+from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.types import Array, Ints, Kind
 
 if TYPE_CHECKING:
     from sdpa_cli.models.rotary import Rotary
@@ -55,7 +55,7 @@ class Network(ABC):
     rotaries: Mapping[str, "Rotary"] = {}  # by type of layer
 
     def run(
-        self, w: Weights, pack: Pack, layers: range | None = None, x: Array | None = None
+        self, w: Weights, pack: PackedBatch, layers: range | None = None, x: Array | None = None
     ) -> Forward:
         """Yield the attention of each layer in turn, and return the hidden states after them.
 
@@ -75,22 +75,22 @@ class Network(ABC):
             for rotary in self.rotaries.values()
         )
 
-    def depth(self, pack: Pack) -> int:
+    def depth(self, pack: PackedBatch) -> int:
         layers, _ = self.sizes.grid("decoder" if pack.memory else "encoder")
         return layers
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         """[tokens, width]: what enters the first layer."""
         return self.look_up(w, pack.ids)
 
     @abstractmethod
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         """One layer. It leaves `x` as it is, so that a pass can start from it again.
 
         After its attention, it goes on with `pack.narrowed` tokens.
         """
 
-    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
+    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
         """What is done to the output of the last layer."""
         return x
 
@@ -128,7 +128,7 @@ class EncoderDecoder(Network):
     table = "shared"
 
     @staticmethod
-    def kinds(pack: Pack) -> tuple[Kind, ...]:
+    def kinds(pack: PackedBatch) -> tuple[Kind, ...]:
         """The kinds of attention in each layer. The first is also the name of the stack."""
         return ("decoder", "cross") if pack.memory else ("encoder",)
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.records import Array, Ints, Kind, Mask, Site
+from sdpa_cli.types import Array, AttentionSpec, Ints, Kind, Mask
 
-KeyCache = dict[tuple[Kind, int], tuple[Array, Array]]
+KVCache = dict[tuple[Kind, int], tuple[Array, Array]]
 """For each attention layer, the keys and values of one text, as [key heads, tokens, d]."""
 
 
-class Memory(NamedTuple):
+class EncoderOutput(NamedTuple):
     """What an encoder made of its texts, for the decoder to attend to."""
 
     states: Array  # [tokens, width]
@@ -32,12 +32,12 @@ class Edit(NamedTuple):
     output: Array | None = None  # [tokens, dᵥ]
     by_layer: Mapping[int, list[int]] | None = None  # where `heads` differ from layer to layer
 
-    def at(self, site: Site) -> "Edit":
+    def at(self, spec: AttentionSpec) -> "Edit":
         """With the heads that it changes in this layer."""
-        return self._replace(heads=self.by_layer[site.index]) if self.by_layer else self
+        return self._replace(heads=self.by_layer[spec.index]) if self.by_layer else self
 
-    def is_for(self, site: Site) -> bool:
-        return site.kind == self.kind and site.index in self.layers
+    def is_for(self, spec: AttentionSpec) -> bool:
+        return spec.kind == self.kind and spec.index in self.layers
 
 
 class Wanted(NamedTuple):
@@ -57,7 +57,7 @@ class Run(NamedTuple):
     seen: int
 
 
-class Pack:
+class PackedBatch:
     """Dense layers see one long list of tokens. Only attention knows where each text ends.
 
     Texts may begin as one that has run before. Then `past` has its keys and values, `seen` says
@@ -71,8 +71,8 @@ class Pack:
         texts: Sequence[Sequence[int]],
         segments: Sequence[Sequence[int]] = (),
         *,
-        memory: Memory | None = None,
-        past: KeyCache | None = None,
+        memory: EncoderOutput | None = None,
+        past: KVCache | None = None,
         seen: Sequence[int] = (),
         edits: Sequence[Edit | None] = (),
         read: Ints | None = None,

@@ -8,10 +8,10 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.layers import Linear, split_heads
 from sdpa_cli.models.llama import Llama
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import SLIDING
 from sdpa_cli.models.rotary import TRAINED, Rotary, rotary_of, scaling_of, shared_rope
-from sdpa_cli.records import Array
+from sdpa_cli.types import Array
 
 
 class Phi3(Llama):
@@ -33,7 +33,7 @@ class Phi3(Llama):
     def read_biases(self, config: Config) -> tuple[str, ...]:
         return ()
 
-    def project(self, w: Weights, pack: Pack, x: Array) -> tuple[Array, Array, Array]:
+    def project(self, w: Weights, pack: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
         heads, key_heads = self.sizes.heads, self.key_heads
         qkv = split_heads(Linear(w / "qkv_proj")(x), heads + 2 * key_heads)
         q, k, v = np.split(qkv, [heads, heads + key_heads], axis=1)

@@ -6,8 +6,8 @@ import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
-from sdpa_cli.records import Array, Ints
-from sdpa_cli.records.layer import Distances
+from sdpa_cli.types import Array, Ints
+from sdpa_cli.types.activations import Distances
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 TO_POSITION, TO_CONTENT = "content_to_position", "position_to_content"

@@ -12,9 +12,9 @@ import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING
-from sdpa_cli.records import Array
+from sdpa_cli.types import Array
 
 USUAL_BASE = 10_000
 TRAINED = "original_max_position_embeddings"
@@ -99,7 +99,7 @@ class Rotary:
         """For every token of a text that has this many."""
         return self.speeds
 
-    def at(self, pack: Pack) -> Callable[[Array], Array]:
+    def at(self, pack: PackedBatch) -> Callable[[Array], Array]:
         """The function that rotates [tokens, heads, d] for the tokens of a pack."""
         by_text = [self.speeds_for(length) for length in pack.whole_lengths]
         speeds = np.repeat(by_text, pack.lengths, axis=0)

@@ -13,9 +13,9 @@ import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.attention import exponentials, hide, score
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import relative_terms, summed
-from sdpa_cli.records import Array, Layer, Site
+from sdpa_cli.types import Array, AttentionActivations, AttentionSpec
 
 ROWS = 128  # enough for matrix products at full speed, and few enough to waste little on a mask
 MOST_KEPT = 2**24  # weights of one block, in all heads together
@@ -23,8 +23,8 @@ HARMLESS = 40  # e to this power is far from the ends of float32, even summed ov
 
 
 def attend_in_blocks(
-    pack: Pack, site: Site, x: Array, q: Array, k: Array, v: Array
-) -> Generator[Layer, None, Array]:
+    pack: PackedBatch, spec: AttentionSpec, x: Array, q: Array, k: Array, v: Array
+) -> Generator[AttentionActivations, None, Array]:
     """Like `attend`, but a query needs the keys of the other stretches too.
 
     So first it yields its own keys and values, in a layer with no rows. When it is resumed,
@@ -34,28 +34,30 @@ def attend_in_blocks(
     start, heads = int(pack.positions[0]), q.shape[1]
     mixed = np.empty((len(q), heads, v.shape[-1]), np.float32)
 
-    def layer_of(rows: list[int], keys: Array, values: Array, weights: Array) -> Layer:
+    def layer_of(
+        rows: list[int], keys: Array, values: Array, weights: Array
+    ) -> AttentionActivations:
         queries, output = q[rows].swapaxes(0, 1)[None], mixed[rows].swapaxes(0, 1)[None]
         arrays = x[rows][None], queries, keys[None], values[None], None, weights[None], output
-        return Layer(site, range(1), *arrays, positions=pack.positions[rows])
+        return AttentionActivations(spec, range(1), *arrays, positions=pack.positions[rows])
 
     yield layer_of([], k.swapaxes(0, 1), v.swapaxes(0, 1), np.empty((heads, 0, 0), np.float32))
-    keys, values = pack.past[site.kind, site.index]
+    keys, values = pack.past[spec.kind, spec.index]
     length, group = keys.shape[1], heads // len(keys)
-    wanted = pack.stretch.rows[pack.positions] & (site.index in pack.stretch.layers)
+    wanted = pack.stretch.rows[pack.positions] & (spec.index in pack.stretch.layers)
     step = min(ROWS, max(MOST_KEPT // (heads * length), 16)) if wanted.any() else ROWS
-    scale = 1 / math.sqrt(q.shape[-1]) if site.scale is None else site.scale
+    scale = 1 / math.sqrt(q.shape[-1]) if spec.scale is None else spec.scale
     scaled, ones = q.swapaxes(0, 1) * scale, np.ones((length, 1), np.float32)
-    bias = site.bias(length, length) if site.bias else None  # a view on one row of numbers
+    bias = spec.bias(length, length) if spec.bias else None  # a view on one row of numbers
 
     for first in range(0, len(q), step):
         block = slice(first, min(first + step, len(q)))
         rows = slice(start + block.start, start + block.stop)
-        seen = _within_sight(site, rows, length)
+        seen = _within_sight(spec, rows, length)
         # With no window, only the keys among the rows themselves can be hidden.
-        edge = slice(rows.start if site.reach is None else seen.start, seen.stop)
-        is_masked = site.causal or site.reach is not None
-        visible = ops.visible_between(rows, edge, site.causal, site.reach).copy()
+        edge = slice(rows.start if spec.window is None else seen.start, seen.stop)
+        is_masked = spec.causal or spec.window is not None
+        visible = ops.visible_between(rows, edge, spec.causal, spec.window).copy()
         kept = np.flatnonzero(wanted[block])
         weights = np.zeros((heads, len(kept), length), np.float32)
         for head in range(heads):
@@ -64,11 +66,11 @@ def attend_in_blocks(
                 keys[head // group, seen],
                 scale=1,
                 bias=None if bias is None else bias[head, rows, seen],
-                softcap=site.softcap,
+                softcap=spec.softcap,
             )
-            if site.distances:  # such a model sees every key
+            if spec.distances:  # such a model sees every key
                 own = q[block, head], keys[head]
-                scores += summed(relative_terms(site.distances, *own, head, rows.start))
+                scores += summed(relative_terms(spec.distances, *own, head, rows.start))
             if is_masked:
                 hide(scores[:, edge.start - seen.start :], visible)
             terms = exponentials(scores, HARMLESS)
@@ -82,8 +84,8 @@ def attend_in_blocks(
     return mixed.reshape(len(mixed), -1)
 
 
-def _within_sight(site: Site, rows: slice, length: int) -> slice:
+def _within_sight(spec: AttentionSpec, rows: slice, length: int) -> slice:
     """The keys that at least one of these rows can see. The others are skipped."""
-    reach = length if site.reach is None else site.reach
-    stop = rows.stop if site.causal else min(rows.stop + reach, length)
-    return slice(max(rows.start - reach, 0), stop)
+    window = length if spec.window is None else spec.window
+    stop = rows.stop if spec.causal else min(rows.stop + window, length)
+    return slice(max(rows.start - window, 0), stop)

@@ -5,9 +5,9 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, project_and_attend
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm
 from sdpa_cli.models.network import EncoderDecoder, Sizes, activation, grid_of, width_of
-from sdpa_cli.models.pack import Pack
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.models.positions import distance_bias
-from sdpa_cli.records import Array, Site
+from sdpa_cli.types import Array, AttentionSpec
 
 
 class T5(EncoderDecoder):
@@ -38,7 +38,7 @@ class T5(EncoderDecoder):
         name = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
         self.activate = activation(config, config.get("dense_act_fn", name))
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         kinds = self.kinds(pack)
         stack = w / kinds[0]
         _, heads = self.sizes.grid(kinds[0])
@@ -49,7 +49,7 @@ class T5(EncoderDecoder):
             half = stack / f"block.{index}.layer.{step}"
             attention = half / ("EncDecAttention" if kind == "cross" else "SelfAttention")
             *qkv, out = (Linear(attention / name) for name in "qkvo")
-            site = Site(
+            spec = AttentionSpec(
                 kind,
                 index,
                 out,
@@ -58,7 +58,7 @@ class T5(EncoderDecoder):
                 bias=None if kind == "cross" else bias,
             )
             normed = rms_norm(half / "layer_norm", x, self.eps)
-            mixed = yield from project_and_attend(pack, site, heads, qkv, normed)
+            mixed = yield from project_and_attend(pack, spec, heads, qkv, normed)
             x = x + out(mixed)
 
         x, half = pack.narrowed(x), stack / f"block.{index}.layer.{len(kinds)}"
@@ -68,7 +68,7 @@ class T5(EncoderDecoder):
         x += feed_forward(normed, up, self.activate, Linear(dense / "wo"), gated)
         return x
 
-    def finish(self, w: Weights, pack: Pack, x: Array) -> Array:
+    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
         return rms_norm(w / self.kinds(pack)[0] / "final_layer_norm", x, self.eps)
 
     def logits(self, w: Weights, hidden: Array) -> Array:

@@ -14,7 +14,7 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.layers import Linear, layer_norm
 from sdpa_cli.models.network import Network, activation, activation_or_tanh, has_classifier
-from sdpa_cli.records import Array
+from sdpa_cli.types import Array
 
 Transform = Callable[[Array], Array]
 

@@ -6,14 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.errors import Notice
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.network import Network, Sizes
-from sdpa_cli.models.pack import Pack
-from sdpa_cli.notices import Notice
-from sdpa_cli.records import Array, Ints, Part, Site, Tokens
+from sdpa_cli.models.pack import PackedBatch
 from sdpa_cli.text.conventions import Conventions
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.words import find_words
+from sdpa_cli.types import Array, AttentionSpec, Ints, Part, Tokens
 
 WIDTH = 4  # short enough to multiply by hand, and the scale 1/√4 is exactly ½
 LEVELS = 21  # each dimension of a word is one of −1.0, −0.9 … 1.0
@@ -30,7 +30,7 @@ class Textbook(Network):
         digits = ids[:, None] // LEVELS ** np.arange(WIDTH) % LEVELS
         return np.array((digits - LEVELS // 2) / 10, np.float32)
 
-    def embed(self, w: Weights, pack: Pack) -> Array:
+    def embed(self, w: Weights, pack: PackedBatch) -> Array:
         if self.position_scheme == "none":
             return self.look_up(w, pack.ids)
         angles = pack.positions[:, None] / 10_000 ** (np.arange(0, WIDTH, 2) / WIDTH)
@@ -38,10 +38,10 @@ class Textbook(Network):
         # Rounded, so that the numbers on the screen are the numbers in the sums.
         return np.array((self.look_up(w, pack.ids) + waves).round(1), np.float32)
 
-    def block(self, w: Weights, pack: Pack, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
         head = x[:, None]
-        site = Site("self", index, _Identity())
-        return (yield from attend(pack, site, x, head, head, head))
+        spec = AttentionSpec("self", index, _Identity())
+        return (yield from attend(pack, spec, x, head, head, head))
 
 
 class _Identity:

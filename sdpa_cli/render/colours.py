@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sdpa_cli import numerals
+from sdpa_cli import formatting
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import quote
-from sdpa_cli.records import Ints, MapSet
-from sdpa_cli.records.blocks import Extent
-from sdpa_cli.settings import Look, Theme
+from sdpa_cli.formatting import quote
+from sdpa_cli.options import RenderOptions, Theme
+from sdpa_cli.types import Ints, MapSet
+from sdpa_cli.types.blocks import Extent
 
 Colour = int  # 0xRRGGBB
 
@@ -96,7 +96,7 @@ class Scale(NamedTuple):
 
     def written(self, number: float, unsigned: str) -> str:
         """With its sign on a signed scale, and else as the caller would write a weight."""
-        return numerals.signed(number, self.top) if self.is_signed else unsigned
+        return formatting.signed(number, self.top) if self.is_signed else unsigned
 
     def strength(self, number: float) -> int:
         """From 0 to 255, whatever its sign."""
@@ -117,19 +117,19 @@ class Scale(NamedTuple):
         return ramp(self.ramp)[self.levels(values)]
 
 
-def scale_for(extent: Extent, look: Look, theme: Theme) -> Scale:
+def scale_for(extent: Extent, render_options: RenderOptions, theme: Theme) -> Scale:
     if extent.kind == "signed":
         top = extent.top or 1.0
         return Scale(f"{theme} signed", top, -top)
-    top = (look.vmax if extent.kind == "share" else None) or extent.top or 1.0
-    return Scale(look.cmap or theme, top, clipped=extent.top > top)
+    top = (render_options.vmax if extent.kind == "share" else None) or extent.top or 1.0
+    return Scale(render_options.cmap or theme, top, clipped=extent.top > top)
 
 
-def scale_of(result: MapSet, look: Look, theme: Theme) -> Scale:
+def scale_of(result: MapSet, render_options: RenderOptions, theme: Theme) -> Scale:
     """One scale for all of a result's maps, spanning its word cells."""
     sizes = (np.abs(shown.weights).max(axis=0)[~result.idle] for shown in result.maps)
     largest = result.top or max(float(columns.max(initial=0)) for columns in sizes)
-    return scale_for(Extent(largest, "signed" if result.signed else "share"), look, theme)
+    return scale_for(Extent(largest, "signed" if result.signed else "share"), render_options, theme)
 
 
 def idle_scale(theme: Theme) -> Scale:

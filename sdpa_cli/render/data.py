@@ -9,14 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from sdpa_cli.numerals import ranges
-from sdpa_cli.printable import model_name
-from sdpa_cli.records import MapSet, Source
-from sdpa_cli.records.answer import SCHEMA, Answer, Record
-from sdpa_cli.records.blocks import Command
+from sdpa_cli.formatting import model_name, ranges
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.formats import Encoded
 from sdpa_cli.render.shell import spell
-from sdpa_cli.settings import Look
+from sdpa_cli.types import MapSet, Source
+from sdpa_cli.types.blocks import Command
+from sdpa_cli.types.result import SCHEMA, AnalysisResult, Record
 
 MAP_COLUMNS = (
     *("model", "file", "line", "place", "view", "layers", "heads"),
@@ -25,9 +24,9 @@ MAP_COLUMNS = (
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")  # such as the label -1, which is no formula
 
 
-def write(answer: Answer, look: Look, name: str) -> Encoded:
+def write(answer: AnalysisResult, render_options: RenderOptions, name: str) -> Encoded:
     if name == "json":
-        return Encoded(json_line(answer.record(look.top)))
+        return Encoded(json_line(answer.record(render_options.top)))
     if name == "npz":
         return Encoded(_npz(answer))
     table = answer.table()
@@ -44,7 +43,7 @@ def json_line(record: Record) -> bytes:
     return line.encode(errors="backslashreplace") + b"\n"
 
 
-def _npz(answer: Answer) -> bytes:
+def _npz(answer: AnalysisResult) -> bytes:
     """With no pickle: the record is kept as a string of JSON."""
     arrays = answer.arrays()
     arrays["meta"] = np.array(json_line(arrays["meta"]).decode().strip())

@@ -6,13 +6,12 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import NamedTuple
 
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Notice
-from sdpa_cli.printable import printable, quote
-from sdpa_cli.records import Limit, Needs
-from sdpa_cli.records.answer import Answer
-from sdpa_cli.records.blocks import Document, Medium
-from sdpa_cli.settings import Look
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.formatting import printable, quote
+from sdpa_cli.options import RenderOptions
+from sdpa_cli.types import OutputLimit, OutputNeeds
+from sdpa_cli.types.blocks import Document, Medium
+from sdpa_cli.types.result import AnalysisResult
 
 
 class Format(NamedTuple):
@@ -41,9 +40,9 @@ class Encoded(NamedTuple):
     notices: Sequence[Notice] = ()  # from the drawing, such as a missing font
 
 
-def encode(answer: Answer, look: Look, name: str) -> Encoded:
-    suited = answer.suited(needs_of([named(name, answer.formats)], look))
-    encoded: Encoded = writer(name).write(suited, look, name)
+def encode(answer: AnalysisResult, render_options: RenderOptions, name: str) -> Encoded:
+    for_output = answer.for_output(needs_of([named(name, answer.formats)], render_options))
+    encoded: Encoded = writer(name).write(for_output, render_options, name)
     return encoded
 
 
@@ -51,17 +50,21 @@ def writer(name: str) -> ModuleType:
     return import_module(f"{__package__}.{FORMATS[name].module}")
 
 
-def document_of(answer: Answer, look: Look, medium: Medium) -> Document:
+def document_of(answer: AnalysisResult, render_options: RenderOptions, medium: Medium) -> Document:
     document = answer.describe(medium)
-    return document if look.title is None else document._replace(title=printable(look.title))
+    return (
+        document
+        if render_options.title is None
+        else document._replace(title=printable(render_options.title))
+    )
 
 
-def needs_of(names: Sequence[str], look: Look) -> Needs:
+def needs_of(names: Sequence[str], render_options: RenderOptions) -> OutputNeeds:
     limits = []
     for name in names:
-        cells = FORMATS[name].cells if look.style == "heatmap" else None
-        limits.append(Limit(f"{name} output", FORMATS[name].most, cells))
-    return Needs(limits, detail=any(FORMATS[name].detail for name in names))
+        cells = FORMATS[name].cells if render_options.style == "heatmap" else None
+        limits.append(OutputLimit(f"{name} output", FORMATS[name].most, cells))
+    return OutputNeeds(limits, detail=any(FORMATS[name].detail for name in names))
 
 
 def named(name: str, offered: Collection[str] = FORMATS) -> str:

@@ -1,14 +1,14 @@
 """How a number within an extent is written and how long its bar is, alike in every medium."""
 
-from sdpa_cli import numerals
-from sdpa_cli.records.blocks import Extent
+from sdpa_cli import formatting
+from sdpa_cli.types.blocks import Extent
 
 
 def grid_number(value: float, extent: Extent) -> str:
     """As short as it can be, for a cell of a grid."""
     if extent.kind == "signed":
-        return numerals.signed(value, extent.top)
-    return numerals.short(value) if extent.top <= 1 else f"{value:.1f}"
+        return formatting.signed(value, extent.top)
+    return formatting.short(value) if extent.top <= 1 else f"{value:.1f}"
 
 
 def whisker_span(value: float, error: float, extent: Extent) -> tuple[float, float]:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sdpa_cli.printable import printable, shorten
-from sdpa_cli.records import Array, Map, MapSet, Mask
-from sdpa_cli.records import blocks as b
+from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.render.shading import shadings
 from sdpa_cli.text import captions
+from sdpa_cli.types import Array, Map, MapSet, Mask
+from sdpa_cli.types import blocks as b
 
 
 def are_asked_about(result: MapSet) -> bool:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.records import Array, Axis, Ints, Map, MapSet, Mask
-from sdpa_cli.records.blocks import Extent
 from sdpa_cli.text import captions
+from sdpa_cli.types import Array, Axis, Ints, Map, MapSet, Mask
+from sdpa_cli.types.blocks import Extent
 
 MOST_COPIES = 24
 LONGEST_COPY = 100  # words

@@ -3,9 +3,9 @@
 import json
 import shlex
 
-from sdpa_cli.conversation import Conversation
-from sdpa_cli.printable import printable
-from sdpa_cli.records.blocks import Command
+from sdpa_cli.formatting import printable
+from sdpa_cli.options import Conversation
+from sdpa_cli.types.blocks import Command
 
 _SHORT_FLAGS = {"model": "-m", "layer": "-l", "head": "-H"}
 _ESCAPES = {"\\": r"\\", "'": r"\'", "\t": r"\t", "\n": r"\n", "\r": r"\r"}

@@ -13,11 +13,11 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models
 
-from sdpa_cli.records import Span
 from sdpa_cli.text.assembly import add_tokens, with_ids
 from sdpa_cli.text.conventions import Conventions
 from sdpa_cli.text.overrides import SPACE
 from sdpa_cli.text.spm_file import open_cutter
+from sdpa_cli.types import Span
 
 _LANGUAGE = re.compile(r">>.*?<<", re.DOTALL)  # such as >>fra<<, which asks for French
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from sdpa_cli.numerals import ranges
-from sdpa_cli.printable import model_name, printable, shorten
-from sdpa_cli.records import SPECIAL, Axis, Frame, Kind, Map, MapSet, Part
-from sdpa_cli.records.maps import REPLY, VARIOUS
+from sdpa_cli.formatting import model_name, printable, ranges, shorten
 from sdpa_cli.text.words import distinct, find_words
+from sdpa_cli.types import SPECIAL, Axis, Kind, Map, MapAxes, MapSet, Part
+from sdpa_cli.types.maps import REPLY, VARIOUS
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
 BEST_OF_MANY = "The best of many heads is flattered by the choice. Check it on other texts."
@@ -28,7 +27,7 @@ def head_name(layer: int, head: int) -> str:
     return f"{layer}.{head}"
 
 
-def scope(frame: Frame, shown: Map) -> str:
+def scope(frame: MapAxes, shown: Map) -> str:
     """Which layers and heads a map is of."""
     which = layers_and_heads(shown.layers, shown.heads, shown.pairs)
     if frame.view == "rollout":
@@ -50,7 +49,7 @@ def _numbered(noun: str, numbers: list[int]) -> str:
     return f"{noun}s {ranges(numbers)}" if len(numbers) > 1 else f"{noun} {numbers[0]}"
 
 
-def brief(frame: Frame, shown: Map) -> str:
+def brief(frame: MapAxes, shown: Map) -> str:
     """Tells one of several maps from the others."""
     layer = f"layer {shown.layers[-1]}"
     if frame.view == "rollout":
@@ -58,7 +57,7 @@ def brief(frame: Frame, shown: Map) -> str:
     return layer if len(shown.heads) > 1 else f"{layer}, head {shown.heads[0]}"
 
 
-def origin(frame: Frame) -> str:
+def origin(frame: MapAxes) -> str:
     """The model, and the kind of attention if it has several."""
     model = model_name(frame.model)
     if frame.attention == "self" or _is_foreign(frame):
@@ -82,7 +81,7 @@ def subject(result: MapSet) -> str:
     return f"{origin(result)} · {scope(result, first)}"
 
 
-def _is_foreign(frame: Frame) -> bool:
+def _is_foreign(frame: MapAxes) -> bool:
     """An array from another program: we know its numbers, and nothing else."""
     return not any(frame.keys.spans)
 
@@ -105,7 +104,7 @@ def rows_and_columns(result: MapSet) -> str:
     return "Each row attends to the columns."
 
 
-def labels(frame: Frame, axis: Axis, numbered: bool = False) -> list[str]:
+def labels(frame: MapAxes, axis: Axis, numbered: bool = False) -> list[str]:
     """Labels that are safe to draw, marked by where they come from.
 
     `numbered` tells repeated words apart (dog#2), for places where position doesn't.
@@ -130,13 +129,13 @@ def labels(frame: Frame, axis: Axis, numbered: bool = False) -> list[str]:
     return shown
 
 
-def _phrase(frame: Frame) -> str:
+def _phrase(frame: MapAxes) -> str:
     places, text = frame.places_of(0), " ".join(frame.queries.labels[0].split())
     lead = f"@{places[0]}-{places[-1]} " if frame.has_long_units or len(text) > ABRIDGED else ""
     return printable(lead + _opening(text, ABRIDGED)) + _mark(frame, frame.queries.parts[0])
 
 
-def _mark(frame: Frame, part: Part) -> str:
+def _mark(frame: MapAxes, part: Part) -> str:
     """A reply is marked where it stands among other words, or where the model wrote it."""
     return "*" if part == "generated" or (part == "target" and frame.attention == "self") else ""
 
@@ -145,7 +144,7 @@ def with_signs(label: str) -> str:
     return printable(_spaces_shown(label))
 
 
-def openings(frame: Frame, axis: Axis, length: int) -> list[str]:
+def openings(frame: MapAxes, axis: Axis, length: int) -> list[str]:
     """Labels for long units, with so many characters of each."""
     numbers = frame.places if axis is frame.queries else None
     names = zip(abridged(axis.labels, numbers, length), axis.labels, axis.parts, strict=True)
@@ -168,7 +167,7 @@ def in_words(length: str) -> str:
     return length and f"{length} word{'' if length == '1' else 's'}"
 
 
-def with_lengths(frame: Frame) -> list[str]:
+def with_lengths(frame: MapAxes) -> list[str]:
     """The labels of the columns, and for long units their lengths."""
     names = labels(frame, frame.keys)
     if not frame.has_long_units:
@@ -177,23 +176,23 @@ def with_lengths(frame: Frame) -> list[str]:
     return [f"{name} ({length})" if length else name for name, length in pairs]
 
 
-def asker(frame: Frame) -> str:
+def asker(frame: MapAxes) -> str:
     """Whose attention the rows hold, taken together."""
     if frame.focus is None and frame.rows:
         return f"the {frame.rows}"
     return f'"{labels(frame, frame.queries, numbered=True)[0]}"'
 
 
-def focus_option(frame: Frame) -> str:
+def focus_option(frame: MapAxes) -> str:
     return "--focus @N" if frame.has_long_units else "--focus WORD"
 
 
-def speaker(frame: Frame, part: Part) -> str:
+def speaker(frame: MapAxes, part: Part) -> str:
     """Whose words these are, in a conversation."""
     return "reply" if part in REPLY else printable(shorten(frame.roles.get(part, ""), 12))
 
 
-def reply(frame: Frame) -> str:
+def reply(frame: MapAxes) -> str:
     """The reply as a sentence, if there is one."""
     if frame.reply is None:
         return ""
@@ -236,7 +235,7 @@ def continues(axis: Axis, index: int) -> bool:
     return this[0] == before[1] and letters.isalnum() and has_spaces
 
 
-def notes(frame: Frame, idle_shown: bool = True) -> list[str]:
+def notes(frame: MapAxes, idle_shown: bool = True) -> list[str]:
     """What a reader must know so as not to misread the map."""
     keys, lines = frame.keys, []
     if frame.view in _VIEWS:

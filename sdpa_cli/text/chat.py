@@ -14,12 +14,11 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sdpa_cli.conversation import Message
-from sdpa_cli.errors import InputError, ModelError
-from sdpa_cli.notices import Notice
-from sdpa_cli.printable import printable
-from sdpa_cli.records import Part, Tokens
+from sdpa_cli.errors import InputError, ModelError, Notice
+from sdpa_cli.formatting import printable
+from sdpa_cli.options import Message
 from sdpa_cli.text.tokenizer import Tokenizer, disputed
+from sdpa_cli.types import Part, Tokens
 
 SECONDS = 3
 MOST_ADDED = 200_000  # characters; far more than fit in the tokens that sdpa takes

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import takewhile
 
-from sdpa_cli.errors import InputError
-from sdpa_cli.notices import Notice
-from sdpa_cli.printable import code_point, plural, quote
-from sdpa_cli.records import Part, Tokens
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.formatting import code_point, plural, quote
 from sdpa_cli.text.words import find_words
+from sdpa_cli.types import Part, Tokens
 
 MAX_BYTES = 1_000_000
 MAX_TOKENS = 32_768

@@ -5,11 +5,11 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import printable, quote, shorten
-from sdpa_cli.records import SPECIAL, Axis, Part
-from sdpa_cli.settings import LONG_LEVELS, Level
+from sdpa_cli.formatting import printable, quote, shorten
+from sdpa_cli.options import LONG_LEVELS, Level
 from sdpa_cli.text import captions
 from sdpa_cli.text.words import fold, not_found, undecided
+from sdpa_cli.types import SPECIAL, Axis, Part
 
 _MARKS: dict[Part, str] = {"generated": "*", "target": "*", "text": "¹", "pair": "²"}
 _INDICES = re.compile(r"@(-?\d{1,9})(?:[-–]@?(-?\d{1,9}))?(?: (.+))?", re.DOTALL)

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 import tokenizers
 from tokenizers import decoders, pre_tokenizers
 
-from sdpa_cli.errors import ModelError
-from sdpa_cli.notices import Notice
-from sdpa_cli.printable import quote
-from sdpa_cli.records import Part, Span, Tokens
+from sdpa_cli.errors import ModelError, Notice
+from sdpa_cli.formatting import quote
 from sdpa_cli.text.assembly import BARE, add_tokens, from_vocabulary, kept_whole_by_4_alone
 from sdpa_cli.text.conventions import CLASSES, OWN_CODE, Conventions, content
 from sdpa_cli.text.overrides import (
@@ -23,6 +21,7 @@ from sdpa_cli.text.overrides import (
     overrule,
     pieces_of,
 )
+from sdpa_cli.types import Part, Span, Tokens
 
 if TYPE_CHECKING:
     from sdpa_cli.text.bilingual import Bilingual

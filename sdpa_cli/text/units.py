@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 
-from sdpa_cli.records import Span
 from sdpa_cli.text.sentences import sentence_ends
+from sdpa_cli.types import Span
 
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _NEW_ITEM = re.compile(r"\n[^\S\n]*(?=([-*•]|#+|\d{1,2}[.)])\s)")

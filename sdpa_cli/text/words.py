@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.printable import printable, quote, shorten
+from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.text.tokenizer import finder
 
 _LETTER = r"(?:(?!\d\x{FE0F}?\x{20E3})[\p{L}\p{N}\p{M}&&[^\p{Han}\p{Hiragana}\p{Katakana}]])"

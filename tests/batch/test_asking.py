@@ -9,7 +9,7 @@ import pytest
 import sdpa_cli
 from sdpa_cli.api.bulk import Request
 from sdpa_cli.errors import InputError
-from sdpa_cli.records import Source
+from sdpa_cli.types import Source
 from tests.reference.task_cases import CASES, LAYOUTS, assemble
 from tests.support import BERT, FOX, SCHEMA, manifest, refused, sdpa
 

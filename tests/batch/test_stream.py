@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import sdpa_cli
-from sdpa_cli.batch.workers import Chore, Workers, compute
+from sdpa_cli.batch.workers import Job, Workers, compute
 from sdpa_cli.cores import workers
-from sdpa_cli.reading.corpus import Entry
-from sdpa_cli.reading.paths import File
+from sdpa_cli.readers.corpus import Entry
+from sdpa_cli.readers.paths import File
 from tests.support import BERT, FOX, THOMAS, TINY, refused, sdpa, start
 
 TEXTS = ["hi", THOMAS, FOX, "a slow brown dog", "so", *(f"{n} dogs saw {n * n}" for n in range(40))]
@@ -77,7 +77,7 @@ def test_there_are_no_more_workers_than_texts_or_cores(platform, cores, bursts, 
     with closing(Workers(bulk, workers(500), lambda chore, _: answered.append(chore))) as crew:
         for burst in bursts:
             for line in range(burst):
-                crew.add(Chore(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
+                crew.add(Job(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
             crew.drain()
     assert started == pools and len(answered) == sum(bursts)
 

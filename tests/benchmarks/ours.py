@@ -7,8 +7,8 @@ from pathlib import Path
 import sdpa_cli
 from sdpa_cli.batch.run import Batch
 from sdpa_cli.cores import available
-from sdpa_cli.inquiries import Reading
-from sdpa_cli.reading.paths import find_files
+from sdpa_cli.options import ReadOptions
+from sdpa_cli.readers.paths import find_files
 
 if __name__ == "__main__":
     name, file = sys.argv[1:]
@@ -19,5 +19,5 @@ if __name__ == "__main__":
     if len(texts) == 1:
         model.attention(texts[0], truncate=True)
     else:
-        Batch(bulk, find_files([file]), Reading(), None, (0, 1), False).run(available(), False)
+        Batch(bulk, find_files([file]), ReadOptions(), None, (0, 1), False).run(available(), False)
     print(time.perf_counter() - start, file=sys.stderr)

@@ -13,7 +13,7 @@ DENSE, ABSENT = "2_Dense/model.safetensors", "3_Dense/config.json"
 PROGRAM = """
 import json, sys
 from sdpa_cli.checkpoint.locate import complete, locate
-from sdpa_cli.notices import Listener
+from sdpa_cli.errors import Listener
 
 folder = locate(sys.argv[1], None, ("config.json",), bool, Listener()).folder
 before = folder.fingerprint()

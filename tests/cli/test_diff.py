@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sdpa_cli
-from sdpa_cli.questions.diff.matching import matched
-from sdpa_cli.records import Axis
+from sdpa_cli.analysis.diff.matching import matched
+from sdpa_cli.types import Axis
 from tests.support import BERT, FOX, GPT2, HOSTILE, SCHEMA, T5, altered, refused, sdpa
 
 SHE, HE = "the nurse said she was late", "the nurse said he was late"

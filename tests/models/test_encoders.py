@@ -95,7 +95,7 @@ def test_the_convolution_stays_within_each_text_of_a_pack(name):
     (last,) = [
         layer.weights
         for members, layer in layers(model, passages, "self", 1)
-        if members == [1, 2] and layer.site.index == 1
+        if members == [1, 2] and layer.spec.index == 1
     ]
     np.testing.assert_allclose(last, [reference(name)["self"][1]] * 2, atol=1e-4)
 

@@ -141,11 +141,11 @@ def test_find_past_the_length_of_whole_maps(shorten, monkeypatch):
     model = sdpa_cli.load(TINY / "modernbert")
     whole = model.find(STORY, "unbelievably", "was#2", top=100)
     shorten()
-    monkeypatch.setattr("sdpa_cli.questions.find.MAX_WHOLE", 5)
+    monkeypatch.setattr("sdpa_cli.analysis.find.MAX_WHOLE", 5)
     assert [row.neighbour for row in model.find(STORY, "unbelievably", "was#2", top=100).rows] == [
         row.neighbour for row in whole.rows
     ]
-    monkeypatch.setattr("sdpa_cli.questions.find.NEARBY", 3)
+    monkeypatch.setattr("sdpa_cli.analysis.find.NEARBY", 3)
     long = model.find(STORY, "unbelievably", "was#2")
     np.testing.assert_allclose(long.scores, whole.scores, atol=1e-5)
 

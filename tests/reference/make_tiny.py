@@ -26,7 +26,7 @@ from tokenizers import (
 )
 
 from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.settings import Feeding
+from sdpa_cli.options import InputOptions
 from tests.internals import load
 from tests.reference import peer, piece_models
 from tests.reference.recipes import GENERATED, PAIR, RECIPES, SOME_HEADS, TARGET, TEXT
@@ -129,7 +129,7 @@ def make_reference(name):
     folder = TINY / name
     ours = load(str(folder))
     form = ours.sizes.form
-    feeding = Feeding(
+    feeding = InputOptions(
         pair=PAIR if form == "encoder" else None,
         target=TARGET if form == "encoder-decoder" else None,
     )
@@ -180,7 +180,7 @@ def formula_cases():
 
 def make_others():
     default = load("minilm")
-    found = peer.attentions(peer.load(default.folder.path), prepare(default, TEXT, Feeding()))
+    found = peer.attentions(peer.load(default.folder.path), prepare(default, TEXT, InputOptions()))
     np.savez_compressed(TINY / "minilm.npz", **found)
     (TINY / "formula.json").write_text(json.dumps(formula_cases()) + "\n")
 

@@ -11,7 +11,7 @@ import torch
 
 from sdpa_cli.engine.forward import layers
 from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.settings import Feeding
+from sdpa_cli.options import InputOptions
 from tests.internals import load
 from tests.reference import peer
 from tests.reference.recipes import TARGET, TEXT
@@ -43,7 +43,7 @@ def ours(model, passage, kind):
 def compare(name):
     """Our largest difference and, if it is large, transformers' own from float64."""
     model = load(name)
-    feeding = Feeding()
+    feeding = InputOptions()
     if model.sizes.form == "encoder-decoder":
         feeding = replace(feeding, target=TARGET)
     passages = [prepare(model, text, feeding) for text in (TEXT, LONG)]

@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 import sdpa_cli
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render import formats
 from sdpa_cli.render.colours import channels, ramp, scale_of
 from sdpa_cli.render.figure import fonts, to_scene
 from sdpa_cli.render.figure.scene import BLANK, Cells
-from sdpa_cli.settings import Look
 from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, lacking, sdpa
 
 STYLES = ["heatmap", "arcs", "text", "links"]
@@ -69,7 +69,7 @@ def assert_legible(scene):
 def test_no_label_is_clipped_or_overlaps(style, count):
     words = itertools.cycle(["internationalisation", "a", "WWW", ",", "jumpy", "I"])
     text = " ".join(itertools.islice(words, count))
-    assert_legible(scene_of(result_of("textbook", text), Look(style)))
+    assert_legible(scene_of(result_of("textbook", text), RenderOptions(style)))
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -87,8 +87,8 @@ def test_no_label_is_clipped_or_overlaps(style, count):
 )
 def test_every_kind_of_map_is_legible(style, model, options):
     result = result_of(model, THOMAS, **options)
-    assert_legible(scene_of(result, Look(style, top=2)))
-    picture = pixels(png_of(result, Look(style, dpi=50)))
+    assert_legible(scene_of(result, RenderOptions(style, top=2)))
+    picture = pixels(png_of(result, RenderOptions(style, dpi=50)))
     assert (picture[[0, -1]] == 255).all() and (picture[:, [0, -1]] == 255).all()
 
 
@@ -105,14 +105,14 @@ def test_the_figures_of_the_other_questions_are_legible(model, tmp_path):
         loaded.explain(FOX),
     ]
     for result in results:
-        assert_legible(scene_of(result.value, Look()))
+        assert_legible(scene_of(result.value, RenderOptions()))
 
 
 def test_signed_maps_get_a_scale_that_is_centred_on_zero():
     shares = result_of("textbook", "a b c").result
     changes = np.array([[0, -2, 1], [0.5, 0, 0], [0, 0, 0]])
     signed = replace(shares, maps=[replace(shares.maps[0], weights=changes, signed=True)])
-    scale = scale_of(signed, Look(), "light")
+    scale = scale_of(signed, RenderOptions(), "light")
     assert (scale.bottom, scale.top, scale.levels([-2, 0, 2]).tolist()) == (-2, 2, [0, 128, 255])
     assert signed.links(signed.maps[0])[0] == (0, 1, -2)
 
@@ -120,9 +120,9 @@ def test_signed_maps_get_a_scale_that_is_centred_on_zero():
 @pytest.mark.parametrize(
     ("look", "name"),
     [
-        (Look(), "light"),
-        (Look(theme="dark", dpi=200), "dark"),
-        (Look(cmap="magma", vmax=1), "magma"),
+        (RenderOptions(), "light"),
+        (RenderOptions(theme="dark", dpi=200), "dark"),
+        (RenderOptions(cmap="magma", vmax=1), "magma"),
     ],
 )
 def test_each_cell_has_the_colour_of_its_weight(look, name):
@@ -201,7 +201,7 @@ def no_fonts(monkeypatch):
 
 def test_with_no_font_there_are_stand_ins_and_one_warning(no_fonts):
     result = result_of("textbook", "猫 สวัสดี 🦊 القطة")
-    content, notices = formats.encode(result, Look(), "svg")
+    content, notices = formats.encode(result, RenderOptions(), "svg")
     svg, warnings = content.decode(), [notice.text for notice in notices]
     assert all(text in svg for text in ("‹Han U+732B›", "‹Thai U+0E2A…›", "‹fox face›", "القطة"))
     (warning,) = warnings

@@ -25,7 +25,7 @@ def opened(tmp_path):
 
 
 def shapes(result):
-    return to_scene.lay_out(result.describe("figure"), result.look).shapes
+    return to_scene.lay_out(result.describe("figure"), result.render_options).shapes
 
 
 @pytest.mark.parametrize("style", ["heatmap", "arcs", "text", "links"])

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from sdpa_cli import numerals
-from sdpa_cli.records import Map, MapSet
+from sdpa_cli import formatting
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.paint import label_colours
 from sdpa_cli.render.figure.scene import Box, Curve, Label, Scene, tile
 from sdpa_cli.text import captions
+from sdpa_cli.types import Map, MapSet
 
 FAINT_LINES = 32
 """Up to this many words, the weights that aren't among the strongest are drawn too."""
@@ -54,7 +54,7 @@ def arcs(result: MapSet, shown: Map, scale: Scale, palette: Palette, top: int) -
     for query, colour in enumerate(label_colours(result.queries, palette)):
         scene.add(Label(left, query_y[query], queries[query], size, colour, 1))
         if query in strongest:
-            number = scale.written(strongest[query], numerals.short(strongest[query]))
+            number = scale.written(strongest[query], formatting.short(strongest[query]))
             scene.add(Label(start - 5, query_y[query], number, size * 0.85, palette.muted, 1))
     for key, colour in enumerate(label_colours(result.keys, palette)):
         scene.add(Label(start + span + 6, key_y[key], keys[key], size, colour, bold=key in linked))

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.numerals import places_for, written
-from sdpa_cli.records import Array
-from sdpa_cli.records import blocks as b
+from sdpa_cli.formatting import written
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import scale_for
 from sdpa_cli.render.figure import fonts, frame
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.grid import Side, cell_size, grid
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene
-from sdpa_cli.settings import Look
+from sdpa_cli.types import Array
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.blocks import places_for
 
 NUMBERED = 14
 """Up to this many tokens, the cells carry their numbers."""
@@ -25,15 +26,15 @@ class _Panel(NamedTuple):
     width: float
 
 
-def draw_matrix(matrix: b.Matrix, look: Look) -> Scene:
-    return _cells(matrix, max(len(matrix.rows), len(matrix.columns or ())), look).scene
+def draw_matrix(matrix: b.Matrix, render_options: RenderOptions) -> Scene:
+    return _cells(matrix, max(len(matrix.rows), len(matrix.columns or ())), render_options).scene
 
 
-def draw_chain(chain: b.Chain, look: Look) -> Scene:
+def draw_chain(chain: b.Chain, render_options: RenderOptions) -> Scene:
     """In two rows."""
-    palette = frame.palette_of(look)
+    palette = frame.palette_of(render_options)
     count = max(len(stage.matrix.rows) for stage in chain.stages)
-    panels = [(stage.sign, _stage(stage, count, look)) for stage in chain.stages]
+    panels = [(stage.sign, _stage(stage, count, render_options)) for stage in chain.stages]
     panels.append(("", _contrast(chain.contrast, max(_cell(count), 20), palette)))
     height = len(chain.stages[0].matrix.rows) * _cell(count)
     split = max(len(panels) - 4, len(panels) // 2)
@@ -52,10 +53,14 @@ def _is_strips(matrix: b.Matrix) -> bool:
     return matrix.columns is None and matrix.numbers.shape[1] > 6
 
 
-def _cells(matrix: b.Matrix, count: int, look: Look) -> _Panel:
+def _cells(matrix: b.Matrix, count: int, render_options: RenderOptions) -> _Panel:
     """`count` is the number of tokens, which sets the size of a cell."""
-    palette, cell, (height, size) = frame.palette_of(look), _cell(count), matrix.numbers.shape
-    colours = scale_for(matrix.extent, look, palette.theme).colours(matrix.numbers)
+    palette, cell, (height, size) = (
+        frame.palette_of(render_options),
+        _cell(count),
+        matrix.numbers.shape,
+    )
+    colours = scale_for(matrix.extent, render_options, palette.theme).colours(matrix.numbers)
     if matrix.masked is not None:
         colours[matrix.masked] = BLANK
     rows = Side(matrix.rows, [palette.ink] * height)
@@ -86,10 +91,10 @@ def _texts(numbers: Array) -> list[list[str]]:
     return [[text(number).replace("-", "−") for number in row] for row in numbers.tolist()]
 
 
-def _stage(stage: b.Stage, count: int, look: Look) -> _Panel:
+def _stage(stage: b.Stage, count: int, render_options: RenderOptions) -> _Panel:
     """A matrix, with its name and size under it."""
-    palette, matrix, cell = frame.palette_of(look), stage.matrix, _cell(count)
-    panel = _cells(matrix, count, look)
+    palette, matrix, cell = frame.palette_of(render_options), stage.matrix, _cell(count)
+    panel = _cells(matrix, count, render_options)
     scene, left, top, width = panel
     if stage.outlined is not None:
         y = top + stage.outlined * cell
@@ -97,7 +102,7 @@ def _stage(stage: b.Stage, count: int, look: Look) -> _Panel:
 
     facts = " × ".join(map(str, matrix.numbers.shape))
     if _is_strips(matrix) or count > NUMBERED:
-        scale = scale_for(matrix.extent, look, palette.theme)
+        scale = scale_for(matrix.extent, render_options, palette.theme)
         facts += f", colours {scale.bottom:.2g} to {scale.top:.2g}"
     bottom, middle = scene.height, left + width / 2
     scene.add(

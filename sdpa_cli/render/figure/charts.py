@@ -2,21 +2,21 @@
 
 from collections.abc import Collection
 
-from sdpa_cli.records import blocks as b
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import blended, ink_on, scale_for
 from sdpa_cli.render.figure import fonts, frame
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.grid import Side, grid
 from sdpa_cli.render.figure.scene import Box, Label, Scene
 from sdpa_cli.render.measures import bar_span, grid_number, whisker_span
-from sdpa_cli.settings import Look
+from sdpa_cli.types import blocks as b
 
 ROW, SIZE, SMALL = 17, 9.5, 8.5
 
 
-def draw_head_grid(heads: b.HeadGrid, look: Look) -> Scene:
-    palette = frame.palette_of(look)
-    scale = scale_for(heads.extent, look, palette.theme)
+def draw_head_grid(heads: b.HeadGrid, render_options: RenderOptions) -> Scene:
+    palette = frame.palette_of(render_options)
+    scale = scale_for(heads.extent, render_options, palette.theme)
     rows = Side([str(n) for n in heads.layers], [palette.ink] * len(heads.layers), "layer")
     columns = Side([str(n) for n in heads.heads], [palette.ink] * len(heads.heads), "head")
     cell, numbers = 13, []
@@ -36,14 +36,14 @@ def draw_head_grid(heads: b.HeadGrid, look: Look) -> Scene:
     return scene
 
 
-def draw_table(table: b.Table, look: Look) -> Scene:
+def draw_table(table: b.Table, render_options: RenderOptions) -> Scene:
     """Each column is a scene with its heading in the first row."""
-    palette, whole = frame.palette_of(look), Scene()
+    palette, whole = frame.palette_of(render_options), Scene()
     for column in table.columns:
         if isinstance(column, b.Words):
             scene = _words(column, table.faint, palette)
         elif isinstance(column, b.Shades):
-            scene = _shades(column, look)
+            scene = _shades(column, render_options)
         else:
             scene = _bars(column, table.faint, palette)
         whole.beside(scene, 10 if whole.width else 0)
@@ -67,9 +67,11 @@ def _words(column: b.Words, faint: Collection[int], palette: Palette) -> Scene:
     return scene
 
 
-def _shades(column: b.Shades, look: Look) -> Scene:
-    palette = frame.palette_of(look)
-    colours = scale_for(column.extent, look, palette.theme).colours(column.values).tolist()
+def _shades(column: b.Shades, render_options: RenderOptions) -> Scene:
+    palette = frame.palette_of(render_options)
+    colours = (
+        scale_for(column.extent, render_options, palette.theme).colours(column.values).tolist()
+    )
     width = 8 + max(fonts.width(text, SIZE) for text in (column.name, *column.texts))
     scene = Scene(width, 0, [Label(width - 4, ROW / 2, column.name, SMALL, palette.muted, 1)])
     for row, (text, colour) in enumerate(zip(column.texts, colours, strict=True)):

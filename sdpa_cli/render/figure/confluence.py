@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from sdpa_cli.records import Ints
-from sdpa_cli.records import blocks as b
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Colour, blended, ink_on, scale_for
 from sdpa_cli.render.figure import fonts, frame
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Curve, Label, Scene
-from sdpa_cli.settings import Look
+from sdpa_cli.types import Ints
+from sdpa_cli.types import blocks as b
 
 ABREAST = 16  # heads, at most
 GAP = 9  # between two heads
@@ -17,13 +17,17 @@ HUES = (0x2A9D8F, 0x8E5BB5, 0xC99700, 0xC2497A, 0x5C8F2E, 0x64748B)
 """They tell a head from its neighbours, and none is the orange or the blue of the numbers."""
 
 
-def draw_confluence(block: b.Confluence, look: Look) -> Scene:
-    return _Drawing(block, look).scene
+def draw_confluence(block: b.HeadConcat, render_options: RenderOptions) -> Scene:
+    return _Drawing(block, render_options).scene
 
 
 class _Drawing:
-    def __init__(self, block: b.Confluence, look: Look) -> None:
-        self.block, self.look, self.palette = block, look, frame.palette_of(look)
+    def __init__(self, block: b.HeadConcat, render_options: RenderOptions) -> None:
+        self.block, self.render_options, self.palette = (
+            block,
+            render_options,
+            frame.palette_of(render_options),
+        )
         self.rows, self.keys = block.joined.rows, block.weights[0].columns or []
         self.heads = len(block.weights)
         self.across = math.ceil(self.heads / math.ceil(self.heads / ABREAST))
@@ -43,12 +47,14 @@ class _Drawing:
             some = range(first, min(first + self.across, self.heads))
             bottom = self._abreast(some, outputs, bottom + 20 if first else 0)
         self._product(bottom)
-        scale = scale_for(block.weights[0].extent, look, self.palette.theme)
+        scale = scale_for(block.weights[0].extent, render_options, self.palette.theme)
         bar = frame.colour_bar(scale, max(self.tall, 50), self.palette, "weight")
         self.scene.put(bar, self._x(self.across - 1) + self.side + 12, self.heading)
 
     def _colours(self, matrix: b.Matrix) -> Ints:
-        colours = scale_for(matrix.extent, self.look, self.palette.theme).colours(matrix.numbers)
+        colours = scale_for(matrix.extent, self.render_options, self.palette.theme).colours(
+            matrix.numbers
+        )
         return colours if matrix.masked is None else np.where(matrix.masked, BLANK, colours)
 
     def _x(self, head: int) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.ft2font import FT2Font, Kerning, LoadFlags
 
-from sdpa_cli.printable import code_point
+from sdpa_cli.formatting import code_point
 
 MIDDLE = 0.32
 """How far the middle of a line of text lies above its baseline, as a share of the font size."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdpa_cli.notices import Notice
+from sdpa_cli.errors import Notice
+from sdpa_cli.options import RenderOptions, Theme
 from sdpa_cli.render.colours import Colour, Scale, ramp
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.scene import Box, Cells, Label, Scene
 from sdpa_cli.render.formats import Encoded
-from sdpa_cli.settings import Look, Theme
 
 MARGIN = 16
 
@@ -33,8 +33,8 @@ PALETTES = {
 }
 
 
-def palette_of(look: Look) -> Palette:
-    return PALETTES[look.theme or "light"]
+def palette_of(render_options: RenderOptions) -> Palette:
+    return PALETTES[render_options.theme or "light"]
 
 
 def paragraph(
@@ -141,13 +141,15 @@ def framed(
     return whole
 
 
-def encode(scene: Scene, look: Look, suffix: str) -> Encoded:
+def encode(scene: Scene, render_options: RenderOptions, suffix: str) -> Encoded:
     warning = fonts.warning(label.text for label in scene.labels())
     notices = [Notice("fonts", warning, general=True)] if warning else []
     if suffix == "png":
         from sdpa_cli.render.figure import png
 
-        return Encoded(png.encode(scene, palette_of(look).paper, look.dpi), notices)
+        return Encoded(
+            png.encode(scene, palette_of(render_options).paper, render_options.dpi), notices
+        )
     from sdpa_cli.render.figure import vector
 
-    return Encoded(vector.encode(scene, palette_of(look).paper, suffix), notices)
+    return Encoded(vector.encode(scene, palette_of(render_options).paper, suffix), notices)

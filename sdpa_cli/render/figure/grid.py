@@ -7,12 +7,12 @@ from itertools import groupby, pairwise, product
 
 import numpy as np
 
-from sdpa_cli.records import Array, Ints
 from sdpa_cli.render.colours import Colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.paint import minus_signs
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene
+from sdpa_cli.types import Array, Ints
 
 NUMBERED = 32
 """Up to this many rows and columns, the cells carry their numbers."""

@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sdpa_cli import numerals
-from sdpa_cli.records import Array, Map, MapSet
+from sdpa_cli import formatting
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure.frame import Palette, between_ends, colour_bar, heading, zoom_for
 from sdpa_cli.render.figure.grid import NUMBERED, Side, cell_size, grid
@@ -14,6 +13,7 @@ from sdpa_cli.render.figure.paint import label_colours, paint
 from sdpa_cli.render.figure.scene import Box, Scene, tile
 from sdpa_cli.render.figure.sheet import contact_sheet
 from sdpa_cli.text import captions
+from sdpa_cli.types import Array, Map, MapSet
 
 
 def heatmap(result: MapSet, scale: Scale, palette: Palette, top: int) -> tuple[Scene, list[str]]:
@@ -64,7 +64,7 @@ def _panel_per_map(result: MapSet, scale: Scale, palette: Palette, top: int) -> 
 def _numbers(weights: Array, scale: Scale) -> list[list[str]]:
     """Two decimals, or three where two would show nearly every cell as .00."""
     if scale.is_signed:
-        return [[numerals.signed(n, scale.top) for n in row] for row in weights.tolist()]
+        return [[formatting.signed(n, scale.top) for n in row] for row in weights.tolist()]
     decimals = 3 if scale.top < 0.03 else 2
     steps = np.rint(weights.astype(float) * 10**decimals).tolist()
     return [[_written(step, decimals) for step in row] for row in steps]
@@ -72,7 +72,7 @@ def _numbers(weights: Array, scale: Scale) -> list[list[str]]:
 
 @lru_cache(maxsize=2048)
 def _written(steps: float, decimals: int) -> str:
-    return numerals.short(steps / 10**decimals, decimals)
+    return formatting.short(steps / 10**decimals, decimals)
 
 
 def _columns(result: MapSet, palette: Palette, name: str) -> Side:

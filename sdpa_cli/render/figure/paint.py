@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sdpa_cli.records import Array, Axis, Ints, Map, MapSet
 from sdpa_cli.render.colours import Colour, Scale, idle_scale, ink_on
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.scene import BLANK, Box
+from sdpa_cli.types import Array, Axis, Ints, Map, MapSet
 
 MOST_SIGNS = 50_000  # in one map, the most negative first
 

@@ -2,19 +2,19 @@
 
 from itertools import accumulate, takewhile
 
-from sdpa_cli import numerals
-from sdpa_cli.records.blocks import ShadedText
+from sdpa_cli import formatting
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Scale, ink_on, ramp, scale_for
 from sdpa_cli.render.figure import fonts, frame
 from sdpa_cli.render.figure.frame import Palette
 from sdpa_cli.render.figure.scene import Box, Cells, Label, Scene
-from sdpa_cli.settings import Look
+from sdpa_cli.types.blocks import ShadedText
 
 
-def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
+def draw_shaded_text(text: ShadedText, render_options: RenderOptions) -> Scene:
     """A few words are large and have their numbers. A long text is small, in wider lines."""
-    palette = frame.palette_of(look)
-    scale = scale_for(text.extent, look, palette.theme)
+    palette = frame.palette_of(render_options)
+    scale = scale_for(text.extent, render_options, palette.theme)
     count = sum(len(stretch.text.split(" ")) for stretch in text.stretches)
     is_short = count == len(text.stretches) <= 100
     size = 13 if count <= 14 else 10.5 if count <= 500 else 8
@@ -52,7 +52,7 @@ def draw_shaded_text(text: ShadedText, look: Look) -> Scene:
             scene.add(Box(x, y, width, height, colour))
             scene.add(Label(x + width / 2, y + height / 2, word, size, ink, 0.5))
             if is_short and stretch.value is not None:
-                number = numerals.signed(stretch.value, scale.top)
+                number = formatting.signed(stretch.value, scale.top)
                 scene.add(Label(x + width / 2, y + height + 6, number, 7.5, palette.muted, 0.5))
             x += width
             scene.width = max(scene.width, x)

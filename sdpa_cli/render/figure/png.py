@@ -8,10 +8,10 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.records import Ints
 from sdpa_cli.render.colours import Colour, channels, ink_on
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.scene import BLANK, HATCH, Box, Cells, Curve, Label, Scene
+from sdpa_cli.types import Ints
 
 MOST_PIXELS = 250_000_000
 

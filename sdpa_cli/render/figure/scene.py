@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sdpa_cli.records import Array, Ints
 from sdpa_cli.render.colours import Colour
 from sdpa_cli.render.figure import fonts
+from sdpa_cli.types import Array, Ints
 
 BLANK = -1
 """The colour of a cell that is left unpainted."""

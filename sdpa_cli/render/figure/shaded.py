@@ -4,8 +4,7 @@ import unicodedata
 
 import numpy as np
 
-from sdpa_cli import numerals
-from sdpa_cli.records import Map, MapSet
+from sdpa_cli import formatting
 from sdpa_cli.render.colours import Scale, ink_on
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.frame import Palette
@@ -13,6 +12,7 @@ from sdpa_cli.render.figure.paint import label_colours, paint
 from sdpa_cli.render.figure.scene import BLANK, Box, Label, Scene
 from sdpa_cli.render.shading import shadings, touches
 from sdpa_cli.text import captions
+from sdpa_cli.types import Map, MapSet
 
 SIZE, HEIGHT = 11, 19
 
@@ -42,7 +42,7 @@ def shaded_text(result: MapSet, shown: Map, scale: Scale, palette: Palette, top:
             if hidden:
                 scene.add(Box(x + 2, y + HEIGHT / 2, widths[key] - 4, 0.5, palette.faint))
             elif numbered:
-                number = scale.written(weights[key], numerals.short(weights[key]))
+                number = scale.written(weights[key], formatting.short(weights[key]))
                 scene.add(Label(centre, y + HEIGHT + 6, number, 7, palette.muted, 0.5))
             if key in own:
                 outline = palette.ink if result.signed else palette.accent

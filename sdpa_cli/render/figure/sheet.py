@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sdpa_cli.records import Array, MapSet
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.figure.frame import Palette, heading
 from sdpa_cli.render.figure.paint import minus_signs, paint
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene, tile
 from sdpa_cli.text import captions
+from sdpa_cli.types import Array, MapSet
 
 THUMBNAIL_CELLS = 64
 

@@ -1,9 +1,7 @@
 """A document as a figure."""
 
-from sdpa_cli.printable import printable
-from sdpa_cli.records import MapSet
-from sdpa_cli.records import blocks as b
-from sdpa_cli.records.answer import Answer
+from sdpa_cli.formatting import printable
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.figure import frame
 from sdpa_cli.render.figure.chain import draw_chain, draw_matrix
 from sdpa_cli.render.figure.charts import draw_head_grid, draw_table
@@ -12,17 +10,21 @@ from sdpa_cli.render.figure.map_styles import draw_maps
 from sdpa_cli.render.figure.passage import draw_shaded_text
 from sdpa_cli.render.figure.scene import Scene, tile
 from sdpa_cli.render.formats import Encoded, document_of
-from sdpa_cli.settings import Look
+from sdpa_cli.types import MapSet
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.result import AnalysisResult
 
 PROSE_WIDTH = 440
 
 
-def write(answer: Answer, look: Look, name: str) -> Encoded:
-    return frame.encode(lay_out(document_of(answer, look, "figure"), look), look, name)
+def write(answer: AnalysisResult, render_options: RenderOptions, name: str) -> Encoded:
+    return frame.encode(
+        lay_out(document_of(answer, render_options, "figure"), render_options), render_options, name
+    )
 
 
-def lay_out(document: b.Document, look: Look) -> Scene:
-    composer = _Composer(look)
+def lay_out(document: b.Document, render_options: RenderOptions) -> Scene:
+    composer = _Composer(render_options)
     lead: list[b.Block] = [b.Section(document.lead)] if document.lead else []
     body = composer.stacked([*lead, *document.blocks], gap=14)
     warnings = [printable(notice.text) for notice in document.notices]
@@ -32,8 +34,8 @@ def lay_out(document: b.Document, look: Look) -> Scene:
 
 
 class _Composer:
-    def __init__(self, look: Look) -> None:
-        self._look, self.palette = look, frame.palette_of(look)
+    def __init__(self, render_options: RenderOptions) -> None:
+        self._look, self.palette = render_options, frame.palette_of(render_options)
         self.notes: list[str] = []  # that the blocks ask for
         self.zoom = 1.0  # of the lettering around them
 
@@ -44,7 +46,7 @@ class _Composer:
         return first
 
     def draw(self, block: b.Block) -> Scene:
-        look, palette = self._look, self.palette
+        render_options, palette = self._look, self.palette
         match block:
             case b.Prose(text, tone):
                 colour = palette.muted if tone == "faint" else palette.ink
@@ -52,21 +54,21 @@ class _Composer:
             case b.Pairs(items):
                 return self.draw(b.Prose(" · ".join(f"{word} {note}" for word, note in items)))
             case b.ShadedText():
-                return draw_shaded_text(block, look)
+                return draw_shaded_text(block, render_options)
             case b.Table():
-                return self._titled(block.title, draw_table(block, look))
+                return self._titled(block.title, draw_table(block, render_options))
             case b.HeadGrid():
-                return self._titled(block.title, draw_head_grid(block, look))
+                return self._titled(block.title, draw_head_grid(block, render_options))
             case b.Matrix():
-                return draw_matrix(block, look)
+                return draw_matrix(block, render_options)
             case b.Chain():
                 self.zoom = 1.3
-                return draw_chain(block, look)
-            case b.Confluence():
+                return draw_chain(block, render_options)
+            case b.HeadConcat():
                 self.zoom = 1.4
-                return draw_confluence(block, look)
+                return draw_confluence(block, render_options)
             case MapSet():
-                scene, notes = draw_maps(block, look)
+                scene, notes = draw_maps(block, render_options)
                 self.notes += notes
                 return scene
             case b.Section(blocks, title):

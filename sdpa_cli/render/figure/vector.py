@@ -16,10 +16,10 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
-from sdpa_cli.records import Array
 from sdpa_cli.render.colours import Colour, as_hex, ink_on
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.scene import BLANK, HATCH, Box, Cells, Label, Scene, Shape
+from sdpa_cli.types import Array
 
 _SETTINGS: Any = {
     "text.parse_math": False,  # $5 and $6 is text

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from sdpa_cli.printable import printable
-from sdpa_cli.records.answer import Record
+from sdpa_cli.formatting import printable
 from sdpa_cli.render.page.assets import assemble, embedded
+from sdpa_cli.types.result import Record
 
 # All but the direction marks and zero-width spaces of ordinary writing. A browser lays those out
 # as meant, and they reach no further than their paragraph. The two that reverse letters aren't

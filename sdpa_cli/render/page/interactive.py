@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from sdpa_cli.notices import Notice
-from sdpa_cli.printable import printable, shorten
-from sdpa_cli.records import Array, Detail, Map, MapSet, Mask
-from sdpa_cli.records.blocks import Document
+from sdpa_cli.errors import Notice
+from sdpa_cli.formatting import printable, shorten
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render import passages
 from sdpa_cli.render.colours import ramp
 from sdpa_cli.render.page.assets import assemble, embedded
-from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
+from sdpa_cli.types import Array, Detail, Map, MapSet, Mask
+from sdpa_cli.types.blocks import Document
 
 SCRIPTS = (
     "page-data.js",
@@ -34,14 +34,14 @@ FINE_NUMBERS = 50_000
 """Up to this many weights are kept in 16 bits, and more in 8."""
 
 
-def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
+def interactive_page(result: MapSet, document: Document, render_options: RenderOptions) -> bytes:
     detail = result.detail or Detail.ungrouped(result)
     tokens = detail.tokens
     maps = [*tokens.maps, *(detail.overall.maps if detail.overall else ())]
     units = np.stack([_units(shown, tokens.keys.special) for shown in maps])
     largest = max(1, *(float(shown.weights.max()) for shown in maps))
     bits = 16 if len(maps) * maps[0].weights.size <= FINE_NUMBERS else 8
-    title = _title(result, document) if look.title is None else document.title
+    title = _title(result, document) if render_options.title is None else document.title
     warnings = [printable(notice.text) for notice in document.notices if not _is_on_sink(notice)]
 
     payload = {
@@ -63,16 +63,18 @@ def interactive_page(result: MapSet, document: Document, look: Look) -> bytes:
         "together": _together(tokens),
         "own": _own(tokens),
         "sink": result.sink and int((~result.keys.special).sum()) > 1,
-        "vmax": look.vmax,
+        "vmax": render_options.vmax,
         "ramps": {
-            name: ramp(look.cmap if look.cmap and "idle" not in name else name).tolist()
+            name: ramp(
+                render_options.cmap if render_options.cmap and "idle" not in name else name
+            ).tolist()
             for name in ("light", "dark", "light idle", "dark idle")
         },
         "opening": {
             "level": result.level,
             "special": result.special,
             "word": _opening_row(result, tokens),
-            "theme": look.theme or "auto",
+            "theme": render_options.theme or "auto",
         },
         "bits": bits,
         "units": _deflated([units.astype("<f8").tobytes()]),

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from sdpa_cli import numerals
-from sdpa_cli.records import Map, MapSet
-from sdpa_cli.records import blocks as b
+from sdpa_cli import formatting
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Colour, as_hex, ink_on, ramp, scale_for, scale_of
 from sdpa_cli.render.measures import bar_span, grid_number, whisker_span
-from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
+from sdpa_cli.types import Map, MapSet
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.blocks import places_for
 
 WRITTEN_OUT = 12
 """Vectors up to this long show their numbers, and longer ones only their colours."""
@@ -29,8 +30,8 @@ def _either(light: Colour, dark: Colour) -> str:
 
 
 class Markup:
-    def __init__(self, look: Look) -> None:
-        self._look = look
+    def __init__(self, render_options: RenderOptions) -> None:
+        self._look = render_options
 
     def colours(self, value: float, extent: b.Extent) -> tuple[Colour, Colour]:
         light, dark = scale_for(extent, self._look, "light"), scale_for(extent, self._look, "dark")
@@ -168,11 +169,11 @@ class Markup:
         return table + self.legend(grid.extent, words, grid.ends)
 
     def matrix(self, matrix: b.Matrix) -> str:
-        places = numerals.places_for(matrix.numbers, matrix.places)
+        places = places_for(matrix.numbers, matrix.places)
         as_strips = matrix.columns is None and matrix.numbers.shape[1] > WRITTEN_OUT
 
         def cell(number: float) -> str:
-            text = numerals.written(number, places)
+            text = formatting.written(number, places)
             if number == float("-inf"):
                 return tag("td", text, class_="faint")
             fill = self.fill(number, matrix.extent)

@@ -5,10 +5,10 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli.records import Map, MapSet
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.terminal.lists import names
 from sdpa_cli.render.terminal.screen import BAR, BOLD, DIM, Line, Screen
+from sdpa_cli.types import Map, MapSet
 
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _STRENGTHS: list[Style | None] = [None, BAR + DIM, BAR, BAR + BOLD]

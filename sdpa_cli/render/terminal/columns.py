@@ -6,21 +6,23 @@ from itertools import accumulate
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from sdpa_cli.records import blocks as b
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import scale_for
 from sdpa_cli.render.measures import bar_span
 from sdpa_cli.render.terminal.screen import BAR, DIM, NEGATIVE_BAR, TONES, Line, Screen, pad
-from sdpa_cli.settings import Look
+from sdpa_cli.types import blocks as b
 
 
-def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
+def draw_table(table: b.Table, render_options: RenderOptions, screen: Screen) -> list[Line]:
     # Coloured cells have a margin of their own.
     gap = 1 if any(isinstance(column, b.Shades) for column in table.columns) else 2
-    texts = [_texts(column, table, look, screen) for column in table.columns]
+    texts = [_texts(column, table, render_options, screen) for column in table.columns]
     barred = sum(isinstance(column, b.Bars) for column in table.columns)
     spare = screen.width - sum(cell_len(cells[0].text) + gap for cells in texts)
     if spare < -gap and len(texts) > 2:
-        return _in_two(table, [cell_len(cells[0].text) + gap for cells in texts], look, screen)
+        return _in_two(
+            table, [cell_len(cells[0].text) + gap for cells in texts], render_options, screen
+        )
 
     columns = []
     for column, cells in zip(table.columns, texts, strict=True):
@@ -36,23 +38,27 @@ def draw_table(table: b.Table, look: Look, screen: Screen) -> list[Line]:
     return lines if any(column.name for column in table.columns) else lines[1:]
 
 
-def _in_two(table: b.Table, widths: list[int], look: Look, screen: Screen) -> list[Line]:
+def _in_two(
+    table: b.Table, widths: list[int], render_options: RenderOptions, screen: Screen
+) -> list[Line]:
     """The columns that don't fit go below the others, beside the first one again."""
     fitting = sum(end <= screen.width for end in accumulate(widths))
     cut, columns = max(fitting, 2), table.columns
     above, below = (
-        draw_table(table._replace(columns=own), look, screen)
+        draw_table(table._replace(columns=own), render_options, screen)
         for own in (columns[:cut], [columns[0], *columns[cut:]])
     )
     return [*above, [], *below]
 
 
-def _texts(column: b.Column, table: b.Table, look: Look, screen: Screen) -> list[Segment]:
+def _texts(
+    column: b.Column, table: b.Table, render_options: RenderOptions, screen: Screen
+) -> list[Segment]:
     """The heading and the cells of a column, all of one width."""
     cells = [Segment(column.name, DIM)]
     for row, text in enumerate(column.texts):
         if isinstance(column, b.Shades):
-            scale = scale_for(column.extent, look, screen.theme)
+            scale = scale_for(column.extent, render_options, screen.theme)
             fill = screen.fill(scale, int(scale.levels(column.values[row])))
             cells.append(Segment(f" {text} ", fill))
         elif row in table.faint:

@@ -7,47 +7,51 @@ import numpy as np
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from sdpa_cli import numerals
-from sdpa_cli.printable import plural
-from sdpa_cli.records import Link, Map, MapSet
-from sdpa_cli.records.maps import REPLY
+from sdpa_cli import formatting
+from sdpa_cli.formatting import plural
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.terminal import lists
 from sdpa_cli.render.terminal.screen import BOLD, DIM, Line, Screen, flow, pad
-from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
 from sdpa_cli.text.words import is_filler
+from sdpa_cli.types import Link, Map, MapSet
+from sdpa_cli.types.maps import REPLY
 
 SCREENFUL = 60
 """The lines that a map may take, unless all are asked for."""
 LISTED = 20
 
 
-def is_needed(result: MapSet, look: Look) -> bool:
+def is_needed(result: MapSet, render_options: RenderOptions) -> bool:
     rows, columns = len(result.queries), len(result.keys)
-    if look.all or result.signed or (look.style == "text" and len(result.maps) == 1):
+    if (
+        render_options.all
+        or result.signed
+        or (render_options.style == "text" and len(result.maps) == 1)
+    ):
         return False
     if len(result.maps) > 1:
         tall = len(result.maps) * max(rows, columns) > SCREENFUL
         return max(rows, columns) > SCREENFUL or (tall and result.has_long_units)
-    if look.style == "heatmap" and rows == 1:
-        return columns > SCREENFUL or look.top > 1
-    if look.style == "arcs":
+    if render_options.style == "heatmap" and rows == 1:
+        return columns > SCREENFUL or render_options.top > 1
+    if render_options.style == "arcs":
         return max(rows, columns) > SCREENFUL
     return rows > SCREENFUL
 
 
-def draw(result: MapSet, look: Look, screen: Screen, scale: Scale) -> list[Line]:
+def draw(result: MapSet, render_options: RenderOptions, screen: Screen, scale: Scale) -> list[Line]:
     if len(result.maps) > 1:
-        return _many(result, look, screen, scale)
+        return _many(result, render_options, screen, scale)
     if len(result.queries) == 1:
-        return one_row(result, screen, LISTED if look.top == 1 else look.top)
+        return one_row(result, screen, LISTED if render_options.top == 1 else render_options.top)
     shown, unit = result.maps[0], result.level
-    links = _telling(result, shown, look.top)[: max(LISTED, look.top)]
+    links = _telling(result, shown, render_options.top)[: max(LISTED, render_options.top)]
     count = max(len(result.queries), int((~result.keys.special).sum()))
     headline = (
         f"{plural(count, unit)} are too many to list, so these are the "
-        f"strongest links{_rule(result)}, {look.top} at most to any {unit}."
+        f"strongest links{_rule(result)}, {render_options.top} at most to any {unit}."
     )
     ways = [f"{captions.focus_option(result)} for one row"]
     if not result.rows and any(part in REPLY for part in result.queries.parts):
@@ -91,20 +95,22 @@ def one_row(result: MapSet, screen: Screen, top: int) -> list[Line]:
     return lines
 
 
-def _many(result: MapSet, look: Look, screen: Screen, scale: Scale) -> list[Line]:
+def _many(
+    result: MapSet, render_options: RenderOptions, screen: Screen, scale: Scale
+) -> list[Line]:
     """A line for each map."""
     maps, is_one = result.maps[:SCREENFUL], len(result.queries) == 1
     queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
     if result.has_long_units:
         queries, keys = ([name.partition(" ")[0] for name in side] for side in (queries, keys))
     titles = [captions.brief(result, shown) for shown in maps]
-    left, count = max(map(cell_len, titles)) + 2, max(look.top, 5 if is_one else 3)
+    left, count = max(map(cell_len, titles)) + 2, max(render_options.top, 5 if is_one else 3)
     lines, seen = [], set()
     for title, shown in zip(titles, maps, strict=True):
         links = result.shown_links(shown, count) if is_one else _telling(result, shown, 1)[:count]
         pieces = [
             [
-                Segment(numerals.short(weight, 3), screen.fill(scale, int(scale.levels(weight)))),
+                Segment(formatting.short(weight, 3), screen.fill(scale, int(scale.levels(weight)))),
                 Segment(f" {keys[key]}" if is_one else f" {queries[query]} → {keys[key]}"),
             ]
             for query, key, weight in links
@@ -112,7 +118,7 @@ def _many(result: MapSet, look: Look, screen: Screen, scale: Scale) -> list[Line
         seen |= {link.key for link in links}
         first, *more = flow(pieces, screen.width - left, "  ")
         lines.append([Segment(pad(title, left), BOLD), *first])
-        lines += [[Segment(" " * left), *rest] for rest in more if look.top > 1]
+        lines += [[Segment(" " * left), *rest] for rest in more if render_options.top > 1]
     headline = f"The strongest links of each map{_rule(result)}."
     if is_one:
         headline = f"What {captions.asker(result)} attends to most, in each map."

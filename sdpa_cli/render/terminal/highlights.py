@@ -2,16 +2,16 @@
 
 from rich.segment import Segment
 
-from sdpa_cli import numerals
-from sdpa_cli.records.blocks import ShadedText
+from sdpa_cli import formatting
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import scale_for
 from sdpa_cli.render.terminal.screen import BOLD, DIM, Line, Screen, flow
-from sdpa_cli.settings import Look
+from sdpa_cli.types.blocks import ShadedText
 
 
-def draw_shaded_text(text: ShadedText, look: Look, screen: Screen) -> list[Line]:
+def draw_shaded_text(text: ShadedText, render_options: RenderOptions, screen: Screen) -> list[Line]:
     """Without colours, each stretch carries its number instead."""
-    scale = scale_for(text.extent, look, screen.theme)
+    scale = scale_for(text.extent, render_options, screen.theme)
     paragraphs: list[list[Line]] = [[]]
     for stretch in text.stretches:
         if "\n" in stretch.gap:
@@ -25,7 +25,7 @@ def draw_shaded_text(text: ShadedText, look: Look, screen: Screen) -> list[Line]
             fill = screen.fill(scale, int(scale.levels(stretch.value)))
             paragraphs[-1] += [[Segment(f" {word} ", fill)] for word in words]
         else:
-            words[-1] += f"({numerals.signed(stretch.value, scale.top)})"
+            words[-1] += f"({formatting.signed(stretch.value, scale.top)})"
             paragraphs[-1] += [[Segment(word)] for word in words]
     lines = [line for words in paragraphs for line in flow(words, screen.width)]
     return [*lines, [], *screen.key(scale, text.ends)] if screen.depth else lines

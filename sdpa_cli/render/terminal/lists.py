@@ -5,9 +5,7 @@ from typing import Literal
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from sdpa_cli import numerals
-from sdpa_cli.records import Link, Map, MapSet
-from sdpa_cli.records import blocks as b
+from sdpa_cli import formatting
 from sdpa_cli.render import passages
 from sdpa_cli.render.colours import Scale
 from sdpa_cli.render.terminal.screen import (
@@ -23,6 +21,8 @@ from sdpa_cli.render.terminal.screen import (
     pad,
 )
 from sdpa_cli.text import captions
+from sdpa_cli.types import Link, Map, MapSet
+from sdpa_cli.types import blocks as b
 
 
 def names(result: MapSet, screen: Screen, numbered: bool = True) -> tuple[list[str], list[str]]:
@@ -105,14 +105,14 @@ def per_word(result: MapSet, shown: Map, screen: Screen, scale: Scale, top: int)
     links: list[list[Line]] = [[] for _ in rows]
     for query, key, weight in result.shown_links(shown, top):
         fill = screen.fill(scale, int(scale.levels(weight)))
-        links[query].append([Segment(numerals.short(weight, 3), fill), Segment(f" {keys[key]}")])
+        links[query].append([Segment(formatting.short(weight, 3), fill), Segment(f" {keys[key]}")])
     special = shown.weights[:, result.keys.special].sum(axis=1)
     lines = []
     for query, row in enumerate(rows):
         lead = [Segment(row, BOLD), Segment(" → ", DIM)]
         indent = cell_len(row) + 3
         if result.keys.special.any():
-            links[query].append([Segment(f"{numerals.short(special[query], 2)} special", DIM)])
+            links[query].append([Segment(f"{formatting.short(special[query], 2)} special", DIM)])
         first, *more = flow(links[query], screen.width - indent)
         lines += [lead + first, *([Segment(" " * indent), *rest] for rest in more)]
     return lines
@@ -125,7 +125,7 @@ def signed_links(
     links = sorted(links, key=lambda link: -abs(link.weight)) if ranked else links
     rows, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
     values = [link.weight for link in links]
-    texts = [numerals.signed(value, scale.top) for value in values]
+    texts = [formatting.signed(value, scale.top) for value in values]
     return [
         b.Words("", [rows[link.query] for link in links], tone="strong"),
         b.Words("", [f"→ {keys[link.key]}" for link in links], "<", "strong"),

@@ -5,35 +5,43 @@ from functools import partial
 
 from rich.segment import Segment
 
-from sdpa_cli.printable import plural
-from sdpa_cli.records import SPECIAL, Link, Map, MapSet
-from sdpa_cli.records.blocks import Table
+from sdpa_cli.formatting import plural
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render import passages, shading
 from sdpa_cli.render.colours import Scale, scale_for, scale_of
 from sdpa_cli.render.terminal import digest, lists, thumbnails
 from sdpa_cli.render.terminal.columns import draw_table
 from sdpa_cli.render.terminal.map_table import MapTable
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, flow
-from sdpa_cli.settings import Look
 from sdpa_cli.text import captions
+from sdpa_cli.types import SPECIAL, Link, Map, MapSet
+from sdpa_cli.types.blocks import Table
 
 Form = Callable[[MapSet, Map, Screen, Scale, int], list[Line]]
 
 
-def draw_maps(result: MapSet, look: Look, screen: Screen) -> tuple[list[Line], list[str]]:
+def draw_maps(
+    result: MapSet, render_options: RenderOptions, screen: Screen
+) -> tuple[list[Line], list[str]]:
     """The lines, from headline to legend; and the notes that go at the foot."""
-    scale = scale_of(result, look, screen.theme)
-    if look.style == "text":
+    scale = scale_of(result, render_options, screen.theme)
+    if render_options.style == "text":
         extent = passages.extent if result.has_long_units and not result.signed else shading.extent
-        scale = scale_for(extent(result), look, screen.theme)
-    notes = captions.notes(result, idle_shown=look.style in ("heatmap", "text"))
-    if look.style == "heatmap" and result.focus is None and thumbnails.suits(result, screen):
+        scale = scale_for(extent(result), render_options, screen.theme)
+    notes = captions.notes(result, idle_shown=render_options.style in ("heatmap", "text"))
+    if (
+        render_options.style == "heatmap"
+        and result.focus is None
+        and thumbnails.suits(result, screen)
+    ):
         return _sheet(result, screen, scale), notes
 
-    if digest.is_needed(result, look):
-        return digest.draw(result, look, screen, scale), captions.notes(result, idle_shown=False)
+    if digest.is_needed(result, render_options):
+        return digest.draw(result, render_options, screen, scale), captions.notes(
+            result, idle_shown=False
+        )
 
-    headline, body, footer = _form(result, look, screen, scale)
+    headline, body, footer = _form(result, render_options, screen, scale)
     lines = screen.prose(headline)
     for shown in result.maps:
         title = screen.prose(captions.scope(result, shown), BOLD) if len(result.maps) > 1 else []
@@ -56,30 +64,30 @@ def _sheet(result: MapSet, screen: Screen, scale: Scale) -> list[Line]:
 
 
 def _form(
-    result: MapSet, look: Look, screen: Screen, scale: Scale
+    result: MapSet, render_options: RenderOptions, screen: Screen, scale: Scale
 ) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
     """The headline, the function that draws one map, and the legend."""
 
-    def drawing(form: Form, top: int = look.top) -> Callable[[Map], list[Line]]:
+    def drawing(form: Form, top: int = render_options.top) -> Callable[[Map], list[Line]]:
         return lambda shown: form(result, shown, screen, scale, top)
 
-    strongest = captions.strongest(result, look.top)
-    if result.signed and look.style in ("heatmap", "links"):
-        return _signed_form(result, look, screen, scale)
-    if look.style == "links":
+    strongest = captions.strongest(result, render_options.top)
+    if result.signed and render_options.style in ("heatmap", "links"):
+        return _signed_form(result, render_options, screen, scale)
+    if render_options.style == "links":
         return f"Each {strongest}, ranked.", drawing(lists.ranked), []
-    if look.style == "arcs":
+    if render_options.style == "arcs":
         from sdpa_cli.render.terminal.braille import arcs
 
         return f"From left to right: each {strongest}.", drawing(arcs), []
-    if look.style == "text":
+    if render_options.style == "text":
         legend = _legend(
             result, screen, scale, bool(screen.depth), "struck out" if screen.depth else MASKED
         )
         is_numbered = len(result.queries) > 1 and not result.has_long_units
         if screen.depth and is_numbered and result.keys.labels[-1] == SPECIAL:
             legend += screen.prose(f"The grey number is the share of {SPECIAL}.", DIM)
-        most = None if look.all else digest.SCREENFUL - 15
+        most = None if render_options.all else digest.SCREENFUL - 15
         from sdpa_cli.render.terminal.running_text import shaded_text
 
         body = partial(shaded_text, result, screen=screen, scale=scale, most=most)
@@ -88,13 +96,13 @@ def _form(
         headline = f"How much {captions.asker(result)} attends to each {result.level}."
         return headline, drawing(lists.one_row), _legend(result, screen, scale, False)
 
-    grid = MapTable(result, screen, scale, look.top)
-    if passages.are_asked_about(result) and not look.all:
-        return _passage_form(result, look, screen, grid)
+    grid = MapTable(result, screen, scale, render_options.top)
+    if passages.are_asked_about(result) and not render_options.all:
+        return _passage_form(result, render_options, screen, grid)
     too_many = f"{plural(len(result.keys), 'column')} don't fit in {screen.width} characters"
     everything = f"For every number: {captions.focus_option(result)}, --json or -o map.html."
     if not grid.cell:
-        top = max(look.top, min(lists.room_for_links(result, screen), 3))
+        top = max(render_options.top, min(lists.room_for_links(result, screen), 3))
         headline = f"{too_many}, so each {result.level} shows the {top} it attends to most."
         footer = _legend(result, screen, scale, bool(screen.depth), "") + screen.prose(everything)
         return headline, drawing(lists.per_word, top), footer
@@ -112,17 +120,17 @@ def _form(
 
 
 def _passage_form(
-    result: MapSet, look: Look, screen: Screen, grid: MapTable
+    result: MapSet, render_options: RenderOptions, screen: Screen, grid: MapTable
 ) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
     """A reply of several rows: those while their numbers fit, and then all of them together."""
-    most = max(digest.LISTED, look.top)
+    most = max(digest.LISTED, render_options.top)
     length = max(min(screen.width - (54 if result.roles else 44), 56), 12)
     headline = f"How much {captions.asker(result)} attends to each {result.level}"
 
     def body(shown: Map) -> list[Line]:
         table = passages.table(result, shown, most, length)
         lines = screen.prose(table.title, DIM) if table.title else []
-        lines += draw_table(table, look, screen)
+        lines += draw_table(table, render_options, screen)
         return [*lines, [], *grid.draw(shown)] if grid.has_numbers else lines
 
     if grid.has_numbers:
@@ -133,18 +141,24 @@ def _passage_form(
 
 
 def _signed_form(
-    result: MapSet, look: Look, screen: Screen, scale: Scale
+    result: MapSet, render_options: RenderOptions, screen: Screen, scale: Scale
 ) -> tuple[str, Callable[[Map], list[Line]], list[Line]]:
     def table(links: list[Link], ranked: bool = True) -> list[Line]:
         if not links:
             return screen.prose("There is no link here.")
-        return draw_table(Table(lists.signed_links(result, links, scale, ranked)), look, screen)
+        return draw_table(
+            Table(lists.signed_links(result, links, scale, ranked)), render_options, screen
+        )
 
     def largest(shown: Map) -> list[Line]:
-        links = result.shown_links(shown, look.top if look.style == "links" else digest.LISTED)
+        links = result.shown_links(
+            shown, render_options.top if render_options.style == "links" else digest.LISTED
+        )
         links.sort(key=lambda link: -abs(link.weight))
-        most = digest.SCREENFUL if look.style == "links" else digest.LISTED
-        return table(links if look.all and look.style == "links" else links[:most])
+        most = digest.SCREENFUL if render_options.style == "links" else digest.LISTED
+        return table(
+            links if render_options.all and render_options.style == "links" else links[:most]
+        )
 
     def only_row(shown: Map) -> list[Line]:
         row = [Link(0, key, weight) for key, weight in enumerate(shown.weights[0].tolist())]
@@ -152,14 +166,16 @@ def _signed_form(
             [one for one in row if shown.masked is None or not shown.masked[0, one.key]], False
         )
 
-    if look.style == "links":
-        is_cut = len(result.queries) * look.top > digest.SCREENFUL and not look.all
+    if render_options.style == "links":
+        is_cut = (
+            len(result.queries) * render_options.top > digest.SCREENFUL and not render_options.all
+        )
         footer = screen.prose(f"These are the first {digest.SCREENFUL}. --all lists the rest.")
-        headline = f"Each {captions.strongest(result, look.top)}, ranked."
+        headline = f"Each {captions.strongest(result, render_options.top)}, ranked."
         return headline, largest, footer if is_cut else []
-    if len(result.queries) == 1 and (look.all or len(result.keys) <= digest.SCREENFUL):
+    if len(result.queries) == 1 and (render_options.all or len(result.keys) <= digest.SCREENFUL):
         return f"The row of {captions.asker(result)}.", only_row, []
-    grid = MapTable(result, screen, scale, look.top)
+    grid = MapTable(result, screen, scale, render_options.top)
     if not grid.cell:
         too_many = (
             f"A map of {plural(len(result.keys), 'column')} doesn't fit. -o map.png draws it."

@@ -9,8 +9,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli import numerals
-from sdpa_cli.records import SPECIAL, Map, MapSet, Part
+from sdpa_cli import formatting
 from sdpa_cli.render.colours import Scale, idle_scale
 from sdpa_cli.render.terminal.screen import (
     BOLD,
@@ -24,6 +23,7 @@ from sdpa_cli.render.terminal.screen import (
     width_of,
 )
 from sdpa_cli.text import captions
+from sdpa_cli.types import SPECIAL, Map, MapSet, Part
 
 TALLEST_HEADER = 7
 
@@ -60,7 +60,7 @@ class MapTable:
         self._narrowest = 4
         if scale.is_signed:
             largest = max(float(abs(shown.weights).max()) for shown in result.maps)
-            self._narrowest = max(5, 1 + len(numerals.signed(largest, scale.top)))
+            self._narrowest = max(5, 1 + len(formatting.signed(largest, scale.top)))
             choices = [choice for choice in choices if choice[0] >= self._narrowest]
         choices += [(cell, cell, True) for cell in (6, 5, 4, 3, 2, 1)]
         for cell, last, numbered in choices:
@@ -119,10 +119,10 @@ class MapTable:
 
     def _number(self, weight: float) -> str:
         if self.scale.is_signed:
-            return numerals.signed(weight, self.scale.top)
+            return formatting.signed(weight, self.scale.top)
         if self.cell >= 6:
             return f"{weight:.3f}"
-        return numerals.short(weight, 3 if self.cell == 5 else 2)
+        return formatting.short(weight, 3 if self.cell == 5 else 2)
 
     def draw(self, shown: Map) -> list[Line]:
         links: list[list[Line]] = [[] for _ in self.rows]

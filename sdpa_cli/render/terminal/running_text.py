@@ -8,15 +8,15 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli import numerals
-from sdpa_cli.records import SPECIAL, Array, Map, MapSet
-from sdpa_cli.records.blocks import Stretch
+from sdpa_cli import formatting
 from sdpa_cli.render import passages
 from sdpa_cli.render.colours import Scale, idle_scale
 from sdpa_cli.render.shading import Shading, shadings
 from sdpa_cli.render.terminal.lists import names
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MARKED, MASKED, Line, Screen, flow, width_of
 from sdpa_cli.text import captions
+from sdpa_cli.types import SPECIAL, Array, Map, MapSet
+from sdpa_cli.types.blocks import Stretch
 
 STRUCK = Style(dim=True, strike=True)
 AROUND = 6  # words on either side of a strong one
@@ -90,7 +90,7 @@ def shaded_words(result: MapSet, shading: Shading, screen: Screen, scale: Scale)
         weight, on = float(shading.weights[key]), grey if idle[key] else scale
         level = int(on.levels(abs(weight) if idle[key] else weight))
         style = STRUCK if shading.masked[key] else screen.fill(on, level)
-        number = scale.written(weight, numerals.short(weight))
+        number = scale.written(weight, formatting.short(weight))
         if label == SPECIAL and screen.depth and len(result.queries) > 1:
             label = f"[{number}]"  # shorter, so that each copy stays on its line
         if not screen.depth:

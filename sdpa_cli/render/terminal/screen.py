@@ -11,9 +11,9 @@ from rich.color import ColorSystem
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli.records.blocks import Tone
+from sdpa_cli.options import RenderOptions, Theme
 from sdpa_cli.render.colours import Scale, as_hex, ink_on, ramp
-from sdpa_cli.settings import Look, Theme
+from sdpa_cli.types.blocks import Tone
 
 Line = list[Segment]
 """Pieces of text, each with its style. Nothing in them is ever read as markup."""
@@ -47,7 +47,7 @@ class Screen(NamedTuple):
     theme: Theme = "dark"
 
     @classmethod
-    def of_stdout(cls, look: Look) -> "Screen":
+    def of_stdout(cls, render_options: RenderOptions) -> "Screen":
         """Rich's Console would find the same, but importing it adds a tenth to a whole `show`."""
         term, is_terminal = os.environ.get("TERM", ""), sys.stdout.isatty()
         columns = os.environ.get("COLUMNS", "")
@@ -64,7 +64,7 @@ class Screen(NamedTuple):
             depth = 16_777_216
         else:
             depth = 256 if term.endswith(("256color", "kitty", "ghostty", "alacritty")) else 16
-        return cls(max(width or 80, 20), depth, look.theme or "dark")
+        return cls(max(width or 80, 20), depth, render_options.theme or "dark")
 
     def fill(self, scale: Scale, level: int) -> Style | None:
         """A cell sets both its colours, so that it reads on a dark or a light terminal."""

@@ -6,9 +6,9 @@ import numpy as np
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli.records import Map, MapSet
 from sdpa_cli.render.colours import Scale, idle_scale
 from sdpa_cli.render.terminal.screen import BOLD, Line, Screen
+from sdpa_cli.types import Map, MapSet
 
 
 def suits(result: MapSet, screen: Screen) -> bool:

@@ -2,15 +2,15 @@
 
 from rich.segment import Segment
 
-from sdpa_cli.records.blocks import HeadGrid
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import scale_for
 from sdpa_cli.render.measures import grid_number
 from sdpa_cli.render.terminal.screen import DIM, Line, Screen
-from sdpa_cli.settings import Look
+from sdpa_cli.types.blocks import HeadGrid
 
 
-def draw_head_grid(grid: HeadGrid, look: Look, screen: Screen) -> list[Line]:
-    scale = scale_for(grid.extent, look, screen.theme)
+def draw_head_grid(grid: HeadGrid, render_options: RenderOptions, screen: Screen) -> list[Line]:
+    scale = scale_for(grid.extent, render_options, screen.theme)
     texts = [[grid_number(score, grid.extent) for score in row] for row in grid.scores.tolist()]
     texts = [["·" if text == "0" else text for text in row] for row in texts]
     roomy = 1 + max(len(text) for row in texts for text in row)

@@ -4,32 +4,34 @@ from itertools import zip_longest
 
 from rich.segment import Segment
 
-from sdpa_cli.printable import printable
-from sdpa_cli.records import MapSet
-from sdpa_cli.records import blocks as b
-from sdpa_cli.records.answer import Answer
+from sdpa_cli.formatting import printable
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.formats import Encoded, document_of
 from sdpa_cli.render.shell import display
 from sdpa_cli.render.terminal.columns import draw_table
 from sdpa_cli.render.terminal.map_forms import draw_maps
 from sdpa_cli.render.terminal.screen import BOLD, DIM, TONES, Line, Screen, flow, indented, width_of
-from sdpa_cli.settings import Look
+from sdpa_cli.types import MapSet
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.result import AnalysisResult
 
 INDENT = 3
 
 
-def write(answer: Answer, look: Look, name: str) -> Encoded:
+def write(answer: AnalysisResult, render_options: RenderOptions, name: str) -> Encoded:
     """For a file: no colours."""
-    return Encoded(for_screen(answer, look, Screen()))
+    return Encoded(for_screen(answer, render_options, Screen()))
 
 
-def for_screen(answer: Answer, look: Look, screen: Screen) -> bytes:
-    return screen.encode(_Printer(look).document(document_of(answer, look, "terminal"), screen))
+def for_screen(answer: AnalysisResult, render_options: RenderOptions, screen: Screen) -> bytes:
+    return screen.encode(
+        _Printer(render_options).document(document_of(answer, render_options, "terminal"), screen)
+    )
 
 
 class _Printer:
-    def __init__(self, look: Look) -> None:
-        self._look = look
+    def __init__(self, render_options: RenderOptions) -> None:
+        self._look = render_options
         self._notes: list[str] = []  # that the blocks ask for
 
     def document(self, document: b.Document, screen: Screen) -> list[Line]:
@@ -77,7 +79,7 @@ class _Printer:
                 from sdpa_cli.render.terminal.vectors import draw_matrix
 
                 return draw_matrix(block, self._look, screen)
-            case b.Chain() | b.Confluence():
+            case b.Chain() | b.HeadConcat():
                 return []
             case MapSet():
                 lines, notes = draw_maps(block, self._look, screen)

@@ -6,28 +6,28 @@ import numpy as np
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from sdpa_cli.numerals import places_for, written
-from sdpa_cli.records.blocks import Matrix
+from sdpa_cli.formatting import written
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import scale_for
 from sdpa_cli.render.terminal.map_table import Heading, staircase
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, cut, pad
-from sdpa_cli.settings import Look
+from sdpa_cli.types.blocks import Matrix, places_for
 
 WRITTEN_OUT = 8
 """Vectors up to this long are always shown whole."""
 
 
-def draw_matrix(matrix: Matrix, look: Look, screen: Screen) -> list[Line]:
-    layout = _Layout(matrix, look, screen)
+def draw_matrix(matrix: Matrix, render_options: RenderOptions, screen: Screen) -> list[Line]:
+    layout = _Layout(matrix, render_options, screen)
     if layout.count <= max(layout.across * matrix.parts, WRITTEN_OUT):
         return layout.in_parts()
     return layout.as_strips()
 
 
 class _Layout:
-    def __init__(self, matrix: Matrix, look: Look, screen: Screen) -> None:
+    def __init__(self, matrix: Matrix, render_options: RenderOptions, screen: Screen) -> None:
         self.matrix, self.screen = matrix, screen
-        self.scale = scale_for(matrix.extent, look, screen.theme)
+        self.scale = scale_for(matrix.extent, render_options, screen.theme)
         self.levels = self.scale.levels(matrix.numbers)
         self.places = places_for(matrix.numbers, matrix.places)
         self.count = matrix.numbers.shape[1]

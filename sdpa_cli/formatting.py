@@ -1,0 +1,104 @@
+"""Keep users' text as text: nothing in it may steer a terminal or break a figure."""
+
+import math
+import re
+from collections.abc import Sequence
+from itertools import groupby
+
+# Controls, the marks that reorder or break a line, lone surrogates, and XML's two non-characters.
+_UNSAFE = (
+    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069"
+    "\ud800-\udfff\ufeff\ufffe\uffff]"
+)
+_SIGNS = {"\n": "↵", "\r": "↵", "\t": "⇥"}
+
+
+def code_point(character: str) -> str:
+    return f"U+{ord(character):04X}"
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with a visible sign for each character that isn't safe to print."""
+    if text.isprintable():  # most often, and then the pattern needn't even be compiled
+        return text
+    return re.sub(_UNSAFE, lambda found: _SIGNS.get(found[0], f"‹{code_point(found[0])}›"), text)
+
+
+def shorten(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def one_line(text: str, length: int) -> str:
+    """A user's text as it appears in a heading, with each run of white space as one space."""
+    return printable(shorten(" ".join(text.split()), length))
+
+
+def as_label(text: str) -> str:
+    """A user's word as it appears beside a row or a column."""
+    return printable(shorten(text, 24))
+
+
+def quote(text: str) -> str:
+    """A user's text as it appears inside a message."""
+    return f'"{printable(shorten(text))}"'
+
+
+def model_name(model: str) -> str:
+    return "textbook (untrained)" if model == "textbook" else printable(model)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def file_size(size: float) -> str:
+    for unit, step in (("GB", 1e9), ("MB", 1e6)):
+        if size >= step:
+            return f"{size / step:.1f} {unit}"
+    return f"{size / 1e3:.1f} kB"
+
+
+def short(weight: float, decimals: int = 2) -> str:
+    """A weight in `decimals` + 1 characters: .07, or 1.0."""
+    text = f"{weight:.{decimals}f}"
+    return text[1:] if text.startswith("0") else text[:-1]
+
+
+def signed(number: float, largest: float) -> str:
+    """With its sign, in four characters where it can be: +.07, −1.5 or +12."""
+    if not 0.00495 <= largest < 9999.5:
+        mantissa, exponent = f"{abs(number):.0e}".split("e")
+        digits = f"{mantissa}e{int(exponent)}" if abs(number) > largest / 100 else "0"
+    elif largest < 0.995:
+        digits = short(abs(number), 3 if largest < 0.0995 else 2)
+    else:
+        digits = f"{abs(number):.{1 if abs(number) < 9.95 else 0}f}"
+    if float(digits) == 0:
+        return "0"
+    return f"+{digits}" if number > 0 else f"−{digits}"
+
+
+def percent(probability: float) -> str:
+    """With more digits near either end, and never rounded to all or nothing."""
+    if probability < 0.00005:
+        return "<0.01%"
+    if probability > 0.99995:
+        return ">99.99%"
+    return f"{probability:.1%}" if 0.01 <= probability <= 0.99 else f"{probability:.2%}"
+
+
+def written(number: float, places: int) -> str:
+    """Any number, however large, with no minus sign on a zero."""
+    if number == -math.inf:
+        return "-∞"
+    return f"{number:.3e}" if abs(number) >= 1e9 else f"{number:z.{places}f}"
+
+
+def ranges(numbers: Sequence[int], dash: str = "–") -> str:
+    """[0, 1, 2, 5] → "0–2,5" """
+    pieces = []
+    # Along a run of consecutive numbers, each is the same distance from its place in the list.
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in pairs)
+        pieces.append(f"{first}{dash}{rest[-1]}" if rest else str(first))
+    return ",".join(pieces)

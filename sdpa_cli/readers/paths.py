@@ -1,0 +1,125 @@
+"""The files that the given paths stand for."""
+
+import os
+import re
+import stat
+import unicodedata
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.files import STANDARD
+from sdpa_cli.formatting import quote
+from sdpa_cli.readers.streams import unreadable
+
+RECORD_FOLDER = ".sdpa"
+"""Marks a folder that `batch` writes into."""
+
+MANIFEST, GALLERY = "manifest.jsonl", "index.html"
+STDIN = "/dev/stdin"
+DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/\d+")
+"""A path that leads to something else in every run, as the shell's `<(command)` does."""
+
+_OUTPUT = re.compile(r"z*\d+-.*_[0-9a-f]{6}_z*\d{7}.*")
+_LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")
+
+
+class File(NamedTuple):
+    path: str
+    argument: int  # which of the given paths led to it
+    slug: str  # its path below that one, as it appears in the names of outputs
+    column: str | None = None
+    folder: str | None = None  # the given one that it was found in
+
+
+def slug(text: str, length: int) -> str:
+    """Lower-case ASCII letters, digits and hyphens: safe in a file name on every system."""
+    plain = unicodedata.normalize("NFKD", text[: 4 * length]).encode("ascii", "ignore").decode()
+    return "-".join(re.findall("[a-z0-9]+", plain.lower()))[:length].rstrip("-")
+
+
+def location_of(path: str) -> str:
+    """The same for every way to spell a path. A link to a file counts as a file of its own."""
+    if path in (STANDARD, "/dev/fd/0", "/proc/self/fd/0"):
+        return STDIN
+    if DESCRIPTOR.fullmatch(absolute := os.path.abspath(path)):
+        return absolute
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def is_stream(path: str) -> bool:
+    """Whether the path gives other texts each time that it is read."""
+    return (
+        path == STANDARD
+        or bool(DESCRIPTOR.fullmatch(os.path.abspath(path)))
+        or not os.path.isfile(path)
+    )
+
+
+def is_standard_output(path: str) -> bool:
+    """Whether standard output has been sent to this very file."""
+    try:
+        status = os.fstat(0) if path == STANDARD else os.stat(path)
+        return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(1))
+    except OSError:
+        return False
+
+
+def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
+    files: dict[str, File] = {}
+    for argument, path in enumerate(paths):
+        if path != STANDARD and not os.path.exists(path):
+            hint = " For a single text, use `sdpa show`." if " " in path else ""
+            raise InputError(f"There is no file or folder {quote(path)}. Check the path.{hint}")
+        if path != STANDARD and os.path.isdir(path):
+            found = (
+                File(str(p), argument, slug(str(p.relative_to(path)), 80), folder=path)
+                for p in _walk(path)
+            )
+            inside = sorted(found, key=lambda file: (file.slug + "_", file.path))
+        else:
+            inside = [
+                File(path, argument, "stdin" if path == STANDARD else slug(Path(path).name, 80))
+            ]
+        for file in inside:
+            files.setdefault(location_of(file.path), file._replace(column=column))
+    if not files:
+        raise InputError(f"There are no files to read in {', '.join(paths)}.")
+    return list(files.values())
+
+
+def _walk(top: str) -> Iterator[Path]:
+    """The files below a folder, less hidden ones and those that sdpa wrote.
+
+    Links to folders are followed last, so a folder is read once, and by its own path if it has one.
+    """
+
+    def refuse(problem: OSError) -> None:
+        raise unreadable(problem.filename, problem)
+
+    starts, visited = deque([top]), set[str]()
+    above = {str(folder) for folder in Path(top).resolve().parents}
+    while starts:
+        for parent, folders, names in os.walk(starts.popleft(), onerror=refuse):
+            real = os.path.realpath(parent)
+            if real in visited or real in above:
+                folders.clear()
+                continue
+            visited.add(real)
+            yield from _inputs_among(parent, names, is_output_folder=RECORD_FOLDER in folders)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            starts += filter(os.path.islink, (os.path.join(parent, name) for name in folders))
+
+
+def _inputs_among(folder: str, names: list[str], is_output_folder: bool) -> Iterator[Path]:
+    for name in names:
+        is_output = name in (MANIFEST, GALLERY) or _OUTPUT.fullmatch(name)
+        if _LITTER.fullmatch(name) or (is_output_folder and is_output):
+            continue
+        path = Path(folder, name)
+        # `sdpa batch . --json > all.jsonl` mustn't read that file.
+        if path.is_file() and not is_standard_output(str(path)):
+            yield path

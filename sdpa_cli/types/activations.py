@@ -1,0 +1,60 @@
+"""What a forward pass reports of each attention layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from sdpa_cli.types.arrays import Array, Ints, Mask
+
+Kind = Literal["self", "encoder", "decoder", "cross"]
+"""An encoder-decoder has three kinds of attention. Any other model has one: self."""
+
+
+class Distances(NamedTuple):
+    """DeBERTa gives the distances between tokens keys and queries of their own, already scaled."""
+
+    places: Ints  # which of them serves each query position − key position, with 0 in the middle
+    keys: Array | None  # [heads, distances, dₖ]
+    queries: Array | None
+
+
+class Projection(Protocol):
+    """What the heads' outputs go through once they are joined: W_O, and any bias."""
+
+    def __call__(self, x: Array) -> Array: ...
+
+    def matrix(self) -> Array:
+        """Reads W_O, as [model width, heads × dᵥ]."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AttentionSpec:
+    """One attention layer of a model: where it is, and how it departs from the plain formula."""
+
+    kind: Kind
+    index: int
+    projection: Projection
+    scale: float | None = None
+    causal: bool = False
+    window: int | None = None  # how far a query sees, in a layer with a sliding window
+    softcap: float | None = None
+    bias: Callable[[int, int], Array] | None = None  # (queries, keys) → [heads, queries, keys]
+    distances: Distances | None = None  # for a bias that also depends on Q and K
+    rotated: int = 0  # how many dimensions of Q and K carry rotary positions
+    gain: float = 1  # what rotary scaling multiplies those by
+    normed: bool = False  # Q and K were normalised head by head
+
+
+class AttentionActivations(NamedTuple):
+    """The attention of one layer, for texts of one length."""
+
+    spec: AttentionSpec
+    texts: range  # their places in the pack
+    x: Array  # [texts, queries, width]: what Q was projected from
+    q: Array  # [texts, heads, queries, dₖ]
+    k: Array  # [texts, key heads, keys, dₖ]
+    v: Array  # [texts, key heads, keys, dᵥ]
+    masked: Mask | None  # [queries, keys]: True where the model can't look
+    weights: Array  # [texts, heads, queries, keys]
+    output: Array  # [texts, heads, queries, dᵥ]: what goes on to W_O
+    positions: Ints | None = None  # of the queries, where they are a few of a long text's
