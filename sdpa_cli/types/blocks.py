@@ -1,6 +1,7 @@
-"""The blocks in which an answer describes itself. Each medium knows how to draw each of them.
+"""Blocks: the paragraphs, tables and grids with which a result describes how it looks.
 
-Users' text in a block has already been made printable.
+A result builds a `Document` of blocks, and `render` draws it on a terminal, as a figure or as a
+page. Any user text in a block must already have passed through `formatting.printable`.
 """
 
 import math
@@ -18,57 +19,57 @@ Tone = Literal["plain", "strong", "faint"]
 
 
 class Extent(NamedTuple):
-    """The numbers that a colour scale or a bar spans."""
+    """The range of a colour scale or a bar: 0 to `top`, or −top to top if it is signed."""
 
     top: float
-    # A share lies between 0 and 1, and obeys --vmax. Signed numbers run from −top to top.
+    # --vmax applies to a share, which lies between 0 and 1, and not to any other amount.
     kind: Literal["share", "amount", "signed"] = "share"
 
     @classmethod
     def around_zero(cls, numbers: Array) -> "Extent":
-        """Where there are many numbers, a few outliers don't set the ends."""
+        """A signed range for `numbers`. Above 400 numbers, it ignores the largest 1%."""
         sizes = np.abs(numbers[np.isfinite(numbers)])
         top = np.quantile(sizes, 0.99) if sizes.size > 400 else sizes.max(initial=0)
         return cls(float(top) or 1, "signed")
 
 
-class Prose(NamedTuple):
+class Paragraph(NamedTuple):
     text: str
     tone: Tone = "plain"
 
 
-class Pairs(NamedTuple):
-    """Words that each carry a remark, set as running text."""
+class AnnotatedWords(NamedTuple):
+    """Running text in which each word is followed by a faint note."""
 
-    items: Sequence[tuple[str, str]]
+    items: Sequence[tuple[str, str]]  # word and note
 
 
-class Stretch(NamedTuple):
+class TextSpan(NamedTuple):
+    """A word, sentence or other piece of a `ShadedText`."""
+
     text: str
-    value: float | None
+    value: float | None  # None leaves it unshaded
     gap: str  # the white space before it
-    speaker: str = ""  # whose message begins here
+    speaker: str = ""  # set on the first span of a chat message
 
 
 class ShadedText(NamedTuple):
-    """Running text, with each stretch on the colour of its value."""
+    """Running text in which each span's background colour shows its value."""
 
-    stretches: Sequence[Stretch]
+    spans: Sequence[TextSpan]
     extent: Extent
-    ends: tuple[str, str]  # what the lowest and the highest values mean
+    ends: tuple[str, str]  # labels for the low and the high end of the colour bar
 
 
-class Words(NamedTuple):
-    """A column of text."""
-
+class TextColumn(NamedTuple):
     name: str
     texts: Sequence[str]
     align: Literal["<", ">"] = ">"
     tone: Tone = "plain"
 
 
-class Shades(NamedTuple):
-    """A column of numbers, each on its colour."""
+class ShadedColumn(NamedTuple):
+    """A column of numbers whose background colours show their values."""
 
     name: str
     texts: Sequence[str]
@@ -76,78 +77,79 @@ class Shades(NamedTuple):
     extent: Extent
 
 
-class Bars(NamedTuple):
-    """A column of numbers, each with its bar. Texts beyond the last value have none."""
+class BarColumn(NamedTuple):
+    """A column of numbers, each with a bar. Texts beyond the last value get no bar."""
 
     name: str
     texts: Sequence[str]
     values: Sequence[float]
     extent: Extent
-    marks: Sequence[float] = ()  # a value to compare each with
+    marks: Sequence[float] = ()  # a baseline for each value, drawn as a tick in figures
     mark_name: str = ""
-    quiet: bool = False  # grey, beside other bars that matter more
-    errors: Sequence[float] = ()  # how far a whisker reaches on either side of each value
+    quiet: bool = False  # draw the bars in grey, because another column matters more
+    errors: Sequence[float] = ()  # the half-width of each value's error bar
 
 
-Column = Words | Shades | Bars
+Column = TextColumn | ShadedColumn | BarColumn
 
 
 class Table(NamedTuple):
     columns: Sequence[Column]
-    faint: Collection[int] = ()  # the rows that count for less
+    faint: Collection[int] = ()  # the rows to draw in grey
     title: str = ""
 
 
 class HeadGrid(NamedTuple):
     """A number for each head, with layers down and heads across."""
 
-    scores: Array
+    scores: Array  # [layers, heads]
     layers: Sequence[int]
     heads: Sequence[int]
     extent: Extent
     measure: str = ""  # what the numbers are
     title: str = ""
-    marked: Sequence[tuple[int, int]] = ()  # layer and head
-    small: bool = False  # one of many, so a figure gives only its colours
-    ends: tuple[str, str] = ("", "")  # what the lowest and the highest scores mean
+    marked: Sequence[tuple[int, int]] = ()  # (layer, head) of the cells to outline
+    small: bool = False  # one of many grids: figures and pages draw its colours without numbers
+    ends: tuple[str, str] = ("", "")  # labels for the low and the high end of the colour bar
 
 
 class Matrix(NamedTuple):
-    """Any numbers, with a label on each row. Without `columns`, the rows are vectors."""
+    """A matrix with labelled rows. Without `columns`, each row is a vector."""
 
-    numbers: Array
+    numbers: Array  # [rows, columns]
     rows: Sequence[str]
     columns: Sequence[str] | None
     extent: Extent
-    places: int = 2  # decimals, at most
-    parts: int = 2  # how many parts a wide matrix may be written in, before it becomes strips
+    decimals: int = 2  # at most
+    # A terminal wraps a wide matrix into at most this many parts, or else draws colour strips.
+    max_parts: int = 2
     masked: Mask | None = None
 
 
-def places_for(numbers: Array, most: int) -> int:
-    """As few decimals as show these numbers exactly, up to `most`; or more, if all are tiny."""
+def decimals_needed(numbers: Array, most: int) -> int:
+    """The fewest decimals that show `numbers` exactly, up to `most`, or more if all are tiny."""
     finite = numbers[np.isfinite(numbers)].astype(float).clip(-1e15, 1e15)
     largest = np.abs(finite).max(initial=0)
     if 0 < largest < 0.1:
         most = min(max(most, 1 - math.floor(math.log10(largest))), 11)
-    slack = 2e-6 if numbers.dtype == np.float32 else 1e-12
-    for places in range(most):
-        if np.allclose(finite.round(places), finite, rtol=0, atol=slack):
-            return places
+    tolerance = 2e-6 if numbers.dtype == np.float32 else 1e-12
+    for decimals in range(most):
+        if np.allclose(finite.round(decimals), finite, rtol=0, atol=tolerance):
+            return decimals
     return most
 
 
-class Stage(NamedTuple):
-    """One matrix of a chain."""
+class ChainStep(NamedTuple):
+    """One matrix of a `MatrixChain`."""
 
-    sign: str  # how it follows from the one before
+    operator: str  # drawn between the previous matrix and this one, such as "=" or "→"
     name: str
     matrix: Matrix
-    outlined: int | None  # a row
+    outlined: int | None  # the row to outline
 
 
-class Contrast(NamedTuple):
-    """Two sets of shares over the same labels."""
+class PairedBars(NamedTuple):
+    """A bar chart that compares two distributions over the same labels."""
 
     title: str
     labels: Sequence[str]
@@ -155,22 +157,22 @@ class Contrast(NamedTuple):
     names: tuple[str, str]
 
 
-class Chain(NamedTuple):
-    """Matrices that follow from one another, as one picture. A terminal has no room for it."""
+class MatrixChain(NamedTuple):
+    """A diagram of the steps of attention, from Q and K to the output. Terminals skip it."""
 
-    stages: Sequence[Stage]
-    contrast: Contrast
+    steps: Sequence[ChainStep]
+    comparison: PairedBars
 
 
 class HeadConcat(NamedTuple):
-    """A layer's heads side by side, joined and projected, as one picture. Not for a terminal."""
+    """A diagram of a layer's heads, concatenated and projected. Terminals skip it."""
 
-    weights: Sequence[Matrix]  # of each head
-    joined: Matrix  # their outputs, in equal parts
+    weights: Sequence[Matrix]  # the attention pattern of each head
+    joined: Matrix  # the heads' outputs, concatenated: [rows, heads × head size]
     output: Matrix
     has_bias: bool
-    outlined: int  # a row
-    tokens: int  # how many rows there are, of which these may be a few
+    outlined: int  # the row to outline
+    tokens: int  # the length of the text, of which the matrices may show only some rows
 
 
 class Section(NamedTuple):
@@ -188,12 +190,13 @@ class Panels(NamedTuple):
     across: int = 2
 
 
-Picture = Chain | HeadConcat
-Block = Prose | Pairs | ShadedText | Table | HeadGrid | Matrix | Picture | MapSet | Section | Panels
+Diagram = MatrixChain | HeadConcat
+Text = Paragraph | AnnotatedWords | ShadedText
+Block = Text | Table | HeadGrid | Matrix | Diagram | MapSet | Section | Panels
 
 
-class Command(NamedTuple):
-    """A run of sdpa to suggest. An option that is True is a bare flag."""
+class ShellCommand(NamedTuple):
+    """An sdpa command line to suggest. An option whose value is True is a bare flag."""
 
     name: str
     text: str
@@ -201,11 +204,26 @@ class Command(NamedTuple):
 
 
 class Document(NamedTuple):
+    """Everything that is drawn for one result."""
+
     title: str
     blocks: Sequence[Block]
-    subject: str = ""  # the model, and what else the answer is of
-    lead: Sequence[Prose] = ()  # directly under the title
+    subject: str = ""  # the model, layers and heads that the result is about
+    lead: Sequence[Paragraph] = ()  # directly under the title
     notes: Sequence[str] = ()  # how to read the blocks
     notices: Sequence[Notice] = ()
-    suggestion: tuple[str, Command] | None = None  # what to do next, in words and as a command
-    teaser: Sequence[Block] = ()  # on a terminal, what leads up to that
+    suggestion: tuple[str, ShellCommand] | None = None  # what to try next, and its command
+    preview: Sequence[Block] = ()  # printed before the suggestion, on a terminal only
+
+
+Prose = Paragraph  # shim
+Pairs = AnnotatedWords  # shim
+Stretch = TextSpan  # shim
+Words = TextColumn  # shim
+Shades = ShadedColumn  # shim
+Bars = BarColumn  # shim
+places_for = decimals_needed  # shim
+Stage = ChainStep  # shim
+Contrast = PairedBars  # shim
+Chain = MatrixChain  # shim
+Command = ShellCommand  # shim

@@ -33,10 +33,10 @@ def draw_matrix(matrix: b.Matrix, render_options: RenderOptions) -> Scene:
 def draw_chain(chain: b.Chain, render_options: RenderOptions) -> Scene:
     """In two rows."""
     palette = frame.palette_of(render_options)
-    count = max(len(stage.matrix.rows) for stage in chain.stages)
-    panels = [(stage.sign, _stage(stage, count, render_options)) for stage in chain.stages]
-    panels.append(("", _contrast(chain.contrast, max(_cell(count), 20), palette)))
-    height = len(chain.stages[0].matrix.rows) * _cell(count)
+    count = max(len(stage.matrix.rows) for stage in chain.steps)
+    panels = [(stage.operator, _stage(stage, count, render_options)) for stage in chain.steps]
+    panels.append(("", _contrast(chain.comparison, max(_cell(count), 20), palette)))
+    height = len(chain.steps[0].matrix.rows) * _cell(count)
     split = max(len(panels) - 4, len(panels) // 2)
     body = _row(panels[:split], height, palette)
     body.below(_row(panels[split:], height, palette), 20)

@@ -15,17 +15,17 @@ def draw_shaded_text(text: ShadedText, render_options: RenderOptions) -> Scene:
     """A few words are large and have their numbers. A long text is small, in wider lines."""
     palette = frame.palette_of(render_options)
     scale = scale_for(text.extent, render_options, palette.theme)
-    count = sum(len(stretch.text.split(" ")) for stretch in text.stretches)
-    is_short = count == len(text.stretches) <= 100
+    count = sum(len(stretch.text.split(" ")) for stretch in text.spans)
+    is_short = count == len(text.spans) <= 100
     size = 13 if count <= 14 else 10.5 if count <= 500 else 8
     height, room = 1.75 * size, 520 if count <= 500 else 900
     step = height + (14 if is_short else 1.5)
 
-    speakers = {stretch.speaker for stretch in text.stretches if stretch.speaker}
+    speakers = {stretch.speaker for stretch in text.spans if stretch.speaker}
     left = max((fonts.width(speaker, 9, True) + 12 for speaker in speakers), default=0.0)
 
     scene, x, y = Scene(), left, 0.0
-    for stretch in text.stretches:
+    for stretch in text.spans:
         if "\n" in stretch.gap and x > left:
             x, y = left, y + step + (size / 2 if stretch.gap.count("\n") > 1 else 0)
         elif x > left:

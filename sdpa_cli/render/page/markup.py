@@ -51,7 +51,7 @@ class Markup:
 
     def shaded_text(self, text: b.ShadedText) -> str:
         messages: list[tuple[str, list[str]]] = []
-        for stretch in text.stretches:
+        for stretch in text.spans:
             if stretch.speaker or not messages:
                 pieces: list[str] = []
                 messages.append((stretch.speaker, pieces))
@@ -64,7 +64,7 @@ class Markup:
             else:
                 fill, number = self.fill(stretch.value, text.extent), f"{stretch.value:+.3f}"
                 pieces.append(tag("span", escape(stretch.text), style=fill, title=number))
-        size = "large" if sum(len(stretch.text) for stretch in text.stretches) < 300 else ""
+        size = "large" if sum(len(stretch.text) for stretch in text.spans) < 300 else ""
         size = "" if messages[0][0] else size
         paragraphs = []
         for speaker, pieces in messages:
@@ -169,7 +169,7 @@ class Markup:
         return table + self.legend(grid.extent, words, grid.ends)
 
     def matrix(self, matrix: b.Matrix) -> str:
-        places = places_for(matrix.numbers, matrix.places)
+        places = places_for(matrix.numbers, matrix.decimals)
         as_strips = matrix.columns is None and matrix.numbers.shape[1] > WRITTEN_OUT
 
         def cell(number: float) -> str:

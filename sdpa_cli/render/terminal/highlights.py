@@ -13,7 +13,7 @@ def draw_shaded_text(text: ShadedText, render_options: RenderOptions, screen: Sc
     """Without colours, each stretch carries its number instead."""
     scale = scale_for(text.extent, render_options, screen.theme)
     paragraphs: list[list[Line]] = [[]]
-    for stretch in text.stretches:
+    for stretch in text.spans:
         if "\n" in stretch.gap:
             paragraphs.append([])
         if stretch.speaker:

@@ -71,12 +71,12 @@ def _passages(
             paragraphs[-1] += [[Segment(f"{word} ", style)] for word in text.split(" ")]
         return [line for words in paragraphs for line in flow(words, screen.width, "")]
 
-    lines = drawn(passages.running_text(result, shown).stretches)
+    lines = drawn(passages.running_text(result, shown).spans)
     if not most or len(lines) <= most:
         return lines
     count = min(len(result.keys), most // 2)
     longest = max(int((most / count - 0.5) * screen.width) - 34, 20)
-    stretches = passages.running_text(result, shown, longest).stretches
+    stretches = passages.running_text(result, shown, longest).spans
     by_weight = sorted(range(len(stretches)), key=lambda n: -(stretches[n].value or 0))
     kept = [stretches[n]._replace(gap="\n") for n in sorted(by_weight[:count])]
     return [*drawn(kept)[1:], [], *screen.prose(CUT, DIM)]

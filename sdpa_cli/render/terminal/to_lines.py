@@ -50,11 +50,11 @@ class _Printer:
         if foot and not is_open:
             lines.append([])
         lines += self.draw(b.Section(foot), screen)
-        if document.teaser:
-            lines += [[], *self.draw(b.Section(document.teaser), screen)]
+        if document.preview:
+            lines += [[], *self.draw(b.Section(document.preview), screen)]
         if document.suggestion:
             words, command = document.suggestion
-            lines += screen.prose(words) if document.teaser else [[], *screen.prose(words)]
+            lines += screen.prose(words) if document.preview else [[], *screen.prose(words)]
             lines.append([Segment(f"  {display(command)}", BOLD)])  # unwrapped, to be copied
         return lines
 

@@ -19,7 +19,7 @@ WRITTEN_OUT = 8
 
 def draw_matrix(matrix: Matrix, render_options: RenderOptions, screen: Screen) -> list[Line]:
     layout = _Layout(matrix, render_options, screen)
-    if layout.count <= max(layout.across * matrix.parts, WRITTEN_OUT):
+    if layout.count <= max(layout.across * matrix.max_parts, WRITTEN_OUT):
         return layout.in_parts()
     return layout.as_strips()
 
@@ -29,7 +29,7 @@ class _Layout:
         self.matrix, self.screen = matrix, screen
         self.scale = scale_for(matrix.extent, render_options, screen.theme)
         self.levels = self.scale.levels(matrix.numbers)
-        self.places = places_for(matrix.numbers, matrix.places)
+        self.places = places_for(matrix.numbers, matrix.decimals)
         self.count = matrix.numbers.shape[1]
 
         labels = [cut(label, 20) for label in matrix.rows]
