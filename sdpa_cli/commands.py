@@ -1,29 +1,91 @@
-"""The table of commands. `--help`, `batch`, `render` and `render --mean` all read it."""
+"""The table of commands. `--help`, `batch`, `render` and `render --mean` all read it.
 
+Result classes are named by their paths, so that reading the table imports none of them.
+"""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
 from typing import NamedTuple
+
+from sdpa_cli.types.result import AnalysisResult, Record
 
 
 class Command(NamedTuple):
     name: str
     group: str  # its heading in `sdpa --help`
+    # Its result classes, as "module:Class" under sdpa_cli.analysis, each with the keys that
+    # identify its JSON record. Released records have no key that names their command.
+    results: Mapping[str, set[str]] = {}
     batch_method: str = ""  # the method of `Model` that `batch --ask` calls for each text
+    csv_context: tuple[str, ...] = ()  # keys of its record that a batch's CSV repeats on each line
 
 
 START, LEARN, HEADS = "Start here", "Learn the formula", "Study heads"
 CHECK, FILES = "Check a model", "Process files"
 
 COMMANDS = (
-    Command("show", START, "attention"),
-    Command("predict", START, "predict"),
-    Command("why", START, "why"),
-    Command("explain", LEARN),
-    Command("compute", LEARN),
-    Command("find", HEADS, "find"),
-    Command("heads", HEADS),
-    Command("probe", HEADS),
+    Command("show", START, {"show.shown:Attention": {"maps"}}, batch_method="attention"),
+    Command(
+        "predict",
+        START,
+        {"predict.prediction:Prediction": {"task"}},
+        batch_method="predict",
+        csv_context=("text", "pair", "like"),
+    ),
+    Command(
+        "why",
+        START,
+        {"why.dependence:Attribution": {"task", "by"}},
+        batch_method="why",
+        csv_context=("answer", "versus", "score"),
+    ),
+    Command(
+        "explain",
+        LEARN,
+        {
+            "explain.lesson:Explanation": {"output", "model"},
+            "explain.joining:Joining": {"output", "model", "joined"},
+        },
+    ),
+    Command("compute", LEARN, {"explain.lesson:Explanation": {"output"}}),
+    Command(
+        "find",
+        HEADS,
+        {"ranking:Ranking": {"from"}},
+        batch_method="find",
+        csv_context=("from", "to"),
+    ),
+    Command("heads", HEADS, {"heads.profiles:Profiles": {"texts", "sort"}}),
+    Command("probe", HEADS, {"probe.relations:Relations": {"texts"}}),
     Command("explore", HEADS),
-    Command("diff", CHECK),
-    Command("models", CHECK),
+    Command("diff", CHECK, {"diff.difference:Difference": {"maps", "compared"}}),
+    Command(
+        "models", CHECK, {"catalogue:Description": {"on_disk"}, "catalogue:Listing": {"models"}}
+    ),
     Command("batch", FILES),
-    Command("render", FILES),
+    Command("render", FILES, {"mean.average:Average": {"mean_of", "texts"}}),
 )
+BY_NAME = {command.name: command for command in COMMANDS}
+
+
+def result_class(path: str) -> type[AnalysisResult]:
+    """Import one of the classes in `Command.results`."""
+    found: type[AnalysisResult] = resolve_name(f"sdpa_cli.analysis.{path}")
+    return found
+
+
+def identify(record: Record) -> tuple[Command, type[AnalysisResult]]:
+    """Return the command that wrote a stored record, and the class that reads it.
+
+    Of the classes whose identifying keys are all in the record, the one with most keys wins.
+    """
+    matches = [
+        (len(keys), command, path)
+        for command in COMMANDS
+        for path, keys in command.results.items()
+        if keys <= record.keys()
+    ]
+    if not matches:
+        raise ValueError("it lacks the keys of any command, such as 'maps' or 'task'")
+    _, command, path = max(matches, key=lambda match: match[0])
+    return command, result_class(path)

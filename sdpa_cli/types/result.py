@@ -1,104 +1,149 @@
-"""What every question gives back."""
+"""The base class of every command's result, and helpers for its JSON record."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import model_name, plural
+from sdpa_cli.formatting import model_name, plural, printable, shorten
 from sdpa_cli.options import ROW_FORMATS
 from sdpa_cli.types.arrays import Array
-from sdpa_cli.types.blocks import Document, Medium
+from sdpa_cli.types.blocks import Document, Medium, Prose
 from sdpa_cli.types.maps import MapSet, Source
-
-
-class OutputLimit(NamedTuple):
-    holder: str  # such as "csv output"
-    numbers: int
-    cells: int | None = None  # that it can draw one by one
-
-
-class OutputNeeds(NamedTuple):
-    limits: Sequence[OutputLimit] = ()
-    detail: bool = False  # every head, token by token
-
-    def check(self, maps: int, rows: int, columns: int, smaller: str = "") -> None:
-        """Refuse maps of this size if they won't fit.
-
-        Where they are all needed in full, `smaller` names the input that would make them fit.
-        """
-        narrower = "--focus, --rows or --level sentence"
-        if maps > 1:
-            narrower = "-l or -H" if self.detail else "-l, -H or --focus, or leave out --each"
-        self._check_numbers(maps, rows, columns, smaller or narrower)
-        if smaller:
-            self._check_cells(maps * rows * columns, f"-f png or {smaller}")
-        elif maps == 1:  # of several, only thumbnails are drawn
-            self._check_cells(rows * columns, "-f png, --focus or --style links")
-
-    def _check_cells(self, cells: int, instead: str) -> None:
-        for limit in self.limits:
-            if limit.cells and cells > limit.cells:
-                raise InputError(
-                    f"There are {cells:,} cells to draw, and {limit.holder} has a shape for each, "
-                    f"so it takes {limit.cells:,} at most. Use {instead}."
-                )
-
-    def _check_numbers(self, maps: int, rows: int, columns: int, narrower: str) -> None:
-        numbers = maps * rows * columns
-        for limit in self.limits:
-            if numbers > limit.numbers:
-                raise InputError(
-                    f"{plural(maps, 'map')} of {rows:,} × {columns:,} make {numbers:,} numbers, "
-                    f"and {limit.holder} takes {limit.numbers:,} at most. "
-                    f"Narrow it with {narrower}."
-                )
-
 
 SCHEMA = 1
 
 Record = dict[str, Any]
 """A JSON object."""
 
+Arrays = Mapping[str, Array]
+"""The arrays of an NPZ file by name, apart from `meta`. A JSON file has none."""
+
+HeadScores = dict[tuple[int, int], float]
+"""One number for each (layer, head)."""
+
+
+class OutputLimit(NamedTuple):
+    """The most that one output format can hold."""
+
+    holder: str  # its name in an error message, such as "csv output"
+    numbers: int
+    cells: int | None = None  # for vector formats, which draw a shape for each cell
+
+
+class OutputNeeds(NamedTuple):
+    """What the requested output formats require of a result."""
+
+    limits: Sequence[OutputLimit] = ()
+    detail: bool = False  # an interactive page needs every head, token by token
+
+    def check(self, maps: int, rows: int, columns: int, smaller: str = "") -> None:
+        """Raise InputError if maps of this size exceed a limit.
+
+        A command that can't show less than all its maps passes `smaller`, the input that would
+        make them fit, such as "a shorter text".
+        """
+        narrower = "--focus, --rows or --level sentence"
+        if maps > 1:
+            narrower = "-l or -H" if self.detail else "-l, -H or --focus, or leave out --each"
+        numbers = maps * rows * columns
+        for limit in self.limits:
+            if numbers > limit.numbers:
+                raise InputError(
+                    f"{plural(maps, 'map')} of {rows:,} × {columns:,} make {numbers:,} numbers, "
+                    f"and {limit.holder} takes {limit.numbers:,} at most. "
+                    f"Narrow it with {smaller or narrower}."
+                )
+        if maps > 1 and not smaller:  # several maps are drawn as thumbnails
+            return
+        instead = f"-f png or {smaller}" if smaller else "-f png, --focus or --style links"
+        for limit in self.limits:
+            if limit.cells and numbers > limit.cells:
+                raise InputError(
+                    f"There are {numbers:,} cells to draw, and {limit.holder} has a shape for "
+                    f"each, so it takes {limit.cells:,} at most. Use {instead}."
+                )
+
+
+class MeanCaption(NamedTuple):
+    """How `render --mean` words the mean of a command's results."""
+
+    title: str  # such as "Which heads matter". ", over 30 texts?" is appended
+    measure: str  # the name of the number, such as "effect"
+    meaning: str = ""  # a sentence that defines a head's score
+    # Only for scores that can be negative: what the lowest and the highest mean.
+    ends: tuple[str, str] | None = None
+
 
 class AnalysisResult(ABC):
-    """An answer gives its data and describes its looks. Drawing either is up to `render`."""
+    """The result of a command: its data, and the blocks that display it. `render` draws both."""
 
     formats: ClassVar[Sequence[str]] = ROW_FORMATS
     notices: Sequence[Notice]
-    source: Source | None = None  # of its text, in a batch
-    failed = 0  # how many of its texts had to be left out
+    source: Source | None = None  # the file and line of its text, in a batch
+    failed = 0  # how many of its texts were skipped
 
     @abstractmethod
     def record(self, top: int) -> Record:
-        """The JSON record. A map lists the `top` strongest links of each word."""
+        """Return the JSON record. A map lists the `top` strongest links of each word."""
 
     @abstractmethod
     def describe(self, medium: Medium) -> Document:
-        """The blocks that show it."""
+        """Return the blocks that display the result."""
+
+    @classmethod
+    def from_record(cls, record: Record, arrays: Arrays) -> "AnalysisResult":
+        """Rebuild a result from its JSON record, or from an NPZ's `meta` and other arrays.
+
+        It must display as the original did, and its `record` must hold all that was stored.
+        Records of earlier releases lack later keys. For a malformed record, let KeyError,
+        TypeError or ValueError escape: the caller reports them as one message.
+        """
+        raise NotImplementedError
+
+    def with_top(self, top: int) -> "AnalysisResult":
+        """Return the result set to list `top` rows, for `render --top`."""
+        return self
+
+    def mean_settings(self) -> Record:
+        """Return the settings, besides the model, that results must share to be averaged.
+
+        A bool stands for whether the option of that name was given. Raises InputError if this
+        result can't be averaged.
+        """
+        raise InputError("It has no attention maps, and no score for each head.")
+
+    def head_scores(self) -> HeadScores:
+        """Return the score of every head that was measured, for `render --mean`."""
+        return {}
+
+    @classmethod
+    def mean_caption(cls, settings: Record) -> MeanCaption:
+        """Return the wording for a mean of results that have these `mean_settings`."""
+        return MeanCaption("Which heads score highest", "score")
 
     def table(self) -> MapSet | list[Record]:
-        """What goes into CSV: unless an answer says otherwise, the rows of its record."""
+        """Return the data for CSV: by default, the rows of the record."""
         record = self.record(top=1)
         return [row | {"model": model_name(record["model"])} for row in record["rows"]]
 
     def manifest_fields(self) -> Record:
-        """What a list of many answers says of this one. `summary` has it in a line."""
+        """Return the fields for a batch's manifest, where `summary` is one line of text."""
         return {}
 
     def arrays(self) -> dict[str, Any]:
-        """What goes into NPZ: arrays, and a record as `meta`."""
+        """Return the data for NPZ: arrays, and a record as `meta`."""
         return {"meta": self.record(top=1)}
 
     def as_array(self) -> Array:
-        """What `numpy.asarray` gives: unless an answer says otherwise, the numbers of its rows."""
+        """Return what `numpy.asarray` gives: by default, the numbers in the record's rows."""
         rows = self.record(top=1)["rows"]
         return np.array([[v for v in row.values() if isinstance(v, int | float)] for row in rows])
 
     def for_output(self, needs: OutputNeeds) -> "AnalysisResult":
-        """This answer as a destination needs it."""
+        """Return the result in the detail that an output needs, or refuse it as too large."""
         return self
 
     @property
@@ -106,8 +151,42 @@ class AnalysisResult(ABC):
         return [notice.text for notice in self.notices]
 
 
+class Sourced(AnalysisResult):
+    """A result with rows, plus the file and line of its text. Maps carry their own source."""
+
+    source: Source
+
+    def __init__(self, result: AnalysisResult, source: Source, context: tuple[str, ...]) -> None:
+        """`context` names the keys of the record that each line of CSV repeats."""
+        self._result, self.source, self._context = result, source, context
+        self.notices = result.notices
+
+    def record(self, top: int) -> Record:
+        record = self._result.record(top)
+        return {"schema": record["schema"], "source": self.source.as_record()} | record
+
+    def table(self) -> list[Record]:
+        record, rows = self._result.record(top=1), self._result.table()
+        assert isinstance(rows, list)
+        context = {key: record[key] for key in self._context if key in record}
+        return [context | row for row in rows]
+
+    def manifest_fields(self) -> Record:
+        return self._result.manifest_fields()
+
+    def describe(self, medium: Medium) -> Document:
+        document = self._result.describe(medium)
+        if medium != "terminal":  # so that a figure stays valid if its text moves to another line
+            return document
+        cells = (f"{name}: {shorten(cell)}" for name, cell in self.source.columns.items())
+        place = " · ".join([f"{self.source.file}:{self.source.line}", *cells])
+        text = shorten(self._result.record(top=1)["text"], 300)
+        lead = [Prose(printable(place), "strong"), Prose(printable(text), "faint")]
+        return document._replace(lead=[*lead, *document.lead])
+
+
 def rounded(numbers: Array) -> Any:
-    """Lists with six decimals. A float64 beyond 1e15 has none, and scaling it could overflow."""
+    """Convert to lists with six decimals. Values beyond 1e15 have none, and would overflow."""
     exact = numbers.astype(float)
     return np.where(np.abs(exact) < 1e15, exact.clip(-1e15, 1e15).round(6), exact).tolist()
 
@@ -117,3 +196,21 @@ def rounded_rows(rows: Iterable[Record]) -> list[Record]:
         {key: round(value, 6) if isinstance(value, float) else value for key, value in row.items()}
         for row in rows
     ]
+
+
+def read_notices(record: Record) -> list[Notice]:
+    """Return a stored record's warnings."""
+    return [Notice("saved", str(warning)) for warning in record.get("warnings", [])]
+
+
+def read_strings(record: Record, *others: str) -> tuple[dict[str, str], dict[str, str]]:
+    """Return a stored record's input strings by part, and the role of each chat message.
+
+    `others` are further keys that hold a string, such as "against".
+    """
+    if not isinstance(record["text"], str):
+        raise ValueError("its text isn't a string")
+    roles = {str(entry["part"]): str(entry["role"]) for entry in record.get("messages", [])}
+    optional = ("text", "pair", "target", "generated", *others)
+    parts = [*roles, *(part for part in optional if record.get(part) is not None)]
+    return {part: str(record[part]) for part in parts}, roles
