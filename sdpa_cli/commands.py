@@ -4,10 +4,11 @@ Result classes are named by their paths, so that reading the table imports none 
 """
 
 from collections.abc import Mapping
-from pkgutil import resolve_name
-from typing import NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
-from sdpa_cli.types.result import AnalysisResult, Record
+if TYPE_CHECKING:  # `--help` must not import NumPy
+    from sdpa_cli.types.result import AnalysisResult, Record
 
 
 class Command(NamedTuple):
@@ -68,13 +69,14 @@ COMMANDS = (
 BY_NAME = {command.name: command for command in COMMANDS}
 
 
-def result_class(path: str) -> type[AnalysisResult]:
+def result_class(path: str) -> "type[AnalysisResult]":
     """Import one of the classes in `Command.results`."""
-    found: type[AnalysisResult] = resolve_name(f"sdpa_cli.analysis.{path}")
+    module, name = path.split(":")
+    found: type[AnalysisResult] = getattr(import_module(f"sdpa_cli.analysis.{module}"), name)
     return found
 
 
-def identify(record: Record) -> tuple[Command, type[AnalysisResult]]:
+def identify(record: "Record") -> "tuple[Command, type[AnalysisResult]]":
     """Return the command that wrote a stored record, and the class that reads it.
 
     Of the classes whose identifying keys are all in the record, the one with most keys wins.
