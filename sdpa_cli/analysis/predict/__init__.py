@@ -1,1 +1,1 @@
-"""What does the model answer? Each of the seven tasks says how its answer is read and scored."""
+"""`predict`: the model's own answer to a text. `why` scores that answer with the same tasks."""

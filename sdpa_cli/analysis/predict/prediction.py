@@ -1,17 +1,20 @@
-"""The answer of `predict`."""
+"""Run `predict` on one text or many, and display its result."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 import numpy as np
 
-from sdpa_cli.analysis.predict.choosing import offered_tasks, task_for
-from sdpa_cli.analysis.predict.classes import OUTSIDE, Classification
-from sdpa_cli.analysis.predict.task import Guess, Task
-from sdpa_cli.analysis.predict.vocabulary import Continuing
+from sdpa_cli.analysis.predict.language_model import NextToken, precompute_logits
+from sdpa_cli.analysis.predict.selection import available_tasks, dry_run, make_task
+from sdpa_cli.analysis.predict.task import PredictionRow, Task, input_key
+from sdpa_cli.analysis.predict.task_heads import NULL_LABELS, Classification
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.errors import Listener, Notice, SdpaError
+from sdpa_cli.engine.packing import states_of_many
+from sdpa_cli.engine.tracing import ModelInput
+from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
 from sdpa_cli.formatting import (
     as_label,
     code_point,
@@ -21,12 +24,30 @@ from sdpa_cli.formatting import (
     printable,
     shorten,
 )
-from sdpa_cli.options import InputOptions, TargetOptions, TaskName, changed, messages_record
+from sdpa_cli.options import (
+    Conversation,
+    InputOptions,
+    Message,
+    TargetOptions,
+    TaskName,
+    changed,
+    messages_record,
+)
 from sdpa_cli.types import Array
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import SCHEMA, AnalysisResult, Record, rounded_rows
+from sdpa_cli.types.result import (
+    SCHEMA,
+    AnalysisResult,
+    Arrays,
+    Record,
+    read_notices,
+    read_strings,
+    rounded_rows,
+)
 
-SHOWN = 20  # labels, where the user didn't say how many
+DEFAULT_LABELS = 20  # how many of a classifier's labels are displayed without --top
+TEXTS_PER_MATMUL = 64  # whose logits are in memory at once; each may be as wide as the vocabulary
+TIE = 1e-4  # a relative difference of two probabilities that float32 rounding can cause
 
 _TITLES: dict[TaskName, str] = {
     "classification": "The class of the text",
@@ -38,31 +59,39 @@ _TITLES: dict[TaskName, str] = {
     "similarity": "How alike the two texts are",
 }
 _NOTES: dict[TaskName, str] = {
-    "score": "The model's output as it is: no probability, and higher means more.",
+    "score": "The model's raw output, which is not a probability. Higher means more.",
     "tokens": "A word has the label of its first token.",
     "question": "The probability of a span is that of its start times that of its end.",
     "similarity": "The cosine of their embeddings: 1 for the same text, near 0 for unrelated ones.",
 }
+_TEXT_OPTIONS = ("pair", "system", "like")  # options that a record holds among its strings
 
 
 @dataclass(kw_only=True)
 class Prediction(AnalysisResult):
-    """`rows` has the answers, the best first; or a label for each word, in the text's order."""
+    """`rows` has the answers, best first; or for tagging, each word's label in the text's order."""
 
     model: str
     revision: str | None
-    strings: dict[str, str]  # the text, and any others that went into the answer
-    roles: dict[str, str]  # of those that are messages
+    strings: dict[str, str]  # the text, and any other strings of the input or the output
+    roles: dict[str, str]  # of the strings that are chat messages
     task: TaskName
-    rows: list[Guess]
-    shown: int
-    notes: list[str]
-    command: b.Command | None  # the `why` that follows the best answer
+    rows: list[PredictionRow]
     notices: Sequence[Notice]
+    multi_label: bool = False
+    top: int | None = None
+    # The options with which `why` explains the best answer. Early releases didn't store them.
+    options: dict[str, object] | None = None
 
     @property
     def answer(self) -> str | None:
+        """The first row's answer."""
         return self.rows[0].answer
+
+    @property
+    def probability(self) -> float | None:
+        """The first row's probability. None for a score or a similarity."""
+        return self.rows[0].probability
 
     @property
     def values(self) -> Array:
@@ -71,33 +100,72 @@ class Prediction(AnalysisResult):
             [row.score if row.probability is None else row.probability for row in self.rows]
         )
 
-    def summary(self) -> str:
-        """The best answer in a few words that are safe to print."""
-        rows = self.rows
-        if self.task == "tokens":
-            marked = [row for row in rows if row.answer not in OUTSIDE]
-            listed = ", ".join(f"{row.word} {row.answer}" for row in marked)
-            return printable(shorten(listed or "no word has a label", 120))
-        if rows[0].probability is None:
-            return f"a score of {rows[0].score:.3f}"
-        best = rows[0].answer or ""
-        answer = spelt(best) if self.task == "classification" else f'"{spelt(best, 60)}"'
-        return f"{answer} ({percent(rows[0].probability)})"
-
     @property
     def labels(self) -> list[str]:
-        """Of a classifier, in alphabetical order."""
+        """A classifier's labels in alphabetical order. Empty for other tasks."""
         is_classifier = self.task == "classification"
         return sorted(row.answer or "" for row in self.rows) if is_classifier else []
 
+    @property
+    def shown(self) -> int:
+        """How many rows of each table are displayed."""
+        if self.task == "tokens":
+            return len(self.rows)
+        return self.top or (DEFAULT_LABELS if self.task == "classification" else len(self.rows))
+
+    @property
+    def notes(self) -> list[str]:
+        """How to read the rows."""
+        notes = [_NOTES[self.task]] if self.task in _NOTES else []
+        if self.multi_label:
+            notes.append("Each label is a separate yes or no, so these needn't sum to 100%.")
+        if any("\ufffd" in (row.answer or "") for row in self.rows):
+            notes.append("\ufffd stands for a token that holds only some bytes of a character.")
+        if (count := len(_rankings(self.task, self.rows)[0])) > self.shown:
+            noun = "labels" if self.task == "classification" else "answers"
+            notes.append(f"These are {self.shown} of {count} {noun}; --json has all.")
+        return notes
+
+    @property
+    def command(self) -> b.ShellCommand | None:
+        """The `why` command for the best answer, if there is anything to explain."""
+        is_unlabelled = self.task == "tokens" and not self._labelled_words()
+        has_one_word = len(" ".join(self.strings.values()).split()) < 2
+        if self.options is None or is_unlabelled or has_one_word:
+            return None
+        return b.ShellCommand("why", self.strings["text"], self.options)
+
+    def summary(self) -> str:
+        """The best answer in a few words that are safe to print."""
+        best = self.rows[0]
+        if self.task == "tokens":
+            listed = ", ".join(f"{row.word} {row.answer}" for row in self._labelled_words())
+            return printable(shorten(listed or "no word has a label", 120))
+        if best.probability is None:
+            return f"a score of {best.score:.3f}"
+        if self.task != "classification":
+            return f'"{display_answer(best.answer or "", 60)}" ({percent(best.probability)})'
+        label = display_answer(best.answer or "")
+        if self.multi_label and best.probability <= 0.5:
+            return f"no label applies (the highest is {label}, at {percent(best.probability)})"
+        return f"{label} ({percent(best.probability)})"
+
+    def _labelled_words(self) -> list[PredictionRow]:
+        return [row for row in self.rows if row.answer not in NULL_LABELS]
+
     def as_array(self) -> Array:
-        """A classifier's are in the order of `labels`, so that many can be stacked."""
+        """`values`; for a classifier in the order of `labels`, so that many can be stacked."""
         if not self.labels:
             return self.values
         return self.values[np.argsort([row.answer or "" for row in self.rows], kind="stable")]
 
     def record(self, top: int) -> Record:
         rows = ({k: v for k, v in asdict(row).items() if v is not None} for row in self.rows)
+        optional = {
+            "multi_label": self.multi_label,
+            "top": self.top,
+            "options": self.options and _options_record(self.options),
+        }
         return {
             "schema": SCHEMA,
             "model": self.model,
@@ -105,77 +173,128 @@ class Prediction(AnalysisResult):
             **self.strings,
             **messages_record(self.roles),
             "task": self.task,
+            **{key: value for key, value in optional.items() if value},
             "rows": rounded_rows(rows),
             "warnings": self.warnings,
         }
 
+    @classmethod
+    def from_record(cls, record: Record, arrays: Arrays) -> "Prediction":
+        strings, roles = read_strings(record, "like")
+        if record["task"] not in _TITLES or not record["rows"]:
+            raise ValueError("it has an unknown task, or no rows")
+        return cls(
+            model=str(record["model"]),
+            revision=record["revision"] and str(record["revision"]),
+            strings=strings,
+            roles=roles,
+            task=record["task"],
+            rows=[_read_row(row) for row in record["rows"]],
+            notices=read_notices(record),
+            multi_label=bool(record.get("multi_label")),
+            top=max(int(record["top"]), 1) if "top" in record else None,
+            options=_read_options(record["options"], strings) if "options" in record else None,
+        )
+
+    def with_top(self, top: int) -> "Prediction":
+        return replace(self, top=top)
+
     def table(self) -> list[Record]:
-        written = {part: text for part, text in self.strings.items() if part == "generated"}
+        generated = {part: text for part, text in self.strings.items() if part == "generated"}
         rows = self.record(top=1)["rows"]
-        return [row | {"model": model_name(self.model)} | written for row in rows]
+        return [row | {"model": model_name(self.model)} | generated for row in rows]
 
     def manifest_fields(self) -> Record:
-        if written := self.strings.get("generated", "").strip():
-            return {"answer": written, "summary": f'"{spelt(written, 120)}"'}
+        if generated := self.strings.get("generated", "").strip():
+            return {"answer": generated, "summary": f'"{display_answer(generated, 120)}"'}
         (best,) = rounded_rows([{} if self.task == "tokens" else asdict(self.rows[0])])
-        known = (key for key in ("answer", "probability", "score") if best.get(key) is not None)
-        return {key: best[key] for key in known} | {"summary": self.summary()}
+        keys = (key for key in ("answer", "probability", "score") if best.get(key) is not None)
+        return {key: best[key] for key in keys} | {"summary": self.summary()}
 
     def describe(self, medium: b.Medium) -> b.Document:
-        lead = [] if medium == "terminal" else quoted(self.strings)
         blocks: list[b.Block] = []
         if "generated" in self.strings:
-            blocks.append(b.Prose(f"It writes: {printable(self.strings['generated'])}", "strong"))
-        if self.task == "mask":
-            masks = [list(rows) for _, rows in groupby(self.rows, lambda row: row.span)]
-            titles = [f"mask {n}" if len(masks) > 1 else "" for n in range(1, len(masks) + 1)]
-            blocks += map(_table, masks, titles)
-        else:
-            blocks.append(_table(self.rows[: self.shown]))
-        notes = list(self.notes)
-        if any("\ufffd" in (row.answer or "") for row in self.rows):
-            notes.append("\ufffd stands for a token that holds only some bytes of a character.")
-        if len(self.rows) > self.shown:
-            notes.append(f"These are {self.shown} of {len(self.rows)} labels; --json has all.")
+            generated = printable(self.strings["generated"])
+            blocks.append(b.Paragraph(f"It writes: {generated}", "strong"))
+        rankings = [self.rows] if self.task == "tokens" else _rankings(self.task, self.rows)
+        for number, rows in enumerate(rankings, 1):
+            blocks.append(_table(rows[: self.shown], f"mask {number}" if len(rankings) > 1 else ""))
         return b.Document(
             _TITLES[self.task],
             blocks,
             model_name(self.model),
-            lead,
-            notes,
+            [] if medium == "terminal" else input_paragraphs(self.strings),
+            self.notes,
             self.notices,
             suggestion=("See what that depends on:", self.command) if self.command else None,
         )
 
 
-def quoted(strings: Mapping[str, str]) -> list[b.Prose]:
-    """The texts, for a figure or a page, which is seen without its command."""
-    return [
-        b.Prose(f"{name}: {one_line(text, 300)}", "faint")
-        for name, text in strings.items()
-        if name in ("system", "text", "pair", "like", "against")
-    ]
+def _rankings(task: TaskName, rows: list[PredictionRow]) -> list[list[PredictionRow]]:
+    """Split the rows into lists of competing answers: one for each mask or tagged word, or one."""
+    if task not in ("mask", "tokens"):
+        return [rows]
+    # Masks in different strings can have the same span, but each ranking starts from the top.
+    rankings: list[list[PredictionRow]] = []
+    for _, same_span in groupby(rows, lambda row: row.span):
+        rankings.append([])
+        for row in same_span:
+            if rankings[-1] and (row.probability or 0) > (rankings[-1][-1].probability or 0):
+                rankings.append([])
+            rankings[-1].append(row)
+    return rankings
 
 
-def _table(rows: list[Guess], title: str = "") -> b.Table:
+def _read_row(row: Record) -> PredictionRow:
+    measure = "probability" if "probability" in row else "score"
+    if not math.isfinite(value := float(row[measure])):
+        raise ValueError(f"a row's {measure} is {value}")
+    return PredictionRow(
+        word=str(row["word"]) if "word" in row else None,
+        span=(int(row["span"][0]), int(row["span"][1])) if "span" in row else None,
+        answer=str(row["answer"]) if "answer" in row else None,
+        **{measure: value},
+    )
+
+
+def _options_record(options: Mapping[str, object]) -> Record:
+    """Options as JSON. A text that the record holds anyway is stored as `true`."""
+    record = {name: name in _TEXT_OPTIONS or value for name, value in options.items()}
+    if isinstance(conversation := options.get("messages"), Conversation):
+        messages = conversation.finished().messages
+        record["messages"] = conversation.file or [message._asdict() for message in messages]
+    return record
+
+
+def _read_options(record: Record, strings: Mapping[str, str]) -> dict[str, object]:
+    options: dict[str, object] = dict(record)
+    options |= {name: strings[name] for name in _TEXT_OPTIONS if name in options}
+    if isinstance(messages := options.get("messages"), list):
+        read = (Message(str(message["role"]), str(message["content"])) for message in messages)
+        options["messages"] = Conversation(tuple(read))
+    return options
+
+
+def _table(rows: list[PredictionRow], title: str) -> b.Table:
     columns: list[b.Column] = []
     if rows[0].word is not None:
-        columns.append(b.Words("word", [as_label(row.word or "") for row in rows]))
+        columns.append(b.TextColumn("word", [as_label(row.word or "") for row in rows]))
     if rows[0].answer is not None:
-        answers = [spelt(row.answer or "") for row in rows]
-        if len(set(answers)) < len({row.answer for row in rows}):  # they differ only at the end
-            answers = [_both_ends(row.answer or "") for row in rows]
-        columns.append(b.Words("label" if columns else "answer", answers, "<", "strong"))
+        full = [row.answer or "" for row in rows]
+        answers = [display_answer(answer) for answer in full]
+        if len(set(answers)) < len(set(full)):  # some differ only at the end, so show both ends
+            answers = [display_answer(a if len(a) <= 40 else f"{a[:18]} … {a[-19:]}") for a in full]
+        columns.append(b.TextColumn("label" if columns else "answer", answers, "<", "strong"))
     if rows[0].probability is None:
-        columns.append(b.Words("score", [f"{row.score:.4f}" for row in rows], tone="strong"))
+        columns.append(b.TextColumn("score", [f"{row.score:.4f}" for row in rows], tone="strong"))
     else:
-        shares = [row.probability or 0 for row in rows]
-        columns.append(b.Bars("probability", [percent(p) for p in shares], shares, b.Extent(1)))
-    faint = [n for n, row in enumerate(rows) if row.word is not None and row.answer in OUTSIDE]
+        values = [row.probability or 0 for row in rows]
+        columns.append(b.BarColumn("probability", list(map(percent, values)), values, b.Extent(1)))
+    faint = [n for n, row in enumerate(rows) if row.word is not None and row.answer in NULL_LABELS]
     return b.Table(columns, faint, title)
 
 
-def spelt(answer: str, length: int = 40) -> str:
+def display_answer(answer: str, length: int = 40) -> str:
     """An answer that is safe to print, and visible even if it is only white space."""
     if not answer.strip():
         signs = (c if c < " " else "␣" if c == " " else f"‹{code_point(c)}›" for c in answer)
@@ -183,8 +302,19 @@ def spelt(answer: str, length: int = 40) -> str:
     return printable(shorten(answer, length))
 
 
-def _both_ends(answer: str) -> str:
-    return spelt(answer if len(answer) <= 40 else f"{answer[:18]} … {answer[-19:]}")
+def input_paragraphs(strings: Mapping[str, str]) -> list[b.Paragraph]:
+    """The input texts, for a figure or a page, which is seen without its command line."""
+    return [
+        b.Paragraph(f"{name}: {one_line(text, 300)}", "faint")
+        for name, text in strings.items()
+        if name in ("system", "text", "pair", "like", "against")
+    ]
+
+
+def input_strings(task: Task) -> dict[str, str]:
+    """The strings of a task's prompt by part, and --like."""
+    like = task.target_options.like
+    return task.prompt.strings | ({} if like is None else {"like": like})
 
 
 def predict(
@@ -193,67 +323,116 @@ def predict(
     input_options: InputOptions,
     target_options: TargetOptions,
     top: int | None,
-    naming: Mapping[str, object],
+    model_options: Mapping[str, object],
     listener: Listener,
 ) -> Prediction:
-    task = task_for(
-        model, text, input_options, target_options, offered_tasks(model, target_options, listener)
-    )
-    return prediction_of(task, text, top, naming)
+    """The model's answer to one text. `model_options` name the model in a suggested command."""
+    tasks = available_tasks(model, target_options, listener)
+    return _run(make_task(model, text, input_options, target_options, tasks), top, model_options)
 
 
-def prediction_of(
-    task: Task, text: str, top: int | None, naming: Mapping[str, object]
-) -> Prediction:
-    model, input_options, target_options = task.model, task.input_options, task.target_options
-    with model.running():
-        rows = task.guesses(top)
-    strings = strings_of(task)
-    if isinstance(task, Continuing) and input_options.generate:
-        strings["generated"], _ = task.generated()
-    notes = [_NOTES[task.name]] if task.name in _NOTES else []
-    if task.input_options.reply is not None:
-        instead = "This is how the model would begin in place of the assistant's closing message."
-        task.notices.append(Notice("reply-left-out", instead))
-        target_options = replace(
-            target_options, answer=(rows[0].answer or "").strip() or None
-        )  # for `why` to follow
-    if isinstance(task, Classification) and task.is_multiple:
-        notes.append("Each label is a yes or no of its own, so these needn't sum to 100%.")
-    command = b.Command("why", text, {**naming, **changed(input_options, target_options)})
-    is_unlabelled = task.name == "tokens" and all(row.answer in OUTSIDE for row in rows)
-    has_one_word = len(" ".join(strings.values()).split()) < 2
-    return Prediction(
-        model=model.name,
-        revision=model.revision,
-        strings=strings,
-        roles=task.passage.roles,
-        task=task.name,
-        rows=rows,
-        shown=SHOWN if task.name == "classification" and not top else len(rows),
-        notes=notes,
-        command=None if is_unlabelled or has_one_word else command,
-        notices=task.notices,
+def check_predict(
+    model: LoadedModel,
+    input_options: InputOptions,
+    target_options: TargetOptions,
+    listener: Listener,
+) -> None:
+    """Refuse options that would fail for every text of a batch."""
+    tasks = available_tasks(model, target_options, listener)
+    dry_run(
+        model,
+        lambda text: make_task(model, text, input_options, target_options, tasks).model_inputs(),
     )
 
 
-def strings_of(task: Task) -> dict[str, str]:
-    strings = {str(part): string for part, string in task.passage.strings.items()}
-    return (
-        strings
-        if task.target_options.like is None
-        else strings | {"like": task.target_options.like}
-    )
+def predict_many(
+    model: LoadedModel,
+    texts: Sequence[tuple[str, InputOptions, TargetOptions]],
+    top: int | None,
+    model_options: Mapping[str, object],
+) -> list[Prediction | InputError]:
+    """A prediction or an error for each text, from batched runs. All set the same options."""
+    results: dict[int, Prediction | InputError] = {}
+    tasks: dict[int, Task] = {}
+    inputs: dict[Hashable, ModelInput] = {}
+    available = available_tasks(model, texts[0][2], Listener()) if texts else {}
+    for index, request in enumerate(texts):
+        try:
+            task = make_task(model, *request, available)
+            inputs |= {input_key(run): run for run in task.model_inputs()}
+            tasks[index] = task
+        except InputError as error:
+            results[index] = error
+
+    cache = dict(zip(inputs, states_of_many(model, list(inputs.values())), strict=True))
+    for task in tasks.values():
+        task.cache = cache
+    while chunk := list(tasks)[:TEXTS_PER_MATMUL]:
+        with model.running():
+            precompute_logits([tasks[index] for index in chunk])
+        for index in chunk:
+            try:
+                results[index] = _run(tasks.pop(index), top, model_options)  # frees its logits
+            except InputError as error:
+                results[index] = error
+    return [results[index] for index in range(len(texts))]
 
 
-def in_a_line(
-    model: LoadedModel, text: str, input_options: InputOptions, naming: Mapping[str, object]
-) -> tuple[str, b.Command] | None:
-    """What a trained classifier answers, to stand under its attention, and how to ask why."""
+def answer_hint(
+    model: LoadedModel, text: str, input_options: InputOptions, model_options: Mapping[str, object]
+) -> tuple[str, b.ShellCommand] | None:
+    """For `show` on a classifier: a line with its answer, and the `why` command to explain it."""
     plain = replace(input_options, generate=None, target=None, attention=None)
     try:
-        prediction = predict(model, text, plain, TargetOptions(), 1, naming, Listener())
+        prediction = predict(model, text, plain, TargetOptions(), 1, model_options, Listener())
     except SdpaError:  # such as a question with no passage, whose attention is still worth seeing
         return None
-    command = b.Command("why", text, {**naming, **changed(plain)})
+    command = b.ShellCommand("why", text, {**model_options, **changed(plain)})
     return f"The model's answer: {prediction.summary()}. See what that depends on:", command
+
+
+def _run(task: Task, top: int | None, model_options: Mapping[str, object]) -> Prediction:
+    multi_label = isinstance(task, Classification) and task.multi_label
+    with task.model.running():  # at least two answers, to notice a tie
+        rankings = _rankings(task.name, task.predict(top and max(top, 2)))
+    if not multi_label:
+        task.notices += filter(None, map(_tie_warning, rankings))
+    rows = [row for ranking in rankings for row in ranking[:top]]
+
+    strings, target_options = input_strings(task), task.target_options
+    if isinstance(task, NextToken) and task.input_options.generate:
+        strings["generated"], _ = task.generate()
+    if task.input_options.reply is not None:
+        text = "This is how the model would begin in place of the assistant's closing message."
+        task.notices.append(Notice("reply-left-out", text))
+        # Without --answer, `why` would explain that closing message.
+        target_options = replace(target_options, answer=(rows[0].answer or "").strip() or None)
+    return Prediction(
+        model=task.model.name,
+        revision=task.model.revision,
+        strings=strings,
+        roles=task.prompt.roles,
+        task=task.name,
+        rows=rows,
+        notices=task.notices,
+        multi_label=multi_label,
+        top=top,
+        options={**model_options, **changed(task.input_options, target_options)},
+    )
+
+
+def _tie_warning(ranking: list[PredictionRow]) -> Notice | None:
+    if len(ranking) < 2 or ranking[0].probability is None:
+        return None
+    if not math.isclose(ranking[0].probability, ranking[1].probability or 0, rel_tol=TIE):
+        return None
+    first, second = (display_answer(row.answer or "") for row in ranking[:2])
+    return Notice(
+        "tie", f'"{first}" and "{second}" tie for first place, so their order is arbitrary.'
+    )
+
+
+quoted = input_paragraphs  # shim
+spelt = display_answer  # shim
+strings_of = input_strings  # shim
+in_a_line = answer_hint  # shim

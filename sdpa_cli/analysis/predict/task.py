@@ -1,10 +1,14 @@
-"""What every task provides: to `predict` its answers, and to `why` a way to score one of them."""
+"""The interface of a task, and the scoring that all tasks share.
+
+A task gives `predict` its ranked answers. It gives `why` a target: one answer, with a metric that
+scores it on any variant of the input.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,17 +16,29 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.prepare import decoder_start
 from sdpa_cli.engine.tracing import ModelInput, Trace
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import printable, quote, shorten
+from sdpa_cli.formatting import quote
 from sdpa_cli.options import InputOptions, TargetOptions, TaskName
 from sdpa_cli.types import Array, Part, Span, TokenizedInput, Tokens
 
-Spot = tuple[Part, Span]
-"""Some characters of one of the strings of a passage."""
+MAX_LOG_ODDS = 700.0
+"""The log-odds of a certain answer. Beyond this, 1 − P is too small for a float."""
+
+Location = tuple[Part, Span]
+"""A range of characters in one of the input's strings."""
+
+Shift = Callable[[Location], Location]
+"""Maps a location in the original input to the same characters after words were deleted."""
+
+Answer = TypeVar("Answer")
+
+
+def no_shift(location: Location) -> Location:
+    return location
 
 
 @dataclass(frozen=True, kw_only=True)
-class Guess:
-    """One row of a prediction. Each task fills in the fields that it has."""
+class PredictionRow:
+    """One row of a prediction. Each task fills in the fields that apply to it."""
 
     word: str | None = None
     span: Span | None = None
@@ -32,219 +48,191 @@ class Guess:
 
 
 class Score(NamedTuple):
-    """How the followed answer fares in one run of the model."""
+    """The target answer's score in one run of the model."""
 
-    score: float
+    score: float  # log-odds; a logit difference with --versus; or the raw output or the cosine
     probability: float | None = None
-    best: str | None = None  # what the model prefers to it, if anything
+    best: str | None = None  # the model's top answer, if that isn't the target
 
-    def against(self, rival: "Score") -> "Score":
-        """From two log-odds to log P(answer) − log P(rival)."""
-        return self._replace(score=log_probability(self.score) - log_probability(rival.score))
-
-
-Shift = Callable[[Spot], Spot]
-"""Where something of the whole text lies in a text that has lost some of its words."""
-
-
-def unshifted(spot: Spot) -> Spot:
-    return spot
+    def against(self, versus: "Score") -> "Score":
+        """Combine two log-odds into log P(answer) − log P(versus)."""
+        return self._replace(score=log_sigmoid(self.score) - log_sigmoid(versus.score))
 
 
 class Metric(NamedTuple):
-    """How one answer is scored, on the text or on any variant of it."""
+    """Scores one answer, on the original input or on a variant of it."""
 
-    feed: Callable[[TokenizedInput, Shift], ModelInput]
-    judge: Callable[[list[ModelInput], list[Array]], list[Score]]  # from the states that are read
-    asking: Sequence[int] | None = None  # where the answer is read, if not at all of `read`
+    # What to run, given the variant's tokens and where its characters have moved.
+    model_input: Callable[[TokenizedInput, Shift], ModelInput]
+    # A score for each run, from its input and its final hidden states, [read positions, width].
+    score: Callable[[list[ModelInput], list[Array]], list[Score]]
+    # The positions whose attention `why` reports, if not all those that are read.
+    queries: Sequence[int] | None = None
+
+    feed = property(lambda self: self.model_input)  # type: ignore  # shim
+    judge = property(lambda self: self.score)  # type: ignore  # shim
+    asking = property(lambda self: self.queries)  # type: ignore  # shim
 
 
 @dataclass(frozen=True)
 class Target:
-    """The answer that `why` follows."""
+    """The answer that `why` explains."""
 
     answer: str | None
     metric: Metric
     versus: str | None = None
-    rival: Metric | None = None  # where the other answer needs a run of its own
-    subject: str = ""  # what is being answered, where that isn't the whole text
-    fixed: Sequence[Spot] = ()  # what the answer is about, and so can't be deleted
-    notices: list[Notice] = field(default_factory=list)
-    goes_on: bool = False  # the model was stopped before the end of this answer
+    versus_metric: Metric | None = None  # set if --versus needs a run of its own
+    subject: str = ""  # the word, mask or other text that the answer is about
+    protected: Sequence[Location] = ()  # what the metric needs, so it can't be deleted
+    answer_tokens: Sequence[str] = ()  # for a language model: the tokens, with their spaces
+    is_cut_off: bool = False  # generation reached its limit before the answer ended
+
+    rival = property(lambda self: self.versus_metric)  # shim
+    fixed = property(lambda self: self.protected)  # shim
+    goes_on = property(lambda self: self.is_cut_off)  # shim
+    notices = ()  # shim
 
 
+@dataclass(eq=False)
 class Task(ABC):
-    """A task of one model, put to one text."""
+    """One task of a model, applied to one prompt. Warnings collect in `notices`."""
 
-    name: TaskName
-    takes: tuple[str, ...] = (
-        "answer",
-        "versus",
-    )  # the options of an `TargetOptions` that mean something
+    model: LoadedModel
+    prompt: TokenizedInput
+    input_options: InputOptions
+    target_options: TargetOptions
 
-    def __init__(
-        self,
-        model: LoadedModel,
-        passage: TokenizedInput,
-        input_options: InputOptions,
-        target_options: TargetOptions,
-    ) -> None:
-        self.model, self.passage, self.input_options, self.target_options = (
-            model,
-            passage,
-            input_options,
-            target_options,
-        )
+    def __post_init__(self) -> None:
         self.notices: list[Notice] = []
-        self.known: dict[Hashable, Array] = {}  # the states of runs that are done, by `key_of`
+        self.cache: dict[Hashable, Array] = {}  # final hidden states, by `input_key`
+
+    @property
+    @abstractmethod
+    def name(self) -> TaskName:
+        """The value of --task."""
 
     @abstractmethod
-    def feed(self, passage: TokenizedInput) -> ModelInput:
-        """What to run for the model's own answer."""
+    def model_input(self, prompt: TokenizedInput) -> ModelInput:
+        """What to run, and which positions to read, for the model's own answer."""
 
     @abstractmethod
-    def guesses(self, top: int | None) -> list[Guess]:
-        """The best first."""
+    def predict(self, top: int | None) -> list[PredictionRow]:
+        """The `top` answers, best first. None stands for the task's default number."""
 
     @abstractmethod
     def target(self) -> Target:
-        """The best answer, or the one that the user named."""
+        """The answer named by --answer, or else the model's best."""
 
     @property
-    def follows_own_run(self) -> bool:
-        """Whether `target` picks its answer from `states`, and scores it on that same run."""
+    def target_reuses_run(self) -> bool:
+        """Whether `target` picks its answer from the same run on which its metric scores it."""
         return False
 
-    def feeds(self) -> list[ModelInput]:
-        """Every run that `guesses` needs, so that those of many texts can be packed."""
-        return [self.feed(self.passage)]
+    def model_inputs(self) -> list[ModelInput]:
+        """Every run that `predict` needs, so that the runs of many texts can be batched."""
+        return [self.model_input(self.prompt)]
 
-    @property
-    def states(self) -> Array:
-        return self.states_of(self.feed(self.passage))
+    def hidden_states(self, inputs: ModelInput | None = None) -> Array:
+        """The final hidden states, [read positions, width], of the prompt or of another input."""
+        inputs = inputs or self.model_input(self.prompt)
+        if (key := input_key(inputs)) not in self.cache:
+            self.cache[key] = Trace(self.model, inputs).states
+        return self.cache[key]
 
-    def states_of(self, feed: ModelInput) -> Array:
-        if (key := key_of(feed)) not in self.known:
-            self.known[key] = Trace(self.model, feed).states
-        return self.known[key]
-
-    def check_names(self, varying: Collection[str]) -> None:  # noqa: B027 (most have no check)
-        """Refuse an --answer or --versus that suits no text, unless it is `varying`."""
-
-    def reading(self, tokens: Tokens, read: Sequence[int]) -> ModelInput:
-        """An encoder-decoder reads a text again in its decoder, one step behind."""
+    def input_at(self, tokens: Tokens, read: Sequence[int]) -> ModelInput:
+        """An input read at these positions. A decoder stack gets the tokens shifted right."""
         if self.model.sizes.form != "encoder-decoder":
             return ModelInput(tokens, None, read)
         return ModelInput(tokens, [decoder_start(self.model), *tokens.ids[:-1]], read)
 
-    def twin(self, feed: ModelInput, other: TokenizedInput) -> ModelInput:
-        """The same run on another text of as many tokens."""
-        if feed.fed:
-            return self.reading(other.tokens, feed.read)
-        return ModelInput(other.tokens, None, feed.read)
+    def with_prompt(self, inputs: ModelInput, other: TokenizedInput) -> ModelInput:
+        """The same run on another prompt of equal length, for activation patching."""
+        if inputs.fed:
+            return self.input_at(other.tokens, inputs.read)
+        return ModelInput(other.tokens, None, inputs.read)
 
-    def refuse_options(self) -> None:
-        for option in ("answer", "versus", "like", "focus"):
-            if getattr(self.target_options, option) is not None and option not in self.takes:
-                advice = "Leave it out."
-                if option == "versus" and self.name == "score":
-                    advice += " For several passages, use `sdpa batch --set pair=COLUMN`."
-                raise InputError(
-                    f"--{option} means nothing to the task {self.name} of {self.model.name}. "
-                    f"{advice}"
-                )
-        if self.name != "next" and (
-            self.input_options.generate or self.input_options.target is not None
-        ):
-            raise InputError(
-                f"--generate and --target are for the task next, and this is {self.name}. "
-                "Leave them out."
-            )
+    def check_answers(self, varying: Collection[str]) -> None:  # noqa: B027 (optional to override)
+        """Refuse an --answer or --versus that would fail for every text of a batch.
+
+        `varying` names the options that each text sets for itself, which aren't checked.
+        """
+
+    def resolve_answers(
+        self, lookup: Callable[[str, str], Answer], default: Callable[[], Answer]
+    ) -> tuple[Answer, Answer | None]:
+        """--answer and --versus, as `lookup(value, flag)` finds them. They must differ."""
+        options = self.target_options
+        answer = default() if options.answer is None else lookup(options.answer, "--answer")
+        versus = None if options.versus is None else lookup(options.versus, "--versus")
+        if answer == versus:
+            raise self.same_answer_error()
+        return answer, versus
+
+    def check_lookups(self, lookup: Callable[[str, str], object], varying: Collection[str]) -> None:
+        """The checks of `resolve_answers` that need no run of the model."""
+        given = {"answer": self.target_options.answer, "versus": self.target_options.versus}
+        found = [
+            lookup(value, f"--{option}")
+            for option, value in given.items()
+            if value is not None and option not in varying
+        ]
+        if len(found) == 2 and found[0] == found[1]:
+            raise self.same_answer_error()
+
+    def same_answer_error(self) -> InputError:
+        versus = quote(self.target_options.versus or "")
+        return InputError(f"--versus {versus} is the answer itself. Name another with --answer.")
+
+    passage = property(lambda self: self.prompt)  # shim
+    known = property(lambda self: self.cache)  # shim
+    feed = property(lambda self: self.model_input)  # shim
+    twin = property(lambda self: self.with_prompt)  # shim
+    check_names = property(lambda self: self.check_answers)  # shim
+    follows_own_run = property(lambda self: self.target_reuses_run)  # shim
 
 
-def key_of(feed: ModelInput) -> Hashable:
-    return tuple(map(tuple, (feed.tokens.ids, feed.tokens.segments, feed.fed or (), feed.read)))
+def input_key(inputs: ModelInput) -> Hashable:
+    """A key that is equal for inputs that give the same hidden states."""
+    tokens = inputs.tokens
+    return tuple(map(tuple, (tokens.ids, tokens.segments, inputs.fed or (), inputs.read)))
 
 
 def log_softmax(logits: Array) -> Array:
+    """Along the last axis, in float64."""
     shifted: Array = logits.astype(float) - logits.max(axis=-1, keepdims=True)
     shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
     return shifted
 
 
-def log_odds(logits: Array, chosen: int) -> float:
-    """log P − log(1 − P), from the logits themselves: near 1, P has too few digits left."""
-    others = np.delete(logits, chosen)
-    if not others.size:
-        return SURE
-    largest = float(others.max())
-    return float(logits[chosen]) - largest - math.log(np.exp(others - largest).sum(dtype=float))
-
-
-SURE = 700.0
-"""The log-odds of what has no alternative. Beyond this, 1 − P is too small for a float."""
-
-
-def log_probability(odds: float) -> float:
+def log_sigmoid(odds: float) -> float:
+    """log P, from the log-odds."""
     return -float(np.logaddexp(0, -odds))
 
 
-def verdict_of(logits: Array, chosen: int, versus: int | None, name: Callable[[int], str]) -> Score:
-    """For one choice among many, by softmax."""
-    odds, best = log_odds(logits, chosen), int(logits.argmax())
-    score = odds if versus is None else float(logits[chosen]) - float(logits[versus])
-    return Score(score, math.exp(log_probability(odds)), None if best == chosen else name(best))
+def log_odds(logits: Array, index: int) -> float:
+    """log P − log(1 − P) of one class. It uses the logits, since P loses its digits near 1."""
+    others = np.delete(logits, index)
+    if not others.size:
+        return MAX_LOG_ODDS
+    largest = float(others.max())
+    return float(logits[index]) - largest - math.log(np.exp(others - largest).sum(dtype=float))
 
 
-def joint_verdict(odds: Sequence[float], best: str | None) -> Score:
-    """For choices that must all be made: P is the product of theirs."""
-    total = sum(log_probability(min(one, SURE)) for one in odds)
+def softmax_score(
+    logits: Array, answer: int, versus: int | None, name: Callable[[int], str]
+) -> Score:
+    """The log-odds of one class among `logits`, or its logit difference from `versus`."""
+    odds, best = log_odds(logits, answer), int(logits.argmax())
+    score = odds if versus is None else float(logits[answer]) - float(logits[versus])
+    return Score(score, math.exp(log_sigmoid(odds)), None if best == answer else name(best))
+
+
+def joint_score(odds: Sequence[float], best: str | None) -> Score:
+    """The log-odds that several choices are all made, from the log-odds of each."""
+    total = sum(log_sigmoid(min(one, MAX_LOG_ODDS)) for one in odds)
     return Score(total - math.log(-math.expm1(total)), math.exp(total), best)
 
 
-def label_index(labels: Sequence[str], name: str, option: str) -> int:
-    for spell in (str, str.casefold):
-        spelt = [spell(label) for label in labels]
-        if spell(name) in spelt:
-            return spelt.index(spell(name))
-    known = printable(shorten(", ".join(labels), 400))
-    raise InputError(f"{option} {quote(name)} isn't one of the model's labels: {known}")
-
-
-def check_choices(
-    target_options: TargetOptions, varying: Collection[str], find: Callable[[str, str], object]
-) -> None:
-    """What `choices` would refuse for every text."""
-    named = {"answer": target_options.answer, "versus": target_options.versus}
-    found = [
-        find(name, f"--{option}")
-        for option, name in named.items()
-        if name is not None and option not in varying
-    ]
-    if found[1:] and found[0] == found[1]:
-        raise same_answer(target_options.versus or "")
-
-
-def choices(
-    target_options: TargetOptions, best: Callable[[], int], find: Callable[[str, str], int]
-) -> tuple[int, int | None]:
-    """The followed answer and its rival, as indices. `find` takes a name and its option."""
-    answer = best() if target_options.answer is None else find(target_options.answer, "--answer")
-    versus = None if target_options.versus is None else find(target_options.versus, "--versus")
-    if answer == versus:
-        raise same_answer(target_options.versus or "")
-    return answer, versus
-
-
-def same_answer(versus: str) -> InputError:
-    return InputError(f"--versus {quote(versus)} is the answer itself. Name another with --answer.")
-
-
-def tokens_at(tokens: Tokens, spot: Spot) -> list[int]:
-    """The positions of the tokens that overlap some characters."""
-    part, (start, end) = spot
-    return [
-        position
-        for position, (own, span) in enumerate(zip(tokens.parts, tokens.spans, strict=True))
-        if own == part and span and span[0] < end and span[1] > start
-    ]
+Spot = Location  # shim
+key_of = input_key  # shim
+unshifted = no_shift  # shim

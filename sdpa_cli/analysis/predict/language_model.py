@@ -1,0 +1,307 @@
+"""The tasks that choose from the vocabulary: filling a mask, and predicting the next token."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from sdpa_cli.analysis.predict.task import (
+    Location,
+    Metric,
+    PredictionRow,
+    Score,
+    Shift,
+    Target,
+    Task,
+    joint_score,
+    log_odds,
+    log_softmax,
+    softmax_score,
+)
+from sdpa_cli.engine.grouping import by_word
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.prepare import continued, decoder_opening, reply_left_out, reply_tokens
+from sdpa_cli.engine.tracing import ModelInput
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.formatting import plural, quote
+from sdpa_cli.models.tasks import Transform
+from sdpa_cli.options import TaskName
+from sdpa_cli.text.words import pick
+from sdpa_cli.types import Array, TokenizedInput
+
+DEFAULT_TOP = 10
+CHUNK_ROWS = 128  # of logits computed at once; each is as wide as the vocabulary
+
+TRAILING_SPACE = Notice(
+    "trailing-space",
+    "The text ends in a space. Most tokens bring their own, so the usual words become unlikely.",
+)
+
+
+def mask_token(model: LoadedModel) -> str | None:
+    """The model's mask token, if its vocabulary has one."""
+    if not model.folder:  # the textbook model has no vocabulary
+        return None
+    candidates = (model.tokenizer.roles.get("mask_token"), "[MASK]", "<mask>")
+    return next((c for c in candidates if c and model.tokenizer.id_of(c) is not None), None)
+
+
+@dataclass(eq=False)
+class LanguageModelTask(Task):
+    head: Transform  # from [positions, width] to [positions, vocabulary]
+
+    @cached_property
+    def logits(self) -> Array:
+        """[read positions, vocabulary], for the unchanged prompt."""
+        return self.head(self.hidden_states())
+
+    def top_tokens(self, logits: Array, top: int | None) -> list[PredictionRow]:
+        logs, name = log_softmax(logits), self.model.tokenizer.name
+        count = min(top or DEFAULT_TOP, len(logits))
+        leading = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+        order = leading[np.argsort(-logits[leading], kind="stable")][:count].tolist()
+        return [PredictionRow(answer=name(n), probability=math.exp(logs[n])) for n in order]
+
+    def logit_rows(self, states: Array) -> Iterator[Array]:
+        """The logits at each position, computed in chunks to bound the memory."""
+        for start in range(0, len(states), CHUNK_ROWS):
+            yield from self.head(states[start : start + CHUNK_ROWS])
+
+    def token_scores(self, states: list[Array], answer: int, versus: int | None) -> list[Score]:
+        """The score of a one-token answer in each run."""
+        rows = self.logit_rows(np.concatenate(states))
+        return [softmax_score(row, answer, versus, self.model.tokenizer.name) for row in rows]
+
+    def token_texts(self, ids: list[int]) -> list[str]:
+        """Each token as it is written after the prompt, with its leading space."""
+        text, tokens = self.model.tokenizer.continuation(self.prompt.tokens.ids[-8:], ids)
+        return [
+            text[slice(*span)] if span else name
+            for span, name in zip(tokens.spans, tokens.names, strict=True)
+        ]
+
+
+def precompute_logits(tasks: Sequence[Task]) -> None:
+    """Set `logits` for many texts with one matmul, which reads the large output matrix once."""
+    if batch := [task for task in tasks if isinstance(task, LanguageModelTask)]:
+        states = [task.hidden_states() for task in batch]
+        logits = batch[0].head(np.concatenate(states))
+        ends = np.cumsum([len(rows) for rows in states])
+        for task, rows in zip(batch, np.split(logits, ends[:-1]), strict=True):
+            task.logits = rows
+
+
+@dataclass(eq=False)
+class FillMask(LanguageModelTask):
+    mask: str  # the mask token
+
+    @property
+    def name(self) -> TaskName:
+        return "mask"
+
+    def model_input(self, prompt: TokenizedInput) -> ModelInput:
+        mask_id = self.model.tokenizer.id_of(self.mask)
+        positions = [n for n, token in enumerate(prompt.tokens.ids) if token == mask_id]
+        if not positions:
+            raise InputError(
+                f"{self.model.name} fills in a missing word, and this text has no {self.mask}. "
+                f'Put one in, as in "The capital of France is {self.mask}."'
+            )
+        return self.input_at(prompt.tokens, positions)
+
+    def predict(self, top: int | None) -> list[PredictionRow]:
+        """The `top` tokens of each mask in turn, or only of the one named by --focus."""
+        masks = range(len(self._masks)) if self.target_options.focus is None else [self._focused()]
+        return [
+            replace(row, span=self._masks[mask][1])
+            for mask in masks
+            for row in self.top_tokens(self.logits[mask], top)
+        ]
+
+    def target(self) -> Target:
+        count, name = len(self._masks), self.model.tokenizer.name
+        mask = 0 if self.target_options.focus is None else self._focused()
+        if count > 1 and self.target_options.focus is None:
+            text = f'This follows the first of {count} masks. --focus "{self.mask}#2" is the next.'
+            self.notices.append(Notice("first-focus", text))
+        answer, versus = self.resolve_answers(
+            partial(self._token_id, mask), lambda: int(self.logits[mask].argmax())
+        )
+
+        def model_input(prompt: TokenizedInput, shift: Shift) -> ModelInput:
+            inputs = self.model_input(prompt)
+            return inputs._replace(read=[inputs.read[mask]])
+
+        return Target(
+            name(answer),
+            Metric(model_input, lambda inputs, states: self.token_scores(states, answer, versus)),
+            None if versus is None else name(versus),
+            subject=f"{self.mask}#{mask + 1}" if count > 1 else "",
+            protected=self._masks,
+            answer_tokens=self.token_texts([answer]),
+        )
+
+    def check_answers(self, varying: Collection[str]) -> None:
+        self.model_inputs()  # refuses a text with no mask
+        self.check_lookups(partial(self._token_id, 0), varying)
+
+    @cached_property
+    def _masks(self) -> list[Location]:
+        """The location of each mask, without any space that its token includes."""
+        tokens, locations = self.prompt.tokens, []
+        for position in self.model_input(self.prompt).read:
+            part, (start, end) = tokens.parts[position], tokens.spans[position] or (0, 0)
+            text = self.prompt.strings[part][start:end]
+            start += len(text) - len(text.lstrip())
+            locations.append((part, (start, start + len(text.strip()))))
+        return locations
+
+    def _focused(self) -> int:
+        """The index of the mask named by --focus."""
+        axis = by_word(self.prompt.strings, self.prompt.tokens).axis
+        words = axis.take(np.flatnonzero(~axis.special).tolist())
+        word = pick(words.labels, self.target_options.focus or "", "--focus")
+        start, end = words.spans[word] or (0, 0)
+        for mask, (part, span) in enumerate(self._masks):
+            if part == words.parts[word] and start <= span[0] < end:
+                return mask
+        raise InputError(f'--focus names one of the masks here, as in --focus "{self.mask}#2".')
+
+    def _token_id(self, mask: int, word: str, flag: str) -> int:
+        """The one token that a word would have in the place of a mask."""
+        part, (start, _) = self._masks[mask]
+        space = " " if self.prompt.strings[part][:start][-1:].isspace() else ""
+        tokenizer = self.model.tokenizer
+        ids = tokenizer.encode(space + word.strip(), template=False).ids
+        if len(ids) != 1 or ids[0] == tokenizer.unknown:
+            raise InputError(
+                f"A mask holds one token, and {flag} {quote(word)} is "
+                f"{'unknown' if len(ids) == 1 else plural(len(ids), 'token')} to this model. "
+                "`sdpa predict --top 50` lists some that fit."
+            )
+        return ids[0]
+
+
+class NextToken(LanguageModelTask):
+    """Next-token prediction. An answer of several tokens is scored with teacher forcing."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ends_in_text = self.model.sizes.form == "decoder" and self.prompt.tokens.parts[-1] == "text"
+        if ends_in_text and self.prompt.strings["text"].endswith(" "):
+            self.notices.append(TRAILING_SPACE)
+
+    @property
+    def name(self) -> TaskName:
+        return "next"
+
+    def model_input(self, prompt: TokenizedInput) -> ModelInput:
+        return self._teacher_forced(prompt, [])
+
+    def with_prompt(self, inputs: ModelInput, other: TokenizedInput) -> ModelInput:
+        return inputs._replace(tokens=other.tokens + inputs.tokens[len(other.tokens) :])
+
+    def predict(self, top: int | None) -> list[PredictionRow]:
+        return self.top_tokens(self.logits[0], top)
+
+    def generate(self) -> tuple[str, list[int]]:
+        """The text that --generate writes, and its token ids without a closing end token."""
+        whole = continued(self.model, self.prompt, self.input_options.generate or 0)
+        self.notices += whole.notices[len(self.prompt.notices) :]
+        if whole.produced:
+            ids = whole.produced.ids[len(decoder_opening(self.model)) - 1 :]
+        else:
+            ids = whole.tokens.ids[len(self.prompt.tokens) :]
+        if len(ids) > 1 and ids[-1] in self.model.end_tokens:
+            ids = ids[:-1]
+        return whole.strings["generated"].strip() or self.model.tokenizer.name(ids[0]), ids
+
+    def target(self) -> Target:
+        answer, ids = self._answer()
+        target = Target(answer, self._metric(ids), answer_tokens=self.token_texts(ids))
+        versus = self.target_options.versus
+        if versus is None:
+            return replace(target, is_cut_off=len(ids) == self.input_options.generate)
+        versus_ids = self._token_ids(versus, "--versus")
+        if versus_ids == ids:
+            raise self.same_answer_error()
+        if len(ids) == len(versus_ids) == 1:  # both are read from the same logits
+            return replace(target, metric=self._metric(ids, versus_ids[0]), versus=versus.strip())
+        if len(ids) != len(versus_ids):
+            text = (
+                f"{quote(answer)} is {plural(len(ids), 'token')} and --versus "
+                f"{quote(versus.strip())} is {len(versus_ids):,}. Each further token lowers an "
+                "answer's probability, so the score favours the shorter one."
+            )
+            self.notices.append(Notice("unequal-answers", text))
+        return replace(target, versus=versus.strip(), versus_metric=self._metric(versus_ids))
+
+    @property
+    def target_reuses_run(self) -> bool:
+        options = self.input_options
+        return self.target_options.answer is None and options.reply is None and not options.generate
+
+    def check_answers(self, varying: Collection[str]) -> None:
+        self._check_single_answer()
+        self.check_lookups(self._token_ids, varying)
+
+    def _check_single_answer(self) -> None:
+        has_reply = self.input_options.generate or self.input_options.target is not None
+        if has_reply and self.target_options.answer is not None:
+            raise InputError("--answer, --target and --generate each give the answer. Use one.")
+
+    def _answer(self) -> tuple[str, list[int]]:
+        """The text and token ids of --answer, of the given or generated reply, or of the argmax."""
+        self._check_single_answer()
+        answer, reply = self.target_options.answer, self.input_options.reply
+        if answer is not None:
+            if reply is not None:
+                self.notices.append(reply_left_out("--answer"))
+            return answer.strip(), self._token_ids(answer, "--answer")
+        if reply is not None:
+            return reply.strip(), self._token_ids(reply, "--target")
+        if self.input_options.generate:
+            return self.generate()
+        best = int(self.logits.argmax())
+        return self.model.tokenizer.name(best), [best]
+
+    def _token_ids(self, text: str, flag: str) -> list[int]:
+        _, tokens = reply_tokens(self.model, self.prompt, text, flag)
+        return tokens.ids
+
+    def _teacher_forced(self, prompt: TokenizedInput, forced: list[int]) -> ModelInput:
+        """The prompt and then `forced`, read at every position that predicts an answer token."""
+        tokens, decoder_ids = prompt.tokens, None
+        if self.model.sizes.form == "decoder":
+            tokens += self.model.tokenizer.special(*forced)
+        else:
+            decoder_ids = [*decoder_opening(self.model), *forced]
+        length = len(decoder_ids or tokens)
+        if length > self.model.room:
+            raise InputError(
+                f"With the answer there are {length:,} tokens, and {self.model.name} takes "
+                f"{self.model.room:,} at most. Shorten the text or the answer."
+            )
+        return ModelInput(tokens, decoder_ids, range(length - len(forced) - 1, length))
+
+    def _metric(self, answer: list[int], versus: int | None = None) -> Metric:
+        def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
+            if len(answer) == 1:
+                return self.token_scores(states, answer[0], versus)
+            return [self._sequence_score(run, answer) for run in states]
+
+        return Metric(lambda prompt, shift: self._teacher_forced(prompt, answer[:-1]), score)
+
+    def _sequence_score(self, states: Array, answer: list[int]) -> Score:
+        odds, best = [], []
+        for logits, token in zip(self.logit_rows(states), answer, strict=True):
+            odds.append(log_odds(logits, token))
+            best.append(int(logits.argmax()))
+        if best == answer:
+            return joint_score(odds, None)
+        # The model's own reply is known only up to the first token that differs from the answer.
+        differs = next(n for n, token in enumerate(best) if token != answer[n])
+        text, _ = self.model.tokenizer.continuation([], best[: differs + 1])
+        return joint_score(odds, text.lstrip(" ") + "…")

@@ -1,0 +1,239 @@
+"""Which tasks a checkpoint has, and which of them to use for a text."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from sdpa_cli.analysis.predict.language_model import FillMask, NextToken, mask_token
+from sdpa_cli.analysis.predict.task import Task
+from sdpa_cli.analysis.predict.task_heads import (
+    Classification,
+    QuestionAnswering,
+    Scoring,
+    Similarity,
+    TokenClassification,
+    label_names,
+)
+from sdpa_cli.checkpoint.names import MODULES
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.plan import make_plan
+from sdpa_cli.engine.prepare import prompt_of
+from sdpa_cli.errors import InputError, Listener, Notice
+from sdpa_cli.models.embedder import Embedder, is_embedder
+from sdpa_cli.models.tasks import TaskLayers
+from sdpa_cli.options import Conversation, InputOptions, Selection, TargetOptions, TaskName
+from sdpa_cli.types import TokenizedInput
+
+Tasks = dict[TaskName, Callable[[LoadedModel, TokenizedInput, InputOptions, TargetOptions], Task]]
+"""A model's tasks, the default first, each with its constructor."""
+
+# For error messages: what each task does, and a model that has it.
+_DESCRIPTIONS: dict[TaskName, tuple[str, str]] = {
+    "classification": ("classify a text", "sst2"),
+    "score": ("give a text or a pair a score", "reranker"),
+    "tokens": ("label each word", "ner"),
+    "question": ("find the answer to a question in a passage", "squad"),
+    "mask": ("fill in a masked word", "bert"),
+    "next": ("predict the next token", "gpt2"),
+    "similarity": ("say how alike two texts are", "minilm"),
+}
+# The fields of TargetOptions that each task uses.
+_TARGET_OPTIONS: dict[TaskName, tuple[str, ...]] = {
+    "classification": ("answer", "versus"),
+    "score": ("answer",),
+    "tokens": ("answer", "versus", "focus"),
+    "question": ("answer", "versus"),
+    "mask": ("answer", "versus", "focus"),
+    "next": ("answer", "versus"),
+    "similarity": ("like",),
+}
+# By a part of the transformers class name. The first task is the usual one.
+_CLASS_TASKS: dict[str, tuple[TaskName, ...]] = {
+    "ForSequenceClassification": ("classification", "score"),
+    "ForTokenClassification": ("tokens",),
+    "ForQuestionAnswering": ("question",),
+    "ForMaskedLM": ("mask",),
+    "ElectraForPreTraining": ("tokens",),
+    "ForPreTraining": ("mask",),
+    "ForCausalLM": ("next",),
+    "LMHeadModel": ("next",),
+    "ForConditionalGeneration": ("next", "mask"),
+    "MTModel": ("next",),
+}
+# By model type, the name of the layer between the encoder and the classifier.
+_POOLERS = {
+    "bert": "pooler",
+    "albert": "pooler",
+    "deberta-v2": "pooler",
+    "distilbert": "pre_classifier",
+}
+
+
+def architecture_tasks(architecture: str) -> tuple[TaskName, ...]:
+    """The tasks implied by a class name such as BertForMaskedLM."""
+    return next((tasks for part, tasks in _CLASS_TASKS.items() if part in architecture), ())
+
+
+def _adapter_tasks(model: LoadedModel) -> tuple[TaskName, ...] | None:
+    """The tasks that a LoRA adapter was trained for. None if there is none, or it doesn't say."""
+    adapter = model.checkpoint and model.checkpoint.adapter
+    return architecture_tasks(adapter.architecture) if adapter and adapter.architecture else None
+
+
+def trained_tasks(model: LoadedModel) -> Tasks:
+    """The tasks whose heads are among the model's tensors."""
+    layers, tasks = TaskLayers(model.network, model.weights, model.config), Tasks()
+    if classifier := layers.of_sequence():
+        problem = model.config.get("problem_type")
+        one_output = len(label_names(model, classifier.logits)) == 1
+        if problem == "regression" or (one_output and problem != "multi_label_classification"):
+            tasks["score"] = partial(Scoring, head=classifier)
+        else:
+            tasks["classification"] = partial(Classification, head=classifier)
+    if head := layers.of_tokens():
+        tasks["tokens"] = partial(TokenClassification, head=head)
+    if head := layers.of_span():
+        tasks["question"] = partial(QuestionAnswering, head=head)
+    if head := layers.of_next():
+        tasks["next"] = partial(NextToken, head=head)
+    if (head := layers.of_mask()) and (mask := mask_token(model)):
+        tasks["mask"] = partial(FillMask, head=head, mask=mask)
+
+    trained = _adapter_tasks(model)
+    if trained is None:
+        return tasks
+    is_modernbert = model.config.get("model_type") == "modernbert"
+    if is_modernbert and "head.dense.weight" not in model.weights.tensors:
+        return {}  # its classifiers would run without that layer, and be wrong
+    # The base model may have heads for other tasks, which weren't trained with the adapter.
+    return {name: task for name, task in tasks.items() if name in trained}
+
+
+def available_tasks(model: LoadedModel, options: TargetOptions, listener: Listener) -> Tasks:
+    """`trained_tasks`, preceded by similarity if this is a sentence-transformers model."""
+    tasks, folder = trained_tasks(model), model.folder
+    # The pooling files may need a download, so look for them only if they could matter.
+    is_wanted = options.like is not None or options.task == "similarity"
+    if folder and (is_wanted or not tasks or folder.has(MODULES)) and is_embedder(folder, listener):
+        return {"similarity": partial(Similarity, embedder=Embedder(folder, listener)), **tasks}
+    return tasks
+
+
+def make_task(
+    model: LoadedModel,
+    text: str,
+    input_options: InputOptions,
+    target_options: TargetOptions,
+    tasks: Tasks,
+    whole_for: str = "",
+) -> Task:
+    """Choose one of `tasks` for a text, check the options against it, and tokenize the text.
+
+    `whole_for` names a command that needs whole attention maps, and so a lower limit on length.
+    """
+    name = target_options.task or _default_task(model, text, target_options, tasks)
+    if name is None or name not in tasks:
+        raise InputError(_missing_task_message(model, name, tasks))
+    notices = _check_input_options(model, name, input_options)
+    notices += _checkpoint_warnings(model, name, input_options)
+    if target_options.task is None and {"classification", "tokens"} <= set(tasks):
+        warning = (
+            f"The config.json of {model.name} doesn't say whether it classifies texts or words. "
+            "This assumes texts; use --task tokens for words."
+        )
+        notices.append(Notice("task-in-doubt", warning, general=True))
+    if whole_for:
+        model = model.for_whole_maps(whole_for)
+    if name != "next" and isinstance(input_options.messages, Conversation):
+        input_options = replace(input_options, messages=input_options.messages.finished())
+    prompt = prompt_of(model, text, input_options)
+    task = tasks[name](model, prompt, input_options, target_options)
+    _refuse_unused_options(task)
+    task.notices[:0] = [*notices, *prompt.notices]
+    return task
+
+
+def dry_run(model: LoadedModel, attempt: Callable[[str], object]) -> None:
+    """Raise the InputError of `attempt(text)` if it would fail for every text.
+
+    A text affects its task only by having a mask or not, so two sample texts cover all cases.
+    """
+    try:
+        attempt("a word")
+    except InputError:
+        if (mask := mask_token(model)) is None:
+            raise
+        attempt(f"a {mask}")
+
+
+def _default_task(
+    model: LoadedModel, text: str, options: TargetOptions, tasks: Tasks
+) -> TaskName | None:
+    if options.like is not None:
+        return "similarity"
+    if "mask" in tasks and (mask := mask_token(model)) and mask in text:
+        return "mask"
+    return next(iter(tasks), None)
+
+
+def _check_input_options(model: LoadedModel, name: TaskName, options: InputOptions) -> list[Notice]:
+    """The checks of `show`, except that any head may take a pair and any decoder a target."""
+    if name != "next" and not options.is_chat:
+        options = replace(options, pair=None)
+    if model.sizes.form == "decoder" and not options.generate:
+        options = replace(options, target=None)
+    return make_plan(model, replace(options, attention=None), Selection()).notices
+
+
+def _refuse_unused_options(task: Task) -> None:
+    name, inputs = task.name, task.input_options
+    for option in ("answer", "versus", "like", "focus"):
+        if getattr(task.target_options, option) is not None and option not in _TARGET_OPTIONS[name]:
+            advice = "Leave it out."
+            if option == "versus" and name == "score":
+                advice += " For several passages, use `sdpa batch --set pair=COLUMN`."
+            raise InputError(
+                f"--{option} means nothing to the task {name} of {task.model.name}. {advice}"
+            )
+    if name != "next" and (inputs.generate or inputs.target is not None):
+        raise InputError(
+            f"--generate and --target are for the task next, and this is {name}. Leave them out."
+        )
+
+
+def _checkpoint_warnings(model: LoadedModel, name: TaskName, options: InputOptions) -> list[Notice]:
+    """Warnings about what the checkpoint doesn't say about this task."""
+    problem_type = model.config.get("problem_type")
+    if name == "score" and options.pair is None and problem_type != "regression":
+        hint = "If this model is a reranker, it needs its passage in --pair."
+        return [Notice("no-passage", hint, general=True)]
+    parts = model.checkpoint
+    if name in ("classification", "tokens") and parts and parts.adapter and not parts.own_labels():
+        named = "have its base's names" if model.config.get("id2label") else "are numbered"
+        if name == "classification" and not problem_type:
+            named += ", and only one of them is taken to apply to a text"
+        text = (
+            f"An adapter doesn't describe its labels, so these {named}. To change that, put a "
+            f"config.json with id2label and problem_type in {model.name}."
+        )
+        return [Notice("adapter-labels", text, general=True)]
+    return []
+
+
+def _missing_task_message(model: LoadedModel, wanted: TaskName | None, tasks: Tasks) -> str:
+    if tasks and wanted:
+        action, example = _DESCRIPTIONS[wanted]
+        others = " or ".join(f"{_DESCRIPTIONS[name][0]} (--task {name})" for name in tasks)
+        return f"{model.name} wasn't saved to {action}; -m {example} was. It can {others}."
+    if model.checkpoint and (trained := _adapter_tasks(model)):
+        layer = "classification" in trained and _POOLERS.get(model.config.get("model_type"))
+        return (
+            f"Neither {model.name} nor its base, {model.checkpoint.base.model}, has the "
+            f"{layer or 'layers'} that its task ({trained[0]}) needs, so it gives no answer. "
+            "Training began there from random numbers, which are lost unless modules_to_save "
+            "names them. `sdpa show` has its attention."
+        )
+    return (
+        f"{model.name} has no layers for any task, so it gives no answer. `sdpa show` has its "
+        "attention. Use a checkpoint that was saved with its task, or try -m sst2 or -m gpt2."
+    )
