@@ -1,61 +1,13 @@
-"""What a user can ask for. The command line and the Python API fill in the same records."""
+"""The options of all commands, grouped into dataclasses that the CLI and the API both fill in.
 
-from collections.abc import Iterable, Mapping, Sequence
+`Model.attention`, `Model.predict` and `Model.why` document what each option means.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
-from types import UnionType
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args
 
 from sdpa_cli.errors import InputError
-
-
-class Message(NamedTuple):
-    role: str
-    content: str
-
-
-@dataclass(frozen=True)
-class Conversation:
-    messages: tuple[Message, ...]  # at least one is the user's
-    reply: str | None = None  # a closing message of the assistant, which isn't among `messages`
-    file: str | None = None  # where it can be read again
-
-    @property
-    def parts(self) -> list[str]:
-        """An opening system message is `system`, the user's last is `text`, the rest `turn1` …"""
-        roles = [message.role for message in self.messages]
-        named = {len(roles) - 1 - roles[::-1].index("user"): "text"}
-        if roles[0] == "system":
-            named[0] = "system"
-        others = (place for place in range(len(roles)) if place not in named)
-        turns = {place: f"turn{number}" for number, place in enumerate(others, 1)}
-        return [part for _, part in sorted((named | turns).items())]
-
-    @property
-    def strings(self) -> dict[str, str]:
-        return {part: own.content for part, own in zip(self.parts, self.messages, strict=True)}
-
-    @property
-    def roles(self) -> dict[str, str]:
-        return {part: own.role for part, own in zip(self.parts, self.messages, strict=True)}
-
-    @property
-    def awaits_reply(self) -> bool:
-        return self.reply is not None or self.messages[-1].role != "assistant"
-
-    def finished(self) -> "Conversation":
-        """With the reply as one more message, for a model that judges it and doesn't write it."""
-        if self.reply is None:
-            return self
-        messages = (*self.messages, Message("assistant", self.reply))
-        return replace(self, messages=messages, reply=None)
-
-
-def messages_record(roles: Mapping[str, str]) -> dict[str, list[dict[str, str]]]:
-    """What a JSON record says of its conversation, if it has one."""
-    listed = [{"role": role, "part": part} for part, role in roles.items()]
-    return {"messages": listed} if listed else {}
-
 
 View = Literal["weights", "contribution", "rollout"]
 Unit = Literal["word", "sentence", "line", "paragraph", "turn"]
@@ -91,51 +43,71 @@ MAP_FORMATS = (*ROW_FORMATS, "npz")
 Indices = str | int | Sequence[int]
 """Layers or heads: 3, [0, 2], "4-7", "-1" or "all". Heads may also be "9.9,10.7"."""
 
+
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Chat messages. Each is a named part of the input: see `parts`."""
+
+    messages: tuple[Message, ...]  # at least one is from the user
+    reply: str | None = None  # a final assistant message, which is kept out of `messages`
+    file: str | None = None  # the file that it came from, for suggested commands
+
+    @property
+    def parts(self) -> list[str]:
+        """The name of each message, in order.
+
+        A leading system message is `system`, the last user message is `text`, and the others are
+        `turn1`, `turn2` and so on.
+        """
+        roles = [message.role for message in self.messages]
+        named = {len(roles) - 1 - roles[::-1].index("user"): "text"}
+        if roles[0] == "system":
+            named[0] = "system"
+        others = (index for index in range(len(roles)) if index not in named)
+        turns = {index: f"turn{number}" for number, index in enumerate(others, 1)}
+        return [part for _, part in sorted((named | turns).items())]
+
+    @property
+    def strings(self) -> dict[str, str]:
+        """The content of each part."""
+        return {part: m.content for part, m in zip(self.parts, self.messages, strict=True)}
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The role of each part."""
+        return {part: m.role for part, m in zip(self.parts, self.messages, strict=True)}
+
+    @property
+    def awaits_reply(self) -> bool:
+        """Whether the chat template should add the header of the assistant's turn."""
+        return self.reply is not None or self.messages[-1].role != "assistant"
+
+    def finished(self) -> "Conversation":
+        """Move the reply into `messages`, for a model that scores replies, such as a classifier."""
+        if self.reply is None:
+            return self
+        messages = (*self.messages, Message("assistant", self.reply))
+        return replace(self, messages=messages, reply=None)
+
+
+def messages_record(roles: Mapping[str, str]) -> dict[str, list[dict[str, str]]]:
+    """Return the `messages` key of a JSON record, or no key if the input was not a conversation."""
+    listed = [{"role": role, "part": part} for part, role in roles.items()]
+    return {"messages": listed} if listed else {}
+
+
 Messages = str | Conversation | None
-"""The name of a file, until it has been read."""
-
-
-class Checked:
-    """Options that are checked against their types as they are set."""
-
-    def __post_init__(self: Any) -> None:
-        for field in fields(self):
-            check_option(field.name, getattr(self, field.name), field.type)
-
-
-def check_option(name: str, value: object, annotation: Any) -> None:
-    """Refuse a value that isn't among an option's choices, or isn't of its type."""
-    is_union = get_origin(annotation) in (Union, UnionType)
-    kinds = get_args(annotation) if is_union else (annotation,)
-    if not any(_suits(value, kind) for kind in kinds):
-        literals = [kind for kind in kinds if get_origin(kind) is Literal]
-        choices = ", ".join(choice for kind in literals for choice in get_args(kind))
-        advice = f"Use one of {choices}." if choices else "Give what the command's option takes."
-        raise InputError(f"{name} can't be {value!r}. {advice}")
-    if name == "top" and isinstance(value, Integral) and int(value) < 1:
-        raise InputError(f"--top is 1 or more, not {value}.")
-
-
-def changed(*records: Any) -> dict[str, Any]:
-    """What differs from its default in these records, as options or keywords."""
-    return {
-        field.name: getattr(record, field.name)
-        for record in records
-        for field in fields(record)
-        if getattr(record, field.name) != field.default
-    }
-
-
-def _suits(value: object, kind: Any) -> bool:
-    if get_origin(kind) is Literal:
-        return isinstance(value, str) and value in get_args(kind)
-    broad = {int: Integral, float: Real, Sequence[int]: Iterable}  # NumPy's kinds count too
-    return isinstance(value, broad.get(kind, kind))
+"""A conversation, or the name of its file before that has been read."""
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """Which model is meant, and where its parts are if it doesn't have them all."""
+    """Which model to load, and where to find a tokenizer or a base model that it lacks."""
 
     model: str | None = None
     revision: str | None = None
@@ -145,7 +117,7 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
-class InputOptions(Checked):
+class InputOptions:
     """How a text is fed to the model."""
 
     pair: str | None = None
@@ -164,7 +136,7 @@ class InputOptions(Checked):
 
     @property
     def conversation(self) -> Conversation:
-        """Of a chat. The text of the question stands in for the user's last message."""
+        """The messages of a chat. The caller puts its text in place of the last user message."""
         given = self.messages
         if not isinstance(given, Conversation):
             given = Conversation((Message("user", ""),))
@@ -174,13 +146,13 @@ class InputOptions(Checked):
 
     @property
     def reply(self) -> str | None:
-        """The output that is given: by --target, or else by the conversation."""
+        """The reply to feed in: `target`, or else the conversation's, unless one is generated."""
         return self.conversation.reply if self.target is None and not self.generate else self.target
 
 
 @dataclass(frozen=True)
-class Selection(Checked):
-    """Which attention is wanted, and how it is reduced to a map."""
+class Selection:
+    """Which heads to use, and how their attention is reduced to maps."""
 
     layer: Indices = "all"
     head: Indices = "all"
@@ -193,8 +165,8 @@ class Selection(Checked):
 
 
 @dataclass(frozen=True)
-class RenderOptions(Checked):
-    """How a map is presented."""
+class RenderOptions:
+    """How a result is drawn."""
 
     style: Style = "heatmap"
     top: int = 1
@@ -206,7 +178,6 @@ class RenderOptions(Checked):
     all: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if self.vmax is not None and not 0 < self.vmax <= 1:
             raise InputError(f"--vmax is a weight above 0 and at most 1, not {self.vmax}.")
         if not 30 <= self.dpi <= 1200:
@@ -214,8 +185,8 @@ class RenderOptions(Checked):
 
 
 @dataclass(frozen=True)
-class ReadOptions(Checked):
-    """How files are cut into texts."""
+class ReadOptions:
+    """How files are split into texts."""
 
     split: Split = "line"
     column: str | None = None
@@ -223,8 +194,8 @@ class ReadOptions(Checked):
 
 
 @dataclass(frozen=True)
-class TargetOptions(Checked):
-    """Which of a model's answers is meant."""
+class TargetOptions:
+    """Which output of the model `predict` reports and `why` explains."""
 
     task: TaskName | None = None
     like: str | None = None
@@ -234,8 +205,8 @@ class TargetOptions(Checked):
 
 
 @dataclass(frozen=True)
-class WhyOptions(Checked):
-    """What `why` changes, and how many of the changes it lists."""
+class WhyOptions:
+    """What `why` occludes, knocks out, ablates or patches, and how many effects it lists."""
 
     by: By = "word"
     against: str | None = None
@@ -246,7 +217,7 @@ class WhyOptions(Checked):
 
 @dataclass(frozen=True)
 class ComputeOptions:
-    """The user's own matrices for `compute`, each typed out or the name of a file."""
+    """The input of `compute`. Each matrix is typed out, or is the name of a file."""
 
     q: str
     k: str | None = None
@@ -257,3 +228,16 @@ class ComputeOptions:
     labels: str | None = None
     key_labels: str | None = None
     focus: str | None = None
+
+
+def non_defaults(*options: Any) -> dict[str, Any]:
+    """Return the fields of these dataclasses that differ from their defaults, as keywords."""
+    return {
+        field.name: getattr(group, field.name)
+        for group in options
+        for field in fields(group)
+        if getattr(group, field.name) != field.default
+    }
+
+
+changed = non_defaults  # shim

@@ -1,8 +1,7 @@
-"""The Python API. The command line, `batch` and the explorer all ask their questions through it."""
+"""The Python API. The command line, `batch` and the explorer all run models through it."""
 
-from sdpa_cli.api.model import Model
-from sdpa_cli.api.modelless import catalogue, compute, mean, reopen
-from sdpa_cli.api.opening import load
+from sdpa_cli.api.functions import catalogue, compute, mean, reopen
+from sdpa_cli.api.model import Model, load
 from sdpa_cli.api.result import Result
 
 __all__ = ["Model", "Result", "catalogue", "compute", "load", "mean", "reopen"]

@@ -1,53 +1,146 @@
-"""Check what a caller passed, and sort it into the records of `settings`."""
+"""Checks on the arguments of the Python API, which raise `InputError` with a plain message."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from functools import wraps
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
-from sdpa_cli.errors import InputError
+from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import shorten
+from sdpa_cli.options import Conversation
+from sdpa_cli.text.encode import check
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 PathLike = str | os.PathLike[str]
+ChatMessages = PathLike | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Conversation
+"""Dicts with `role` and `content`: in a list, under the key "messages", or in a JSON file."""
+
+TEXT_AND_MESSAGES = (
+    "--messages takes the place of the text. Leave out one, or add the text as a message."
+)
+
+_ACCEPTED = {int: Integral, float: Real, Sequence: Iterable}  # so that NumPy's types pass too
+_TYPE_NAMES = {
+    str: "a string",
+    int: "an integer",
+    float: "a number",
+    bool: "True or False",
+    Sequence: "a list",
+    os.PathLike: "a path",
+    Callable: "a function",
+}
 
 
-def as_path(given: object) -> str:
-    if not isinstance(given, str | os.PathLike):
-        raise InputError(f"A name or a path is wanted here, not {given!r}.")
-    return os.fsdecode(given)
+def checked(ignore: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Check each keyword-only argument of a function against its annotation.
+
+    An unknown keyword raises `InputError` too. `ignore` lists keywords, separated by spaces, that
+    have no effect on this function but are accepted so that existing callers keep working.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        annotations, keywords = function.__annotations__, function.__kwdefaults__ or {}
+
+        @wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            for name in ignore.split():
+                kwargs.pop(name, None)
+            for name, value in kwargs.items():
+                if name in keywords:
+                    check_type(name, value, annotations[name])
+                elif name not in annotations:
+                    known = ", ".join(keywords)
+                    raise InputError(f"There is no option {name!r}. There are: {known}.")
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate
 
 
-def as_text(given: object, method: str) -> str:
-    if not isinstance(given, str):
+def check_type(name: str, value: object, annotation: Any) -> None:
+    """Raise `InputError`, naming what is wanted, unless `value` matches the annotation."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    kinds = get_args(annotation) if is_union else (annotation,)
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    types = [get_origin(kind) or kind for kind in kinds if get_origin(kind) is not Literal]
+    is_choice = isinstance(value, str) and value in choices
+    if not is_choice and not isinstance(value, tuple(_ACCEPTED.get(t, t) for t in types)):
+        wanted = " or ".join(_TYPE_NAMES[t] for t in types if t in _TYPE_NAMES)
+        advice = f"Use one of {', '.join(choices)}." if choices else f"It must be {wanted}."
+        raise InputError(f"{name} can't be {shorten(repr(value))}. {advice}")
+    if name == "top" and isinstance(value, Integral) and int(value) < 1:
+        raise InputError(f"--top is 1 or more, not {value}.")
+
+
+def collect(record: type[T], keywords: Mapping[str, Any]) -> T:
+    """Build an options dataclass from those of the keywords that are its fields."""
+    names = [field.name for field in fields(record)]  # type: ignore[arg-type]
+    return record(**{name: keywords[name] for name in names if name in keywords})
+
+
+def as_path(value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
         raise InputError(
-            f"{method}() takes one string, not {type(given).__name__}. Call it for each text."
+            f"Expected a name or a path, not an object of type {type(value).__name__}."
         )
-    return given
+    return os.fsdecode(value)
 
 
-def as_texts(given: object) -> list[str] | None:
-    """The strings of a list, an array or a table's column. None for anything that isn't many."""
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+def as_text(value: object, method: str) -> str:
+    """Check that `value` is one string. `method` is the caller's name, for the message."""
+    if value is None:
+        raise InputError(f"{method}() takes a text, or a conversation as messages=.")
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        raise InputError(f"Give a conversation to {method}() as messages=.")
+    if not isinstance(value, str):
+        raise InputError(
+            f"{method}() takes one string, not {type(value).__name__}. Call it for each text."
+        )
+    return value
+
+
+def as_texts(value: object) -> list[str] | None:
+    """Return the strings of a list, an array or a table's column, or None for a single value."""
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         return None
-    if getattr(given, "ndim", 1) != 1:  # a DataFrame would give the names of its columns
+    if getattr(value, "ndim", 1) != 1:  # iterating a DataFrame would give its column names
         raise InputError('Give one column of texts, such as table["text"].')
-    texts = list(given)
-    for place, text in enumerate(texts):
+    texts = list(value)
+    for index, text in enumerate(texts):
         if isinstance(text, Mapping):
             raise InputError("Give a conversation to attention() as messages=.")
         if not isinstance(text, str):
-            raise InputError(f"texts[{place}] is {shorten(repr(text))}, and not a string.")
+            raise InputError(f"texts[{index}] is {shorten(repr(text))}, and not a string.")
     return [str(text) for text in texts]
 
 
-def deal(options: dict[str, Any], *records: Any, without: tuple[str, ...] = ()) -> list[Any]:
-    """Deal keywords out to the records that have such fields."""
-    groups = [[field.name for field in fields(record)] for record in records]
-    known = {name: None for group in groups for name in group if name not in without}
+def load_conversation(messages: object, encoding: str | None, listener: Listener) -> Conversation:
+    """Read and validate a conversation, from a path or from the messages themselves."""
+    from sdpa_cli.readers.dialogue import as_conversation, read_conversation
+    from sdpa_cli.readers.streams import display_name
+
+    if isinstance(messages, str | os.PathLike):
+        name = display_name(as_path(messages))
+        conversation = read_conversation(as_path(messages), encoding, listener.note)
+    else:
+        name = "messages="
+        conversation = as_conversation(messages, name)
+    for number, message in enumerate(conversation.finished().messages, 1):
+        check(message.content, f"Message {number} of {name}")
+    return conversation
+
+
+def deal(
+    options: dict[str, Any], *records: Any, without: tuple[str, ...] = ()
+) -> list[Any]:  # shim: call collect(record, options) instead
+    known = [f.name for record in records for f in fields(record) if f.name not in without]
     for name in options:
         if name not in known:
             raise InputError(f"There is no option {name!r}. There are: {', '.join(known)}.")
-    return [
-        record(**{name: options[name] for name in group if name in options})
-        for record, group in zip(records, groups, strict=True)
-    ]
+    return [collect(record, options) for record in records]

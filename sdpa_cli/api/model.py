@@ -1,21 +1,60 @@
-"""A model, with one method for each question. A question's code is imported when it is asked."""
+"""`load`, and the `Model` that it returns, with one method for each command.
 
-from collections.abc import Callable, Iterable, Sequence
+A method's keywords are the options of its command, and `batch` reads them from its signature.
+Each method imports its analysis when it is called, so that `sdpa show` starts quickly.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
 from sdpa_cli.analysis.show import live
-from sdpa_cli.analysis.show.shown import Attention
-from sdpa_cli.api.arguments import PathLike, as_path, as_texts, deal
-from sdpa_cli.api.prompting import prompt
+from sdpa_cli.api.arguments import (
+    TEXT_AND_MESSAGES,
+    ChatMessages,
+    PathLike,
+    as_path,
+    as_text,
+    as_texts,
+    check_type,
+    checked,
+    collect,
+    load_conversation,
+)
 from sdpa_cli.api.result import Result
 from sdpa_cli.checkpoint.names import ALIASES
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
-from sdpa_cli.errors import InputError, Listener
+from sdpa_cli.errors import FetchError, InputError, Listener, Notice
+from sdpa_cli.messages import STDERR
 from sdpa_cli.models.network import has_classifier
-from sdpa_cli.options import Ask, HeadScore, InputOptions, RenderOptions, Selection, check_option
+from sdpa_cli.options import (
+    Ask,
+    By,
+    Conversation,
+    Each,
+    HeadScore,
+    Indices,
+    InputOptions,
+    Level,
+    ModelOptions,
+    ReadOptions,
+    RenderOptions,
+    Rows,
+    Selection,
+    Special,
+    Split,
+    Stack,
+    Style,
+    TargetOptions,
+    TaskName,
+    Theme,
+    View,
+    WhyOptions,
+    non_defaults,
+)
 from sdpa_cli.render.formats import needs_of
 
 if TYPE_CHECKING:
@@ -30,79 +69,204 @@ if TYPE_CHECKING:
     from sdpa_cli.analysis.why.dependence import Attribution
     from sdpa_cli.api.bulk import Bulk, BulkQuestion
 
-_OF_MAPS = ("style", "cmap", "vmax")  # the options of a `RenderOptions` that only shares can have
+FALLBACK = Notice(
+    "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
+)
+
+
+def load(
+    model: PathLike | None = None,
+    revision: str | None = None,
+    *,
+    tokenizer: PathLike | None = None,
+    base: PathLike | None = None,
+    no_positions: bool = False,
+    may_fall_back: bool = False,
+    listener: Listener = STDERR,
+) -> "Model":
+    """Load a model or a LoRA adapter, downloading it if it isn't in the cache.
+
+    Args:
+        model: An alias such as "bert", a Hub id or a folder. Default: $SDPA_MODEL, or "minilm".
+        revision: A branch, tag or commit of a Hub model.
+        tokenizer: Another model or folder to take the tokenizer from.
+        base: The model under a LoRA adapter. Default: the one that the adapter names.
+        no_positions: Leave the positional encoding out of the "textbook" model.
+        may_fall_back: Use the untrained "textbook" model if the default can't be downloaded.
+        listener: Receives warnings and progress. By default they go to standard error.
+    """
+    if hasattr(model, "save_pretrained"):
+        raise InputError(
+            f"load() takes a name or a folder, not a {type(model).__name__} in memory. Save the "
+            "model and its tokenizer with save_pretrained(folder), and load that folder."
+        )
+    check_type("no_positions", no_positions, bool)
+    name = os.environ.get("SDPA_MODEL") if model is None else as_path(model)
+    tokenizer, base = (None if part is None else as_path(part) for part in (tokenizer, base))
+    options = ModelOptions(
+        name or None, revision or None, tokenizer or None, base or None, no_positions
+    )
+    naming = non_defaults(options)
+    try:
+        loaded = loading.load_model(options, listener)
+    except FetchError as error:
+        if naming or not may_fall_back:
+            raise
+        listener.warn(f"{error.cause} Falling back on the untrained textbook model.")
+        loaded = loading.textbook(FALLBACK)
+    return Model(loaded, naming, listener)
 
 
 class Model:
-    """The keywords of each method are the options of its command.
+    """A loaded model. `name` is its name, and `layers` and `heads` are its sizes.
 
-    `messages` takes the place of the text: a list of dicts with `role` and `content`, or a path.
-
-    Where there is `formats`, it names those that the answer is meant for. What they can't hold is
-    then refused before the work, and a page needs no second pass.
+    A keyword has the same meaning in every method that takes it. `attention` describes the
+    shared ones. A wrong text, option or path raises `SdpaError`.
     """
 
     def __init__(
         self, loaded: loading.LoadedModel, naming: dict[str, str], listener: Listener
     ) -> None:
+        """`naming` has the options that chose the model, to repeat in suggested commands."""
         self.loaded, self._naming, self._listener = loaded, naming, listener
         self.name, self.layers = loaded.name, loaded.sizes.layers
 
     def __repr__(self) -> str:
         return f"<sdpa model {self.name}: {self.layers} layers × {self.heads} heads>"
 
-    @overload
-    def attention(self, text: str | None = None, **options: Any) -> Result[Attention]: ...
-
-    @overload
-    def attention(self, text: Iterable[str], **options: Any) -> Any: ...
-
+    @checked()
     def attention(
-        self, text: object = None, *, formats: Sequence[str] = ("npz",), **options: Any
-    ) -> Result[Attention] | list[Result[Attention]]:
-        """What `sdpa show` prints. Many texts share their passes, and give a list."""
-        if (texts := as_texts(text)) is not None:
-            return self._attention_of_list(texts, formats, options)
-        text = prompt(text, options, "attention", self._listener)
-        input_options, selection, render_options = deal(
-            options, InputOptions, Selection, RenderOptions
-        )
-        plan = make_plan(self.loaded, input_options, selection)
+        self,
+        text: str | Iterable[str] | None = None,
+        *,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        messages: ChatMessages | None = None,
+        generate: int | None = None,
+        target: str | None = None,
+        attention: Stack | None = None,
+        truncate: bool = False,
+        layer: Indices = "all",
+        head: Indices = "all",
+        each: Each | None = None,
+        view: View = "weights",
+        level: Level = "word",
+        special: Special = "column",
+        focus: str | None = None,
+        rows: Rows | None = None,
+        style: Style = "heatmap",
+        top: int = 1,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+        all: bool = False,
+        formats: Sequence[str] = ("npz",),
+    ) -> Any:  # a Result[Attention], or a list of them
+        """Return the attention map of a text, as `sdpa show` does.
+
+        The result has the labels `queries` and `keys`, and `weights` [queries, keys], or with
+        `each` [maps, queries, keys]. Many texts (a list, an array or a table's column) are run in
+        batches on all cores, and give a list of results.
+
+        Input:
+            pair: A second segment, for models trained on pairs.
+            bos: Put the model's start token first, where its tokenizer adds none.
+            chat: Wrap the text in the model's chat template.
+            system: A system prompt. Implies `chat`.
+            messages: A conversation in place of the text: dicts with role and content, or a path.
+            generate: Continue greedily for up to this many tokens.
+            target: The model's reply, fed in as if it had been generated (teacher forcing).
+            attention: Which attention of an encoder-decoder. Default: cross, given an output.
+            truncate: Cut a text that is too long at a word, instead of refusing it.
+
+        Selection:
+            layer: Layers, from 0: 3, [0, 2], "4-7", -1 or "all".
+            head: Heads, written the same way; or exact heads: "9.9,10.7" or [(9, 9), (10, 7)].
+            each: One map for each layer or each head, instead of their mean.
+            view: Raw weights; weights times the norm of what they carry; or attention rollout.
+            level: What a row or a column is.
+            special: Sum tokens such as [CLS] in one column, keep them, or drop them and rescale.
+            focus: Only the row of this word or phrase. "dog#2" is the second dog, "@4" index 4.
+            rows: Only the rows of this part of the input.
+
+        Output (`Result.save` can override all but `formats`):
+            style: A matrix, lines between words, shaded text, or a ranked list.
+            top: How many links to list for each word.
+            cmap, vmax: A matplotlib colour map, and the weight at the top of its scale.
+            theme, title, dpi: Colours, a title in place of the text, and a PNG's resolution.
+            all: Print every line of a long text's table, not just a screenful.
+            formats: The formats that you will save. A map too large for them is then refused
+                before the model runs, and "html" needs no second forward pass.
+        """
+        keywords = locals()
+        selection, render_options = collect(Selection, keywords), collect(RenderOptions, keywords)
         needs = needs_of(formats, render_options)
-        if list(formats) == ["table"] and render_options.style == "heatmap":
-            answer = live.first_look(self.loaded, plan, text, needs, self._naming)
+        if (texts := as_texts(text)) is not None:
+            from sdpa_cli.analysis.show.listed import attention_of_list
+
+            if messages is not None:
+                raise InputError(TEXT_AND_MESSAGES)
+            plan = make_plan(self.loaded, collect(InputOptions, keywords), selection)
+            results = attention_of_list(self.loaded, plan, texts, needs)
+            return [Result(result, render_options, self._listener) for result in results]
+
+        text, input_options = self._read_input("attention", keywords)
+        plan = make_plan(self.loaded, input_options, selection)
+        if list(formats) == ["table"] and style == "heatmap":
+            result = live.first_look(self.loaded, plan, text, needs, self._naming)
         else:
-            answer = live.attention(self.loaded, plan, text, needs)
+            result = live.attention(self.loaded, plan, text, needs)
         if has_classifier(self.loaded.weights):
             from sdpa_cli.analysis.predict.prediction import in_a_line
 
-            answer.suggest = partial(in_a_line, self.loaded, text, input_options, self._naming)
-        return Result(answer, render_options, self._listener)
+            result.suggest = partial(in_a_line, self.loaded, text, input_options, self._naming)
+        return Result(result, render_options, self._listener)
 
-    def _attention_of_list(
-        self, texts: list[str], formats: Sequence[str], options: dict[str, Any]
-    ) -> list[Result[Attention]]:
-        from sdpa_cli.analysis.show.listed import attention_of_list
-
-        input_options, selection, render_options = deal(
-            options, InputOptions, Selection, RenderOptions, without=("messages",)
-        )
-        plan = make_plan(self.loaded, input_options, selection)
-        answers = attention_of_list(self.loaded, plan, texts, needs_of(formats, render_options))
-        return [Result(answer, render_options, self._listener) for answer in answers]
-
+    @checked()
     def diff(
         self,
         text: str | None = None,
         other: "str | Model | None" = None,
         *,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        messages: ChatMessages | None = None,
+        generate: int | None = None,
+        target: str | None = None,
+        attention: Stack | None = None,
+        truncate: bool = False,
+        layer: Indices = "all",
+        head: Indices = "all",
+        each: Each | None = None,
+        view: View = "weights",
+        level: Level = "word",
+        special: Special = "column",
+        focus: str | None = None,
+        rows: Rows | None = None,
+        style: Style = "heatmap",
+        top: int = 1,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+        all: bool = False,
         formats: Sequence[str] = ("npz",),
-        **options: Any,
     ) -> "Result[Difference]":
-        """What changes with another text, or with another model."""
+        """Compare attention with that on another text, or of another model, as `sdpa diff` does.
+
+        `weights` is the second map minus the first, with words matched in order. `distances`
+        [layers, heads] says how far each head moved. The keywords are those of `attention`.
+        """
+        keywords = locals()
         from sdpa_cli.analysis.diff.comparing import diff
 
-        text = prompt(text, options, "diff", self._listener)
+        text, input_options = self._read_input("diff", keywords)
         if isinstance(other, Model):
             second = other.loaded, text
         elif isinstance(other, str) and (other not in ALIASES or other in text):
@@ -112,28 +276,303 @@ class Model:
                 'diff() takes a text, and then another text or another model: diff("she left", '
                 '"he left") or diff(text, load("sst2")).'
             )
-        input_options, selection, render_options = deal(
-            options, InputOptions, Selection, RenderOptions, without=("cmap",)
-        )
-        answer = diff(
-            [(self.loaded, text), second],
-            input_options,
-            selection,
-            needs_of(formats, render_options),
-        )
-        answer.listed = max(answer.listed, render_options.top)
-        return Result(answer, render_options, self._listener)
+        selection, render_options = collect(Selection, keywords), collect(RenderOptions, keywords)
+        needs = needs_of(formats, render_options)
+        result = diff([(self.loaded, text), second], input_options, selection, needs)
+        result.listed = max(result.listed, top)
+        return Result(result, render_options, self._listener)
 
-    def bulk(self, formats: Sequence[str] = ("npz",), **options: Any) -> "Bulk":
-        """`attention`, made ready for many texts."""
+    @checked(ignore="all")
+    def predict(
+        self,
+        text: str | None = None,
+        *,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        messages: ChatMessages | None = None,
+        generate: int | None = None,
+        truncate: bool = False,
+        task: TaskName | None = None,
+        like: str | None = None,
+        focus: str | None = None,
+        top: int | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+    ) -> "Result[Prediction]":
+        """Return the model's answer to a text, as `sdpa predict` does.
+
+        The result has the best `answer`, its `probability`, and all listed answers in `rows`.
+
+        Args:
+            task: What to predict. Default: inferred from the checkpoint and the text.
+            like: For an embedding model, the text to compare with.
+            focus: Only this word of a token classifier, or this one of several masks.
+            top: How many answers to list.
+
+        The other keywords are those of `attention`.
+        """
+        keywords = locals()
+        from sdpa_cli.analysis.predict.prediction import predict
+
+        text, input_options = self._read_input("predict", keywords)
+        target_options = collect(TargetOptions, keywords)
+        render_options = RenderOptions(theme=theme, title=title, dpi=dpi)
+        result = predict(
+            self.loaded, text, input_options, target_options, top, self._naming, self._listener
+        )
+        return Result(result, render_options, self._listener)
+
+    @checked(ignore="all")
+    def why(
+        self,
+        text: str | None = None,
+        *,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        messages: ChatMessages | None = None,
+        generate: int | None = None,
+        target: str | None = None,
+        attention: Stack | None = None,
+        truncate: bool = False,
+        task: TaskName | None = None,
+        like: str | None = None,
+        answer: str | None = None,
+        versus: str | None = None,
+        focus: str | None = None,
+        by: By = "word",
+        against: str | None = None,
+        layer: Indices = "all",
+        head: Indices = "all",
+        top: int | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+    ) -> "Result[Attribution]":
+        """Measure what the model's answer depends on, as `sdpa why` does.
+
+        It changes one thing at a time and runs the model again. An effect is the answer's `score`
+        (usually its log-odds) minus the score after the change. `effects` is in the text's order,
+        or [queries, keys] for links, or [layers, heads] for heads.
+
+        Args:
+            by: A unit of text such as "word": delete each one (leave-one-out occlusion).
+                "link": hide one word from another (attention knockout).
+                "head": set a head's output to zero (zero-ablation).
+            against: With by="head", use the head's output on this text, which must have as many
+                tokens, instead of zero (activation patching).
+            answer: The label, word or reply to explain. Default: the model's best.
+            versus: Score the answer against this one, instead of against all others.
+            layer, head: The heads to knock out, ablate or patch.
+            top: How many of the largest effects to print. `rows` always has all.
+
+        The other keywords are those of `predict` and `attention`.
+        """
+        keywords = locals()
+        from sdpa_cli.analysis.why.asking import why
+
+        text, input_options = self._read_input("why", keywords)
+        target_options = collect(TargetOptions, keywords)
+        why_options = collect(WhyOptions, keywords)
+        render_options = RenderOptions(theme=theme, title=title, dpi=dpi)
+        result = why(self.loaded, text, input_options, target_options, why_options, self._listener)
+        return Result(result, render_options, self._listener)
+
+    @checked(ignore="style top all")
+    def explain(
+        self,
+        text: str | None = None,
+        *,
+        all_heads: bool = False,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        messages: ChatMessages | None = None,
+        generate: int | None = None,
+        target: str | None = None,
+        attention: Stack | None = None,
+        truncate: bool = False,
+        layer: Indices = "all",
+        head: Indices = "all",
+        level: Level = "word",
+        focus: str | None = None,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+        formats: Sequence[str] = ("npz",),
+    ) -> "Result[Explanation | Joining]":
+        """Work through the attention formula for one head, as `sdpa explain` does.
+
+        The result has the arrays `q`, `k`, `v`, `dot`, `scores`, `weights` and `output`, with a
+        row for each token. With `all_heads`, it shows how the heads of one layer are concatenated
+        and projected by W_O. The other keywords are those of `attention`.
+        """
+        keywords = locals()
+        from sdpa_cli.analysis.explain.all_heads import explain_layer
+        from sdpa_cli.analysis.explain.one_head import explain
+
+        text, input_options = self._read_input("explain", keywords)
+        render_options = collect(RenderOptions, keywords)
+        plan = make_plan(self.loaded, input_options, collect(Selection, keywords))
+        model, needs = self.loaded.for_whole_maps("`explain`"), needs_of(formats, render_options)
+        result = (explain_layer if all_heads else explain)(model, plan, text, needs)
+        return Result(result, render_options, self._listener)
+
+    @checked(ignore="style all")
+    def find(
+        self,
+        text: str | None = None,
+        from_: str | None = None,
+        to: str | None = None,
+        *,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        messages: ChatMessages | None = None,
+        generate: int | None = None,
+        target: str | None = None,
+        attention: Stack | None = None,
+        truncate: bool = False,
+        layer: Indices = "all",
+        head: Indices = "all",
+        view: View = "weights",
+        level: Level = "word",
+        special: Special = "column",
+        rows: Rows | None = None,
+        top: int = 10,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+    ) -> "Result[Ranking]":
+        """Rank the heads by how much the word `from_` attends to `to`, as `sdpa find` does.
+
+        Words are named as for `focus`. Without `to`, each head's strongest link counts. `rows` has
+        the `top` best heads, and `scores` is [layers, heads]. The other keywords are those of
+        `attention`.
+        """
+        keywords = locals()
+        from sdpa_cli.analysis.find import Sought, find, plan_to_find
+
+        check_type("from_", from_, str)
+        check_type("to", to, str | None)
+        text, input_options = self._read_input("find", keywords)
+        render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
+        plan = plan_to_find(self.loaded, input_options, collect(Selection, keywords))
+        result = find(self.loaded, plan, text, Sought(str(from_), to, top), self._naming)
+        return Result(result, render_options, self._listener)
+
+    @property
+    def heads(self) -> "Heads":
+        """The number of heads in a layer. Call it, as `model.heads()`, to score every head."""
+        return Heads(self)
+
+    @checked(ignore="style all")
+    def probe(
+        self,
+        file: PathLike,
+        *,
+        column: str | None = None,
+        encoding: str | None = None,
+        truncate: bool = False,
+        top: int | None = None,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+    ) -> "Result[Relations]":
+        """Find the head that best tracks each relation in a labelled file, as `sdpa probe` does.
+
+        The file is a CoNLL-U treebank, or CSV or JSON Lines with the columns text, from, to and
+        optionally relation. The result has `rows` and `accuracies`. `top` is how many relations to
+        list. The other keywords are those of `heads` and `attention`.
+        """
+        from sdpa_cli.analysis.probe.tally import probe
+
+        path, read_options = as_path(file), ReadOptions(column=column, encoding=encoding)
+        render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
+        model = self.loaded.for_whole_maps("`probe`")
+        result = probe(model, path, read_options, self._listener, truncate=truncate, top=top)
+        return Result(result, render_options, self._listener)
+
+    @checked()
+    def keep(
+        self,
+        text: str | None = None,
+        *,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        messages: ChatMessages | None = None,
+        generate: int | None = None,
+        target: str | None = None,
+        attention: Stack | None = None,
+        truncate: bool = False,
+        between_layers: Callable[[], None] = lambda: None,
+    ) -> "KeptPass":
+        """Run a text once and cache every layer's attention, so that any map is then immediate.
+
+        `between_layers` is called after each layer, and may raise to cancel the pass. The other
+        keywords are those of `attention`.
+        """
+        keywords = locals()
+        from sdpa_cli.analysis.show.kept import KeptPass
+
+        text, input_options = self._read_input("keep", keywords)
+        return KeptPass(self.loaded, text, input_options, between_layers)
+
+    @checked()
+    def bulk(
+        self,
+        formats: Sequence[str] = ("npz",),
+        *,
+        pair: str | None = None,
+        bos: bool = False,
+        chat: bool = False,
+        system: str | None = None,
+        generate: int | None = None,
+        target: str | None = None,
+        attention: Stack | None = None,
+        truncate: bool = False,
+        layer: Indices = "all",
+        head: Indices = "all",
+        each: Each | None = None,
+        view: View = "weights",
+        level: Level = "word",
+        special: Special = "column",
+        focus: str | None = None,
+        rows: Rows | None = None,
+        style: Style = "heatmap",
+        top: int = 1,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+        all: bool = False,
+    ) -> "Bulk":
+        """Check the options of `attention` once, and return an object that runs many texts."""
+        keywords = locals()
         from sdpa_cli.api.bulk import Bulk
 
-        return Bulk(self.loaded, formats, options, self._listener)
+        records = (collect(record, keywords) for record in (InputOptions, Selection, RenderOptions))
+        return Bulk(self.loaded, formats, non_defaults(*records), self._listener)
 
     def bulk_of(
         self, ask: Ask, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
     ) -> "BulkQuestion":
-        """Any question, made ready for many texts. Each brings its own of the `varying` options."""
+        """Like `bulk`, for any command of `batch --ask`. Each text sets the `varying` options."""
         if ask == "show":
             from sdpa_cli.api.bulk import Bulk
 
@@ -142,160 +581,70 @@ class Model:
 
         return QUESTIONS[ask](self.loaded, formats, options, self._listener, varying, self._naming)
 
-    def keep(
-        self,
-        text: str | None = None,
-        *,
-        between_layers: Callable[[], None] = lambda: None,
-        **options: Any,
-    ) -> "KeptPass":
-        """Run a text once and keep every layer, so that any of its maps can be had at once.
+    def _read_input(self, method: str, keywords: Mapping[str, Any]) -> tuple[str, InputOptions]:
+        """Return the text and the input options among a method's arguments.
 
-        `between_layers` may raise, to stop the pass.
+        A conversation is read here. Its last user message is then the text.
         """
-        from sdpa_cli.analysis.show.kept import KeptPass
-
-        text = prompt(text, options, "keep", self._listener)
-        (input_options,) = deal(options, InputOptions)
-        return KeptPass(self.loaded, text, input_options, between_layers)
-
-    def predict(
-        self, text: str | None = None, *, top: int | None = None, **options: Any
-    ) -> "Result[Prediction]":
-        """What the model answers."""
-        from sdpa_cli.analysis.predict.prediction import predict
-        from sdpa_cli.options import TargetOptions
-
-        check_option("top", top, int | None)
-        text = prompt(text, options, "predict", self._listener)
-        unused = ("target", "attention", "answer", "versus", *_OF_MAPS)
-        input_options, target_options, render_options = deal(
-            options, InputOptions, TargetOptions, RenderOptions, without=unused
-        )
-        listener = self._listener
-        answer = predict(
-            self.loaded, text, input_options, target_options, top, self._naming, listener
-        )
-        return Result(answer, render_options, listener)
-
-    def why(
-        self, text: str | None = None, *, top: int | None = None, **options: Any
-    ) -> "Result[Attribution]":
-        """The words, links or heads that the answer depended on."""
-        from sdpa_cli.analysis.why.asking import why
-        from sdpa_cli.options import TargetOptions, WhyOptions
-
-        text = prompt(text, options, "why", self._listener)
-        input_options, target_options, why_options, render_options = deal(
-            options, InputOptions, TargetOptions, WhyOptions, RenderOptions, without=_OF_MAPS
-        )
-        why_options = replace(why_options, top=top)
-        answer = why(self.loaded, text, input_options, target_options, why_options, self._listener)
-        return Result(answer, render_options, self._listener)
-
-    def explain(
-        self,
-        text: str | None = None,
-        *,
-        all_heads: bool = False,
-        formats: Sequence[str] = ("npz",),
-        **options: Any,
-    ) -> "Result[Explanation | Joining]":
-        """One head, from the text to its output; or how all the heads of a layer are joined."""
-        from sdpa_cli.analysis.explain.all_heads import explain_layer
-        from sdpa_cli.analysis.explain.one_head import explain
-
-        check_option("all_heads", all_heads, bool)
-        text = prompt(text, options, "explain", self._listener)
-        unused = ("each", "view", "special", "rows")
-        input_options, selection, render_options = deal(
-            options, InputOptions, Selection, RenderOptions, without=unused
-        )
-        plan = make_plan(self.loaded, input_options, selection)
-        model = self.loaded.for_whole_maps("`explain`")
-        ask = explain_layer if all_heads else explain
-        return Result(
-            ask(model, plan, text, needs_of(formats, render_options)),
-            render_options,
-            self._listener,
-        )
-
-    def find(
-        self,
-        text: str | None = None,
-        from_: str | None = None,
-        to: str | None = None,
-        *,
-        top: int = 10,
-        **options: Any,
-    ) -> "Result[Ranking]":
-        """The heads in which one word attends to another."""
-        from sdpa_cli.analysis.find import Sought, find, plan_to_find
-
-        check_option("from_", from_, str)
-        check_option("to", to, str | None)
-        check_option("top", top, int)
-        text = prompt(text, options, "find", self._listener)
-        sought = Sought(str(from_), to, top)
-        input_options, selection, render_options = deal(
-            options, InputOptions, Selection, RenderOptions, without=("each", "focus")
-        )
-        plan = plan_to_find(self.loaded, input_options, selection)
-        answer = find(self.loaded, plan, text, sought, self._naming)
-        return Result(answer, render_options, self._listener)
-
-    @property
-    def heads(self) -> "_HeadCount":
-        """How many heads a layer has. Called, it is the question: what does each head do?"""
-        return _HeadCount(self.loaded.sizes.heads, self._heads)
-
-    def _heads(
-        self,
-        *paths: PathLike,
-        sort: HeadScore | None = None,
-        top: int | None = None,
-        truncate: bool = False,
-        **options: Any,
-    ) -> "Result[Profiles]":
-        from sdpa_cli.analysis.heads.census import heads
-        from sdpa_cli.options import ReadOptions
-
-        check_option("sort", sort, HeadScore | None)
-        check_option("top", top, int | None)
-        reading, render_options = deal(options, ReadOptions, RenderOptions)
-        files, listener = [as_path(path) for path in paths], self._listener
-        model = self.loaded.for_whole_maps("`heads`")
-        answer = heads(model, files, reading, listener, truncate=truncate, sort=sort, top=top)
-        return Result(answer, render_options, listener)
-
-    def probe(
-        self, file: PathLike, *, top: int | None = None, truncate: bool = False, **options: Any
-    ) -> "Result[Relations]":
-        """The best head for each relation in a file of labelled links."""
-        from sdpa_cli.analysis.probe.tally import probe
-        from sdpa_cli.options import ReadOptions
-
-        check_option("top", top, int | None)
-        reading, render_options = deal(options, ReadOptions, RenderOptions, without=("split",))
-        path, listener = as_path(file), self._listener
-        model = self.loaded.for_whole_maps("`probe`")
-        answer = probe(model, path, reading, listener, truncate=truncate, top=top)
-        return Result(answer, render_options, listener)
+        text, messages = keywords["text"], keywords.get("messages")
+        if messages is not None and not isinstance(messages, Conversation):
+            if text is not None:
+                raise InputError(TEXT_AND_MESSAGES)
+            messages = load_conversation(messages, None, self._listener)
+        if text is None and messages is not None:
+            text = messages.strings["text"]
+        return as_text(text, method), replace(collect(InputOptions, keywords), messages=messages)
 
 
-class _HeadCount(int):
-    """`model.heads` is a number to programs that count heads, and a method to those that ask."""
+class Heads(int):
+    """`model.heads`: the number of heads in a layer, which can also be called like a method."""
 
-    _ask: "Callable[..., Result[Profiles]]"
+    _model: Model
 
-    def __new__(cls, count: int, ask: "Callable[..., Result[Profiles]]") -> Self:
-        number = super().__new__(cls, count)
-        number._ask = ask
-        return number
+    def __new__(cls, model: Model) -> Self:
+        heads = super().__new__(cls, model.loaded.sizes.heads)
+        heads._model = model
+        return heads
 
     def __reduce__(self) -> tuple[type[int], tuple[int]]:
         return int, (int(self),)
 
-    def __call__(self, *paths: PathLike, **options: Any) -> "Result[Profiles]":
-        """The scores of every head, over the texts in these files or else a few built-in ones."""
-        return self._ask(*paths, **options)
+    @checked(ignore="style all")
+    def __call__(
+        self,
+        *paths: PathLike,
+        sort: HeadScore | None = None,
+        top: int | None = None,
+        split: Split = "line",
+        column: str | None = None,
+        encoding: str | None = None,
+        truncate: bool = False,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int = 144,
+    ) -> "Result[Profiles]":
+        """Score every head for known patterns, such as induction, as `sdpa heads` does.
+
+        The result has `rows`, and `scores`, which maps each pattern to an array [layers, heads].
+
+        Args:
+            paths: Files or folders of texts. Default: a few built-in paragraphs.
+            sort, top: The score to rank the heads by, and how many to list.
+            split: What one text is in a plain text file.
+            column: The column of a table that holds the texts.
+            encoding: The encoding of the files. Default: detected.
+
+        The other keywords are those of `Model.attention`.
+        """
+        from sdpa_cli.analysis.heads.census import heads
+
+        files, read_options = (
+            [as_path(path) for path in paths],
+            ReadOptions(split, column, encoding),
+        )
+        render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
+        model, listener = self._model.loaded.for_whole_maps("`heads`"), self._model._listener
+        result = heads(model, files, read_options, listener, truncate=truncate, sort=sort, top=top)
+        return Result(result, render_options, listener)

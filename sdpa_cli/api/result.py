@@ -1,15 +1,16 @@
-"""An answer as its asker gets it: ready to be printed, saved or shown in a notebook."""
+"""`Result`: what the API returns. It prints, saves, converts to NumPy and shows in a notebook."""
 
 import json
 import os
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from sdpa_cli import files
-from sdpa_cli.api.arguments import PathLike, as_path, deal
+from sdpa_cli.api.arguments import PathLike, as_path, checked
 from sdpa_cli.errors import Listener
-from sdpa_cli.options import RenderOptions
+from sdpa_cli.options import RenderOptions, Style, Theme
 from sdpa_cli.render import formats
 from sdpa_cli.render.formats import Encoded
 from sdpa_cli.types import Array
@@ -19,7 +20,10 @@ ResultType = TypeVar("ResultType", bound=AnalysisResult, covariant=True)
 
 
 class Result(Generic[ResultType]):
-    """All attributes of the answer, such as `weights` or `rows`, can be read from here too."""
+    """An analysis result (`value`), together with the options for drawing it.
+
+    The attributes of `value`, such as `weights` or `rows`, can be read directly from this object.
+    """
 
     def __init__(
         self, value: ResultType, render_options: RenderOptions, listener: Listener
@@ -38,24 +42,54 @@ class Result(Generic[ResultType]):
         return np.array(self.value.as_array(), dtype, copy=copy)
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON record."""
+        """Return the record that the command prints with --json."""
         record: dict[str, Any] = json.loads(self.encode("json").content)
         return record
 
-    def encode(self, format: str, **render_options: Any) -> Encoded:
-        """The bytes of a format. The keywords are style, top, cmap, vmax, theme, title and dpi."""
-        (wanted,) = (
-            deal(vars(self.render_options) | render_options, RenderOptions)
-            if render_options
-            else (self.render_options,)
-        )
-        return formats.encode(self.value, wanted, format)
+    @checked()
+    def encode(
+        self,
+        format: str,
+        *,
+        style: Style | None = None,
+        top: int | None = None,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int | None = None,
+        all: bool | None = None,
+    ) -> Encoded:
+        """Return the bytes (`content`) of one format, and any warnings from drawing (`notices`).
 
-    def save(self, path: PathLike, format: str | None = None, **render_options: Any) -> None:
-        """Write any format that the answer has. The keywords are those of `encode`."""
+        The formats are table, json, csv, png, svg, pdf, html and, for maps, npz. Each keyword that
+        is given overrides the one that the result was made with; see `Model.attention`.
+        """
+        keywords = locals()
+        overrides = {k: keywords[k] for k in vars(self.render_options) if keywords[k] is not None}
+        return formats.encode(self.value, replace(self.render_options, **overrides), format)
+
+    @checked()
+    def save(
+        self,
+        path: PathLike,
+        format: str | None = None,
+        *,
+        style: Style | None = None,
+        top: int | None = None,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        dpi: int | None = None,
+        all: bool | None = None,
+    ) -> None:
+        """Write a file, by default in the format of its suffix. The keywords are as in `encode`."""
+        keywords = locals()
         output = os.path.expanduser(as_path(path))
         files.check_writable(output)
-        encoded = self.encode(formats.choose(format, output, self.value.formats), **render_options)
+        format = formats.choose(format, output, self.value.formats)
+        encoded = self.encode(format, **{k: keywords[k] for k in vars(self.render_options)})
         for notice in encoded.notices:
             self._listener.warn(notice.text)
         files.write(output, encoded.content)

@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 
 from sdpa_cli import files
-from sdpa_cli.api.prompting import BOTH, conversation_from
+from sdpa_cli.api.arguments import TEXT_AND_MESSAGES, load_conversation
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import InputOptions
@@ -25,11 +25,11 @@ def get_prompt(
     if not isinstance(path := input_options.messages, str):
         return get_text(words, encoding), input_options
     if words:
-        raise InputError(BOTH)
+        raise InputError(TEXT_AND_MESSAGES)
     if path == files.STANDARD and sys.stdin.isatty():
         raise InputError("--messages - reads standard input. Pipe the JSON in, or name a file.")
     files.check_spares(output, [path])
-    conversation = conversation_from(path, encoding, STDERR)
+    conversation = load_conversation(path, encoding, STDERR)
     return conversation.strings["text"], replace(input_options, messages=conversation)
 
 

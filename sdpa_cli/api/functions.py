@@ -1,0 +1,195 @@
+"""The functions of the API that need no loaded model."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+from sdpa_cli.api.arguments import PathLike, as_path, checked, collect
+from sdpa_cli.api.result import Result
+from sdpa_cli.errors import InputError
+from sdpa_cli.messages import STDERR
+from sdpa_cli.options import (
+    ComputeOptions,
+    Each,
+    Indices,
+    Level,
+    ModelOptions,
+    RenderOptions,
+    Rows,
+    Selection,
+    Special,
+    Style,
+    Theme,
+    View,
+)
+from sdpa_cli.render.formats import needs_of
+from sdpa_cli.types.result import AnalysisResult, Record
+
+if TYPE_CHECKING:
+    from sdpa_cli.analysis.mean.average import Average
+
+
+@checked(ignore="style top all")
+def compute(
+    *,
+    q: str,
+    k: str | None = None,
+    v: str | None = None,
+    causal: bool = False,
+    mask: str | None = None,
+    scale: str | None = None,
+    labels: str | None = None,
+    key_labels: str | None = None,
+    focus: str | None = None,
+    cmap: str | None = None,
+    vmax: float | None = None,
+    theme: Theme | None = None,
+    title: str | None = None,
+    dpi: int = 144,
+    formats: Sequence[str] = ("npz",),
+) -> Result[AnalysisResult]:
+    """Work through the attention formula on given matrices, as `sdpa compute` does.
+
+    Each matrix is typed out, as in "1 0; 0 1", or is the name of a file. K defaults to Q, V to K,
+    and `scale` to 1/√dₖ. `mask` has 1 where a query may see a key. For arrays, use
+    `scaled_dot_product_attention`.
+    """
+    keywords = locals()
+    from sdpa_cli.analysis.explain import own_matrices
+
+    render_options = collect(RenderOptions, keywords)
+    needs = needs_of(formats, render_options)
+    result = own_matrices.compute(collect(ComputeOptions, keywords), needs, STDERR)
+    return Result(result, render_options, STDERR)
+
+
+@checked()
+def reopen(
+    path: PathLike,
+    labels: str | None = None,
+    key_labels: str | None = None,
+    view: View | None = None,
+    level: Level | None = None,
+    top: int | None = None,
+    *,
+    layer: Indices = "all",
+    head: Indices = "all",
+    each: Each | None = None,
+    special: Special = "column",
+    focus: str | None = None,
+    rows: Rows | None = None,
+    style: Style = "heatmap",
+    cmap: str | None = None,
+    vmax: float | None = None,
+    theme: Theme | None = None,
+    title: str | None = None,
+    dpi: int = 144,
+    all: bool = False,
+) -> list[Result[AnalysisResult]]:
+    """Open the saved results in a file, or a plain array, as `sdpa render` does.
+
+    `labels` and `key_labels` name the rows and columns of a plain array. `view` and `level` default
+    to what was saved. The other keywords are those of `Model.attention`.
+    """
+    keywords = locals()
+    from sdpa_cli.analysis.show import reopen as saved
+
+    render_options = collect(RenderOptions, keywords | {"top": top or 1})
+    selection = Selection(layer, head, each, special=special, focus=focus, rows=rows)
+    redrawing = saved.Redrawing(selection, view, level)
+    results = saved.reopen(as_path(path), labels, key_labels, redrawing, top, STDERR)
+    return [Result(result, render_options, STDERR) for result in results]
+
+
+@checked()
+def mean(
+    records: PathLike | Iterable[Result[AnalysisResult] | Record],
+    group: str | Iterable[object] | None = None,
+    *,
+    view: View | None = None,
+    level: Level | None = None,
+    top: int | None = None,
+    layer: Indices = "all",
+    head: Indices = "all",
+    each: Each | None = None,
+    special: Special = "column",
+    focus: str | None = None,
+    rows: Rows | None = None,
+    style: Style = "heatmap",
+    cmap: str | None = None,
+    vmax: float | None = None,
+    theme: Theme | None = None,
+    title: str | None = None,
+    dpi: int = 144,
+    all: bool = False,
+) -> "Result[Average]":
+    """Average head rankings, or maps of one shape, as `sdpa render --mean` does.
+
+    The result has the mean and its standard error, for each group.
+
+    Args:
+        records: A file of saved results, a folder written by `sdpa batch`, or a list of results.
+        group: A column that `batch` kept, or a list with the name of each result's group.
+        view, level: Default to what was saved.
+        top: How many rows to list.
+
+    The other keywords are those of `Model.attention`.
+    """
+    keywords = locals()
+    from sdpa_cli.analysis.mean.gathering import average
+    from sdpa_cli.analysis.show.reopen import Redrawing
+    from sdpa_cli.readers.stored import read_records
+    from sdpa_cli.readers.streams import display_name
+
+    render_options = collect(RenderOptions, keywords | {"top": 1})
+    selection = Selection(layer, head, each, special=special, focus=focus, rows=rows)
+    if isinstance(records, str | os.PathLike):
+        path = os.path.expanduser(as_path(records))
+        name, located = display_name(path), read_records(path, STDERR.note)
+    else:
+        name, located = "The list", _number_records(records)
+    if group is not None and not isinstance(group, str):
+        located, group = _add_group_column(located, group), "group"
+    result = average(name, located, group, Redrawing(selection, view, level), top, STDERR)
+    return Result(result, render_options, STDERR)
+
+
+def _number_records(results: object) -> Iterator[tuple[str, Record]]:
+    """Yield each result's position, for messages, and its record."""
+    if isinstance(results, Result | dict) or not isinstance(results, Iterable):
+        raise InputError("mean() takes a path, or a list of results or of their records.")
+    for number, result in enumerate(results):
+        yield f"result {number}", result.to_dict() if isinstance(result, Result) else result
+
+
+def _add_group_column(
+    located: Iterable[tuple[str, Record]], names: object
+) -> Iterator[tuple[str, Record]]:
+    """Give each record its name from `names`, as if `batch` had kept a column called group."""
+    advice = "group is a kept column, or a list with one name for each result."
+    if not isinstance(names, Iterable):
+        raise InputError(advice)
+    missing: Any = object()
+    for entry, name in zip_longest(located, names, fillvalue=missing):
+        if entry is missing or name is missing:
+            raise InputError(advice)
+        where, record = entry
+        if isinstance(record, dict) and "error" not in record:
+            record = record | {"source": {"file": "", "line": 0, "columns": {"group": name}}}
+        yield where, record
+
+
+def catalogue(
+    name: str | None = None,
+    revision: str | None = None,
+    *,
+    tokenizer: str | None = None,
+    base: str | None = None,
+) -> Result[AnalysisResult]:
+    """Describe one model, or with no name list the known ones, as `sdpa models` does."""
+    from sdpa_cli.analysis.catalogue import description, listing
+
+    options = ModelOptions(name, revision, tokenizer, base)
+    result = listing() if name is None else description(options, STDERR)
+    return Result(result, RenderOptions(), STDERR)
