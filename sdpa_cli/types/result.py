@@ -8,9 +8,9 @@ import numpy as np
 
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import model_name, plural, printable, shorten
-from sdpa_cli.options import ROW_FORMATS
+from sdpa_cli.options import ROW_FORMATS, Conversation
 from sdpa_cli.types.arrays import Array
-from sdpa_cli.types.blocks import Document, Medium, Prose
+from sdpa_cli.types.blocks import Document, Medium, Paragraph, ShellCommand
 from sdpa_cli.types.maps import MapSet, Source
 
 SCHEMA = 1
@@ -156,14 +156,23 @@ class Sourced(AnalysisResult):
 
     source: Source
 
-    def __init__(self, result: AnalysisResult, source: Source, context: tuple[str, ...]) -> None:
-        """`context` names the keys of the record that each line of CSV repeats."""
-        self._result, self.source, self._context = result, source, context
+    def __init__(
+        self,
+        result: AnalysisResult,
+        source: Source,
+        context: tuple[str, ...],
+        extra: Record | None = None,
+    ) -> None:
+        """`context` names the keys that each line of CSV repeats. `extra` extends the record."""
+        self._result, self.source = result, source
+        self._context, self._extra = context, extra or {}
         self.notices = result.notices
 
     def record(self, top: int) -> Record:
         record = self._result.record(top)
-        return {"schema": record["schema"], "source": self.source.as_record()} | record
+        return (
+            {"schema": record["schema"], "source": self.source.as_record()} | record | self._extra
+        )
 
     def table(self) -> list[Record]:
         record, rows = self._result.record(top=1), self._result.table()
@@ -181,7 +190,7 @@ class Sourced(AnalysisResult):
         cells = (f"{name}: {shorten(cell)}" for name, cell in self.source.columns.items())
         place = " · ".join([f"{self.source.file}:{self.source.line}", *cells])
         text = shorten(self._result.record(top=1)["text"], 300)
-        lead = [Prose(printable(place), "strong"), Prose(printable(text), "faint")]
+        lead = [Paragraph(printable(place), "strong"), Paragraph(printable(text), "faint")]
         return document._replace(lead=[*lead, *document.lead])
 
 
@@ -214,3 +223,23 @@ def read_strings(record: Record, *others: str) -> tuple[dict[str, str], dict[str
     optional = ("text", "pair", "target", "generated", *others)
     parts = [*roles, *(part for part in optional if record.get(part) is not None)]
     return {part: str(record[part]) for part in parts}, roles
+
+
+def suggestion_record(command: ShellCommand) -> Record:
+    """Return a suggested command as JSON. A conversation is stored as its file's name."""
+    options = {
+        name: (value.file or "-") if isinstance(value, Conversation) else value
+        for name, value in command.options.items()
+    }
+    return {
+        "name": command.name,
+        "text": command.text,
+        "options": {name: value is True or str(value) for name, value in options.items()},
+    }
+
+
+def read_suggestion(stored: Record | None) -> ShellCommand | None:
+    """Reverse `suggestion_record`."""
+    if stored is None:
+        return None
+    return ShellCommand(str(stored["name"]), str(stored["text"]), dict(stored["options"]))
