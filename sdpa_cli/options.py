@@ -33,7 +33,6 @@ HeadScore = Literal[
 SCORES: tuple[HeadScore, ...] = get_args(HeadScore)
 TaskName = Literal["classification", "score", "tokens", "question", "mask", "next", "similarity"]
 By = Literal[Unit, "link", "head"]
-Ask = Literal["show", "predict", "why", "find"]
 Split = Literal["line", "sentence", "paragraph", "file"]
 
 STEP_FORMATS = ("table", "json", "png", "svg", "pdf", "html")

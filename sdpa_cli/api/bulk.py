@@ -1,126 +1,210 @@
-"""A question that is made ready for many texts."""
+"""A command prepared for many texts: its options are checked once, and a bad text fails alone."""
 
-from abc import ABC, abstractmethod
+import inspect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from sdpa_cli.analysis.show import live
+from sdpa_cli.analysis.show.live import attention_of_many
 from sdpa_cli.analysis.show.shown import Attention
-from sdpa_cli.api.arguments import deal
+from sdpa_cli.api.arguments import collect
+from sdpa_cli.api.model import Model
 from sdpa_cli.api.result import Result
-from sdpa_cli.engine import loading
+from sdpa_cli.commands import BY_NAME, Command
 from sdpa_cli.engine.framing import frame_of
+from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.plan import Plan, make_plan
 from sdpa_cli.engine.prepare import prepare, prompt_of
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.options import Ask, InputOptions, RenderOptions, Selection
+from sdpa_cli.options import InputOptions, RenderOptions, Selection, TargetOptions, WhyOptions
 from sdpa_cli.render.formats import needs_of
 from sdpa_cli.types import Source
-from sdpa_cli.types.result import AnalysisResult
+from sdpa_cli.types.result import AnalysisResult, Sourced
 
-STAND_IN = "0"
-"""For an option that each text brings, while the others are checked: a word, a layer or a head."""
+PLACEHOLDER = "0"
+"""Stands for a per-text option while the others are checked: a valid word, layer or head."""
 
-FEW, MANY = 4, 256  # texts in a call. With many, enough share a length
+SMALL_CHUNK, LARGE_CHUNK = 4, 256  # texts. In a large chunk, enough have the same length to batch
+
+Answer = Result[AnalysisResult] | InputError
 
 
 class Request(NamedTuple):
     text: str
     source: Source
-    options: Mapping[str, str] = {}  # that it brings
+    options: Mapping[str, str] = {}  # the per-text ones
 
 
-class BulkQuestion(ABC):
-    """The options are checked once. What would fail for every text is refused here."""
+class Bulk:
+    """Calls a command's method of `Model` once for each text.
 
-    ask: ClassVar[Ask]
-    at_once: int  # how many texts are worth giving to one call
-    map_count = 0  # how many maps of tokens × tokens an answer holds
+    That serves any command with a `batch_method`. A subclass can refuse bad options before the
+    first text, and run several texts in one forward pass.
+    """
+
+    chunk_size = SMALL_CHUNK  # how many texts are worth giving to one call of `answers`
+    map_count = 0  # how many [tokens, tokens] maps a result holds
 
     def __init__(
         self,
-        loaded: loading.LoadedModel,
+        model: Model,
+        command: Command,
         formats: Sequence[str],
         options: dict[str, Any],
-        listener: Listener,
         varying: Sequence[str] = (),
-        naming: dict[str, str] | None = None,
     ) -> None:
-        """`naming` holds the options by which the user named the model."""
-        self.formats, self.options, self.varying = formats, options, varying
-        self._listener, self._naming = listener, naming or {}
-        self._prepare(loaded, options | dict.fromkeys(varying, STAND_IN))
-        self.loaded = replace(loaded, listener=Listener())  # no bar for each text
+        """`options` hold for all texts. `varying` names those that each `Request` brings."""
+        self.command, self.formats, self.options, self.varying = command, formats, options, varying
+        self._listener = model._listener
+        self._check(model.loaded, options | dict.fromkeys(varying, PLACEHOLDER))
+        self.loaded = replace(model.loaded, listener=Listener())  # no progress bar for each text
+        self._model = Model(self.loaded, model._naming, Listener())
 
-    @abstractmethod
-    def _prepare(self, loaded: loading.LoadedModel, options: dict[str, Any]) -> None:
-        """Check the options against the model, and fetch what they need."""
+    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+        """Raise InputError for options that would fail on every text, and fetch what they need."""
 
-    @abstractmethod
-    def answers(self, requests: Sequence[Request]) -> Sequence[Result[AnalysisResult] | InputError]:
-        """For each request: the result, or what is wrong with it."""
-
-
-class Bulk(BulkQuestion):
-    """`show`. The texts of each call share their passes."""
-
-    ask = "show"
-
-    def _prepare(self, loaded: loading.LoadedModel, options: dict[str, Any]) -> None:
-        self.plan, self.render_options = plan, render_options = _planned(loaded, options)
-        check_plan(loaded, plan)
-        self.needs = needs_of(self.formats, render_options)
-        self.at_once = FEW if plan.input_options.generate else MANY
-        self.map_count = len(plan.layers) * len(plan.heads) if self.needs.detail else plan.map_count
-
-    def answers(self, requests: Sequence[Request]) -> Sequence[Result[AnalysisResult] | InputError]:
-        if not self.varying:
-            return self.attention([(text, source) for text, source, _ in requests])
-        outcomes: dict[int, Result[AnalysisResult] | InputError] = {}
-        by_heads = defaultdict[str, list[tuple[int, Plan, RenderOptions]]](list)
-        for place, request in enumerate(requests):
+    def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
+        """For each request, its result or its error."""
+        method = getattr(self._model, self.command.batch_method)
+        answers: list[Answer] = []
+        for request in requests:
             try:
-                plan, render_options = _planned(self.loaded, {**self.options, **request.options})
-                by_heads[repr(plan.chosen)].append((place, plan, render_options))
+                result = method(request.text, **self._options_of(request))
+                answers.append(self._with_source(result.value, result.render_options, request))
             except InputError as problem:
-                outcomes[place] = problem
-        for alike in by_heads.values():
-            places, plans, looks = zip(*alike, strict=True)
-            texts = [(requests[place].text, requests[place].source) for place in places]
-            answers = live.attention_of_many(self.loaded, plans[0], texts, self.needs, plans)
-            for place, render_options, found in zip(places, looks, answers, strict=True):
-                outcomes[place] = (
-                    found
-                    if isinstance(found, InputError)
-                    else Result(found, render_options, self._listener)
-                )
-        return [outcomes[place] for place in range(len(requests))]
+                answers.append(problem)
+        return answers
+
+    def _options_of(self, request: Request) -> dict[str, Any]:
+        return {**self.options, **request.options}
+
+    def _with_source(
+        self, value: AnalysisResult, render_options: RenderOptions, request: Request
+    ) -> Answer:
+        sourced = Sourced(value, request.source, self.command.csv_context)
+        return Result(sourced, render_options, self._listener)
+
+
+class BulkShow(Bulk):
+    """Attention maps. Texts that want the same heads share their forward passes."""
+
+    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+        self.plan, self.render_options = _plan(loaded, options), collect(RenderOptions, options)
+        _check_plan(loaded, plan := self.plan)
+        self.needs = needs_of(self.formats, self.render_options)
+        self.chunk_size = SMALL_CHUNK if plan.input_options.generate else LARGE_CHUNK
+        self.map_count = len(plan.layers) * len(plan.heads) if self.needs.detail else plan.map_count
 
     def attention(
         self, texts: Sequence[tuple[str, Source | None]]
     ) -> list[Result[Attention] | InputError]:
-        """For each text and its source: the result, or what is wrong with it."""
+        """For each pair of a text and its source, the result or the error."""
+        found = attention_of_many(self.loaded, self.plan, texts, self.needs)
+        return [self._wrap(one, self.render_options) for one in found]
+
+    def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
+        if not self.varying:
+            return self.attention([(text, source) for text, source, _ in requests])
+        answers: dict[int, Answer] = {}
+        by_heads = defaultdict[str, dict[int, Plan]](dict)
+        for index, request in enumerate(requests):
+            try:
+                plan = _plan(self.loaded, self._options_of(request))
+                by_heads[repr(plan.chosen)][index] = plan
+            except InputError as problem:
+                answers[index] = problem
+        for group in by_heads.values():
+            texts = [(requests[index].text, requests[index].source) for index in group]
+            plans = list(group.values())
+            found = attention_of_many(self.loaded, plans[0], texts, self.needs, plans)
+            for index, one in zip(group, found, strict=True):
+                options = self._options_of(requests[index])
+                answers[index] = self._wrap(one, collect(RenderOptions, options))
+        return [answers[index] for index in range(len(requests))]
+
+    def _wrap(
+        self, found: Attention | InputError, options: RenderOptions
+    ) -> Result[Attention] | InputError:
+        return found if isinstance(found, InputError) else Result(found, options, self._listener)
+
+
+class _BulkPredict(Bulk):
+    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+        from sdpa_cli.analysis.predict.prediction import check_predict
+
+        inputs = collect(InputOptions, options)
+        check_predict(loaded, inputs, collect(TargetOptions, options), self._listener)
+        self.chunk_size = SMALL_CHUNK if inputs.generate else LARGE_CHUNK
+
+    def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
+        from sdpa_cli.analysis.predict.prediction import predict_many
+
+        options = [self._options_of(request) for request in requests]
+        texts = [
+            (request.text, collect(InputOptions, own), collect(TargetOptions, own))
+            for request, own in zip(requests, options, strict=True)
+        ]
+        found = predict_many(self.loaded, texts, self.options.get("top"), self._model._naming)
         return [
-            found
-            if isinstance(found, InputError)
-            else Result(found, self.render_options, self._listener)
-            for found in live.attention_of_many(self.loaded, self.plan, texts, self.needs)
+            one
+            if isinstance(one, InputError)
+            else self._with_source(one, collect(RenderOptions, own), request)
+            for one, own, request in zip(found, options, requests, strict=True)
         ]
 
 
-def check_plan(loaded: loading.LoadedModel, plan: Plan) -> None:
-    """Refuse what not even the shortest text can do, such as --rows pair with no pair."""
+class _BulkWhy(Bulk):
+    chunk_size = 1  # the ablations of one text already fill a forward pass
+
+    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+        from sdpa_cli.analysis.why.asking import check_why
+
+        inputs, target = collect(InputOptions, options), collect(TargetOptions, options)
+        check_why(
+            loaded, inputs, target, collect(WhyOptions, options), self._listener, self.varying
+        )
+
+
+class _BulkFind(Bulk):
+    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+        from sdpa_cli.analysis.find import plan_to_find
+
+        if "from_" not in options:
+            raise InputError(
+                "--ask find needs the word that attends: --from WORD, or --set from=COLUMN."
+            )
+        inputs, selection = collect(InputOptions, options), collect(Selection, options)
+        _check_plan(loaded, plan_to_find(loaded, inputs, selection))
+
+
+_SUBCLASSES = {"show": BulkShow, "predict": _BulkPredict, "why": _BulkWhy, "find": _BulkFind}
+
+
+def make_bulk(
+    model: Model, name: str, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
+) -> Bulk:
+    return _SUBCLASSES.get(name, Bulk)(model, BY_NAME[name], formats, options, varying)
+
+
+def options_of(command: Command) -> dict[str, bool]:
+    """The options that a command takes in a batch, each with whether any string will do for it."""
+    parameters = inspect.signature(getattr(Model, command.batch_method)).parameters
+    return {
+        name: str in get_args(parameter.annotation)
+        for name, parameter in parameters.items()
+        if name not in ("self", "text", "messages", "formats")
+    }
+
+
+def _plan(loaded: LoadedModel, options: dict[str, Any]) -> Plan:
+    return make_plan(loaded, collect(InputOptions, options), collect(Selection, options))
+
+
+def _check_plan(loaded: LoadedModel, plan: Plan) -> None:
+    """Refuse what would fail on even the shortest text, such as --rows pair with no pair."""
     if plan.input_options.generate:
         prompt_of(loaded, "a", plan.input_options)
     else:
         unfocused = replace(plan, selection=replace(plan.selection, focus=None))
         frame_of(loaded, unfocused, prepare(loaded, "a", plan.input_options))
-
-
-def _planned(loaded: loading.LoadedModel, options: dict[str, Any]) -> tuple[Plan, RenderOptions]:
-    input_options, selection, render_options = deal(
-        options, InputOptions, Selection, RenderOptions, without=("messages",)
-    )
-    return make_plan(loaded, input_options, selection), render_options

@@ -25,13 +25,13 @@ from sdpa_cli.api.arguments import (
 )
 from sdpa_cli.api.result import Result
 from sdpa_cli.checkpoint.names import ALIASES
+from sdpa_cli.commands import BY_NAME
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.plan import make_plan
 from sdpa_cli.errors import FetchError, InputError, Listener, Notice
 from sdpa_cli.messages import STDERR
 from sdpa_cli.models.network import has_classifier
 from sdpa_cli.options import (
-    Ask,
     By,
     Conversation,
     Each,
@@ -67,7 +67,7 @@ if TYPE_CHECKING:
     from sdpa_cli.analysis.ranking import Ranking
     from sdpa_cli.analysis.show.kept import KeptPass
     from sdpa_cli.analysis.why.dependence import Attribution
-    from sdpa_cli.api.bulk import Bulk, BulkQuestion
+    from sdpa_cli.api.bulk import Bulk, BulkShow
 
 FALLBACK = Notice(
     "fallback", "The default model couldn't be fetched, so this is a fallback.", general=True
@@ -561,25 +561,21 @@ class Model:
         title: str | None = None,
         dpi: int = 144,
         all: bool = False,
-    ) -> "Bulk":
+    ) -> "BulkShow":
         """Check the options of `attention` once, and return an object that runs many texts."""
         keywords = locals()
-        from sdpa_cli.api.bulk import Bulk
+        from sdpa_cli.api.bulk import BulkShow
 
         records = (collect(record, keywords) for record in (InputOptions, Selection, RenderOptions))
-        return Bulk(self.loaded, formats, non_defaults(*records), self._listener)
+        return BulkShow(self, BY_NAME["show"], formats, non_defaults(*records))
 
     def bulk_of(
-        self, ask: Ask, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
-    ) -> "BulkQuestion":
+        self, ask: str, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
+    ) -> "Bulk":
         """Like `bulk`, for any command of `batch --ask`. Each text sets the `varying` options."""
-        if ask == "show":
-            from sdpa_cli.api.bulk import Bulk
+        from sdpa_cli.api.bulk import make_bulk
 
-            return Bulk(self.loaded, formats, options, self._listener, varying)
-        from sdpa_cli.api.bulk_answers import QUESTIONS
-
-        return QUESTIONS[ask](self.loaded, formats, options, self._listener, varying, self._naming)
+        return make_bulk(self, ask, formats, options, varying)
 
     def _read_input(self, method: str, keywords: Mapping[str, Any]) -> tuple[str, InputOptions]:
         """Return the text and the input options among a method's arguments.

@@ -1,1 +1,1 @@
-"""Many texts: workers that compute them, and the stream or folder that receives them."""
+"""`sdpa batch`: one command on many texts, written to standard output or to a folder."""

@@ -1,153 +1,341 @@
-"""The loop of `sdpa batch`: read, skip what is done, compute, deliver."""
+"""The loop of `sdpa batch`: read the texts, skip those that are done, compute, write."""
 
-from collections.abc import Callable, Sequence
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from itertools import chain, groupby, islice
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from sdpa_cli import files
-from sdpa_cli.api.bulk import BulkQuestion
-from sdpa_cli.batch.clutter import left_behind_notice
-from sdpa_cli.batch.fingerprint import fingerprint
-from sdpa_cli.batch.origins import with_one_column
-from sdpa_cli.batch.outputs import OutputFolder
+from sdpa_cli.api.bulk import Bulk, BulkShow
+from sdpa_cli.batch.folder import OutputFolder
+from sdpa_cli.batch.state import ManifestEntry, digest_of
+from sdpa_cli.batch.summary import Grader
 from sdpa_cli.batch.workers import Job, Outcome, Workers
-from sdpa_cli.errors import InputError
-from sdpa_cli.formatting import plural
+from sdpa_cli.errors import InputError, OutputError
+from sdpa_cli.formatting import plural, quote, shorten
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import ReadOptions
-from sdpa_cli.readers.corpus import count_texts, read_texts
-from sdpa_cli.readers.paths import File
+from sdpa_cli.readers.corpus import Entry, count_texts, read_texts
+from sdpa_cli.readers.paths import GALLERY, MANIFEST, File, is_stream
+from sdpa_cli.readers.streams import display_name
 from sdpa_cli.readers.wanted import NO_EXTRAS, Extras
 from sdpa_cli.render import data
-from sdpa_cli.render.formats import in_stream
+from sdpa_cli.render.formats import FORMATS, in_stream
+from sdpa_cli.render.page import gallery
+from sdpa_cli.types.result import SCHEMA, Record
+
+MAX_BAD_LINES = 100  # held back at the top of a file, until its column is known
 
 
 @dataclass
-class Batch:
-    """With no `folder`, the outputs go to standard output in the order of the input."""
+class Batch(ABC):
+    """One run of a command over the texts of some files. Subclasses decide where results go."""
 
-    bulk: BulkQuestion
+    bulk: Bulk
     inputs: Sequence[File]
     reading: ReadOptions
-    folder: OutputFolder | None
-    shard: tuple[int, int]
-    force: bool
-    prune: bool = False
     extras: Extras = NO_EXTRAS
-    keeps_names: bool = False
-    names: list[str] = field(default_factory=list)  # of its texts in the folder, if they are kept
-    written: int = 0
-    skipped: int = 0
-    failed: int = 0
-    removed: int = 0
-    pruned: int = 0
-    _header: bytes = b""  # of streamed CSV
-    _show: Callable[[int], None] = lambda done: None
+    shard: tuple[int, int] = (0, 1)
+    grader: Grader = field(default_factory=Grader)
 
-    def run(self, jobs: int, with_bar: bool) -> None:
-        if self.folder:
-            model = self.bulk.loaded.name
-            settings = fingerprint(self.bulk)
-            self.folder.begin(self.inputs, self.reading, self.extras, settings, model)
-            self.removed = self.folder.line_up()
-        label = "Attending" if self.bulk.ask in ("show", "find") else "Asking"
-        bar = STDERR.progress(label, self._count) if with_bar else nullcontext(self._show)
-        one_core = threadpool_limits(1) if jobs == 1 else nullcontext()
+    def __post_init__(self) -> None:
+        self.written = self.skipped = self.filtered = self.failed = self._graded = 0
+        self._show_progress: Callable[[int], None] = lambda done: None
+
+    @abstractmethod
+    def _job_for(self, text: Entry) -> Job:
+        """The work that is left for a text. A job with no formats is skipped."""
+
+    @abstractmethod
+    def _write(self, job: Job, outcome: Outcome) -> None:
+        """Write an outcome. If it can't be written, set its `problem`."""
+
+    def run(self, jobs: int, show_progress: bool) -> None:
+        bar = STDERR.progress("Running", self._count)
         try:
             with (
-                bar as self._show,
-                one_core,
-                closing(Workers(self.bulk, jobs, self._receive)) as workers,
+                bar if show_progress else nullcontext(self._show_progress) as self._show_progress,
+                threadpool_limits(1) if jobs == 1 else nullcontext(),
+                closing(Workers(self.bulk, self.grader, jobs, self._receive)) as workers,
             ):
-                self._feed(workers)
+                texts = self._read(self.inputs, STDERR.note, workers.drain)
+                for text in islice(texts, self.shard[0], None, self.shard[1]):
+                    if (job := self._job_for(text)).formats:
+                        workers.add(job)
+                    else:
+                        self.skipped += 1
+                        self._advance()
+                workers.drain()
         except BrokenExecutor:
             raise InputError(
                 "A worker was killed, most likely for lack of memory. Run again with fewer --jobs."
             ) from None
-        except KeyboardInterrupt:
-            if self.folder and self.written:
-                self.folder.write_overviews()
-            raise
-        if self.folder:
-            self._finish(self.folder)
+        if self.grader.is_required and (self.written or self.filtered) and not self._graded:
+            STDERR.warn(
+                f"No answer was compared with {quote(self.grader.column)}: its cells are empty, or "
+                "the model gives scores or tags rather than one answer."
+            )
 
-    def summary(self) -> str:
-        counts = [f"{plural(self.written, 'text')} written"]
-        if self.skipped:
-            counts.append(f"{self.skipped:,} already done")
-        if self.failed:
-            counts.append(f"{self.failed:,} failed")
-        if self.removed:
-            counts.append(f"{plural(self.removed, 'file')} removed whose text has gone")
-        if self.pruned:
-            counts.append(f"{plural(self.pruned, 'file')} pruned")
-        return ", ".join(counts)
+    def counts(self) -> list[str]:
+        """What the run did, for its last message."""
+        others = {"already done": self.skipped, "left out by --only": self.filtered}
+        others["failed"] = self.failed
+        listed = (f"{count:,} {what}" for what, count in others.items() if count)
+        return [f"{plural(self.written, 'text')} written", *listed]
 
-    def _finish(self, folder: OutputFolder) -> None:
-        if self.prune:
-            self.pruned = folder.prune()
-        clutter = folder.write_overviews()
-        if self.shard[1] > 1:  # another shard may be about to redo them
-            clutter.outdated = 0
-        if notice := clutter.notice():
-            STDERR.note(notice)
-        if left := folder.left_behind():
-            STDERR.note(left_behind_notice([str(folder.path / file) for file in left]))
+    def _read(
+        self, inputs: Sequence[File], note: Callable[[str], None], on_wait: Callable[[], None]
+    ) -> Iterator[Entry]:
+        return read_texts(inputs, self.reading, note, on_wait, self.extras)
 
-    def _feed(self, workers: Workers) -> None:
-        texts = read_texts(self.inputs, self.reading, STDERR.note, workers.drain, self.extras)
-        for index, text in enumerate(with_one_column(texts) if self.folder else texts):
-            if index % self.shard[1] != self.shard[0]:
-                continue
-            formats, name = self.bulk.formats, self.folder.name_for(text) if self.folder else ""
-            if self.keeps_names:
-                self.names.append(name)
-            if self.folder and not self.force:
-                formats = self.folder.missing(text, name, formats)
-            if formats:
-                workers.add(Job(text, formats, name))
-            else:
-                self.skipped += 1
-                self._advance()
-        workers.drain()
-
-    def _receive(self, chore: Job, outcome: Outcome) -> None:
-        if self.folder:
-            self.folder.save(chore, outcome)
-        else:
-            files.write(files.STANDARD, self._streamed(chore, outcome))
-        for notice in (*outcome.notices, *outcome.remarks):
+    def _receive(self, job: Job, outcome: Outcome) -> None:
+        self._write(job, outcome)
+        for notice in (*outcome.notices, *outcome.render_notices):
             if notice.general:
                 STDERR.warn_once(notice.text)
             else:
-                STDERR.warn(chore.text.tell(notice.text))
+                STDERR.warn(job.text.tell(notice.text))
+        self._graded += "correct" in outcome.manifest_fields
         if outcome.problem:
-            STDERR.error(chore.text.tell(outcome.problem))
+            STDERR.error(job.text.tell(outcome.problem))
             self.failed += 1
-        else:
+        elif outcome.contents:
             self.written += 1
+        else:
+            self.filtered += 1
         self._advance()
 
-    def _streamed(self, chore: Job, outcome: Outcome) -> bytes:
-        (name,) = self.bulk.formats
-        if name == "csv" and not outcome.problem:
-            header = outcome.contents[name].partition(b"\n")[0]
-            self._header = self._header or header
-            if header != self._header:
-                outcome.problem = (
-                    "Its answer has other columns than those before it, so it doesn't fit this "
-                    "CSV. Use --json, or a folder with -o."
-                )
-        if outcome.problem:
-            return data.failure(chore.text.source, outcome.problem) if name == "json" else b""
-        return in_stream(name, outcome.contents[name], first=not self.written)
-
     def _advance(self) -> None:
-        self._show(self.written + self.skipped + self.failed)
+        self._show_progress(self.written + self.skipped + self.filtered + self.failed)
 
     def _count(self) -> int | None:
         count = count_texts(self.inputs, self.reading, self.extras)
         return count and len(range(self.shard[0], count, self.shard[1]))
+
+
+class StreamBatch(Batch):
+    """Writes one format to standard output, in the order of the input."""
+
+    _csv_header = b""
+
+    def _job_for(self, text: Entry) -> Job:
+        return Job(text, self.bulk.formats)
+
+    def _write(self, job: Job, outcome: Outcome) -> None:
+        (name,) = self.bulk.formats
+        content = outcome.contents.get(name)
+        if content and name == "csv":
+            header = content.partition(b"\n")[0]
+            self._csv_header = self._csv_header or header
+            if header != self._csv_header:
+                outcome.problem = (
+                    "Its result has other columns than those before it, so it doesn't fit this "
+                    "CSV. Use --json, or a folder with -o."
+                )
+        if outcome.problem and name == "json":
+            files.write(files.STANDARD, data.failure(job.text.source, outcome.problem))
+        elif content and not outcome.problem:
+            files.write(files.STANDARD, in_stream(name, content, first=not self.written))
+
+
+@dataclass(kw_only=True)
+class FolderBatch(Batch):
+    """Writes a file for each text and format, and then the manifest and the gallery."""
+
+    folder: OutputFolder
+    force: bool = False
+    prune: bool = False
+    keep_names: bool = False  # for `records`, at the cost of memory for each text
+
+    def run(self, jobs: int, show_progress: bool) -> None:
+        self._fingerprint, self._pruned = Fingerprint(self.bulk), 0
+        self._names: list[str] = []
+        self._cut = ascii((self.reading.split, self.reading.encoding))
+        rereadable = [file for file in self.inputs if not is_stream(file.path)]
+        texts = self._read(rereadable, lambda message: None, lambda: None)
+        self.folder.align(rereadable, texts, self._cut)
+        try:
+            super().run(jobs, show_progress)
+        except KeyboardInterrupt:
+            if self.written:
+                self._write_overviews()
+            raise
+        if self.prune:
+            self._pruned = self.folder.prune(self.inputs)
+        if prunable := self._write_overviews():
+            STDERR.note(f"The folder still holds {prunable}. Add --prune to clear it.")
+        self._report_kept_edits()
+
+    def counts(self) -> list[str]:
+        others = {"removed whose text has gone": self.folder.removed, "pruned": self._pruned}
+        listed = (f"{plural(count, 'file')} {what}" for what, count in others.items() if count)
+        return [*super().counts(), *listed]
+
+    def records(self) -> list[Record]:
+        """The manifest records of this run's texts if `keep_names` is set, without their files."""
+        entries = map(self.folder.state.entry, self._names)
+        return [self._record_of(entry) for entry in entries if entry]
+
+    def _read(
+        self, inputs: Sequence[File], note: Callable[[str], None], on_wait: Callable[[], None]
+    ) -> Iterator[Entry]:
+        """All texts of a file get the column of its first good one: a bad line may have none."""
+        for file, texts in groupby(super()._read(inputs, note, on_wait), lambda text: text.file):
+            first, column = [], file.column
+            for text in islice(texts, MAX_BAD_LINES):
+                first.append(text)
+                if text.column or not text.problem:
+                    column = text.column
+                    break
+            for text in chain(first, texts):
+                yield text if text.column == column else text._replace(column=column)
+
+    def _job_for(self, text: Entry) -> Job:
+        entry = self.folder.entry_for(text, self._cut)
+        if self.keep_names:
+            self._names.append(entry.name)
+        done = None if self.force else self.folder.state.entry(entry.name)
+        warnings = self._fingerprint.warnings
+        key = self._key(text, entry, warnings)
+        if done and "error" not in done.record:
+            # A warning that a later release has reworded is no reason to redo a text.
+            former = done.record.get("warnings", [])[: len(warnings)]
+            if done.key == key or (
+                len(former) == len(warnings) and done.key == self._key(text, entry, former)
+            ):
+                return Job(text, self._missing_formats(done), entry._replace(key=done.key))
+        return Job(text, self.bulk.formats, entry._replace(key=key))
+
+    def _missing_formats(self, entry: ManifestEntry) -> list[str]:
+        if not self.grader.keeps(self._record_of(entry)):
+            return []
+        outputs = self.folder.outputs(entry)
+        return [one for one in self.bulk.formats if outputs.get(_file_name(entry, one)) != "files"]
+
+    def _key(self, text: Entry, entry: ManifestEntry, warnings: list[str]) -> str:
+        """A hash of all that decides a text's outputs. It is a stored format."""
+        parts: list[object] = [self._fingerprint.text(warnings), entry.origin, text.text]
+        if text.kept or text.options:
+            parts += [text.kept, sorted(text.options.items())]
+        if not self.grader.has_default_column:
+            parts.append(self.grader.column)
+        return digest_of(ascii(tuple(parts)))
+
+    def _write(self, job: Job, outcome: Outcome) -> None:
+        text, entry = job.text, job.entry
+        assert entry
+        contents = {_file_name(entry, name): content for name, content in outcome.contents.items()}
+        try:
+            for file, content in contents.items():
+                self.folder.check_replaceable(file, content)
+        except OutputError as problem:
+            outcome.problem, contents = str(problem), {}
+        record: Record = {"source": text.source.as_record(), "model": self.bulk.loaded.name}
+        if outcome.problem:
+            record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
+        else:
+            record |= {"text": text.text, "warnings": [one.text for one in outcome.notices]}
+            record |= outcome.manifest_fields
+        if text.options:
+            cells = text.options.items()
+            record["set"] = {name.removesuffix("_"): shorten(cell, 1000) for name, cell in cells}
+        self.folder.save(entry._replace(record=record), contents)
+
+    def _record_of(self, entry: ManifestEntry) -> Record:
+        """Entries from before `--label` have no `correct`, so they are graded here."""
+        record = entry.record
+        if "correct" in record or record.get("model") != self.bulk.loaded.name:
+            return record
+        return record | self.grader.grade(record, record["source"].get("columns", {}))
+
+    def _write_overviews(self) -> str:
+        """Write the manifest and the gallery of the whole folder. Returns what could be pruned."""
+        gone: dict[str, int] = {}  # the number of texts of each input that has gone
+        outdated = 0
+
+        def manifest_lines() -> Iterator[bytes]:
+            nonlocal outdated
+            for entry, outputs, has_gone in self.folder.survey(self.inputs):
+                if not outputs and "error" not in entry.record:
+                    continue
+                lists: dict[str, list[str]] = {} if "error" in entry.record else {"files": []}
+                for file, status in outputs.items():
+                    lists.setdefault(status, []).append(file)
+                if has_gone:
+                    path = display_name(entry.record["source"]["file"])
+                    gone[path] = gone.get(path, 0) + 1
+                elif self.shard[1] == 1:  # or else another shard may be about to redo them
+                    outdated += len(lists.get("outdated", ()))
+                yield data.json_line({"schema": SCHEMA} | self._record_of(entry) | lists)
+
+        with self.folder.state.exclusive():
+            self.folder.save_overview(MANIFEST, manifest_lines())
+            with (self.folder.path / MANIFEST).open("rb") as manifest:
+                self.folder.save_overview(GALLERY, gallery.page(map(json.loads, manifest)))
+        texts = f"{plural(sum(gone.values()), 'text')} whose input has gone ({_first_few(gone)})"
+        prunable = {texts: len(gone), plural(outdated, "outdated file"): outdated}
+        return " and ".join(what for what, count in prunable.items() if count)
+
+    def _report_kept_edits(self) -> None:
+        folder = self.folder
+        kept = [file for name, file in folder.kept_edits if not folder.state.entry(name)]
+        if kept:
+            their, them = ("Its text has", "it") if len(kept) == 1 else ("Their texts have", "them")
+            STDERR.note(
+                f"Kept {plural(len(kept), 'file')} that you edited "
+                f"({_first_few(str(folder.path / file) for file in kept)}). {their} gone or moved, "
+                f"so the manifest and the gallery no longer list {them}."
+            )
+
+
+class Fingerprint:
+    """The model, the command and its options, as one string.
+
+    Folders hold hashes of this string, so its spelling is a stored format and must not change. An
+    option that isn't named here is added after the others, and only when it is used.
+    """
+
+    def __init__(self, bulk: Bulk) -> None:
+        model = bulk.loaded
+        local = model.checkpoint.fingerprint() if model.checkpoint else None
+        self._start = f"('0.1.0', {model.name!r}, {model.revision!r}, {local}, "
+        if isinstance(bulk, BulkShow):
+            plan = bulk.plan
+            inputs = _spell(plan.input_options, "pair bos chat generate target attention truncate")
+            selection = _spell(plan.selection, "layer head each view level special focus")
+            look = _spell(bulk.render_options, "style top cmap vmax theme title dpi")
+            self._start += (
+                f"Plan(feeding=Feeding({inputs}), selection=Selection({selection}), "
+                f"kind={plan.kind!r}, layers={plan.layers}, heads={plan.heads}, warnings="
+            )
+            self._end, notices = f"), Look({look}))", list(plan.notices)
+        else:
+            self._start += f"{bulk.command.name!r}, {sorted(bulk.options.items())}, "
+            self._end, notices = ")", list(model.notices)
+        self.warnings = [
+            notice.text for notice in notices
+        ]  # every text's warnings begin with these
+
+    def text(self, warnings: list[str]) -> str:
+        return f"{self._start}{warnings}{self._end}"
+
+
+def _spell(options: Any, always: str) -> str:
+    used = [one.name for one in fields(options) if getattr(options, one.name) != one.default]
+    names = dict.fromkeys([*always.split(), *used])
+    return ", ".join(f"{name}={getattr(options, name)!r}" for name in names)
+
+
+def _file_name(entry: ManifestEntry, format: str) -> str:
+    return entry.name + FORMATS[format].suffixes[0]
+
+
+def _first_few(paths: Iterable[str]) -> str:
+    shown = [shorten(path, 200) for path in islice(paths, 4)]
+    return ", ".join(shown[:3] + ["…"] * len(shown[3:]))

@@ -1,4 +1,4 @@
-"""Compute texts in chunks on several cores, and hand back the outcomes in order."""
+"""Compute texts in chunks on several cores, and return the outcomes in order."""
 
 import multiprocessing
 import os
@@ -14,80 +14,92 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from sdpa_cli.api.bulk import BulkQuestion, Request
+from sdpa_cli.api import Result
+from sdpa_cli.api.bulk import Bulk, Request
+from sdpa_cli.batch.state import ManifestEntry
+from sdpa_cli.batch.summary import Grader
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.readers.corpus import Entry
-from sdpa_cli.render import formats
-from sdpa_cli.types.result import Record
+from sdpa_cli.render import data, formats
+from sdpa_cli.types.result import AnalysisResult, Record
 
+# The most that one chunk may hold.
 CHUNK_CHARACTERS = 32_000
-CHUNK_NUMBERS = 4_000_000
+CHUNK_WEIGHTS = 4_000_000
 
 
 class Job(NamedTuple):
     text: Entry
     formats: Sequence[str]  # those still to be made
-    name: str = ""  # in an output folder
+    entry: ManifestEntry | None = None  # in an output folder
 
 
 @dataclass
 class Outcome:
     problem: str | None = None
-    contents: dict[str, bytes] = field(default_factory=dict)
     notices: Sequence[Notice] = ()
-    remarks: list[Notice] = field(default_factory=list)  # from drawing it on this machine
     manifest_fields: Record = field(default_factory=dict)
+    contents: dict[str, bytes] = field(default_factory=dict)  # by format; none if --only drops it
+    render_notices: list[Notice] = field(default_factory=list)  # such as a missing font
 
 
-def compute(bulk: BulkQuestion, chores: Sequence[Job]) -> list[Outcome]:
-    outcomes = [Outcome(chore.text.problem) for chore in chores]
-    sound = [place for place, outcome in enumerate(outcomes) if not outcome.problem]
-    texts = (chores[place].text for place in sound)
-    requests = [Request(text.text, text.source, text.options) for text in texts]
-    for place, result in zip(sound, bulk.answers(requests), strict=True):
-        try:
-            if isinstance(result, InputError):
-                raise result
-            outcome = Outcome(
-                notices=result.value.notices, manifest_fields=result.value.manifest_fields()
-            )
-            for name in chores[place].formats:
-                outcome.contents[name], remarks = result.encode(name)
-                outcome.remarks += remarks
-        except InputError as problem:
-            outcome = Outcome(str(problem))
-        outcomes[place] = outcome
-    return outcomes
+def compute(bulk: Bulk, grader: Grader, jobs: Sequence[Job]) -> list[Outcome]:
+    texts = (job.text for job in jobs if not job.text.problem)
+    results = iter(bulk.answers([Request(one.text, one.source, one.options) for one in texts]))
+    return [
+        Outcome(job.text.problem) if job.text.problem else _encode(next(results), grader, job)
+        for job in jobs
+    ]
+
+
+def _encode(result: Result[AnalysisResult] | InputError, grader: Grader, job: Job) -> Outcome:
+    if isinstance(result, InputError):
+        return Outcome(str(result))
+    try:
+        summary = result.value.manifest_fields()
+        grade = grader.grade(summary, job.text.kept)
+        outcome = Outcome(None, result.value.notices, summary | grade)
+        for name in job.formats if grader.keeps(grade) else ():
+            if grade and name == "json":
+                record = result.value.record(result.render_options.top)
+                outcome.contents[name] = data.json_line(record | grade)
+            else:
+                outcome.contents[name], notices = result.encode(name)
+                outcome.render_notices += notices
+    except InputError as problem:
+        return Outcome(str(problem))
+    return outcome
 
 
 class Workers:
-    """Processes, not threads: drawing and JSON are Python code, which one lock would serialise."""
+    """A pool of processes. Threads wouldn't help: drawing and JSON hold the GIL."""
 
     def __init__(
-        self, bulk: BulkQuestion, jobs: int, receive: Callable[[Job, Outcome], None]
+        self, bulk: Bulk, grader: Grader, cores: int, receive: Callable[[Job, Outcome], None]
     ) -> None:
-        self._bulk, self._jobs, self._receive = bulk, jobs, receive
+        self._bulk, self._grader, self._cores, self._receive = bulk, grader, cores, receive
         self._pool: ProcessPoolExecutor | None = None
-        self._size = 0  # of the pool
-        self._added = 0
+        self._pool_size = self._added = 0
         self._running: deque[tuple[list[Job], Future[list[Outcome]]]] = deque()
         self._waiting: list[Job] = []
-        self._load = 0.0  # of the waiting chores, in chunks
-        self._chunk = min(4, bulk.at_once)  # grows, so that the first results come soon
+        self._waiting_chunks = 0.0
+        self._chunk_size = min(4, bulk.chunk_size)  # starts small, so the first results come soon
 
-    def add(self, chore: Job) -> None:
-        self._waiting.append(chore)
+    def add(self, job: Job) -> None:
+        self._waiting.append(job)
         self._added += 1
-        size = sum(map(len, [chore.text.text, *chore.text.options.values()]))
-        numbers = self._bulk.map_count * (size / 4) ** 2
-        self._load += max(1 / self._chunk, size / CHUNK_CHARACTERS, numbers / CHUNK_NUMBERS)
-        if self._load >= self._jobs:
-            self._send()
-            self._chunk = min(self._chunk * 4, self._bulk.at_once)
+        characters = sum(map(len, [job.text.text, *job.text.options.values()]))
+        weights = self._bulk.map_count * (characters / 4) ** 2
+        self._waiting_chunks += max(
+            1 / self._chunk_size, characters / CHUNK_CHARACTERS, weights / CHUNK_WEIGHTS
+        )
+        if self._waiting_chunks >= self._cores:
+            self._submit()
+            self._chunk_size = min(self._chunk_size * 4, self._bulk.chunk_size)
 
     def drain(self) -> None:
-        """Finish all that has been added. The input has ended, or has nothing more for now."""
-        self._send()
+        """Finish every job. Called when the input has ended, or has nothing more for now."""
+        self._submit()
         self._collect(leave=0)
 
     def close(self) -> None:
@@ -96,76 +108,74 @@ class Workers:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
 
-    def _send(self) -> None:
-        chores, self._waiting, self._load = self._waiting, [], 0
-        if self._jobs == 1 or (len(chores) < 2 and not self._pool):
-            self._deliver(chores, compute(self._bulk, chores))
+    def _submit(self) -> None:
+        jobs, self._waiting, self._waiting_chunks = self._waiting, [], 0
+        if self._cores == 1 or (len(jobs) < 2 and not self._pool):
+            self._deliver(jobs, compute(self._bulk, self._grader, jobs))
             return
-        pool, count = self._large_enough_pool(), len(chores)
-        for job in range(self._jobs):
-            if chunk := chores[job * count // self._jobs : (job + 1) * count // self._jobs]:
-                self._running.append((chunk, pool.submit(_compute, chunk)))
-        self._collect(leave=self._jobs + 1)
+        pool, count = self._grow_pool(), len(jobs)
+        for core in range(self._cores):
+            if chunk := jobs[core * count // self._cores : (core + 1) * count // self._cores]:
+                self._running.append((chunk, pool.submit(_compute_in_worker, chunk)))
+        self._collect(leave=self._cores + 1)
 
     def _collect(self, leave: int) -> None:
+        """Deliver finished chunks in order, waiting until at most `leave` are running."""
         while self._running and (len(self._running) > leave or self._running[0][1].done()):
-            chores, future = self._running.popleft()
-            self._deliver(chores, future.result())
+            jobs, future = self._running.popleft()
+            self._deliver(jobs, future.result())
 
-    def _deliver(self, chores: list[Job], outcomes: list[Outcome]) -> None:
-        for chore, outcome in zip(chores, outcomes, strict=True):
-            self._receive(chore, outcome)
+    def _deliver(self, jobs: list[Job], outcomes: list[Outcome]) -> None:
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            self._receive(job, outcome)
 
-    def _large_enough_pool(self) -> ProcessPoolExecutor:
-        """It has no more workers than there have been texts, and gives way to a larger one."""
-        size = min(self._jobs, self._added)
-        has_outgrown = size > self._size and size >= min(2 * self._size, self._jobs)
-        if not self._pool or has_outgrown:
-            self._collect(leave=0)
-            self.close()
-            self._pool, self._size = self._start(size), size
+    def _grow_pool(self) -> ProcessPoolExecutor:
+        """Return a pool with no more workers than texts so far, replacing it when it can double."""
+        size = min(self._cores, self._added)
+        if self._pool and (size == self._pool_size or size < min(2 * self._pool_size, self._cores)):
+            return self._pool
+        self._collect(leave=0)
+        self.close()
+        for name in self._bulk.formats:
+            formats.writer(name)  # import it once, before forking
+        # Only Linux forks safely. The variable lets the tests try "spawn" there too.
+        default = "fork" if sys.platform == "linux" else "spawn"
+        context = multiprocessing.get_context(os.environ.get("SDPA_START_METHOD") or default)
+        self._stopped, self._stop = context.Pipe(duplex=False)
+        arguments = self._bulk, self._grader, self._stopped
+        self._pool = ProcessPoolExecutor(size, context, _start_worker, arguments)
+        self._pool_size = size
         return self._pool
 
-    def _start(self, size: int) -> ProcessPoolExecutor:
-        for name in self._bulk.formats:
-            formats.writer(name)  # imported once here, a fork has it too
-        # Only Linux forks safely. The variable lets the tests try the other way there too.
-        method = os.environ.get("SDPA_START_METHOD") or (
-            "fork" if sys.platform == "linux" else "spawn"
-        )
-        context = multiprocessing.get_context(method)
-        self._stopped, self._stop = context.Pipe(duplex=False)
-        return ProcessPoolExecutor(size, context, _begin, (self._bulk, self._stopped))
+
+_worker_task: tuple[Bulk, Grader]
+_idle = threading.Lock()  # held by a worker whenever it isn't computing
 
 
-_bulk: BulkQuestion
-_may_end = threading.Lock()  # held by a worker whenever it isn't computing
-
-
-def _begin(bulk: BulkQuestion, stopped: Connection) -> None:
-    global _bulk
-    _bulk = bulk
+def _start_worker(bulk: Bulk, grader: Grader, stopped: Connection) -> None:
+    global _worker_task
+    _worker_task = bulk, grader
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides how to stop
     threadpool_limits(1)
-    _may_end.acquire()
-    threading.Thread(target=_end_when, args=(stopped,), daemon=True).start()
+    _idle.acquire()
+    threading.Thread(target=_exit_when_stopped, args=(stopped,), daemon=True).start()
 
 
-def _end_when(stopped: Connection) -> None:
-    """A worker ends when its parent dies, or says so while it computes.
+def _exit_when_stopped(stopped: Connection) -> None:
+    """End the worker if its parent dies, or tells it to stop while it is computing.
 
     If it ended while sending its outcomes, the parent would wait for the rest for ever.
     """
     if parent := multiprocessing.parent_process():
         wait([stopped, parent.sentinel])
-        while parent.is_alive() and not _may_end.acquire(timeout=0.05):
+        while parent.is_alive() and not _idle.acquire(timeout=0.05):
             continue
         os._exit(1)
 
 
-def _compute(chores: Sequence[Job]) -> list[Outcome]:
-    _may_end.release()
+def _compute_in_worker(jobs: Sequence[Job]) -> list[Outcome]:
+    _idle.release()
     try:
-        return compute(_bulk, chores)
+        return compute(*_worker_task, jobs)
     finally:
-        _may_end.acquire()
+        _idle.acquire()

@@ -1,25 +1,26 @@
-"""`sdpa batch`"""
+"""`sdpa batch`: check its options, choose between a folder and a stream, and run."""
 
 import os
 import re
 import sys
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from sdpa_cli import files
-from sdpa_cli.cli.batch_options import HELPS, LAYOUT, OWN, columns_as_text, extras_of
 from sdpa_cli.cli.declaring import Only, command
-from sdpa_cli.cli.options import Destination
+from sdpa_cli.cli.find_command import WORDS
+from sdpa_cli.cli.options import Destination, Option
+from sdpa_cli.cli.why_command import CHANGES
+from sdpa_cli.commands import BY_NAME, COMMANDS, result_class
 from sdpa_cli.errors import Exit, InputError
-from sdpa_cli.formatting import quote
+from sdpa_cli.formatting import printable, quote
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import (
     MAP_FORMATS,
-    ROW_FORMATS,
-    Ask,
     InputOptions,
     ModelOptions,
     ReadOptions,
@@ -27,8 +28,74 @@ from sdpa_cli.options import (
     Selection,
     TargetOptions,
     WhyOptions,
-    changed,
+    non_defaults,
 )
+
+BATCH_COMMANDS = [one for one in COMMANDS if one.batch_method]
+
+if TYPE_CHECKING:
+    from sdpa_cli.batch.summary import Grader
+    from sdpa_cli.readers.paths import File
+    from sdpa_cli.readers.wanted import Extras
+
+    Ask = str
+else:
+    Ask = Literal[tuple(one.name for one in BATCH_COMMANDS)]
+
+OWN = {
+    "Input": {
+        "ask": Option(
+            "--ask", None, "{choices}. The command to run on each text, with its options."
+        ),
+        "set_": Option(
+            "--set",
+            "OPTION=COLUMN",
+            "Take an option from each row of a table, as in pair=passage or answer=label. "
+            "May be repeated.",
+        ),
+        "keep": Option(
+            "--keep", "COLUMNS", "Copy these columns of a table into each result, as in id,label."
+        ),
+        "label": Option(
+            "--label",
+            "COLUMN",
+            "The column of true labels, as names or indices. Default: a kept column called label.",
+        ),
+        "only": Option(
+            "--only", None, "{choices}: keep only answers that differ from their label."
+        ),
+    },
+    "Which answer": CHANGES,
+    "Which attention": WORDS,
+    "Running": {
+        "jobs": Option("-j --jobs", "N", "The most cores to use. Default: all that are available."),
+        "shard": Option("--shard", "I/N", "Do only every Nth text, from the Ith. I counts from 0."),
+        "force": Option("--force", None, "Redo what is already done."),
+        "prune": Option(
+            "--prune", None, "Remove outdated outputs, and those of inputs that have gone."
+        ),
+    },
+}
+HELPS = {
+    "output": "The output folder, or - for standard output. Default: sdpa-out.",
+    "format": "{formats} (show only); or several, with commas. Default: png.",
+    "focus": "For show, only the row of this word or phrase. For predict and why, the word of a "
+    "token classifier, or one of several masks.",
+    "all": "Print every line, not just a screenful.",
+}
+LAYOUT = {
+    "Command and model": "ask model revision tokenizer base no_positions",
+    "Files and tables": "column set_ keep split encoding",
+    "Each text": "pair bos chat system generate target truncate focus",
+    "Which heads (show, why, find)": "layer head attention",
+    "Which maps (show, find)": "view level rows special cmap vmax",
+    "--ask show": "each style",
+    "--ask predict, why": "task like label only",
+    "--ask why": "answer versus by against",
+    "--ask find": "from_ to",
+    "Output": "output format json top all theme title dpi",
+    "Running": "jobs shard force prune",
+}
 
 
 @command(place=("Process files", 1), formats=MAP_FORMATS, own=OWN, helps=HELPS, layout=LAYOUT)
@@ -50,6 +117,8 @@ def batch(
     ask: Ask = "show",
     set_: list[str] | None = None,
     keep: list[str] | None = None,
+    label: str | None = None,
+    only: Literal["wrong"] | None = None,
     from_: str | None = None,
     to: str | None = None,
     jobs: int | None = None,
@@ -57,7 +126,7 @@ def batch(
     force: bool = False,
     prune: bool = False,
 ) -> None:
-    """Put one question to every text in these files and folders.
+    """Run one command on every text in these files and folders.
 
     Writes a PNG for each text into the folder -o (default: sdpa-out), with manifest.jsonl and a gallery, index.html. -f takes several formats, such as png,json. With --json and no -o, it streams JSON Lines instead. --ask predict with no -o or -f lists the answers, and writes JSON in place of PNG. If it is stopped, the same command finishes the job.
 
@@ -66,77 +135,143 @@ def batch(
       sdpa batch sample_texts/ -o out/
       sdpa batch book.txt --split sentence -f png,json -o out/
       sdpa batch reviews.csv --column body -f csv -o - > links.csv
-      sdpa batch reviews.csv -m sst2 --ask predict --keep id,label
+      sdpa batch reviews.csv -m sst2 --ask predict --keep id --label label
       sdpa batch pairs.csv -m reranker --ask why --set pair=passage
       tail -f log | sdpa batch - --json
     """  # noqa: E501 (Typer keeps line breaks)
-    from sdpa_cli.api import load
-    from sdpa_cli.batch.claiming import claim
-    from sdpa_cli.batch.run import Batch
-    from sdpa_cli.cli.outlet import check_look
+    from sdpa_cli.api import Result, load
+    from sdpa_cli.batch.folder import open_folder
+    from sdpa_cli.batch.run import FolderBatch, StreamBatch
+    from sdpa_cli.batch.summary import Summary
+    from sdpa_cli.cli.outlet import Outlet, check_look
     from sdpa_cli.cores import workers
     from sdpa_cli.readers.paths import GALLERY, find_files
+    from sdpa_cli.readers.wanted import Extras
 
-    words = {name: word for name, word in (("from_", from_), ("to", to)) if word is not None}
-    options = changed(input_options, selection, target_options, why_options, render_options) | words
-    extras = extras_of(ask, options, keep or [], set_ or [])
+    options = non_defaults(input_options, selection, target_options, why_options, render_options)
+    options |= {name: word for name, word in (("from_", from_), ("to", to)) if word is not None}
     if ask == "predict":
-        options.pop("all", None)  # it lengthens the list, and so must redo no text
+        options.pop("all", None)  # it only lengthens the list of answers
+    columns = _parse_set(set_ or [], options)
+    grading = [name for name, value in (("label", label), ("only", only)) if value is not None]
+    _check_options(ask, [*options, *columns, *grading])
+    kept, grader = _parse_keep(keep or [], label, only_wrong=bool(only))
     is_listed = ask == "predict" and destination == Destination()
-    output, formats = _destination(destination, ask, usual="json" if is_listed else "png")
-    part, inputs = _shard(shard or "0/1"), find_files(paths, reading.column)
+    output, formats = _parse_destination(destination, ask, default="json" if is_listed else "png")
+    part, inputs = _parse_shard(shard or "0/1"), find_files(paths, reading.column)
+    extras = Extras(kept, columns)
     if prune:
-        _check_pruning(output, part)
-    if not output:
-        _refuse_own_output([file.path for file in inputs])
+        _check_prune(output, part)
     check_look(render_options)
-    for warning in columns_as_text(options, inputs[0], reading, extras):
-        STDERR.warn(warning)
-    with claim(output, part) if output else nullcontext() as folder:
-        model = load(**vars(choice))
-        bulk = model.bulk_of(ask, formats, options, list(extras.options))
-        job = Batch(bulk, inputs, reading, folder, part, force, prune, extras, is_listed)
-        job.run(workers(jobs), with_bar=bool(output) or not sys.stdout.isatty())
-        records = [folder.record_of(name) for name in job.names] if folder else []
+    _check_inputs(inputs, reading, extras, options, is_streamed=not output)
 
-    _list([record for record in records if "summary" in record], render_options)
-    if output:
-        STDERR.note(f"{job.summary()}. See {output / GALLERY}")
-    elif job.failed:
-        STDERR.note(f"{job.summary()}.")
-    if job.failed:
+    with open_folder(output, part) if output else nullcontext() as folder:
+        model = load(**vars(choice))
+        bulk = model.bulk_of(ask, formats, options, list(columns))
+        grader = grader._replace(classes=model.loaded.config.get("id2label") or {})
+        shared = bulk, inputs, reading, extras, part, grader
+        run = (
+            FolderBatch(*shared, folder=folder, force=force, prune=prune, keep_names=is_listed)
+            if folder
+            else StreamBatch(*shared)
+        )
+        run.run(workers(jobs), show_progress=bool(output) or not sys.stdout.isatty())
+        records = run.records() if isinstance(run, FolderBatch) else []
+
+    if answered := [record for record in records if "summary" in record]:
+        from sdpa_cli.render.terminal.screen import Screen
+
+        width = Screen.of_stdout(render_options).width
+        summary = Summary(answered, grader, width, render_options.all or not sys.stdout.isatty())
+        Outlet(Destination(), render_options, summary.formats).deliver(
+            Result(summary, render_options, STDERR)
+        )
+    if output or run.failed:
+        STDERR.note(", ".join(run.counts()) + (f". See {output / GALLERY}" if output else "."))
+    if run.failed:
         raise typer.Exit(Exit.SOME_FAILED)
 
 
-def _list(records: list[dict[str, Any]], render_options: RenderOptions) -> None:
-    from sdpa_cli.api import Result
-    from sdpa_cli.batch.roll import Roll
-    from sdpa_cli.cli.outlet import Outlet
+def _check_options(ask: str, given: Collection[str]) -> None:
+    """Refuse the options that this command doesn't take."""
+    from sdpa_cli.api.bulk import options_of
+    from sdpa_cli.readers.wanted import flag_of
 
-    if records:
-        roll = Roll(records, is_whole=render_options.all or not sys.stdout.isatty())
-        Outlet(Destination(), render_options, roll.formats).deliver(
-            Result(roll, render_options, STDERR)
-        )
-
-
-def _destination(asked: Destination, ask: Ask, usual: str) -> tuple[Path | None, list[str]]:
-    """The output folder, or None for standard output; and the formats."""
-    from sdpa_cli.render import formats
-    from sdpa_cli.render.formats import STREAMS
-
-    given = asked.format.split(",") if asked.format else []
-    if asked.json:
-        given.append("json")
-    offered = MAP_FORMATS if ask == "show" else ROW_FORMATS
-    names = list(dict.fromkeys(formats.named(name, offered) for name in given))
-    if asked.output == files.STANDARD or (asked.output is None and names == ["json"]):
-        if len(names) != 1 or names[0] not in STREAMS:
+    for option in given:
+        needed = "task" if option in ("label", "only") else option  # a task gives an answer
+        takers = [one.name for one in BATCH_COMMANDS if needed in options_of(one)]
+        if ask not in takers:
+            others = " or ".join(f"--ask {name}" for name in takers)
             raise InputError(
-                f"Standard output takes one format of {', '.join(STREAMS)}. Name it with -f."
+                f"{flag_of(option)} means nothing to --ask {ask}. Leave it out, or use {others}."
             )
+
+
+def _settable_options() -> dict[str, str]:
+    """The keywords that `--set` can fill from a cell, by their names on the command line."""
+    from sdpa_cli.api.bulk import options_of
+
+    return {
+        option.removesuffix("_"): option
+        for one in BATCH_COMMANDS
+        for option, takes_string in options_of(one).items()
+        if takes_string
+    }
+
+
+def _parse_set(pairs: Sequence[str], given: Collection[str]) -> dict[str, str]:
+    """The column of each option that `--set` names."""
+    settable, columns = _settable_options(), dict[str, str]()
+    for pair in pairs:
+        name, _, column = (part.strip() for part in pair.partition("="))
+        name = name.removeprefix("--")
+        if not column:
+            raise InputError(f"--set takes OPTION=COLUMN, such as pair=passage, not {quote(pair)}.")
+        if name not in settable:
+            raise InputError(
+                f"--set can't take {quote(name)} from a table. It takes {', '.join(settable)}. "
+                "The text's own column is named with --column."
+            )
+        if settable[name] in given or columns.setdefault(settable[name], column) != column:
+            raise InputError(
+                f"--{name} is given twice, once by --set {quote(pair)}. Leave out one."
+            )
+    return columns
+
+
+def _parse_keep(
+    keep: Sequence[str], label: str | None, only_wrong: bool
+) -> tuple[list[str], "Grader"]:
+    """The columns to keep, which include that of `--label`, and the grader of that column."""
+    from sdpa_cli.batch.summary import DEFAULT_COLUMN, Grader
+
+    kept = list(dict.fromkeys(name.strip() for names in keep for name in names.split(",")))
+    if not all(kept):
+        raise InputError("--keep takes names of columns with commas between them, as in id,label.")
+    column = DEFAULT_COLUMN if label is None else label.strip()
+    if column not in kept:
+        column = next((name for name in kept if name.casefold() == column.casefold()), column)
+    if label and column and column not in kept:
+        kept.append(column)
+    is_required = label is not None or only_wrong
+    if is_required and column not in kept:
+        raise InputError("Name the column that holds the true labels, as in --label sentiment.")
+    return kept, Grader(column, only_wrong=only_wrong, is_required=is_required)
+
+
+def _parse_destination(given: Destination, ask: str, default: str) -> tuple[Path | None, list[str]]:
+    """The output folder, or None for standard output, and the formats."""
+    from sdpa_cli.render import formats
+
+    offered = result_class(next(iter(BY_NAME[ask].results))).formats
+    typed = (given.format.split(",") if given.format else []) + (["json"] if given.json else [])
+    names = list(dict.fromkeys(formats.named(name, offered) for name in typed))
+    if given.output == files.STANDARD or (given.output is None and names == ["json"]):
+        if len(names) != 1 or names[0] not in formats.STREAMS:
+            streams = ", ".join(formats.STREAMS)
+            raise InputError(f"Standard output takes one format of {streams}. Name it with -f.")
         return None, names
-    output = asked.output or "sdpa-out"
+    output = given.output or "sdpa-out"
     looks_like_file = formats.of_suffix(output) and not output.endswith(("/", os.sep))
     if os.path.isfile(output) or (looks_like_file and not os.path.isdir(output)):
         raise InputError(
@@ -144,10 +279,17 @@ def _destination(asked: Destination, ask: Ask, usual: str) -> tuple[Path | None,
             "For one file, use --json (or -f csv -o -) and redirect it with >. "
             "For a file of each text, name a folder and add -f, such as -f npz."
         )
-    return Path(output), names or [usual]
+    return Path(output), names or [default]
 
 
-def _check_pruning(output: Path | None, shard: tuple[int, int]) -> None:
+def _parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise InputError(f"--shard takes I/N with I from 0 to N-1, such as 0/4, not {quote(text)}.")
+    return int(found[1]), int(found[2])
+
+
+def _check_prune(output: Path | None, shard: tuple[int, int]) -> None:
     if not output:
         raise InputError("--prune clears an output folder, and this run has none. Name it with -o.")
     if shard[1] > 1:
@@ -157,20 +299,28 @@ def _check_pruning(output: Path | None, shard: tuple[int, int]) -> None:
         )
 
 
-def _refuse_own_output(paths: list[str]) -> None:
+def _check_inputs(
+    inputs: Sequence["File"],
+    reading: ReadOptions,
+    extras: "Extras",
+    options: dict[str, Any],
+    is_streamed: bool,
+) -> None:
+    """Refuse to read our own output, and warn of an option whose value is the name of a column."""
+    from sdpa_cli.readers.corpus import has_column
     from sdpa_cli.readers.paths import is_standard_output
     from sdpa_cli.readers.streams import display_name
 
-    for path in paths:
-        if is_standard_output(path):
+    for file in inputs:
+        if is_streamed and is_standard_output(file.path):
             raise InputError(
-                f"The output is sent to an input ({display_name(path)}), so batch would read its "
-                "own results. Redirect it to another file."
+                f"The output is sent to an input ({display_name(file.path)}), so batch would read "
+                "its own results. Redirect it to another file."
             )
-
-
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
-    if not found or int(found[1]) >= int(found[2]):
-        raise InputError(f"--shard takes I/N with I from 0 to N-1, such as 0/4, not {quote(text)}.")
-    return int(found[1]), int(found[2])
+    for name, option in _settable_options().items():
+        value = options.get(option)
+        if isinstance(value, str) and has_column(inputs[0], reading, extras, value):
+            STDERR.warn(
+                f"--{name} is the text {quote(value)} for every row. To take it from the column of "
+                f"that name, use --set {name}={printable(value)}."
+            )

@@ -1,3 +1,5 @@
+"""`batch` into a folder: names, resuming, shards, and the user's own files."""
+
 import json
 import re
 import resource
@@ -105,13 +107,6 @@ def test_paths_in_another_order_are_renamed_and_not_redone(work):
     assert [len(record["files"]) for record in manifest(work / "out")] == [1, 2, 2, 2]
 
 
-def test_each_column_keeps_its_outputs(work):
-    (work / "a.csv").write_text("title,body\nfox,dog\n")
-    for column in ("title", "body"):
-        batch("--column", column, path="a.csv")
-    assert {record["text"] for record in manifest(work / "out")} == {"fox", "dog"}
-
-
 def test_a_model_saved_again_is_redone(work):
     folder = altered("bert", work)
     batch("-m", folder)
@@ -135,7 +130,7 @@ def test_files_of_the_user_are_never_touched(work):
 
 
 @pytest.mark.parametrize("name", ["index.html", "manifest.jsonl"])
-def test_an_overview_of_the_user_stops_the_run(name, work):
+def test_a_manifest_or_gallery_of_the_user_stops_the_run(name, work):
     (work / "out").mkdir()
     (work / "out" / name).write_text("mine")
     assert "in the way" in refused("batch", "in.txt", "-m", BERT, "-o", "out")
@@ -153,13 +148,13 @@ def assert_finishes(work, count):
     assert not list((work / "out").rglob("*.part"))
 
 
-@pytest.mark.parametrize(("blow", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_the_same_command_finishes_a_stopped_run(blow, code, work):
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_the_same_command_finishes_a_stopped_run(sent, code, work):
     (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(3000)))
     process = start("batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json")
     while process.poll() is None and not any((work / "out").glob("[0-9]*")):
         time.sleep(0.005)
-    process.send_signal(blow)
+    process.send_signal(sent)
     # The pipes close only once the workers have ended too.
     assert process.communicate(timeout=60) == (b"", b"") and process.returncode == code
     assert_finishes(work, 3000)

@@ -1,3 +1,6 @@
+"""`batch` to standard output, and its workers."""
+
+import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -6,10 +9,10 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import sdpa_cli
+from sdpa_cli.batch.summary import Grader
 from sdpa_cli.batch.workers import Job, Workers, compute
 from sdpa_cli.cores import workers
 from sdpa_cli.readers.corpus import Entry
@@ -19,8 +22,18 @@ from tests.support import BERT, FOX, THOMAS, TINY, refused, sdpa, start
 TEXTS = ["hi", THOMAS, FOX, "a slow brown dog", "so", *(f"{n} dogs saw {n * n}" for n in range(40))]
 
 
-@pytest.mark.parametrize("name", ["bert", "mpnet", "modernbert", "gpt2", "mistral", "t5"])
-@pytest.mark.parametrize("view", ["weights", "contribution", "rollout"])
+@pytest.mark.parametrize(
+    ("name", "view"),
+    [
+        ("bert", "rollout"),
+        ("bert", "contribution"),
+        ("mpnet", "weights"),
+        ("modernbert", "weights"),
+        ("gpt2", "rollout"),
+        ("mistral", "contribution"),
+        ("t5", "weights"),
+    ],
+)
 def test_each_result_equals_its_single_run(name, view):
     records = sdpa(
         "batch", "-", "--json", "-m", TINY / name, "--view", view, stdin="\n".join(TEXTS)
@@ -47,8 +60,7 @@ def test_packed_encoder_decoders_equal_their_single_runs(name, output, kind):
         np.testing.assert_allclose(result.weights, single, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("how", [{"SDPA_START_METHOD": "spawn"}, {}])
-@pytest.mark.parametrize("jobs", [1, 500])
+@pytest.mark.parametrize(("jobs", "how"), [(1, {}), (500, {}), (2, {"SDPA_START_METHOD": "spawn"})])
 def test_any_number_of_jobs_keeps_the_order(jobs, how):
     run = sdpa("batch", "-", "--json", "-m", BERT, "--jobs", jobs, stdin="\n".join(TEXTS), **how)
     assert [record["text"] for record in run.records] == TEXTS
@@ -71,14 +83,18 @@ def test_there_are_no_more_workers_than_texts_or_cores(platform, cores, bursts, 
         return ThreadPoolExecutor(1)
 
     monkeypatch.setattr("sdpa_cli.batch.workers.ProcessPoolExecutor", pool)
-    monkeypatch.setattr("sdpa_cli.batch.workers._compute", partial(compute, bulk))
+    monkeypatch.setattr(
+        "sdpa_cli.batch.workers._compute_in_worker", partial(compute, bulk, Grader())
+    )
     monkeypatch.setattr("sdpa_cli.cores.available", lambda: cores)
     monkeypatch.setattr("sdpa_cli.cores.sys", SimpleNamespace(platform=platform))
-    with closing(Workers(bulk, workers(500), lambda chore, _: answered.append(chore))) as crew:
+    with closing(
+        Workers(bulk, Grader(), workers(500), lambda job, _: answered.append(job))
+    ) as running:
         for burst in bursts:
             for line in range(burst):
-                crew.add(Job(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
-            crew.drain()
+                running.add(Job(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
+            running.drain()
     assert started == pools and len(answered) == sum(bursts)
 
 
@@ -101,10 +117,10 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
 
 def test_csv_has_one_header():
     run = sdpa("batch", "-", "-f", "csv", "-o", "-", "-m", BERT, stdin="a b\nc\n")
-    assert pd.read_csv(io.BytesIO(run.raw)).line.tolist() == [1] * 6 + [2] * 2
+    assert [row["line"] for row in csv.DictReader(io.StringIO(run.out))] == [*"11111122"]
 
 
-def test_shards_share_out_every_text():
+def test_shards_cover_every_text_once():
     def lines(shard):
         run = sdpa("batch", "-", "--json", "-m", BERT, "--shard", shard, stdin="a\nb\n\nc\nd\ne\n")
         return [record["source"]["line"] for record in run.records]

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import sdpa_cli
-from sdpa_cli.batch.run import Batch
+from sdpa_cli.batch.run import StreamBatch
 from sdpa_cli.cores import available
 from sdpa_cli.options import ReadOptions
 from sdpa_cli.readers.paths import find_files
@@ -19,5 +19,5 @@ if __name__ == "__main__":
     if len(texts) == 1:
         model.attention(texts[0], truncate=True)
     else:
-        Batch(bulk, find_files([file]), ReadOptions(), None, (0, 1), False).run(available(), False)
+        StreamBatch(bulk, find_files([file]), ReadOptions()).run(available(), False)
     print(time.perf_counter() - start, file=sys.stderr)

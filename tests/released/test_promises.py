@@ -172,3 +172,15 @@ def test_a_stored_batch_with_labels_is_already_done(folder, tmp_path):
     assert "0 texts written, 4 already done." in run(LABELLED_BATCHES[folder], cwd=work).err
     assert outputs(work / folder) == before
     assert_keeps(manifest(work / folder), manifest(stored / folder))
+
+
+def test_the_answers_in_a_stored_batch_are_graded_without_being_redone(tmp_path):
+    work = shutil.copytree(RELEASES[1] / "batch", tmp_path / "batch")
+    add_classifier(work)
+    run(LABELLED_BATCHES["answers"], cwd=work)
+    assert [record["correct"] for record in manifest(work / "answers")] == [
+        False,
+        True,
+        False,
+        False,
+    ]

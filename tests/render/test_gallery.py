@@ -2,7 +2,6 @@
 
 import pytest
 
-from sdpa_cli.batch.gold import column_of_labels, is_miss
 from sdpa_cli.render.page import gallery
 from tests.support import sdpa
 
@@ -19,8 +18,7 @@ def record(text, line=1, columns=None, file="sample_texts/a.txt", **more):
 @pytest.fixture
 def gallery_of(visit, tmp_path):
     def opened(records, fragment=""):
-        labels = column_of_labels(lambda: records)
-        pieces = gallery.page(records, labels, lambda one: is_miss(one, labels))
+        pieces = gallery.page(records)
         (tmp_path / "index.html").write_bytes(b"".join(pieces))
         return visit(tmp_path / "index.html", fragment)
 

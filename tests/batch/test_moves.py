@@ -1,11 +1,16 @@
-"""The current folder, the spelling of a path and a moved line delete, double and hide nothing."""
+"""Outputs are neither lost nor redone when inputs, lines or the working directory move."""
 
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
+import sdpa_cli
+from sdpa_cli.api import Model
+from sdpa_cli.cli import app
+from sdpa_cli.errors import Listener
 from tests.released.commands import BATCHES
 from tests.support import ROOT, manifest, refused, sdpa, start
 
@@ -126,7 +131,7 @@ def test_an_emptied_file_loses_its_outputs_and_an_unreadable_one_keeps_them(work
     assert texts(work / "out") == ["", "a fox", "in B", "more", "the dog"]
 
 
-def test_a_copy_of_a_project_is_done_and_goes_its_own_way(work):
+def test_a_copy_of_a_project_is_done_and_is_independent(work):
     batch(work, "A")
     copy = shutil.copytree(work, work.with_name("copy"))
     (copy / "A" / "notes.txt").write_text(NOTES)
@@ -142,7 +147,7 @@ def test_outputs_or_inputs_may_move_alone(moved, work):
     assert "0 texts written, 3 already done." in batch(places["A"], ".", out=places["out"])
 
 
-def test_outputs_moved_beside_a_namesake_are_not_removed(work):
+def test_outputs_moved_beside_a_file_of_the_same_name_are_not_removed(work):
     batch(work / "A", "notes.txt")
     before = outputs(work / "A" / "out")
     (work / "A" / "out").rename(work / "B" / "out")
@@ -164,11 +169,11 @@ def test_linked_folders_are_read_once(work):
     assert files == ["A/b/notes.txt"] * 3 + ["A/notes.txt"] * 3 + ["A/real/x.txt"]
 
 
-def test_damaged_journal_lines_are_passed_over(work):
+def test_damaged_journal_lines_are_skipped(work):
     batch(work, "A")
     (journal,) = (work / "out" / ".sdpa").glob("*.jsonl")
-    card = {"name": "01-a_000000_0000001_a", "origin": "a", "key": "", "record": {}, "time": 1}
-    odd = [{}, [], 1, None, card, {"time": 1, "facts": [3]}, {"time": 1, "file": [], "digest": 1}]
+    entry = {"name": "01-a_000000_0000001_a", "origin": "a", "key": "", "record": {}, "time": 1}
+    odd = [{}, [], 1, None, entry, {"time": 1, "facts": [3]}, {"time": 1, "file": [], "digest": 1}]
     damage = "".join(f"{json.dumps(line)}\n" for line in odd).encode() + b"\xff\0\n" + b"[" * 9999
     _, *but_the_origin = journal.read_bytes().splitlines(keepends=True)
     journal.write_bytes(b"".join(but_the_origin) + damage)
@@ -176,7 +181,7 @@ def test_damaged_journal_lines_are_passed_over(work):
     assert len(manifest(work / "out")) == 3
 
 
-def test_a_run_that_shares_out_the_texts_otherwise_is_refused(work):
+def test_a_run_that_has_another_number_of_shards_is_refused(work):
     first = start("batch", "-", *OPTIONS, "-o", "out", "-f", "json", cwd=work)
     first.stdin.write(b"a fox\na bell \a rang\n")
     first.stdin.flush()
@@ -216,7 +221,7 @@ def test_a_released_folder_is_done_from_any_folder(released):
     assert outputs(released / "out") == before and len(manifest(released / "out")) == 5
 
 
-def test_a_released_folder_is_not_taken_for_a_namesake(released, work):
+def test_a_released_folder_is_not_confused_by_a_file_of_the_same_name(released, work):
     before = outputs(released / "out")
     batch(work / "A", "notes.txt", "--prune", out=released / "out")
     assert before.items() < outputs(released / "out").items()
@@ -231,3 +236,18 @@ def test_a_released_folder_follows_a_moved_line_and_a_deleted_input(released):
     assert "1 text whose input has gone (reviews.csv)" in said
     batch(released, ".", "--split", "sentence", "--dpi", 30, "--prune", code=1)
     assert sorted(path.read_bytes() for path in released.glob("out/*.png")) == pictures
+
+
+def test_a_warning_that_was_reworded_redoes_nothing(work, monkeypatch):
+    """The fingerprint holds the model's warnings, which a later release may word otherwise."""
+    with monkeypatch.context() as earlier_release:
+        textbook = sdpa_cli.load("textbook").loaded
+        (notice,) = textbook.notices
+        reworded = replace(textbook, notices=(notice._replace(text="Untrained."),))
+        earlier_release.setattr("sdpa_cli.api.load", lambda **_: Model(reworded, {}, Listener()))
+        earlier_release.chdir(work)
+        with pytest.raises(SystemExit):
+            app.run(["batch", "A", "--jobs", "1", "-o", "out", "-f", "json"])
+    assert manifest(work / "out")[0]["warnings"] == ["Untrained."]
+    assert "0 texts written, 3 already done." in batch(work, "A")
+    assert "3 texts written" in batch(work, "A", "--no-positions")

@@ -110,6 +110,8 @@ def test_a_bad_row_fails_alone(classifier, tmp_path):
     [
         ("--ask predict --by head", "--by means nothing to --ask predict"),
         ("--set answer=label", "use --ask why"),
+        ("--label label", "--label means nothing to --ask show"),
+        ("--ask predict --only wrong", "true labels"),
         ("--ask find", "--set from=COLUMN"),
         ("--pair x --set pair=label", "given twice"),
         ("--set label", "OPTION=COLUMN"),
@@ -196,30 +198,6 @@ def test_a_pipe_adds_the_same_words_with_another_pair(tmp_path):
     for passage in ("the dog", "so he", "the dog"):
         sdpa("batch", *options, stdin=f"text,passage\n{FOX},{passage}\n")
     assert sorted(record["set"]["pair"] for record in manifest(tmp_path)) == ["so he", "the dog"]
-
-
-def test_the_list_and_the_gallery_show_the_misses(classifier, tmp_path, visit):
-    answers = [sdpa_cli.load(classifier).predict(text).answer for text in TEXTS]
-    labels = [answers[0].upper(), "</script>mauve", *answers[2:]]
-    path = table(tmp_path, "id text label", *zip("1234", TEXTS, labels, strict=True))
-    command = "batch", path, "-m", classifier, "--ask", "predict", "--keep", "id,label"
-    run, again = sdpa(*command, cwd=tmp_path), sdpa(*command, "--all", cwd=tmp_path)
-    assert 'differs from "label" in 1 of 4' in run.prose
-    assert [line.split()[0] for line in run.out.splitlines() if "≠" in line] == ["3"]
-    assert again.out == run.out and "4 already done" in again.err
-
-    page = visit(tmp_path / "sdpa-out" / "index.html")
-    assert page.locator("figure").count() == 4 and page.locator("figure.miss").count() == 1
-    page.get_by_label("wrong answers 1").check()
-    assert page.locator("figure").count() == 1
-    assert answers[1] in page.inner_text(".summary") and labels[1] in page.inner_text("main")
-
-
-def test_labels_that_are_spelt_otherwise_are_counted(classifier, tmp_path):
-    answer = sdpa_cli.load(classifier).predict(FOX).answer
-    path = table(tmp_path, "text label", *((FOX, cell) for cell in "0111"))
-    run = sdpa("batch", path, "-m", classifier, *"--ask predict --keep label".split(), cwd=tmp_path)
-    assert f'Where "label" is "1": {answer} 3.' in run.prose and "differs" not in run.out
 
 
 def test_csv_has_what_was_generated(checkpoint):

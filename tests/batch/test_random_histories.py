@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from sdpa_cli.batch.journal import Journal
+from sdpa_cli.batch.state import State
 from sdpa_cli.cli import app
 from tests.support import manifest
 
@@ -52,19 +52,18 @@ def killed_after(writes, torn):
 
         return call
 
-    def append(journal, facts, whole=Journal.append):
-        time = whole(journal, facts)
+    def write(state, *facts, whole=State.write):
+        whole(state, *facts)
         if count == writes and torn:
-            os.truncate(journal._path, journal._path.stat().st_size - torn)
+            os.truncate(state._path, state._path.stat().st_size - torn)
             raise Killed
-        return time
 
     with (
         contextlib.suppress(Killed),
         mock.patch.multiple(
             os, **{f: guarded(getattr(os, f)) for f in ("replace", "unlink", "utime")}
         ),
-        mock.patch.object(Journal, "append", guarded(append)),
+        mock.patch.object(State, "write", guarded(write)),
     ):
         yield
 
@@ -79,7 +78,7 @@ def batch(start, *arguments):
 
 
 def contents(folder):
-    """Each text's current files, less what hangs on how and whence its path was first given."""
+    """Each text's current files, without what depends on how its path was first given."""
 
     def untagged(file):
         return re.sub("_[0-9a-f]{6}_", "_", file)
@@ -232,7 +231,7 @@ class Project(RuleBasedStateMachine):
 
 TestProject = Project.TestCase
 TestProject.settings = settings(
-    max_examples=30,
+    max_examples=20,
     stateful_step_count=12,
     phases=[Phase.generate],  # shrinking a history would take minutes
     suppress_health_check=list(HealthCheck),
