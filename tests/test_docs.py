@@ -13,7 +13,7 @@ import pytest
 
 from sdpa_cli.analysis.outlook import CHECKED_ON_REAL
 from sdpa_cli.checkpoint.names import ALIASES, DEFAULT
-from sdpa_cli.cli.app import COMMANDS
+from sdpa_cli.commands import BY_NAME
 from tests.support import ROOT, SDPA, environment, lacking, sdpa
 
 README = ROOT / "README.md"
@@ -96,7 +96,7 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", BY_NAME)
 def test_every_command_has_examples_and_is_in_the_readme(command):
     assert f"sdpa {command}" in sdpa(command, "--help").out.partition("Examples:")[2]
     assert f"`sdpa {command}" in README.read_text("utf-8")

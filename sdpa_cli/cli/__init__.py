@@ -1,1 +1,1 @@
-"""The command line: one short file per command. Heavy imports wait inside their bodies."""
+"""The command line: parse the arguments, call the API, and write the result."""

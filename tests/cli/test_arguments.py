@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from sdpa_cli.cli.argv import expanded
+from sdpa_cli.cli.app import expand_patterns
 from tests.support import BERT, FOX, GPT2, SDPA, THOMAS, TINY, environment, lacking, refused, sdpa
 
 LINKS = f"text,from,to\n{FOX},a,fox\n"
@@ -71,7 +71,7 @@ def test_patterns_are_expanded_for_windows(tmp_path, monkeypatch):
     for name in ("b.txt", "a.txt", "[c].md", "c.md"):
         (tmp_path / name).touch()
     given = ["batch", "*.txt", "[c].md", "*.csv", "-o", "out"]
-    assert expanded(given) == ["batch", "a.txt", "b.txt", "[c].md", "*.csv", "-o", "out"]
+    assert expand_patterns(given) == ["batch", "a.txt", "b.txt", "[c].md", "*.csv", "-o", "out"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,498 @@
+"""The commands, except for `batch` and `render`, which have their own files.
+
+Each one checks its output, reads its input, calls the API and writes the result. Imports that
+need NumPy are inside the functions, so that `--help` is quick.
+"""
+
+import os
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import sdpa_cli
+from sdpa_cli.cli.options import Destination, Only, Option, TextArgument, command
+from sdpa_cli.errors import InputError, NoAdapterError
+from sdpa_cli.options import (
+    MAP_FORMATS,
+    ROW_FORMATS,
+    STEP_FORMATS,
+    ComputeOptions,
+    HeadScore,
+    InputOptions,
+    ModelOptions,
+    ReadOptions,
+    RenderOptions,
+    Selection,
+    TargetOptions,
+    WhyOptions,
+    non_defaults,
+)
+
+if TYPE_CHECKING:
+    from sdpa_cli.api import Model
+
+FigureOptions = Annotated[RenderOptions, Only("theme title dpi")]
+HeatmapOptions = Annotated[RenderOptions, Only("cmap vmax theme title dpi")]
+StepOptions = Annotated[RenderOptions, Only("cmap theme title dpi")]
+
+EXPLORER_TEXT = "Thomas thought the appointment was tomorrow, so he slept in"
+
+
+@command(MAP_FORMATS)
+def show(
+    model_options: ModelOptions,
+    input_options: InputOptions,
+    selection: Selection,
+    render_options: RenderOptions,
+    destination: Destination,
+    text: TextArgument = None,
+    encoding: str | None = None,
+) -> None:
+    """How much does each word attend to each other word?
+
+    \b
+    Examples:
+      sdpa show "a quick brown fox"
+      sdpa show "a quick brown fox" -l 2 -H 8 -o fox.png
+      sdpa show "Thomas knew he was late" -m bert --focus he
+      sdpa show "The capital of France is" -m gpt2 --bos --generate 5
+      echo "a quick brown fox" | sdpa show --json
+    """
+    from sdpa_cli.cli.io import Output, read_prompt
+
+    output = Output(destination, render_options, MAP_FORMATS)
+    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    model = sdpa_cli.load(**vars(model_options), may_fall_back=output.is_screen)
+    options = non_defaults(input_options, selection, render_options)
+    output.write(model.attention(prompt, formats=[output.format], **options))
+
+
+@command(
+    ROW_FORMATS,
+    helps={
+        "focus": "Only this word of a token classifier, or this one of several masks.",
+        "top": "How many answers to list.",
+    },
+)
+def predict(
+    model_options: ModelOptions,
+    input_options: Annotated[InputOptions, Only("pair bos chat system messages generate truncate")],
+    target_options: Annotated[TargetOptions, Only("task like focus")],
+    render_options: FigureOptions,
+    destination: Destination,
+    text: TextArgument = None,
+    top: int | None = None,
+    encoding: str | None = None,
+) -> None:
+    """What does the model answer?
+
+    The task comes from the checkpoint: a class, a score, a label for each word, a span of a
+    passage, a masked word, the next token, or a similarity.
+
+    \b
+    Examples:
+      sdpa predict "Not a single boring minute" -m sst2
+      sdpa predict "The capital of France is [MASK]." -m bert
+      sdpa predict "Who wrote it?" --pair "Ada wrote it in 1843." -m squad
+      sdpa predict "A man plays a guitar" --like "Someone makes music"
+    """
+    from sdpa_cli.cli.io import Output, read_prompt
+
+    output = Output(destination, render_options, ROW_FORMATS)
+    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    model = sdpa_cli.load(**vars(model_options))
+    options = non_defaults(input_options, target_options, render_options)
+    output.write(model.predict(prompt, top=top, **options))
+
+
+@command(
+    ROW_FORMATS,
+    helps={
+        "focus": "The word of a token classifier to explain, or one of several masks.",
+        "top": "How many of the largest effects to list. JSON and CSV have all.",
+        "layer": "The layers of --by head and --by link, from 0: 3 or 0,2 or 4-7 or -1 or all.",
+        "attention": "{choices}. Which heads of an encoder-decoder. Default: cross.",
+        "generate": "Explain the reply that the model generates, of up to N tokens.",
+        "target": "Explain this as the model's reply. The same as --answer.",
+    },
+)
+def why(
+    model_options: ModelOptions,
+    input_options: InputOptions,
+    target_options: TargetOptions,
+    why_options: WhyOptions,
+    render_options: FigureOptions,
+    destination: Destination,
+    text: TextArgument = None,
+    encoding: str | None = None,
+) -> None:
+    """What did that answer depend on: which words, links or heads?
+
+    It changes one thing at a time, runs the model again, and measures how the answer's score
+    moves. The methods are leave-one-out occlusion of words, attention knockout of links, and
+    zero-ablation or activation patching of heads: see --by and --against.
+
+    \b
+    Examples:
+      sdpa why "Not a single boring minute" -m sst2
+      sdpa why "Not a single boring minute" -m sst2 --by link
+      sdpa why "A man is playing a guitar" --like "Someone is making music"
+      sdpa why "The capital of France is" -m gpt2 --answer Paris --by head
+      sdpa why --messages chat.json -m smollm2 --generate 30 --by paragraph
+    """
+    from sdpa_cli.cli.io import Output, read_prompt
+
+    output = Output(destination, render_options, ROW_FORMATS)
+    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    model = sdpa_cli.load(**vars(model_options))
+    options = non_defaults(input_options, target_options, why_options, render_options)
+    output.write(model.why(prompt, **options))
+
+
+@command(STEP_FORMATS, helps={"level": "word or token. What --focus names."})
+def explain(
+    model_options: ModelOptions,
+    input_options: InputOptions,
+    selection: Annotated[Selection, Only("layer head level focus")],
+    render_options: StepOptions,
+    destination: Destination,
+    text: TextArgument = None,
+    all_heads: bool = False,
+    encoding: str | None = None,
+) -> None:
+    """Where does this number come from? One head, from the text to its output.
+
+    Of the heads that -l and -H allow, it takes the one with the strongest link between two words
+    that are not neighbours. The rows are always tokens; --level says whether --focus names a word
+    or a token.
+
+    \b
+    Examples:
+      sdpa explain "a quick brown fox" -m textbook --focus quick
+      sdpa explain "a quick brown fox" -l 2 -H 8
+      sdpa explain "a quick brown fox" -l 2 --all-heads -o layer.png
+      sdpa explain "dog bites man" -m textbook --no-positions
+      sdpa explain "a quick brown fox" -o steps.pdf
+    """
+    from sdpa_cli.cli.io import Output, read_prompt
+
+    output = Output(destination, render_options, STEP_FORMATS)
+    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    model = sdpa_cli.load(**vars(model_options), may_fall_back=output.is_screen)
+    options = non_defaults(input_options, selection, render_options)
+    output.write(model.explain(prompt, all_heads=all_heads, formats=[output.format], **options))
+
+
+@command(STEP_FORMATS)
+def compute(given: ComputeOptions, render_options: StepOptions, destination: Destination) -> None:
+    """Work the formula on my own Q, K and V, step by step. No model is needed.
+
+    \b
+    Examples:
+      sdpa compute --q "1 0; 0 1; 1 1" --labels "the cat sat"
+      sdpa compute --q "[[1,0],[0,1]]" --v "10 0; 0 10" --causal
+      sdpa compute --q q.csv --k k.csv --v v.npy --json
+    """
+    from sdpa_cli import api
+    from sdpa_cli.cli.io import Output
+
+    inputs = given.q, given.k, given.v, given.mask, given.labels, given.key_labels
+    output = Output(destination, render_options, STEP_FORMATS, inputs)
+    output.write(api.compute(formats=[output.format], **non_defaults(given, render_options)))
+
+
+@command(
+    ROW_FORMATS,
+    helps={
+        "view": "weights, or contribution: weights times the norm of the vector that they carry.",
+        "rows": "{choices}. The part in which to look for --from.",
+    },
+)
+def find(
+    from_: str,
+    model_options: ModelOptions,
+    input_options: InputOptions,
+    selection: Annotated[Selection, Only("layer head view level special rows")],
+    render_options: HeatmapOptions,
+    destination: Destination,
+    text: TextArgument = None,
+    to: str | None = None,
+    top: int = 10,
+    encoding: str | None = None,
+) -> None:
+    """Which heads link these two words?
+
+    \b
+    Examples:
+      sdpa find "Thomas knew he was late" --from he --to Thomas -m bert
+      sdpa find "Thomas knew he was late" --from he
+    """
+    from sdpa_cli.cli.io import Output, read_prompt
+
+    output = Output(destination, render_options, ROW_FORMATS)
+    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    model = sdpa_cli.load(**vars(model_options))
+    options = non_defaults(input_options, selection, render_options)
+    output.write(model.find(prompt, from_, to, top=top, **options))
+
+
+@command(ROW_FORMATS)
+def heads(
+    model_options: ModelOptions,
+    read_options: ReadOptions,
+    render_options: HeatmapOptions,
+    destination: Destination,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH...]", help="Files, folders or -. Default: a few built-in paragraphs."
+        ),
+    ] = None,
+    sort: HeadScore | None = None,
+    top: int | None = None,
+    truncate: bool = False,
+) -> None:
+    """What does each head of this model do?
+
+    It scores each head for known patterns, such as attending to the previous token, or induction:
+    attending to the token that followed an earlier copy of the current one.
+
+    \b
+    Examples:
+      sdpa heads -m gpt2 --sort induction --top 8
+      sdpa heads sample_texts/ -m bert -o atlas.png
+    """
+    from sdpa_cli.cli.io import Output
+    from sdpa_cli.readers.paths import find_files
+
+    files = find_files(paths) if paths else []  # a wrong path is refused before any download
+    output = Output(destination, render_options, ROW_FORMATS, [file.path for file in files])
+    model = sdpa_cli.load(**vars(model_options))
+    options = non_defaults(read_options, render_options)
+    output.write(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))
+
+
+@command(ROW_FORMATS)
+def probe(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="Labelled links, or - for standard input.")
+    ],
+    model_options: ModelOptions,
+    read_options: Annotated[ReadOptions, Only("column encoding")],
+    render_options: FigureOptions,
+    destination: Destination,
+    truncate: bool = False,
+    top: int | None = None,
+) -> None:
+    """Which head tracks this relation over many labelled sentences?
+
+    FILE is a CoNLL-U treebank, or a CSV or JSON Lines file with text, from, to and optionally
+    relation. from and to name words as --focus does: he, dog#2 or @4. A head gets a link right if
+    one of its two words attends to the other more than to any third word.
+
+    \b
+    Examples:
+      sdpa probe treebank.conllu -m bert
+      sdpa probe pronouns.csv -m gpt2 -o probe.png
+    """
+    from sdpa_cli.cli.io import Output
+    from sdpa_cli.readers.paths import find_files
+
+    output = Output(destination, render_options, ROW_FORMATS, [file])
+    find_files([file])  # a wrong path is refused before any download
+    model = sdpa_cli.load(**vars(model_options))
+    options = non_defaults(read_options, render_options)
+    output.write(model.probe(file, top=top, truncate=truncate, **options))
+
+
+@command()
+def explore(
+    model_options: ModelOptions,
+    input_options: InputOptions,
+    selection: Annotated[Selection, Only("layer head view level special rows focus")],
+    render_options: HeatmapOptions,
+    text: TextArgument = None,
+    encoding: str | None = None,
+) -> None:
+    """Move through layers, heads and words with the keyboard or the mouse.
+
+    \b
+    Examples:
+      sdpa explore
+      sdpa explore "Thomas knew he was late" -m bert --focus he
+    """
+    if not sys.stdout.isatty():
+        raise InputError("explore needs a terminal. For a pipe or a file, use `sdpa show`.")
+
+    from sdpa_cli.cli.io import check_cmap, read_prompt
+    from sdpa_cli.explorer.session import Session
+    from sdpa_cli.explorer.window import Explorer
+
+    check_cmap(render_options)
+    prompt = EXPLORER_TEXT
+    if text or input_options.messages is not None or not sys.stdin.isatty():
+        prompt, input_options = read_prompt(text, input_options, encoding)
+    if not sys.stdin.isatty():  # the text came through a pipe, but keys come from the terminal
+        try:
+            os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDONLY), 0)
+        except (OSError, AttributeError):
+            raise InputError(
+                "explore can't read the keyboard. Give the text as an argument."
+            ) from None
+    model = sdpa_cli.load(**vars(model_options), may_fall_back=True)
+    app = Explorer(Session(model, prompt, input_options, selection), render_options)
+    app.run()
+    raise typer.Exit(app.return_code or 0)
+
+
+_TWICE = "Give it twice for one on each side."
+_DIFF_OPTIONS = {
+    "models": Option(
+        "-m --model",
+        "NAME",
+        "A Hub id, a folder or an alias. Give it twice to compare two models. Default: minilm.",
+    ),
+    "revisions": Option("--revision", "REV", f"A branch, tag or commit. {_TWICE}"),
+    "tokenizers": Option("--tokenizer", "NAME", f"Take the tokenizer from here. {_TWICE}"),
+    "bases": Option("--base", "NAME", f"The base model of a LoRA adapter. {_TWICE}"),
+}
+
+
+@command(
+    MAP_FORMATS,
+    own={"Model": _DIFF_OPTIONS},
+    helps={
+        "top": "How many to list: changed links for each word, and heads beyond the usual five.",
+        "vmax": "The end of the colour scale on each side of 0, so that figures can share one.",
+    },
+)
+def diff(
+    input_options: InputOptions,
+    selection: Selection,
+    render_options: Annotated[RenderOptions, Only("style top vmax theme title dpi all")],
+    destination: Destination,
+    text: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TEXT [OTHER]]",
+            help="Two texts, each in quotes; or one, for two models. "
+            "- reads one from standard input.",
+        ),
+    ] = None,
+    models: list[str] | None = None,
+    revisions: list[str] | None = None,
+    tokenizers: list[str] | None = None,
+    bases: list[str] | None = None,
+    no_positions: bool = False,
+    encoding: str | None = None,
+) -> None:
+    """What changes between two texts, or between two models?
+
+    The map is the second's attention minus the first's, with the words matched in order.
+
+    \b
+    Examples:
+      sdpa diff "The nurse said she was late" "The nurse said he was late"
+      sdpa diff "The film was not bad" -m distilbert -m sst2
+      sdpa diff "The film was not bad" -m distilbert -m ./my-lora-adapter
+      sdpa diff "The film was not bad" -m distilbert -m sst2 -H 5.5 -o moved.png
+    """
+    from sdpa_cli.cli.io import Output, read_prompt, read_text
+
+    output = Output(destination, render_options, MAP_FORMATS)
+    texts = text or []
+    sides = _diff_models(models or [], revisions or [], tokenizers or [], bases or [], no_positions)
+    _check_diff_sides(texts, len(sides))
+    prompt, input_options = read_prompt(texts[:1], input_options, encoding, output.path)
+    other_text = read_text(texts[1:], encoding) if texts[1:] else None
+    loaded = _load_diff_models(sides)
+    other = loaded[1] if other_text is None else other_text
+    options = non_defaults(input_options, selection, render_options)
+    output.write(loaded[0].diff(prompt, other, formats=[output.format], **options))
+
+
+def _diff_models(
+    models: list[str],
+    revisions: list[str],
+    tokenizers: list[str],
+    bases: list[str],
+    no_positions: bool,
+) -> list[ModelOptions]:
+    """Return the options of the one or two models. An option given once applies to both."""
+    count = max(len(models), len(revisions), 1)
+    if count > 2:
+        raise InputError("diff compares two sides, so it takes -m and --revision twice at most.")
+    if len(models) == 2 and len(revisions) == 1:
+        raise InputError(
+            "There are two models and one --revision. Give one for each, in the same order; "
+            "the usual one is main."
+        )
+    for flag, values in (("--tokenizer", tokenizers), ("--base", bases)):
+        if len(values) > count:
+            raise InputError(f"Give {flag} once, or once for each model.")
+    sides = []
+    for end in (0, -1)[:count]:  # the first value of each option, then the last
+        model, revision, tokenizer, base = (
+            values[end] if values else None for values in (models, revisions, tokenizers, bases)
+        )
+        sides.append(ModelOptions(model, revision, tokenizer, base, no_positions))
+    return sides
+
+
+def _check_diff_sides(texts: list[str], model_count: int) -> None:
+    """Require two texts and one model, or one text and two models."""
+    if len(texts) > 2:
+        raise InputError(f"There are {len(texts)} texts here. Put each of the two in quotes.")
+    if texts == ["-", "-"]:
+        raise InputError("Standard input holds one text. Give the other as an argument.")
+    if len(texts) == 2 and model_count == 2:
+        raise InputError(
+            "With two texts and two models, a change could be due to either. Give one text "
+            "(in quotes) and two models, or two texts and one model."
+        )
+    if len(texts) < 2 and model_count < 2:
+        raise InputError(
+            'diff needs two sides: two texts, as in sdpa diff "she left" "he left"; or two '
+            "models, as in sdpa diff TEXT -m distilbert -m sst2."
+        )
+
+
+def _load_diff_models(sides: list[ModelOptions]) -> "list[Model]":
+    """Load each side. If only one of them is an adapter, --base applies to that one alone."""
+    loaded, non_adapters = [], 0
+    for side in sides:
+        try:
+            loaded.append(sdpa_cli.load(**vars(side)))
+        except NoAdapterError:
+            non_adapters += 1
+            if non_adapters == len(sides):
+                raise
+            loaded.append(sdpa_cli.load(**vars(replace(side, base=None))))
+    return loaded
+
+
+@command()
+def models(
+    destination: Annotated[Destination, Only("json")],
+    parts: Annotated[ModelOptions, Only("revision tokenizer base")],
+    name: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="An alias, a Hub id or a folder.")
+    ] = None,
+) -> None:
+    """What can I run, what is on my disk, and how will this model run?
+
+    The list needs no network. Describing a model doesn't download its weights.
+
+    \b
+    Examples:
+      sdpa models
+      sdpa models bert
+      sdpa models ./my-fine-tuned-model --json
+    """
+    from sdpa_cli.api import catalogue
+    from sdpa_cli.cli.io import Output
+
+    result = catalogue(name, parts.revision, tokenizer=parts.tokenizer, base=parts.base)
+    Output(destination, RenderOptions(), ("table", "json")).write(result)

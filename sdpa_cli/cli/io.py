@@ -1,0 +1,149 @@
+"""A command's input (arguments, standard input or a conversation) and its output."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import typer
+
+from sdpa_cli import files
+from sdpa_cli.api import Result
+from sdpa_cli.api.arguments import TEXT_AND_MESSAGES, load_conversation
+from sdpa_cli.cli.options import Destination
+from sdpa_cli.errors import Exit, InputError
+from sdpa_cli.messages import STDERR
+from sdpa_cli.options import InputOptions, RenderOptions
+from sdpa_cli.render import formats
+from sdpa_cli.render.colours import ramp
+from sdpa_cli.render.formats import STREAMS, Encoded, in_stream
+from sdpa_cli.text.encode import check
+from sdpa_cli.types.result import AnalysisResult
+
+_JSON_MESSAGES = re.compile(r'\s*(\{\s*"messages"\s*:\s*)?\[\s*\{\s*"(role|content)"\s*:')
+_ASSISTANT_HEADERS = ("assistant", "<start_of_turn>model", "<|end_header_id|>")
+
+
+def read_prompt(
+    words: list[str] | None,
+    input_options: InputOptions,
+    encoding: str | None,
+    output: str = files.STANDARD,
+) -> tuple[str, InputOptions]:
+    """Return the text, and the options with the file of --messages read.
+
+    `output` is the path that the command will write, which must not be that file.
+    """
+    if not isinstance(path := input_options.messages, str):
+        return read_text(words, encoding), input_options
+    if words:
+        raise InputError(TEXT_AND_MESSAGES)
+    if path == files.STANDARD and sys.stdin.isatty():
+        raise InputError("--messages - reads standard input. Pipe the JSON in, or name a file.")
+    files.check_spares(output, [path])
+    conversation = load_conversation(path, encoding, STDERR)
+    return conversation.strings["text"], replace(input_options, messages=conversation)
+
+
+def read_text(words: list[str] | None, encoding: str | None = None) -> str:
+    """Return the arguments joined into one text, or standard input. Warn of likely mistakes."""
+    if words and words != [files.STANDARD]:
+        text = " ".join(words)
+        if sum(len(word.split()) > 1 for word in words) > 1:
+            STDERR.warn(
+                f"The {len(words)} arguments are joined into one text. For two segments use "
+                "--pair, and for a result of each, `sdpa batch`."
+            )
+        if "." in text and os.path.isfile(text):
+            STDERR.warn(
+                f"{text} is a file, but its name is used as the text. For its content, use < or "
+                "`sdpa batch`."
+            )
+    elif not words and sys.stdin.isatty():
+        raise InputError('Give a text, such as "a quick brown fox", or pipe one in.')
+    else:
+        from sdpa_cli.readers import lines
+
+        text = lines.read_text(files.STANDARD, encoding, STDERR.note)
+        if text.endswith(_ASSISTANT_HEADERS) and "<" in text:
+            STDERR.warn(
+                "A piped text loses the line breaks at its end, and chat markup needs them there. "
+                "Use --messages, or give the text as an argument."
+            )
+    check(text)
+    if _JSON_MESSAGES.match(text):
+        STDERR.warn(
+            "This looks like a list of messages, but all of it is read as one text. "
+            "For a conversation, use --messages FILE, or --messages - for a pipe."
+        )
+    return text
+
+
+class Output:
+    """A file or standard output, and a format. Create it first, to fail before the model runs."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        render_options: RenderOptions,
+        supported: Collection[str],
+        inputs: Iterable[str | None] = (),
+    ) -> None:
+        """`supported` lists the command's formats. `inputs` are paths not to overwrite."""
+        path = files.STANDARD if destination.output is None else destination.output
+        name = destination.format
+        if destination.json and name and formats.named(name) != "json":
+            raise InputError(f"--json and -f {name} ask for different formats. Use one.")
+        files.check_writable(path)
+        files.check_spares(path, [files.STANDARD, *filter(None, inputs)])
+        name = formats.choose("json" if destination.json else name, path, supported)
+        if path == files.STANDARD and formats.FORMATS[name].binary and sys.stdout.isatty():
+            raise InputError(f"{name.upper()} can't be shown on a terminal. Add -o FILE.{name}.")
+        check_cmap(render_options)
+        self.path, self.format = path, name
+        self.is_screen = name == "table" and path == files.STANDARD
+
+    def write(self, *results: Result[AnalysisResult]) -> None:
+        """Write the results and print their warnings. Exit with 1 if any had to skip a text."""
+        if len(results) > 1 and self.format not in STREAMS:
+            raise InputError(
+                f"There are {len(results)} results here, and {self.format} holds one. "
+                "Average them with --mean, or pick one, as in: "
+                "sed -n 3p FILE | sdpa render - -o third.png"
+            )
+        pieces: list[bytes] = []
+        notices = []
+        for result in results:
+            encoded = self._encode(result)
+            pieces.append(in_stream(self.format, encoded.content, first=not pieces))
+            notices += [*encoded.notices, *result.value.notices]
+        # A table has its warnings in its caption, so a terminal needn't show them twice.
+        if not (self.is_screen and sys.stdout.isatty()):
+            for notice in notices:
+                if not (self.is_screen and notice.code == "sink"):  # it is part of the legend
+                    STDERR.warn_once(notice.text)
+        files.write(self.path, b"".join(pieces))
+        if self.path != files.STANDARD and sys.stderr.isatty():
+            STDERR.note(f"Wrote {self.path}")
+        if any(result.value.failed for result in results):
+            raise typer.Exit(Exit.SOME_FAILED)
+
+    def _encode(self, result: Result[AnalysisResult]) -> Encoded:
+        """Like `Result.encode`, but a table on standard output gets its width and colours."""
+        if not self.is_screen:
+            return result.encode(self.format)
+        from sdpa_cli.render.terminal.screen import Screen
+        from sdpa_cli.render.terminal.to_lines import for_screen
+
+        options = result.render_options
+        value = result.value.for_output(formats.needs_of(["table"], options))
+        return Encoded(for_screen(value, options, Screen.of_stdout(options)))
+
+    deliver = write  # shim
+
+
+def check_cmap(render_options: RenderOptions) -> None:
+    """Refuse an unknown --cmap now, instead of after the model has run."""
+    if render_options.cmap:
+        ramp(render_options.cmap)
