@@ -1,1 +1,1 @@
-"""From a user's text to tokens and words."""
+"""Tokenizers, words and sentences, chat templates, and the labels of a map."""

@@ -1,4 +1,4 @@
-"""Wrap messages in a model's chat template, which `jinja_process` renders at arm's length."""
+"""Apply a model's chat template, and find each message's tokens in the result."""
 
 import atexit
 import json
@@ -17,85 +17,89 @@ from typing import Any, NamedTuple
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable
 from sdpa_cli.options import Message
-from sdpa_cli.text.tokenizer import Tokenizer, disputed
+from sdpa_cli.text.tokenizer import Tokenizer, ambiguity
 from sdpa_cli.types import Part, Tokens
 
-SECONDS = 3
-MOST_ADDED = 200_000  # characters; far more than fit in the tokens that sdpa takes
+TIMEOUT = 3  # seconds
+MAX_ADDED = 200_000  # characters that a template may add; far more than fit in MAX_TOKENS
 
-Chat = tuple[Message, ...]
+Messages = Mapping[Part, Message]
 
-_WAY_OUT = "Give a plain text, without --chat, --system or --messages."
+_USE_PLAIN_TEXT = "Give a plain text, without --chat, --system or --messages."
 
 
 class TemplateError(ModelError):
     """A chat template failed, or refused these messages."""
 
 
-class _Place(NamedTuple):
-    """Where the words of a message lie in the rendered chat."""
+class _Location(NamedTuple):
+    """Where a message, stripped of white space, lies in the rendered chat."""
 
     part: Part
     start: int
     end: int
-    shift: int  # where its string would start, with the white space before its words
+    offset: int  # where the unstripped message would start
 
 
-def encode_chat(tokenizer: Tokenizer, messages: Mapping[Part, Message], opens: bool) -> Tokens:
-    """All tokens but those of the messages count as special. `opens` begins a reply after them."""
-    chat = _render(tokenizer, tuple(messages.values()), opens)
-    places = _places(tokenizer, messages, opens, chat)
-    ends = [place.end for place in places]
+def encode_chat(tokenizer: Tokenizer, messages: Messages, add_generation_prompt: bool) -> Tokens:
+    """Tokenize a conversation. Tokens outside the messages' contents are marked as special."""
+    chat = _render(tokenizer, tuple(messages.values()), add_generation_prompt)
+    locations = _locate(tokenizer, messages, add_generation_prompt, chat)
+    ends = [location.end for location in locations]
     tokens = tokenizer.encode(chat, template=False)
-    for n, span in enumerate(tokens.spans):
-        which = bisect_right(ends, span[0]) if span else len(places)
-        if span and which < len(places) and span[1] > places[which].start:
-            tokens.parts[n], start, end, shift = places[which]
-            tokens.spans[n] = (max(span[0], start) - shift, min(span[1], end) - shift)
+    for index, span in enumerate(tokens.spans):
+        message = bisect_right(ends, span[0]) if span else len(locations)
+        if span and message < len(locations) and span[1] > locations[message].start:
+            tokens.parts[index], start, end, offset = locations[message]
+            tokens.spans[index] = (max(span[0], start) - offset, min(span[1], end) - offset)
         else:
-            tokens.spans[n], tokens.parts[n] = None, "special"
-            tokens.names[n] = tokenizer.name(tokens.ids[n])
+            tokens.spans[index], tokens.parts[index] = None, "special"
+            tokens.names[index] = tokenizer.name(tokens.ids[index])
     return tokens
 
 
-def _places(
-    tokenizer: Tokenizer, messages: Mapping[Part, Message], opens: bool, chat: str
-) -> list[_Place]:
-    """The template is filled once with private-use markers, to show its own text between them."""
-    marked = (Message(own.role, f"\ue000{n}\ue001") for n, own in enumerate(messages.values()))
-    pieces = re.split(r"\ue000(\d+)\ue001", _render(tokenizer, tuple(marked), opens))
+def _locate(
+    tokenizer: Tokenizer, messages: Messages, add_generation_prompt: bool, chat: str
+) -> list[_Location]:
+    """Find each message in `chat`.
+
+    A message may repeat the template's own words. So the template is rendered again with
+    placeholders for contents, which shows how much of its own text comes before each message.
+    """
+    placeholders = [Message(m.role, f"\ue000{n}\ue001") for n, m in enumerate(messages.values())]
+    skeleton = _render(tokenizer, tuple(placeholders), add_generation_prompt)
+    pieces = re.split(r"\ue000(\d+)\ue001", skeleton)
     parts, end = list(messages), 0
-    places: dict[Part, _Place] = {}
+    locations: dict[Part, _Location] = {}
     for before, number in zip(pieces[::2], pieces[1::2], strict=False):
         part = parts[int(number) % len(parts)]
-        text = messages[part].content
-        start = chat.find(words := text.strip(), end + len(before))
+        content = messages[part].content
+        start = chat.find(stripped := content.strip(), end + len(before))
         if start < 0:
             break
-        end = start + len(words)
-        places.setdefault(part, _Place(part, start, end, start - text.index(words)))
+        end = start + len(stripped)
+        locations.setdefault(part, _Location(part, start, end, start - content.index(stripped)))
     for n, (part, message) in enumerate(messages.items(), 1):
-        if part not in places:
+        if part not in locations:
             what = "the text" if len(parts) == 1 else f"or drops message {n} ({message.role})"
-            advice = _WAY_OUT if len(parts) == 1 else "Change that message, or remove it."
+            advice = _USE_PLAIN_TEXT if len(parts) == 1 else "Change that message, or remove it."
             raise TemplateError(f"This model's chat template rewrites {what}. {advice}")
-    return list(places.values())
+    return list(locations.values())
 
 
-def chat_doubts(tokenizer: Tokenizer, messages: Chat, opens: bool) -> list[Notice]:
-    """A warning if this chat's tokens depend on the version of transformers."""
-    chat, conventions = _render(tokenizer, messages, opens), tokenizer.conventions
-    unstated = set(tokenizer.roles) - set(conventions.stated_roles)
-    # Version 5 often gives a Llama the plain class, which has no usual tokens.
-    if unstated and tokenizer.is_plain_in_5 and _render(tokenizer, messages, opens, False) != chat:
-        how = "sdpa gives the chat its class's usual special tokens, and transformers 5 has none"
-        return [disputed(how)]
+def chat_warnings(
+    tokenizer: Tokenizer, messages: Messages, add_generation_prompt: bool
+) -> list[Notice]:
+    """A warning if this conversation's tokens depend on the version of transformers."""
+    for role in sorted(tokenizer.roles.keys() - tokenizer.template_tokens.keys()):
+        if role in _template(tokenizer):
+            found = f"The chat template uses {role}, which they don't name"
+            return [ambiguity(f"{found}. sdpa leaves it out, and transformers 4 has a default")]
+    chat = _render(tokenizer, tuple(messages.values()), add_generation_prompt)
     return tokenizer.doubts(chat, template=False)
 
 
-@lru_cache(maxsize=4)
-def _render(tokenizer: Tokenizer, messages: Chat, opens: bool, usual: bool = True) -> str:
-    """`usual` says whether roles that the files leave open get the class's tokens."""
+def _template(tokenizer: Tokenizer) -> str:
     source = tokenizer.conventions.settings.get("chat_template")
     if isinstance(source, list):
         named = (entry for entry in source if isinstance(entry, dict))
@@ -105,44 +109,54 @@ def _render(tokenizer: Tokenizer, messages: Chat, opens: bool, usual: bool = Tru
             "This model has no chat template, which --chat, --system and --messages need. "
             "Give a plain text, or try -m smollm2, which has one."
         )
-    stated = tokenizer.conventions.stated_roles
+    return source
+
+
+@lru_cache(maxsize=4)
+def _render(
+    tokenizer: Tokenizer, messages: tuple[Message, ...], add_generation_prompt: bool
+) -> str:
+    source = _template(tokenizer)
     variables = {
-        **{role: token for role, token in tokenizer.roles.items() if usual or role in stated},
+        **tokenizer.template_tokens,
         "messages": [message._asdict() for message in messages],
-        "add_generation_prompt": opens,
+        "add_generation_prompt": add_generation_prompt,
         "tools": None,
         "documents": None,
     }
-    longest = MOST_ADDED + sum(2 * len(message.content) + 100 for message in messages)
-    reply = _renderer(os.getpid()).ask(
-        source=source, variables=variables, seconds=SECONDS, longest=longest
+    max_length = MAX_ADDED + sum(2 * len(message.content) + 100 for message in messages)
+    reply = _jinja_process(os.getpid()).request(
+        source=source, variables=variables, timeout=TIMEOUT, max_length=max_length
     )
-    if "problem" in reply:
-        problem = printable(reply["problem"])
-        advice = _WAY_OUT if len(messages) == 1 else "Change the messages, or try -m smollm2."
-        raise TemplateError(f"This model's chat template failed ({problem}). {advice}")
+    if "error" in reply:
+        advice = (
+            _USE_PLAIN_TEXT if len(messages) == 1 else "Change the messages, or try -m smollm2."
+        )
+        raise TemplateError(
+            f"This model's chat template failed ({printable(reply['error'])}). {advice}"
+        )
     return reply["text"]
 
 
-class _TemplateRenderer:
-    """Keeps one process for all texts, and starts another if a template has killed it."""
+class _JinjaProcess:
+    """A client for jinja_process.py. It reuses one process, and restarts it if it has died."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         atexit.register(self._stop)
 
-    def ask(self, **request: Any) -> dict[str, str]:
-        with self._turn:
+    def request(self, **request: Any) -> dict[str, str]:
+        with self._lock:
             line = b""
             try:
                 line = self._exchange(json.dumps(request).encode() + b"\n")
-            except OSError as problem:
-                return {"problem": f"no process could run it: {problem.strerror}"}
+            except OSError as error:
+                return {"error": f"no process could run it: {error.strerror}"}
             finally:
                 if not line:  # also after Ctrl-C, or its late reply would answer the next request
                     self._stop()
-        return json.loads(line) if line else {"problem": f"it didn't end within {SECONDS} seconds"}
+        return json.loads(line) if line else {"error": f"it didn't end within {TIMEOUT} seconds"}
 
     def _exchange(self, request: bytes) -> bytes:
         if self._process is None or self._process.poll() is not None:
@@ -166,6 +180,6 @@ class _TemplateRenderer:
 
 
 @cache
-def _renderer(process_id: int) -> _TemplateRenderer:
-    """A forked worker must not share its parent's pipes."""
-    return _TemplateRenderer()
+def _jinja_process(pid: int) -> _JinjaProcess:
+    """One client for each pid, since a forked worker must not share its parent's pipes."""
+    return _JinjaProcess()

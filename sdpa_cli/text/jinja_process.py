@@ -1,8 +1,8 @@
 """A program that renders chat templates: one line of JSON in, one line out.
 
-A template is a stranger's code. Jinja's sandbox keeps it from the system, but not from running for
-ever or filling the memory, and Python can't interrupt a long multiplication. So it runs here, in a
-process that may die. This file is run by its path, and imports nothing of sdpa.
+A template is untrusted code. Jinja's sandbox blocks access to the system, but sets no limit on
+time or memory, and Python can't interrupt a long multiplication. So templates run in this separate
+process, which can be killed. `chat` starts it by its path, and it imports nothing from sdpa.
 """
 
 import faulthandler
@@ -17,35 +17,35 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-MEMORY = 2**29
+MAX_MEMORY = 2**29
 
 
 def serve() -> None:
     if sys.platform != "win32":
         import resource
 
-        with suppress(ValueError, OSError):  # macOS may decline, and a lower limit stays
-            resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+        with suppress(ValueError, OSError):  # macOS may refuse, or the limit is lower already
+            resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     for line in sys.stdin:
         request = json.loads(line)
-        faulthandler.dump_traceback_later(request["seconds"], exit=True)  # needs no help of Python
-        reply = _answer(request["source"], request["variables"], request["longest"])
+        faulthandler.dump_traceback_later(request["timeout"], exit=True)  # works inside C code too
+        reply = _render(request["source"], request["variables"], request["max_length"])
         faulthandler.cancel_dump_traceback_later()
         sys.stdout.write(json.dumps(reply) + "\n")
         sys.stdout.flush()
 
 
-def _answer(source: str, variables: dict[str, Any], longest: int) -> dict[str, str]:
+def _render(source: str, variables: dict[str, Any], max_length: int) -> dict[str, str]:
     text = ""
     try:
         for piece in _compile(source).generate(variables):
-            if len(text) + len(piece) > longest:
-                return {"problem": f"it writes over {longest:,} characters"}
+            if len(text) + len(piece) > max_length:
+                return {"error": f"it writes over {max_length:,} characters"}
             text += piece
     except MemoryError:
-        return {"problem": "it takes too much memory"}
-    except Exception as problem:  # a template can raise anything
-        return {"problem": str(problem)[:300]}
+        return {"error": "it takes too much memory"}
+    except Exception as error:  # a template can raise anything
+        return {"error": str(error)[:300]}
     return {"text": text}
 
 

@@ -1,250 +1,307 @@
-"""A model's tokenizer. Nothing outside `text/` meets the tokenizers library."""
+"""A model's tokenizer, which gives the tokens of AutoTokenizer in transformers 5.
 
-from collections.abc import Callable
+`pipeline` and `sentencepiece` build it from the files. Only `text/` uses the tokenizers library.
+"""
+
+import re
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tokenizers
-from tokenizers import decoders, pre_tokenizers
 
 from sdpa_cli.errors import ModelError, Notice
 from sdpa_cli.formatting import quote
-from sdpa_cli.text.assembly import BARE, add_tokens, from_vocabulary, kept_whole_by_4_alone
-from sdpa_cli.text.conventions import CLASSES, OWN_CODE, Conventions, content
-from sdpa_cli.text.overrides import (
-    SPACE,
+from sdpa_cli.text import pipeline
+from sdpa_cli.text.tokenizer_config import (
+    GENERIC,
     UNIGRAM_CLASSES,
-    Rival,
-    is_plain_in_5,
-    overrule,
-    pieces_of,
+    UNSUPPORTED_CLASSES,
+    TokenizerConfig,
+    token_text,
 )
 from sdpa_cli.types import Part, Span, Tokens
 
 if TYPE_CHECKING:
-    from sdpa_cli.text.bilingual import Bilingual
+    from sdpa_cli.text.sentencepiece import Marian
 
 _PARTS: dict[int | None, Part] = {0: "text", 1: "pair", None: "special"}
-_REBUILT = {".model": (*UNIGRAM_CLASSES, "Llama", "Gemma"), ".spm": ("Marian",)}
-"""The classes that can be rebuilt from a SentencePiece model, by the end of its name."""
-
-
-def finder(pattern: str) -> Callable[[str], list[Span]]:
-    """Finds a pattern's matches. Unlike `re`, this engine knows scripts and graphemes."""
-    split = pre_tokenizers.Split(tokenizers.Regex(pattern), "removed", invert=True)
-    return lambda text: [span for _, span in split.pre_tokenize_str(text)]
-
-
-def disputed(how: str) -> Notice:
-    text = f"This model's tokenizer files can be read in two ways. {how}, so the attention differs."
-    return Notice("tokens-disputed", text)
+_BUILDABLE = {
+    "vocab.txt": ("Bert", "MPNet"),
+    "vocab.json": ("GPT2", "Roberta"),
+    ".model": (*UNIGRAM_CLASSES, "Llama", "Gemma"),
+    ".spm": ("Marian",),
+}
+"""The classes that can be built without tokenizer.json, by the name or suffix of the file."""
 
 
 class Tokenizer:
-    """Gives the tokens that transformers' AutoTokenizer gives."""
+    _marian: "Marian | None" = None
+    _as_saved: tokenizers.Tokenizer | None = None  # tokenizer.json, if its class changed it
 
-    _bilingual: "Bilingual | None" = None
-
-    def __init__(self, file: Path, conventions: Conventions) -> None:
-        """`file` is tokenizer.json, a bare vocabulary or a SentencePiece model."""
-        _check_class(file, conventions)
-        self.conventions = conventions
+    def __init__(self, file: Path, config: TokenizerConfig) -> None:
+        """`file` is tokenizer.json, a vocabulary file or a SentencePiece model."""
+        _check_supported(file, config)
+        self.conventions = config
         try:
-            self._read(file)
-            self._has_segments = conventions.has_segments
-        except Exception as problem:  # the library raises nothing narrower
+            self._backend = backend = self._load(file, config)
+            self._has_segments = config.has_segments
+            self._differences = list(_known_differences(file, backend, config))
+        except Exception as error:  # the library raises nothing narrower
             raise ModelError(
-                f"{file} can't be read with the files beside it ({problem}). "
+                f"{file} can't be read with the files beside it ({error}). "
                 "Fetch or save the tokenizer again."
             ) from None
-        self.size: int = self._inner.get_vocab_size(False)  # without the added tokens
-        self.entries: int = self._inner.get_vocab_size(True)
-        usual = {r: t for r, t in conventions.usual_roles.items() if self.id_of(t) is not None}
-        self.roles = usual | {r: str(content(t)) for r, t in conventions.stated_roles.items()}
-        unknown = getattr(self._inner.model, "unk_token", None)
-        if conventions.kind == "DebertaV2":  # a unigram model doesn't tell its own
+        self.size: int = backend.get_vocab_size(False)  # without the added tokens
+        self.entries: int = backend.get_vocab_size(True)
+        defaults = {r: t for r, t in config.default_tokens.items() if self.id_of(t) is not None}
+        self.roles = defaults | {r: str(token_text(t)) for r, t in config.named_tokens.items()}
+        unknown = getattr(backend.model, "unk_token", None)
+        if config.kind == "DebertaV2":  # a unigram model has no unk_token attribute
             unknown = self.roles.get("unk_token")
         self.unknown = self.id_of(unknown or "<unk>")
-        self._space = self.id_of(SPACE)
+        self._space = self.id_of(pipeline.SPACE)
 
-    def _read(self, file: Path) -> None:
-        conventions = self.conventions
-        self._rivals: list[Rival] = []
-        self._contested: list[str] = []
-        if conventions.kind == "Marian":
-            from sdpa_cli.text.bilingual import Bilingual
+    def _load(self, file: Path, config: TokenizerConfig) -> tokenizers.Tokenizer:
+        if config.kind == "Marian":
+            from sdpa_cli.text.sentencepiece import Marian
 
-            self._bilingual = Bilingual(file.parent, conventions)
-            self._inner = self._bilingual.vocabulary
-        elif file.suffix == ".model":
-            from sdpa_cli.text.spm_classes import from_pieces
+            self._marian = Marian(file.parent, config)
+            return self._marian.backend
+        if file.suffix == ".model":
+            from sdpa_cli.text.sentencepiece import from_sentencepiece
 
-            self._inner, self._rivals = from_pieces(file, conventions)
-        else:
-            self._inner, self._rivals = _assemble(file, conventions)
-            bare = file.name in BARE
-            self._contested = sorted(kept_whole_by_4_alone(self._inner, conventions, bare))
-
-    @property
-    def is_plain_in_5(self) -> bool:
-        return is_plain_in_5(self._inner, self.conventions)
+            return from_sentencepiece(file, config)
+        if file.name in _BUILDABLE:
+            return pipeline.from_vocabulary(file, config)
+        backend, self._as_saved = pipeline.from_json(file, config)
+        return backend
 
     def id_of(self, token: str) -> int | None:
-        found: int | None = self._inner.token_to_id(token)
-        return found
+        token_id: int | None = self._backend.token_to_id(token)
+        return token_id
 
     def id_for(self, role: str) -> int | None:
-        """The token that has a role such as "bos_token"."""
+        """The id of the special token for a role such as "bos_token"."""
         return self.id_of(self.roles[role]) if role in self.roles else None
 
-    def doubts(self, text: str, template: bool = True) -> list[Notice]:
-        """A warning if this text's tokens depend on the version of transformers."""
-        for token in self._contested:
-            if token in text:
-                return [disputed(f"sdpa keeps {quote(token)} whole, and transformers 5 has pieces")]
-        if not self._rivals:
-            return []
-        ours = pieces_of(self._inner, text, template)
-        for rival in self._rivals:
-            for place, pieces in enumerate(zip_longest(ours, rival.pieces(text, template))):
-                if pieces[0] != pieces[1]:
-                    here, there = (quote(piece) if piece else "none" for piece in pieces)
-                    return [
-                        disputed(f"At token {place} sdpa has {here} and {rival.who} has {there}")
-                    ]
-        return []
+    def name(self, token_id: int) -> str:
+        """A token as text, without its leading space."""
+        text: str = self._backend.decode([token_id], skip_special_tokens=False)
+        return text.strip(" ") or text or (" " if token_id == self._space else f"<{token_id}>")
+
+    def ordinary_ids(self) -> list[int]:
+        """All ids except those of added tokens."""
+        added = self._backend.get_added_tokens_decoder()
+        return [token_id for token_id in range(self.size) if token_id not in added]
+
+    @cached_property
+    def template_tokens(self) -> dict[str, str]:
+        """The special tokens that a chat template can use. The generic class has no defaults."""
+        if not pipeline.is_generic(self._backend, self.conventions):
+            return self.roles
+        return {role: self.roles[role] for role in self.conventions.named_tokens}
 
     def encode(self, text: str, pair: str | None = None, template: bool = True) -> Tokens:
-        if self._bilingual:
-            return self._one_side(self._bilingual, text, template, is_target=False)
-        encoding = self._inner.encode(text, pair, add_special_tokens=template)
-        ids, parts = encoding.ids, [_PARTS[sequence] for sequence in encoding.sequence_ids]
+        """Tokenize a text or a pair. `template` adds the model's special tokens around it."""
+        if self._marian:
+            return self._encode_marian(self._marian, text, template, is_target=False)
+        encoding = self._backend.encode(text, pair, add_special_tokens=template)
+        parts = [_PARTS[sequence] for sequence in encoding.sequence_ids]
         spans = [
             None if part == "special" else span
             for part, span in zip(parts, encoding.offsets, strict=True)
         ]
-        segments = encoding.type_ids if self._has_segments else [0] * len(ids)
-        return self._tokens(ids, segments, parts, spans)
+        segments = encoding.type_ids if self._has_segments else [0] * len(parts)
+        return self._tokens(encoding.ids, segments, parts, spans)
 
     def encode_reply(self, text: str, template: bool = True) -> Tokens:
-        """A text as the model would write it. A translator cuts its two languages differently."""
-        if self._bilingual:
-            return self._one_side(self._bilingual, text, template, is_target=True)
+        """Tokenize a model's output. Marian has a separate tokenizer for that language."""
+        if self._marian:
+            return self._encode_marian(self._marian, text, template, is_target=True)
         return self.encode(text, template=template)
 
-    def _one_side(self, sides: "Bilingual", text: str, template: bool, is_target: bool) -> Tokens:
-        found = sides.cut(text, is_target)
-        ids, parts = [number for number, _ in found], [_PARTS[0]] * len(found)
-        tokens = self._tokens(ids, [0] * len(ids), parts, [span for _, span in found])
-        return tokens + self.special(sides.end) if template else tokens
+    def _encode_marian(self, marian: "Marian", text: str, add_eos: bool, is_target: bool) -> Tokens:
+        ids, spans = marian.encode(text, is_target)
+        tokens = self._tokens(ids, [0] * len(ids), ["text"] * len(ids), spans)
+        return tokens + self.special(marian.eos) if add_eos else tokens
 
     def _tokens(
         self, ids: list[int], segments: list[int], parts: list[Part], spans: list[Span | None]
     ) -> Tokens:
-        for place, (token, span) in enumerate(zip(ids, spans, strict=True)):
-            # SentencePiece gives its lone space marker the span of the letter after it.
-            if token == self._space and span:
-                spans[place] = (span[0], span[0])
-        names = ["" if span else self.name(token) for token, span in zip(ids, spans, strict=True)]
+        for index, (token_id, span) in enumerate(zip(ids, spans, strict=True)):
+            # SentencePiece gives a lone space marker the span of the letter after it.
+            if token_id == self._space and span:
+                spans[index] = (span[0], span[0])
+        names = ["" if span else self.name(i) for i, span in zip(ids, spans, strict=True)]
         return Tokens(ids, segments, parts, spans, names)
 
-    @cached_property
-    def markup(self) -> dict[int, str]:
-        """The special tokens that give a text its structure. A mask or an unknown is a word."""
-        words = {self.roles.get("mask_token"), "[MASK]", "<mask>", "[UNK]", "<unk>"}
-        added = self._inner.get_added_tokens_decoder().items()
-        return {
-            i: token.content for i, token in added if token.special and token.content not in words
-        }
-
-    def with_markup(self, text: str, tokens: Tokens) -> Tokens:
-        """Markup that was typed into `text` becomes special, with any blank between two pieces."""
-        pieces = [text[slice(*span)] if span else "" for span in tokens.spans]
-        solid = [place for place, piece in enumerate(pieces) if piece.strip()]
-        typed = {n for n in solid if self.markup.get(tokens.ids[n]) == pieces[n].strip()}
-        if len(typed) in (0, len(solid)):  # where there is nothing else, it is what was asked about
-            return tokens
-        blanks = [range(a + 1, b) for a, b in pairwise(solid) if a in typed and b in typed]
-        marked = tokens[:]
-        for place in typed.union(*blanks):
-            marked.parts[place], marked.spans[place] = "special", None
-            marked.names[place] = self.name(tokens.ids[place])
-        return marked
-
     def special(self, *ids: int) -> Tokens:
-        """These tokens, as tokens of a template."""
+        """These ids as special tokens, which belong to no text."""
         n = len(ids)
         return Tokens(list(ids), [0] * n, ["special"] * n, [None] * n, [self.name(i) for i in ids])
 
-    def name(self, token: int) -> str:
-        text: str = self._inner.decode([token], skip_special_tokens=False)
-        return text.strip(" ") or text or (" " if token == self._space else f"<{token}>")
+    @cached_property
+    def _markup(self) -> dict[int, str]:
+        """The special tokens by id, except mask and unknown tokens, which stand for words."""
+        words = {self.roles.get("mask_token"), "[MASK]", "<mask>", "[UNK]", "<unk>"}
+        added = self._backend.get_added_tokens_decoder().items()
+        return {i: t.content for i, t in added if t.special and t.content not in words}
 
-    def ordinary_ids(self) -> list[int]:
-        added = self._inner.get_added_tokens_decoder()
-        return [i for i in range(self.size) if i not in added]
+    def with_markup(self, text: str, tokens: Tokens) -> Tokens:
+        """Mark special tokens typed into `text`, and white space between two, as special.
+
+        A text that has nothing else is left as it is, so that its map has rows.
+        """
+        pieces = [text[slice(*span)].strip() if span else "" for span in tokens.spans]
+        visible = [index for index, piece in enumerate(pieces) if piece]
+        typed = {index for index in visible if self._markup.get(tokens.ids[index]) == pieces[index]}
+        if len(typed) in (0, len(visible)):
+            return tokens
+        blanks = [range(a + 1, b) for a, b in pairwise(visible) if a in typed and b in typed]
+        marked = tokens[:]
+        for index in typed.union(*blanks):
+            marked.parts[index], marked.spans[index] = "special", None
+            marked.names[index] = self.name(tokens.ids[index])
+        return marked
 
     def continuation(self, before: list[int], ids: list[int]) -> tuple[str, Tokens]:
-        """The text that generated tokens add after `before`, and each one's span in it."""
-        special = {i for i, t in self._inner.get_added_tokens_decoder().items() if t.special}
-        stream = decoders.DecodeStream(skip_special_tokens=True)
-        for token in before:
-            stream.step(self._inner, token)
+        """Decode generated `ids` that follow `before`. Returns their text, and spans in it."""
+        backend = self._backend
+        special = {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
+        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+        for token_id in before:
+            stream.step(backend, token_id)
         tokens, text = self.special(*ids), ""
-        waiting: list[int] = []  # tokens that hold only the first bytes of a character
-        for place, token in enumerate(ids):
-            if token in special or self._inner.id_to_token(token) is None:
+        pending: list[int] = []  # tokens that hold only the first bytes of a character
+        for index, token_id in enumerate(ids):
+            if token_id in special or backend.id_to_token(token_id) is None:
                 continue
-            waiting.append(place)
-            tokens.parts[place], tokens.names[place] = "generated", ""
-            if (piece := stream.step(self._inner, token)) is not None:
-                while waiting:
-                    tokens.spans[waiting.pop()] = (len(text), len(text) + len(piece))
+            pending.append(index)
+            tokens.parts[index], tokens.names[index] = "generated", ""
+            if (piece := stream.step(backend, token_id)) is not None:
+                while pending:
+                    tokens.spans[pending.pop()] = (len(text), len(text) + len(piece))
                 text += piece
-        if waiting:
-            text += self._inner.decode([ids[place] for place in waiting]) or " "
+        if pending:
+            text += backend.decode([ids[index] for index in pending]) or " "
             start = max((span[1] for span in tokens.spans if span), default=0)
-            for place in waiting:
-                tokens.spans[place] = (start, len(text))
+            for index in pending:
+                tokens.spans[index] = (start, len(text))
         return text, tokens
 
+    def doubts(self, text: str, template: bool = True) -> list[Notice]:
+        """A warning if tokenizer.json alone, or another transformers, gives other tokens."""
+        if self._as_saved:
+            ours, saved = (
+                backend.encode(text, add_special_tokens=template).ids
+                for backend in (self._backend, self._as_saved)
+            )
+            for index, ids in enumerate(zip_longest(ours, saved)):
+                if ids[0] != ids[1]:
+                    a, b = (
+                        "none" if i is None else quote(self._backend.id_to_token(i)) for i in ids
+                    )
+                    found = f"At token {index} sdpa has {a}, as transformers 5 does"
+                    return [ambiguity(f"{found}, and tokenizer.json on its own has {b}")]
+        for pattern, difference in self._differences:
+            if re.search(pattern, text) if pattern else template:
+                return [ambiguity(difference)]
+        return []
 
-def _check_class(file: Path, conventions: Conventions) -> None:
-    kind = conventions.kind
-    name = conventions.settings.get("tokenizer_class") or "this tokenizer"
-    if kind in OWN_CODE:
+    def pair_warnings(self) -> list[Notice]:
+        """A warning if transformers 5 would omit the token_type_ids that the model trained with."""
+        config = self.conventions
+        is_generic = config.kind == GENERIC and config.model_type in ("bert", "electra", "albert")
+        if (is_generic or config.kind == "Albert") and "model_input_names" not in config.settings:
+            return [ambiguity("sdpa passes token_type_ids for a pair, and transformers 5 has none")]
+        return []
+
+
+def ambiguity(difference: str) -> Notice:
+    text = f"This model's tokenizer files can be read in two ways. {difference}, "
+    return Notice("tokens-disputed", f"{text}so the attention may differ.")
+
+
+def _known_differences(
+    file: Path, backend: tokenizers.Tokenizer, config: TokenizerConfig
+) -> Iterator[tuple[str | None, str]]:
+    """Where a version of transformers is known to give other tokens for these files.
+
+    Yields a regex for the texts that are affected, and a description. None in place of a regex
+    means every text that gets special tokens around it.
+    """
+    kind, is_sentencepiece = config.kind, file.suffix == ".model"
+    adds_space = getattr(backend.pre_tokenizer, "add_prefix_space", None)
+    version_4 = [
+        (
+            kind in ("Llama", "Gemma", "GPTNeoX")
+            and pipeline.requested_ends(config) != pipeline.special_ends(backend),
+            None,
+            "applies add_bos_token and add_eos_token",
+        ),
+        (
+            kind == GENERIC and adds_space is False and config.settings.get("add_prefix_space"),
+            r"^\S",
+            "applies add_prefix_space",
+        ),
+        (
+            is_sentencepiece and config.auto_class == "Llama",
+            r"^ |  |</?s>",
+            "tokenizes extra spaces, and those after a special token, differently",
+        ),
+        (
+            is_sentencepiece and kind == "Albert",
+            r'\d,| $|[-()".–£€]\w',
+            "tokenizes a last space, and some punctuation inside words, differently",
+        ),
+    ]
+    for applies, pattern, difference in version_4:
+        if applies:
+            yield pattern, f"sdpa follows transformers 5, and transformers 4 {difference}"
+    if not is_sentencepiece and kind != "Marian":
+        for token in sorted(_split_by_version_5(backend, config, file.name in _BUILDABLE)):
+            yield re.escape(token), f"sdpa keeps {quote(token)} whole, and transformers 5 splits it"
+
+
+def _split_by_version_5(
+    backend: tokenizers.Tokenizer, config: TokenizerConfig, is_vocabulary_file: bool
+) -> set[str]:
+    """The added tokens that transformers 5 overlooks. sdpa keeps them, as in training."""
+    listed = config.settings.get("added_tokens_decoder")
+    kept = [*(config.default_tokens | config.named_tokens).values(), *config.added_tokens]
+    kept += next(iter(config.extra_token_lists), [])  # version 5 reads only the first list
+    if listed is not None and config.auto_class != GENERIC:
+        kept += listed.values()
+    elif not is_vocabulary_file:
+        return set()
+    added = {token.content for token in backend.get_added_tokens_decoder().values()}
+    mask = pipeline.lstrip_mask(config) if is_vocabulary_file else None
+    return (added - set(map(token_text, kept))) | ({f" {mask}"} if mask else set())
+
+
+def _check_supported(file: Path, config: TokenizerConfig) -> None:
+    name = config.settings.get("tokenizer_class") or "this tokenizer"
+    use_render = "Save its attention from transformers as .npy, and use `sdpa render`."
+    if config.kind in UNSUPPORTED_CLASSES:
         raise ModelError(
-            f"{file.parent} needs {name}, which sdpa doesn't implement, so its tokens would come "
-            "out wrong. Save its attention from transformers as .npy, and use `sdpa render`."
+            f"{file.parent} needs {name}, which sdpa doesn't implement, so its tokens would be "
+            f"wrong. {use_render}"
         )
-    if conventions.settings.get("fix_mistral_regex"):
+    if config.settings.get("fix_mistral_regex"):
         raise ModelError(
             f"{file.parent} needs fix_mistral_regex, which sdpa doesn't implement. If its "
-            "tokenizer.json has the mended pattern, remove the key from tokenizer_config.json."
+            "tokenizer.json has the corrected pattern, remove the key from tokenizer_config.json."
         )
-    if kind == "Marian" and conventions.settings.get("separate_vocabs"):
+    if config.kind == "Marian" and config.settings.get("separate_vocabs"):
         raise ModelError(
-            f"{file.parent} needs separate_vocabs, which sdpa doesn't implement. Save its "
-            "attention from transformers as .npy, and use `sdpa render`."
+            f"{file.parent} needs separate_vocabs, which sdpa doesn't implement. {use_render}"
         )
-    classes = BARE.get(file.name) or _REBUILT.get(file.suffix)
-    if classes and kind not in classes:
+    classes = _BUILDABLE.get(file.name) or _BUILDABLE.get(file.suffix)
+    if classes and config.kind not in classes:
         raise ModelError(
             f"{file.parent} has no tokenizer.json, and sdpa can't rebuild {name} from "
             f"{file.name}. Add one: AutoTokenizer.from_pretrained(...).save_pretrained(folder)."
         )
-
-
-def _assemble(file: Path, conventions: Conventions) -> tuple[tokenizers.Tokenizer, list[Rival]]:
-    bare = file.name in BARE
-    if bare:
-        inner = from_vocabulary(file, conventions)
-    else:
-        inner = tokenizers.Tokenizer.from_file(str(file))
-        inner.no_truncation()  # some files cut and pad every text to 128 tokens
-        inner.no_padding()
-        add_tokens(inner, conventions)
-    inner.encode_special_tokens = bool(conventions.settings.get("split_special_tokens"))
-    return inner, [] if bare or conventions.kind not in CLASSES else overrule(inner, conventions)

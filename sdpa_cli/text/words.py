@@ -1,73 +1,55 @@
-"""What a word is, and how a user names one."""
+"""Splitting a text into words, and the names by which a user refers to one: dog, dog#2, @4."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from tokenizers import Regex, pre_tokenizers
+
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import printable, quote, shorten
-from sdpa_cli.text.tokenizer import finder
+from sdpa_cli.types import Span
 
+# The tokenizers library's regex engine knows scripts and graphemes, which `re` doesn't.
 _LETTER = r"(?:(?!\d\x{FE0F}?\x{20E3})[\p{L}\p{N}\p{M}&&[^\p{Han}\p{Hiragana}\p{Katakana}]])"
 _JOINER = rf"['’\-_\x{{AD}}\x{{200C}}\x{{200D}}](?={_LETTER})|(?<=\d)[.,](?=\d)"
+_WORD = Regex(rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X")
+_WORD_SPLITTER = pre_tokenizers.Split(_WORD, "removed", invert=True)
 
-find_words = finder(rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X")
-"""The span of each word: a run of letters, digits and marks, which continues across an inner
-apostrophe, hyphen or underscore and across . or , between digits. Any other grapheme stands alone.
-"""
+OCCURRENCE = r"(?:#(\d{1,9}|first|last))?"
+"""A regex for the optional suffix that chooses among repeats of a word."""
+
+
+def find_words(text: str) -> list[Span]:
+    """The span of each word.
+
+    A word is a run of letters, digits and marks. It continues across an inner apostrophe, hyphen
+    or underscore, and across . or , between digits. Any other grapheme is a word by itself.
+    """
+    return [span for _, span in _WORD_SPLITTER.pre_tokenize_str(text)]
 
 
 def is_punctuation(label: str) -> bool:
     return bool(label.strip()) and all(unicodedata.category(c)[0] == "P" for c in label.strip())
 
 
-def is_filler(label: str) -> bool:
+def is_space_or_punctuation(label: str) -> bool:
     return not label.strip() or is_punctuation(label)
 
 
 def looks_special(label: str) -> bool:
-    """Whether it is one of the well-known tokens that models put around a text."""
+    """Whether a label is a well-known special token, such as [CLS] or </s>."""
     return bool(re.fullmatch(r"\[(special|CLS|SEP|PAD)\]|<(/?s|pad|bos|eos|\|\w+\|)>", label))
 
 
-def pick(labels: Sequence[str], name: str, option: str) -> int:
-    """The index that a name stands for: `dog`, `dog#2` for the second one, or `@4`."""
-    if by_index := re.fullmatch(r"@(-?\d{1,9})", name):
-        if not -len(labels) <= int(by_index[1]) < len(labels):
-            raise InputError(f"{option} {name}: the indices run from @0 to @{len(labels) - 1}.")
-        return int(by_index[1]) % len(labels)
-    numbered = re.fullmatch(r"(.+)#(\d{1,9})", name, re.DOTALL)
-    word = numbered[1] if numbered else name
-    matches = [index for index, label in enumerate(labels) if fold(label) == fold(word)]
-    if not matches:
-        raise not_found(option, word, "words", labels)
-    if numbered and 1 <= int(numbered[2]) <= len(matches):
-        return matches[int(numbered[2]) - 1]
-    if len(matches) == 1 and not numbered:
-        return matches[0]
-    raise undecided(option, word, {n: f"@{index}" for n, index in enumerate(matches, 1)})
+def fold(word: str) -> str:
+    """Normalize a word for comparison: case, Unicode composition and curly apostrophes."""
+    return unicodedata.normalize("NFC", word.casefold()).replace("’", "'")
 
 
-def not_found(option: str, word: str, what: str, labels: Sequence[str]) -> InputError:
-    known = printable(shorten(" ".join(labels), 200))
-    problem = f"{option} {quote(word)} isn't one of the {what}: {known}"
-    if looks_special(word):
-        problem += "\nTo name a special token, add --special keep (in explain, --level token)."
-    return InputError(problem)
-
-
-def undecided(option: str, word: str, places: dict[int, str]) -> InputError:
-    """`places` has the index of each occurrence, by its number."""
-    shown = printable(shorten(word))
-    listed = ", ".join(f"{shown}#{n} ({place})" for n, place in [*places.items()][:12])
-    times = "once" if len(places) == 1 else f"{len(places)} times"
-    more = " …" if len(places) > 12 else "."
-    return InputError(f"{option} {quote(word)} occurs {times}. Choose one of {listed}{more}")
-
-
-def distinct(labels: Sequence[str]) -> list[str]:
-    """The labels, with a number on each repeated one, as `pick` takes them: dog#1, dog#2."""
+def number_repeats(labels: Sequence[str]) -> list[str]:
+    """Number the labels that occur more than once: dog#1, dog#2."""
     words = [fold(label) for label in labels]
     total, seen, names = Counter(words), Counter[str](), []
     for label, word in zip(labels, words, strict=True):
@@ -76,5 +58,53 @@ def distinct(labels: Sequence[str]) -> list[str]:
     return names
 
 
-def fold(word: str) -> str:
-    return unicodedata.normalize("NFC", word.casefold()).replace("’", "'")
+def select_word(labels: Sequence[str], name: str, option: str) -> int:
+    """The index of the one word that `name` refers to. `selection` also handles phrases."""
+    if by_index := re.fullmatch(r"@(-?\d{1,9})", name):
+        if not -len(labels) <= int(by_index[1]) < len(labels):
+            raise InputError(f"{option} {name}: the indices run from @0 to @{len(labels) - 1}.")
+        return int(by_index[1]) % len(labels)
+    parsed = re.fullmatch(f"(.+?){OCCURRENCE}", name, re.DOTALL)
+    word, occurrence = parsed.groups() if parsed else (name, None)
+    matches = [range(i, i + 1) for i, label in enumerate(labels) if fold(label) == fold(word)]
+    if not matches:
+        raise not_found_error(option, word, "words", labels)
+    return choose_occurrence(dict(enumerate(matches, 1)), occurrence, word, option)[0]
+
+
+def choose_occurrence(
+    matches: dict[int, range], occurrence: str | None, word: str, option: str
+) -> range:
+    """The match that a suffix (#2, #first, #last) asks for. `matches` is keyed by that number."""
+    if occurrence == "last":
+        return matches[max(matches)]
+    if occurrence == "first" or (occurrence is None and len(matches) == 1):
+        return matches[min(matches)]
+    if occurrence and int(occurrence) in matches:
+        return matches[int(occurrence)]
+    name = printable(shorten(word))
+    listed = ", ".join(f"{name}#{n} ({index_name(run)})" for n, run in [*matches.items()][:12])
+    times = "once" if len(matches) == 1 else f"{len(matches)} times"
+    more = " …" if len(matches) > 12 else "."
+    raise InputError(
+        f"{option} {quote(word)} occurs {times}. Choose one of {listed}{more} "
+        "#first and #last work too."
+    )
+
+
+def index_name(indices: Sequence[int]) -> str:
+    """Consecutive indices as a user types them: @4, or @3-5."""
+    return f"@{indices[0]}-{indices[-1]}" if len(indices) > 1 else f"@{indices[0]}"
+
+
+def not_found_error(option: str, word: str, what: str, labels: Sequence[str]) -> InputError:
+    known = printable(shorten(" ".join(labels), 200))
+    message = f"{option} {quote(word)} isn't one of the {what}: {known}"
+    if looks_special(word):
+        message += "\nTo name a special token, add --special keep (in explain, --level token)."
+    return InputError(message)
+
+
+distinct = number_repeats  # shim
+is_filler = is_space_or_punctuation  # shim
+pick = select_word  # shim

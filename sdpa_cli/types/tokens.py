@@ -1,13 +1,14 @@
-"""A text as a model sees it."""
+"""Tokens, and where in the input each one came from."""
 
 from dataclasses import dataclass, field
 
 from sdpa_cli.errors import Notice
+from sdpa_cli.types.activations import Kind
 
 Span = tuple[int, int]
 Part = str
-"""Which string a token was cut from: `text`, `pair`, `target` or `generated`, and in a conversation
-also `system`, `turn1`, `turn2` … A template's own tokens come from none: they are `special`.
+"""The input string that a token came from: `text`, `pair`, `target` or `generated`, and in a
+conversation also `system`, `turn1`, `turn2` … Tokens that a template adds are `special`.
 """
 
 
@@ -16,10 +17,10 @@ class Tokens:
     """One sequence of tokens. Every list has an entry per token."""
 
     ids: list[int]
-    segments: list[int]
+    segments: list[int]  # token_type_ids
     parts: list[Part]
-    spans: list[Span | None]  # into the string of the token's part; None for a special token
-    names: list[str]  # of special tokens; empty for the others
+    spans: list[Span | None]  # character offsets in the part's string; None for a special token
+    names: list[str]  # the text of a special token; empty for the others
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -39,11 +40,22 @@ class Tokens:
 
 @dataclass(frozen=True, eq=False)
 class TokenizedInput:
-    """One text, ready for a forward pass."""
+    """One input, ready for a forward pass."""
 
     strings: dict[Part, str]
-    tokens: Tokens  # what the encoder reads, or the whole sequence of a decoder-only model
-    fed: Tokens | None = None  # what the decoder of an encoder-decoder reads
-    produced: Tokens | None = None  # what that decoder writes, one step ahead of `fed`
+    tokens: Tokens  # the encoder's input, or the whole sequence of a decoder-only model
+    fed: Tokens | None = None  # the decoder's input, in an encoder-decoder
+    produced: Tokens | None = None  # that decoder's output, one step ahead of its input
     notices: list[Notice] = field(default_factory=list)
     roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
+
+    def sides(self, kind: Kind) -> tuple[Tokens, Tokens]:
+        """The tokens that label the rows and the columns of this kind of attention.
+
+        A cross-attention row is labelled with the token being produced, not the one fed in.
+        """
+        if kind == "cross" and self.produced:
+            return self.produced, self.tokens
+        if kind == "decoder" and self.fed:
+            return self.fed, self.fed
+        return self.tokens, self.tokens
