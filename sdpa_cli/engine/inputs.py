@@ -15,7 +15,7 @@ from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.options import InputOptions, Message, Selection
 from sdpa_cli.text.limits import Strings, check_text, describe_losses, splitting_advice, truncate
-from sdpa_cli.text.words import find_words
+from sdpa_cli.text.words import needs_space
 from sdpa_cli.types import Kind, Mask, Part, TokenizedInput, Tokens
 
 # Generation settings that make transformers depart from greedy decoding even without sampling,
@@ -361,14 +361,14 @@ def encode_reply(
 ) -> tuple[str, Tokens]:
     """Tokenize a reply as the model would generate it: on its own, with no end token.
 
-    Returns the text too, since it gets a leading space if it would join the prompt's last word.
+    Returns the text too, since it gets a leading space where a writer would put one.
     """
     check_text(text, option)
     tokenizer, before = model.tokenizer, prompt.tokens
     tokens = tokenizer.encode_reply(text, template=False)
     if model.sizes.form == "decoder" and before.parts[-1] != "special":
         decoded, _ = tokenizer.continuation(before.ids[-8:], tokens.ids)  # some add a space anyway
-        if find_words(prompt.strings[before.parts[-1]][-1] + decoded[:1]) == [(0, 2)]:
+        if needs_space(prompt.strings[before.parts[-1]], decoded):
             text = f" {text}"
             tokens = tokenizer.encode(text, template=False)
     if not tokens.ids:

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from tokenizers import Regex, pre_tokenizers
 
@@ -11,11 +12,23 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.types import Span
 
-# The tokenizers library's regex engine knows scripts and graphemes, which `re` doesn't.
 _LETTER = r"(?:(?!\d\x{FE0F}?\x{20E3})[\p{L}\p{N}\p{M}&&[^\p{Han}\p{Hiragana}\p{Katakana}]])"
 _JOINER = rf"['’\-_\x{{AD}}\x{{200C}}\x{{200D}}](?={_LETTER})|(?<=\d)[.,](?=\d)"
-_WORD = Regex(rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X")
-_WORD_SPLITTER = pre_tokenizers.Split(_WORD, "removed", invert=True)
+_WORD = rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X"
+
+_UNSPACED = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+    r"\x{3000}-\x{303F}\x{30FC}\x{FF00}-\x{FF65}]"
+)
+# White space, an opening bracket or quote, a currency sign, or a hyphen or the like in a word.
+_NO_SPACE_AFTER = (
+    rf"""(?:[\s\p{{Ps}}\p{{Pi}}\p{{Sc}}¿¡#@]|(?<![^\s\p{{Ps}}])["'`]|(?<=\S)[-_/=]|{_UNSPACED})\z"""
+)
+# White space, closing punctuation, or the ending of a contraction.
+_NO_SPACE_BEFORE = (
+    r"""\A(?:[\s\p{Pe}\p{Pf}.,;:!?%…]|["'](?![\p{L}\p{N}])|['’](?:s|t|d|m|re|ve|ll)\b|-\p{L}"""
+    rf"|{_UNSPACED})"
+)
 
 OCCURRENCE = r"(?:#(\d{1,9}|first|last))?"
 """A regex for the optional suffix that chooses among repeats of a word."""
@@ -27,7 +40,20 @@ def find_words(text: str) -> list[Span]:
     A word is a run of letters, digits and marks. It continues across an inner apostrophe, hyphen
     or underscore, and across . or , between digits. Any other grapheme is a word by itself.
     """
-    return [span for _, span in _WORD_SPLITTER.pre_tokenize_str(text)]
+    return [span for _, span in _matcher(_WORD)(text)]
+
+
+def needs_space(before: str, after: str) -> bool:
+    """Whether a writer would put a space between a prompt and its continuation."""
+    is_attached = _matcher(_NO_SPACE_AFTER)(before[-2:]) or _matcher(_NO_SPACE_BEFORE)(after[:4])
+    return bool(before and after) and not is_attached
+
+
+@cache
+def _matcher(pattern: str) -> Callable[[str], list[tuple[str, Span]]]:
+    """A function that lists a regex's matches. Unlike `re`, it knows scripts and graphemes."""
+    split = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+    return split.pre_tokenize_str
 
 
 def is_punctuation(label: str) -> bool:

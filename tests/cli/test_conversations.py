@@ -14,16 +14,16 @@ TOKENS = "--level", "token", "--special", "keep", "--json"
 EXAMPLE = ROOT / "docs" / "examples" / "chat.json"
 
 
-def said(*turns):
+def messages_of(*turns):
     roles = {"s": "system", "u": "user", "a": "assistant"}
     return [{"role": roles[turn[0]], "content": turn[2:]} for turn in turns]
 
 
-TALK = said("s so he", "u a fox", "a a fox", "u he slept")
+CHAT = messages_of("s so he", "u a fox", "a a fox", "u he slept")
 TYPED = "<s>system\nso he</s>\n<s>user\na fox</s>\n<s>assistant\na fox</s>\n<s>user\nhe slept</s>\n"
 
 
-def talk(command, messages, *options, model=LLAMA, how=sdpa, **more):
+def run_chat(command, messages, *options, model=LLAMA, how=sdpa, **more):
     stdin = messages if isinstance(messages, str) else json.dumps(messages)
     return how(command, "--messages", "-", "-m", model, *options, stdin=stdin, **more)
 
@@ -35,7 +35,7 @@ def with_template(folder, template):
 
 
 def test_each_message_is_a_part():
-    record = talk("show", {"messages": [*TALK, *said("a so")]}, "--json").json
+    record = run_chat("show", {"messages": [*CHAT, *messages_of("a so")]}, "--json").json
     SCHEMA.validate(record)
     assert [(entry["role"], entry["part"]) for entry in record["messages"]] == [
         ("system", "system"),
@@ -51,13 +51,13 @@ def test_each_message_is_a_part():
 
 def test_a_conversation_is_its_template_typed_out():
     typed = sdpa("show", f"{TYPED}<s>assistant\n", "-m", LLAMA, *TOKENS)
-    np.testing.assert_array_equal(talk("show", TALK, *TOKENS).weights, typed.weights)
+    np.testing.assert_array_equal(run_chat("show", CHAT, *TOKENS).weights, typed.weights)
 
 
 def test_system_and_python_give_the_same():
-    expected = talk("show", said("s so he", "u a fox"), "--json").json
+    expected = run_chat("show", messages_of("s so he", "u a fox"), "--json").json
     assert sdpa("show", "a fox", "--system", "so he", "-m", LLAMA, "--json").json == expected
-    found = load(LLAMA).attention(messages=said("s so he", "u a fox")).to_dict()
+    found = load(LLAMA).attention(messages=messages_of("s so he", "u a fox")).to_dict()
     assert json.loads(json.dumps(found)) == expected
 
 
@@ -71,17 +71,18 @@ def test_system_in_a_batch():
     "command", [["explain"], ["predict"], ["why"], ["find", "--from", "slept"]]
 )
 def test_every_command_takes_a_conversation(command):
-    record = talk(command[0], TALK, *command[1:], "--json").json
+    record = run_chat(command[0], CHAT, *command[1:], "--json").json
     SCHEMA.validate(record)
     assert record["text"] == "he slept" and record["system"] == "so he"
 
 
-@pytest.mark.parametrize("command", [["predict"], ["find", "--from", "slept"]])
-@pytest.mark.parametrize("is_piped", [False, True])
+@pytest.mark.parametrize(
+    ("command", "is_piped"), [(["predict"], False), (["find", "--from", "slept"], True)]
+)
 def test_a_suggested_command_runs(command, is_piped, tmp_path):
-    (path := tmp_path / "my chat.json").write_text(json.dumps(TALK))
+    (path := tmp_path / "my chat.json").write_text(json.dumps(CHAT))
     run = sdpa(
-        *command, "--messages", "-" if is_piped else path, "-m", LLAMA, stdin=json.dumps(TALK)
+        *command, "--messages", "-" if is_piped else path, "-m", LLAMA, stdin=json.dumps(CHAT)
     )
     line = run.out.splitlines()[-1].strip().replace("sdpa", shlex.join(SDPA), 1)
     out = subprocess.check_output(["bash", "-c", f"{line} --json"], env=environment())
@@ -91,56 +92,56 @@ def test_a_suggested_command_runs(command, is_piped, tmp_path):
 @pytest.mark.parametrize("name", ["saved.json", "saved.npz"])
 def test_a_saved_conversation_reopens(name, tmp_path):
     options = "--target", "so he"
-    talk("show", TALK, *options, "-o", tmp_path / name)
+    run_chat("show", CHAT, *options, "-o", tmp_path / name)
     assert (
         sdpa("render", tmp_path / name, "--json").json
-        == talk("show", TALK, *options, "--json").json
+        == run_chat("show", CHAT, *options, "--json").json
     )
 
 
 @pytest.mark.parametrize(
-    ("messages", "complaint"),
+    ("messages", "message"),
     [
         ("", "is empty"),
         ('[{"role": "user",]', "line 1, column"),
         ("[]\n[]", "one conversation"),
         ({"role": "user", "content": "a"}, "no list of messages"),
-        ([*TALK, "hi"], 'Message 5 of standard input is "hi"'),
-        ([TALK[1], {"role": "user"}], 'Message 2 of standard input has no "content"'),
+        ([*CHAT, "hi"], 'Message 5 of standard input is "hi"'),
+        ([CHAT[1], {"role": "user"}], 'Message 2 of standard input has no "content"'),
         ([{"role": "usr", "content": "a"}], 'Message 1 of standard input has the role "usr"'),
         ([{"role": "user", "content": None}], "Message 1 of standard input has null"),
-        (said("u a", "a  "), "Message 2 of standard input is empty"),
-        (said("u a", "a \x1b"), "Message 2 of standard input has a control character"),
-        (said("s a"), 'no message whose role is "user"'),
+        (messages_of("u a", "a  "), "Message 2 of standard input is empty"),
+        (messages_of("u a", "a \x1b"), "Message 2 of standard input has a control character"),
+        (messages_of("s a"), 'no message whose role is "user"'),
     ],
 )
-def test_a_malformed_conversation(messages, complaint):
-    assert complaint in talk("show", messages, how=refused)
+def test_a_malformed_conversation_is_refused(messages, message):
+    assert message in run_chat("show", messages, how=refused)
 
 
-def test_options_that_clash(tmp_path):
-    assert "takes the place of the text" in talk("show", TALK, "a fox", how=refused)
-    assert "system prompt already" in talk("show", TALK, "--system", "a", how=refused)
-    assert "no chat template" in talk("show", TALK, model=GPT2, how=refused)
-    (path := tmp_path / "chat.json").write_text(json.dumps(TALK))
+def test_conflicting_options_are_refused(tmp_path):
+    assert "takes the place of the text" in run_chat("show", CHAT, "a fox", how=refused)
+    assert "system prompt already" in run_chat("show", CHAT, "--system", "a", how=refused)
+    assert "no chat template" in run_chat("show", CHAT, model=GPT2, how=refused)
+    (path := tmp_path / "chat.json").write_text(json.dumps(CHAT))
     assert "also an input" in refused("why", "--messages", path, "-m", LLAMA, "-o", path)
-    assert json.loads(path.read_text()) == TALK
+    assert json.loads(path.read_text()) == CHAT
 
 
-def test_a_template_that_drops_a_message(tmp_path):
+def test_a_template_that_drops_a_message_is_refused(tmp_path):
     model = with_template(tmp_path, "<s>{{ messages[-1].content }}")
-    assert "message 1 (system)" in talk("show", TALK, model=model, how=refused, code=3)
+    assert "message 1 (system)" in run_chat("show", CHAT, model=model, how=refused, code=3)
 
 
 def test_generate_replaces_a_closing_message():
-    run = talk("show", [*TALK, *said("a so")], "--generate", 2, "--json")
+    run = run_chat("show", [*CHAT, *messages_of("a so")], "--generate", 2, "--json")
     assert "target" not in run.json and "closing message is left out" in run.err
 
 
 def test_truncating_drops_the_oldest_exchanges():
-    long = said("s so he", *["u a fox", "a a fox"] * 40, "u he slept", "a so he")
-    assert "The conversation has" in talk("show", long, how=refused)
-    run = talk("show", long, "--truncate", "--json")
+    long = messages_of("s so he", *["u a fox", "a a fox"] * 40, "u he slept", "a so he")
+    assert "The conversation has" in run_chat("show", long, how=refused)
+    run = run_chat("show", long, "--truncate", "--json")
     assert [run.json[part] for part in ("system", "text", "target")] == [
         "so he",
         "he slept",
@@ -164,15 +165,15 @@ def test_typed_markup_is_special():
     keys = sdpa("show", typed, "-m", LLAMA, "--level", "turn", "--json").json["keys"]
     assert keys == ["user\na fox", "he slept", "[special]"]
     assert "[SEP]" in sdpa("show", "a [SEP] fox", "-m", BERT, "--json").json["queries"]
-    assert "</s>" in talk("show", said("u a </s> fox"), "--json").json["queries"]
+    assert "</s>" in run_chat("show", messages_of("u a </s> fox"), "--json").json["queries"]
 
 
 def test_deleting_a_turn_drops_the_message():
     options = "--target", "so he", "--by", "turn", "--json"
-    whole = talk("why", TALK, *options).json
+    whole = run_chat("why", CHAT, *options).json
     effects = {row["part"]: row["effect"] for row in whole["rows"]}
     for place, part in enumerate(["system", "turn1", "turn2"]):
-        shorter = talk("why", TALK[:place] + TALK[place + 1 :], *options).json
+        shorter = run_chat("why", CHAT[:place] + CHAT[place + 1 :], *options).json
         assert effects[part] == pytest.approx(whole["score"] - shorter["score"], abs=1e-4)
 
 
@@ -181,7 +182,7 @@ def test_a_turn_that_the_template_needs_is_emptied(tmp_path):
     model = with_template(
         tmp_path, strict + "{% for m in messages %}<s>{{ m.content }}{% endfor %}<s>"
     )
-    run = talk("why", TALK, "--by", "turn", "--json", model=model)
+    run = run_chat("why", CHAT, "--by", "turn", "--json", model=model)
     assert len(run.json["rows"]) == 4 and "left empty" in run.err
 
 
@@ -198,14 +199,14 @@ def test_passages_that_begin_alike_are_told_apart():
 
 def test_a_long_reply_is_printed_whole():
     reply = "Thomas thought the appointment was tomorrow"
-    run = talk("why", said("s so", "u a fox"), "--target", reply, "--by", "turn")
+    run = run_chat("why", messages_of("s so", "u a fox"), "--target", reply, "--by", "turn")
     assert f"The given reply: {reply}" in run.prose and "A longer turn gathers more" in run.prose
     assert "stays at <0.01%" not in run.prose
 
 
 def test_the_page_shows_the_prompt_with_its_roles(visit, tmp_path):
-    messages = said("s so <b>he", "u a fox\n\nhe slept")
-    talk("why", messages, "--by", "paragraph", "-o", tmp_path / "why.html")
+    messages = messages_of("s so <b>he", "u a fox\n\nhe slept")
+    run_chat("why", messages, "--by", "paragraph", "-o", tmp_path / "why.html")
     page = visit(tmp_path / "why.html")
     assert page.locator(".message > b").all_inner_texts() == ["system", "user"]
     assert page.locator(".shaded span[title]").all_inner_texts() == [
@@ -213,7 +214,7 @@ def test_the_page_shows_the_prompt_with_its_roles(visit, tmp_path):
         "a fox",
         "he slept",
     ]
-    talk("show", TALK, "--target", "so", "-o", tmp_path / "show.html")
+    run_chat("show", CHAT, "--target", "so", "-o", tmp_path / "show.html")
     visit(tmp_path / "show.html")
 
 
@@ -225,7 +226,7 @@ def test_a_long_prompt_fits_a_screen(tmp_path):
     assert "@39" in sdpa("why", text, "--by", "paragraph", "--top", 40, "-m", model).out
 
 
-def test_the_paragraph_that_a_reply_drew_on(real):
+def test_why_finds_the_source_paragraph_of_a_reply(real):
     """The values are from transformers."""
     options = "--messages", EXAMPLE, "-m", real("smollm2"), "--target", "Ingrid Halvorsen", "--json"
     record = sdpa("why", *options, "--by", "paragraph").json
@@ -239,14 +240,14 @@ def test_the_paragraph_that_a_reply_drew_on(real):
 def test_a_request_with_its_system_prompt_beside_the_messages():
     blocks = [{"type": "text", "text": "a fox"}, {"type": "text", "text": "he slept"}]
     request = {"system": "so he", "messages": [{"role": "user", "content": blocks}]}
-    record = talk("show", request, "--json").json
+    record = run_chat("show", request, "--json").json
     assert (record["system"], record["text"]) == ("so he", "a fox\nhe slept")
 
 
-def test_piped_markup_that_lost_its_line_break_is_pointed_out():
+def test_piped_markup_that_lost_its_line_break_gets_a_warning():
     assert "line breaks" in sdpa("show", "-m", LLAMA, stdin=f"{TYPED}<s>assistant\n").err
 
 
 def test_why_says_when_it_follows_only_a_first_token():
-    assert "only the reply's first token" in talk("why", TALK, "--by", "turn").prose
-    assert "first token" not in talk("why", TALK, "--by", "turn", "--target", "a fox").prose
+    assert "only the reply's first token" in run_chat("why", CHAT, "--by", "turn").prose
+    assert "first token" not in run_chat("why", CHAT, "--by", "turn", "--target", "a fox").prose

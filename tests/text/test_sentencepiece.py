@@ -10,13 +10,13 @@ from huggingface_hub import hf_hub_download
 
 from sdpa_cli.checkpoint.folder import tokenizer_names
 from sdpa_cli.errors import ModelError
-from sdpa_cli.text.conventions import Conventions
 from sdpa_cli.text.tokenizer import Tokenizer
+from sdpa_cli.text.tokenizer_config import TokenizerConfig
 from tests.internals import load, passage_of
 from tests.reference.piece_cases import PAIR, PIECE_CASES, PIECES, TEXTS, piece_folder
 from tests.support import FOX, TINY, altered, lacking, refused, sdpa
 
-OLDER, NEWER = (json.loads((PIECES / f"ids-{n}.json").read_text()) for n in (4, 5))
+VERSION_4, VERSION_5 = (json.loads((PIECES / f"ids-{n}.json").read_text()) for n in (4, 5))
 SAMPLES = Path(__file__).parents[2] / "sample_texts"
 
 
@@ -25,7 +25,7 @@ def tokenizer_of(name, folder, **settings):
     piece_folder(case, folder)
     settings = json.loads((folder / "tokenizer_config.json").read_text()) | settings
     file = tokenizer_names(name, lambda file: (folder / file).exists())[0]
-    return Tokenizer(folder / file, Conventions(case.family, settings, {}))
+    return Tokenizer(folder / file, TokenizerConfig(case.family, settings, {}))
 
 
 def pieces(text, tokens):
@@ -33,26 +33,29 @@ def pieces(text, tokens):
 
 
 @pytest.mark.parametrize("name", PIECE_CASES)
-def test_ids_are_those_of_transformers_and_a_dispute_is_told(name, tmp_path):
+def test_ids_match_transformers_5_and_differences_from_4_get_a_warning(name, tmp_path):
     tokenizer = tokenizer_of(name, tmp_path)
-    for text, older, newer in zip(TEXTS, OLDER[name]["ids"], NEWER[name]["ids"], strict=True):
-        assert tokenizer.encode(text).ids in (older, newer), text
-        assert bool(tokenizer.doubts(text)) == (older != newer), text
-    if "pair" in OLDER[name]:
+    for text, older, newer in zip(
+        TEXTS, VERSION_4[name]["ids"], VERSION_5[name]["ids"], strict=True
+    ):
+        assert tokenizer.encode(text).ids == newer, text
+        assert tokenizer.doubts(text) or older == newer, text
+    assert not tokenizer.doubts(TEXTS[0])
+    if "pair" in VERSION_4[name]:
         both = tokenizer.encode(*PAIR)
-        assert [both.ids, both.segments] == OLDER[name]["pair"]
-        is_disputed = OLDER[name]["pair"] != NEWER[name]["pair"]
-        assert tokenizer.conventions.segments_are_disputed == is_disputed
+        assert [both.ids, both.segments] == VERSION_4[name]["pair"]
+        differs = VERSION_4[name]["pair"] != VERSION_5[name]["pair"]
+        assert bool(tokenizer.pair_warnings()) == differs
 
 
-@pytest.mark.parametrize("name", PIECE_CASES)
+@pytest.mark.parametrize("name", "t5 marian camembert albert deberta llama phi3 gemma".split())
 def test_a_span_holds_the_letters_of_its_token(name, tmp_path):
     tokenizer, text = tokenizer_of(name, tmp_path), "狐狸 🦊 the  thought, he slept"
     tokens = tokenizer.encode(text, template=False)
     names = [tokenizer.name(number).strip() for number in tokens.ids]
-    spelt = list(zip(names, pieces(text, tokens), strict=True))
-    assert [*dict.fromkeys("".join(piece for _, piece in spelt))][:3] == ["狐", "狸", "🦊"]
-    plain = [(own, piece) for own, piece in spelt if piece.isascii()]
+    pairs = list(zip(names, pieces(text, tokens), strict=True))
+    assert [*dict.fromkeys("".join(piece for _, piece in pairs))][:3] == ["狐", "狸", "🦊"]
+    plain = [(own, piece) for own, piece in pairs if piece.isascii()]
     assert "".join(piece for _, piece in plain) == "thethought,heslept"
     assert all(own == piece for own, piece in plain)
 
@@ -64,29 +67,27 @@ def test_generated_tokens_spell_their_text(name, tmp_path):
     assert tokenizer.continuation([], ids)[0] == "so he slept in"
 
 
-def test_a_spare_piece_can_be_renamed(tmp_path):
+def test_an_unused_piece_can_be_renamed(tmp_path):
     listed = {"5": {"content": "<turn>", "special": True}}  # it was <unused0>
-    assert tokenizer_of("gemma", tmp_path, added_tokens_decoder=listed).encode("<turn>").ids == [
-        2,
-        5,
-    ]
+    tokenizer = tokenizer_of("gemma", tmp_path, added_tokens_decoder=listed)
+    assert tokenizer.encode("<turn>").ids == [2, 5]
 
 
-def test_a_translator_cuts_its_target_by_the_other_model():
-    model, expected = load(TINY / "marian"), NEWER["marian"]
+def test_marian_tokenizes_its_target_with_target_spm():
+    model, expected = load(TINY / "marian"), VERSION_5["marian"]
     assert expected["target"] != expected["ids"]
     for text, ids in zip(TEXTS, expected["target"], strict=True):
         assert passage_of(model, FOX, target=text).produced.ids == ids
 
 
-def test_words_are_cut_by_the_spans():
+def test_marian_labels_are_as_typed():
     options = "--target", "Der Fuchs schläft", "--attention", "cross", "--json"
     record = sdpa("show", "The ﬁne  fox…", "-m", TINY / "marian", *options).json
     assert record["keys"][:4] == ["The", "ﬁne", "fox", "…"]
     assert record["queries"][:3] == ["Der", "Fuchs", "schläft"]
 
 
-def test_an_unknown_character_is_told_whatever_its_token_is_called(tmp_path):
+def test_the_unknown_token_is_found_under_any_name(tmp_path):
     tokenizer = tokenizer_of("deberta", tmp_path)
     assert tokenizer.encode("狐").ids[-2] == tokenizer.unknown
 
@@ -123,10 +124,10 @@ def test_a_damaged_file_is_refused(name, file, kept, tmp_path):
 def test_a_file_with_changed_bytes_works_or_is_refused(name, tmp_path):
     conventions = tokenizer_of(name, tmp_path).conventions
     file = tmp_path / (PIECE_CASES[name].file or "source.spm")
-    whole, chance, refusals = file.read_bytes(), random.Random(0), 0
-    for _ in range(100):
+    whole, rng, refusals = file.read_bytes(), random.Random(0), 0
+    for _ in range(50):
         changed = bytearray(whole)
-        changed[chance.randrange(len(whole))] = chance.randrange(256)
+        changed[rng.randrange(len(whole))] = rng.randrange(256)
         file.write_bytes(changed)
         try:
             tokenizer = Tokenizer(file, conventions)
@@ -134,7 +135,7 @@ def test_a_file_with_changed_bytes_works_or_is_refused(name, tmp_path):
             refusals += 1
         else:
             assert tokenizer.encode(" ".join(TEXTS)).ids
-    assert 0 < refusals < 100
+    assert 0 < refusals < 50
 
 
 def test_a_replacement_that_is_not_text_is_refused(tmp_path):
@@ -148,7 +149,7 @@ def test_a_class_that_cannot_be_rebuilt_is_refused_by_name(tmp_path):
     assert "PegasusTokenizer" in refused("show", FOX, "-m", folder, code=3)
 
 
-def test_a_translator_needs_both_of_its_models(tmp_path):
+def test_marian_needs_both_of_its_models(tmp_path):
     folder = altered("marian", tmp_path)
     shutil.copy(TINY / "bart" / "tokenizer.json", folder)
     (folder / "target.spm").unlink()

@@ -1,11 +1,13 @@
+"""Words, sentences, and the names by which a user selects them."""
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import sdpa_cli
-from sdpa_cli.text.words import distinct, find_words, pick
-from tests.support import BERT, GPT2, T5, TINY
+from sdpa_cli.text.words import find_words, number_repeats, select_word
+from tests.support import BERT, GPT2, T5, TINY, refused, sdpa
 
 MODELS = [sdpa_cli.load(name) for name in (BERT, GPT2, T5, TINY / "roberta-bf16", "textbook")]
 
@@ -72,4 +74,58 @@ def test_every_token_lands_in_one_row(text, model, level, special):
 
 @given(st.lists(st.sampled_from(["dog", "Dog", "the", "#", "é", "e\u0301"]), min_size=1))
 def test_every_word_can_be_named(labels):
-    assert [pick(labels, name, "--focus") for name in distinct(labels)] == list(range(len(labels)))
+    selected = [select_word(labels, name, "--focus") for name in number_repeats(labels)]
+    assert selected == list(range(len(labels)))
+
+
+@pytest.mark.parametrize(
+    ("name", "index"),
+    [("dog#first", 1), ("dog#last", 4), ("saw#last", 2), ("the dog#last", 3)],
+)
+def test_first_and_last_choose_among_repeats(name, index):
+    assert MODELS[0].attention("the dog saw the dog", focus=name).to_dict()["focus"] == index
+
+
+def test_first_and_last_stay_within_rows():
+    result = MODELS[0].attention("a dog", pair="dog dog", rows="pair", focus="dog#first")
+    assert result.to_dict()["focus"] == 2
+
+
+def test_find_takes_last_and_suggests_it():
+    command = "find", "the dog saw the dog", "-m", BERT, "--from", "saw", "--to"
+    assert sdpa(*command, "dog#last", "--json").json["rows"][0]["key_index"] == 4
+    assert "#last" in refused(*command, "dog")
+
+
+def test_an_html_line_break_after_a_stop_ends_a_sentence():
+    sentences = ["It ran.<br /><br />", "It sat!<BR>", "So<br>he slept."]
+    assert MODELS[0].attention("".join(sentences), level="sentence").queries == sentences
+
+
+def test_c1_control_characters_are_read_but_never_printed():
+    text = "a\x85 fox \x96 slept"
+    assert MODELS[0].attention(text).queries == [
+        "a",
+        "fox",
+        "slept",
+    ]  # BERT drops them
+    out = sdpa("show", text, "-m", GPT2).out
+    assert "U+0096" in out and "\x96" not in out
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "written"),
+    [
+        ("Review:", "bad", "Review: bad"),
+        ("It ran.", "So", "It ran. So"),
+        ('he said "', "so", 'he said "so'),
+        ("the fox", "'s", "the fox's"),
+        ("the fox", ", so", "the fox, so"),
+        ("狐", "狸", "狐狸"),
+    ],
+)
+def test_a_reply_is_spaced_as_it_would_be_written(prompt, reply, written):
+    given = MODELS[1].attention(prompt, target=reply, level="token")
+    np.testing.assert_array_equal(
+        given.weights, MODELS[1].attention(written, level="token").weights
+    )

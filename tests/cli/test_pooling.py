@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sdpa_cli
+from sdpa_cli.text import captions
 from tests.support import BERT, GPT2, SCHEMA, T5, refused, sdpa
 
 PARAGRAPHS = ["The dog ran. The dog sat.", "A red fox\nslept.", "Who ran?"]
@@ -28,7 +29,7 @@ def tokens_in(record, part, start, end):
     return [n for n, (own, span) in entries if own == part and start <= span[0] < end]
 
 
-def by_hand(tokens, shown, heads=None):
+def pool_by_hand(tokens, shown, heads=None):
     """A unit runs until the next one starts. The last column is that of the special tokens."""
     maps = {(m["layers"][0], m["heads"][0]): m["weights"] for m in tokens["maps"]}
     weights = np.mean([maps[head] for head in heads or maps], axis=0)
@@ -61,27 +62,16 @@ def test_units_rows_and_exact_heads(saved, options, queries):
     live = sdpa("show", NOTES, *REPLY, "-H", "0.1,1.0,1.3", *options.split(), "--json")
     SCHEMA.validate(live.json)
     assert [query.strip() for query in live.json["queries"]] == queries
-    expected = by_hand(tokens, live.json, [(0, 1), (1, 0), (1, 3)])
+    expected = pool_by_hand(tokens, live.json, [(0, 1), (1, 0), (1, 3)])
     np.testing.assert_allclose(live.weights, expected, atol=3e-5)
     assert live.json["maps"][0]["pairs"] == [[0, 1], [1, 0], [1, 3]]
 
 
 @pytest.mark.parametrize("special", ["column", "drop"])
-def test_saved_tokens_are_gathered_as_show_would(tmp_path, special):
+def test_saved_tokens_are_pooled_as_show_would(tmp_path, special):
     path = tmp_path / "tokens.npz"
-    sdpa(
-        "show",
-        NOTES,
-        *REPLY,
-        "--special",
-        special,
-        "--each",
-        "head",
-        "--level",
-        "token",
-        "-o",
-        path,
-    )
+    by_token = "--each", "head", "--level", "token"
+    sdpa("show", NOTES, *REPLY, "--special", special, *by_token, "-o", path)
     for options in (
         ("--level", "sentence", "--rows", "reply", "-H", "0.1,1.0,1.3"),
         ("--level", "word", "--focus", "red fox", "-H", "1.2"),
@@ -125,11 +115,9 @@ def test_the_rows_of_a_reply_keep_their_links(tmp_path):
     ],
 )
 def test_every_printed_label_can_be_typed_back(name, text, options):
-    from sdpa_cli.text import captions
-
     model = sdpa_cli.load(name)
-    frame = model.attention(text, **options).result
-    for place, label in enumerate(captions.labels(frame, frame.queries, numbered=True)):
+    axes = model.attention(text, **options).result
+    for place, label in enumerate(captions.labels(axes, axes.queries, numbered=True)):
         assert model.attention(text, focus=label, **options).to_dict()["focus"] == place, label
 
 
@@ -150,7 +138,7 @@ def test_every_printed_label_can_be_typed_back(name, text, options):
         (("-H", "0.1", "--view", "rollout"), "every layer"),
     ],
 )
-def test_refusals_say_the_way_out(options, advice):
+def test_refusals_give_advice(options, advice):
     assert advice in " ".join(refused("show", NOTES, "-m", BERT, *options).split())
 
 
@@ -180,8 +168,8 @@ def test_find_takes_phrases_and_exact_heads(saved):
 
 
 def test_explain_and_why_keep_to_exact_heads():
-    lesson = sdpa("explain", "a red fox", "-m", GPT2, "-H", "0.1,1.3", "--json").json
-    assert (lesson["layer"], lesson["head"]) in {(0, 1), (1, 3)}
+    record = sdpa("explain", "a red fox", "-m", GPT2, "-H", "0.1,1.3", "--json").json
+    assert (record["layer"], record["head"]) in {(0, 1), (1, 3)}
     assert "word or token" in refused("explain", NOTES, "-m", GPT2, "--level", "line")
 
     model = sdpa_cli.load(GPT2)

@@ -8,7 +8,7 @@ import pytest
 from tests.support import BERT, FOX, GPT2, LLAMA, T5, THOMAS, TINY, altered, refused, sdpa
 
 
-def test_a_decoder_masks_what_lies_ahead():
+def test_a_decoder_masks_later_words():
     record = sdpa("show", "a b c", "-m", GPT2, "--json").json
     assert record["causal"] and record["keys"] == ["a", "b", "c"]
     assert record["maps"][0]["masked"] == [[0, 1, 1], [0, 0, 1], [0, 0, 0]]
@@ -19,7 +19,7 @@ def test_a_decoder_masks_what_lies_ahead():
     assert "×" not in sdpa("show", "a b c", "-m", BERT).out
 
 
-def test_a_window_is_masked_only_where_every_chosen_layer_has_it():
+def test_a_sliding_window_is_masked_only_where_every_chosen_layer_has_it():
     def masked(layer):
         options = "-m", TINY / "modernbert", "--level", "token", "--special", "keep", "--json"
         return sdpa("show", THOMAS, "-l", layer, *options).json["maps"][0].get("masked")
@@ -54,23 +54,12 @@ def test_generated_words_are_marked():
 
 
 def test_generation_stops_at_the_last_position():
-    run = sdpa(
-        "show",
-        THOMAS,
-        "-m",
-        GPT2,
-        "--generate",
-        500,
-        "--level",
-        "token",
-        "--special",
-        "keep",
-        "--json",
-    )
+    tokens = "--level", "token", "--special", "keep", "--json"
+    run = sdpa("show", THOMAS, "-m", GPT2, "--generate", 500, *tokens)
     assert len(run.json["keys"]) == 64 and "Generation stopped" in run.err
 
 
-def test_the_three_kinds_of_an_encoder_decoder():
+def test_the_three_kinds_of_attention_in_an_encoder_decoder():
     def shown(*options):
         record = sdpa("show", "a fox", "-m", T5, "--special", "keep", "--json", *options).json
         return record["attention"], record["causal"], record["queries"], record["keys"]
@@ -85,10 +74,8 @@ def test_the_three_kinds_of_an_encoder_decoder():
 def test_a_chat_template_counts_as_special():
     chat = "show", " a fox ", "-m", LLAMA, "--chat", "--json"
     record = sdpa(*chat).json
-    assert record["keys"] == ["a", "fox", "[special]"] and record["key_spans"][:2] == [
-        [1, 2],
-        [3, 6],
-    ]
+    assert record["keys"] == ["a", "fox", "[special]"]
+    assert record["key_spans"][:2] == [[1, 2], [3, 6]]
     tokens = "--level", "token", "--special", "keep"
     typed = sdpa("show", "<s>user\na fox</s>\n<s>assistant\n", "-m", LLAMA, "--json", *tokens)
     np.testing.assert_array_equal(sdpa(*chat, *tokens).weights, typed.weights)
@@ -102,7 +89,7 @@ def test_a_chat_template_is_sandboxed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "options", "said"),
+    ("model", "options", "message"),
     [
         (BERT, ["--generate", 3], "is an encoder"),
         (GPT2, ["--generate", 0], "1 or more"),
@@ -118,5 +105,5 @@ def test_a_chat_template_is_sandboxed(tmp_path):
         ("textbook", ["--bos"], "no start token"),
     ],
 )
-def test_options_that_do_not_suit_the_model(model, options, said):
-    assert said in refused("show", FOX, "-m", model, *options)
+def test_options_that_do_not_suit_the_model(model, options, message):
+    assert message in refused("show", FOX, "-m", model, *options)
