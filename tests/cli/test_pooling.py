@@ -10,7 +10,7 @@ import sdpa_cli
 from sdpa_cli.text import captions
 from tests.support import BERT, GPT2, SCHEMA, T5, refused, sdpa
 
-PARAGRAPHS = ["The dog ran. The dog sat.", "A red fox\nslept.", "Who ran?"]
+PARAGRAPHS = ["The dog ran. The dog sat.", "A red fox\nslept.", "Who?"]
 NOTES = "\n\n".join(PARAGRAPHS)
 REPLY = ("-m", GPT2, "--bos", "--target", "The dog did. It ran.")
 EVERY_HEAD = ("--level", "token", "--special", "keep", "--each", "head")
@@ -49,11 +49,11 @@ def pool_by_hand(tokens, shown, heads=None):
     ("options", "queries"),
     [
         ("--level paragraph", [*PARAGRAPHS, "The dog did. It ran."]),
-        ("--level line --rows text", [PARAGRAPHS[0], "A red fox", "slept.", "Who ran?"]),
+        ("--level line --rows text", [PARAGRAPHS[0], "A red fox", "slept.", "Who?"]),
         ("--level sentence --rows reply", ["The dog did.", "It ran."]),
         ("--level turn --rows reply", ["The dog did. It ran."]),
         ("--level sentence --focus @0-1", [PARAGRAPHS[0]]),
-        ("--level sentence --rows text --focus @-1", ["Who ran?"]),
+        ("--level sentence --rows text --focus @-1", ["Who?"]),
         ("--level paragraph --focus fox", [PARAGRAPHS[1]]),
     ],
 )
