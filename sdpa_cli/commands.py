@@ -61,7 +61,7 @@ COMMANDS = (
     Command("explore", HEADS),
     Command("diff", CHECK, {"diff.difference:Difference": {"maps", "compared"}}),
     Command(
-        "models", CHECK, {"catalogue:Description": {"on_disk"}, "catalogue:Listing": {"models"}}
+        "models", CHECK, {"model_info:ModelInfo": {"on_disk"}, "model_info:ModelList": {"models"}}
     ),
     Command("batch", FILES),
     Command("render", FILES, {"mean.average:Average": {"mean_of", "texts"}}),

@@ -100,7 +100,8 @@ def _read(descriptor):
 def _import_everything():
     package = import_module("sdpa_cli")
     for module in pkgutil.walk_packages(package.__path__, "sdpa_cli."):
-        if not module.name.startswith(("sdpa_cli.__main__", "sdpa_cli.explorer.")):
+        skipped = "sdpa_cli.__main__", "sdpa_cli.explorer.", "sdpa_cli.checkpoint.hub"
+        if not module.name.startswith(skipped):
             import_module(module.name)
     for name in LIBRARIES:
         import_module(name)

@@ -11,7 +11,7 @@ from operator import attrgetter
 
 import pytest
 
-from sdpa_cli.analysis.outlook import CHECKED_ON_REAL
+from sdpa_cli.analysis.model_info import CHECKED_ON_REAL
 from sdpa_cli.checkpoint.names import ALIASES, DEFAULT
 from sdpa_cli.commands import BY_NAME
 from tests.support import ROOT, SDPA, environment, lacking, sdpa

@@ -1,1 +1,1 @@
-"""Finding a model's files and reading its config and weights."""
+"""Find a model's files, download those that are missing, and read its config and weights."""

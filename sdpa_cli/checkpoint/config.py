@@ -1,4 +1,4 @@
-"""A checkpoint's JSON files, read with a clear message for whatever is missing or malformed."""
+"""Read config.json and similar files, with a clear error for a missing or malformed setting."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from sdpa_cli.errors import ModelError
 
 # Far beyond any real model, yet small enough that nothing built from a config takes long.
-MOST_LAYERS = MOST_HEADS = 1024
-MOST_WIDTH = 2**17
+MAX_LAYERS = MAX_HEADS = 1024
+MAX_WIDTH = 2**17
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in a JSON file, or an empty one if there is no such file."""
+    """Return the object in a JSON file, or {} if the file doesn't exist."""
     try:
         values = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -27,11 +27,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Config:
-    """A model's config.json. A setting of null counts as absent, except in `optional`."""
+    """The settings in a model's config.json. Every getter treats null as absent."""
 
     model: str
     values: dict[str, Any]
-    cautions: list[str] = field(default_factory=list)  # shared with every config made from this
+    cautions: list[str] = field(default_factory=list)  # warnings, shared with all derived configs
     file: str = "config.json"
 
     def with_defaults(self, /, **defaults: Any) -> "Config":
@@ -41,15 +41,15 @@ class Config:
         return replace(self, values=self.values | settings)
 
     def with_aliases(self, **aliases: str) -> "Config":
-        """Some settings also go by a second name, which wins where a config has both."""
+        """Read each setting under its second name too, which wins if the config has both."""
         given = {key: self.get(alias) for key, alias in aliases.items() if self.get(alias)}
         return self.with_settings(**given)
 
     def section(self, key: str) -> "Config":
-        """The settings nested under a key. There may be none."""
+        """The settings nested under a key; empty if the key is absent."""
         values = self.get(key, {})
         if not isinstance(values, dict):
-            self._malformed(key, "an object")
+            self._reject_value(key, "an object")
         return replace(self, values=values)
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -57,29 +57,32 @@ class Config:
         return default if value is None else value
 
     def count(self, key: str, default: int | None = None, least: int = 1, most: int = 2**40) -> int:
+        """An integer setting from `least` to `most`. Without a default, it is required."""
         value = self.get(key, default)
         if type(value) is not int or not least <= value <= most:
-            self._malformed(key, f"a whole number from {least} to {most:,}")
+            self._reject_value(key, f"a whole number from {least} to {most:,}")
         return value
 
     def number(self, key: str, default: float | None = None, above: int | None = None) -> float:
+        """A finite, non-negative setting. Without a default, it is required."""
         value = self.get(key, default)
         if type(value) not in (int, float) or not 0 <= value < 1e38:
-            self._malformed(key, "a number of 0 or more")
+            self._reject_value(key, "a number of 0 or more")
         if above is not None and value <= above:
-            self._malformed(key, f"a number above {above}")
+            self._reject_value(key, f"a number above {above}")
         return float(value)
 
     def optional(self, key: str) -> float | None:
+        """Like `number`, but None if the setting is absent."""
         return None if self.get(key) is None else self.number(key)
 
     def expect(self, key: str, *known: Any) -> None:
-        """Refuse a setting that would change the attention in a way that isn't implemented."""
+        """Raise unless the setting is absent or has one of the `known` (implemented) values."""
         if self.get(key, known[0]) not in known:
             self.refuse(f"{key} = {json.dumps(self.get(key))}")
 
     def caution(self, text: str) -> None:
-        """Note a setting that is followed as transformers does, but may not do what was meant."""
+        """Warn about a setting that is applied as in transformers, but is probably a mistake."""
         if text not in self.cautions:
             self.cautions.append(text)
 
@@ -89,8 +92,13 @@ class Config:
             "come out wrong. `sdpa models` lists what is supported."
         )
 
-    def _malformed(self, key: str, wanted: str) -> NoReturn:
+    def _reject_value(self, key: str, wanted: str) -> NoReturn:
         raise ModelError(
             f"The {self.file} of {self.model} needs {wanted} for {key}, and has "
             f"{json.dumps(self.get(key))[:80]}. Fetch or save the model again."
         )
+
+
+MOST_LAYERS = MAX_LAYERS  # shim
+MOST_HEADS = MAX_HEADS  # shim
+MOST_WIDTH = MAX_WIDTH  # shim

@@ -1,42 +1,70 @@
-"""What a model's folder must hold, and what to say when it doesn't."""
+"""A model's folder: which of the standard files it has, and which of those to use."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.errors import ModelError
 
-Has = Callable[[str], bool]
-"""Says whether a folder or a Hub repository has a file of this name."""
+FileStamp = tuple[str, int, int]  # name, size, and modification time in nanoseconds
 
 
-class Folder(NamedTuple):
-    model: str  # its Hub id, or its path as typed
-    revision: str | None
+@dataclass(frozen=True)
+class Folder:
+    """A local folder, or a snapshot in the cache.
+
+    `hub.HubFolder` overrides the first five methods, so that all the others also work on a folder
+    that isn't downloaded yet.
+    """
+
+    model: str  # the Hub id, or the path as typed
+    revision: str | None  # the commit; None for a local folder
     path: Path
-    below: str = ""  # its place in a Hub repository, such as "runs/best/", if that isn't the top
-
-    @property
-    def top(self) -> Path:
-        """The snapshot that it is a part of."""
-        return self.path.parents[self.below.count("/") - 1] if self.below else self.path
-
-    def above(self) -> "Folder | None":
-        """The folder around it, where that belongs to the same model."""
-        if self.below:
-            below = self.below.removesuffix(f"{self.path.name}/")
-            return Folder(self.model.rpartition("/")[0], self.revision, self.path.parent, below)
-        if self.revision or "checkpoint" not in self.path.resolve().name.split("-"):
-            return None
-        parent = self.path.resolve().parent
-        typed = os.path.normpath(self.path / "..")
-        return Folder(typed if Path(typed).resolve() == parent else str(parent), None, parent)
+    subfolder: str = ""  # its place inside a Hub repository, such as "runs/best/"
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
+
+    def size(self, name: str) -> int:
+        return (self.path / name).stat().st_size
+
+    def existing(self, files: Sequence[str]) -> list[str]:
+        """Those of `files` that the folder has."""
+        return [name for name in files if self.has(name)]
+
+    def get(self, name: str) -> Path:
+        """The path of a small file. A `HubFolder` downloads it first."""
+        return self.path / name
+
+    def download(self, files: Sequence[str]) -> None:
+        """Make sure that these files are on disk. In a plain folder they already are."""
+
+    @property
+    def local(self) -> "Folder":
+        """The same folder, limited to what is on disk."""
+        return Folder(self.model, self.revision, self.path, self.subfolder)
+
+    @property
+    def root(self) -> Path:
+        """The top of the snapshot that this folder is in."""
+        return self.path.parents[self.subfolder.count("/") - 1] if self.subfolder else self.path
+
+    def parent(self) -> Self | None:
+        """The enclosing folder of a Hub subfolder or of a Trainer's checkpoint-N; else None."""
+        if self.subfolder:
+            model = self.model.rpartition("/")[0]
+            subfolder = self.subfolder.removesuffix(f"{self.path.name}/")
+            return replace(self, model=model, path=self.path.parent, subfolder=subfolder)
+        if self.revision or "checkpoint" not in self.path.resolve().name.split("-"):
+            return None
+        parent = self.path.resolve().parent
+        typed = os.path.normpath(self.path / "..")  # differs from `parent` through a symlink
+        model = typed if Path(typed).resolve() == parent else str(parent)
+        return replace(self, model=model, path=parent)
 
     def config(self) -> Config:
         if not self.has(names.CONFIG):
@@ -44,104 +72,81 @@ class Folder(NamedTuple):
                 f"{self.model} has no {names.CONFIG}. Name a model or folder written by "
                 "save_pretrained()."
             )
-        return Config(self.model, read_json(self.path / names.CONFIG))
+        return Config(self.model, read_json(self.get(names.CONFIG)))
 
-    def weight_files(self) -> list[Path]:
-        files = weight_names(self.model, self.has, lambda name: self.path / name)
-        for name in files:
-            if not self.has(name):
-                raise ModelError(
-                    f"{self.model} lacks {name}, a part of its weights. Copy it there."
-                )
-        return [self.path / name for name in files]
+    def has_weights(self) -> bool:
+        return any(map(self.has, names.WEIGHT_FILES))
 
-    def adapter_file(self) -> Path:
-        return self.path / adapter_name(self.model, self.has)
+    def has_tokenizer(self) -> bool:
+        return any(all(map(self.has, files)) for files in names.TOKENIZERS)
 
-    def fingerprint(self) -> list[tuple[str, int, int]] | None:
-        """Changes when what is in this folder is saved again. On the Hub, the commit says that."""
-        if self.revision:
-            return None
-        files = [names.CONFIG, *names.EXTRAS]
-        if has_tokenizer(self.has):
-            files += tokenizer_names(self.model, self.has)
-        large = self.weight_files() if self._has_whole_model() else []
-        return stamps([*large, *(self.path / name for name in files)])
-
-    def has_model(self) -> bool:
-        """Whether a config and all its weights are here, of a whole model or of an adapter."""
-        is_adapter = self.has(names.ADAPTER) and any(map(self.has, names.ADAPTER_WEIGHTS))
-        return is_adapter or self._has_whole_model()
-
-    def is_complete(self) -> bool:
-        return self._has_whole_model() and has_tokenizer(self.has)
-
-    def refuse_a_whole_run(self) -> None:
-        """A Trainer's output folder has no model of its own until one is saved there."""
-        configs = self.path.glob("checkpoint-*/*config.json")
-        steps = sorted({file.parent.name for file in configs}, key=lambda name: (len(name), name))
-        if steps:
-            listed = ", ".join(steps if len(steps) < 5 else [steps[0], "…", *steps[-2:]])
-            raise ModelError(
-                f"{self.model} has no model of its own, only checkpoints: {listed}. The latest "
-                f"is {os.path.join(self.model, steps[-1])}; give that to -m."
-            )
-
-    def _has_whole_model(self) -> bool:
+    def has_full_model(self) -> bool:
+        """Whether it has config.json and every shard of the weights."""
         try:
             self.weight_files()
         except ModelError:
             return False
         return self.has(names.CONFIG)
 
+    def has_adapter(self) -> bool:
+        return self.has(names.ADAPTER) and any(map(self.has, names.ADAPTER_WEIGHTS))
 
-def stamps(paths: list[Path]) -> list[tuple[str, int, int]]:
-    found = filter(Path.is_file, paths)
-    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in found]
+    def weight_files(self) -> list[str]:
+        """The names of the weight files: one file, or the shards that an index lists."""
+        first = next(filter(self.has, names.WEIGHT_FILES), None)
+        if first is None:
+            raise ModelError(
+                f"{self.model} has no {names.WEIGHTS} and no {names.PICKLES[0]}. "
+                "Save its weights with save_pretrained()."
+            )
+        if not first.endswith(".index.json"):
+            return [first]
+        index = read_json(self.get(first)).get("weight_map")
+        shards = sorted(set(map(str, index.values()))) if isinstance(index, dict) else []
+        if not shards or any(Path(shard).name != shard for shard in shards):
+            raise ModelError(f"The {first} of {self.model} is damaged. Fetch or save it again.")
+        if missing := [shard for shard in shards if not self.has(shard)]:
+            raise ModelError(
+                f"{self.model} lacks {missing[0]}, a shard of its weights. Copy it there."
+            )
+        return shards
 
+    def adapter_file(self) -> str:
+        """The name of the file with the adapter's weights."""
+        for name in filter(self.has, names.ADAPTER_WEIGHTS):
+            return name
+        raise ModelError(
+            f"The adapter {self.model} has no {names.ADAPTER_WEIGHTS[0]}. "
+            "Copy it there, or save it again."
+        )
 
-def has_weights(has: Has) -> bool:
-    return any(map(has, (names.WEIGHTS, names.INDEX, *names.PICKLES)))
+    def tokenizer_files(self) -> tuple[str, ...]:
+        """The names of the tokenizer's vocabulary files. The first is the one to open."""
+        # Marian's tokenizer class reads its own files even when there is a tokenizer.json.
+        for files in (("tokenizer.json", *names.MARIAN_TOKENIZER), *names.TOKENIZERS):
+            if all(map(self.has, files)):
+                return files
+        raise ModelError(
+            f"{self.model} has no tokenizer.json (nor vocab.txt, vocab.json with merges.txt, or a "
+            "SentencePiece model such as spiece.model). Add one to a folder with the model: "
+            "AutoTokenizer.from_pretrained(...).save_pretrained(folder)."
+        )
 
+    def token_lists(self) -> tuple[str, ...]:
+        """The files that list added tokens, unless tokenizer_config.json supersedes them."""
+        settings = read_json(self.path / names.TOKENIZER_CONFIG)
+        return () if "added_tokens_decoder" in settings else names.TOKEN_LISTS
 
-def has_tokenizer(has: Has) -> bool:
-    return any(all(map(has, files)) for files in names.TOKENIZERS)
+    def fingerprint(self) -> list[FileStamp] | None:
+        """Stamps of the files that results depend on. None for a snapshot, which has a commit."""
+        if self.revision:
+            return None
+        files = self.weight_files() if self.has_full_model() else []
+        files += [names.CONFIG, *names.SETTINGS]
+        if self.has_tokenizer():
+            files += [*self.tokenizer_files(), *self.token_lists()]
+        return self.stamps(files)
 
-
-def adapter_name(model: str, has: Has) -> str:
-    for name in filter(has, names.ADAPTER_WEIGHTS):
-        return name
-    raise ModelError(
-        f"The adapter {model} has no {names.ADAPTER_WEIGHTS[0]}. Copy it there, or save it again."
-    )
-
-
-def weight_names(model: str, has: Has, get: Callable[[str], Path]) -> list[str]:
-    """Safetensors if there are any, else torch's own files. Either may come in shards."""
-    for whole, index in ((names.WEIGHTS, names.INDEX), names.PICKLES):
-        if has(whole):
-            return [whole]
-        if has(index):
-            places = read_json(get(index)).get("weight_map")
-            shards = sorted({str(s) for s in places.values()}) if isinstance(places, dict) else []
-            if not shards or any(Path(shard).name != shard for shard in shards):
-                raise ModelError(f"The {index} of {model} is damaged. Fetch or save it again.")
-            return shards
-    raise ModelError(
-        f"{model} has no {names.WEIGHTS} and no {names.PICKLES[0]}. "
-        "Save its weights with save_pretrained()."
-    )
-
-
-def tokenizer_names(model: str, has: Has) -> tuple[str, ...]:
-    """The files of its tokenizer. The first is the one to open."""
-    if has("tokenizer.json") and all(map(has, names.BILINGUAL)):
-        return ("tokenizer.json", *names.BILINGUAL)  # Marian's class reads these instead
-    for files in names.TOKENIZERS:
-        if all(map(has, files)):
-            return files
-    raise ModelError(
-        f"{model} has no tokenizer.json (nor vocab.txt, vocab.json with merges.txt, or a "
-        "SentencePiece model such as spiece.model). Add one to a folder with the model: "
-        "AutoTokenizer.from_pretrained(...).save_pretrained(folder)."
-    )
+    def stamps(self, files: Iterable[str]) -> list[FileStamp]:
+        stats = [(name, (self.path / name).stat()) for name in files if self.has(name)]
+        return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]

@@ -1,4 +1,4 @@
-"""Short names for models, and the files that a model is made of."""
+"""Aliases of models, and the standard names of a checkpoint's files."""
 
 DEFAULT = "minilm"
 TEXTBOOK = "textbook"
@@ -18,9 +18,9 @@ ALIASES = {
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
 
-# The Hub's oldest models also answer to a name with no owner. Knowing the owner lets both names
-# share one copy in the cache. Any other such name is left to the Hub, which redirects it.
-_OLDEST = {
+# The Hub's oldest models also have an id without an owner. Adding the owner lets both ids share one
+# copy in the cache. The Hub redirects any other id of this kind.
+_LEGACY_IDS = {
     "google-bert": """
         bert-base-cased bert-base-uncased bert-base-chinese bert-base-cased-finetuned-mrpc
         bert-base-multilingual-cased bert-base-multilingual-uncased bert-base-german-cased
@@ -43,40 +43,44 @@ _OLDEST = {
 }
 
 CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
 WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+WEIGHT_FILES = (WEIGHTS, "model.safetensors.index.json", *PICKLES)  # in order of preference
 ADAPTER = "adapter_config.json"
-TOKENIZER_CONFIG = "tokenizer_config.json"
-BILINGUAL = ("source.spm", "target.spm", "vocab.json")
-TOKENIZERS = (
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+
+MARIAN_TOKENIZER = ("source.spm", "target.spm", "vocab.json")
+TOKENIZERS = (  # each set of files is enough for a tokenizer; in order of preference
     ("tokenizer.json",),
     ("vocab.txt",),
     ("vocab.json", "merges.txt"),
-    BILINGUAL,
+    MARIAN_TOKENIZER,
     ("spiece.model",),
     ("sentencepiece.bpe.model",),
     ("spm.model",),
     ("tokenizer.model",),
 )
-GENERATION_CONFIG = "generation_config.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
 CHAT_TEMPLATE = "chat_template.jinja"
-EXTRAS = (TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE)
-SPECIAL_TOKENS = "special_tokens_map.json"
-ADDED_TOKENS = "added_tokens.json"
+# Older tokenizers keep in these two what newer ones list in tokenizer_config.json.
+TOKEN_LISTS = SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+
+# The files of sentence-transformers.
 MODULES = "modules.json"
 POOLING = "1_Pooling/config.json"
 EMBEDDER = "sentence_bert_config.json"
 PROMPTS = "config_sentence_transformers.json"
-# A first download takes all of these. Only the EXTRAS count in a folder's fingerprint.
-OPTIONAL = (*EXTRAS, SPECIAL_TOKENS, ADDED_TOKENS, MODULES, POOLING, EMBEDDER, PROMPTS)
-ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+
+SETTINGS = (TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE)
+OPTIONAL = (*SETTINGS, *TOKEN_LISTS, MODULES, POOLING, EMBEDDER, PROMPTS)  # in a first download
 
 
 def hub_id(name: str) -> str:
+    """Expand an alias or an id without an owner. Any other name is returned unchanged."""
     if name.lower() in ALIASES:
         return ALIASES[name.lower()]
-    for owner, models in _OLDEST.items():
+    for owner, models in _LEGACY_IDS.items():
         if name in models.split():
             return f"{owner}/{name}"
     return name

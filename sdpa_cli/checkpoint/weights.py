@@ -1,4 +1,4 @@
-"""Tensors read straight from memory-mapped files: safetensors here, .bin in torch_file.py.
+"""A model's tensors as views of memory-mapped files: safetensors here, .bin in torch_bin.py.
 
 The safetensors library isn't used: it copies each tensor whole (147 MB to look up one GPT-2 token),
 and gives BF16 only through ml_dtypes, whose import takes longer than all of `sdpa show`.
@@ -19,21 +19,21 @@ from sdpa_cli.formatting import file_size
 from sdpa_cli.types import Array, Ints
 
 Stored = NDArray[Any]
-"""A tensor as it lies in its file: F32, F16, or BF16 seen as 16-bit integers."""
+"""A tensor in its file's dtype: float32, float16, or bfloat16 viewed as uint16."""
 
 DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+_PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
-def is_ready(stored: Stored) -> bool:
-    """Whether BLAS can use a tensor where it lies. Many files leave theirs unaligned."""
-    has_no_gaps = stored.itemsize in stored.strides
-    return stored.dtype == np.float32 and stored.flags.aligned and has_no_gaps
+def is_blas_ready(stored: Stored) -> bool:
+    """Whether BLAS can use the tensor without a copy. Many files store theirs unaligned."""
+    has_contiguous_axis = stored.itemsize in stored.strides
+    return stored.dtype == np.float32 and stored.flags.aligned and has_contiguous_axis
 
 
-def widen(stored: Stored) -> Array:
-    """A stored tensor as aligned float32, copied only if it has to be."""
-    if is_ready(stored):
+def upcast(stored: Stored) -> Array:
+    """Convert a stored tensor to aligned float32, copying it only if necessary."""
+    if is_blas_ready(stored):
         return stored
     if stored.dtype.kind == "u":  # a BF16 number is the upper half of a float32
         bits = stored.astype(np.uint32)
@@ -44,15 +44,19 @@ def widen(stored: Stored) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Weights:
-    """The tensors whose names start with `prefix`. `weights / "layer.3"` goes a level down."""
+    """The tensors whose names start with `prefix`.
+
+    `weights / "layer.3"` extends the prefix, and `weights["bias"]` gives a tensor as float32, with
+    any LoRA update added.
+    """
 
     model: str
-    tensors: dict[str, Stored | str]  # a tensor that can't be used has the name of its type
+    tensors: dict[str, Stored | str]  # a string names a dtype that isn't supported
     prefix: str = ""
 
     @classmethod
     def open(cls, model: str, files: list[Path]) -> "Weights":
-        return cls(model, {name: tensor for file in files for name, tensor in _map(file).items()})
+        return cls(model, dict(item for file in files for item in _map_file(file).items()))
 
     def __truediv__(self, name: str) -> "Weights":
         return Weights(self.model, self.tensors, f"{self.prefix}{name}.")
@@ -61,27 +65,26 @@ class Weights:
         return self.prefix + name in self.tensors
 
     def __getitem__(self, name: str) -> Array:
-        tensor = widen(self.stored(name))
+        tensor = upcast(self.stored(name))
         if name.endswith("weight") and (factors := self.update(name.removesuffix("weight"))):
-            return tensor + widen(factors[0]) @ factors[1]
+            return tensor + upcast(factors[0]) @ factors[1]
         return tensor
 
     def get(self, name: str) -> Array | None:
-        if name not in self:
-            return None
-        return self[name]
+        return self[name] if name in self else None  # noqa: SIM401
 
     def update(self, layer: str = "") -> tuple[Stored, Array] | None:
-        """The two thin matrices whose product an adapter adds to a layer's matrix."""
+        """A layer's LoRA factors, up [out, rank] and down [rank, in], or None."""
         if f"{layer}lora_up" not in self:
             return None
         return self.stored(f"{layer}lora_up"), self[f"{layer}lora_down"]
 
     def tied(self, table: str) -> "Weights":
-        """An embedding table as the layer that scores tokens, which an adapter may not change."""
+        """The embedding table for use as a tied LM head: the original, if an adapter changed it."""
         return self / (f"{table}.as_output" if f"{table}.as_output.weight" in self else table)
 
     def stored(self, name: str) -> Stored:
+        """A tensor as it is in the file, with no copy and no LoRA update."""
         tensor = self.tensors.get(self.prefix + name)
         if tensor is None:
             raise ModelError(
@@ -96,7 +99,7 @@ class Weights:
         return tensor
 
     def rows(self, table: str, ids: Ints) -> Array:
-        """Look up an embedding table, reading only the rows that are used."""
+        """Embedding lookup: ids [...] to [..., width]. Only those rows are read and upcast."""
         stored = self.stored(f"{table}.weight")
         if ids.max() >= len(stored):
             raise ModelError(
@@ -104,16 +107,20 @@ class Weights:
                 f"{ids.max()}. Its tokenizer, config and weights don't belong together."
             )
         if factors := self.update(f"{table}."):
-            return widen(stored[ids]) + widen(factors[0][ids]) @ factors[1]
-        return widen(stored[ids])
+            return upcast(stored[ids]) + upcast(factors[0][ids]) @ factors[1]
+        return upcast(stored[ids])
 
     def widened(self, room: int) -> "Weights":
-        """For many short passes: with float32 copies of the tensors, as far as `room` bytes go."""
+        """Upcast tensors in advance, up to `room` bytes of copies. This speeds up generation."""
         wanted: dict[str, Stored] = {}
         for name, tensor in self.tensors.items():
-            if not isinstance(tensor, str) and not is_ready(tensor) and 4 * tensor.size <= room:
+            if (
+                not isinstance(tensor, str)
+                and not is_blas_ready(tensor)
+                and 4 * tensor.size <= room
+            ):
                 wanted[name], room = tensor, room - 4 * tensor.size
-        # One array for all gets huge pages, which are several times quicker to fill.
+        # One large array gets huge pages, which are several times quicker to fill.
         free = np.empty(sum(tensor.size for tensor in wanted.values()), np.float32)
         tensors = dict(self.tensors)
         for name, tensor in wanted.items():
@@ -130,19 +137,19 @@ class Weights:
         return Weights(self.model, kept, self.prefix)
 
     def beside(self, name: str) -> "Weights":
-        """The level that holds `name`, under whatever prefix a task head has put it."""
+        """The weights at the shortest prefix under which `name` exists, such as "bert."."""
         found = [full for full in self.tensors if f".{full}".endswith(f".{name}")]
         return Weights(self.model, self.tensors, min(found, key=len, default="").removesuffix(name))
 
 
-def cut_off(path: Path, size: int, expected: int) -> ModelError:
+def truncation_error(path: Path, size: int, expected: int) -> ModelError:
     return ModelError(
         f"{path} is cut off: it has {size:,} of its {expected:,} bytes. "
         "Delete it, and fetch or copy it again."
     )
 
 
-def _map(path: Path) -> dict[str, Stored | str]:
+def _map_file(path: Path) -> dict[str, Stored | str]:
     size, is_torch = 0, path.suffix == ".bin"
     try:
         with path.open("rb") as file:
@@ -150,22 +157,22 @@ def _map(path: Path) -> dict[str, Stored | str]:
         size = len(data)
         if data[:23] == b"version https://git-lfs":
             raise ModelError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder.")
-        if is_torch and data[8:10] != b'{"':  # or it is a safetensors file under another name
-            from sdpa_cli.checkpoint.torch_file import map_tensors
+        if is_torch and data[8:10] != b'{"':  # else it is safetensors under a .bin name
+            from sdpa_cli.checkpoint.torch_bin import map_tensors
 
             return map_tensors(path, data)
-        return _safetensors(path, data)
-    except OSError as problem:
-        raise ModelError(f"{path} can't be read: {problem.strerror}.") from problem
-    except _DAMAGE as problem:
+        return _read_safetensors(path, data)
+    except OSError as error:
+        raise ModelError(f"{path} can't be read: {error.strerror}.") from error
+    except _PARSE_ERRORS as error:
         form = "a state dict from torch.save" if is_torch else "a safetensors file"
         raise ModelError(
             f"{path} ({file_size(size)}) is cut off or isn't {form}. "
             "Delete it, and fetch or copy it again."
-        ) from problem
+        ) from error
 
 
-def _safetensors(path: Path, data: mmap.mmap) -> dict[str, Stored | str]:
+def _read_safetensors(path: Path, data: mmap.mmap) -> dict[str, Stored | str]:
     """A safetensors file is 8 bytes of length, a JSON header of that length, and the data."""
     start = 8 + int.from_bytes(data[:8], "little")
     if start > min(len(data), 100_000_000):
@@ -174,7 +181,7 @@ def _safetensors(path: Path, data: mmap.mmap) -> dict[str, Stored | str]:
     header.pop("__metadata__", None)
     expected = start + max(entry["data_offsets"][1] for entry in header.values())
     if len(data) < expected:
-        raise cut_off(path, len(data), expected)
+        raise truncation_error(path, len(data), expected)
     return {name: _view(data, start, entry) for name, entry in header.items()}
 
 
@@ -185,3 +192,7 @@ def _view(data: mmap.mmap, start: int, entry: dict[str, Any]) -> Stored | str:
     if begin < 0 or end - begin != math.prod(entry["shape"]) * dtype.itemsize:
         raise ValueError("a tensor's shape and size disagree")
     return np.ndarray(entry["shape"], dtype, data, start + begin)
+
+
+widen = upcast  # shim
+is_ready = is_blas_ready  # shim

@@ -1,4 +1,4 @@
-"""A loaded model: its network, weights and tokenizer."""
+"""Load a model: its network, memory-mapped weights, tokenizer and config."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -10,18 +10,16 @@ import numpy as np
 
 from sdpa_cli import models
 from sdpa_cli.checkpoint import names
-from sdpa_cli.checkpoint.config import Config, read_json
-from sdpa_cli.checkpoint.folder import Folder, tokenizer_names
-from sdpa_cli.checkpoint.locate import complete
-from sdpa_cli.checkpoint.parts import Checkpoint
-from sdpa_cli.checkpoint.search import Search
+from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.folder import Folder
+from sdpa_cli.checkpoint.resolve import Checkpoint, Resolver, fetch_optional
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import FetchError, InputError, Listener, ModelError, Notice
 from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.options import ModelOptions, changed
-from sdpa_cli.text.conventions import CLASSES, Conventions
-from sdpa_cli.text.encode import MAX_TOKENS, MAX_WHOLE
+from sdpa_cli.text.limits import MAX_FULL_MAP_TOKENS, MAX_TOKENS
 from sdpa_cli.text.tokenizer import Tokenizer
+from sdpa_cli.text.tokenizer_config import CLASSES, TokenizerConfig
 from sdpa_cli.types import Array
 
 UNTRAINED = Notice(
@@ -37,8 +35,8 @@ NO_POSITIONS = Notice(
     general=True,
 )
 
-TOKEN_FILES = (names.SPECIAL_TOKENS, names.ADDED_TOKENS)
-"""Older tokenizers keep in these what newer ones list in tokenizer_config.json."""
+# An embedding table is often padded to a round size, by up to this share or this many rows.
+PADDING_SHARE, PADDING_ROWS = 0.02, 128
 
 
 @dataclass(eq=False, repr=False)
@@ -48,23 +46,25 @@ class LoadedModel:
     network: Network
     weights: Weights
     tokenizer: Tokenizer
-    config: Config  # with generation_config.json laid over it
-    checkpoint: Checkpoint | None = None
-    notices: tuple[Notice, ...] = ()  # repeated in every answer
-    listener: Listener = field(default_factory=Listener)  # hears of later fetches and long passes
-    missed: set[str] = field(default_factory=set)  # files not to wait for a second time
-    arrived: list[str] = field(default_factory=list)  # files fetched since, by this or by a copy
-    taken_in: int = 0  # how many of those its tokenizer and config know of
-    most_tokens: int = MAX_TOKENS
-    limited_by: str = "sdpa"  # what to name where `most_tokens` is the limit
+    config: Config  # merged with generation_config.json
+    checkpoint: Checkpoint | None = None  # None for the textbook model
+    notices: tuple[Notice, ...] = ()  # repeated in every result
+    listener: Listener = field(default_factory=Listener)  # for later downloads and long passes
+    most_tokens: int = MAX_TOKENS  # sdpa's own limit on the length of an input
+    limited_by: str = "sdpa"  # what an error names as the reason for that limit
+    # Optional files that the Hub couldn't be asked for, and those fetched since loading. Copies of
+    # a model share both, and each counts how many of the fetched files it has read.
+    unreachable: set[str] = field(default_factory=set)
+    fetched: list[str] = field(default_factory=list)
+    fetched_and_read: int = 0
 
-    def for_whole_maps(self, question: str) -> "LoadedModel":
-        """For a question that needs maps of tokens × tokens, and so takes fewer tokens."""
-        return replace(self, most_tokens=MAX_WHOLE, limited_by=question)
+    def for_whole_maps(self, command: str) -> "LoadedModel":
+        """A copy with the lower token limit of a command that needs full [tokens, tokens] maps."""
+        return replace(self, most_tokens=MAX_FULL_MAP_TOKENS, limited_by=command)
 
     @property
     def folder(self) -> Folder | None:
-        """Where the files are that say how its states become an embedding."""
+        """The folder with the sentence-transformers files, if there are any."""
         return self.checkpoint.pooling if self.checkpoint else None
 
     @property
@@ -73,9 +73,9 @@ class LoadedModel:
 
     @property
     def room(self) -> int:
-        """How many tokens it can read. A bias by distance sets no limit, nor dynamic rotation."""
+        """The longest input, in tokens. A relative position bias or dynamic RoPE sets no limit."""
         if self.network.position_scheme == "bias":
-            return MAX_WHOLE
+            return MAX_FULL_MAP_TOKENS
         if not all(rotary.has_limit for rotary in self.network.rotaries.values()):
             return self.most_tokens
         return min(self.sizes.positions, self.most_tokens)
@@ -87,73 +87,67 @@ class LoadedModel:
 
     @property
     def end_tokens(self) -> set[int]:
-        ends = self.config.get("eos_token_id", [])
-        named = self.tokenizer.id_for("eos_token")
-        return {end for end in (*np.ravel(ends).tolist(), named) if end is not None}
+        ids = np.ravel(self.config.get("eos_token_id", [])).tolist()
+        return {id_ for id_ in (*ids, self.tokenizer.id_for("eos_token")) if id_ is not None}
 
     def ready_for_chat(self) -> list[Notice]:
-        """Fetch what --chat needs, which a cache filled by another program may lack."""
+        """Fetch the files that --chat needs. A cache filled by another program may lack them."""
         settings = self.tokenizer.conventions.settings
-        files = [names.CHAT_TEMPLATE]
-        if "added_tokens_decoder" not in settings:
-            files += TOKEN_FILES
-        missed = self._fetch(files)
-        if names.CHAT_TEMPLATE in missed and "chat_template" not in settings:
+        token_lists = () if "added_tokens_decoder" in settings else names.TOKEN_LISTS
+        notices = self._fetch([names.CHAT_TEMPLATE, *token_lists], "the chat")
+        if names.CHAT_TEMPLATE in self.unreachable and "chat_template" not in settings:
             raise FetchError(
                 f"The cache has no chat template for {self.name}, and the Hub couldn't be asked "
                 f"for its {names.CHAT_TEMPLATE}.",
                 "Try again online, or leave out --chat.",
             )
-        return self._unfetched(missed, "the chat")
+        return notices
 
     def ready_to_generate(self) -> list[Notice]:
-        return self._unfetched(self._fetch([names.GENERATION_CONFIG]), "where generation stops")
+        """Fetch generation_config.json, if the cache lacks it."""
+        return self._fetch([names.GENERATION_CONFIG], "where generation stops")
 
-    def ready_to_tokenize(self) -> list[Notice]:
-        """A bare vocabulary that is shorter than the model's own has added tokens somewhere."""
-        conventions = self.tokenizer.conventions
-        if not self.checkpoint or self.checkpoint.tokens.has("tokenizer.json"):
+    def fetch_added_tokens(self) -> list[Notice]:
+        """Fetch the token lists, if a bare vocabulary is shorter than the embedding table."""
+        if not self.checkpoint or self.checkpoint.tokenizer.has("tokenizer.json"):
             return []
-        if "added_tokens_decoder" in conventions.settings:
+        if self.tokenizer.size >= _embedding_rows(self.network, self.weights):
             return []
-        if self.tokenizer.size >= len(self.weights.stored(f"{self.network.table}.weight")):
-            return []
-        return self._unfetched(self._fetch(TOKEN_FILES), "the tokens")
+        return self._fetch(self.checkpoint.tokenizer.token_lists(), "the tokens")
 
-    def _fetch(self, files: Sequence[str]) -> list[str]:
-        """Get the files that aren't here yet. Returns any that the Hub couldn't be asked for."""
-        parts = self.checkpoint
-        if not parts:
+    def _fetch(self, files: Sequence[str], affected: str) -> list[Notice]:
+        """Fetch and read optional files. Returns a warning if the Hub couldn't be reached."""
+        checkpoint = self.checkpoint
+        if not checkpoint:
             return []
-        folder = parts.base if names.GENERATION_CONFIG in files else parts.tokens
-        lacking = [name for name in files if not folder.has(name) and name not in self.missed]
-        self.missed.update(complete(folder, lacking, self.listener))
-        self.arrived.extend(filter(folder.has, lacking))
-        if self.taken_in < len(self.arrived):
-            self.taken_in = len(self.arrived)
-            self.tokenizer, self.config = _tokenizer(parts), parts.config(_classes(self.weights))
-        return [name for name in files if name in self.missed]
-
-    def _unfetched(self, files: list[str], what: str) -> list[Notice]:
-        if not files:
+        folder = checkpoint.base if names.GENERATION_CONFIG in files else checkpoint.tokenizer
+        missing = [name for name in files if not folder.has(name) and name not in self.unreachable]
+        self.unreachable.update(fetch_optional(folder, missing, self.listener))
+        self.fetched.extend(folder.existing(missing))
+        if self.fetched_and_read < len(self.fetched):
+            self.fetched_and_read = len(self.fetched)
+            self.tokenizer = _load_tokenizer(checkpoint)
+            self.config = checkpoint.config(_num_labels(self.weights))
+        if not (unknown := [name for name in files if name in self.unreachable]):
             return []
         text = (
-            f"The Hub couldn't be asked whether {self.name} has {' or '.join(files)}, which could "
-            f"change {what}. Run this once online to settle it."
+            f"The Hub couldn't be asked whether {self.name} has {' or '.join(unknown)}, which "
+            f"could change {affected}. Run this once online to settle it."
         )
         return [Notice("files-unfetched", text, general=True)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Sent to another process, a model maps its files again instead of copying them."""
+        """Pickle without the weights: the other process maps the files again."""
         if not self.checkpoint:
             return partial(textbook, has_positions=self.network.position_scheme != "none"), ()
-        return open_checkpoint, (self.checkpoint,), {"notices": self.notices, "missed": self.missed}
+        state = {"notices": self.notices, "unreachable": self.unreachable}
+        return open_checkpoint, (self.checkpoint,), state
 
     def progress(
         self, label: str, total: int, unit: str, is_slow: bool = True
     ) -> AbstractContextManager[Callable[[int], None]]:
-        watcher = self.listener if is_slow else Listener()
-        return watcher.progress(label, lambda: total, unit)
+        """A progress bar, shown only if the work `is_slow`."""
+        return (self.listener if is_slow else Listener()).progress(label, lambda: total, unit)
 
     def check_finite(self, states: Array) -> None:
         if not np.isfinite(states).all():
@@ -163,58 +157,63 @@ class LoadedModel:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around a step of a pass. NumPy is the first to notice a config that doesn't fit."""
+        """Wrap a forward pass, to report NumPy's shape and memory errors in the user's terms."""
         try:
             with np.errstate(all="ignore"):
                 yield
-        except ValueError as problem:
+        except ValueError as error:
             raise ModelError(
                 f"The weights of {self.name} don't have the shapes that its config.json describes "
-                f"({problem}). Fetch or save the model again."
-            ) from problem
+                f"({error}). Fetch or save the model again."
+            ) from error
         except MemoryError:
             raise InputError(
                 "There isn't enough memory for this text. Try a shorter one."
             ) from None
 
 
-def load_model(choice: ModelOptions, listener: Listener) -> LoadedModel:
-    """The model of an alias, a Hub id or a folder; the default one for no name."""
-    if choice.model == names.TEXTBOOK:
-        for option in changed(replace(choice, model=None, no_positions=False)):
+def load_model(options: ModelOptions, listener: Listener) -> LoadedModel:
+    """Load an alias, a Hub id or a folder, downloading it if necessary."""
+    if options.model == names.TEXTBOOK:
+        for option in changed(replace(options, model=None, no_positions=False)):
             raise InputError(f"--{option} is for models from files, and textbook is built in.")
-        return textbook(has_positions=not choice.no_positions)
-    if choice.no_positions:
+        return textbook(has_positions=not options.no_positions)
+    if options.no_positions:
         raise InputError(
             "--no-positions is only for -m textbook. A trained model learnt its weights with "
             "positions, so without them its attention would mean nothing. "
             "Use -m textbook, or leave out --no-positions."
         )
-    with Search(choice, listener) as search:
-        models.build(search.config())  # it may refuse the model, before its weights are fetched
-        checkpoint = search.fetch()
-    model = open_checkpoint(checkpoint)
+    resolver = Resolver(options, listener)
+    models.build(resolver.config)  # refuses an unsupported model before its weights are fetched
+    model = open_checkpoint(resolver.download())
     model.listener = listener
-    model.notices += tuple(model.ready_to_tokenize())
+    model.notices += tuple(model.fetch_added_tokens())
     return model
 
 
-def open_checkpoint(parts: Checkpoint) -> LoadedModel:
-    folder = parts.base
-    config = folder.config()
+def open_checkpoint(checkpoint: Checkpoint) -> LoadedModel:
+    """Load a checkpoint whose files are all on disk."""
+    base = checkpoint.base
+    config = base.config()
     network = models.build(config)
-    weights = network.find(Weights.open(folder.model, folder.weight_files()))
-    base_rows = len(weights.stored(f"{network.table}.weight"))
-    if parts.adapter:
-        from sdpa_cli.checkpoint.lora import Anatomy, adapted
+    files = [base.path / name for name in base.weight_files()]
+    weights = network.find(Weights.open(base.model, files))
+    base_rows = _embedding_rows(network, weights)
+    if checkpoint.adapter:
+        from sdpa_cli.checkpoint.lora import AdaptedWeights
 
-        is_tied = bool(network.tied and config.get("tie_word_embeddings", True))
-        family, has_two_stacks = config.get("model_type"), bool(network.sizes.decoder)
-        anatomy = Anatomy(family, network.table, is_tied, has_two_stacks)
-        weights = adapted(weights, parts.adapter, anatomy)
-    tokenizer = _tokenizer(parts)
+        weights = AdaptedWeights(
+            weights,
+            checkpoint.adapter,
+            config.get("model_type"),
+            embeddings=network.table,
+            is_tied=bool(network.tied and config.get("tie_word_embeddings", True)),
+            is_encoder_decoder=bool(network.sizes.decoder),
+        ).build()
+    tokenizer = _load_tokenizer(checkpoint)
     notices = [
-        Notice("config", f"In the config.json of {folder.model}, {text}", general=True)
+        Notice("config", f"In the config.json of {base.model}, {text}", general=True)
         for text in config.cautions
     ]
     if tokenizer.conventions.kind not in CLASSES:
@@ -223,59 +222,71 @@ def open_checkpoint(parts: Checkpoint) -> LoadedModel:
             "tokenizer.json alone. transformers may give other tokens."
         )
         notices.append(Notice("tokenizer-class", text, general=True))
-    rows = len(weights.stored(f"{network.table}.weight"))
-    if parts.tokens != folder or rows != base_rows:
-        from sdpa_cli.engine.borrowing import check_fit
-
-        notices += check_fit(parts, tokenizer, rows)
+    rows = _embedding_rows(network, weights)
+    if checkpoint.tokenizer != base or rows != base_rows:
+        notices += _check_tokenizer_fits(checkpoint, tokenizer, rows)
+    named, config = checkpoint.named, checkpoint.config(_num_labels(weights))
     return LoadedModel(
-        parts.named.model,
-        parts.named.revision,
-        network,
-        weights,
-        tokenizer,
-        parts.config(_classes(weights)),
-        parts,
-        tuple(notices),
+        named.model, named.revision, network, weights, tokenizer, config, checkpoint, tuple(notices)
     )
 
 
-def _classes(weights: Weights) -> int | None:
-    """How many outputs its classifier has."""
-    top = Weights(weights.model, weights.tensors)
-    layers = ("classification_head.out_proj", "classifier.out_proj", "score", "classifier")
-    found = [f"{name}.weight" for name in layers if f"{name}.weight" in top]
-    return len(top.stored(found[0])) if found else None
-
-
-def _tokenizer(parts: Checkpoint) -> Tokenizer:
-    folder, config = parts.tokens, parts.tokenizer_origin()
-    settings = read_json(folder.path / names.TOKENIZER_CONFIG)
-    additions = {}
-    if "added_tokens_decoder" not in settings:
-        if not settings.get("extra_special_tokens"):  # its newer name, so that both lists stay
-            settings["extra_special_tokens"] = settings.get("additional_special_tokens")
-        settings |= read_json(folder.path / names.SPECIAL_TOKENS)
-        additions = read_json(folder.path / names.ADDED_TOKENS)
-    if not settings.get("tokenizer_class"):
-        settings["tokenizer_class"] = config.get("tokenizer_class")
-    if folder.has(names.CHAT_TEMPLATE):
-        template = folder.path / names.CHAT_TEMPLATE
-        settings["chat_template"] = template.read_text("utf-8", "replace")
-    vocabulary = folder.path / tokenizer_names(folder.model, folder.has)[0]
-    return Tokenizer(vocabulary, Conventions(config.get("model_type"), settings, additions))
-
-
-def textbook(*reasons: Notice, has_positions: bool = True) -> LoadedModel:
+def textbook(*notices: Notice, has_positions: bool = True) -> LoadedModel:
+    """The built-in, untrained model."""
     from sdpa_cli.models.textbook import Textbook, WholeWords
 
-    name = names.TEXTBOOK
     return LoadedModel(
-        name,
+        names.TEXTBOOK,
         revision=None,
         network=Textbook(has_positions),
-        weights=Weights(name, {}),
+        weights=Weights(names.TEXTBOOK, {}),
         tokenizer=WholeWords(),
-        config=Config(name, {}),
-        notices=(*reasons, UNTRAINED, *([] if has_positions else [NO_POSITIONS])),
+        config=Config(names.TEXTBOOK, {}),
+        notices=(*notices, UNTRAINED, *([] if has_positions else [NO_POSITIONS])),
     )
+
+
+def _embedding_rows(network: Network, weights: Weights) -> int:
+    return len(weights.stored(f"{network.table}.weight"))
+
+
+def _num_labels(weights: Weights) -> int | None:
+    """The number of outputs of the classifier, or None if there is no classifier."""
+    unprefixed = Weights(weights.model, weights.tensors)
+    for layer in ("classification_head.out_proj", "classifier.out_proj", "score", "classifier"):
+        if f"{layer}.weight" in unprefixed:
+            return len(unprefixed.stored(f"{layer}.weight"))
+    return None
+
+
+def _load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    folder = checkpoint.tokenizer
+    model_type = checkpoint.tokenizer_model_config().get("model_type")
+    settings, added_tokens = checkpoint.tokenizer_settings()
+    vocabulary = folder.path / folder.tokenizer_files()[0]
+    return Tokenizer(vocabulary, TokenizerConfig(model_type, settings, added_tokens))
+
+
+def _check_tokenizer_fits(checkpoint: Checkpoint, tokenizer: Tokenizer, rows: int) -> list[Notice]:
+    """Compare a tokenizer's size and model type with an embedding table of `rows` rows.
+
+    This is for a tokenizer from another folder, and for a table that an adapter has resized.
+    """
+    whose, model = f"The tokenizer of {checkpoint.tokenizer.model}", checkpoint.named.model
+    sizes = f"{whose} has {tokenizer.entries:,} tokens, and {model} has embeddings for {rows:,}."
+    advice = "Give --tokenizer the one that the model was trained with."
+    if tokenizer.size > rows:
+        raise ModelError(f"{sizes} {advice}")
+    origin = checkpoint.tokenizer_model_config()
+    made_for, model_type = origin.get("model_type"), checkpoint.base.config().get("model_type")
+    # Rows that an adapter has added aren't padding, but most likely new tokens.
+    is_own = checkpoint.tokenizer == checkpoint.base
+    if rows - tokenizer.entries > (0 if is_own else max(PADDING_SHARE * rows, PADDING_ROWS)):
+        text = sizes
+    elif made_for != model_type and origin.get("vocab_size") != rows:
+        text = f"{whose} is for the type {made_for}, and {model} ({model_type})"
+        text += " has other embeddings."
+    else:
+        return []
+    text += f" If they don't belong together, these results mean nothing. {advice}"
+    return [Notice("tokenizer-misfit", text, general=True)]

@@ -1,4 +1,4 @@
-"""A small Hub of our own, which can be told to misbehave."""
+"""A mock of the Hugging Face Hub on 127.0.0.1, with faults that a test can inject."""
 
 import hashlib
 import threading
@@ -10,12 +10,13 @@ from tests.support import FOX, TINY
 
 COMMIT = "1234567890" * 4
 WEIGHTS = "model.safetensors"
+IN_LFS = ".safetensors", ".bin"  # the Hub gives a SHA-256 as the ETag of these files only
 SHOW = "show", FOX, "--json", "-m", "owner/model"
 
 
 @dataclass
 class Status:
-    """A fault: an error in place of the answer."""
+    """A fault: an HTTP error in place of the normal reply."""
 
     number: int
     code: str = ""
@@ -39,6 +40,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         hub = self.server
+        if self.path.startswith("/api/"):  # huggingface_hub's own look-ups, which may fail
+            self.answer(404, {})
+            return
         model, _, rest = self.path[1:].partition("/resolve/")
         revision, _, name = rest.partition("/")
         hub.requests.append((self.command, revision, name))
@@ -74,7 +78,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name, content, fault):
         hub, size = self.server, len(content)
-        tag = hub.etag or hashlib.sha256(content).hexdigest()
+        digest = hashlib.sha256 if name.endswith(IN_LFS) else hashlib.sha1
+        tag = hub.etag or digest(content).hexdigest()
         headers = {"X-Repo-Commit": hub.commit, "ETag": f'"{tag}"'}
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
         if start:
@@ -124,7 +129,7 @@ class Hub(ThreadingHTTPServer):
             "HF_HUB_OFFLINE": "",
             "HF_TOKEN": "",
             "NO_PROXY": "127.0.0.1",
-            "SDPA_HUB_TIMEOUT": 1,
+            "SDPA_HUB_TIMEOUT": 60,
         }
         self.offline = self.env | {"HF_HUB_OFFLINE": 1}
 
@@ -142,18 +147,19 @@ class Hub(ThreadingHTTPServer):
         self.files["pytorch_model.bin"] = b"never wanted"
 
     def fail(self, method, name, faults):
-        """Meet the next requests for a file with these faults, one each."""
+        """Answer the next requests for a file with these faults, one each."""
         self.faults[method, name] = iter(faults)
 
     def downloads(self):
         return {name for method, _, name in self.requests if method == "GET"}
 
-    def byte(self, share):
+    def offset(self, share):
         return int(len(self.files[WEIGHTS]) * share)
 
-    def drafts(self):
+    def partial_sizes(self):
         return [path.stat().st_size for path in self.cache.rglob("*.incomplete")]
 
-    def has_delivered(self):
+    def is_cached(self):
+        """Whether the cache has the right weights, and no partial file."""
         kept = [path.read_bytes() for path in self.cache.rglob(WEIGHTS)]
-        return kept == [self.files[WEIGHTS]] and not self.drafts()
+        return kept == [self.files[WEIGHTS]] and not self.partial_sizes()

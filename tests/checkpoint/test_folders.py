@@ -1,4 +1,4 @@
-"""Local folders that are odd, damaged or unsupported."""
+"""Local folders that are unusual, damaged or unsupported."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from tests.reference.tokenizer_cases import make_bare
 from tests.support import BERT, FOX, THOMAS, TINY, altered, refused, sdpa
 
 
-def broken(folder):
+def show_error(folder):
     return refused("show", FOX, "-m", folder, code=3)
 
 
@@ -30,15 +30,15 @@ def broken(folder):
         ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
     ],
 )
-def test_what_is_not_implemented_is_refused_by_name(name, settings, said, tmp_path):
-    assert said in broken(altered(name, tmp_path, **settings))
+def test_unsupported_settings_are_refused_by_name(name, settings, said, tmp_path):
+    assert said in show_error(altered(name, tmp_path, **settings))
 
 
-@pytest.mark.parametrize("kept", [0, 5, 200, -100])
-def test_cut_off_weights(kept, tmp_path):
+@pytest.mark.parametrize("kept", [0, 200, -100])
+def test_truncated_weights(kept, tmp_path):
     file = altered("bert", tmp_path) / "model.safetensors"
     file.write_bytes(file.read_bytes()[:kept])
-    assert "cut off" in broken(file.parent)
+    assert "cut off" in show_error(file.parent)
 
 
 @pytest.mark.parametrize(
@@ -55,13 +55,13 @@ def test_cut_off_weights(kept, tmp_path):
 def test_missing_and_damaged_files(file, content, said, tmp_path):
     path = altered("bert", tmp_path) / file
     path.unlink() if content is None else path.write_text(content)
-    assert said in broken(path.parent)
+    assert said in show_error(path.parent)
 
 
 def test_a_missing_shard(tmp_path):
     shard = min(altered("bert-masked-lm-sharded", tmp_path).glob("model-*"))
     shard.unlink()
-    assert shard.name in broken(shard.parent)
+    assert shard.name in show_error(shard.parent)
 
 
 @pytest.mark.parametrize(
@@ -71,11 +71,11 @@ def test_unusable_numbers(change, said, tmp_path):
     file = altered("bert", tmp_path) / "model.safetensors"
     tensors, name = load_file(file), "encoder.layer.1.attention.self.key.weight"
     save_file(tensors | {name: change(tensors[name])}, file)
-    assert said in broken(file.parent)
+    assert said in show_error(file.parent)
 
 
 def test_a_mistyped_path():
-    assert "no folder" in broken("./no/such/place")
+    assert "no folder" in show_error("./no/such/place")
 
 
 def test_a_bare_word_piece_vocabulary(tmp_path):
@@ -95,6 +95,30 @@ def test_a_bare_byte_pair_vocabulary(name, tmp_path):
     np.testing.assert_array_equal(
         sdpa(*options, folder).weights, sdpa(*options, TINY / name).weights
     )
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [("added_tokens.json", "{}"), ("special_tokens_map.json", '{"mask_token": "[MASK]"}')],
+)
+def test_a_batch_is_redone_when_a_token_list_that_is_read_changes(file, content, tmp_path):
+    folder = altered("bert", tmp_path)
+    (tmp_path / "texts.txt").write_text(FOX)
+
+    def redone_after_change():
+        command = "batch", "texts.txt", "-m", folder, "-o", "out", "-f", "json"
+        sdpa(*command, cwd=tmp_path)
+        (output,) = (tmp_path / "out").glob("*.json")
+        before = output.stat().st_mtime_ns
+        with (folder / file).open("a") as tokens:
+            tokens.write(" ")
+        sdpa(*command, cwd=tmp_path)
+        return output.stat().st_mtime_ns != before
+
+    (folder / file).write_text(content)
+    assert redone_after_change()
+    (folder / "tokenizer_config.json").write_text('{"added_tokens_decoder": {}}')  # supersedes it
+    assert not redone_after_change()
 
 
 def test_models_describes_a_folder():

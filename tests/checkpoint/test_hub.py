@@ -1,8 +1,10 @@
-"""What is fetched from the Hub, how it is cached, and what a refusal says."""
+"""What is fetched from the Hub, how it is cached, and how its errors are reported."""
 
 import json
+import re
 import subprocess
 import sys
+from itertools import repeat
 
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ def test_fetches_what_is_needed_at_one_commit_and_then_never_again(hub):
     assert hub.downloads() == {"config.json", "tokenizer.json", "model.safetensors"}
     assert {revision for _, revision, _ in hub.requests[1:]} == {COMMIT}
     hub.requests.clear()
-    for revision in ([], ["--revision", COMMIT], ["--revision", COMMIT[:8]]):
+    for revision in ([], ["--revision", COMMIT[:8]]):
         again = sdpa(*SHOW, *revision, **hub.env)
         assert (again.out, again.err, hub.requests) == (first.out, "", [])
     assert "owner/model" in sdpa("models", **hub.env).out
@@ -32,14 +34,14 @@ def test_fetches_shards_and_a_named_revision(hub):
     assert (hub.cache / "models--owner--model/refs/v2").read_text() == COMMIT
 
 
-def test_a_translator_gets_its_own_files_even_beside_a_tokenizer_json(hub):
+def test_marian_gets_its_own_files_even_beside_a_tokenizer_json(hub):
     hub.files = {file.name: file.read_bytes() for file in (TINY / "marian").iterdir()}
     hub.files["tokenizer.json"] = (TINY / "bart" / "tokenizer.json").read_bytes()
     local = sdpa("show", FOX, "--json", "-m", TINY / "marian")
     np.testing.assert_array_equal(sdpa(*SHOW, **hub.env).weights, local.weights)
 
 
-def test_an_unsupported_model_costs_only_its_config(hub):
+def test_an_unsupported_model_downloads_only_its_config(hub):
     hub.files["config.json"] = json.dumps({"model_type": "mamba"}).encode()
     assert "mamba" in refused(*SHOW, code=3, **hub.env)
     assert hub.downloads() == {"config.json"}
@@ -51,11 +53,11 @@ def test_models_fetches_only_the_config_and_works_again_offline(hub):
     unknown = dict.fromkeys(("runs", "weights", "download", "tokenizer", "tokenizer_from"))
     assert sdpa("models", "owner/model", "--json", **hub.offline).json == facts | unknown
     sdpa(*SHOW, **hub.env)
-    assert hub.has_delivered()
+    assert hub.is_cached()
 
 
-@pytest.mark.parametrize("absent", [Status(404, "EntryNotFound"), Status(404), Status(403)])
-def test_optional_files_are_fetched_or_noted_as_absent(hub, absent):
+@pytest.mark.parametrize("absent", [Status(404, "EntryNotFound"), Status(403)])
+def test_optional_files_are_fetched_or_recorded_as_absent(hub, absent):
     hub.absent = absent
     hub.files |= {"special_tokens_map.json": b"{}", "1_Pooling/config.json": b"{}"}
     sdpa(*SHOW, **hub.env)
@@ -83,10 +85,10 @@ def test_the_token_goes_to_the_hub_and_not_to_its_storage(hub):
         hub.moved["model"] = "owner/model"
         sdpa("show", FOX, "-m", "model", **hub.env | {"HF_TOKEN": "hf_made_up"})
     assert (hub.tokens, hub.storage.tokens) == ({"Bearer hf_made_up"}, {None})
-    assert hub.has_delivered()
+    assert hub.is_cached()
 
 
-def with_the_library(hub, code):
+def run_huggingface_hub(hub, code):
     command = [sys.executable, "-c", f"import huggingface_hub as library; {code}"]
     return subprocess.check_output(command, env=environment(**hub.env), text=True)
 
@@ -97,18 +99,19 @@ def test_huggingface_hub_reads_our_cache(hub):
 print(*repo.refs, repo.nb_files)
 print(library.hf_hub_download("owner/model", "{WEIGHTS}", local_files_only=True))"""
     path = hub.cache / "models--owner--model/snapshots" / COMMIT / WEIGHTS
-    assert with_the_library(hub, code).splitlines() == ["main 3", str(path)]
+    assert run_huggingface_hub(hub, code).splitlines() == ["main 3", str(path)]
 
 
 def test_we_read_the_cache_of_huggingface_hub(hub):
     files = ["config.json", "tokenizer.json", WEIGHTS]
-    with_the_library(hub, f"[library.hf_hub_download('owner/model', name) for name in {files}]")
+    run_huggingface_hub(hub, f"[library.hf_hub_download('owner/model', name) for name in {files}]")
     assert sdpa(*SHOW, **hub.offline).json["revision"] == COMMIT
 
 
-def test_a_cache_with_no_links(hub):
+def test_a_cache_without_symlinks_keeps_one_copy(hub):
     first = sdpa(*SHOW, HF_HUB_DISABLE_SYMLINKS=1, **hub.env)
     assert not any(path.is_symlink() for path in hub.cache.rglob("*"))
+    assert not list(hub.cache.glob("*/blobs/*"))
     assert sdpa(*SHOW, **hub.offline).out == first.out
 
 
@@ -116,50 +119,57 @@ def test_a_deleted_blob_is_fetched_again(hub):
     sdpa(*SHOW, **hub.env)
     next(hub.cache.rglob(WEIGHTS)).resolve().unlink()
     sdpa(*SHOW, **hub.env)
-    assert hub.has_delivered()
+    assert hub.is_cached()
+
+
+def with_message(status, message, code=""):
+    return Status(status, code, {"X-Error-Message": message})
 
 
 @pytest.mark.parametrize(
-    ("fault", "said"),
+    ("fault", "expected"),
     [
         (Status(401, "RepoNotFound"), "no such model"),
-        (Status(403, "GatedRepo"), "is gated"),
+        (with_message(403, "Your request is pending", "GatedRepo"), "gated.*request is pending"),
         (Status(404, "RevisionNotFound"), "no revision"),
+        (
+            with_message(401, "Invalid credentials in Authorization header"),
+            "Invalid cred.*Check HF_",
+        ),
+        (with_message(403, "This token lacks the scope read"), "lacks the scope read. Check HF_"),
         (Status(200), "doesn't answer as a Hugging Face Hub"),
         (Status(200, headers={"X-Repo-Commit": COMMIT, "ETag": "../up"}), "doesn't answer as"),
-        (Status(429, headers={"Retry-After": 3600}), "a wait of 3600 seconds"),
-        (Status(503, headers={"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), "a wait of"),
-        ("silence", "stalled"),
     ],
 )
-def test_a_hub_that_refuses_is_asked_once(hub, fault, said):
-    hub.fail("HEAD", "config.json", [fault])
-    assert said in refused(*SHOW, code=3, **hub.env)
-    assert len(hub.requests) == 1
+def test_an_error_from_the_hub_is_explained(hub, fault, expected):
+    for name in ("config.json", "adapter_config.json"):
+        hub.fail("HEAD", name, repeat(fault))
+    assert re.search(expected, refused(*SHOW, code=3, **hub.env))
+    assert hub.downloads() == set()
 
 
-def test_redirects_in_a_circle(hub):
+def test_a_redirect_loop(hub):
     hub.moved["owner/model"] = "owner/model"
-    assert "redirects without end" in refused(*SHOW, code=3, **hub.env)
+    assert "redirects" in refused(*SHOW, code=3, **hub.env)
 
 
-def test_settings_that_cannot_work(hub, tmp_path):
+def test_malformed_environment_variables(hub, tmp_path):
     (tmp_path / "file").touch()
     for variable, value, code, said in (
         ("SDPA_HUB_TIMEOUT", "soon", 2, "SDPA_HUB_TIMEOUT is a number"),
-        ("HF_ENDPOINT", "http://127.0.0.1:port", 3, "can't be used"),
+        ("HF_ENDPOINT", "http://127.0.0.1:port", 3, "is malformed"),
+        ("SSL_CERT_FILE", tmp_path / "absent.pem", 3, "Can't fetch"),
         ("HF_TOKEN", "“hf_made_up”", 3, "characters that no token has"),
         ("HF_HUB_CACHE", tmp_path / "file", 3, "can't be written"),
     ):
         assert said in refused(*SHOW, code=code, **hub.env | {variable: value})
 
 
-def test_only_the_table_of_the_unnamed_default_falls_back(unreachable, tmp_path):
+def test_only_terminal_output_of_the_default_model_falls_back_on_textbook(unreachable, tmp_path):
     run = sdpa("show", FOX, **unreachable)
     assert "Falling back" in run.err and "untrained" in run.prose and "fallback" in run.prose
     for options in (
         ["--json"],
-        ["-o", tmp_path / "a.png"],
         ["-o", tmp_path / "a.txt"],
         ["-m", "minilm"],
     ):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 
-from sdpa_cli.checkpoint.folder import tokenizer_names
+from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.errors import ModelError
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.tokenizer_config import TokenizerConfig
@@ -24,7 +24,7 @@ def tokenizer_of(name, folder, **settings):
     case = PIECE_CASES[name]
     piece_folder(case, folder)
     settings = json.loads((folder / "tokenizer_config.json").read_text()) | settings
-    file = tokenizer_names(name, lambda file: (folder / file).exists())[0]
+    file = Folder(name, None, folder).tokenizer_files()[0]
     return Tokenizer(folder / file, TokenizerConfig(case.family, settings, {}))
 
 

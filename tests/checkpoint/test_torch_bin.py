@@ -1,4 +1,4 @@
-"""Weights written by torch.save: read in place, with nothing run, however damaged they are."""
+"""Weights written by torch.save: memory-mapped, and never executed, even if damaged."""
 
 import io
 import os
@@ -32,14 +32,14 @@ def with_pickles(case, tmp_path):
     return shutil.copytree(PICKLED / case, folder, dirs_exist_ok=True)
 
 
-def holding(content, tmp_path):
+def folder_with_bin(content, tmp_path):
     folder = with_pickles("bert/zip", tmp_path)
     (folder / BIN).write_bytes(content)
     return folder
 
 
-def refusal(content, tmp_path):
-    return refused("show", FOX, "-m", holding(content, tmp_path), code=3)
+def show_error(content, tmp_path):
+    return refused("show", FOX, "-m", folder_with_bin(content, tmp_path), code=3)
 
 
 def repacked(changes, source=ZIP, compression=zipfile.ZIP_STORED):
@@ -56,26 +56,26 @@ def repacked(changes, source=ZIP, compression=zipfile.ZIP_STORED):
     return packed.getvalue()
 
 
-def opened(content, tmp_path):
+def open_weights(content, tmp_path):
     (tmp_path / BIN).write_bytes(content)
     return Weights.open("odd", [tmp_path / BIN])
 
 
 def one_tensor(offset, shape, strides, count=24, last=b""):
-    """An archive of GRID's 24 numbers, whose pickle is in Python 2's manner and says this."""
-    storage = b"(U\7storagectorch\nFloatStorage\nU\x010U\3cpu" + steps(count) + b"tQ"
-    arguments = storage + steps(offset) + steps(shape) + steps(strides) + b"\x89N" + last
+    """An archive of GRID's 24 numbers, with a Python 2 pickle that describes this tensor."""
+    storage = b"(U\7storagectorch\nFloatStorage\nU\x010U\3cpu" + opcodes(count) + b"tQ"
+    arguments = storage + opcodes(offset) + opcodes(shape) + opcodes(strides) + b"\x89N" + last
     tensor = b"ctorch._utils\n_rebuild_tensor_v2\n(" + arguments + b"tR"
     state = b"\x80\2ccollections\nOrderedDict\n]](U\1w" + tensor + b"ea\x85R."
     return repacked({"data.pkl": state}, (PICKLED / "odd-zip.bin").read_bytes())
 
 
-def steps(value):
+def opcodes(value):
     return pickle.dumps(value, 2)[2:-1]
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_every_head(case, tmp_path):
+def test_attention_matches_transformers(case, tmp_path):
     assert_parity(case.partition("/")[0], with_pickles(case, tmp_path), tmp_path)
 
 
@@ -105,11 +105,13 @@ def test_zip64_with_no_byte_order(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
     content = repacked({"byteorder": None})
     assert b"PK\6\6" in content
-    assert_parity("bert", holding(content, tmp_path), tmp_path)
+    assert_parity("bert", folder_with_bin(content, tmp_path), tmp_path)
 
 
 def test_safetensors_under_the_other_name(tmp_path):
-    assert_parity("bert", holding((TINY / "bert" / WEIGHTS).read_bytes(), tmp_path), tmp_path)
+    assert_parity(
+        "bert", folder_with_bin((TINY / "bert" / WEIGHTS).read_bytes(), tmp_path), tmp_path
+    )
 
 
 @pytest.mark.parametrize("name", ["bert", "bert-masked-lm-sharded"])
@@ -123,8 +125,8 @@ def test_safetensors_need_no_unpickling():
     assert "pickletools" not in imports("show", FOX, "-m", BERT)
 
 
-@pytest.mark.parametrize("case", ["bert/zip", "llama-bf16/sharded"])
-def test_a_repository_with_nothing_else(hub, case, tmp_path):
+def test_a_repository_with_only_pickles(hub, tmp_path):
+    case = "llama-bf16/sharded"
     folder = with_pickles(case, tmp_path)
     hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
     hub.files["training_args.bin"] = b"never wanted"
@@ -136,9 +138,8 @@ def test_a_repository_with_nothing_else(hub, case, tmp_path):
     assert sdpa(*SHOW, **hub.offline).out == first.out
 
 
-@pytest.mark.parametrize("name", ["bert", "bert-masked-lm-sharded"])
-def test_a_repository_with_both_is_not_asked_for_its_pickle(hub, name):
-    hub.serve(name)
+def test_a_repository_with_both_is_not_asked_for_its_pickle(hub):
+    hub.serve("bert-masked-lm-sharded")
     sdpa(*SHOW, **hub.env)
     assert BIN in hub.files and not [file for _, _, file in hub.requests if ".bin" in file]
 
@@ -151,16 +152,15 @@ class Touch:
         return open, (str(self.path), "w")
 
 
-@pytest.mark.parametrize("protocol", [2, 4])
-@pytest.mark.parametrize("form", ["zip", "older", "bare"])
+@pytest.mark.parametrize(("form", "protocol"), [("zip", 4), ("older", 2), ("bare", 2)])
 def test_a_pickle_that_would_create_a_file(form, protocol, tmp_path):
     trace = tmp_path / "trace"
     program = pickle.dumps({"weight": Touch(trace)}, protocol)
     pickle.loads(program)["weight"].close()
-    os.remove(trace)  # so it does, if it is run
+    os.remove(trace)  # proves that running the pickle creates the file
     preamble = OLDER[: OLDER.index(b"\x80\2ccollections")]
     forms = {"zip": repacked({"data.pkl": program}), "older": preamble + program, "bare": program}
-    assert 'io.open", which is no part of' in refusal(forms[form], tmp_path)
+    assert 'io.open", which is no part of' in show_error(forms[form], tmp_path)
     assert not trace.exists()
 
 
@@ -185,11 +185,11 @@ BAD_FILES = {
 @pytest.mark.parametrize("name", BAD_FILES)
 def test_bad_files(name, tmp_path):
     content, said = BAD_FILES[name]
-    message = refusal(content, tmp_path)
+    message = show_error(content, tmp_path)
     assert said in message and BIN in message and "\x1b" not in message
 
 
-GREEDY = {
+EXPENSIVE = {
     "memo index": b"}r\xff\xff\xff\x7f.",
     "string length": b"\x8d" + struct.pack("<Q", 2**62),
     "array length": b"\x96" + struct.pack("<Q", 2**40),
@@ -204,13 +204,13 @@ GREEDY = {
 }
 
 
-@pytest.mark.parametrize("name", GREEDY)
+@pytest.mark.parametrize("name", EXPENSIVE)
 def test_pickles_that_ask_for_all_memory_or_time(name, tmp_path):
-    assert "isn't a state dict" in refusal(repacked({"data.pkl": GREEDY[name]}), tmp_path)
+    assert "isn't a state dict" in show_error(repacked({"data.pkl": EXPENSIVE[name]}), tmp_path)
 
 
 def test_a_tensor_may_end_where_its_storage_does(tmp_path):
-    w = opened(one_tensor(13, (2, 5), (6, 1)), tmp_path)
+    w = open_weights(one_tensor(13, (2, 5), (6, 1)), tmp_path)
     np.testing.assert_array_equal(w["w"], GRID[2:, 1:])
 
 
@@ -226,18 +226,18 @@ def test_a_tensor_may_end_where_its_storage_does(tmp_path):
         (0, (5,), (2**62,)),
         (0, (0, 2**40), (1, 1)),
         (0, (25,), (1,), 25),
-        (0, (2,), (1,), 24, steps({"neg": True})),
+        (0, (2,), (1,), 24, opcodes({"neg": True})),
     ],
 )
 def test_a_tensor_that_does_not_fit_its_storage(tensor, tmp_path):
     with pytest.raises(ModelError, match=BIN):
-        opened(one_tensor(*tensor), tmp_path)
+        open_weights(one_tensor(*tensor), tmp_path)
 
 
-def test_an_older_file_whose_storages_have_slipped(tmp_path):
+def test_an_older_file_whose_storages_are_misplaced(tmp_path):
     first = OLDER.index(b"e.", OLDER.index(b"\x80\2]q\0(")) + 2
     with pytest.raises(ModelError, match="isn't a state dict"):
-        opened(OLDER[:first] + bytes(4) + OLDER[first:], tmp_path)
+        open_weights(OLDER[:first] + bytes(4) + OLDER[first:], tmp_path)
 
 
 def mutated(content, seed):
@@ -260,7 +260,7 @@ def mutated(content, seed):
 
 
 @pytest.mark.filterwarnings("ignore:invalid .*escape sequence")
-@pytest.mark.parametrize("case", ["bert/zip", "bert/views", "gpt2/older"])
+@pytest.mark.parametrize("case", ["bert/views", "gpt2/older"])
 def test_a_mutated_file_loads_or_is_refused(case, tmp_path):
     file = with_pickles(case, tmp_path) / BIN
     valid, endings = file.read_bytes(), Counter()

@@ -1,21 +1,13 @@
-"""A cache that another program filled may lack small files. Each is fetched when it matters."""
+"""A cache that another program filled may lack small files. Each is fetched when needed."""
 
 import json
 import subprocess
 import sys
 
-import pytest
-
-from tests.checkpoint.loopback import SHOW, Hub
+from tests.checkpoint.loopback import COMMIT, SHOW, Status
 from tests.reference.recipes import TEXT
 from tests.reference.tokenizer_cases import make_bare
 from tests.support import FOX, LLAMA, altered, environment, reference, refused, sdpa
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with Hub(tmp_path / "cache") as server:
-        yield server
 
 
 def cache_without(hub, name):
@@ -47,6 +39,30 @@ def test_the_generation_config(hub):
     assert len(sdpa(*command, **hub.env).json["keys"]) == len(expected["ids"]) + 1
 
 
+def test_a_file_is_fetched_at_the_cached_commit_under_the_cached_name(hub):
+    hub.serve("llama-bf16")
+    cache_without(hub, "chat_template.jinja")
+    hub.moved["gpt2"] = "owner/model"
+    repo = (hub.cache / "models--owner--model").rename(hub.cache / "models--gpt2")
+    sdpa("show", FOX, "-m", "gpt2", "--chat", **hub.env)
+    assert (repo / "snapshots" / COMMIT / "chat_template.jinja").is_file()
+    assert {revision for _, revision, _ in hub.requests} == {COMMIT}
+
+
+def test_only_a_hub_that_has_the_commit_can_say_that_a_file_is_absent(hub):
+    hub.serve("llama-bf16")
+    cache_without(hub, "generation_config.json")
+    del hub.files["generation_config.json"]
+    command = *SHOW, "--generate", 1
+    hub.fail("HEAD", "config.json", [Status(404)])
+    assert "couldn't be asked" in sdpa(*command, **hub.env).err
+    hub.commit = "f" * 40
+    assert "couldn't be asked" in sdpa(*command, **hub.env).err
+    hub.commit = COMMIT
+    for env in (hub.env, hub.offline):
+        assert "couldn't be asked" not in sdpa(*command, **env).err
+
+
 def test_the_added_tokens_of_a_bare_vocabulary(hub, tmp_path):
     folder = altered("bert", tmp_path)
     make_bare(folder)
@@ -60,12 +76,12 @@ def test_the_added_tokens_of_a_bare_vocabulary(hub, tmp_path):
     assert sdpa(*command, **hub.env).json["keys"] == ["covid", "[special]"]
 
 
-def test_what_a_copy_of_the_model_fetches_reaches_the_model(hub):
+def test_a_file_fetched_for_one_call_is_used_by_later_calls(hub):
     hub.serve("llama-bf16")
     cache_without(hub, "chat_template.jinja")
     script = (
         "import sdpa_cli; model = sdpa_cli.load('owner/model');"
-        "model.loaded.for_whole_maps('a copy').ready_for_chat();"
+        "model.attention('a fox', chat=True, view='rollout');"
         "print(model.attention('a fox', chat=True).keys)"
     )
     keys = subprocess.check_output([sys.executable, "-c", script], env=environment(**hub.env))

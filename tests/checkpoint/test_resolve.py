@@ -1,4 +1,4 @@
-"""Models whose parts lie in several folders, on this disk or on the Hub."""
+"""Models whose parts are in several folders, on this disk or on the Hub."""
 
 import json
 import shutil
@@ -59,7 +59,7 @@ def test_a_tokenizer_that_doesnt_fit(step):
     assert "has no tokenizer" in refused(*SHOW, BERT, "--tokenizer", step, code=3)
 
 
-def test_a_run_with_only_checkpoints(step):
+def test_a_training_run_with_only_checkpoints(step):
     shutil.copytree(step, step.with_name("checkpoint-1000"))
     message = refused(*SHOW, "run", cwd=step.parents[1], code=3)
     assert "checkpoint-500, checkpoint-1000" in message and "run/checkpoint-1000" in message
@@ -81,7 +81,7 @@ def test_a_folder_of_a_hub_repository(hub, tokens, wanted):
     assert "no config.json" in refused(*SHOW, "owner/model/runs/worst", code=3, **hub.env)
 
 
-def test_a_tokenizer_from_the_hub_brings_no_weights(hub, step, wanted):
+def test_a_tokenizer_from_the_hub_downloads_no_weights(hub, step, wanted):
     run = sdpa(*SHOW, step, "--tokenizer", "owner/model", **hub.env)
     np.testing.assert_array_equal(run.weights, wanted)
     assert hub.downloads() == {"config.json", "tokenizer.json"}
@@ -111,13 +111,13 @@ def test_an_adapters_checkpoint_needs_the_hub_only_once(hub, tmp_path):
     assert sdpa(*SHOW, step, "--base", "owner/model", **hub.offline).json == first
 
 
-def test_a_refused_adapter_costs_no_download(hub):
+def test_a_refused_adapter_downloads_no_weights(hub):
     serve_adapter(hub, use_dora=True)
     assert "DoRA" in refused(*SHOW, "owner/adapter", code=3, **hub.env)
     assert hub.downloads() == {"adapter_config.json"}
 
 
-def test_models_tells_what_an_adapter_would_fetch(hub):
+def test_models_reports_what_an_adapter_would_fetch(hub):
     size = len(serve_adapter(hub, "last/")["last/adapter_model.safetensors"])
     size += len(hub.files[WEIGHTS]) + len(hub.files["tokenizer.json"])
     facts = sdpa("models", "owner/adapter/last", "--json", **hub.env).json
@@ -127,7 +127,7 @@ def test_models_tells_what_an_adapter_would_fetch(hub):
     assert hub.downloads() == {"last/adapter_config.json", "config.json"}
 
 
-def test_models_tells_why_a_model_wont_run(step, tmp_path):
+def test_models_reports_why_a_model_wont_run(step, tmp_path):
     facts = sdpa("models", step, "--json").json
     assert facts["runs"] is False and "--tokenizer" in facts["problem"]
     assert sdpa("models", step, "--tokenizer", BERT, "--json").json["runs"] is True
