@@ -16,8 +16,8 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 from sdpa_cli import load
+from sdpa_cli.explorer.app import Explorer
 from sdpa_cli.explorer.session import Session
-from sdpa_cli.explorer.window import Explorer
 from sdpa_cli.options import InputOptions, RenderOptions, Selection
 
 IMAGES = Path(__file__).with_name("images")

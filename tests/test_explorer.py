@@ -1,3 +1,5 @@
+"""The terminal explorer, driven by keys and clicks on a simulated screen."""
+
 import asyncio
 import functools
 import inspect
@@ -12,15 +14,14 @@ from textual.widgets import Input
 
 import sdpa_cli
 from sdpa_cli.engine import forward
-from sdpa_cli.explorer.overview import Overview
+from sdpa_cli.explorer.app import Explorer
+from sdpa_cli.explorer.panes import HeadPane, MapPane, TextPane
 from sdpa_cli.explorer.session import ALL, Session
-from sdpa_cli.explorer.window import KEYS, Explorer
-from sdpa_cli.explorer.word_panes import MapPane, Sentence
 from sdpa_cli.options import InputOptions, RenderOptions, Selection
 from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, refused, sdpa
 
 
-def piloted(model=BERT, text=THOMAS, selection=None, **feeding):
+def with_explorer(model=BERT, text=THOMAS, selection=None, **input_options):
     """Runs an async test with the app and its pilot, on a screen of 80 × 24."""
 
     def decorate(test):
@@ -30,7 +31,7 @@ def piloted(model=BERT, text=THOMAS, selection=None, **feeding):
                 session = Session(
                     sdpa_cli.load(model),
                     text,
-                    InputOptions(**feeding),
+                    InputOptions(**input_options),
                     selection or Selection(focus="@0"),
                 )
                 app = Explorer(session, RenderOptions())
@@ -69,9 +70,9 @@ def assert_shows(app, text=THOMAS, **options):
     assert f"{expected[app.session.query, app.session.key]:.3f}" in screen(app)
 
 
-@piloted()
+@with_explorer()
 async def test_keys_move_and_switch_with_no_new_pass(app, pilot, monkeypatch):
-    assert all(does in screen(app) for does in KEYS.values())
+    assert "? help  q quit" in screen(app)
     monkeypatch.setattr(app.session.model.loaded.network, "run", None)
     await pilot.press("down", "down", "down", "right", "right", "tab", "down", "right")
     assert "layer 1, head 1" in screen(app) and app.session.query == 1
@@ -83,17 +84,17 @@ async def test_keys_move_and_switch_with_no_new_pass(app, pilot, monkeypatch):
     assert_shows(app, layer=1, head=1, view="rollout", level="token", special="keep")
 
 
-@piloted()
+@with_explorer()
 async def test_the_mouse(app, pilot):
-    await pilot.click(Overview, offset=(11, 3))
+    await pilot.click(HeadPane, offset=(11, 3))
     assert_shows(app, layer=0, head=2)
-    await pilot.click(Sentence, offset=(10, 1))
+    await pilot.click(TextPane, offset=(10, 1))
     assert "thought →" in screen(app)
     await pilot.click(MapPane, offset=(10, 4))
     assert (app.session.query, app.session.key) == (2, 0)
 
 
-@piloted()
+@with_explorer()
 async def test_ranking_agrees_with_find(app, pilot):
     pair = "--from", f"@{app.session.query}", "--to", f"@{app.session.key}"
     rows = sdpa("find", THOMAS, "-m", BERT, *pair, "--json").json["rows"]
@@ -103,7 +104,7 @@ async def test_ranking_agrees_with_find(app, pilot):
 
 
 @pytest.mark.parametrize("options", [{"special": "drop"}, {"view": "contribution"}])
-def test_the_means_of_the_overview_are_those_of_show(options):
+def test_the_means_of_the_head_pane_are_those_of_show(options):
     model = sdpa_cli.load(BERT)
     session = Session(model, THOMAS, InputOptions(), Selection(**options))
     session.choose_words(3, 6)
@@ -113,7 +114,7 @@ def test_the_means_of_the_overview_are_those_of_show(options):
         assert session.pair_weights()[layer, head] == pytest.approx(expected, abs=1e-6)
 
 
-@piloted()
+@with_explorer()
 async def test_editing(app, pilot):
     await edit(app, pilot, "")
     await until(pilot, lambda: "is empty" in screen(app))
@@ -123,8 +124,8 @@ async def test_editing(app, pilot):
     assert_shows(app, HOSTILE)
 
 
-@piloted()
-async def test_an_edit_that_fails_can_be_mended(app, pilot):
+@with_explorer()
+async def test_an_edit_that_fails_can_be_corrected(app, pilot):
     await edit(app, pilot, "fox " * 900)
     await until(pilot, lambda: "The old text stays" in screen(app))
     assert_shows(app)
@@ -156,7 +157,7 @@ def held(monkeypatch):
         thread.join()
 
 
-@piloted()
+@with_explorer()
 async def test_keys_work_while_a_text_runs_and_the_newest_edit_wins(app, pilot, held):
     await edit(app, pilot, "the dog slept")
     await until(pilot, lambda: held.layers)
@@ -171,8 +172,8 @@ async def test_keys_work_while_a_text_runs_and_the_newest_edit_wins(app, pilot, 
     assert_shows(app, FOX, layer=0, head=0, view="contribution")
 
 
-@piloted()
-async def test_an_edit_can_be_given_up(app, pilot, held):
+@with_explorer()
+async def test_an_edit_can_be_cancelled(app, pilot, held):
     await edit(app, pilot, FOX)
     await until(pilot, lambda: held.layers)
     await pilot.press("escape")
@@ -182,8 +183,8 @@ async def test_an_edit_can_be_given_up(app, pilot, held):
     assert_shows(app)
 
 
-def test_quitting_leaves_a_running_text_behind(held):
-    @piloted()
+def test_quitting_does_not_wait_for_a_running_text(held):
+    @with_explorer()
     async def quit_early(app, pilot):
         await edit(app, pilot, FOX)
         await until(pilot, lambda: held.layers)
@@ -194,7 +195,7 @@ def test_quitting_leaves_a_running_text_behind(held):
     assert held.threads[0].is_alive()
 
 
-@piloted()
+@with_explorer()
 async def test_help_fits_and_names_every_key(app, pilot):
     await pilot.press("?")
     lines = [line.strip(" │╭╰") for line in screen(app).splitlines()]
@@ -211,8 +212,8 @@ def chosen(session):
 
 
 def edited(session, text):
-    new = session.maker_of(text, lambda: None)()
-    new.take_over(session)
+    new = session.run_edit(text, lambda: None)
+    new.copy_choices(session)
     return new
 
 
@@ -224,12 +225,12 @@ def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options
     for _ in range(3):
         seen.append(chosen(session))
         assert session.result.maps[0].weights[session.query, session.key] > 0.3
-        session.next_sight()
+        session.next_sharp_link()
     assert chosen(session) == seen[0]
     assert (1, 3, "he", "thomas") in [(*one[:3], one[3].lower()) for one in seen]
 
     while chosen(session)[2] != "he":
-        session.next_sight()
+        session.next_sharp_link()
     session = edited(session, "Well, " + THOMAS.replace(" he ", " she "))
     assert chosen(session)[:3] == (1, 3, "she") and chosen(session)[3].lower() == "thomas"
     other = "The keys to the cabinet are on the table"
@@ -239,7 +240,7 @@ def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options
 
 def test_a_long_text_opens_on_the_mean_and_says_why():
     session = Session(sdpa_cli.load("textbook"), "a fox " * 130, InputOptions(), Selection())
-    assert session.query != session.key and "up to 250 words" in session.next_sight()
+    assert session.query != session.key and "up to 250 words" in session.next_sharp_link()
 
 
 def test_in_a_given_head_it_opens_on_the_strongest_link_but_not_to_the_first_word():
@@ -250,11 +251,11 @@ def test_in_a_given_head_it_opens_on_the_strongest_link_but_not_to_the_first_wor
     assert (session.layer, session.head) == (1, 0)
     assert (session.query, session.key) == np.unravel_index(others.argmax(), others.shape)
     session.choose_words(2, 0)
-    session.aim()
+    session.choose_strongest_key()
     assert session.key == 1
 
 
-@piloted()
+@with_explorer()
 async def test_saving(app, pilot, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     await pilot.press("down", "w", "enter")
@@ -268,7 +269,7 @@ async def test_saving(app, pilot, tmp_path, monkeypatch):
     assert json.loads((tmp_path / "a.json").read_bytes())["maps"][0]["layers"] == [0]
 
 
-@piloted("textbook", " ".join(f"w{n}" for n in range(200)))
+@with_explorer("textbook", " ".join(f"w{n}" for n in range(200)))
 async def test_a_long_text_scrolls_and_survives_resizing(app, pilot):
     await pilot.press("tab", *["pagedown"] * 20)
     for size in ((20, 6), (200, 60), (80, 24)):
@@ -277,7 +278,7 @@ async def test_a_long_text_scrolls_and_survives_resizing(app, pilot):
     assert screen(app).count("w199") >= 3
 
 
-@piloted(T5, FOX, target="so he")
+@with_explorer(T5, FOX, target="so he")
 async def test_cross_attention_has_no_rollout(app, pilot):
     await pilot.press("v", "v")
     assert app.session.selection.view == "weights" and "Rollout" in screen(app)
@@ -287,7 +288,9 @@ def test_with_no_terminal_it_points_to_show():
     assert "sdpa show" in refused("explore", FOX, "-m", BERT)
 
 
-@piloted(selection=Selection(head="0.1,1.2", level="sentence", rows="pair"), pair="He ran. He sat.")
+@with_explorer(
+    selection=Selection(head="0.1,1.2", level="sentence", rows="pair"), pair="He ran. He sat."
+)
 async def test_opens_on_exact_heads_and_the_sentences_of_one_part(app, pilot):
     asked = {"pair": "He ran. He sat.", "head": "0.1,1.2", "rows": "pair"}
     assert "heads 0.1, 1.2" in screen(app) and "@1 He ran." in screen(app)

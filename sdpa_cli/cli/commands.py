@@ -327,8 +327,8 @@ def explore(
         raise InputError("explore needs a terminal. For a pipe or a file, use `sdpa show`.")
 
     from sdpa_cli.cli.io import check_cmap, read_prompt
+    from sdpa_cli.explorer.app import Explorer
     from sdpa_cli.explorer.session import Session
-    from sdpa_cli.explorer.window import Explorer
 
     check_cmap(render_options)
     prompt = EXPLORER_TEXT

@@ -1,25 +1,39 @@
-"""What is chosen in the explorer, and the map that follows from it."""
+"""The explorer's state: one text, the chosen head, words and settings, and the resulting map."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from difflib import SequenceMatcher
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from sdpa_cli import files
 from sdpa_cli.api import Model, Result
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.explorer.sights import Sight, links_between_words, partner_of, sights_in
 from sdpa_cli.options import InputOptions, RenderOptions, Selection, Special, View
 from sdpa_cli.render import formats
-from sdpa_cli.types import Array, MapSet
+from sdpa_cli.text.words import is_punctuation
+from sdpa_cli.types import Array, Link, MapSet
 
 ALL = -1
-"""In place of a layer or a head: the mean of them all."""
-MOST_SEARCHED = 250
-"""Words, for sharp links. At 650, the search takes GPT-2 as long as the pass itself."""
+"""As a layer or a head: the mean over all of them."""
+MAX_SEARCHED_WORDS = 250
+"""For sharp links. At 650 words, the search takes GPT-2 as long as the forward pass."""
+
+
+class HeadLink(NamedTuple):
+    """A head, and a cell of its map."""
+
+    layer: int
+    head: int
+    query: int
+    key: int
 
 
 class Session:
+    """`result` is the map of `layer` and `head`. `query` and `key` are the chosen cell in it.
+
+    The model runs once, in the constructor. Every later map comes from its cached layers.
+    """
+
     def __init__(
         self,
         model: Model,
@@ -29,163 +43,183 @@ class Session:
         between_layers: Callable[[], None] = lambda: None,
     ) -> None:
         self.model, self.text, self.input_options = model, text, input_options
-        self._kept = model.keep(text, between_layers=between_layers, **vars(input_options))
-        self.layers, self.heads = self._kept.layers, self._kept.heads
-        self._words = self._kept.attention(Selection()).result
-        self._is_searched = max(len(self._words.queries), len(self._words.keys)) <= MOST_SEARCHED
-        links = self._kept.sharp_links() if self._is_searched else []
-        self._sharp_links = [Sight(*link[:4]) for link in links]
-        opening = self._kept.plan(selection)
-        self.layer = opening.layers[0] if len(opening.layers) == 1 else ALL
-        self.head = opening.heads[0] if len(opening.heads) == 1 else ALL
-        self._is_exact = "." in str(selection.head)  # layer.head, until another is chosen
-        focused = self._kept.attention(selection).result
-        # A phrase is a row of its own. A word is only where the cursor starts.
-        phrase = selection.focus if focused.is_phrase else None
-        self.selection = replace(selection, focus=phrase)
+        self._cache = model.keep(text, between_layers=between_layers, **vars(input_options))
+        self.layers, self.heads = self._cache.layers, self._cache.heads
+        self._words = self._cache.attention(Selection()).result
+        self._is_short = max(len(self._words.queries), len(self._words.keys)) <= MAX_SEARCHED_WORDS
+        self._sharp_links = self._cache.sharp_links() if self._is_short else []
+        self._sharp_link: HeadLink | None = None  # the last one that was jumped to
+
+        plan = self._cache.plan(selection)
+        self.layer = plan.layers[0] if len(plan.layers) == 1 else ALL
+        self.head = plan.heads[0] if len(plan.heads) == 1 else ALL
+        self._has_exact_heads = "." in str(selection.head)  # -H 1.3,4.7, until a head is chosen
         levels = tuple(dict.fromkeys(("word", "token", selection.level)))
         self._choices = {"view": get_args(View), "level": levels, "special": get_args(Special)}
+        # A focused phrase becomes the map's only row. A focused word only places the cursor.
+        focused = self._cache.attention(selection).result
+        self._select(replace(selection, focus=selection.focus if focused.is_phrase else None))
 
-        self._update()
         self.query = self.key = 0
-        self._sight: Sight | None = None
         self.greeting = ""
         if focused.focus is not None:
             self.query = self.row_of(focused.focus) or 0
-            self.aim()
+            self.choose_strongest_key()
             return
-        self._choose_strongest()
+        self._choose_strongest_link()
         if selection.layer == selection.head == "all" and selection.view != "rollout":
-            said = self.next_sight()
-            self.greeting = said if self._sight and not self.result.notices else ""
+            message = self.next_sharp_link()
+            self.greeting = message if self._sharp_link and not self.result.notices else ""
 
-    def row_of(self, place: int) -> int | None:
-        """The row of a word of the text, if it has one."""
-        places = self.result.places
-        if places is None:
-            return place
-        if place not in places:
+    def row_of(self, word: int) -> int | None:
+        """Return the map's row for the word at this index of the text, or None if it has no row."""
+        words = self.result.places
+        if words is None:
+            return word
+        if word not in words:
             return None
-        return 0 if self.result.is_phrase else places.index(place)
+        return 0 if self.result.is_phrase else words.index(word)
 
-    def maker_of(self, text: str, between_layers: Callable[[], None]) -> Callable[[], "Session"]:
-        """The slow part of an edit. It shares no state with this session, so a thread can do it."""
-        selection = (
-            self.selection if self._is_exact else replace(self.selection, layer="all", head="all")
-        )
-
-        def make() -> Session:
-            session = Session(self.model, text, self.input_options, selection, between_layers)
-            session.pair_weights()  # every head's map is kept from now on
-            return session
-
-        return make
-
-    def take_over(self, old: "Session") -> None:
-        """Go on with the choices made for another text, as far as they fit this one."""
-        opened_on = self.result
-        self._choices, self._is_exact = old._choices, old._is_exact
-        self.selection = old.selection
-        pair = self._pair_like(old, self._kept.attention(self.selection).result)
-        if pair or not old._is_on_sight():
-            self.layer, self.head, self._sight = old.layer, old.head, old._sight
-        self._update()
-        if pair:
-            self.choose_words(*pair)
-        elif old._is_on_sight():
-            self._follow_words(opened_on)
-        else:
-            self._choose_strongest()
-
-    def _is_on_sight(self) -> bool:
-        """Whether the head is one that the explorer chose, and not the user."""
-        return self._sight is not None and self._sight[:2] == (self.layer, self.head)
-
-    def next_sight(self) -> str:
-        """Go to the next sharp link, and say which it is."""
-        if not self._is_searched:
-            return f"Sharp links are looked for in up to {MOST_SEARCHED} words. Try r."
-        sights = sights_in(self.result, self._sharp_links, self._words)
-        if not sights:
-            return "No single head makes a sharp link here."
-        place = (sights.index(self._sight) + 1) % len(sights) if self._sight in sights else 0
-        self._sight = sight = sights[place]
-        self.choose_head(sight.layer, sight.head)
-        self.choose_words(sight.query, sight.key)
-        return f"Sharp link {place + 1} of {len(sights)}. Press n for the next."
+    def pair_weights(self) -> Array:
+        """Return the chosen cell's weight in each head: [layers + 1, heads + 1], means at ALL."""
+        return self._cache.row_by_head(self.selection, self.query)[..., self.key]
 
     def choose_head(self, layer: int, head: int) -> None:
-        self._is_exact = False
+        self._has_exact_heads = False
         self.layer = min(max(layer, ALL), self.layers - 1)
         self.head = min(max(head, ALL), self.heads - 1)
-        self._update()
+        self._select(self.selection)
 
     def choose_words(self, query: int, key: int) -> None:
         self.query = min(max(query, 0), len(self.result.queries) - 1)
         self.key = min(max(key, 0), len(self.result.keys) - 1)
 
-    def aim(self) -> None:
+    def choose_strongest_key(self) -> None:
         """Pair the chosen word with the other word that it attends to most."""
-        self.key = partner_of(self.result, self.query)
+        # Cut the map down to one row first: ranking every row is slow for a long text.
+        result, shown, row = self.result, self.result.maps[0], slice(self.query, self.query + 1)
+        masked = None if shown.masked is None else shown.masked[row]
+        words = result.places_of(self.query)
+        one_row = replace(
+            result,
+            maps=[replace(shown, weights=shown.weights[row], masked=masked)],
+            queries=result.queries.take([self.query]),
+            focus=words[0],
+            places=words,
+        )
+        link = _strongest_link(one_row)
+        self.key = link.key if link else 0
 
-    def switch(self, setting: str) -> str | None:
-        """Move a setting on to its next value. Says why, if one had to be passed over."""
-        before, choices = self.result, self._choices[setting]
-        value = choices[(choices.index(getattr(self.selection, setting)) + 1) % len(choices)]
-        self.selection = replace(self.selection, **{setting: value})
-        try:
-            self._update()
-        except InputError as problem:
-            self.switch(setting)
-            return str(problem).partition(":")[0] + "."
-        self._follow_words(before)
-        return None
+    def next_sharp_link(self) -> str:
+        """Jump to the next link that one head makes strongly, and return a status message."""
+        if not self._is_short:
+            return f"Sharp links are looked for in up to {MAX_SEARCHED_WORDS} words. Try r."
+        result, words, links = self.result, self._words, []
+        for found in self._sharp_links:  # they index words, and the map may show other units
+            if words.queries.parts[found.query] in result.queries.parts:
+                query = result.queries.place_of(words.queries, found.query)
+                key = result.keys.place_of(words.keys, found.key)
+                if key not in result.own_keys(query):
+                    links.append(HeadLink(found.layer, found.head, query, key))
+        if not links:
+            return "No single head makes a sharp link here."
+        index = (links.index(self._sharp_link) + 1) % len(links) if self._sharp_link in links else 0
+        self._sharp_link = link = links[index]
+        self.choose_head(link.layer, link.head)
+        self.choose_words(link.query, link.key)
+        return f"Sharp link {index + 1} of {len(links)}. Press n for the next."
 
-    def pair_weights(self) -> Array:
-        """What the chosen word gives to the other, by layer and head. ALL indexes either axis."""
-        return self._kept.row_by_head(self.selection, self.query)[..., self.key]
+    def cycle(self, setting: str) -> str:
+        """Move view, level or special to its next valid value. Return why any was skipped."""
+        before, choices, reason = self.result, self._choices[setting], ""
+        start = choices.index(getattr(self.selection, setting)) + 1
+        for value in (*choices[start:], *choices[:start]):
+            try:
+                self._select(replace(self.selection, **{setting: value}))
+                break
+            except InputError as error:
+                reason = reason or str(error).partition(":")[0] + "."
+        self._keep_same_words(before)
+        return reason
 
     def save(self, path: str, render_options: RenderOptions) -> list[str]:
-        """Write what `show` would for this view, and give any warnings."""
+        """Write what `show` would for the current map, and return any warnings."""
         files.check_writable(path)
-        encoded = Result(self._answer, render_options, Listener()).encode(
-            formats.choose(None, path)
-        )
+        result = Result(self._attention, render_options, Listener())
+        encoded = result.encode(formats.choose(None, path))
         files.write(path, encoded.content)
         return [notice.text for notice in encoded.notices]
 
-    def _choose_strongest(self) -> None:
-        links = links_between_words(self.result)
-        self.query, self.key = (
-            links[0][:2] if links else (int(self.result.queries.special.argmin()), 0)
-        )
+    def run_edit(self, text: str, between_layers: Callable[[], None]) -> "Session":
+        """Return a session for another text. This one is not changed, so a thread can call it."""
+        selection = self.selection
+        if not self._has_exact_heads:
+            selection = replace(selection, layer="all", head="all")
+        session = Session(self.model, text, self.input_options, selection, between_layers)
+        session.pair_weights()  # slow the first time, so cache it while still in the background
+        return session
 
-    def _follow_words(self, before: MapSet) -> None:
+    def copy_choices(self, old: "Session") -> None:
+        """Continue with the head, words and settings of the session before an edit.
+
+        After a small edit they all stay. A different text keeps the head only if the user chose it.
+        """
+        before = self.result
+        self._choices, self._has_exact_heads = old._choices, old._has_exact_heads
+        new = self._cache.attention(old.selection).result
+        query = _index_after_edit(old.query, old.result.queries.labels, new.queries.labels)
+        key = _index_after_edit(old.key, old.result.keys.labels, new.keys.labels)
+        pair = None if query is None or key is None else (query, key)
+        user_chose_head = old._sharp_link is None or old._sharp_link[:2] != (old.layer, old.head)
+        if pair or user_chose_head:
+            self.layer, self.head, self._sharp_link = old.layer, old.head, old._sharp_link
+        self._select(old.selection)
+        if pair:
+            self.choose_words(*pair)
+        elif user_chose_head:
+            self._choose_strongest_link()
+        else:
+            self._keep_same_words(before)
+
+    def _select(self, selection: Selection) -> None:
+        """Compute the chosen head's map with these settings. On an error, nothing changes."""
+        if not self._has_exact_heads:
+            layer, head = ("all" if n == ALL else str(n) for n in (self.layer, self.head))
+            if selection.view == "rollout" and self.layer != ALL:
+                layer = f"0-{layer}"
+            selection = replace(selection, layer=layer, head=head)
+        self._attention = self._cache.attention(selection)
+        self.selection, self.result = selection, self._attention.result
+
+    def _choose_strongest_link(self) -> None:
+        link, first_word = _strongest_link(self.result), int(self.result.queries.special.argmin())
+        self.query, self.key = (link.query, link.key) if link else (first_word, 0)
+
+    def _keep_same_words(self, before: MapSet) -> None:
+        """Move the cursor to where its words are, now that the map's axes have changed."""
         self.query = self.result.queries.place_of(before.queries, self.query)
         self.key = self.result.keys.place_of(before.keys, self.key)
 
-    @staticmethod
-    def _pair_like(old: "Session", result: MapSet) -> tuple[int, int] | None:
-        query = _counterpart(old.query, old.result.queries.labels, result.queries.labels)
-        key = _counterpart(old.key, old.result.keys.labels, result.keys.labels)
-        return None if query is None or key is None else (query, key)
 
-    def _update(self) -> None:
-        layer, head = ("all" if index == ALL else str(index) for index in (self.layer, self.head))
-        if self.selection.view == "rollout" and self.layer != ALL:
-            layer = f"0-{layer}"
-        if not self._is_exact:
-            self.selection = replace(self.selection, layer=layer, head=head)
-        self._answer = self._kept.attention(self.selection)
-        self.result = self._answer.result
+def _strongest_link(result: MapSet) -> Link | None:
+    """Return the strongest link between two words, with punctuation only if there is no other."""
+    queries, keys = result.queries.labels, result.keys.labels
+
+    def rank(link: Link) -> tuple[bool, float]:
+        return is_punctuation(queries[link.query]) or is_punctuation(keys[link.key]), -link.weight
+
+    return min(result.shown_links(result.maps[0], top=5), key=rank, default=None)
 
 
-def _counterpart(place: int, old: list[str], new: list[str]) -> int | None:
-    """Where a word is after an edit, or the one that stands for it. A new text has neither."""
+def _index_after_edit(index: int, old: list[str], new: list[str]) -> int | None:
+    """Return where a word, or its replacement, is after an edit.
+
+    Return None if the word was deleted, or if less than half of the text is the same.
+    """
     matcher = SequenceMatcher(None, old, new, autojunk=False)
     if matcher.ratio() < 0.5:
         return None
     for _, start, end, new_start, new_end in matcher.get_opcodes():
-        if start <= place < end and new_start < new_end:
-            return min(new_start + place - start, new_end - 1)
+        if start <= index < end and new_start < new_end:
+            return min(new_start + index - start, new_end - 1)
     return None
