@@ -44,11 +44,11 @@ COMMANDS = (
         "explain",
         LEARN,
         {
-            "explain.lesson:Explanation": {"output", "model"},
-            "explain.joining:Joining": {"output", "model", "joined"},
+            "explain.head:Explanation": {"output", "model"},
+            "explain.layer:LayerExplanation": {"output", "model", "joined"},
         },
     ),
-    Command("compute", LEARN, {"explain.lesson:Explanation": {"output"}}),
+    Command("compute", LEARN, {"explain.head:Explanation": {"output"}}),
     Command(
         "find",
         HEADS,
@@ -56,8 +56,8 @@ COMMANDS = (
         batch_method="find",
         csv_context=("from", "to"),
     ),
-    Command("heads", HEADS, {"heads.profiles:Profiles": {"texts", "sort"}}),
-    Command("probe", HEADS, {"probe.relations:Relations": {"texts"}}),
+    Command("heads", HEADS, {"heads:Profiles": {"texts", "sort"}}),
+    Command("probe", HEADS, {"probe:Relations": {"texts"}}),
     Command("explore", HEADS),
     Command("diff", CHECK, {"diff.difference:Difference": {"maps", "compared"}}),
     Command(

@@ -56,11 +56,11 @@ def compute(
     `scaled_dot_product_attention`.
     """
     keywords = locals()
-    from sdpa_cli.analysis.explain import own_matrices
+    from sdpa_cli.analysis.compute import compute as compute_formula
 
     render_options = collect(RenderOptions, keywords)
     needs = needs_of(formats, render_options)
-    result = own_matrices.compute(collect(ComputeOptions, keywords), needs, STDERR)
+    result = compute_formula(collect(ComputeOptions, keywords), needs, STDERR)
     return Result(result, render_options, STDERR)
 
 

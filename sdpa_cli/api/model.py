@@ -59,11 +59,11 @@ from sdpa_cli.render.formats import needs_of
 
 if TYPE_CHECKING:
     from sdpa_cli.analysis.diff.difference import Difference
-    from sdpa_cli.analysis.explain.joining import Joining
-    from sdpa_cli.analysis.explain.lesson import Explanation
-    from sdpa_cli.analysis.heads.profiles import Profiles
+    from sdpa_cli.analysis.explain.head import Explanation
+    from sdpa_cli.analysis.explain.layer import LayerExplanation
+    from sdpa_cli.analysis.heads import Profiles
     from sdpa_cli.analysis.predict.prediction import Prediction
-    from sdpa_cli.analysis.probe.relations import Relations
+    from sdpa_cli.analysis.probe import Relations
     from sdpa_cli.analysis.ranking import Ranking
     from sdpa_cli.analysis.show.kept import KeptPass
     from sdpa_cli.analysis.why.dependence import Attribution
@@ -221,9 +221,9 @@ class Model:
         else:
             result = live.attention(self.loaded, plan, text, needs)
         if has_classifier(self.loaded.weights):
-            from sdpa_cli.analysis.predict.prediction import in_a_line
+            from sdpa_cli.analysis.predict.prediction import answer_hint
 
-            result.suggest = partial(in_a_line, self.loaded, text, input_options, self._naming)
+            result.suggest = partial(answer_hint, self.loaded, text, input_options, self._naming)
         return Result(result, render_options, self._listener)
 
     @checked()
@@ -407,7 +407,7 @@ class Model:
         title: str | None = None,
         dpi: int = 144,
         formats: Sequence[str] = ("npz",),
-    ) -> "Result[Explanation | Joining]":
+    ) -> "Result[Explanation | LayerExplanation]":
         """Work through the attention formula for one head, as `sdpa explain` does.
 
         The result has the arrays `q`, `k`, `v`, `dot`, `scores`, `weights` and `output`, with a
@@ -415,8 +415,7 @@ class Model:
         and projected by W_O. The other keywords are those of `attention`.
         """
         keywords = locals()
-        from sdpa_cli.analysis.explain.all_heads import explain_layer
-        from sdpa_cli.analysis.explain.one_head import explain
+        from sdpa_cli.analysis.explain.run import explain, explain_layer
 
         text, input_options = self._read_input("explain", keywords)
         render_options = collect(RenderOptions, keywords)
@@ -497,7 +496,7 @@ class Model:
         optionally relation. The result has `rows` and `accuracies`. `top` is how many relations to
         list. The other keywords are those of `heads` and `attention`.
         """
-        from sdpa_cli.analysis.probe.tally import probe
+        from sdpa_cli.analysis.probe import probe
 
         path, read_options = as_path(file), ReadOptions(column=column, encoding=encoding)
         render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
@@ -634,7 +633,7 @@ class Heads(int):
 
         The other keywords are those of `Model.attention`.
         """
-        from sdpa_cli.analysis.heads.census import heads
+        from sdpa_cli.analysis.heads import heads
 
         files, read_options = (
             [as_path(path) for path in paths],

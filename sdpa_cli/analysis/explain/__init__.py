@@ -1,1 +1,1 @@
-"""Where does this number come from? The formula step by step, for a head or for any matrices."""
+"""`explain`: the attention formula step by step, for one head or for all heads of a layer."""

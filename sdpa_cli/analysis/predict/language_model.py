@@ -20,15 +20,20 @@ from sdpa_cli.analysis.predict.task import (
     log_softmax,
     softmax_score,
 )
-from sdpa_cli.engine.grouping import by_word
+from sdpa_cli.engine.inputs import (
+    append_generated,
+    decoder_prefix,
+    encode_reply,
+    reply_ignored_notice,
+)
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.prepare import continued, decoder_opening, reply_left_out, reply_tokens
+from sdpa_cli.engine.pooling import group_by_word
 from sdpa_cli.engine.tracing import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.models.tasks import Transform
 from sdpa_cli.options import TaskName
-from sdpa_cli.text.words import pick
+from sdpa_cli.text.words import select_word
 from sdpa_cli.types import Array, TokenizedInput
 
 DEFAULT_TOP = 10
@@ -160,9 +165,9 @@ class FillMask(LanguageModelTask):
 
     def _focused(self) -> int:
         """The index of the mask named by --focus."""
-        axis = by_word(self.prompt.strings, self.prompt.tokens).axis
+        axis = group_by_word(self.prompt.strings, self.prompt.tokens).axis
         words = axis.take(np.flatnonzero(~axis.special).tolist())
-        word = pick(words.labels, self.target_options.focus or "", "--focus")
+        word = select_word(words.labels, self.target_options.focus or "", "--focus")
         start, end = words.spans[word] or (0, 0)
         for mask, (part, span) in enumerate(self._masks):
             if part == words.parts[word] and start <= span[0] < end:
@@ -208,10 +213,10 @@ class NextToken(LanguageModelTask):
 
     def generate(self) -> tuple[str, list[int]]:
         """The text that --generate writes, and its token ids without a closing end token."""
-        whole = continued(self.model, self.prompt, self.input_options.generate or 0)
+        whole = append_generated(self.model, self.prompt, self.input_options.generate or 0)
         self.notices += whole.notices[len(self.prompt.notices) :]
         if whole.produced:
-            ids = whole.produced.ids[len(decoder_opening(self.model)) - 1 :]
+            ids = whole.produced.ids[len(decoder_prefix(self.model)) - 1 :]
         else:
             ids = whole.tokens.ids[len(self.prompt.tokens) :]
         if len(ids) > 1 and ids[-1] in self.model.end_tokens:
@@ -258,7 +263,7 @@ class NextToken(LanguageModelTask):
         answer, reply = self.target_options.answer, self.input_options.reply
         if answer is not None:
             if reply is not None:
-                self.notices.append(reply_left_out("--answer"))
+                self.notices.append(reply_ignored_notice("--answer"))
             return answer.strip(), self._token_ids(answer, "--answer")
         if reply is not None:
             return reply.strip(), self._token_ids(reply, "--target")
@@ -268,7 +273,7 @@ class NextToken(LanguageModelTask):
         return self.model.tokenizer.name(best), [best]
 
     def _token_ids(self, text: str, flag: str) -> list[int]:
-        _, tokens = reply_tokens(self.model, self.prompt, text, flag)
+        _, tokens = encode_reply(self.model, self.prompt, text, flag)
         return tokens.ids
 
     def _teacher_forced(self, prompt: TokenizedInput, forced: list[int]) -> ModelInput:
@@ -277,7 +282,7 @@ class NextToken(LanguageModelTask):
         if self.model.sizes.form == "decoder":
             tokens += self.model.tokenizer.special(*forced)
         else:
-            decoder_ids = [*decoder_opening(self.model), *forced]
+            decoder_ids = [*decoder_prefix(self.model), *forced]
         length = len(decoder_ids or tokens)
         if length > self.model.room:
             raise InputError(

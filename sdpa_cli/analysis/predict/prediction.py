@@ -24,15 +24,7 @@ from sdpa_cli.formatting import (
     printable,
     shorten,
 )
-from sdpa_cli.options import (
-    Conversation,
-    InputOptions,
-    Message,
-    TargetOptions,
-    TaskName,
-    changed,
-    messages_record,
-)
+from sdpa_cli.options import InputOptions, TargetOptions, TaskName, messages_record, non_defaults
 from sdpa_cli.types import Array
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import (
@@ -42,7 +34,9 @@ from sdpa_cli.types.result import (
     Record,
     read_notices,
     read_strings,
+    read_suggestion,
     rounded_rows,
+    suggestion_record,
 )
 
 DEFAULT_LABELS = 20  # how many of a classifier's labels are displayed without --top
@@ -64,7 +58,6 @@ _NOTES: dict[TaskName, str] = {
     "question": "The probability of a span is that of its start times that of its end.",
     "similarity": "The cosine of their embeddings: 1 for the same text, near 0 for unrelated ones.",
 }
-_TEXT_OPTIONS = ("pair", "system", "like")  # options that a record holds among its strings
 
 
 @dataclass(kw_only=True)
@@ -80,8 +73,7 @@ class Prediction(AnalysisResult):
     notices: Sequence[Notice]
     multi_label: bool = False
     top: int | None = None
-    # The options with which `why` explains the best answer. Early releases didn't store them.
-    options: dict[str, object] | None = None
+    command: b.ShellCommand | None = None  # the `why` command that explains the best answer
 
     @property
     def answer(self) -> str | None:
@@ -126,20 +118,12 @@ class Prediction(AnalysisResult):
             notes.append(f"These are {self.shown} of {count} {noun}; --json has all.")
         return notes
 
-    @property
-    def command(self) -> b.ShellCommand | None:
-        """The `why` command for the best answer, if there is anything to explain."""
-        is_unlabelled = self.task == "tokens" and not self._labelled_words()
-        has_one_word = len(" ".join(self.strings.values()).split()) < 2
-        if self.options is None or is_unlabelled or has_one_word:
-            return None
-        return b.ShellCommand("why", self.strings["text"], self.options)
-
     def summary(self) -> str:
         """The best answer in a few words that are safe to print."""
         best = self.rows[0]
         if self.task == "tokens":
-            listed = ", ".join(f"{row.word} {row.answer}" for row in self._labelled_words())
+            labelled = (row for row in self.rows if row.answer not in NULL_LABELS)
+            listed = ", ".join(f"{row.word} {row.answer}" for row in labelled)
             return printable(shorten(listed or "no word has a label", 120))
         if best.probability is None:
             return f"a score of {best.score:.3f}"
@@ -149,9 +133,6 @@ class Prediction(AnalysisResult):
         if self.multi_label and best.probability <= 0.5:
             return f"no label applies (the highest is {label}, at {percent(best.probability)})"
         return f"{label} ({percent(best.probability)})"
-
-    def _labelled_words(self) -> list[PredictionRow]:
-        return [row for row in self.rows if row.answer not in NULL_LABELS]
 
     def as_array(self) -> Array:
         """`values`; for a classifier in the order of `labels`, so that many can be stacked."""
@@ -164,7 +145,7 @@ class Prediction(AnalysisResult):
         optional = {
             "multi_label": self.multi_label,
             "top": self.top,
-            "options": self.options and _options_record(self.options),
+            "suggestion": self.command and suggestion_record(self.command),
         }
         return {
             "schema": SCHEMA,
@@ -193,7 +174,7 @@ class Prediction(AnalysisResult):
             notices=read_notices(record),
             multi_label=bool(record.get("multi_label")),
             top=max(int(record["top"]), 1) if "top" in record else None,
-            options=_read_options(record["options"], strings) if "options" in record else None,
+            command=read_suggestion(record.get("suggestion")),
         )
 
     def with_top(self, top: int) -> "Prediction":
@@ -255,24 +236,6 @@ def _read_row(row: Record) -> PredictionRow:
         answer=str(row["answer"]) if "answer" in row else None,
         **{measure: value},
     )
-
-
-def _options_record(options: Mapping[str, object]) -> Record:
-    """Options as JSON. A text that the record holds anyway is stored as `true`."""
-    record = {name: name in _TEXT_OPTIONS or value for name, value in options.items()}
-    if isinstance(conversation := options.get("messages"), Conversation):
-        messages = conversation.finished().messages
-        record["messages"] = conversation.file or [message._asdict() for message in messages]
-    return record
-
-
-def _read_options(record: Record, strings: Mapping[str, str]) -> dict[str, object]:
-    options: dict[str, object] = dict(record)
-    options |= {name: strings[name] for name in _TEXT_OPTIONS if name in options}
-    if isinstance(messages := options.get("messages"), list):
-        read = (Message(str(message["role"]), str(message["content"])) for message in messages)
-        options["messages"] = Conversation(tuple(read))
-    return options
 
 
 def _table(rows: list[PredictionRow], title: str) -> b.Table:
@@ -387,7 +350,7 @@ def answer_hint(
         prediction = predict(model, text, plain, TargetOptions(), 1, model_options, Listener())
     except SdpaError:  # such as a question with no passage, whose attention is still worth seeing
         return None
-    command = b.ShellCommand("why", text, {**model_options, **changed(plain)})
+    command = b.ShellCommand("why", text, {**model_options, **non_defaults(plain)})
     return f"The model's answer: {prediction.summary()}. See what that depends on:", command
 
 
@@ -407,6 +370,9 @@ def _run(task: Task, top: int | None, model_options: Mapping[str, object]) -> Pr
         task.notices.append(Notice("reply-left-out", text))
         # Without --answer, `why` would explain that closing message.
         target_options = replace(target_options, answer=(rows[0].answer or "").strip() or None)
+    options = {**model_options, **non_defaults(task.input_options, target_options)}
+    is_unlabelled = task.name == "tokens" and all(row.answer in NULL_LABELS for row in rows)
+    can_explain = len(" ".join(strings.values()).split()) > 1 and not is_unlabelled
     return Prediction(
         model=task.model.name,
         revision=task.model.revision,
@@ -417,7 +383,7 @@ def _run(task: Task, top: int | None, model_options: Mapping[str, object]) -> Pr
         notices=task.notices,
         multi_label=multi_label,
         top=top,
-        options={**model_options, **changed(task.input_options, target_options)},
+        command=b.ShellCommand("why", strings["text"], options) if can_explain else None,
     )
 
 
@@ -435,4 +401,3 @@ def _tie_warning(ranking: list[PredictionRow]) -> Notice | None:
 quoted = input_paragraphs  # shim
 spelt = display_answer  # shim
 strings_of = input_strings  # shim
-in_a_line = answer_hint  # shim

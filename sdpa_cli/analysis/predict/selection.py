@@ -15,9 +15,8 @@ from sdpa_cli.analysis.predict.task_heads import (
     label_names,
 )
 from sdpa_cli.checkpoint.names import MODULES
+from sdpa_cli.engine.inputs import make_plan, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.plan import make_plan
-from sdpa_cli.engine.prepare import prompt_of
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.models.embedder import Embedder, is_embedder
 from sdpa_cli.models.tasks import TaskLayers
@@ -146,7 +145,7 @@ def make_task(
         model = model.for_whole_maps(whole_for)
     if name != "next" and isinstance(input_options.messages, Conversation):
         input_options = replace(input_options, messages=input_options.messages.finished())
-    prompt = prompt_of(model, text, input_options)
+    prompt = prepare_prompt(model, text, input_options)
     task = tasks[name](model, prompt, input_options, target_options)
     _refuse_unused_options(task)
     task.notices[:0] = [*notices, *prompt.notices]

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from sdpa_cli.engine.inputs import decoder_start
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.prepare import decoder_start
 from sdpa_cli.engine.tracing import ModelInput, Trace
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote

@@ -23,17 +23,17 @@ from sdpa_cli.analysis.predict.task import (
     no_shift,
     softmax_score,
 )
-from sdpa_cli.engine.grouping import by_word
+from sdpa_cli.engine.inputs import prepare_input
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.pooling import group_by_word
 from sdpa_cli.engine.tracing import ModelInput
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.models.embedder import Embedder
 from sdpa_cli.models.tasks import Classifier, Discriminator, Transform
 from sdpa_cli.options import TaskName
-from sdpa_cli.text.encode import check
-from sdpa_cli.text.words import distinct, pick
+from sdpa_cli.text.limits import check_text
+from sdpa_cli.text.words import number_repeats, select_word
 from sdpa_cli.types import Array, Span, TokenizedInput, Tokens
 
 NULL_LABELS = ("O", Discriminator.labels[0])
@@ -191,7 +191,7 @@ class TokenClassification(Task):
             for word, (_, span), p in zip(self._words, self._locations, probabilities, strict=True)
         ]
         focus = self.target_options.focus
-        return rows if focus is None else [rows[pick(self._words, focus, "--focus")]]
+        return rows if focus is None else [rows[select_word(self._words, focus, "--focus")]]
 
     def target(self) -> Target:
         best: list[int] = self.head(self.hidden_states()).argmax(axis=1).tolist()
@@ -213,7 +213,7 @@ class TokenClassification(Task):
             self.labels[answer],
             Metric(model_input, score),
             None if versus is None else self.labels[versus],
-            subject=quote(distinct(self._words)[word]),
+            subject=quote(number_repeats(self._words)[word]),
             protected=[self._locations[word]],
         )
 
@@ -223,7 +223,7 @@ class TokenClassification(Task):
     def _focused_word(self, labels: list[str]) -> int:
         """The word named by --focus, or else the first that has a label."""
         if self.target_options.focus is not None:
-            return pick(self._words, self.target_options.focus, "--focus")
+            return select_word(self._words, self.target_options.focus, "--focus")
         labelled = [word for word, label in enumerate(labels) if label not in NULL_LABELS]
         if not labelled:
             raise InputError(f"Every word is labelled {labels[0]}. Name one with --focus.")
@@ -235,7 +235,7 @@ class TokenClassification(Task):
 
 def _word_starts(prompt: TokenizedInput) -> tuple[list[Location], list[int]]:
     """The location of each word, and the position of its first token."""
-    words = by_word(prompt.strings, prompt.tokens)
+    words = group_by_word(prompt.strings, prompt.tokens)
     locations, first_tokens = [], []
     for part, span, first in zip(words.axis.parts, words.axis.spans, words.starts, strict=True):
         if span:
@@ -407,8 +407,8 @@ class Similarity(Task):
         like = self.target_options.like
         if like is None:
             return self.model_input(self.prompt)
-        check(like, "--like")
-        other = prepare(self.model, like, replace(self.input_options, pair=None))
+        check_text(like, "--like")
+        other = prepare_input(self.model, like, replace(self.input_options, pair=None))
         self.notices += other.notices
         self._warn_if_long(other)
         return self.model_input(other)

@@ -1,0 +1,95 @@
+"""`compute`: the attention formula on a user's own matrices, in float64."""
+
+import math
+
+import numpy as np
+
+from sdpa_cli.analysis.explain.head import Explanation, apply_formula
+from sdpa_cli.attention import with_causal
+from sdpa_cli.errors import InputError, Listener, Notice
+from sdpa_cli.formatting import as_label
+from sdpa_cli.options import ComputeOptions
+from sdpa_cli.readers.cells import number
+from sdpa_cli.readers.labels import read_labels
+from sdpa_cli.readers.matrices import NamedMatrix, read_mask, read_matrix
+from sdpa_cli.text.words import select_word
+from sdpa_cli.types import Mask, OutputNeeds
+
+
+def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> Explanation:
+    """Read and check the matrices, and apply the formula. K defaults to Q, and V to K."""
+    q = read_matrix("Q", options.q, listener.note)
+    k = q if options.k is None else read_matrix("K", options.k, listener.note)
+    v = k if options.v is None else read_matrix("V", options.v, listener.note)
+    if q.columns != k.columns:
+        raise InputError(
+            f"Q is {q} and K is {k}. QKᵀ needs the same number of columns in both: "
+            "each row is one token's vector."
+        )
+    if k.rows != v.rows:
+        raise InputError(
+            f"K is {k} and V is {v}. They need the same number of rows: one for each key."
+        )
+    scale = 1 / math.sqrt(q.columns) if options.scale is None else number(options.scale)
+    if scale is None or not math.isfinite(scale):
+        raise InputError(f"--scale must be a finite number, not {options.scale}.")
+    needs.check(4, q.rows, k.rows, "smaller matrices")
+    needs.check(1, q.rows, v.columns, "fewer rows in Q or fewer columns in V")
+
+    query_labels = _labels(options.labels, "--labels", "Q", q, listener)
+    k_has_labels = k is not q and k.labels
+    shared = options.labels if k.rows == q.rows and not k_has_labels else None
+    key_labels = _labels(options.key_labels or shared, "--key-labels", "K", k, listener)
+    queries, mask = list(map(as_label, query_labels)), _mask(options, q, k, listener)
+    row = 0 if mask is None else int(mask.sum(axis=1).argmax())  # the query that sees most keys
+    if options.focus is not None:
+        row = select_word(query_labels, options.focus, "--focus")
+
+    with np.errstate(all="ignore"):
+        steps = apply_formula(q.numbers, k.numbers, v.numbers, scale, mask)
+        extremes = np.array([steps["dot"].min(), steps["dot"].max()]) * scale
+    if not (np.isfinite(extremes).all() and np.isfinite(steps["output"]).all()):
+        raise InputError(
+            "QKᵀ is too large for float64, which ends at 1.8e308. Use smaller numbers."
+        )
+    notices = []
+    if mask is not None and (hidden := np.flatnonzero(~mask.any(axis=1)).tolist()):
+        names = ", ".join(queries[index] for index in hidden[:10])
+        text = f"Every key is masked for {names}. Such a row's weights and output are zeros."
+        notices.append(Notice("blind-rows", text))
+    return Explanation(
+        queries=queries,
+        keys=list(map(as_label, key_labels)),
+        q=q.numbers,
+        k=k.numbers,
+        v=v.numbers,
+        scale=scale,
+        mask=mask,
+        row=row,
+        focused=options.focus is not None,
+        notices=notices,
+        **steps,
+    )
+
+
+def _labels(
+    given: str | None, flag: str, name: str, matrix: NamedMatrix, listener: Listener
+) -> list[str]:
+    """A matrix's row labels: from the flag, from its own first column, or else q0, q1…"""
+    if given is not None:
+        return read_labels(given, matrix.rows, flag, f"{name} is {matrix}", listener.note)
+    return matrix.labels or [f"{name.lower()}{row}" for row in range(matrix.rows)]
+
+
+def _mask(
+    options: ComputeOptions, q: NamedMatrix, k: NamedMatrix, listener: Listener
+) -> Mask | None:
+    """[queries, keys]: --mask and --causal together, True where visible."""
+    given = None if options.mask is None else read_mask(options.mask, listener.note)
+    if given is not None and given.shape not in ((q.rows, k.rows), (1, k.rows)):
+        raise InputError(
+            f"The mask is {given.shape[0]} × {given.shape[1]}, Q is {q} and K is {k}. It must be "
+            f"{q.rows} × {k.rows}: a row for each query, a column for each key."
+        )
+    mask = with_causal(given, options.causal, q.rows, k.rows)
+    return None if mask is None else np.broadcast_to(mask, (q.rows, k.rows))

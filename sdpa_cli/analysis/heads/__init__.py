@@ -1,1 +1,0 @@
-"""What does each head of this model do?"""

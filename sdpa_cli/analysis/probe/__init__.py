@@ -1,1 +1,0 @@
-"""Which head tracks this relation over many labelled sentences?"""

@@ -1,0 +1,129 @@
+"""What `heads` and `probe` share: tokenizing many texts in chunks, and skipping those that fail."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from sdpa_cli.engine.inputs import make_plan, prepare_input
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.errors import InputError, Listener, Notice
+from sdpa_cli.formatting import plural
+from sdpa_cli.options import InputOptions, Selection
+from sdpa_cli.types import TokenizedInput
+from sdpa_cli.types.result import SCHEMA, AnalysisResult, Record, read_notices
+
+CHUNK_TOKENS = 4096
+
+Item = TypeVar("Item")
+
+
+class Sample(NamedTuple, Generic[Item]):
+    item: Item  # the caller's own data about the text
+    text: str
+    problem: str | None  # an error from reading it
+    place: str  # the prefix of a message about it, such as "a.txt:3: "
+
+
+class Survey(Generic[Item]):
+    """Feeds many texts to a model, and counts those that fail or have warnings.
+
+    A decoder gets a start token, so that its attention sink isn't taken for a link to a word.
+    """
+
+    def __init__(self, model: LoadedModel, truncate: bool, listener: Listener) -> None:
+        bos = model.network.causal and model.start_token is not None
+        self.model, self._listener = model, listener
+        self.plan = make_plan(model, InputOptions(bos=bos, truncate=truncate), Selection())
+        self.done = self.failed = self._warned = 0
+        self._first_warning = ""
+
+    def chunks(
+        self, samples: Iterable[Sample[Item]], total: Callable[[], int | None]
+    ) -> Iterator[list[tuple[Item, TokenizedInput]]]:
+        """The usable samples in lists of about CHUNK_TOKENS. `total` is for the progress bar."""
+        chunk: list[tuple[Item, TokenizedInput]] = []
+        size = 0
+        with self._listener.progress("Attending", total) as show:
+            for sample in samples:
+                tokenized = self._tokenize(sample)
+                if tokenized is None:
+                    continue
+                chunk.append((sample.item, tokenized))
+                size += len(tokenized.tokens)
+                if size >= CHUNK_TOKENS:
+                    yield chunk
+                    chunk, size = [], 0
+                    show(self.done + self.failed)
+            if chunk:
+                yield chunk
+
+    def _tokenize(self, sample: Sample[Item]) -> TokenizedInput | None:
+        try:
+            if sample.problem:
+                raise InputError(sample.problem)
+            tokenized = prepare_input(self.model, sample.text, self.plan.input_options)
+        except InputError as error:
+            self._listener.error(f"{sample.place}{error}")
+            self.failed += 1
+            return None
+        if tokenized.notices:
+            self._first_warning = self._first_warning or sample.place + tokenized.notices[0].text
+            self._warned += 1
+        self.done += 1
+        return tokenized
+
+    def fields(self) -> Record:
+        """The fields of a `SurveyResult`, once all texts have run."""
+        notices = list(self.plan.notices)
+        if self.failed:
+            verb = "is" if self.failed == 1 else "are"
+            text = f"{plural(self.failed, 'text')} failed and {verb} left out."
+            notices.append(Notice("texts-failed", text))
+        if self._warned:
+            text = self._first_warning
+            if self._warned > 1:
+                text += f" ({plural(self._warned - 1, 'more text')} had a warning.)"
+            notices.append(Notice("texts-cautioned", text))
+        return {
+            "model": self.model.name,
+            "revision": self.model.revision,
+            "texts": self.done,
+            "failed": self.failed,
+            "notices": notices,
+        }
+
+
+@dataclass(kw_only=True)
+class SurveyResult(AnalysisResult):
+    """A result about a model, measured on many texts."""
+
+    model: str
+    revision: str | None
+    texts: int
+    failed: int
+    notices: Sequence[Notice]
+
+    def record_with(self, **fields: object) -> Record:
+        """The JSON record, with a subclass's own fields."""
+        return {
+            "schema": SCHEMA,
+            "model": self.model,
+            "revision": self.revision,
+            "texts": self.texts,
+            "failed": self.failed,
+            **fields,
+            "warnings": self.warnings,
+        }
+
+    @staticmethod
+    def read_fields(record: Record) -> Record:
+        """This class's fields, from a stored record."""
+        if not record["rows"]:
+            raise ValueError("it has no rows")
+        return {
+            "model": str(record["model"]),
+            "revision": record["revision"] and str(record["revision"]),
+            "texts": int(record["texts"]),
+            "failed": int(record["failed"]),
+            "notices": read_notices(record),
+        }
