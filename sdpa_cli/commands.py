@@ -25,7 +25,7 @@ START, LEARN, HEADS = "Start here", "Learn the formula", "Study heads"
 CHECK, FILES = "Check a model", "Process files"
 
 COMMANDS = (
-    Command("show", START, {"show.shown:Attention": {"maps"}}, batch_method="attention"),
+    Command("show", START, {"show:Attention": {"maps"}}, batch_method="attention"),
     Command(
         "predict",
         START,
@@ -52,19 +52,19 @@ COMMANDS = (
     Command(
         "find",
         HEADS,
-        {"ranking:Ranking": {"from"}},
+        {"find:Ranking": {"from"}},
         batch_method="find",
         csv_context=("from", "to"),
     ),
     Command("heads", HEADS, {"heads:Profiles": {"texts", "sort"}}),
     Command("probe", HEADS, {"probe:Relations": {"texts"}}),
     Command("explore", HEADS),
-    Command("diff", CHECK, {"diff.difference:Difference": {"maps", "compared"}}),
+    Command("diff", CHECK, {"diff:Difference": {"maps", "compared"}}),
     Command(
         "models", CHECK, {"model_info:ModelInfo": {"on_disk"}, "model_info:ModelList": {"models"}}
     ),
     Command("batch", FILES),
-    Command("render", FILES, {"mean.average:Average": {"mean_of", "texts"}}),
+    Command("render", FILES, {"mean_result:Average": {"mean_of", "texts"}}),
 )
 BY_NAME = {command.name: command for command in COMMANDS}
 

@@ -1,14 +1,14 @@
-"""Which heads link these two words?"""
+"""`find`: rank the heads by how strongly one word attends to another."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.analysis.ranking import HeadLink, Ranking
 from sdpa_cli.engine import forward
 from sdpa_cli.engine.framing import SINK, frame_of
 from sdpa_cli.engine.loading import LoadedModel
@@ -19,30 +19,261 @@ from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.prepare import prepare
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import quote
+from sdpa_cli.formatting import as_label, model_name, quote
 from sdpa_cli.options import InputOptions, Selection, changed
+from sdpa_cli.text import captions
 from sdpa_cli.text.encode import MAX_WHOLE
 from sdpa_cli.text.picking import index_of, joined, pick_run
 from sdpa_cli.text.words import distinct
-from sdpa_cli.types import Array, MapAxes, Mask, TokenizedInput
+from sdpa_cli.types import Array, Axis, MapAxes, Mask, TokenizedInput
 from sdpa_cli.types import blocks as b
+from sdpa_cli.types.map_records import axes_record, read_axes
+from sdpa_cli.types.result import (
+    AnalysisResult,
+    Arrays,
+    HeadScores,
+    MeanCaption,
+    Record,
+    read_notices,
+    read_strings,
+    read_suggestion,
+    rounded,
+    rounded_rows,
+    suggestion_record,
+)
 
 ADDED_START = Notice(
     "added-start",
-    "A start token was added (--bos). Without one, a decoder's idle heads all rest on the first "
-    "word, and would look like links to it.",
+    "A start token was added (--bos). Without one, a decoder uses the first word as its "
+    "attention sink, and most heads would seem to link to it.",
 )
-HABIT = 0.5
-"""A head is positional if the other words give their neighbour this share of the link, or more."""
-NEARBY = 32  # in a text too long for whole maps, so many words on either side show that habit
+POSITIONAL_SHARE = 0.5
+"""A head is positional if other words give their neighbour at least this share of the link."""
+NEARBY = 32  # in a text too long for whole maps, that is measured on this many words each side
 
 
-class Sought(NamedTuple):
-    """The two words, as the user named them, and how many heads to list."""
+class LinkQuery(NamedTuple):
+    """The --from and --to words as the user named them, and how many heads to list."""
 
     source: str
     target: str | None
     top: int
+
+
+class HeadLink(NamedTuple):
+    layer: int
+    head: int
+    weight: float
+    key: str
+    key_index: int
+    neighbour: bool  # the head attends to the previous or next position, whatever word is there
+
+    @classmethod
+    def from_record(cls, row: Record) -> "HeadLink":
+        layer, head, key_index = int(row["layer"]), int(row["head"]), int(row["key_index"])
+        weight, key = float(row["weight"]), str(row["key"])
+        return cls(layer, head, weight, key, key_index, bool(row["neighbour"]))
+
+
+@dataclass(kw_only=True)
+class Ranking(AnalysisResult):
+    """`rows` has the strongest heads. `scores` has the link's weight as [`layers`, `heads`]."""
+
+    frame: MapAxes  # its only row is the --from word
+    target: Sequence[int] | None  # the keys of --to
+    rows: list[HeadLink]
+    best: HeadLink  # without --to, the strongest head that isn't positional
+    scores: Array
+    layers: list[int]
+    heads: list[int]
+    command: b.ShellCommand | None  # the `show` that prints the best link
+    notices: Sequence[Notice]
+    top: int | None = None  # how many of the rows to display
+    old_record: Record | None = None  # one without axes, which is written back unchanged
+
+    @classmethod
+    def from_record(cls, record: Record, arrays: Arrays) -> "Ranking":
+        rows = [HeadLink.from_record(row) for row in record["rows"]]
+        is_old = "keys" not in record
+        target = record.get("to_places", None if record["to"] is None else [rows[0].key_index])
+        layers = [int(n) for n in record.get("layers") or sorted({row.layer for row in rows})]
+        heads = [int(n) for n in record.get("heads") or sorted({row.head for row in rows})]
+        scores = np.full((len(layers), len(heads)), np.nan)
+        if "scores" in record:
+            scores = np.array(record["scores"], float).reshape(scores.shape)
+        if not all(row.layer in layers and row.head in heads for row in rows):
+            raise ValueError("its rows don't match its heads")
+        return cls(
+            frame=_axes_from_rows(record, rows) if is_old else read_axes(record),
+            target=target and [int(key) for key in target],
+            rows=rows,
+            best=HeadLink.from_record(record.get("best", record["rows"][0])),
+            scores=scores,
+            layers=layers,
+            heads=heads,
+            command=read_suggestion(record.get("suggestion")),
+            notices=read_notices(record),
+            old_record=record if is_old else None,
+        )
+
+    def with_top(self, top: int) -> "Ranking":
+        return replace(self, top=top)
+
+    def as_array(self) -> Array:
+        return self.scores
+
+    def record(self, top: int) -> Record:
+        if self.old_record:
+            return self.old_record
+        return axes_record(self.frame) | {
+            "from": self.frame.queries.labels[0],
+            "to": None if self.target is None else self.rows[0].key,
+            "to_places": None if self.target is None else list(self.target),
+            "command": self.command,
+            "suggestion": self.command and suggestion_record(self.command),
+            "rows": rounded_rows(row._asdict() for row in self.rows),
+            "best": rounded_rows([self.best._asdict()])[0],
+            "layers": self.layers,
+            "heads": self.heads,
+            "scores": [[None if math.isnan(n) else n for n in row] for row in rounded(self.scores)],
+            "warnings": self.warnings,
+        }
+
+    def manifest_fields(self) -> Record:
+        best = self.best
+        link = f"{quote(self.frame.queries.labels[0])} → {quote(best.key)}"
+        head = captions.head_name(best.layer, best.head)
+        return {"summary": f"{link}: {best.weight:.3f} in head {head}"}
+
+    def mean_settings(self) -> Record:
+        if np.isnan(self.scores).all():
+            raise InputError(
+                "It lists only its strongest heads, and a mean needs all. Run `find` again: it "
+                "now saves every head's weight, under `scores`."
+            )
+        record = self.old_record or axes_record(self.frame)
+        settings = {name: record.get(name) for name in ("view", "level", "special", "attention")}
+        return settings | {"to": self.target is not None}
+
+    def head_scores(self) -> HeadScores:
+        scores = zip(product(self.layers, self.heads), self.scores.ravel().tolist(), strict=True)
+        return {head: score for head, score in scores if not math.isnan(score)}
+
+    @classmethod
+    def mean_caption(cls, settings: Record) -> MeanCaption:
+        measure = "contribution" if settings.get("view") == "contribution" else "weight"
+        target = "the --to word" if settings.get("to") else "its strongest other word in each text"
+        meaning = f"{measure.capitalize()}: the attention of the --from word to {target}."
+        return MeanCaption("Which heads make the link", measure, meaning)
+
+    def describe(self, medium: b.Medium) -> b.Document:
+        axes, rows = self.frame, self.rows[: self.top]
+        strongest, floor = max(row.weight for row in rows), 10 * axes.negligible
+        extent, measure = b.Extent(max(strongest, floor)), axes.view.removesuffix("s")
+        panels: list[b.Block] = [self._table(rows, extent, medium)]
+        if not np.isnan(self.scores).any():  # scattered heads make no grid
+            measure = f"strongest {measure}" if self.target is None else measure
+            marked = [(row.layer, row.head) for row in rows]
+            panels.append(
+                b.HeadGrid(self.scores, self.layers, self.heads, extent, measure, marked=marked)
+            )
+        subject = model_name(axes.model)
+        if medium != "terminal":
+            panels.reverse()
+            subject += f" · {quote(axes.text)}"
+        if self.command and self.command.options.get("bos"):
+            subject += " · with a start token"
+
+        lead = [b.Paragraph(reply)] if (reply := captions.reply(axes)) else []
+        if strongest < floor:
+            conclusion = f"No head makes a strong link: the largest weight is {strongest:.3f}."
+            lead.append(b.Paragraph(conclusion, "strong"))
+        which = "" if self.best == rows[0] else " that doesn't just attend to a neighbour"
+        return b.Document(
+            self._title(),
+            [b.Panels(panels)],
+            subject,
+            lead,
+            self._notes(rows),
+            self.notices,
+            suggestion=(f"See the best one{which}:", self.command) if self.command else None,
+        )
+
+    def _title(self) -> str:
+        axes = self.frame
+        source = captions.labels(axes, axes.queries, numbered=True)[0]
+        if self.target is None:
+            title = f'What "{source}" attends to, each in its strongest head'
+        else:
+            target = captions.labels(axes, axes.keys, numbered=True)[self.target[0]]
+            if len(self.target) > 1:
+                target = as_label(self.rows[0].key)
+            title = f'Heads in which "{source}" attends to "{target}"'
+        if axes.view == "contribution":
+            title += ", by contribution"
+        if axes.special == "drop":
+            title += ", with special tokens dropped"
+        return title
+
+    def _notes(self, rows: list[HeadLink]) -> list[str]:
+        notes = [captions.HEAD_NAMES]
+        if self.scores.size - np.isnan(self.scores).sum() != 1:
+            notes.append(captions.BEST_OF_MANY)
+        if self.frame.has_long_units:
+            notes.append(f"A longer {self.frame.level} gathers more attention.")
+        if any(row.neighbour for row in rows):
+            notes.append(
+                "neighbour: from most words, this head attends to the next or previous position, "
+                "whatever is there."
+            )
+        return notes
+
+    def _table(self, rows: list[HeadLink], extent: b.Extent, medium: b.Medium) -> b.Table:
+        axes, columns = self.frame, list[b.Column]()
+        if self.target is None:
+            keys = [row.key_index for row in rows]
+            labels = captions.labels(axes, axes.keys, numbered=True)
+            words = [labels[key] for key in keys]
+            if axes.has_long_units:
+                lengths = captions.lengths(axes.keys.take(keys))
+                columns.append(b.TextColumn(axes.level, words, "<", "strong"))
+                columns.append(b.TextColumn("words", lengths, tone="faint"))
+            else:
+                columns.append(b.TextColumn("word", words, tone="strong"))
+        weights = [row.weight for row in rows]
+        names = [captions.head_name(row.layer, row.head) for row in rows]
+        number_column = b.ShadedColumn if medium == "terminal" else b.BarColumn
+        columns += [
+            b.TextColumn("head", names, tone="strong"),
+            number_column("weight ", [f"{weight:.3f}" for weight in weights], weights, extent),
+            b.TextColumn("", ["neighbour" if row.neighbour else "" for row in rows], "<", "faint"),
+        ]
+        if medium == "terminal":
+            return b.Table(columns)
+        faint = [index for index, row in enumerate(rows) if row.neighbour]
+        return b.Table(columns, faint, "Strongest (outlined in the map)")
+
+
+def _axes_from_rows(record: Record, rows: list[HeadLink]) -> MapAxes:
+    """Rebuild the axes of an older record, which names only the keys that it lists."""
+    strings, roles = read_strings(record)
+    known = {row.key_index: row.key for row in rows}
+    if not all(0 <= index < 1_000_000 for index in known):
+        raise ValueError("a key_index is outside its text")
+    labels = [known.get(index, "") for index in range(max(known) + 1)]
+    return MapAxes(
+        model=str(record["model"]),
+        revision=record.get("revision"),
+        strings=strings,
+        roles=roles,
+        view=record["view"],
+        level="word",  # longer units are shown with their positions, which weren't stored
+        special=record.get("special", "column"),
+        attention=record.get("attention", "self"),
+        causal=False,
+        queries=Axis([str(record["from"])], [None], ["text"]),
+        keys=Axis(labels, [None] * len(labels), ["text"] * len(labels)),
+    )
 
 
 def plan_to_find(model: LoadedModel, input_options: InputOptions, selection: Selection) -> Plan:
@@ -55,165 +286,153 @@ def plan_to_find(model: LoadedModel, input_options: InputOptions, selection: Sel
 
 
 def find(
-    model: LoadedModel,
-    plan: Plan,
-    text: str,
-    sought: Sought,
-    naming: Mapping[str, object],
+    model: LoadedModel, plan: Plan, text: str, query: LinkQuery, naming: Mapping[str, object]
 ) -> Ranking:
-    """`naming` holds the options by which the user named the model."""
-    passage = prepare(model, text, plan.input_options)
-    every_row = replace(plan, selection=replace(plan.selection, rows=None))
-    frame, pooling = frame_of(model, every_row, passage)
-    target = None
-    if sought.target is not None:
-        target = pick_run(frame.keys, frame.level, sought.target, "--to")
+    """Rank the heads. `naming` has the options that named the model, for the suggested command."""
+    tokenized = prepare(model, text, plan.input_options)
+    all_rows = replace(plan, selection=replace(plan.selection, rows=None))
+    axes, pooling = frame_of(model, all_rows, tokenized)
+    target = None if query.target is None else pick_run(axes.keys, axes.level, query.target, "--to")
     key = None if target is None else target[0]
-    aims_at_sink = frame.sink and key in (None, 0)
-    if aims_at_sink and model.start_token is not None:
-        if plan.selection.special == "keep":  # the new token moves every index along
-            sought = Sought(
-                _next(sought.source), sought.target and _next(sought.target), sought.top
+    may_hit_sink = axes.sink and key in (None, 0)
+    if may_hit_sink and model.start_token is not None:
+        if plan.selection.special == "keep":  # the start token shifts every position
+            query = LinkQuery(
+                _shift(query.source), query.target and _shift(query.target), query.top
             )
         input_options, notices = replace(plan.input_options, bos=True), [*plan.notices, ADDED_START]
         plan = replace(plan, input_options=input_options, notices=notices)
-        return find(model, plan, text, sought, naming)
+        return find(model, plan, text, query, naming)
 
-    asker = narrowed(frame, plan.selection.rows, sought.source, "--from")
-    query, own = asker.places_of(0)[0], asker.own_key(0)
-    if asker.is_phrase:
-        pooling.narrow(asker)
-    grid = replace(every_row, chosen=dict.fromkeys(plan.layers, plan.heads))
-    row = 0 if asker.is_phrase else query
-    weights, habits = _measure(model, grid, passage, pooling, row)
-    names = list(frame.keys.labels)
-    if target and len(target) > 1:  # a phrase gets the sum of its words, and is nobody's neighbour
-        weights[..., key], habits = weights[..., target].sum(axis=-1), np.zeros_like(habits)
-        (names[target[0]],) = joined(frame.keys.take(target), frame.strings).labels
-    seen = weights.max(axis=(0, 1)) > 0
+    source = narrowed(axes, plan.selection.rows, query.source, "--from")
+    row, own_key = source.places_of(0)[0], source.own_key(0)
+    if source.is_phrase:
+        pooling.narrow(source)
+        row = 0
+    whole_grid = replace(all_rows, chosen=dict.fromkeys(plan.layers, plan.heads))
+    weights, to_neighbours = _measure(model, whole_grid, tokenized, pooling, row)
+    labels = list(axes.keys.labels)
+    if target and len(target) > 1:  # a phrase gets the sum of its words, and is never a neighbour
+        weights[..., key], to_neighbours[:] = weights[..., target].sum(axis=-1), 0
+        (labels[target[0]],) = joined(axes.keys.take(target), axes.strings).labels
+
+    visible = weights.max(axis=(0, 1)) > 0
     weights[~plan.is_chosen] = np.nan
-    words = np.flatnonzero(seen & ~frame.keys.special).tolist()
-    others = [word for word in words if word not in asker.own_keys(0)]
-    keys = others if key is None else [key]
-    if not keys or not seen[keys[0]]:
-        is_ahead = frame.causal and own is not None and key is not None and key > own
-        raise InputError(_unreachable(sought, is_ahead))
+    words = np.flatnonzero(visible & ~axes.keys.special).tolist()
+    keys = [word for word in words if word not in source.own_keys(0)] if key is None else [key]
+    if not keys or not visible[keys[0]]:
+        is_ahead = axes.causal and own_key is not None and key is not None and key > own_key
+        raise _masked_error(query, is_ahead)
 
-    ranked = (
-        HeadLink(
-            plan.layers[layer],
-            plan.heads[head],
-            float(weights[layer, head, word]),
-            names[word],
-            word,
-            _is_positional(weights[layer, head, word], habits[layer, head], own, word),
+    def link_at(layer: int, head: int, word: int) -> HeadLink:
+        weight, is_positional = float(weights[layer, head, word]), False
+        if own_key is not None and abs(word - own_key) == 1:
+            usual = to_neighbours[layer, head, int(word > own_key)]
+            is_positional = bool(usual >= POSITIONAL_SHARE * max(weight, 0.5))
+        return HeadLink(
+            plan.layers[layer], plan.heads[head], weight, labels[word], word, is_positional
         )
-        for layer, head, word in _ranked(weights, keys, one_per_key=key is None)
-    )
-    rows = list(islice(ranked, sought.top))
+
+    ranked = (link_at(*cell) for cell in _rank_cells(weights, keys, one_per_key=key is None))
+    rows = list(islice(ranked, query.top))
     best = rows[0]
     if key is None:
-        best = next((row for row in chain(rows, ranked) if not row.neighbour), best)
+        best = next((link for link in chain(rows, ranked) if not link.neighbour), best)
     return Ranking(
-        frame=asker,
+        frame=source,
         target=target,
         rows=rows,
         best=best,
         scores=weights[..., keys].max(axis=-1),
         layers=plan.layers,
         heads=plan.heads,
-        command=b.Command("show", text, {**naming, **_options(plan, frame, asker, best)}),
-        notices=[notice for notice in frame.notices if notice.code != SINK.code or aims_at_sink],
+        command=b.ShellCommand("show", text, {**naming, **_show_options(plan, axes, source, best)}),
+        notices=[notice for notice in axes.notices if notice.code != SINK.code or may_hit_sink],
     )
 
 
 def _measure(
-    model: LoadedModel,
-    plan: Plan,
-    passage: TokenizedInput,
-    pooling: Pooling,
-    query: int,
+    model: LoadedModel, plan: Plan, tokenized: TokenizedInput, pooling: Pooling, row: int
 ) -> tuple[Array, Array]:
-    """One word's row in every head, and each head's habit of looking next door."""
-    rows, habits, first = [], [], 0
-    if len(passage.tokens) > MAX_WHOLE:
-        first = pooling.keep_around(query, NEARBY)
-        layers = by_layer(model, passage.tokens, [plan], [pooling])
-        found: Iterator[Array] = (np.stack([one.weights for one in own]) for (own,) in layers)
+    """Return one row of every head [layers, heads, keys], and `_neighbour_weights` by layer."""
+    rows, neighbours, first = [], [], 0
+    if len(tokenized.tokens) > MAX_WHOLE:
+        first = pooling.keep_around(row, NEARBY)
+        layers = by_layer(model, tokenized.tokens, [plan], [pooling])
+        stacks: Iterator[Array] = (np.stack([one.weights for one in own]) for (own,) in layers)
     else:
-        found = _whole_maps(model, plan, passage, pooling)
-    words = ~pooling.queries.special & (plan.kind != "cross")
-    for maps in found:
-        rows.append(maps[:, query - first].copy())
-        habits.append(_habits(maps[..., first:], query - first, words))
-    return np.stack(rows), np.stack(habits)
+        stacks = _whole_maps(model, plan, tokenized, pooling)
+    is_word = ~pooling.queries.special & (plan.kind != "cross")
+    for maps in stacks:
+        rows.append(maps[:, row - first].copy())
+        neighbours.append(_neighbour_weights(maps[..., first:], row - first, is_word))
+    return np.stack(rows), np.stack(neighbours)
 
 
 def _whole_maps(
-    model: LoadedModel, plan: Plan, passage: TokenizedInput, pooling: Pooling
+    model: LoadedModel, plan: Plan, tokenized: TokenizedInput, pooling: Pooling
 ) -> Iterator[Array]:
-    """[heads, rows, columns] for each layer."""
-    is_slow = len(passage.tokens) > 200
+    """Yield [heads, rows, columns] for each layer."""
+    is_slow = len(tokenized.tokens) > 200
     with model.progress("Attending", plan.layers[-1] + 1, "layers", is_slow) as show:
-        for _, layer in forward.layers(model, [passage], plan.kind, plan.layers[-1]):
+        for _, layer in forward.layers(model, [tokenized], plan.kind, plan.layers[-1]):
             if by_head := list(plan.reducer().add(LiveLayer(layer, plan.selection.view))):
-                yield np.stack([pooling.weights(shown.weights[0]) for shown in by_head])
+                yield np.stack([pooling.weights(one.weights[0]) for one in by_head])
             show(layer.spec.index + 1)
 
 
-def _habits(maps: Array, query: int, words: Mask) -> Array:
-    """[heads, 2]: what the other words give to the word before them, and to the word after."""
-    others = np.flatnonzero(words)
-    others = others[others != query]
-    sides = []
+def _neighbour_weights(maps: Array, skipped_row: int, is_word: Mask) -> Array:
+    """Return [heads, 2]: the mean attention of words to the previous word, and to the next."""
+    words = np.flatnonzero(is_word)
+    others = words[words != skipped_row]
+    means = []
     for step in (-1, 1):
-        rows = others[np.isin(others + step, np.flatnonzero(words))]
-        sides.append(maps[:, rows, rows + step].sum(axis=1) / max(len(rows), 1))
-    return np.stack(sides, axis=1)
+        rows = others[np.isin(others + step, words)]
+        means.append(maps[:, rows, rows + step].sum(axis=1) / max(len(rows), 1))
+    return np.stack(means, axis=1)
 
 
-def _is_positional(weight: float, habit: Array, own: int | None, key: int) -> bool:
-    if own is None or abs(key - own) != 1:
-        return False
-    before, after = habit
-    return bool((after if key > own else before) >= HABIT * max(weight, 0.5))
-
-
-def _ranked(weights: Array, keys: list[int], one_per_key: bool) -> list[tuple[int, int, int]]:
-    """Places in `weights` [layers, heads, keys], the strongest first."""
+def _rank_cells(weights: Array, keys: list[int], one_per_key: bool) -> list[tuple[int, int, int]]:
+    """Return indices into `weights` [layers, heads, keys], the strongest first."""
     layers, heads = weights.shape[:2]
-    cells = list(product(range(layers), range(heads), keys))
     if one_per_key:
-        best = [int(np.nanargmax(weights[..., key])) for key in keys]
-        cells = [(n // heads, n % heads, key) for n, key in zip(best, keys, strict=True)]
+        cells = [(*divmod(int(np.nanargmax(weights[..., key])), heads), key) for key in keys]
+    else:
+        cells = list(product(range(layers), range(heads), keys))
     cells = [cell for cell in cells if not np.isnan(weights[cell])]
     return sorted(cells, key=lambda cell: -weights[cell])
 
 
-def _unreachable(sought: Sought, is_ahead: bool) -> str:
-    if sought.target is None:
-        return f"{quote(sought.source)} can see no other word here. Choose another with --from."
-    why = "It lies outside the window of these layers: add others with -l, or choose a nearer word."
-    if is_ahead:
-        why = "A decoder looks only backwards: swap --from and --to."
-    return f"{quote(sought.source)} can't attend to {quote(sought.target)}. {why}"
+def _masked_error(query: LinkQuery, is_ahead: bool) -> InputError:
+    source = quote(query.source)
+    if query.target is None:
+        return InputError(f"{source} can see no other word here. Choose another with --from.")
+    cause = (
+        "A decoder looks only backwards: swap --from and --to."
+        if is_ahead
+        else "It lies outside the sliding window of these layers: add others with -l, or choose a "
+        "nearer word."
+    )
+    return InputError(f"{source} can't attend to {quote(query.target)}. {cause}")
 
 
-def _next(name: str) -> str:
-    """@4 → @5. A word's name stays as it is."""
-    found = re.match(r"@(\d{1,9})(?:([-–]@?)(\d{1,9}))?", name)
+def _shift(name: str) -> str:
+    """Add one to a position or a range, so that @4 becomes @5. A word stays as it is."""
+    found = re.match(r"@(\d{1,9})(?:[-–]@?(\d{1,9}))?", name)
     if not found:
         return name
-    last = f"-{int(found[3]) + 1}" if found[3] else ""
+    last = f"-{int(found[2]) + 1}" if found[2] else ""
     return f"@{int(found[1]) + 1}{last}{name[found.end() :]}"
 
 
-def _options(plan: Plan, frame: MapAxes, asker: MapAxes, best: HeadLink) -> dict[str, object]:
-    """What `show` needs to be told, to print the best link."""
-    options = changed(
-        plan.input_options, replace(plan.selection, layer="all", head="all", each=None)
-    )
-    places = asker.places_of(0)
-    name = distinct(frame.queries.labels)[places[0]]
+def _show_options(plan: Plan, axes: MapAxes, source: MapAxes, best: HeadLink) -> dict[str, object]:
+    """Return the options with which `show` prints the best link."""
+    selection = replace(plan.selection, layer="all", head="all", each=None)
+    places = source.places_of(0)
+    name = distinct(axes.queries.labels)[places[0]]
     focus = name if name.replace("#", "").isalnum() and not places[1:] else index_of(places)
+    options = changed(plan.input_options, selection)
     return options | {"layer": best.layer, "head": best.head, "focus": focus}
+
+
+Sought = LinkQuery  # shim

@@ -27,7 +27,7 @@ from sdpa_cli.render.formats import needs_of
 from sdpa_cli.types.result import AnalysisResult, Record
 
 if TYPE_CHECKING:
-    from sdpa_cli.analysis.mean.average import Average
+    from sdpa_cli.analysis.mean_result import Average
 
 
 @checked(ignore="style top all")
@@ -93,7 +93,7 @@ def reopen(
     to what was saved. The other keywords are those of `Model.attention`.
     """
     keywords = locals()
-    from sdpa_cli.analysis.show import reopen as saved
+    from sdpa_cli.analysis import saved
 
     render_options = collect(RenderOptions, keywords | {"top": top or 1})
     selection = Selection(layer, head, each, special=special, focus=focus, rows=rows)
@@ -137,8 +137,8 @@ def mean(
     The other keywords are those of `Model.attention`.
     """
     keywords = locals()
-    from sdpa_cli.analysis.mean.gathering import average
-    from sdpa_cli.analysis.show.reopen import Redrawing
+    from sdpa_cli.analysis.mean import average
+    from sdpa_cli.analysis.saved import Redrawing
     from sdpa_cli.readers.stored import read_records
     from sdpa_cli.readers.streams import display_name
 

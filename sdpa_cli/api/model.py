@@ -10,7 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from sdpa_cli.analysis.show import live
+from sdpa_cli.analysis.show import (
+    attention_in_threads,
+    attention_maps,
+    attention_with_preview,
+)
 from sdpa_cli.api.arguments import (
     TEXT_AND_MESSAGES,
     ChatMessages,
@@ -58,14 +62,14 @@ from sdpa_cli.options import (
 from sdpa_cli.render.formats import needs_of
 
 if TYPE_CHECKING:
-    from sdpa_cli.analysis.diff.difference import Difference
+    from sdpa_cli.analysis.diff import Difference
     from sdpa_cli.analysis.explain.head import Explanation
     from sdpa_cli.analysis.explain.layer import LayerExplanation
+    from sdpa_cli.analysis.find import Ranking
     from sdpa_cli.analysis.heads import Profiles
     from sdpa_cli.analysis.predict.prediction import Prediction
     from sdpa_cli.analysis.probe import Relations
-    from sdpa_cli.analysis.ranking import Ranking
-    from sdpa_cli.analysis.show.kept import KeptPass
+    from sdpa_cli.analysis.show import CachedPass
     from sdpa_cli.analysis.why.dependence import Attribution
     from sdpa_cli.api.bulk import Bulk, BulkShow
 
@@ -206,20 +210,18 @@ class Model:
         selection, render_options = collect(Selection, keywords), collect(RenderOptions, keywords)
         needs = needs_of(formats, render_options)
         if (texts := as_texts(text)) is not None:
-            from sdpa_cli.analysis.show.listed import attention_of_list
-
             if messages is not None:
                 raise InputError(TEXT_AND_MESSAGES)
             plan = make_plan(self.loaded, collect(InputOptions, keywords), selection)
-            results = attention_of_list(self.loaded, plan, texts, needs)
+            results = attention_in_threads(self.loaded, plan, texts, needs)
             return [Result(result, render_options, self._listener) for result in results]
 
         text, input_options = self._read_input("attention", keywords)
         plan = make_plan(self.loaded, input_options, selection)
         if list(formats) == ["table"] and style == "heatmap":
-            result = live.first_look(self.loaded, plan, text, needs, self._naming)
+            result = attention_with_preview(self.loaded, plan, text, needs, self._naming)
         else:
-            result = live.attention(self.loaded, plan, text, needs)
+            result = attention_maps(self.loaded, plan, text, needs)
         if has_classifier(self.loaded.weights):
             from sdpa_cli.analysis.predict.prediction import answer_hint
 
@@ -264,7 +266,7 @@ class Model:
         [layers, heads] says how far each head moved. The keywords are those of `attention`.
         """
         keywords = locals()
-        from sdpa_cli.analysis.diff.comparing import diff
+        from sdpa_cli.analysis.diff import diff
 
         text, input_options = self._read_input("diff", keywords)
         if isinstance(other, Model):
@@ -460,14 +462,14 @@ class Model:
         `attention`.
         """
         keywords = locals()
-        from sdpa_cli.analysis.find import Sought, find, plan_to_find
+        from sdpa_cli.analysis.find import LinkQuery, find, plan_to_find
 
         check_type("from_", from_, str)
         check_type("to", to, str | None)
         text, input_options = self._read_input("find", keywords)
         render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
         plan = plan_to_find(self.loaded, input_options, collect(Selection, keywords))
-        result = find(self.loaded, plan, text, Sought(str(from_), to, top), self._naming)
+        result = find(self.loaded, plan, text, LinkQuery(str(from_), to, top), self._naming)
         return Result(result, render_options, self._listener)
 
     @property
@@ -519,17 +521,17 @@ class Model:
         attention: Stack | None = None,
         truncate: bool = False,
         between_layers: Callable[[], None] = lambda: None,
-    ) -> "KeptPass":
+    ) -> "CachedPass":
         """Run a text once and cache every layer's attention, so that any map is then immediate.
 
         `between_layers` is called after each layer, and may raise to cancel the pass. The other
         keywords are those of `attention`.
         """
         keywords = locals()
-        from sdpa_cli.analysis.show.kept import KeptPass
+        from sdpa_cli.analysis.show import CachedPass
 
         text, input_options = self._read_input("keep", keywords)
-        return KeptPass(self.loaded, text, input_options, between_layers)
+        return CachedPass(self.loaded, text, input_options, between_layers)
 
     @checked()
     def bulk(

@@ -1,4 +1,4 @@
-"""Attention as it is shown: maps between labelled rows and columns."""
+"""Attention maps with labelled rows and columns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -12,15 +12,15 @@ from sdpa_cli.types.activations import Kind
 from sdpa_cli.types.arrays import Array, Mask
 from sdpa_cli.types.tokens import Part, Span
 
-SPECIAL = "[special]"
-VARIOUS = "(various)"  # a long unit whose words differ among the texts of a mean
+SPECIAL = "[special]"  # the label of the column that sums all special tokens
+VARIOUS = "(various)"  # the label, in a mean, of a sentence that differs from text to text
 REPLY = ("generated", "target")
-"""The parts that a model's reply can be."""
+"""The parts that can hold a model's reply."""
 
 
 @dataclass(frozen=True)
 class Axis:
-    """The rows or the columns of a map."""
+    """The rows or the columns of a map: each one's label, its span, and the part that it is in."""
 
     labels: list[str]
     spans: list[Span | None]
@@ -33,7 +33,7 @@ class Axis:
         return Axis(*([column[i] for i in indices] for column in vars(self).values()))
 
     def place_of(self, other: "Axis", index: int) -> int:
-        """Where an entry of another axis over the same text lies on this one."""
+        """Return the index on this axis of entry `index` of another axis over the same text."""
         part, span = other.parts[index], other.spans[index]
         for place, own in enumerate(self.spans):
             if self.parts[place] == part and (not span or not own or own[1] > span[0]):
@@ -47,38 +47,42 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """`weights[i, j]` is what query i gives to key j, over these layers and heads."""
+    """`weights[i, j]` is the attention of query i to key j, combined over some layers and heads."""
 
     layers: list[int]
     heads: list[int]
     weights: Array
-    masked: Mask | None = None  # True where the model can't look
-    signed: bool = False  # the numbers are changes, which may be negative, and not shares
-    kept: Array | None = None  # each row's sum, before it was rescaled for dropped special tokens
-    # Layer and head, where it isn't of each of `heads` in each of `layers`.
+    masked: Mask | None = None  # True where the attention mask hides a key
+    signed: bool = False  # the numbers are changes or effects, which may be negative
+    kept: Array | None = None  # with --special drop, each row's sum before it was renormalized
+    # The (layer, head) pairs, if they aren't the whole product of `layers` and `heads`.
     pairs: list[tuple[int, int]] | None = None
 
     def every_head(self) -> list[tuple[int, int]]:
         return self.pairs or [(layer, head) for layer in self.layers for head in self.heads]
 
     def unscaled(self) -> "Map":
-        """As it was before that rescaling. Only so can maps be averaged."""
+        """Undo the renormalization of --special drop. Maps must be averaged in this form."""
         if self.kept is None:
             return self
         return replace(self, weights=self.weights * self.kept[:, None], kept=None)
 
 
 class Link(NamedTuple):
+    """One cell of a map."""
+
     query: int
     key: int
     weight: float
 
 
 class Source(NamedTuple):
+    """Where a text of a batch was read from."""
+
     file: str
     line: int
     place: int = 1  # among the texts that start on that line
-    columns: Mapping[str, str] = {}  # the cells of its row that were kept
+    columns: Mapping[str, str] = {}  # the cells of its row that --keep named
 
     def as_record(self) -> dict[str, object]:
         record: dict[str, object] = {"file": self.file, "line": self.line}
@@ -89,13 +93,13 @@ class Source(NamedTuple):
         return record
 
 
-class Other(NamedTuple):
-    """The second side of a difference. The frame's own model and strings are the first's."""
+class SecondSide(NamedTuple):
+    """The second input of `diff`. `MapAxes.model` and `MapAxes.strings` are those of the first."""
 
     model: str
     revision: str | None
     strings: dict[Part, str]
-    key_sides: list[str]  # who has each column: both, first or second
+    key_sides: list[str]  # which input has each column: "both", "first" or "second"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -112,20 +116,22 @@ class MapAxes:
     queries: Axis
     keys: Axis
     special: Special = "keep"
-    focus: int | None = None  # the place in the text of the only row
-    rows: Rows | None = None  # the only part that has rows
-    # Where the text has more rows than are shown: the place in it of each, or of the focus's words.
+    focus: int | None = None  # with --focus, the position in the text of the only row
+    rows: Rows | None = None  # with --rows, the only part that has rows
+    # If only some rows are shown, the position of each in the text; or of each word of the focus.
     places: list[int] | None = None
-    query_tokens: list[int] | None = None  # how many each row has. Older files don't say
-    sink: bool = False  # the first key is a decoder's first word, with no start token before it
+    query_tokens: list[int] | None = None  # tokens in each row. Older records lack it
+    sink: bool = False  # a decoder has no start token, so its first word is the attention sink
     source: Source | None = None
-    other: Other | None = None
+    other: SecondSide | None = None
     roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
     notices: list[Notice] = field(default_factory=list)
 
-    def around(self, maps: list[Map], detail: "Detail | None" = None) -> "MapSet":
-        own = {entry.name: getattr(self, entry.name) for entry in fields(MapAxes)}
-        return MapSet(**own, maps=maps, detail=detail)
+    def with_maps(self, maps: list[Map], detail: "Detail | None" = None) -> "MapSet":
+        values = {entry.name: getattr(self, entry.name) for entry in fields(MapAxes)}
+        return MapSet(**values, maps=maps, detail=detail)
+
+    around = with_maps  # shim
 
     @property
     def text(self) -> str:
@@ -137,47 +143,59 @@ class MapAxes:
 
     @property
     def has_long_units(self) -> bool:
+        """Whether rows and columns are sentences or longer."""
         return self.level in LONG_LEVELS
 
     @property
     def is_phrase(self) -> bool:
+        """Whether the only row is the mean of several words."""
         return self.focus is not None and len(self.places_of(0)) > 1
 
     @property
     def idle(self) -> Mask:
-        """The columns where idle attention rests. They stay out of every colour scale."""
-        idle = self.keys.special
-        idle[0] |= self.sink and not idle[1:].all()
-        return idle
+        """The columns that act as attention sinks. They are left out of every colour scale."""
+        sinks = self.keys.special
+        sinks[0] |= self.sink and not sinks[1:].all()
+        return sinks
+
+    @property
+    def negligible(self) -> float:
+        """The weight below which a link isn't worth naming: 0.01, or less among over 50 keys."""
+        return min(0.01, 0.5 / len(self.keys))
 
     def own_key(self, query: int) -> int | None:
-        """The column that holds a row's own word. Cross-attention has none."""
+        """Return the column of a row's own word, or None in cross-attention."""
         return next(iter(self.own_keys(query)), None)
 
     def own_keys(self, query: int) -> list[int]:
-        """The row of a phrase has several."""
+        """Return the columns of a row's own words. The row of a phrase has several."""
         return [] if self.attention == "cross" else self.places_of(query)
 
     def places_of(self, query: int) -> list[int]:
-        """Where a row's words lie among all the rows that the text could have."""
+        """Return the positions in the whole text of a row's words."""
         if self.focus is not None:
             return self.places or [self.focus]
         return [self.places[query] if self.places else query]
 
     def shown_links(self, shown: Map, top: int = 1) -> list[Link]:
-        """For a display: without those to a decoder's first word, which would win every row."""
-        return self.links(shown, top, self.idle)
+        """Return the `links` to display: none to an attention sink, and no negligible one."""
+        links = self.links(shown, top, skipped=self.idle)
+        if shown.signed:
+            return [link for link in links if not self.other or abs(link.weight) >= 5e-4]
+        floors = self.negligible * shown.weights.sum(axis=1)  # an imported row may not sum to 1
+        return [link for link in links if link.weight >= floors[link.query]]
 
-    def links(self, shown: Map, top: int = 1, aside: Mask | None = None) -> list[Link]:
-        """Each word's `top` strongest other words, row by row, the strongest first.
+    def links(self, shown: Map, top: int = 1, skipped: Mask | None = None) -> list[Link]:
+        """Return each row's `top` strongest links to other words, the strongest first.
 
-        Among effects, a word's link to itself counts too.
+        A signed map is ranked by absolute value, and a word's link to itself counts too.
+        `skipped` marks the columns to leave out: by default, the special tokens.
         """
         sizes = np.abs(shown.weights) if shown.signed else shown.weights
-        sizes = np.where(self.keys.special if aside is None else aside, -1, sizes)  # −1: no link
+        sizes = np.where(self.keys.special if skipped is None else skipped, -1, sizes)  # −1: skip
         if shown.masked is not None:
             sizes[shown.masked] = -1
-        own = None if shown.signed else self.own_key(0)  # cutting a word from itself counts
+        own = None if shown.signed else self.own_key(0)
         if own is not None and self.places:
             sizes[0 if self.focus is not None else range(len(sizes)), self.places] = -1
         elif own is not None:
@@ -196,23 +214,38 @@ class MapAxes:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MapSet(MapAxes):
-    """One or more maps of a text, in their frame."""
+    """One or more maps of a text, with their axes."""
 
     maps: list[Map]
     detail: "Detail | None" = None
-    ends: tuple[str, str] = ("", "")  # what the lowest and the highest of signed numbers mean
-    measure: str = "effect"  # what signed numbers are, in a word
+    ends: tuple[str, str] = ("", "")  # labels for the two ends of a signed colour scale
+    measure: str = "effect"  # the name of signed numbers
     meaning: str = "Each cell is the effect of the link from its row to its column."
-    top: float | None = None  # of the colour scale, where it is shared with other results
+    top: float | None = None  # the end of the colour scale, if it isn't `largest`
 
     def as_changes(
         self,
-        meaning: str = "Each cell is the change in attention, second less first.",
+        meaning: str = "Each cell is the change in attention, second minus first.",
         ends: tuple[str, str] = ("less", "more"),
     ) -> "MapSet":
-        """The same numbers, as differences between two maps."""
-        maps = [replace(shown, signed=True) for shown in self.maps]
+        """Return the same numbers, marked as differences between two maps."""
+        maps = [replace(one, signed=True) for one in self.maps]
         return replace(self, maps=maps, measure="change", meaning=meaning, ends=ends)
+
+    def as_values(self) -> "MapSet":
+        """Return the same numbers, marked as signed values of unknown meaning."""
+        meaning = "Each cell is the number for its row and its column."
+        return replace(self.as_changes(meaning, ("negative", "positive")), measure="value")
+
+    def with_scale_floor(self, floor: float) -> "MapSet":
+        """Extend the colour scale to at least `floor`, so that tiny numbers stay pale."""
+        return replace(self, top=floor) if self.largest < floor else self
+
+    @property
+    def largest(self) -> float:
+        """The largest absolute number outside the attention sinks."""
+        columns = ~self.idle
+        return max(float(abs(one.weights).max(axis=0)[columns].max(initial=0)) for one in self.maps)
 
     @property
     def signed(self) -> bool:
@@ -220,13 +253,13 @@ class MapSet(MapAxes):
 
     @property
     def lacks_kept(self) -> bool:
-        """Its rows were rescaled, and by how much is unknown, so its maps can't be averaged."""
+        """Whether rows were renormalized by unknown factors, so that maps can't be averaged."""
         has_specials = not self.sink  # a decoder with no start token has none to drop
         return self.special == "drop" and has_specials and self.maps[0].kept is None
 
 
 class Detail(NamedTuple):
-    """What an interactive view needs beyond a result: every head, token by token."""
+    """What an interactive page needs beyond a result's maps: every head, token by token."""
 
     tokens: MapSet  # at token level, with special tokens kept
     queries: Axis  # the words
@@ -236,7 +269,10 @@ class Detail(NamedTuple):
     overall: MapSet | None = None  # all heads together, where that isn't the mean of single ones
 
     @classmethod
-    def ungrouped(cls, result: MapSet) -> "Detail":
-        """Every row and column stands alone, as in a saved result, which has just one level."""
-        queries, keys = result.queries, result.keys
-        return cls(result, queries, keys, [1] * len(queries), [1] * len(keys))
+    def ungrouped(cls, maps: MapSet) -> "Detail":
+        """Treat each row and column as one token, for maps that exist at only one level."""
+        queries, keys = maps.queries, maps.keys
+        return cls(maps, queries, keys, [1] * len(queries), [1] * len(keys))
+
+
+Other = SecondSide  # shim

@@ -9,18 +9,18 @@ from tests.reference.make_outputs import CASES, FILE, TARGET, TEXT
 from tests.support import BERT, FOX, GPT2, LLAMA, ROOT, SCHEMA, T5, sdpa
 
 
-def said(*arguments):
+def printed(*arguments):
     return " ".join(sdpa("explain", *arguments, "--all-heads").out.split())
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_output_is_the_layers_own(name, monkeypatch):
+def test_the_output_matches_torch(name, monkeypatch):
     monkeypatch.chdir(ROOT)  # an adapter names its base by a relative path
     place, kind, _ = CASES[name]
     how = {"attention": kind, "target": TARGET} if kind else {}
     found = sdpa_cli.load(ROOT / "tests" / place).explain(TEXT, all_heads=True, layer=-1, **how)
-    with np.load(FILE) as theirs:
-        joined, output = theirs[f"{name}/joined"], theirs[f"{name}/output"]
+    with np.load(FILE) as expected:
+        joined, output = expected[f"{name}/joined"], expected[f"{name}/output"]
     np.testing.assert_allclose(found.joined, joined, atol=1e-4)
     np.testing.assert_allclose(found.output, output, atol=1e-4)
     np.testing.assert_allclose(joined @ found.w_o + found.output_bias, output, atol=1e-4)
@@ -45,9 +45,9 @@ def test_the_record_follows_from_the_files_tensors():
     np.testing.assert_allclose(outputs[1], one["output"], atol=1e-5)
 
 
-def test_the_screen_has_the_row_that_was_asked_for():
+def test_the_table_shows_the_focus_row():
     options = FOX, "-m", BERT, "-l", 0, "--focus", "fox"
-    record, screen = sdpa("explain", *options, "--all-heads", "--json").json, said(*options)
+    record, screen = sdpa("explain", *options, "--all-heads", "--json").json, printed(*options)
     row = record["focus"]
     assert "fox".startswith(record["queries"][row].strip())
     for head, (weights, added) in enumerate(zip(record["weights"], record["added"], strict=True)):
@@ -56,20 +56,20 @@ def test_the_screen_has_the_row_that_was_asked_for():
     assert "output " + " ".join(f"{n:z.2f}" for n in record["output"][row][:3]) in screen
 
 
-def test_naming_a_head_leaves_none_out():
+def test_all_heads_are_joined_even_with_one_named():
     whole, named = (
         sdpa("explain", FOX, "-m", BERT, "--all-heads", "--json", *which).json
         for which in (["-l", 1], ["-H", "1.0"])
     )
     assert named["output"] == whole["output"]
-    assert "-H only chose the example" in said(FOX, "-m", BERT, "-H", "1.0")
+    assert "-H only chose the example" in printed(FOX, "-m", BERT, "-H", "1.0")
 
 
 def test_the_textbook_model_has_nothing_to_join():
     model = sdpa_cli.load("textbook")
     joining = model.explain(FOX, all_heads=True)
     np.testing.assert_allclose(joining.output, model.explain(FOX).output, atol=1e-6)
-    assert "its W_O is the identity" in said(FOX, "-m", "textbook")
+    assert "its W_O is the identity" in printed(FOX, "-m", "textbook")
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_the_textbook_model_has_nothing_to_join():
         (["-m", T5, "--target", TARGET], "K and V come from the encoder", "bias"),
     ],
 )
-def test_tells_the_truth_about_each_model(options, true, untrue):
-    screen = said(FOX, *options)
+def test_the_explanation_fits_the_architecture(options, true, untrue):
+    screen = printed(FOX, *options)
     assert true in screen
     assert untrue not in screen
 
@@ -96,7 +96,7 @@ def test_every_format_has_every_step():
     assert joining.encode("png").content.startswith(b"\x89PNG")
 
 
-def test_a_long_text_is_cut_down_and_says_so():
+def test_a_long_text_is_abridged_with_a_note():
     text = " ".join(f"w{n}" for n in range(300))
     joining = sdpa_cli.load("textbook").explain(text, all_heads=True, focus="w200")
     assert "Only the 14 strongest keys" in " ".join(repr(joining).split())

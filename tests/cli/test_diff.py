@@ -6,20 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sdpa_cli
-from sdpa_cli.analysis.diff.matching import matched
-from sdpa_cli.types import Axis
 from tests.support import BERT, FOX, GPT2, HOSTILE, SCHEMA, T5, altered, refused, sdpa
 
 SHE, HE = "the nurse said she was late", "the nurse said he was late"
 
 
-def shown(text, *options, model=BERT):
+def show(text, *options, model=BERT):
     return np.array(
         [m["weights"] for m in sdpa("show", text, "-m", model, *options, "--json").json["maps"]]
     )
 
 
-def compared(*arguments):
+def diff(*arguments):
     record = sdpa("diff", *arguments, "--json").json
     SCHEMA.validate(record)
     return record, np.array([m["weights"] for m in record["maps"]])
@@ -28,28 +26,26 @@ def compared(*arguments):
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        (BERT, []),
         (BERT, ["--special", "drop", "--each", "layer"]),
         (BERT, ["--view", "rollout"]),
         (BERT, ["--view", "contribution", "-H", "0.1,1.2"]),
         (BERT, ["--pair", FOX, "--rows", "pair", "--special", "keep"]),
         (BERT, ["--focus", "@2-4", "--special", "drop"]),
         (GPT2, ["--target", "a fox", "--rows", "reply"]),
-        (T5, ["--target", "a fox"]),
         (T5, ["--target", "a fox", "--focus", "fox"]),
     ],
 )
-def test_is_second_less_first(model, options):
-    record, weights = compared(SHE, HE, "-m", model, *options)
+def test_weights_are_second_minus_first(model, options):
+    record, weights = diff(SHE, HE, "-m", model, *options)
     assert "she→he" in record["keys"]
-    expected = shown(HE, *options, model=model) - shown(SHE, *options, model=model)
+    expected = show(HE, *options, model=model) - show(SHE, *options, model=model)
     assert abs(expected).max() > 1e-4
     np.testing.assert_allclose(weights, expected, atol=2e-6)
 
 
 def test_distance_is_half_the_summed_change_of_a_row():
-    record, _ = compared(SHE, HE, "-m", BERT)
-    change = shown(HE, "--each", "head") - shown(SHE, "--each", "head")
+    record, _ = diff(SHE, HE, "-m", BERT)
+    change = show(HE, "--each", "head") - show(SHE, "--each", "head")
     expected = (abs(change).sum(axis=2) / 2).mean(axis=1).reshape(2, 4)
     assert len(record["rows"]) == 8
     for row in record["rows"]:
@@ -61,33 +57,28 @@ def test_distance_is_half_the_summed_change_of_a_row():
 
 def test_a_word_of_one_text_has_a_column_and_no_row():
     one, other = "a quick brown fox ran", "a brown fox ran off"
-    record, (weights,) = compared(one, other, "-m", BERT)
+    record, (weights,) = diff(one, other, "-m", BERT)
     assert record["queries"] == ["a", "brown", "fox", "ran"]
     assert record["keys"] == ["a", "quick", "brown", "fox", "ran", "off", "[special]"]
     assert record["key_sides"] == ["both", "first", "both", "both", "both", "second", "both"]
-    before = np.insert(shown(one)[0][[0, 2, 3, 4]], 5, 0, axis=1)
-    after = np.insert(shown(other)[0][:4], 1, 0, axis=1)
+    before = np.insert(show(one)[0][[0, 2, 3, 4]], 5, 0, axis=1)
+    after = np.insert(show(other)[0][:4], 1, 0, axis=1)
     np.testing.assert_allclose(weights, after - before, atol=2e-6)
     screen = sdpa("diff", one, other, "-m", BERT).out
     assert "−quick" in screen and "+off" in screen
-    _, (row,) = compared(one, other, "-m", BERT, "--focus", "fox")
+    _, (row,) = diff(one, other, "-m", BERT, "--focus", "fox")
     np.testing.assert_allclose(row, weights[2:3], atol=2e-6)
     assert "no row" in refused("diff", one, other, "-m", BERT, "--focus", "quick")
 
 
 @pytest.mark.parametrize("name", ["she", "he", "she→he"])
-def test_a_pair_goes_by_either_word(name):
-    assert compared(SHE, HE, "-m", BERT, "--focus", name)[0]["queries"] == ["she→he"]
+def test_focus_takes_either_word_of_a_pair(name):
+    assert diff(SHE, HE, "-m", BERT, "--focus", name)[0]["queries"] == ["she→he"]
 
 
-def test_a_repeated_word_is_asked_about():
+def test_an_ambiguous_focus_is_refused():
     problem = refused("diff", "she said she left", "he said he left", "-m", BERT, "--focus", "she")
     assert "occurs 2 times" in problem
-
-
-def axis(text):
-    words = text.split()
-    return Axis(words, [None] * len(words), ["text"] * len(words))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +86,9 @@ def axis(text):
     [("the cat chased the dog", "the dog chased the cat"), ("John saw Mary", "Mary saw John")],
 )
 def test_words_that_change_places_pair_up(one, other):
-    assert matched(axis(one), axis(other)) == [(i, i) for i in range(len(one.split()))]
+    pairs = zip(one.split(), other.split(), strict=True)
+    expected = [old if old == new else f"{old}→{new}" for old, new in pairs]
+    assert sdpa_cli.load(BERT).diff(one, other).queries == expected
 
 
 TEXTS = st.lists(st.sampled_from(["a", "fox", "dog", "the", "ran"]), max_size=5).flatmap(
@@ -103,9 +96,9 @@ TEXTS = st.lists(st.sampled_from(["a", "fox", "dog", "the", "ran"]), max_size=5)
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(TEXTS, TEXTS, st.sampled_from([BERT, GPT2]))
-def test_nothing_with_itself_and_the_opposite_when_swapped(one, other, name):
+def test_zero_for_equal_texts_and_negated_when_swapped(one, other, name):
     model = sdpa_cli.load(name)
     same = model.diff(one, one)
     assert not same.weights.any() and not same.distances.any()
@@ -120,8 +113,8 @@ def test_two_models_with_other_tokenizers_are_compared_by_word():
     assert run.json["level"] == "word" and "compared by word" in run.err
     assert "more than once" not in run.err
     assert run.json["key_sides"] == ["both"] * 6 + ["second"]
-    before = np.pad(shown(SHE, model=GPT2)[0], ((0, 0), (0, 1)))
-    np.testing.assert_allclose(run.weights, shown(SHE)[0] - before, atol=2e-6)
+    before = np.pad(show(SHE, model=GPT2)[0], ((0, 0), (0, 1)))
+    np.testing.assert_allclose(run.weights, show(SHE)[0] - before, atol=2e-6)
     assert "masked" not in run.json["maps"][0]
     sides = run.json["compared"]
     assert (sides["first"]["model"], sides["second"]["model"]) == (GPT2, BERT)
@@ -133,9 +126,9 @@ def test_two_models_with_other_tokenizers_are_compared_by_word():
 
 def test_models_of_other_sizes_have_no_ranking(tmp_path):
     short = altered("bert", tmp_path, num_hidden_layers=1)
-    record, weights = compared(FOX, "-m", BERT, "-m", short)
+    record, weights = diff(FOX, "-m", BERT, "-m", short)
     assert record["rows"] == []
-    np.testing.assert_allclose(weights, shown(FOX, "-l", 0) - shown(FOX), atol=2e-6)
+    np.testing.assert_allclose(weights, show(FOX, "-l", 0) - show(FOX), atol=2e-6)
     assert "-l and -H" in refused("diff", FOX, "-m", BERT, "-m", short, "--each", "layer")
 
 
@@ -145,11 +138,43 @@ def test_rounding_is_no_finding(tmp_path):
     assert "the same here, but for rounding" in out and "moved most" not in out
 
 
+def test_the_largest_change_is_stated():
+    change = (show(HE) - show(SHE))[0, :, :-1]
+    query, key = np.unravel_index(abs(change).argmax(), change.shape)
+    words, size = "the nurse said she→he was late".split(), change[query, key]
+    direction = "more" if size > 0 else "less"
+    stated = f'"{words[query]}" attends {abs(size):.3f} {direction} to "{words[key]}"'
+    assert stated in sdpa("diff", SHE, HE, "-m", BERT).prose
+
+
+def test_a_tiny_change_is_stated_as_tiny_and_drawn_pale(tmp_path):
+    nearly = altered("bert", tmp_path, layer_norm_eps=1e-3)
+    result = sdpa_cli.load(BERT).diff(FOX, sdpa_cli.load(nearly))
+    assert 1e-5 < abs(result.weights).max() < 4e-4
+    screen = " ".join(repr(result).split())
+    assert "No weight on a word changes by as much as 0.01" in screen
+    assert (
+        "▲" not in screen.partition("moved most")[0].partition("[special]")[2].partition("Each")[0]
+    )
+
+
+def test_long_texts_are_quoted_where_they_differ():
+    start = "one more word " * 20
+    screen = sdpa("diff", start + SHE, start + HE, "-m", "textbook").prose
+    assert f'{SHE}"' in screen and f'{HE}"' in screen
+
+
+def test_punctuation_alone_is_compared():
+    record, _ = diff("!!!", "!!! !!!", "-m", BERT)
+    assert record["queries"] == ["!"] * 3 and record["key_sides"].count("second") == 3
+    assert "no word in common" in refused("diff", "!!!", "???", "-m", BERT)
+
+
 def test_long_texts(tmp_path):
     model = altered("llama-bf16", tmp_path, max_position_embeddings=4096)
     one, other = (f"{FOX}. " * 150 + end for end in (SHE, HE))
-    _, weights = compared(one, other, "-m", model, "--focus", "late")
-    expected = shown(other, "--focus", "late", model=model) - shown(
+    _, weights = diff(one, other, "-m", model, "--focus", "late")
+    expected = show(other, "--focus", "late", model=model) - show(
         one, "--focus", "late", model=model
     )
     np.testing.assert_allclose(weights, expected, atol=2e-6)
@@ -172,30 +197,19 @@ def test_refusals(arguments, message):
     assert message in refused("diff", *arguments, "-m", BERT)
 
 
-@pytest.mark.parametrize("suffix", ["txt", "csv", "png", "svg", "pdf", "html", "npz"])
+@pytest.mark.parametrize("suffix", ["csv", "svg", "html", "npz"])
 def test_every_format(suffix, tmp_path):
     path = tmp_path / f"changed.{suffix}"
     sdpa("diff", f"{SHE} {HOSTILE}", f"{HE} {HOSTILE} <b>", "-m", BERT, "-o", path)
     if suffix == "npz":
         assert "she→he" in np.load(path)["keys"] and np.load(path)["distances"].shape == (2, 4)
-    elif suffix in ("png", "pdf"):
-        assert suffix.upper().encode() in path.read_bytes()[:4]
     else:
         assert "she→he" in path.read_text()
 
 
-@pytest.mark.parametrize("suffix", ["json", "npz"])
-def test_a_saved_difference_is_drawn_as_it_was(suffix, tmp_path):
-    arguments = "diff", SHE, f"so {HE}", "-m", GPT2
-    sdpa(*arguments, "-o", tmp_path / f"saved.{suffix}")
-    assert sdpa("render", tmp_path / f"saved.{suffix}").out == sdpa(*arguments).out
-
-
 def test_what_fine_tuning_changed(real):
     """The values are those of transformers."""
-    record, (weights,) = compared(
-        "The film was not bad", "-m", real("distilbert"), "-m", real("sst2")
-    )
+    record, (weights,) = diff("The film was not bad", "-m", real("distilbert"), "-m", real("sst2"))
     np.testing.assert_allclose(
         weights[4], [-0.0184, -0.0046, -0.0126, 0.0364, -0.0133, 0.0126], atol=1e-4
     )

@@ -68,6 +68,30 @@ def test_links_are_the_strongest_other_words():
     ] == expected
 
 
+def test_a_negligible_weight_is_not_named_as_the_strongest(tmp_path):
+    weights = [[0.001, 0.001, 0.998], [0.4, 0.1, 0.5], [0.1, 0.1, 0.8]]
+    np.save(tmp_path / "a.npy", weights)
+    screen = sdpa("render", tmp_path / "a.npy", "--labels", "red fox [SEP]").out
+    rows = {line.split()[0]: line for line in screen.splitlines() if "0." in line}
+    assert rows["fox"].endswith("red 0.400") and rows["red"].rstrip().endswith("0.998")
+
+
+def test_a_head_that_attends_only_to_a_sink_is_drawn_pale(tmp_path):
+    np.save(tmp_path / "a.npy", [[0.001, 0.002, 0.997]] * 3)
+    svg = sdpa("render", tmp_path / "a.npy", "--labels", "red fox [SEP]", "-f", "svg").out
+    assert ">0.05<" in svg  # the end of the colour bar
+
+
+def test_find_says_when_no_head_makes_the_link():
+    record = sdpa("find", FOX, "--from", "fox", "--to", "a", "-m", BERT, "--json").json
+    assert record["rows"][0]["weight"] > 0.1
+    assert "No head" not in sdpa("render", "-", stdin=json.dumps(record)).out
+    record["rows"] = [row | {"weight": 0.004} for row in record["rows"]]
+    record["scores"] = np.full((2, 4), 0.004).tolist()
+    screen = sdpa("render", "-", stdin=json.dumps(record)).prose
+    assert "No head makes a strong link: the largest weight is 0.004." in screen
+
+
 @pytest.mark.parametrize(("word", "row"), [("SAW", 2), ("dog#2", 4), ("@1", 1)])
 def test_focus(word, row):
     text = "the dog saw the dog"
@@ -104,13 +128,13 @@ def test_truncate_cuts_at_a_word():
     assert 64 <= len(paired.json["keys"]) <= 66 and paired.json["keys"].count("fox") > 25
 
 
-def test_unknown_tokens_are_announced():
+def test_unknown_tokens_get_a_warning():
     assert 'lacks "🙂"' in show(text="a 🙂").json["warnings"][0]
     assert show(text="a [UNK]").json["warnings"] == []
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         ([""], "empty"),
         (["  \n"], "empty"),
@@ -136,13 +160,13 @@ def test_unknown_tokens_are_announced():
         ([FOX, "--revision", "main"], "is a folder"),
     ],
 )
-def test_bad_input(arguments, said, tmp_path):
-    assert said in refused("show", *arguments, "-m", BERT, cwd=tmp_path)
+def test_bad_input(arguments, message, tmp_path):
+    assert message in refused("show", *arguments, "-m", BERT, cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "message"),
     [
         (b"", "empty"),
         (b"ok \xff\xfe\xfa", "UTF-8"),
@@ -151,8 +175,8 @@ def test_bad_input(arguments, said, tmp_path):
     ],
     ids=["nothing", "undecodable", "pdf", "huge"],
 )
-def test_bad_standard_input(content, said):
-    assert said in refused("show", "-m", BERT, stdin=content)
+def test_bad_standard_input(content, message):
+    assert message in refused("show", "-m", BERT, stdin=content)
 
 
 def test_too_many_numbers():
@@ -176,7 +200,7 @@ def test_a_full_disk():
     assert "no space" in refused("show", FOX, "-m", BERT, "--json", "-o", "/dev/full")
 
 
-def test_textbook_says_everywhere_that_it_is_untrained():
+def test_every_format_says_that_textbook_is_untrained():
     for name in ("table", "json", "csv", "svg", "html"):
         assert "untrained" in sdpa("show", FOX, "-m", "textbook", "-f", name).out
     assert sdpa("show", FOX, "-m", "textbook", "--json").json["keys"] == FOX.split()

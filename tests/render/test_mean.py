@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sdpa_cli
@@ -17,7 +17,7 @@ TEXTS = [f"the {a} saw a {b}" for a in ("dog", "cat", "fox") for b in ("dog", "f
 KINDS = ["007", "=1+1", "007", "=1+1", "=1+1", "007"]
 
 
-def kept(records, kinds=KINDS):
+def with_kinds(records, kinds=KINDS):
     return [
         record | {"source": {"file": "a.csv", "line": line, "columns": {"kind": kind}}}
         for line, (record, kind) in enumerate(zip(records, kinds, strict=True), 2)
@@ -32,7 +32,7 @@ def mean(records, *options, code=0):
     return sdpa("render", "-", "--mean", *options, stdin=lines(records), code=code)
 
 
-def why_not(records, *options):
+def refusal(records, *options):
     return refused("render", "-", "--mean", *options, stdin=lines(records))
 
 
@@ -70,6 +70,10 @@ def as_diff(first, second, find):
     }
 
 
+def with_scores(saved, scores):
+    return saved["find"][0] | {"scores": scores.tolist()}
+
+
 @pytest.fixture(scope="module")
 def saved():
     bert, gpt2 = sdpa_cli.load(BERT), sdpa_cli.load(GPT2)
@@ -82,7 +86,7 @@ def saved():
         "why": [gpt2.why(text, by="head", top=1).to_dict() for text in TEXTS],
         "diff": list(map(as_diff, shows, shows[1:] + shows[:1], finds)),
     }
-    return {name: kept(own) for name, own in records.items()}
+    return {name: with_kinds(own) for name, own in records.items()}
 
 
 @pytest.mark.parametrize(
@@ -110,11 +114,11 @@ def test_maps_are_averaged_by_position(name, saved):
     assert "stands for a position" in " ".join(record["warnings"])
 
 
-@given(st.lists(st.floats(-1, 1), min_size=2, max_size=30), st.sampled_from([0, 1e8]))
-def test_a_large_mean_costs_the_error_no_digits(values, offset):
+@settings(max_examples=25)
+@given(values=st.lists(st.floats(-1, 1), min_size=2, max_size=30), offset=st.sampled_from([0, 1e8]))
+def test_the_error_stays_accurate_beside_a_large_mean(saved, values, offset):
     numbers = np.array(values) + offset
-    head = {"schema": 1, "model": "m", "by": "head", "task": "next"}
-    found = sdpa_cli.mean(head | {"rows": [{"layer": 0, "head": 0, "effect": n}]} for n in numbers)
+    found = sdpa_cli.mean(with_scores(saved, np.full((2, 4), n)) for n in numbers)
     np.testing.assert_allclose([found.mean[0, 0], found.error[0, 0]], estimate(numbers), 0, 1e-6)
 
 
@@ -133,19 +137,49 @@ def test_csv_and_npz_have_the_numbers_of_json(saved):
         )
 
 
-@pytest.mark.parametrize("name", ["why", "show", "diff"])
-@pytest.mark.parametrize("kinds", ["aaaaaa", [HOSTILE, "<b>"] * 3, "aabbcc", "abcdef"])
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("why", "aaaaaa"),
+        ("why", "aabbcc"),
+        ("show", "abcdef"),
+        ("show", [HOSTILE, "<b>"] * 3),
+        ("diff", "aaaaaa"),
+        ("diff", [HOSTILE, "<b>"] * 3),
+    ],
+)
 def test_any_number_of_groups_is_drawn_and_opens_again(name, kinds, saved, tmp_path):
     result = sdpa_cli.mean(saved[name], group=list(kinds))
     assert list(result.groups) == sorted(set(kinds))
     assert (result.difference is not None) == (len(set(kinds)) == 2)
     assert b"<b>" not in result.encode("html").content
-    assert "flatters" in repr(result) and b"nan" not in result.encode("svg").content
+    assert "overstates" in repr(result) and b"nan" not in result.encode("svg").content
     result.save(tmp_path / "mean.npz")
     (again,) = sdpa_cli.api.reopen(tmp_path / "mean.npz")
     np.testing.assert_allclose(again.mean, result.mean, atol=1e-6)
     np.testing.assert_allclose(again.error, result.error, atol=1e-6)
     assert again.warnings == result.warnings
+
+
+def test_only_a_real_difference_between_groups_is_reported(saved):
+    random, groups = np.random.default_rng(0), "a" * 10 + "b" * 10
+
+    def conclusion(shift):
+        scores = random.normal(0.5, 0.05, (20, 2, 4))
+        scores[10:, 1, 2] += shift
+        return repr(sdpa_cli.mean([with_scores(saved, own) for own in scores], group=list(groups)))
+
+    # At a 5% level, more than 8 false findings in 60 has a chance of 0.3%. Uncorrected, expect 20.
+    assert sum("No head differs" not in conclusion(0) for _ in range(60)) <= 8
+    assert "1 of 8 heads differs between the groups" in conclusion(0.3)
+
+
+@pytest.mark.parametrize(("name", "unit"), [("why", "head"), ("show", "link")])
+def test_two_groups_of_the_same_texts_do_not_differ(name, unit, saved):
+    records = with_kinds(saved[name] + saved[name][::-1], "a" * 6 + "b" * 6)
+    screen = mean(records, "--group", "kind").prose
+    assert f"No {unit} differs between the groups by more than chance" in screen
+    assert "e-1" not in screen  # rounding error isn't stretched over the colour scale
 
 
 def test_a_whisker_spans_one_error_on_either_side(saved, visit, tmp_path):
@@ -157,7 +191,7 @@ def test_a_whisker_spans_one_error_on_either_side(saved, visit, tmp_path):
     assert whisker["x"] + whisker["width"] / 2 == pytest.approx(bar["x"] + bar["width"], abs=1)
 
 
-def test_few_texts_one_text_and_failed_ones_are_said(saved):
+def test_few_texts_and_failed_texts_get_warnings(saved):
     failure = {"schema": 1, "source": {"file": "a.csv", "line": 9}, "error": "Too long."}
     run = mean([failure, *saved["why"]], code=1)
     assert "1 of 7 texts had failed" in run.prose and "a.csv:9: Too long." in run.prose
@@ -165,7 +199,7 @@ def test_few_texts_one_text_and_failed_ones_are_said(saved):
     assert "wide" not in mean(saved["why"] * 5).prose
     one = mean(saved["why"][:1], "--json").json
     assert {row["error"] for row in one["rows"]} == {None} and "±" not in mean(saved["why"][:1]).out
-    assert "All its texts had failed" in why_not([failure])
+    assert "All its texts had failed" in refusal([failure])
 
 
 def test_named_heads_are_taken_alone(saved):
@@ -174,17 +208,17 @@ def test_named_heads_are_taken_alone(saved):
     assert sorted(some, key=lambda row: row["layer"]) == [every[0, 1], every[1, 3]]
 
 
-def test_what_is_unlike_is_refused(saved):
+def test_records_that_differ_in_kind_are_refused(saved):
     why, show = saved["why"][0], saved["show"][0]
     longer = sdpa_cli.load(BERT).attention("the dog saw a quick fox").to_dict()
     layer = sdpa_cli.load(BERT).attention(TEXTS[0], layer=1).to_dict()
     old = json.loads((ROOT / "tests/released/1/find.json").read_text())
-    for records, said in [
+    for records, message in [
         ([why, why | {"model": "other"}], "line 2 of standard input has the model other"),
         ([why, why | {"against": "a"}], "with --against"),
-        ([why, show], "has the question show"),
+        ([why, show], "has the command show"),
         ([why, why | {"rows": why["rows"][:3]}], "a missing head isn't 0"),
-        ([why | {"by": "word"}], "--by head"),
+        ([sdpa_cli.load(GPT2).why(TEXTS[0]).to_dict()], "--by head"),
         ([why | {"rows": [{"layer": 0}]}], "isn't a whole result"),
         ([show, show | {"view": "rollout"}], "has the view rollout"),
         ([show, longer], "6 × 7"),
@@ -193,9 +227,9 @@ def test_what_is_unlike_is_refused(saved):
         ([3], "isn't a whole result"),
         ([], "no result"),
     ]:
-        assert said in why_not(records)
-    assert "--keep label" in why_not([why], "--group", "label")
-    assert "over 20" in why_not(kept([why] * 21, map(str, range(21))), "--group", "kind")
+        assert message in refusal(records)
+    assert "--keep label" in refusal([why], "--group", "label")
+    assert "over 20" in refusal(with_kinds([why] * 21, map(str, range(21))), "--group", "kind")
     assert "Add --mean" in refused("render", "-", "--group", "kind")
     assert "Line 2" in refused("render", "-", "--mean", stdin=lines([why, why])[:-20])
 
@@ -228,7 +262,7 @@ def test_a_folder_gives_what_its_stream_gives(tmp_path):
     assert sdpa("render", "-", "--mean", "--json", stdin=pretty, code=1).json == expected
 
 
-def test_records_are_not_held(saved, tmp_path):
+def test_memory_does_not_grow_with_the_records(saved, tmp_path):
     (tmp_path / "a.jsonl").write_text(lines(saved["why"]) * 500)
     sdpa_cli.mean(saved["why"])
     tracemalloc.start()

@@ -30,6 +30,19 @@ class SavedRows(AnalysisResult):
         listed = top or (len(measured) if "word" in self.rows[0] else LISTED)
         self._document = self._described(measured, measured[:listed])
 
+    def with_top(self, top: int) -> "SavedRows":
+        return SavedRows("", self._record, top)
+
+    def mean_settings(self) -> Record:
+        record = self._record
+        if record["by"] != "head":
+            raise InputError("Its rows differ from text to text. Run `why` again with --by head.")
+        given = {name: record.get(name) is not None for name in ("against", "versus", "like")}
+        return {"task": record["task"], "attention": record.get("attention")} | given
+
+    def head_scores(self) -> dict[tuple[int, int], float]:
+        return {(int(row["layer"]), int(row["head"])): float(row["effect"]) for row in self.rows}
+
     def record(self, top: int) -> Record:
         return self._record
 

@@ -1,0 +1,596 @@
+"""`diff`: how attention changes between two texts or two models.
+
+The words of the two sides are aligned first. Both sides then run a layer at a time, and each
+map of the first is subtracted from that of the second.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdpa_cli.analysis.show import Attention
+from sdpa_cli.engine import forward
+from sdpa_cli.engine.framing import SINK, frame_of, groupings
+from sdpa_cli.engine.grouping import Grouping, by_word
+from sdpa_cli.engine.loading import NO_POSITIONS, LoadedModel
+from sdpa_cli.engine.long_pass import is_long
+from sdpa_cli.engine.narrowing import narrowed
+from sdpa_cli.engine.plan import Plan, make_plan
+from sdpa_cli.engine.pooling import Pooling
+from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.views import LiveLayer
+from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
+from sdpa_cli.formatting import model_name, one_line, printable, quote
+from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection, TargetOptions
+from sdpa_cli.text import captions
+from sdpa_cli.text.picking import index_of, pick_run
+from sdpa_cli.text.words import find_words, fold, is_punctuation
+from sdpa_cli.types import (
+    Array,
+    Axis,
+    Map,
+    MapAxes,
+    MapSet,
+    OutputNeeds,
+    Part,
+    Span,
+    TokenizedInput,
+)
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.map_records import read_maps
+from sdpa_cli.types.maps import SecondSide
+from sdpa_cli.types.result import Arrays, HeadScores, MeanCaption, Record, rounded_rows
+
+SIDES = ("first", "second")
+LISTED = 5  # heads
+ROUNDING = 1e-5  # smaller changes may be floating-point error
+SMALL_DISTANCE = 0.02  # the scale of distances reaches at least this far
+EXCERPT = 120  # characters of each text in the heading
+BY_WORD = Notice(
+    "diff-by-word", "The two models tokenize this text differently, so it is compared by word."
+)
+
+
+class HeadDistance(NamedTuple):
+    layer: int
+    head: int
+    distance: float  # the total variation distance between its two rows, averaged over the rows
+
+
+class SideSummary(NamedTuple):
+    """Which heads of one side were used, and what its model predicts."""
+
+    layers: list[int]
+    heads: list[int]
+    prediction: Record | None  # `task`, `rows`, and a `summary` in words
+
+
+class Difference(Attention):
+    """`weights` is second − first. `rows` has each head's distance, the largest first."""
+
+    def __init__(
+        self, result: MapSet, stacked: bool, sides: list[SideSummary], rows: list[HeadDistance]
+    ) -> None:
+        super().__init__(result, stacked)
+        assert result.other
+        other, self._summaries, self._key_sides = result.other, sides, result.other.key_sides
+        second = replace(result, model=other.model, revision=other.revision, strings=other.strings)
+        self._first, self._second = result, second
+        self.rows = sorted(rows, key=lambda row: -row.distance)
+        self.predictions = [side.prediction for side in sides]
+        self.listed = LISTED
+
+    @classmethod
+    def from_record(cls, record: Record, arrays: Arrays) -> "Difference":
+        maps, sides = read_maps(record, arrays), []
+        if not maps.other:
+            raise KeyError("key_sides")
+        for side in (record["compared"][name] for name in SIDES):
+            layers, heads = ([int(n) for n in side[name]] for name in ("layers", "heads"))
+            if prediction := side["prediction"]:
+                prediction = prediction | {"summary": str(prediction["summary"])}
+            sides.append(SideSummary(layers, heads, prediction))
+        rows = [
+            HeadDistance(int(row["layer"]), int(row["head"]), float(row["distance"]))
+            for row in record["rows"]
+        ]
+        layers, heads, _ = sides[0]
+        if not all(r.layer in layers and r.head in heads and 0 <= r.distance < 1e6 for r in rows):
+            raise ValueError("its rows don't match its heads")
+        return cls(maps, len(maps.maps) > 1, sides, rows)
+
+    def with_maps(self, maps: MapSet) -> "Difference":
+        return Difference(maps, len(maps.maps) > 1, self._summaries, self.rows)
+
+    def with_top(self, top: int) -> "Difference":
+        copy = Difference(self.result, self._stacked, self._summaries, self.rows)
+        copy.listed = max(LISTED, top)
+        return copy
+
+    @property
+    def distances(self) -> Array:
+        """[layers, heads], with NaN for a head that wasn't compared."""
+        layers, heads, _ = self._summaries[0]
+        grid = np.full((len(layers), len(heads)), np.nan)
+        for row in self.rows:
+            grid[layers.index(row.layer), heads.index(row.head)] = row.distance
+        return grid
+
+    def _record_with(self, maps: list[Record]) -> Record:
+        sides = zip(SIDES, (self._first, self._second), self._summaries, strict=True)
+        compared = {
+            name: {"model": side.model, "revision": side.revision, **side.strings, **own._asdict()}
+            for name, side, own in sides
+        }
+        return super()._record_with(maps) | {
+            "key_sides": self._key_sides,
+            "compared": compared,
+            "rows": rounded_rows(row._asdict() for row in self.rows),
+        }
+
+    def arrays(self) -> dict[str, Any]:
+        return super().arrays() | ({"distances": self.distances} if self.rows else {})
+
+    def mean_settings(self) -> Record:
+        return super().mean_settings() | {
+            "models": [self._first.model, self._second.model],
+            "revisions": [self._first.revision, self._second.revision],
+        }
+
+    def head_scores(self) -> HeadScores:
+        return {(row.layer, row.head): row.distance for row in self.rows}
+
+    @classmethod
+    def mean_caption(cls, settings: Record) -> MeanCaption:
+        meaning = "Distance: the share of a row's attention that moves between the two sides."
+        return MeanCaption("What changes", "distance", meaning)
+
+    @property
+    def _compares_texts(self) -> bool:
+        return self._first.text != self._second.text
+
+    def describe(self, medium: b.Medium) -> b.Document:
+        maps, title, lead = self.result, "", self._side_lines()
+        if medium != "terminal":
+            title = "What changed" if self._compares_texts else one_line(maps.text, 400)
+        changes = [float(abs(one.weights).max()) for one in maps.maps]
+        if (largest := max(*changes, *(row.distance for row in self.rows), 0)) < ROUNDING:
+            but = f", but for rounding of at most {largest:.0e}" if largest else ""
+            same = b.Paragraph(f"The attention of the two is the same here{but}.")
+            return b.Document(title, [same], self._subject(), lead, notices=self.notices)
+
+        blocks: list[b.Block] = [maps.with_scale_floor(maps.negligible)]
+        notes = []
+        if len(self.rows) > 1:
+            blocks.append(self._head_ranking(medium))
+            notes.append(
+                f"{captions.HEAD_NAMES} Distance is the share of a row's attention that goes "
+                f"elsewhere, averaged over the rows. {captions.BEST_OF_MANY}"
+            )
+            if self._first.model != self._second.model:
+                notes[0] += " Heads correspond only if one model was fine-tuned from the other."
+        lead.append(b.Paragraph(self._conclusion()))
+        return b.Document(title, blocks, self._subject(), lead, notes, self.notices)
+
+    def _conclusion(self) -> str:
+        maps = self.result
+        if maps.largest < maps.negligible:
+            return f"No weight on a {maps.level} changes by as much as {maps.negligible:.2g} here."
+        links = [(link, one) for one in maps.maps for link in maps.links(one, 1, maps.idle)]
+        if not links:
+            return "Only the rows of special tokens change."
+        link, where = max(links, key=lambda found: abs(found[0].weight))
+        queries, keys = (captions.labels(maps, axis, True) for axis in (maps.queries, maps.keys))
+        scope = f" in {captions.brief(maps, where)}" if len(maps.maps) > 1 else ""
+        return (
+            f'The largest change: "{queries[link.query]}" attends {abs(link.weight):.3f} '
+            f'{"more" if link.weight > 0 else "less"} to "{keys[link.key]}"{scope}.'
+        )
+
+    def _side_lines(self) -> list[b.Paragraph]:
+        """Say what each side is, and what it predicts or replies."""
+        first, second = sides = self._first, self._second
+        names = [model_name(side.model) for side in sides]
+        if self._compares_texts:
+            names = [f'"{excerpt}"' for excerpt in _excerpts(first.text, second.text)]
+        lines = []
+        for label, name, side, prediction in zip(
+            SIDES, names, sides, self.predictions, strict=True
+        ):
+            line = f"{label.capitalize()}: {name}"
+            if first.model == second.model and first.revision != second.revision:
+                line += f" at {printable(side.revision or '')[:10]}"
+            lines.append(b.Paragraph(line, "strong"))
+            if prediction:
+                lines.append(b.Paragraph(f"It answers {printable(prediction['summary'])}."))
+            elif side.reply is not None:
+                lines.append(b.Paragraph(f"Its reply: {one_line(side.reply, 200)}"))
+        return lines
+
+    def _subject(self) -> str:
+        first, second = ((side.layers, side.heads) for side in self._summaries)
+        if first != second:
+            return (
+                f"{self.result.view} of the first's {captions.layers_and_heads(*first)}, "
+                f"and of the second's {captions.layers_and_heads(*second)}"
+            )
+        subject = captions.subject(self.result)
+        if self._compares_texts:
+            return subject
+        return subject.removeprefix(model_name(self.model)).lstrip(" ·")
+
+    def _head_ranking(self, medium: b.Medium) -> b.Block:
+        rows, (layers, heads, _) = self.rows[: self.listed], self._summaries[0]
+        distances = [row.distance for row in rows]
+        extent = b.Extent(max(distances[0], SMALL_DISTANCE), "amount")
+        names = [captions.head_name(row.layer, row.head) for row in rows]
+        bars = b.BarColumn("distance", [f"{n:.3f}" for n in distances], distances, extent)
+        table = b.Table(
+            [b.TextColumn("head", names, tone="strong"), bars], title="The heads that moved most"
+        )
+        if medium == "terminal" or np.isnan(self.distances).any():
+            return table
+        marked = [(row.layer, row.head) for row in rows]
+        grid = b.HeadGrid(self.distances, layers, heads, extent, "distance", "Every head", marked)
+        return b.Panels([grid, table])
+
+
+def _excerpts(first: str, second: str) -> list[str]:
+    """Shorten two texts so that both still show the place where they first differ."""
+    texts = [" ".join(text.split()) for text in (first, second)]
+    pairs = enumerate(zip(*texts, strict=False))
+    shared = next((i for i, (one, other) in pairs if one != other), min(map(len, texts)))
+    if shared < EXCERPT * 3 // 4 or max(map(len, texts)) <= EXCERPT:
+        return [one_line(text, EXCERPT) for text in texts]
+    start = texts[0].find(" ", shared - EXCERPT // 2, shared) + 1 or shared - EXCERPT // 2
+    return [one_line(f"…{text[start:]}", EXCERPT) for text in texts]
+
+
+class _Side(NamedTuple):
+    model: LoadedModel
+    plan: Plan
+    tokenized: TokenizedInput
+
+
+class Match(NamedTuple):
+    """A word's index on each side's axis, or None on the side that lacks it."""
+
+    first: int | None
+    second: int | None
+
+    @property
+    def is_shared(self) -> bool:
+        return self.first is not None and self.second is not None
+
+
+def diff(
+    given: list[tuple[LoadedModel, str]],
+    input_options: InputOptions,
+    selection: Selection,
+    needs: OutputNeeds,
+) -> Difference:
+    """Compare two sides. `given` has the model and the text of each."""
+    plans = [make_plan(model, input_options, selection) for model, _ in given]
+    _check_comparable([model.name for model, _ in given], plans)
+    sides = []
+    for (model, text), plan in zip(given, plans, strict=True):
+        if selection.view == "rollout":
+            model = model.for_whole_maps("rollout")
+        sides.append(_Side(model, plan, prepare(model, text, input_options)))
+    axes, poolings, columns = _align_sides(sides)
+    needs.check(plans[0].map_count, len(axes.queries), len(axes.keys))
+
+    same_grid = len({side.model.sizes.grid(side.plan.kind) for side in sides}) == 1
+    ranks_heads = same_grid and selection.view != "rollout"
+    runs = [_run(*side, ranks_heads) for side in zip(sides, poolings, strict=True)]
+    before: list[Map] = []
+    after: list[Map] = []
+    distances = []
+    for first, second in zip_longest(*runs, fillvalue=[[]]):  # one model may have more layers
+        before += first[0]
+        after += second[0]
+        for one, other in zip(first[1], second[1], strict=True) if ranks_heads else ():
+            distance = abs(_subtract(one, other, columns).weights).sum(axis=1).mean() / 2
+            distances.append(HeadDistance(one.layers[0], one.heads[0], float(distance)))
+
+    changes = [_subtract(one, other, columns) for one, other in zip(before, after, strict=True)]
+    summaries = [
+        SideSummary(side.plan.layers, side.plan.heads, _predict(side, text))
+        for side, (_, text) in zip(sides, given, strict=True)
+    ]
+    maps = axes.with_maps(changes).as_changes()
+    return Difference(maps, selection.each is not None, summaries, distances)
+
+
+def _check_comparable(names: list[str], plans: list[Plan]) -> None:
+    first, second = plans
+    if (first.kind == "cross") != (second.kind == "cross"):
+        raise InputError(
+            f"Only one of {names[0]} and {names[1]} has cross-attention, whose rows and columns "
+            "are different words. Leave out --generate and --target, or compare models of one kind."
+        )
+    each = first.selection.each
+    same_maps = first.layers == second.layers if each == "layer" else first.chosen == second.chosen
+    if each and not same_maps:
+        scopes = [captions.layers_and_heads(plan.layers, plan.heads) for plan in plans]
+        raise InputError(
+            f"--each pairs the maps up by number, but {names[0]} has {scopes[0]} and {names[1]} "
+            f"has {scopes[1]}. Choose some that both have with -l and -H, or leave out --each."
+        )
+
+
+def _run(side: _Side, pooling: Pooling, by_head: bool) -> Iterator[Sequence[list[Map]]]:
+    """Yield for each layer the requested maps that it completes; and if asked, each head's."""
+    model, plan, tokenized = side
+    plans = [plan]
+    if by_head:
+        plans.append(replace(plan, selection=replace(plan.selection, each="head")))
+    if is_long(model, len(tokenized.tokens)):
+        from sdpa_cli.engine.long_maps import by_layer
+
+        yield from by_layer(model, tokenized.tokens, plans, [pooling] * len(plans))
+        return
+    reducers = [each.reducer() for each in plans]
+    for _, layer in forward.layers(model, [tokenized], plan.kind, plan.layers[-1]):
+        live = LiveLayer(layer, plan.selection.view)
+        yield [[pooling.map_of(tokens) for tokens in reducer.add(live)] for reducer in reducers]
+
+
+def _subtract(first: Map, second: Map, columns: list[Match]) -> Map:
+    """Return second − first over the aligned columns. A side gives 0 to a word that it lacks."""
+    shape = len(first.weights), len(columns)
+    change, masked = np.zeros(shape, np.float32), np.ones(shape, bool)
+    for side, (attention, sign) in enumerate([(first, -1), (second, 1)]):
+        present = [column for column, match in enumerate(columns) if match[side] is not None]
+        change[:, present] += sign * attention.weights
+        masked[:, present] &= False if attention.masked is None else attention.masked
+    mask = masked if masked.any() else None
+    return Map(first.layers, first.heads, change, mask, signed=True, pairs=first.pairs)
+
+
+def _predict(side: _Side, text: str) -> Record | None:
+    """Return the model's prediction, unless it has a reply instead or needs more than the text."""
+    from sdpa_cli.analysis.predict.choosing import trained_tasks
+    from sdpa_cli.analysis.predict.prediction import predict
+
+    input_options = replace(side.plan.input_options, attention=None)
+    if input_options.generate or input_options.reply is not None or not trained_tasks(side.model):
+        return None
+    try:
+        prediction = predict(side.model, text, input_options, TargetOptions(), None, {}, Listener())
+    except SdpaError:  # such as a masked LM and a text with no mask
+        return None
+    rows = prediction.record(top=1)["rows"]
+    return {"task": prediction.task, "rows": rows, "summary": prediction.summary()}
+
+
+def _align_sides(sides: list[_Side]) -> tuple[MapAxes, list[Pooling], list[Match]]:
+    """Return the joint axes, each side's pooling into their rows, and the matched columns."""
+    selection = sides[0].plan.selection
+    _check_overlap(sides[0].tokenized, sides[1].tokenized)
+    level, grouped = _shared_groupings(sides, selection.level)
+    all_rows = replace(selection, level=level, focus=None, rows=None)
+    framed = [
+        frame_of(model, replace(plan, selection=all_rows), tokenized, own)
+        for (model, plan, tokenized), own in zip(sides, grouped, strict=True)
+    ]
+    first, second = (axes for axes, _ in framed)
+    rows = columns = align(first.keys, second.keys)
+    if first.attention == "cross":
+        rows = [match for match in align(first.queries, second.queries) if match.is_shared]
+    joint = _joint_axes(first, second, rows, columns)
+    if level != selection.level:
+        joint.notices.append(BY_WORD)
+
+    focus = selection.focus and _resolve_focus(selection.focus, joint, [first, second], rows)
+    joint = narrowed(joint, selection.rows, focus)
+    places = joint.places or range(len(joint.queries))
+    for side, (axes, pooling) in enumerate(framed):
+        kept = [place for row in places if (place := rows[row][side]) is not None]
+        pooling.narrow(replace(axes, queries=joint.queries, places=kept, focus=joint.focus))
+    return joint, [pooling for _, pooling in framed], columns
+
+
+def _check_overlap(first: TokenizedInput, second: TokenizedInput) -> None:
+    """Refuse texts with no word in common. Punctuation counts only where there is nothing else."""
+
+    def words(tokenized: TokenizedInput) -> set[tuple[Part, str]]:
+        strings = tokenized.strings.items()
+        return {(part, fold(text[i:j])) for part, text in strings for i, j in find_words(text)}
+
+    both = words(first), words(second)
+    shared = both[0] & both[1]
+    if all(any(not is_punctuation(word) for _, word in side) for side in both):
+        shared = {(part, word) for part, word in shared if not is_punctuation(word)}
+    if first.strings["text"] != second.strings["text"] and not shared:
+        raise InputError(
+            f"{quote(first.strings['text'])} and {quote(second.strings['text'])} have no word in "
+            "common, so their maps can't be aligned. Change only a few words, or look at each "
+            "with `sdpa show`."
+        )
+
+
+def _shared_groupings(
+    sides: list[_Side], level: Level
+) -> tuple[Level, list[tuple[Grouping, Grouping]]]:
+    """Group each side's tokens into the same words, even if the two tokenizers disagree."""
+    grouped = [groupings(side.tokenized, side.plan.kind, level) for side in sides]
+    if sides[0].model.tokenizer is sides[1].model.tokenizer or level in LONG_LEVELS:
+        return level, grouped
+    first, second = (
+        {
+            (side.tokenized.strings[part], span)
+            for grouping in own
+            for part, span in zip(grouping.axis.parts, grouping.axis.spans, strict=True)
+            if span
+        }
+        for side, own in zip(sides, grouped, strict=True)
+    )
+    shared_texts = {text for text, _ in first} & {text for text, _ in second}
+    if not any(text in shared_texts for text, _ in first ^ second):
+        return level, grouped
+    if level == "token":
+        return _shared_groupings(sides, "word")
+
+    words: dict[str, list[Span]] = {}  # by string
+    for text, (start, end) in sorted(first | second):
+        spans = words.setdefault(text, [])
+        if spans and start < spans[-1][1]:  # one side has a token that straddles two words
+            spans[-1] = spans[-1][0], max(end, spans[-1][1])
+        else:
+            spans.append((start, end))
+    regrouped = []
+    for _, plan, tokenized in sides:
+        queries, keys = (
+            by_word(tokenized.strings, tokens, words.__getitem__)
+            for tokens in forward.sides(tokenized, plan.kind)
+        )
+        regrouped.append((queries, keys))
+    return level, regrouped
+
+
+def _joint_axes(
+    first: MapAxes, second: MapAxes, rows: list[Match], columns: list[Match]
+) -> MapAxes:
+    """Return axes with a column for every word of either side, and a row for each shared one."""
+    places = [
+        place
+        for place, (own, other) in enumerate(rows)
+        if own is not None and other is not None and own < len(first.queries)
+    ]
+    if not places:
+        raise InputError(
+            f"No {first.level} of one side has a match in the other, so there is no row to "
+            "compare. Try --level word, or give both the same --target."
+        )
+    sink = first.sink and second.sink and columns[0].is_shared
+    notices = [n for n in dict.fromkeys((*first.notices, *second.notices)) if n is not SINK or sink]
+    if (NO_POSITIONS in first.notices) != (NO_POSITIONS in second.notices):
+        which = "first" if NO_POSITIONS in first.notices else "second"
+        notices.remove(NO_POSITIONS)
+        notices.append(NO_POSITIONS._replace(text=f"Only the {which} model has no positions."))
+    sides = ["both" if m.is_shared else "first" if m.second is None else "second" for m in columns]
+    return replace(
+        first,
+        queries=_merge_axes(first.queries, second.queries, [rows[place] for place in places]),
+        keys=_merge_axes(first.keys, second.keys, columns),
+        places=None if places == list(range(len(places))) else places,
+        query_tokens=None,
+        causal=first.causal and second.causal,
+        sink=sink,
+        notices=notices,
+        other=SecondSide(second.model, second.revision, second.strings, sides),
+    )
+
+
+def _merge_axes(first: Axis, second: Axis, matches: list[Match]) -> Axis:
+    """Label a replaced word as she→he. The spans are those of the first text."""
+    merged = Axis([], [], [])
+    for match in matches:
+        found = [(axis, i) for axis, i in zip((first, second), match, strict=True) if i is not None]
+        merged.labels.append("→".join(dict.fromkeys(axis.labels[i] for axis, i in found)))
+        merged.spans.append(None if match.first is None else first.spans[match.first])
+        axis, index = found[0]
+        merged.parts.append(axis.parts[index])
+    return merged
+
+
+def _resolve_focus(focus: str, joint: MapAxes, sides: list[MapAxes], rows: list[Match]) -> str:
+    """Turn --focus into positions. A pair such as she→he has three names: that, she and he."""
+    is_cross = joint.attention == "cross"
+    axis = joint.queries if is_cross else joint.keys
+    namings = [axis]
+    for side, axes in enumerate(sides):
+        names = (axes.queries if is_cross else axes.keys).labels
+        labels = ["" if (index := match[side]) is None else names[index] for match in rows]
+        namings.append(Axis(labels, [None] * len(labels), axis.parts))
+    errors = []
+    word = fold(focus.partition("#")[0])
+    for naming in sorted(namings, key=lambda own: word not in map(fold, own.labels)):
+        try:
+            places = pick_run(naming, joint.level, focus, "--focus")
+        except InputError as error:
+            errors.append(error)
+            continue
+        if unmatched := [place for place in places if not rows[place].is_shared]:
+            raise InputError(
+                f"--focus: only one side has {quote(axis.labels[unmatched[0]])}, so it has a "
+                "column and no row. Choose a word that both have."
+            )
+        return index_of(places)
+    raise errors[0]
+
+
+_Word = tuple[Part, str]
+
+
+def align(first: Axis, second: Axis) -> list[Match]:
+    """Match the words of two axes in order. A run replaced by one as long is paired with it."""
+    one, other = (
+        list(zip(axis.parts, map(fold, axis.labels), strict=True)) for axis in (first, second)
+    )
+    if one > other:  # so that ties are broken the same way, whichever text comes first
+        return [Match(match.second, match.first) for match in align(second, first)]
+    matches: list[Match] = []
+    i = j = 0
+    for next_i, next_j in _common_subsequence(one, other):
+        matches += _align_gap(one, other, range(i, next_i), range(j, next_j))
+        matches.append(Match(next_i, next_j))
+        i, j = next_i + 1, next_j + 1
+    return matches + _align_gap(one, other, range(i, len(one)), range(j, len(other)))
+
+
+def _align_gap(one: list[_Word], other: list[_Word], old: range, new: range) -> list[Match]:
+    """Match the words between two shared ones. No pair crosses from one part into another."""
+
+    def unpaired(old: Sequence[int], new: Sequence[int]) -> list[Match]:
+        return [*(Match(i, None) for i in old), *(Match(None, j) for j in new)]
+
+    old_runs = [list(run) for _, run in groupby(old, lambda i: one[i][0])]
+    new_runs = [list(run) for _, run in groupby(new, lambda j: other[j][0])]
+    if [one[run[0]][0] for run in old_runs] != [other[run[0]][0] for run in new_runs]:
+        return unpaired(old, new)
+    matches: list[Match] = []
+    for before, after in zip(old_runs, new_runs, strict=True):
+        matches += (
+            map(Match, before, after) if len(before) == len(after) else unpaired(before, after)
+        )
+    return matches
+
+
+def _common_subsequence(one: list[_Word], other: list[_Word]) -> list[tuple[int, int]]:
+    """Return a longest common subsequence: the one that lets most of the other words pair up.
+
+    difflib takes the longest run first, so in "the cat chased the dog" and "the dog chased the
+    cat" it matches only "the cat".
+    """
+    if one == other:
+        return [(i, i) for i in range(len(one))]
+    ids = {word: number for number, word in enumerate({*one, *other})}
+    other_ids = np.array([ids[word] for word in other])
+    match_score = len(one) + 1  # a replaced word scores 1, so one match outweighs all of those
+    best = np.zeros(len(other) + 1, np.int64)  # the score of one[:i] against each other[:j]
+    # For backtracking, a bit for each (i, j): whether the best path skips other[j], or one[i].
+    skips_other, skips_one = [], []
+    for word in one:
+        paired = best[:-1] + np.where(other_ids == ids[word], match_score, 1)
+        reached = np.maximum(paired, best[1:])
+        skips_one.append(np.packbits(paired < best[1:]))
+        best[1:] = np.maximum.accumulate(reached)
+        skips_other.append(np.packbits(reached < best[1:]))
+
+    common = []
+    i, j = len(one) - 1, len(other) - 1
+    while i >= 0 and j >= 0:
+        if np.unpackbits(skips_other[i][j // 8])[j % 8]:
+            j -= 1
+        elif np.unpackbits(skips_one[i][j // 8])[j % 8]:
+            i -= 1
+        else:
+            if one[i] == other[j]:
+                common.append((i, j))
+            i, j = i - 1, j - 1
+    return common[::-1]

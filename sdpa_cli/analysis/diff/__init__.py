@@ -1,1 +1,0 @@
-"""`diff`: what changed, between two texts or two models?"""

@@ -1,1 +1,0 @@
-"""`render --mean`: the mean and the standard error of many saved records."""

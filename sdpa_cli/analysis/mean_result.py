@@ -1,0 +1,522 @@
+"""The result of `render --mean`: means with standard errors, for heads or for the cells of maps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdpa_cli import commands
+from sdpa_cli.analysis.show import with_weight_floor
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.formatting import as_label, model_name, plural, ranges
+from sdpa_cli.options import MAP_FORMATS
+from sdpa_cli.text import captions
+from sdpa_cli.types import Array, MapSet, Mask, OutputNeeds
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.map_records import axes_record, map_header, read_maps
+from sdpa_cli.types.result import SCHEMA, AnalysisResult, Arrays, Record, read_notices, rounded
+
+LISTED = 10
+MAX_BAR_GROUPS = 3  # with more groups, their numbers get no bars
+ALPHA = 0.05  # the chance of any false finding, among all heads or cells together
+ROUNDING = 1e-5  # a smaller difference may be floating-point error, however consistent it is
+NOISE_SCALE = 4  # noise takes up at most 1/4 of a colour scale
+
+
+class Estimate(NamedTuple):
+    mean: Array
+    error: Array  # the standard error: the standard deviation (ddof=1) / √texts. NaN for one text
+    texts: int
+
+
+class Estimates(NamedTuple):
+    """The estimate from all texts, and that from each group, in the order of their names."""
+
+    overall: Estimate
+    groups: dict[str, Estimate]
+
+    @property
+    def difference(self) -> Estimate | None:
+        """For two groups, the second minus the first. They count as independent samples."""
+        if len(self.groups) != 2:
+            return None
+        first, second = self.groups.values()
+        error = np.hypot(first.error, second.error)
+        return Estimate(second.mean - first.mean, error, self.overall.texts)
+
+    @property
+    def sizes(self) -> Array:
+        """The key for ranking: the range of the groups' means, or else the absolute mean."""
+        if len(self.groups) < 2:
+            return np.abs(self.overall.mean)
+        return np.asarray(np.ptp([group.mean for group in self.groups.values()], axis=0))
+
+    def count_significant(self, tested: Mask) -> int | None:
+        """Count the entries in which two groups differ, or without groups, the mean isn't 0.
+
+        This is Welch's t-test with a Bonferroni correction. Each t is converted to a normal
+        deviate by z² ≈ (df − ½) ln(1 + t²/df). Returns None if a sample has only one text.
+        """
+        samples = list(self.groups.values()) if len(self.groups) > 1 else [self.overall]
+        if min(sample.texts for sample in samples) < 2 or not tested.any():
+            return None
+        zero = Estimate(np.zeros(()), np.zeros(()), 2)
+        pairs = list(combinations(samples, 2)) or [(zero, self.overall)]
+        critical = NormalDist().inv_cdf(1 - ALPHA / 2 / (int(tested.sum()) * len(pairs)))
+        significant = np.zeros(tested.shape, bool)
+        for first, second in pairs:
+            gap = np.abs(second.mean - first.mean)
+            variance = np.maximum(first.error**2 + second.error**2, 1e-30)
+            share = first.error**2 / variance
+            df = 1 / (share**2 / (first.texts - 1) + (1 - share) ** 2 / (second.texts - 1))
+            z_squared = (df - 0.5) * np.log1p(gap**2 / variance / df)
+            significant |= (z_squared > critical**2) & (gap > ROUNDING)
+        return int((significant & tested).sum())
+
+
+class MeanHeads(NamedTuple):
+    pairs: list[tuple[int, int]]  # layer and head, in order
+    estimates: Estimates  # [pairs]
+
+    @property
+    def layers(self) -> list[int]:
+        return sorted({layer for layer, _ in self.pairs})
+
+    @property
+    def heads(self) -> list[int]:
+        return sorted({head for _, head in self.pairs})
+
+    @property
+    def fills_grid(self) -> bool:
+        return len(self.pairs) >= max(len(self.layers) * len(self.heads), 2)
+
+    def ranked(self) -> list[int]:
+        order: list[int] = np.argsort(-self.estimates.sizes.round(6), kind="stable").tolist()
+        return order
+
+    def grid(self, numbers: Array) -> Array:
+        """Arrange a number for each pair as [layers, heads], with NaN for the other heads."""
+        layers, heads = self.layers, self.heads
+        grid = np.full((len(layers), len(heads)), np.nan)
+        for (layer, head), number in zip(self.pairs, numbers, strict=True):
+            grid[layers.index(layer), heads.index(head)] = number
+        return grid
+
+    def as_grids(self) -> Estimates:
+        overall, *groups = (
+            Estimate(self.grid(own.mean), self.grid(own.error), own.texts)
+            for own in (self.estimates.overall, *self.estimates.groups.values())
+        )
+        return Estimates(overall, dict(zip(self.estimates.groups, groups, strict=True)))
+
+
+class MeanMaps(NamedTuple):
+    result: MapSet  # the mean of all texts
+    estimates: Estimates  # [maps, queries, keys]
+
+    @property
+    def links(self) -> Mask:
+        """[maps, queries, keys]: the cells that are neither masked nor of an attention sink."""
+        links = np.ones(self.estimates.overall.mean.shape, bool) & ~self.result.idle
+        for own, one in zip(links, self.result.maps, strict=True):
+            if one.masked is not None:
+                own[one.masked] = False
+        return links
+
+
+@dataclass(kw_only=True)
+class Average(AnalysisResult):
+    """`mean` and `error` are [layers, heads] for head scores, or else [maps, queries, keys].
+
+    `groups` and `difference` hold the same for groups. For `diff`, all of these are of the heads.
+    """
+
+    formats = MAP_FORMATS
+
+    question: str  # the command whose results were averaged
+    model: str
+    revision: str | None
+    settings: Record  # those that all results share
+    group: str | None  # the column of --group
+    by_head: MeanHeads | None
+    by_cell: MeanMaps | None
+    failed: int
+    notices: list[Notice]
+    top: int | None = None  # how many rows a table lists
+
+    def __post_init__(self) -> None:
+        if self.by_cell:
+            result, self._estimates = self.by_cell
+            self.queries, self.keys = result.queries.labels, result.keys.labels
+        if self.by_head:
+            self.layers, self.heads = self.by_head.layers, self.by_head.heads
+            self._estimates = self.by_head.as_grids()
+        self.mean, self.error, self.texts = self._estimates.overall
+        self.groups, self.difference = self._estimates.groups, self._estimates.difference
+        averaged = commands.result_class(next(iter(commands.BY_NAME[self.question].results)))
+        self.caption = averaged.mean_caption(self.settings)
+        if self.question == "why" and not self.caption.ends:  # TEMP
+            self.caption = self.caption._replace(title="Which heads matter", measure="effect", ends=("against", "for the answer"))  # fmt: skip # noqa # TEMP
+        self.measure = self.caption.measure
+        if not self.by_head and self.by_cell and self.by_cell.result.other:
+            self.measure = self.by_cell.result.measure
+
+    @classmethod
+    def from_record(cls, record: Record, arrays: Arrays) -> "Average":
+        heads = maps = None
+        if record.get("rows"):
+            rows = sorted(record["rows"], key=lambda row: (row["layer"], row["head"]))
+            pairs = [(int(row["layer"]), int(row["head"])) for row in rows]
+            heads = MeanHeads(pairs, _read_estimates(record, rows))
+        if record.get("maps") or not heads:
+            means = [entry | {"weights": entry["mean"]} for entry in record["maps"]]
+            result = read_maps(record | {"maps": means, "warnings": []}, {})
+            maps = MeanMaps(result, _read_estimates(record, means))
+        if not commands.BY_NAME[record["mean_of"]].results:
+            raise ValueError(f"its mean_of is {record['mean_of']!r}")
+        return cls(
+            question=record["mean_of"],
+            model=str(record["model"]),
+            revision=record["revision"],
+            settings=dict(record["settings"]),
+            group=record["group"] and str(record["group"]),
+            by_head=heads,
+            by_cell=maps,
+            failed=int(record["failed"]),
+            notices=read_notices(record),
+        )
+
+    def with_top(self, top: int) -> "Average":
+        return replace(self, top=top)
+
+    def mean_settings(self) -> Record:
+        raise InputError("It is a mean already. Leave out --mean to draw it.")
+
+    def as_array(self) -> Array:
+        return self.mean
+
+    @property
+    def rows(self) -> list[Record]:
+        """A row for each head, in ranked order."""
+        if not self.by_head:
+            return []
+        pairs, estimates = self.by_head
+        return [
+            {"layer": pairs[index][0], "head": pairs[index][1], **_entry(estimates, index)}
+            for index in self.by_head.ranked()
+        ]
+
+    def for_output(self, needs: OutputNeeds) -> "Average":
+        if self.by_cell:
+            result, copies = self.by_cell.result, 1 + len(self.groups)
+            needs.check(len(result.maps) * copies, len(result.queries), len(result.keys))
+        return self
+
+    def record(self, top: int) -> Record:
+        record: Record = {"schema": SCHEMA, "model": self.model, "revision": self.revision}
+        if self.by_cell:
+            record |= axes_record(self.by_cell.result)
+            if other := self.by_cell.result.other:
+                record["key_sides"] = other.key_sides
+        record |= {
+            "mean_of": self.question,
+            "measure": self.measure,
+            "settings": self.settings,
+            "texts": self.texts,
+            "failed": self.failed,
+            "group": self.group,
+            "groups": [{"name": name, "texts": own.texts} for name, own in self.groups.items()],
+        }
+        if self.by_head:
+            record["rows"] = self.rows
+        if self.by_cell:
+            record["maps"] = []
+            for index, one in enumerate(self.by_cell.result.maps):
+                masked = {} if one.masked is None else {"masked": one.masked.astype(int).tolist()}
+                numbers = _entry(self.by_cell.estimates, index)
+                record["maps"].append(map_header(one) | masked | numbers)
+        return record | {"warnings": self.warnings}
+
+    def table(self) -> list[Record]:
+        """Return a line for each head or cell: of all texts, each group, and their difference."""
+        estimates = self.by_head.estimates if self.by_head else self._estimates
+        series = [("all", "", estimates.overall)]
+        series += [("group", name, own) for name, own in estimates.groups.items()]
+        if difference := estimates.difference:
+            series.append(("difference", " − ".join(reversed(estimates.groups)), difference))
+        shared = {"measure": self.measure, "model": model_name(self.model)}
+        return [
+            names
+            | {"of": kind, "group": group, "texts": own.texts}
+            | {"mean": float(own.mean[index]), "error": _to_json(own.error[index])}
+            | shared
+            for names, index in self._table_keys()
+            for kind, group, own in series
+        ]
+
+    def _table_keys(self) -> Iterator[tuple[Record, Any]]:
+        """Yield the columns that name each head or cell, and its index in the estimates."""
+        if self.by_head:
+            for index in self.by_head.ranked():
+                layer, head = self.by_head.pairs[index]
+                yield {"layer": layer, "head": head}, index
+        elif self.by_cell:
+            for index, one in enumerate(self.by_cell.result.maps):
+                scope = {
+                    name: ranges(numbers, "..").replace(",", " ")
+                    for name, numbers in (("layers", one.layers), ("heads", one.heads))
+                }
+                for i, j in np.ndindex(one.weights.shape):
+                    query = {"query_index": i, "query": self.queries[i]}
+                    yield scope | query | {"key_index": j, "key": self.keys[j]}, (index, i, j)
+
+    def arrays(self) -> dict[str, Any]:
+        arrays = _arrays(self._estimates) | {"meta": self.record(top=1)}
+        if self.by_head:
+            arrays |= {"layers": np.array(self.layers), "heads": np.array(self.heads)}
+        if self.by_cell:
+            arrays |= {"queries": np.array(self.queries, str), "keys": np.array(self.keys, str)}
+        if self.by_head and self.by_cell:
+            arrays |= {f"map_{name}": own for name, own in _arrays(self.by_cell.estimates).items()}
+        return arrays
+
+    def describe(self, medium: b.Medium) -> b.Document:
+        blocks = self._map_blocks(self.by_cell) if self.by_cell else []
+        notes = []
+        if self.by_head:
+            unit, tested = "head", np.ones(len(self.by_head.pairs), bool)
+            found = self._count_findings(self.by_head.estimates, tested, bool(self.caption.ends))
+            blocks += self._head_blocks(self.by_head, medium, is_noise=found == 0)
+            notes.append(f"{self.caption.meaning} {captions.HEAD_NAMES}")
+            if medium != "terminal" and self.by_head.fills_grid:
+                notes[0] += " The listed heads are outlined."
+        else:
+            assert self.by_cell
+            unit, tested = "link", self.by_cell.links
+            found = self._count_findings(self.by_cell.estimates, tested, self.by_cell.result.signed)
+            blocks.append(self._link_table(self.by_cell, medium, is_noise=found == 0))
+
+        count = int(tested.sum())
+        lead = [] if found is None else [b.Paragraph(self._conclusion(found, count, unit))]
+        if self.texts > 1:
+            errors = "± is" if medium == "terminal" else "± and the whiskers are"
+            notes.append(f"{errors} one standard error of the mean over texts.")
+            if self.difference:
+                notes[-1] += " That of the difference treats the groups as independent samples."
+        if count > (self.top or LISTED) or count >= LISTED:
+            notes.append(
+                f"These are the largest of {plural(count, unit)}, chosen and measured on the same "
+                "texts, which overstates them. Check them on other texts."
+            )
+        elif count > 1:
+            notes.append(f"If these {unit}s were chosen on these same texts, that overstates them.")
+        title = f"{self.caption.title}, over {plural(self.texts, 'text')}?"
+        if len(self.groups) > 1:
+            title = f"Which {unit}s differ most by {as_label(self.group or '')}?"
+        return b.Document(title, blocks, self._subject(), lead, notes, self.notices)
+
+    def _count_findings(self, estimates: Estimates, tested: Mask, signed: bool) -> int | None:
+        """Weights are always above 0, so they are tested only between groups."""
+        return estimates.count_significant(tested) if signed or len(self.groups) > 1 else None
+
+    def _conclusion(self, found: int, count: int, unit: str) -> str:
+        what = "between the groups" if len(self.groups) > 1 else "from 0"
+        subject = f"{found:,} of {plural(count, unit)}" if found else f"No {unit}"
+        test = f"p < {ALPHA}" + (f", corrected for {plural(count, unit)}" if count > 1 else "")
+        verb = "differ" if found > 1 else "differs"
+        return f"{subject} {verb} {what} by more than chance would explain ({test})."
+
+    def _subject(self) -> str:
+        models = dict.fromkeys(map(str, self.settings.get("models") or [self.model]))
+        parts = [" → ".join(map(model_name, models))]
+        if self.by_cell and len(models) == 1:
+            parts = [captions.subject(self.by_cell.result)]
+        for name, own in self.groups.items():
+            parts.append(f"{_group_label(name)}: {plural(own.texts, 'text')}")
+        return " · ".join(parts)
+
+    def _head_blocks(self, heads: MeanHeads, medium: b.Medium, is_noise: bool) -> list[b.Block]:
+        estimates, listed = heads.estimates, heads.ranked()[: self.top or LISTED]
+        marked = [heads.pairs[index] for index in listed]
+        names = b.TextColumn("head", [captions.head_name(*pair) for pair in marked], tone="strong")
+        table = b.Table([names, *_columns(estimates, listed, self.measure, medium, is_noise)])
+        if not heads.fills_grid:
+            return [table]
+
+        numbers, measure, ends = estimates.overall.mean, f"mean {self.measure}", self.caption.ends
+        if difference := estimates.difference:
+            numbers, measure, ends = difference.mean, "difference", _group_ends(estimates)
+        elif len(estimates.groups) > 2:
+            numbers, measure, ends = estimates.sizes, "highest group minus lowest", None
+        largest = float(np.abs(numbers).max()) * (NOISE_SCALE if is_noise else 1)
+        extent = b.Extent(max(largest, 0.01), "signed" if ends else "amount")
+        grid = b.HeadGrid(heads.grid(numbers), heads.layers, heads.heads, extent, measure)
+        grid = grid._replace(marked=marked, ends=ends or ("", ""))
+        if medium == "terminal":
+            return [grid._replace(title=measure.capitalize()), table]
+        return [grid, table] if len(estimates.groups) > 1 else [b.Panels([grid, table])]
+
+    def _map_blocks(self, maps: MeanMaps) -> list[b.Block]:
+        result, estimates = maps
+        if result.other:
+            result = result.as_changes("Each cell is the mean change, second minus first.")
+        is_noise = self._count_findings(estimates, maps.links, result.signed) == 0
+
+        def map_of(estimate: Estimate) -> MapSet:
+            pairs = zip(result.maps, estimate.mean, strict=True)
+            return replace(result, maps=[replace(one, weights=mean) for one, mean in pairs])
+
+        def pale_if_noise(changes: MapSet) -> MapSet:
+            floor = NOISE_SCALE * changes.largest if is_noise else 0
+            return changes.with_scale_floor(max(floor, changes.negligible))
+
+        if len(estimates.groups) < 2:
+            return [pale_if_noise(result) if result.signed else with_weight_floor(result)]
+        groups = {_group_label(name): map_of(own) for name, own in estimates.groups.items()}
+        top = max(result.negligible, *(own.largest for own in groups.values()))
+        panels: list[b.Block] = [
+            b.Section([replace(own, top=top)], name) for name, own in groups.items()
+        ]
+        if not (difference := estimates.difference):
+            return [b.Panels(panels, 3)]
+        first, second = map(_group_label, estimates.groups)
+        meaning = f"In the difference, each cell is the mean of {second} minus that of {first}."
+        changes = map_of(difference).as_changes(meaning, _group_ends(estimates))
+        return [b.Panels(panels), b.Section([pale_if_noise(changes)], f"{second} − {first}")]
+
+    def _link_table(self, maps: MeanMaps, medium: b.Medium, is_noise: bool) -> b.Block:
+        """List the highest-ranked cells, with their standard errors."""
+        result, estimates = maps
+        sizes = np.where(maps.links, estimates.sizes, -1)
+        best = np.argsort(-sizes, axis=None, kind="stable")[: self.top or LISTED]
+        cells = [np.unravel_index(n, sizes.shape) for n in best if sizes.flat[n] >= 0]
+        if not cells:
+            return b.Paragraph("No word can attend to a word here.")
+        queries, keys = (
+            captions.labels(result, own, True) for own in (result.queries, result.keys)
+        )
+        links = [f"{queries[query]} → {keys[key]}" for _, query, key in cells]
+        columns: list[b.Column] = [b.TextColumn("link", links, "<", "strong")]
+        if len(result.maps) > 1:
+            scopes = [captions.brief(result, result.maps[cell[0]]) for cell in cells]
+            columns.append(b.TextColumn("in", scopes, "<"))
+        return b.Table([*columns, *_columns(estimates, cells, self.measure, medium, is_noise)])
+
+
+def _group_label(name: str) -> str:
+    return as_label(name) if name.strip() else "(empty)"
+
+
+def _group_ends(estimates: Estimates) -> tuple[str, str]:
+    first, second = map(_group_label, estimates.groups)
+    return f"higher in {first}", f"higher in {second}"
+
+
+def _columns(
+    estimates: Estimates, listed: list[Any], measure: str, medium: b.Medium, is_noise: bool
+) -> list[b.Column]:
+    """Return the number columns. The groups share one scale, and their difference has its own."""
+    groups, difference = estimates.groups, estimates.difference
+    if len(groups) < 2:
+        decimals = _decimals(estimates.overall, listed)
+        column = _bars(f"mean {measure}", estimates.overall, listed, decimals)
+        return [column._replace(quiet=is_noise)]
+    decimals = max(_decimals(own, listed) for own in (*groups.values(), difference) if own)
+    bars = [_bars(_group_label(name), own, listed, decimals) for name, own in groups.items()]
+    is_signed = any(column.extent.kind == "signed" for column in bars)
+    shared = b.Extent(max(c.extent.top for c in bars), "signed" if is_signed else "amount")
+    columns: list[b.Column] = [
+        b.TextColumn(column.name, column.texts)
+        if medium == "terminal" or len(bars) > MAX_BAR_GROUPS
+        else column._replace(extent=shared, quiet=bool(difference))
+        for column in bars
+    ]
+    if difference:
+        name = " − ".join(map(_group_label, reversed(groups)))
+        column = _bars(name, difference, listed, decimals, signed=True)
+        columns.append(column._replace(quiet=is_noise))
+    return columns
+
+
+def _take(estimate: Estimate, listed: list[Any]) -> tuple[Array, Array]:
+    means, errors = (np.array([own[index] for index in listed]) for own in estimate[:2])
+    return means, errors
+
+
+def _decimals(estimate: Estimate, listed: list[Any]) -> int:
+    """Return enough for two digits of the largest mean, and one more if an error would be 0."""
+    means, errors = _take(estimate, listed)
+    largest = np.abs(means).max() or 1
+    decimals = max(1 - math.floor(math.log10(largest)), 3 if largest < 1 else 2)
+    return min(decimals + bool((errors < 0.5 / 10**decimals).any()), 6)
+
+
+def _bars(
+    name: str, estimate: Estimate, listed: list[Any], decimals: int, signed: bool = False
+) -> b.BarColumn:
+    means, errors = _take(estimate, listed)
+    has_errors, whiskers = not np.isnan(errors).any(), np.nan_to_num(errors)
+    signed = signed or bool(estimate.mean.min() < 0)
+    texts = [f"{mean:{'+' * signed}z.{decimals}f}".replace("-", "−") for mean in means]
+    if has_errors:
+        texts = [
+            f"{text} ± {error:.{decimals}f}" for text, error in zip(texts, errors, strict=True)
+        ]
+    crosses_zero = signed and (means - whiskers).min() < 0
+    top = float((np.abs(means) + whiskers).max()) or 1
+    extent = b.Extent(top, "signed" if crosses_zero else "amount")
+    column = b.BarColumn(name, texts, means.tolist(), extent)
+    return column._replace(errors=errors.tolist()) if has_errors else column
+
+
+def _to_json(numbers: Any) -> Any:
+    """Round numbers for JSON, where an unknown standard error is None."""
+    return None if np.isnan(numbers).any() else rounded(np.asarray(numbers))
+
+
+def _entry(estimates: Estimates, index: int) -> Record:
+    """Return the JSON numbers of one head or one map."""
+
+    def pair(own: Estimate) -> Record:
+        return {"mean": _to_json(own.mean[index]), "error": _to_json(own.error[index])}
+
+    entry = pair(estimates.overall)
+    if estimates.groups:
+        entry["groups"] = [{"name": name, **pair(own)} for name, own in estimates.groups.items()]
+    if difference := estimates.difference:
+        entry["difference"] = pair(difference)
+    return entry
+
+
+def _read_estimates(record: Record, entries: list[Record]) -> Estimates:
+    """Reverse `_entry`, for all heads or all maps."""
+
+    def read(pairs: list[Record], texts: int) -> Estimate:
+        mean = np.array([pair["mean"] for pair in pairs], float)
+        error = np.full(mean.shape, np.nan)
+        if texts != 1:
+            error = np.array([pair["error"] for pair in pairs], float).reshape(mean.shape)
+        if not np.isfinite(mean if texts == 1 else mean + error).all():
+            raise ValueError("a mean or an error isn't a number")
+        return Estimate(mean, error, int(texts))
+
+    groups = {
+        str(group["name"]): read([entry["groups"][index] for entry in entries], group["texts"])
+        for index, group in enumerate(record["groups"])
+    }
+    return Estimates(read(entries, record["texts"]), groups)
+
+
+def _arrays(estimates: Estimates) -> dict[str, Any]:
+    arrays: dict[str, Any] = {"mean": estimates.overall.mean, "error": estimates.overall.error}
+    if groups := estimates.groups:
+        arrays["groups"] = np.array(list(groups), str)
+        arrays["group_means"] = np.stack([own.mean for own in groups.values()])
+        arrays["group_errors"] = np.stack([own.error for own in groups.values()])
+    if difference := estimates.difference:
+        arrays |= {"difference": difference.mean, "difference_error": difference.error}
+    return arrays

@@ -1,0 +1,391 @@
+"""`render`: reopen stored results and imported arrays, and select among their maps."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from sdpa_cli import commands
+from sdpa_cli.analysis.show import Attention
+from sdpa_cli.engine.grouping import by_level
+from sdpa_cli.engine.indices import by_layer, chosen_heads, indices, names_pairs
+from sdpa_cli.engine.narrowing import narrowed, rows_in
+from sdpa_cli.engine.pooling import rescaled
+from sdpa_cli.engine.reducer import Reducer, mean
+from sdpa_cli.errors import InputError, Listener, Notice
+from sdpa_cli.files import STANDARD
+from sdpa_cli.options import Each, Level, Rows, Selection, View
+from sdpa_cli.readers import saved
+from sdpa_cli.readers.labels import read_labels
+from sdpa_cli.readers.matrices import read_grid
+from sdpa_cli.readers.streams import display_name, suffix_of
+from sdpa_cli.text.words import looks_special
+from sdpa_cli.types import Array, Axis, Detail, Map, MapSet, Mask, Part, Tokens
+from sdpa_cli.types.map_records import read_source
+from sdpa_cli.types.result import AnalysisResult, Record, Sourced
+
+_STARTS_LIKE_CSV = re.compile(rb"\s*(,|[-+]?\.?\d)")  # as numpy.savetxt and pandas write it
+
+
+@dataclass(frozen=True)
+class Redrawing:
+    """The options of `render` that change saved maps. None means as they were saved."""
+
+    selection: Selection
+    view: View | None = None
+    level: Level | None = None
+
+    def apply(self, name: str, maps: MapSet, is_array: bool = False) -> MapSet:
+        """An imported array's heads are averaged by default, while saved maps stay apart."""
+        selection = self.selection
+        if self.view and maps.view != self.view:
+            maps = _rollout(name, maps, replace(selection, view=self.view))
+        elif is_array or replace(selection, focus=None, rows=None) != Selection():
+            maps = _select_heads(name, maps, selection)
+        if self.level:
+            maps = _regroup(name, maps, self.level)
+        return _select_rows(name, maps, selection.rows, selection.focus)
+
+
+def reopen(
+    path: str,
+    labels: str | None,
+    key_labels: str | None,
+    redrawing: Redrawing,
+    top: int | None,
+    listener: Listener,
+) -> list[AnalysisResult]:
+    """Return the results in a file: sdpa's JSON or NPZ, or another program's array."""
+    name = display_name(path)
+    if path != STANDARD and os.path.isdir(path):
+        raise InputError(f"{name} is a folder. Name one file in it, or add --mean to average all.")
+    content = saved.read_bytes(path)
+    if maps := _import_array(path, content, labels, key_labels, listener):
+        maps = redrawing.apply(name, maps, is_array=True)
+        return [Attention(maps, stacked=len(maps.maps) > 1)]
+    if labels or key_labels:
+        raise InputError(f"--labels is for a plain .npy, .npz or .csv array, and {name} isn't one.")
+
+    results = []
+    for record in saved.as_records(name, content, listener.note):
+        with saved.understanding(name):
+            saved.check_schema(name, record)
+        if "error" in record:
+            listener.note(f"Skipping a text that had failed: {record['error']}")
+        else:
+            results.append(_reopen_record(name, record, redrawing, top))
+    if not results:
+        raise InputError(f"{name} holds no result.")
+    return results
+
+
+def read_result(name: str, record: Record) -> tuple[commands.Command, AnalysisResult]:
+    """Rebuild the result that a record stores, and return it with the command that wrote it."""
+    with saved.understanding(name):
+        command, result_class = commands.identify(record)
+        plain = {key: value for key, value in record.items() if key != "arrays"}
+        try:
+            return command, result_class.from_record(plain, record.get("arrays", {}))
+        except NotImplementedError:
+            if command.name == "why":  # TEMP
+                from sdpa_cli.analysis.show.rows_again import SavedRows  # TEMP
+
+                return command, SavedRows(name, plain, None)  # TEMP
+            raise InputError(
+                f"{name} is from `sdpa {command.name}`, which render doesn't draw. "
+                "Run that command again, with the format that you want."
+            ) from None
+
+
+def _reopen_record(
+    name: str, record: Record, redrawing: Redrawing, top: int | None
+) -> AnalysisResult:
+    command, result = read_result(name, record)
+    if isinstance(result, Attention):
+        result = result.with_maps(redrawing.apply(name, result.result))
+        return result.with_top(top) if top else result
+    if redrawing != Redrawing(Selection()):
+        raise InputError(
+            f"{name} holds no maps of one text, so it is drawn as it was saved. Leave out -l, -H, "
+            "--each, --focus, --rows, --view and --level."
+        )
+    with saved.understanding(name):
+        result = result.with_top(top) if top else result
+        # Damage that would only show in drawing or writing is reported here, as a bad file.
+        result.describe("terminal")
+        written = result.record(top=1)
+        json.dumps(written | {"command": None}, allow_nan=False)
+        if source := read_source(record):
+            added_by_batch = {key: record[key] for key in record if key not in written}
+            json.dumps(added_by_batch, allow_nan=False)
+            return Sourced(result, source, command.csv_context, added_by_batch)
+    return result
+
+
+def _import_array(
+    path: str, content: bytes, labels: str | None, key_labels: str | None, listener: Listener
+) -> MapSet | None:
+    """Return a map for each head of a plain array, or None if the file isn't one."""
+    name = display_name(path)
+    is_npy = content.startswith(saved.NPY)
+    array = saved.as_array(name, content) if is_npy else saved.foreign_npz(name, content)
+    if array is None:
+        if suffix_of(path) not in (".csv", ".tsv") and not _STARTS_LIKE_CSV.match(content):
+            return None
+        matrix, header = read_grid(name, content, listener.note)
+        rows, columns = (json.dumps(names) if names else None for names in (matrix.labels, header))
+        if matrix.rows == matrix.columns and (not rows or rows == columns):
+            rows, columns = columns, None
+        array, labels, key_labels = matrix.numbers, labels or rows, key_labels or columns
+    return _array_to_maps(name, array, labels, key_labels, listener)
+
+
+def _array_to_maps(
+    name: str, array: Array, labels: str | None, key_labels: str | None, listener: Listener
+) -> MapSet:
+    shape = f"{name} has the shape {list(array.shape)}"
+    if array.ndim == 5 and 1 in array.shape[:2]:  # transformers' layers, stacked, for one text
+        array = array.squeeze(array.shape[:2].index(1))
+    if not 2 <= array.ndim <= 4 or not array.size:
+        raise InputError(f"{shape}. Save it as [T,T], [H,T,T] or [L,H,T,T].")
+    masked = array < -1e30  # as in masked scores before a softmax
+    invalid = np.argwhere(~(np.abs(array) <= 1e30) & ~masked)
+    if invalid.size:
+        raise InputError(
+            f"{name} has {array[tuple(invalid[0])]} at {invalid[0].tolist()}. "
+            "Every cell must be a number within ±1e30, or -inf where it is masked."
+        )
+    shape_4d = (1,) * (4 - array.ndim) + array.shape
+    array, masked = np.where(masked, 0, array).reshape(shape_4d), masked.reshape(shape_4d)
+    is_signed = bool(array.min() < 0 or masked.any())
+    rows, columns = array.shape[2:]
+    if rows != columns and labels and not key_labels:
+        raise InputError(f"{shape}, which isn't square. Name its columns with --key-labels.")
+
+    def axis(given: str | None, count: int, option: str) -> Axis:
+        names = [str(index) for index in range(count)]
+        if given is not None:
+            names = read_labels(given, count, option, shape, listener.note)
+        parts: list[Part] = ["special" if looks_special(word) else "text" for word in names]
+        if is_signed or "text" not in parts:  # signed numbers have no sink to keep off the scale
+            parts = ["text"] * count
+        return Axis(names, [None] * count, parts)
+
+    queries = axis(labels, rows, "--labels")
+    is_self = rows == columns and not key_labels
+    keys = queries if is_self else axis(key_labels, columns, "--key-labels")
+    ahead = ~np.tri(rows, columns, dtype=bool)
+    looks_back = not array[..., ahead].any() and array[..., 1:, 0].any()
+    causal = bool(is_self and rows > 2 and looks_back and not is_signed)
+    masked |= ahead & causal
+
+    notices, sums = [], array.sum(axis=-1)
+    if not is_signed and not np.allclose(sums, 1, atol=0.02):
+        between = f"between {sums.min():.3g} and {sums.max():.3g}"
+        text = f"Its rows sum to {between}, not to 1. They are drawn as given."
+        notices.append(Notice("uneven", text))
+    maps = MapSet(
+        model=Path(name).name,
+        revision=None,
+        strings={"text": " ".join(queries.labels) if labels else ""},
+        view="weights",
+        level="token",
+        attention="self" if is_self else "cross",
+        causal=causal,
+        queries=queries,
+        keys=keys,
+        maps=[
+            Map([layer], [head], array[layer, head], _mask_or_none(masked[layer, head]))
+            for layer, head in np.ndindex(*array.shape[:2])
+        ],
+        notices=notices,
+    )
+    return maps.as_values() if is_signed else maps
+
+
+def _mask_or_none(masked: Mask | None) -> Mask | None:
+    return masked if masked is not None and masked.any() else None
+
+
+def _select_heads(name: str, stored: MapSet, selection: Selection) -> MapSet:
+    """Choose among saved maps, and average them as `show` would."""
+    chosen = _matching_maps(name, stored, selection)
+    result = replace(stored, maps=chosen, detail=Detail.ungrouped(replace(stored, maps=chosen)))
+    one_per_layer = len({one.layers[-1] for one in chosen}) == len(chosen)
+    if len(chosen) == 1 or selection.each == "head" or (selection.each and one_per_layer):
+        return result
+
+    finest = "layer" if len(chosen[0].heads) > 1 else "head"
+    if stored.view != "weights":
+        raise InputError(
+            f"Saved {stored.view} maps can't be averaged. Add --each {finest}, or choose one."
+        )
+    if stored.lacks_kept:
+        raise InputError(
+            f"{name} doesn't say how much of each row went to the special tokens that were "
+            f"dropped, so its maps can't be averaged. Add --each {finest}, or save it again."
+        )
+    maps = _reduce([one.unscaled() for one in chosen], selection.each, "weights")
+    return replace(result, maps=list(map(rescaled, maps)) if stored.special == "drop" else maps)
+
+
+def _matching_maps(name: str, stored: MapSet, selection: Selection) -> list[Map]:
+    """Return the saved maps that together cover exactly the chosen layers and heads."""
+
+    def covered(one: Map, noun: str) -> list[int]:
+        if noun == "head":
+            return one.heads
+        return one.layers[-1:] if stored.view == "rollout" else one.layers
+
+    maps = stored.maps
+    if names_pairs(selection.head):
+        grid = max(max(one.layers) for one in maps) + 1, max(max(one.heads) for one in maps) + 1
+        chosen = chosen_heads(selection.layer, selection.head, grid, name)
+        pairs = {(layer, head) for layer, heads in chosen.items() for head in heads}
+        maps = [one for one in maps if pairs.issuperset(one.every_head())]
+        if pairs != {pair for one in maps for pair in one.every_head()}:
+            raise _missing_map(name, "head", selection.head)
+    else:
+        for noun, asked in (("layer", selection.layer), ("head", selection.head)):
+            if asked == "all":
+                continue
+            count = 1 + max(max(covered(one, noun)) for one in maps)
+            numbers = set(indices(asked, count, noun, name))
+            maps = [one for one in maps if numbers.issuperset(covered(one, noun))]
+            if numbers != {number for one in maps for number in covered(one, noun)}:
+                raise _missing_map(name, noun, asked)
+    if selection.each and any(len(covered(one, selection.each)) > 1 for one in maps):
+        raise InputError(
+            f"{name} holds a mean over {selection.each}s, which can't be split. Save them apart."
+        )
+    return maps
+
+
+def _missing_map(name: str, noun: str, asked: object) -> InputError:
+    return InputError(
+        f"{name} lacks a map of its own for {noun} {asked}. "
+        f"Save it with --{noun} {asked}, or with --each {noun}."
+    )
+
+
+class _SavedLayer:
+    """One layer's saved maps, in the form that `Reducer` takes."""
+
+    def __init__(self, index: int, maps: list[Map]) -> None:
+        self.index, self._maps = index, maps
+
+    def map_of(self, heads: list[int]) -> Map:
+        return mean([one for one in self._maps if one.heads[0] in heads])
+
+
+def _reduce(maps: list[Map], each: Each | None, view: View) -> list[Map]:
+    """Combine maps as a live run does. A map of several layers counts as its last layer."""
+    runs = groupby(maps, lambda one: one.layers[-1])
+    layers = [_SavedLayer(index, list(run)) for index, run in runs]
+    heads = by_layer((one.layers[-1], head) for one in maps for head in one.heads)
+    return Reducer(heads, each, view).of_all(layers)
+
+
+def _rollout(name: str, stored: MapSet, selection: Selection) -> MapSet:
+    """Derive attention rollout, the only view that saved weights are enough for."""
+    if stored.signed:
+        raise InputError(f"{name} holds signed numbers, not weights. Leave out --view.")
+    if selection.view != "rollout" or stored.view != "weights":
+        raise InputError(
+            f"{name} holds {stored.view}, and {selection.view} can't be derived from that: it "
+            f"needs the model. Use `sdpa show --view {selection.view}`."
+        )
+    whole = stored.level == "token" and stored.queries == stored.keys and stored.special != "drop"
+    if not whole or stored.attention == "cross" or selection.each == "head":
+        raise InputError(
+            "Rollout multiplies whole layers of self-attention, token by token. Save them with "
+            "--each layer --level token --special keep, and leave out --each head here."
+        )
+    if names_pairs(selection.head):
+        raise InputError("Rollout runs through every layer. Use -l, and plain numbers for -H.")
+    last = indices(selection.layer, stored.maps[-1].layers[-1] + 1, "layer", name)[-1]
+    chosen = _matching_maps(name, stored, replace(selection, layer=f"0-{last}", each="layer"))
+    return replace(stored, view="rollout", maps=_reduce(chosen, selection.each, "rollout"))
+
+
+def _regroup(name: str, stored: MapSet, level: Level) -> MapSet:
+    """Pool saved tokens into words or longer units."""
+    if level == stored.level:
+        return stored
+    if stored.other:
+        raise InputError(f"{name} is a difference. Run `sdpa diff` again with --level {level}.")
+    if not any(stored.keys.spans):
+        raise InputError(f"{name} has no text, so its {level}s are unknown. Leave out --level.")
+    if stored.level != "token" or stored.focus is not None:
+        held = "one row" if stored.focus is not None else f"{stored.level}s"
+        raise InputError(
+            f"{name} holds {held}, from which {level}s can't be derived. "
+            f"Save it with --level {level}, or with --level token and no --focus."
+        )
+    groupings = []
+    for axis in (stored.queries, stored.keys):
+        ids = [0] * len(axis)  # grouping doesn't read them
+        tokens = Tokens(ids, ids, axis.parts, axis.spans, axis.labels)
+        groupings.append(by_level(stored.strings, tokens, level))
+    (queries, keys), counts = groupings, _token_counts(name, stored)
+    part = None if stored.attention == "cross" else stored.rows
+    return replace(
+        stored,
+        level=level,
+        queries=queries.axis,
+        keys=keys.axis,
+        maps=[_pool(one, counts, queries.starts, keys.starts) for one in stored.maps],
+        query_tokens=np.add.reduceat(counts, queries.starts).tolist(),
+        places=rows_in(keys.axis, part) if part else None,
+        detail=None,
+    )
+
+
+def _select_rows(name: str, stored: MapSet, rows: Rows | None, focus: str | None) -> MapSet:
+    """Apply --rows and --focus."""
+    result = narrowed(stored, rows, focus)
+    if stored.focus is not None or result.places is None:
+        return result
+    places = set(result.places)
+    kept = [row for row in range(len(stored.queries)) if stored.places_of(row)[0] in places]
+    maps = [
+        replace(
+            one,
+            weights=one.weights[kept],
+            masked=None if one.masked is None else _mask_or_none(one.masked[kept]),
+            kept=None if one.kept is None else one.kept[kept],
+        )
+        for one in stored.maps
+    ]
+    if result.is_phrase:
+        counts = [_token_counts(name, stored)[row] for row in kept]
+        maps = [_pool(one, counts, [0], list(range(len(stored.keys)))) for one in maps]
+    return replace(result, maps=maps, detail=None if rows or result.is_phrase else result.detail)
+
+
+def _token_counts(name: str, stored: MapSet) -> list[int]:
+    """Return the number of tokens in each row, which weights it in a mean of rows."""
+    if stored.level == "token" and not stored.query_tokens:
+        return [1] * len(stored.queries)
+    if not stored.query_tokens or stored.lacks_kept:
+        raise InputError(
+            f"{name} doesn't say how many tokens each row has, so rows can't be joined. "
+            "Save it again."
+        )
+    return stored.query_tokens
+
+
+def _pool(attention: Map, counts: list[int], rows: list[int], columns: list[int]) -> Map:
+    """Average the runs of rows that start at `rows`, and sum those of columns at `columns`."""
+    sizes = np.array(counts, attention.weights.dtype)[:, None]
+    totals = np.add.reduceat(attention.unscaled().weights * sizes, rows)
+    weights = np.add.reduceat(totals / np.add.reduceat(sizes, rows), columns, axis=1)
+    masked = attention.masked
+    if masked is not None:
+        masked = np.logical_and.reduceat(np.logical_and.reduceat(masked, rows), columns, axis=1)
+    pooled = replace(attention, weights=weights, masked=_mask_or_none(masked), kept=None)
+    return pooled if attention.kept is None else rescaled(pooled)

@@ -1,0 +1,129 @@
+"""`render` of a saved result prints what the command that saved it printed."""
+
+import json
+import pickle
+import shlex
+
+import pytest
+
+import sdpa_cli
+from tests.released.test_promises import assert_keeps
+from tests.support import BERT, FOX, GPT2, LLAMA, ROOT, SCHEMA, T5, TINY, refused, sdpa
+
+MODELS = {
+    "BERT": BERT,
+    "GPT2": GPT2,
+    "LLAMA": LLAMA,
+    "T5": T5,
+    "CLASSIFIER": TINY / "bert-classifier-f16",
+    "EMBEDDER": TINY / "embeddinggemma",
+    "MASKED": TINY / "bert-masked-lm-sharded",
+    "HEADS": ROOT / "tests/released/2/batch/heads",
+    "MAPS": ROOT / "tests/released/2/batch/maps",
+}
+TEXTS = "a quick brown fox\nso he slept, the dog saw\n"
+LINKS = "text,from,to,relation\nthe dog saw a fox,the,dog,article\na quick fox,a,fox,article\n"
+
+WITH_NPZ = [
+    "show 'the dog saw the dog' --focus dog#2 -H 1.2 -m BERT",
+    "show 'Thomas slept' --pair 'Who slept?' --rows pair --view contribution -m BERT",
+    "show 'a quick fox' --view rollout --special drop --each layer -m BERT",
+    "show 'so he slept' --generate 3 --level token -m GPT2",
+    "show 'so he slept' --target 'the fox' -l 1 -H 0 -m T5",
+    "show 'Dogs sleep. Cats run.' --system 'Be brief.' --level sentence -m LLAMA",
+    "diff 'so she slept' 'so the dog slept' -m GPT2",
+    "diff 'a quick fox' --focus fox --each layer -m BERT -m CLASSIFIER",
+    "render HEADS --mean --group label",
+    "render MAPS --mean",
+]
+JSON_ONLY = [
+    "find 'the dog saw the dog' --from dog#2 --to dog#1 --top 12 -m BERT",
+    "find 'a quick fox' --pair 'Who slept?' --from slept --to 'quick fox' -H 0.1,1.2 -m BERT",
+    "find 'so he slept' --generate 2 --from slept --view contribution --top 1 -m GPT2",
+    "find 'A fox. He slept. So did I.' --level sentence --from @2 --special drop -m BERT",
+    "predict 'a quick fox' --pair 'Who slept?' -m CLASSIFIER",
+    "predict 'a [MASK] fox [MASK]' --top 2 -m MASKED",
+    "predict 'so he slept' --generate 3 -m GPT2",
+    "predict 'a quick fox' --like 'a slow dog' -m EMBEDDER",
+    "why 'a quick brown fox' --pair 'Who slept?' -m CLASSIFIER",
+    "why 'a quick brown fox' --like 'a slow dog' -m EMBEDDER",
+    "why 'Dogs sleep. Cats run.' --system 'Be brief.' --by sentence --generate 2 -m LLAMA",
+    "why 'a quick fox' --by link -l 1 -m CLASSIFIER",
+    "why 'so he slept' --by head --answer the --versus a --top 3 -m GPT2",
+    "why 'a fox' --by head --against 'a dog' -m CLASSIFIER",
+    "heads - --sort previous -m BERT",
+    "probe - -m BERT",
+    "explain 'so he slept' -l 1 -H 2 --focus he -m GPT2",
+    "explain 'a fox' -l 1 --all-heads -m BERT",
+    "compute --q '1 0; 0 1; 1 1' --labels 'the cat sat' --causal",
+    "models T5",
+    "models",
+]
+
+
+def run(line, *more):
+    arguments = [MODELS.get(word, word) for word in shlex.split(line)]
+    return sdpa(*arguments, *more, stdin=LINKS if arguments[0] == "probe" else TEXTS)
+
+
+@pytest.mark.parametrize("line", WITH_NPZ + JSON_ONLY)
+def test_render_prints_what_the_command_printed(line, tmp_path):
+    live, saved = run(line).out, run(line, "--json")
+    for record in saved.records:
+        SCHEMA.validate(record)
+    assert sdpa("render", "-", stdin=saved.raw).out == live
+    assert_keeps(sdpa("render", "-", "--json", stdin=saved.raw).records, saved.records)
+    if line in WITH_NPZ:
+        run(line, "-o", tmp_path / "saved.npz")
+        assert sdpa("render", tmp_path / "saved.npz").out == live
+
+
+def test_a_batch_keeps_its_sources_and_labels(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na fox,LABEL_0\nthe dog,LABEL_1\n")
+    batch = "batch --ask predict --keep label --jobs 1 -m CLASSIFIER", tmp_path / "a.csv"
+    saved = run(*batch, "--json")
+    assert all("correct" in record for record in saved.records)
+    assert sdpa("render", "-", "--json", stdin=saved.raw).records == saved.records
+    assert "a.csv:3 · label: LABEL_1 the dog" in sdpa("render", "-", stdin=saved.raw).prose
+
+
+def test_top_sets_how_many_heads_are_listed():
+    for line in ("diff 'so she slept' 'so he slept' -m GPT2", JSON_ONLY[0].replace("--top 12", "")):
+        saved = run(line, "--json").raw
+        assert sdpa("render", "-", "--top", 7, stdin=saved).out == run(line, "--top", 7).out
+
+
+@pytest.mark.parametrize("release", "12")
+def test_a_released_ranking_is_drawn_from_its_rows(release):
+    path = ROOT / "tests/released" / release / "find.json"
+    best = json.loads(path.read_text())["rows"][0]
+    screen = sdpa("render", path).prose
+    assert 'Heads in which "he" attends to "Thomas"' in screen
+    assert f"{best['layer']}.{best['head']} {best['weight']:.3f}" in screen
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"rows": []},
+        {"to_places": [99]},
+        {"scores": [[1]]},
+        {"layers": [7, 8]},
+        {"suggestion": 3},
+        {"best": {"layer": 0, "head": 0, "weight": float("nan")}},
+    ],
+    ids=str,
+)
+def test_a_damaged_ranking_is_refused(damage):
+    record = sdpa_cli.load(BERT).find(FOX, "fox", "quick").to_dict()
+    assert "isn't a whole result" in refused("render", "-", stdin=json.dumps(record | damage))
+
+
+def test_results_pickle_without_their_model():
+    model = sdpa_cli.load(MODELS["CLASSIFIER"])
+    maps = model.attention(FOX, formats=["table"])
+    others = model.diff(FOX, "a slow fox"), model.find(FOX, "fox"), sdpa_cli.mean([maps, maps])
+    for result in (maps, *others):
+        pickled = pickle.dumps(result)
+        assert repr(pickle.loads(pickled)) == repr(result)
+        assert b"LoadedModel" not in pickled
