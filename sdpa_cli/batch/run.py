@@ -43,6 +43,7 @@ class Batch(ABC):
     extras: Extras = NO_EXTRAS
     shard: tuple[int, int] = (0, 1)
     grader: Grader = field(default_factory=Grader)
+    occurrences: dict[str, str] = field(default_factory=dict)  # such as #last, by option of --set
 
     def __post_init__(self) -> None:
         self.written = self.skipped = self.filtered = self.failed = self._graded = 0
@@ -92,7 +93,11 @@ class Batch(ABC):
     def _read(
         self, inputs: Sequence[File], note: Callable[[str], None], on_wait: Callable[[], None]
     ) -> Iterator[Entry]:
-        return read_texts(inputs, self.reading, note, on_wait, self.extras)
+        for text in read_texts(inputs, self.reading, note, on_wait, self.extras):
+            if self.occurrences and not text.problem:
+                chosen = {name: text.options[name] + end for name, end in self.occurrences.items()}
+                text = text._replace(options={**text.options, **chosen})
+            yield text
 
     def _receive(self, job: Job, outcome: Outcome) -> None:
         self._write(job, outcome)

@@ -145,6 +145,7 @@ def batch(
     from sdpa_cli.batch.summary import Summary
     from sdpa_cli.cli.outlet import Outlet, check_look
     from sdpa_cli.cores import workers
+    from sdpa_cli.readers.corpus import has_column
     from sdpa_cli.readers.paths import GALLERY, find_files
     from sdpa_cli.readers.wanted import Extras
 
@@ -159,6 +160,11 @@ def batch(
     is_listed = ask == "predict" and destination == Destination()
     output, formats = _parse_destination(destination, ask, default="json" if is_listed else "png")
     part, inputs = _parse_shard(shard or "0/1"), find_files(paths, reading.column)
+    occurrences = {}
+    for option in columns.keys() & {"from_", "to", "focus"}:
+        found = re.fullmatch(r"(.+)(#(?:first|last|[0-9]+))", columns[option])
+        if found and not has_column(inputs[0], reading, Extras(kept), found[0]):
+            columns[option], occurrences[option] = found.groups()
     extras = Extras(kept, columns)
     if prune:
         _check_prune(output, part)
@@ -169,7 +175,7 @@ def batch(
         model = load(**vars(choice))
         bulk = model.bulk_of(ask, formats, options, list(columns))
         grader = grader._replace(classes=model.loaded.config.get("id2label") or {})
-        shared = bulk, inputs, reading, extras, part, grader
+        shared = bulk, inputs, reading, extras, part, grader, occurrences
         run = (
             FolderBatch(*shared, folder=folder, force=force, prune=prune, keep_names=is_listed)
             if folder

@@ -173,6 +173,13 @@ def test_the_column_that_is_left_over_is_the_text():
     assert (run.json["text"], run.json["pair"]) == (FOX, "the dog") and '"query"' in run.err
 
 
+@pytest.mark.parametrize(("occurrence", "index"), [("#first", 1), ("#last", 4), ("#2", 4)])
+def test_a_word_from_a_column_may_name_its_occurrence(occurrence, index):
+    options = "--ask", "find", "--from", "saw", "--set", f"to=name{occurrence}", "--json"
+    run = sdpa("batch", "-", "-m", BERT, *options, stdin="text,name\nthe dog saw the dog,dog\n")
+    assert run.json["rows"][0]["key_index"] == index
+
+
 def test_only_rows_that_changed_are_redone(classifier, tmp_path):
     def run(*rows, ask="predict", formats="json"):
         path = table(tmp_path, "id text passage", *rows)
