@@ -12,10 +12,9 @@ from sdpa_cli.api.arguments import collect
 from sdpa_cli.api.model import Model
 from sdpa_cli.api.result import Result
 from sdpa_cli.commands import BY_NAME, Command
-from sdpa_cli.engine.framing import frame_of
+from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.plan import Plan, make_plan
-from sdpa_cli.engine.prepare import prepare, prompt_of
+from sdpa_cli.engine.pooling import map_axes
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.options import InputOptions, RenderOptions, Selection, TargetOptions, WhyOptions
 from sdpa_cli.render.formats import needs_of
@@ -204,7 +203,7 @@ def _plan(loaded: LoadedModel, options: dict[str, Any]) -> Plan:
 def _check_plan(loaded: LoadedModel, plan: Plan) -> None:
     """Refuse what would fail on even the shortest text, such as --rows pair with no pair."""
     if plan.input_options.generate:
-        prompt_of(loaded, "a", plan.input_options)
+        prepare_prompt(loaded, "a", plan.input_options)
     else:
         unfocused = replace(plan, selection=replace(plan.selection, focus=None))
-        frame_of(loaded, unfocused, prepare(loaded, "a", plan.input_options))
+        map_axes(loaded, unfocused, prepare_input(loaded, "a", plan.input_options))

@@ -11,10 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from sdpa_cli import files
-from sdpa_cli.cli.declaring import Only, command
-from sdpa_cli.cli.find_command import WORDS
-from sdpa_cli.cli.options import Destination, Option
-from sdpa_cli.cli.why_command import CHANGES
+from sdpa_cli.cli.options import Destination, Only, Option, command
 from sdpa_cli.commands import BY_NAME, COMMANDS, result_class
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.formatting import printable, quote
@@ -65,8 +62,6 @@ OWN = {
             "--only", None, "{choices}: keep only answers that differ from their label."
         ),
     },
-    "Which answer": CHANGES,
-    "Which attention": WORDS,
     "Running": {
         "jobs": Option("-j --jobs", "N", "The most cores to use. Default: all that are available."),
         "shard": Option("--shard", "I/N", "Do only every Nth text, from the Ith. I counts from 0."),
@@ -98,7 +93,7 @@ LAYOUT = {
 }
 
 
-@command(place=("Process files", 1), formats=MAP_FORMATS, own=OWN, helps=HELPS, layout=LAYOUT)
+@command(formats=MAP_FORMATS, own=OWN, helps=HELPS, layout=LAYOUT)
 def batch(
     paths: Annotated[
         list[str],
@@ -143,7 +138,7 @@ def batch(
     from sdpa_cli.batch.folder import open_folder
     from sdpa_cli.batch.run import FolderBatch, StreamBatch
     from sdpa_cli.batch.summary import Summary
-    from sdpa_cli.cli.outlet import Outlet, check_look
+    from sdpa_cli.cli.io import Output, check_cmap
     from sdpa_cli.cores import workers
     from sdpa_cli.readers.corpus import has_column
     from sdpa_cli.readers.paths import GALLERY, find_files
@@ -168,7 +163,7 @@ def batch(
     extras = Extras(kept, columns)
     if prune:
         _check_prune(output, part)
-    check_look(render_options)
+    check_cmap(render_options)
     _check_inputs(inputs, reading, extras, options, is_streamed=not output)
 
     with open_folder(output, part) if output else nullcontext() as folder:
@@ -189,7 +184,7 @@ def batch(
 
         width = Screen.of_stdout(render_options).width
         summary = Summary(answered, grader, width, render_options.all or not sys.stdout.isatty())
-        Outlet(Destination(), render_options, summary.formats).deliver(
+        Output(Destination(), render_options, summary.formats).write(
             Result(summary, render_options, STDERR)
         )
     if output or run.failed:

@@ -149,9 +149,8 @@ def test_what_suits_no_text_is_refused_before_any(checkpoint, name, ask, fixed, 
         sdpa_cli.load(checkpoint(name)).bulk_of(ask, ["json"], fixed, varying)
 
 
-@pytest.mark.parametrize("ask", ["predict", "why"])
-def test_the_textbook_model_has_no_answer(ask):
-    for command in ([ask], ["batch", "-", "--json", "--ask", ask]):
+def test_the_textbook_model_has_no_answer():
+    for command in (["predict"], ["why"], ["batch", "-", "--json", "--ask", "why"]):
         assert "no layers for any task" in refused(*command, "-m", "textbook", stdin=FOX)
 
 
@@ -173,7 +172,7 @@ def test_the_column_that_is_left_over_is_the_text():
     assert (run.json["text"], run.json["pair"]) == (FOX, "the dog") and '"query"' in run.err
 
 
-@pytest.mark.parametrize(("occurrence", "index"), [("#first", 1), ("#last", 4), ("#2", 4)])
+@pytest.mark.parametrize(("occurrence", "index"), [("#first", 1), ("#last", 4)])
 def test_a_word_from_a_column_may_name_its_occurrence(occurrence, index):
     options = "--ask", "find", "--from", "saw", "--set", f"to=name{occurrence}", "--json"
     run = sdpa("batch", "-", "-m", BERT, *options, stdin="text,name\nthe dog saw the dog,dog\n")

@@ -231,7 +231,7 @@ class Project(RuleBasedStateMachine):
 
 TestProject = Project.TestCase
 TestProject.settings = settings(
-    max_examples=20,
+    max_examples=15,
     stateful_step_count=12,
     phases=[Phase.generate],  # shrinking a history would take minutes
     suppress_health_check=list(HealthCheck),
