@@ -13,21 +13,25 @@ import numpy as np
 
 from sdpa_cli.analysis.show import Attention
 from sdpa_cli.engine import forward
-from sdpa_cli.engine.framing import SINK, frame_of, groupings
-from sdpa_cli.engine.grouping import Grouping, by_word
+from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import NO_POSITIONS, LoadedModel
 from sdpa_cli.engine.long_pass import is_long
-from sdpa_cli.engine.narrowing import narrowed
-from sdpa_cli.engine.plan import Plan, make_plan
-from sdpa_cli.engine.pooling import Pooling
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.pooling import (
+    SINK_NOTICE,
+    Grouping,
+    Pooling,
+    group_by_word,
+    group_sides,
+    map_axes,
+    select_rows,
+)
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
 from sdpa_cli.formatting import model_name, one_line, printable, quote
 from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection, TargetOptions
 from sdpa_cli.text import captions
-from sdpa_cli.text.picking import index_of, pick_run
-from sdpa_cli.text.words import find_words, fold, is_punctuation
+from sdpa_cli.text.selection import select_range
+from sdpa_cli.text.words import find_words, fold, index_name, is_punctuation
 from sdpa_cli.types import (
     Array,
     Axis,
@@ -184,7 +188,7 @@ class Difference(Attention):
             return "Only the rows of special tokens change."
         link, where = max(links, key=lambda found: abs(found[0].weight))
         queries, keys = (captions.labels(maps, axis, True) for axis in (maps.queries, maps.keys))
-        scope = f" in {captions.brief(maps, where)}" if len(maps.maps) > 1 else ""
+        scope = f" in {captions.short_title(maps, where)}" if len(maps.maps) > 1 else ""
         return (
             f'The largest change: "{queries[link.query]}" attends {abs(link.weight):.3f} '
             f'{"more" if link.weight > 0 else "less"} to "{keys[link.key]}"{scope}.'
@@ -217,7 +221,7 @@ class Difference(Attention):
                 f"{self.result.view} of the first's {captions.layers_and_heads(*first)}, "
                 f"and of the second's {captions.layers_and_heads(*second)}"
             )
-        subject = captions.subject(self.result)
+        subject = captions.result_title(self.result)
         if self._compares_texts:
             return subject
         return subject.removeprefix(model_name(self.model)).lstrip(" ·")
@@ -279,7 +283,7 @@ def diff(
     for (model, text), plan in zip(given, plans, strict=True):
         if selection.view == "rollout":
             model = model.for_whole_maps("rollout")
-        sides.append(_Side(model, plan, prepare(model, text, input_options)))
+        sides.append(_Side(model, plan, prepare_input(model, text, input_options)))
     axes, poolings, columns = _align_sides(sides)
     needs.check(plans[0].map_count, len(axes.queries), len(axes.keys))
 
@@ -353,8 +357,8 @@ def _subtract(first: Map, second: Map, columns: list[Match]) -> Map:
 
 def _predict(side: _Side, text: str) -> Record | None:
     """Return the model's prediction, unless it has a reply instead or needs more than the text."""
-    from sdpa_cli.analysis.predict.choosing import trained_tasks
     from sdpa_cli.analysis.predict.prediction import predict
+    from sdpa_cli.analysis.predict.selection import trained_tasks
 
     input_options = replace(side.plan.input_options, attention=None)
     if input_options.generate or input_options.reply is not None or not trained_tasks(side.model):
@@ -374,7 +378,7 @@ def _align_sides(sides: list[_Side]) -> tuple[MapAxes, list[Pooling], list[Match
     level, grouped = _shared_groupings(sides, selection.level)
     all_rows = replace(selection, level=level, focus=None, rows=None)
     framed = [
-        frame_of(model, replace(plan, selection=all_rows), tokenized, own)
+        map_axes(model, replace(plan, selection=all_rows), tokenized, own)
         for (model, plan, tokenized), own in zip(sides, grouped, strict=True)
     ]
     first, second = (axes for axes, _ in framed)
@@ -386,7 +390,7 @@ def _align_sides(sides: list[_Side]) -> tuple[MapAxes, list[Pooling], list[Match
         joint.notices.append(BY_WORD)
 
     focus = selection.focus and _resolve_focus(selection.focus, joint, [first, second], rows)
-    joint = narrowed(joint, selection.rows, focus)
+    joint = select_rows(joint, selection.rows, focus)
     places = joint.places or range(len(joint.queries))
     for side, (axes, pooling) in enumerate(framed):
         kept = [place for row in places if (place := rows[row][side]) is not None]
@@ -417,7 +421,7 @@ def _shared_groupings(
     sides: list[_Side], level: Level
 ) -> tuple[Level, list[tuple[Grouping, Grouping]]]:
     """Group each side's tokens into the same words, even if the two tokenizers disagree."""
-    grouped = [groupings(side.tokenized, side.plan.kind, level) for side in sides]
+    grouped = [group_sides(side.tokenized, side.plan.kind, level) for side in sides]
     if sides[0].model.tokenizer is sides[1].model.tokenizer or level in LONG_LEVELS:
         return level, grouped
     first, second = (
@@ -445,7 +449,7 @@ def _shared_groupings(
     regrouped = []
     for _, plan, tokenized in sides:
         queries, keys = (
-            by_word(tokenized.strings, tokens, words.__getitem__)
+            group_by_word(tokenized.strings, tokens, words.__getitem__)
             for tokens in forward.sides(tokenized, plan.kind)
         )
         regrouped.append((queries, keys))
@@ -467,7 +471,9 @@ def _joint_axes(
             "compare. Try --level word, or give both the same --target."
         )
     sink = first.sink and second.sink and columns[0].is_shared
-    notices = [n for n in dict.fromkeys((*first.notices, *second.notices)) if n is not SINK or sink]
+    notices = [
+        n for n in dict.fromkeys((*first.notices, *second.notices)) if n is not SINK_NOTICE or sink
+    ]
     if (NO_POSITIONS in first.notices) != (NO_POSITIONS in second.notices):
         which = "first" if NO_POSITIONS in first.notices else "second"
         notices.remove(NO_POSITIONS)
@@ -511,7 +517,7 @@ def _resolve_focus(focus: str, joint: MapAxes, sides: list[MapAxes], rows: list[
     word = fold(focus.partition("#")[0])
     for naming in sorted(namings, key=lambda own: word not in map(fold, own.labels)):
         try:
-            places = pick_run(naming, joint.level, focus, "--focus")
+            places = select_range(naming, joint.level, focus, "--focus")
         except InputError as error:
             errors.append(error)
             continue
@@ -520,7 +526,7 @@ def _resolve_focus(focus: str, joint: MapAxes, sides: list[MapAxes], rows: list[
                 f"--focus: only one side has {quote(axis.labels[unmatched[0]])}, so it has a "
                 "column and no row. Choose a word that both have."
             )
-        return index_of(places)
+        return index_name(places)
     raise errors[0]
 
 

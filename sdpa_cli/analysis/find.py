@@ -10,21 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from sdpa_cli.engine import forward
-from sdpa_cli.engine.framing import SINK, frame_of
+from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_maps import by_layer
-from sdpa_cli.engine.narrowing import narrowed
-from sdpa_cli.engine.plan import Plan, make_plan
-from sdpa_cli.engine.pooling import Pooling
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.pooling import SINK_NOTICE, Pooling, map_axes, select_rows
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import as_label, model_name, quote
-from sdpa_cli.options import InputOptions, Selection, changed
+from sdpa_cli.options import InputOptions, Selection, non_defaults
 from sdpa_cli.text import captions
-from sdpa_cli.text.encode import MAX_WHOLE
-from sdpa_cli.text.picking import index_of, joined, pick_run
-from sdpa_cli.text.words import distinct
+from sdpa_cli.text.limits import MAX_FULL_MAP_TOKENS
+from sdpa_cli.text.selection import merge_entries, select_range
+from sdpa_cli.text.words import index_name, number_repeats
 from sdpa_cli.types import Array, Axis, MapAxes, Mask, TokenizedInput
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.map_records import axes_record, read_axes
@@ -184,7 +181,7 @@ class Ranking(AnalysisResult):
         if self.command and self.command.options.get("bos"):
             subject += " · with a start token"
 
-        lead = [b.Paragraph(reply)] if (reply := captions.reply(axes)) else []
+        lead = [b.Paragraph(reply)] if (reply := captions.reply_line(axes)) else []
         if strongest < floor:
             conclusion = f"No head makes a strong link: the largest weight is {strongest:.3f}."
             lead.append(b.Paragraph(conclusion, "strong"))
@@ -235,7 +232,7 @@ class Ranking(AnalysisResult):
             labels = captions.labels(axes, axes.keys, numbered=True)
             words = [labels[key] for key in keys]
             if axes.has_long_units:
-                lengths = captions.lengths(axes.keys.take(keys))
+                lengths = captions.word_counts(axes.keys.take(keys))
                 columns.append(b.TextColumn(axes.level, words, "<", "strong"))
                 columns.append(b.TextColumn("words", lengths, tone="faint"))
             else:
@@ -289,10 +286,12 @@ def find(
     model: LoadedModel, plan: Plan, text: str, query: LinkQuery, naming: Mapping[str, object]
 ) -> Ranking:
     """Rank the heads. `naming` has the options that named the model, for the suggested command."""
-    tokenized = prepare(model, text, plan.input_options)
+    tokenized = prepare_input(model, text, plan.input_options)
     all_rows = replace(plan, selection=replace(plan.selection, rows=None))
-    axes, pooling = frame_of(model, all_rows, tokenized)
-    target = None if query.target is None else pick_run(axes.keys, axes.level, query.target, "--to")
+    axes, pooling = map_axes(model, all_rows, tokenized)
+    target = (
+        None if query.target is None else select_range(axes.keys, axes.level, query.target, "--to")
+    )
     key = None if target is None else target[0]
     may_hit_sink = axes.sink and key in (None, 0)
     if may_hit_sink and model.start_token is not None:
@@ -304,7 +303,7 @@ def find(
         plan = replace(plan, input_options=input_options, notices=notices)
         return find(model, plan, text, query, naming)
 
-    source = narrowed(axes, plan.selection.rows, query.source, "--from")
+    source = select_rows(axes, plan.selection.rows, query.source, "--from")
     row, own_key = source.places_of(0)[0], source.own_key(0)
     if source.is_phrase:
         pooling.narrow(source)
@@ -314,7 +313,7 @@ def find(
     labels = list(axes.keys.labels)
     if target and len(target) > 1:  # a phrase gets the sum of its words, and is never a neighbour
         weights[..., key], to_neighbours[:] = weights[..., target].sum(axis=-1), 0
-        (labels[target[0]],) = joined(axes.keys.take(target), axes.strings).labels
+        (labels[target[0]],) = merge_entries(axes.keys.take(target), axes.strings).labels
 
     visible = weights.max(axis=(0, 1)) > 0
     weights[~plan.is_chosen] = np.nan
@@ -347,7 +346,9 @@ def find(
         layers=plan.layers,
         heads=plan.heads,
         command=b.ShellCommand("show", text, {**naming, **_show_options(plan, axes, source, best)}),
-        notices=[notice for notice in axes.notices if notice.code != SINK.code or may_hit_sink],
+        notices=[
+            notice for notice in axes.notices if notice.code != SINK_NOTICE.code or may_hit_sink
+        ],
     )
 
 
@@ -356,7 +357,7 @@ def _measure(
 ) -> tuple[Array, Array]:
     """Return one row of every head [layers, heads, keys], and `_neighbour_weights` by layer."""
     rows, neighbours, first = [], [], 0
-    if len(tokenized.tokens) > MAX_WHOLE:
+    if len(tokenized.tokens) > MAX_FULL_MAP_TOKENS:
         first = pooling.keep_around(row, NEARBY)
         layers = by_layer(model, tokenized.tokens, [plan], [pooling])
         stacks: Iterator[Array] = (np.stack([one.weights for one in own]) for (own,) in layers)
@@ -429,9 +430,9 @@ def _show_options(plan: Plan, axes: MapAxes, source: MapAxes, best: HeadLink) ->
     """Return the options with which `show` prints the best link."""
     selection = replace(plan.selection, layer="all", head="all", each=None)
     places = source.places_of(0)
-    name = distinct(axes.queries.labels)[places[0]]
-    focus = name if name.replace("#", "").isalnum() and not places[1:] else index_of(places)
-    options = changed(plan.input_options, selection)
+    name = number_repeats(axes.queries.labels)[places[0]]
+    focus = name if name.replace("#", "").isalnum() and not places[1:] else index_name(places)
+    options = non_defaults(plan.input_options, selection)
     return options | {"layer": best.layer, "head": best.head, "focus": focus}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sdpa_cli.analysis.mean_result import Average, Estimate, Estimates, MeanHeads, MeanMaps
 from sdpa_cli.analysis.saved import Redrawing, read_result
 from sdpa_cli.analysis.show import Attention
-from sdpa_cli.engine.indices import chosen_heads, names_pairs
+from sdpa_cli.engine.reduce import has_head_pairs, select_heads
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.formatting import plural, printable, quote, shorten
 from sdpa_cli.options import Selection
@@ -119,10 +119,10 @@ class _Accumulator:
             return saved_heads
         layers, heads = zip(*saved_heads, strict=True)
         grid = max(layers) + 1, max(heads) + 1
-        chosen = chosen_heads(selection.layer, selection.head, grid, self._first_where)
+        chosen = select_heads(selection.layer, selection.head, grid, self._first_where)
         pairs = {(layer, head) for layer, own in chosen.items() for head in own}
         found = [pair for pair in saved_heads if pair in pairs]
-        if not found or (names_pairs(selection.head) and len(found) < len(pairs)):
+        if not found or (has_head_pairs(selection.head) and len(found) < len(pairs)):
             layer, head = min(pairs - set(found))
             raise InputError(
                 f"{self._first_where} has no number for head {layer}.{head}. "

@@ -55,8 +55,8 @@ class Estimates(NamedTuple):
             return np.abs(self.overall.mean)
         return np.asarray(np.ptp([group.mean for group in self.groups.values()], axis=0))
 
-    def count_significant(self, tested: Mask) -> int | None:
-        """Count the entries in which two groups differ, or without groups, the mean isn't 0.
+    def significant(self, tested: Mask) -> Mask | None:
+        """Mark the entries in which two groups differ, or without groups, the mean isn't 0.
 
         This is Welch's t-test with a Bonferroni correction. Each t is converted to a normal
         deviate by z² ≈ (df − ½) ln(1 + t²/df). Returns None if a sample has only one text.
@@ -75,7 +75,7 @@ class Estimates(NamedTuple):
             df = 1 / (share**2 / (first.texts - 1) + (1 - share) ** 2 / (second.texts - 1))
             z_squared = (df - 0.5) * np.log1p(gap**2 / variance / df)
             significant |= (z_squared > critical**2) & (gap > ROUNDING)
-        return int((significant & tested).sum())
+        return significant & tested
 
 
 class MeanHeads(NamedTuple):
@@ -289,16 +289,16 @@ class Average(AnalysisResult):
         notes = []
         if self.by_head:
             unit, tested = "head", np.ones(len(self.by_head.pairs), bool)
-            found = self._count_findings(self.by_head.estimates, tested, bool(self.caption.ends))
-            blocks += self._head_blocks(self.by_head, medium, is_noise=found == 0)
+            found = _findings(self.by_head.estimates, tested, signed=bool(self.caption.ends))
+            blocks += self._head_blocks(self.by_head, medium, _is_noise(found))
             notes.append(f"{self.caption.meaning} {captions.HEAD_NAMES}")
             if medium != "terminal" and self.by_head.fills_grid:
                 notes[0] += " The listed heads are outlined."
         else:
             assert self.by_cell
             unit, tested = "link", self.by_cell.links
-            found = self._count_findings(self.by_cell.estimates, tested, self.by_cell.result.signed)
-            blocks.append(self._link_table(self.by_cell, medium, is_noise=found == 0))
+            found = _findings(self.by_cell.estimates, tested, self.by_cell.result.signed)
+            blocks.append(self._link_table(self.by_cell, medium, _is_noise(found)))
 
         count = int(tested.sum())
         lead = [] if found is None else [b.Paragraph(self._conclusion(found, count, unit))]
@@ -319,22 +319,23 @@ class Average(AnalysisResult):
             title = f"Which {unit}s differ most by {as_label(self.group or '')}?"
         return b.Document(title, blocks, self._subject(), lead, notes, self.notices)
 
-    def _count_findings(self, estimates: Estimates, tested: Mask, signed: bool) -> int | None:
-        """Weights are always above 0, so they are tested only between groups."""
-        return estimates.count_significant(tested) if signed or len(self.groups) > 1 else None
-
-    def _conclusion(self, found: int, count: int, unit: str) -> str:
+    def _conclusion(self, significant: Mask, count: int, unit: str) -> str:
+        found, names = int(significant.sum()), ""
+        if found and self.by_head:
+            heads = [self.by_head.pairs[i] for i in self.by_head.ranked() if significant[i]]
+            names = ": " + ", ".join(captions.head_name(*head) for head in heads[:LISTED])
+            names += " and others" if found > LISTED else ""
         what = "between the groups" if len(self.groups) > 1 else "from 0"
         subject = f"{found:,} of {plural(count, unit)}" if found else f"No {unit}"
-        test = f"p < {ALPHA}" + (f", corrected for {plural(count, unit)}" if count > 1 else "")
+        test = f"{ALPHA:.0%} level" + (f", corrected for {count:,} tests" if count > 1 else "")
         verb = "differ" if found > 1 else "differs"
-        return f"{subject} {verb} {what} by more than chance would explain ({test})."
+        return f"{subject} {verb} {what} by more than chance would explain ({test}){names}."
 
     def _subject(self) -> str:
         models = dict.fromkeys(map(str, self.settings.get("models") or [self.model]))
         parts = [" → ".join(map(model_name, models))]
         if self.by_cell and len(models) == 1:
-            parts = [captions.subject(self.by_cell.result)]
+            parts = [captions.result_title(self.by_cell.result)]
         for name, own in self.groups.items():
             parts.append(f"{_group_label(name)}: {plural(own.texts, 'text')}")
         return " · ".join(parts)
@@ -364,7 +365,7 @@ class Average(AnalysisResult):
         result, estimates = maps
         if result.other:
             result = result.as_changes("Each cell is the mean change, second minus first.")
-        is_noise = self._count_findings(estimates, maps.links, result.signed) == 0
+        is_noise = _is_noise(_findings(estimates, maps.links, result.signed))
 
         def map_of(estimate: Estimate) -> MapSet:
             pairs = zip(result.maps, estimate.mean, strict=True)
@@ -402,9 +403,18 @@ class Average(AnalysisResult):
         links = [f"{queries[query]} → {keys[key]}" for _, query, key in cells]
         columns: list[b.Column] = [b.TextColumn("link", links, "<", "strong")]
         if len(result.maps) > 1:
-            scopes = [captions.brief(result, result.maps[cell[0]]) for cell in cells]
+            scopes = [captions.short_title(result, result.maps[cell[0]]) for cell in cells]
             columns.append(b.TextColumn("in", scopes, "<"))
         return b.Table([*columns, *_columns(estimates, cells, self.measure, medium, is_noise)])
+
+
+def _findings(estimates: Estimates, tested: Mask, signed: bool) -> Mask | None:
+    """Test for significance. Weights are always above 0, so they are tested only between groups."""
+    return estimates.significant(tested) if signed or len(estimates.groups) > 1 else None
+
+
+def _is_noise(findings: Mask | None) -> bool:
+    return findings is not None and not findings.any()
 
 
 def _group_label(name: str) -> str:

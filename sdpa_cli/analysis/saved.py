@@ -11,11 +11,15 @@ import numpy as np
 
 from sdpa_cli import commands
 from sdpa_cli.analysis.show import Attention
-from sdpa_cli.engine.grouping import by_level
-from sdpa_cli.engine.indices import by_layer, chosen_heads, indices, names_pairs
-from sdpa_cli.engine.narrowing import narrowed, rows_in
-from sdpa_cli.engine.pooling import rescaled
-from sdpa_cli.engine.reducer import Reducer, mean
+from sdpa_cli.engine.pooling import group_by_level, renormalize_map, rows_of_part, select_rows
+from sdpa_cli.engine.reduce import (
+    Reducer,
+    group_by_layer,
+    has_head_pairs,
+    mean_map,
+    parse_indices,
+    select_heads,
+)
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.files import STANDARD
 from sdpa_cli.options import Each, Level, Rows, Selection, View
@@ -230,7 +234,9 @@ def _select_heads(name: str, stored: MapSet, selection: Selection) -> MapSet:
             f"dropped, so its maps can't be averaged. Add --each {finest}, or save it again."
         )
     maps = _reduce([one.unscaled() for one in chosen], selection.each, "weights")
-    return replace(result, maps=list(map(rescaled, maps)) if stored.special == "drop" else maps)
+    return replace(
+        result, maps=list(map(renormalize_map, maps)) if stored.special == "drop" else maps
+    )
 
 
 def _matching_maps(name: str, stored: MapSet, selection: Selection) -> list[Map]:
@@ -242,9 +248,9 @@ def _matching_maps(name: str, stored: MapSet, selection: Selection) -> list[Map]
         return one.layers[-1:] if stored.view == "rollout" else one.layers
 
     maps = stored.maps
-    if names_pairs(selection.head):
+    if has_head_pairs(selection.head):
         grid = max(max(one.layers) for one in maps) + 1, max(max(one.heads) for one in maps) + 1
-        chosen = chosen_heads(selection.layer, selection.head, grid, name)
+        chosen = select_heads(selection.layer, selection.head, grid, name)
         pairs = {(layer, head) for layer, heads in chosen.items() for head in heads}
         maps = [one for one in maps if pairs.issuperset(one.every_head())]
         if pairs != {pair for one in maps for pair in one.every_head()}:
@@ -254,7 +260,7 @@ def _matching_maps(name: str, stored: MapSet, selection: Selection) -> list[Map]
             if asked == "all":
                 continue
             count = 1 + max(max(covered(one, noun)) for one in maps)
-            numbers = set(indices(asked, count, noun, name))
+            numbers = set(parse_indices(asked, count, noun, name))
             maps = [one for one in maps if numbers.issuperset(covered(one, noun))]
             if numbers != {number for one in maps for number in covered(one, noun)}:
                 raise _missing_map(name, noun, asked)
@@ -279,14 +285,14 @@ class _SavedLayer:
         self.index, self._maps = index, maps
 
     def map_of(self, heads: list[int]) -> Map:
-        return mean([one for one in self._maps if one.heads[0] in heads])
+        return mean_map([one for one in self._maps if one.heads[0] in heads])
 
 
 def _reduce(maps: list[Map], each: Each | None, view: View) -> list[Map]:
     """Combine maps as a live run does. A map of several layers counts as its last layer."""
     runs = groupby(maps, lambda one: one.layers[-1])
     layers = [_SavedLayer(index, list(run)) for index, run in runs]
-    heads = by_layer((one.layers[-1], head) for one in maps for head in one.heads)
+    heads = group_by_layer((one.layers[-1], head) for one in maps for head in one.heads)
     return Reducer(heads, each, view).of_all(layers)
 
 
@@ -305,9 +311,9 @@ def _rollout(name: str, stored: MapSet, selection: Selection) -> MapSet:
             "Rollout multiplies whole layers of self-attention, token by token. Save them with "
             "--each layer --level token --special keep, and leave out --each head here."
         )
-    if names_pairs(selection.head):
+    if has_head_pairs(selection.head):
         raise InputError("Rollout runs through every layer. Use -l, and plain numbers for -H.")
-    last = indices(selection.layer, stored.maps[-1].layers[-1] + 1, "layer", name)[-1]
+    last = parse_indices(selection.layer, stored.maps[-1].layers[-1] + 1, "layer", name)[-1]
     chosen = _matching_maps(name, stored, replace(selection, layer=f"0-{last}", each="layer"))
     return replace(stored, view="rollout", maps=_reduce(chosen, selection.each, "rollout"))
 
@@ -330,7 +336,7 @@ def _regroup(name: str, stored: MapSet, level: Level) -> MapSet:
     for axis in (stored.queries, stored.keys):
         ids = [0] * len(axis)  # grouping doesn't read them
         tokens = Tokens(ids, ids, axis.parts, axis.spans, axis.labels)
-        groupings.append(by_level(stored.strings, tokens, level))
+        groupings.append(group_by_level(stored.strings, tokens, level))
     (queries, keys), counts = groupings, _token_counts(name, stored)
     part = None if stored.attention == "cross" else stored.rows
     return replace(
@@ -340,14 +346,14 @@ def _regroup(name: str, stored: MapSet, level: Level) -> MapSet:
         keys=keys.axis,
         maps=[_pool(one, counts, queries.starts, keys.starts) for one in stored.maps],
         query_tokens=np.add.reduceat(counts, queries.starts).tolist(),
-        places=rows_in(keys.axis, part) if part else None,
+        places=rows_of_part(keys.axis, part) if part else None,
         detail=None,
     )
 
 
 def _select_rows(name: str, stored: MapSet, rows: Rows | None, focus: str | None) -> MapSet:
     """Apply --rows and --focus."""
-    result = narrowed(stored, rows, focus)
+    result = select_rows(stored, rows, focus)
     if stored.focus is not None or result.places is None:
         return result
     places = set(result.places)
@@ -388,4 +394,4 @@ def _pool(attention: Map, counts: list[int], rows: list[int], columns: list[int]
     if masked is not None:
         masked = np.logical_and.reduceat(np.logical_and.reduceat(masked, rows), columns, axis=1)
     pooled = replace(attention, weights=weights, masked=_mask_or_none(masked), kept=None)
-    return pooled if attention.kept is None else rescaled(pooled)
+    return pooled if attention.kept is None else renormalize_map(pooled)

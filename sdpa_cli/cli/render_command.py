@@ -1,19 +1,18 @@
-"""`sdpa render`"""
+"""The `sdpa render` command."""
 
 from typing import Annotated
 
 import typer
 
-from sdpa_cli.cli.declaring import Only, command
-from sdpa_cli.cli.options import Destination, Option
+from sdpa_cli.cli.options import Destination, Only, Option, command
 from sdpa_cli.errors import InputError
-from sdpa_cli.options import MAP_FORMATS, Level, RenderOptions, Selection, View, changed
+from sdpa_cli.options import MAP_FORMATS, Level, RenderOptions, Selection, View, non_defaults
 
 HELPS = {
     "view": "rollout derives that view from saved weights. Default: the view that was saved.",
-    "level": "{choices}. Gather saved tokens into these. Default: as saved.",
+    "level": "{choices}. Pool saved tokens into these units. Default: as saved.",
 }
-MANY = {
+MEAN_OPTIONS = {
     "mean": Option(
         "--mean",
         None,
@@ -22,19 +21,20 @@ MANY = {
     "group": Option(
         "--group",
         "COLUMN",
-        "With --mean: a mean for each value of a column that batch kept. Two get their difference.",
+        "With --mean: a mean for each value of a column that batch kept. For two values, also "
+        "their difference.",
     ),
 }
 
 
-@command(place=("Process files", 2), formats=MAP_FORMATS, own={"Input": MANY}, helps=HELPS)
+@command(formats=MAP_FORMATS, own={"Input": MEAN_OPTIONS}, helps=HELPS)
 def render(
     file: Annotated[
         str,
         typer.Argument(
             metavar="FILE",
             help="JSON or NPZ from sdpa, a plain .npy, .npz or .csv, or - for standard input. "
-            "With --mean, also a folder of batch.",
+            "With --mean, also the output folder of batch.",
         ),
     ],
     selection: Annotated[Selection, Only("layer head each rows focus")],
@@ -50,7 +50,7 @@ def render(
 ) -> None:
     """Draw a saved result, the mean of many, or an array from any other program. No model is loaded.
 
-    An array has the shape [T,T], [H,T,T] or [L,H,T,T], and is averaged unless -l, -H or --each say otherwise. Negative numbers get a scale centred on 0. A saved result keeps the maps that it was saved with.
+    An array has the shape [T,T], [H,T,T] or [L,H,T,T], and is averaged unless -l, -H or --each say otherwise. Negative numbers get a scale centred on 0. A saved result is drawn as its command drew it.
 
     \b
     Examples:
@@ -60,15 +60,15 @@ def render(
       sdpa render out/ --mean --group label
     """  # noqa: E501 (Typer keeps line breaks)
     from sdpa_cli import api
-    from sdpa_cli.cli.outlet import Outlet
+    from sdpa_cli.cli.io import Output
 
     if group is not None and not mean:
         raise InputError("--group compares the means of groups. Add --mean.")
     if mean and (labels or key_labels):
         raise InputError("--labels is for a plain array, and --mean for saved results. Use one.")
-    outlet = Outlet(destination, render_options, MAP_FORMATS, inputs=[file, labels, key_labels])
-    options = changed(selection, render_options)
+    output = Output(destination, render_options, MAP_FORMATS, inputs=[file, labels, key_labels])
+    options = non_defaults(selection, render_options)
     if mean:
-        outlet.deliver(api.mean(file, group, view=view, level=level, top=top, **options))
+        output.write(api.mean(file, group, view=view, level=level, top=top, **options))
     else:
-        outlet.deliver(*api.reopen(file, labels, key_labels, view, level, top, **options))
+        output.write(*api.reopen(file, labels, key_labels, view, level, top, **options))

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import model_name, plural, printable, shorten
-from sdpa_cli.options import ROW_FORMATS, Conversation
+from sdpa_cli.options import ROW_FORMATS, Conversation, Message
 from sdpa_cli.types.arrays import Array
 from sdpa_cli.types.blocks import Document, Medium, Paragraph, ShellCommand
 from sdpa_cli.types.maps import MapSet, Source
@@ -226,20 +227,21 @@ def read_strings(record: Record, *others: str) -> tuple[dict[str, str], dict[str
 
 
 def suggestion_record(command: ShellCommand) -> Record:
-    """Return a suggested command as JSON. A conversation is stored as its file's name."""
+    """Return a suggested command as JSON. An option is True, a string or a conversation."""
     options = {
-        name: (value.file or "-") if isinstance(value, Conversation) else value
+        name: asdict(value) if isinstance(value, Conversation) else value is True or str(value)
         for name, value in command.options.items()
     }
-    return {
-        "name": command.name,
-        "text": command.text,
-        "options": {name: value is True or str(value) for name, value in options.items()},
-    }
+    return {"name": command.name, "text": command.text, "options": options}
 
 
 def read_suggestion(stored: Record | None) -> ShellCommand | None:
     """Reverse `suggestion_record`."""
     if stored is None:
         return None
-    return ShellCommand(str(stored["name"]), str(stored["text"]), dict(stored["options"]))
+    options = dict(stored["options"])
+    if isinstance(chat := options.get("messages"), dict):
+        messages = tuple(Message(str(role), str(content)) for role, content in chat["messages"])
+        reply, file = (chat[key] and str(chat[key]) for key in ("reply", "file"))
+        options["messages"] = Conversation(messages, reply, file)
+    return ShellCommand(str(stored["name"]), str(stored["text"]), options)

@@ -78,8 +78,8 @@ def test_a_negligible_weight_is_not_named_as_the_strongest(tmp_path):
 
 def test_a_head_that_attends_only_to_a_sink_is_drawn_pale(tmp_path):
     np.save(tmp_path / "a.npy", [[0.001, 0.002, 0.997]] * 3)
-    svg = sdpa("render", tmp_path / "a.npy", "--labels", "red fox [SEP]", "-f", "svg").out
-    assert ">0.05<" in svg  # the end of the colour bar
+    screen = sdpa("render", tmp_path / "a.npy", "--labels", "red fox [SEP]", FORCE_COLOR=1).out
+    assert " 0.05" in screen  # the end of the colour bar
 
 
 def test_find_says_when_no_head_makes_the_link():

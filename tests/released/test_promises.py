@@ -12,13 +12,9 @@ import numpy as np
 import pytest
 
 from tests.released.commands import (
-    ANSWERS,
     BATCHES,
-    DIFFS,
     LABELLED_BATCHES,
-    MEANS,
     OUTPUTS,
-    RESULTS,
     SETTINGS,
     add_classifier,
     flags_in,
@@ -27,8 +23,7 @@ from tests.support import ROOT, environment, manifest, sdpa
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 STORED = [release / name for release in RELEASES for name in OUTPUTS if (release / name).exists()]
-DRAWABLE = {*RESULTS, *ANSWERS, *DIFFS, *MEANS, "find"}
-SAVED_RESULTS = [path for path in STORED if path.stem in DRAWABLE and path.suffix != ".csv"]
+SAVED_RESULTS = [path for path in STORED if path.suffix != ".csv"]
 
 
 def short(path):
@@ -81,7 +76,7 @@ def test_the_releases_are_all_there():
 
 
 @pytest.mark.parametrize("path", STORED, ids=short)
-def test_a_command_still_gives_what_it_gave(path):
+def test_a_command_gives_the_released_output(path):
     today = parsed(run(OUTPUTS[path.name]).raw, path.suffix)
     stored = parsed(path.read_bytes(), path.suffix)
     if path.name == "models.json":  # later releases may know more models, anywhere in the lists
@@ -96,7 +91,7 @@ def test_a_command_still_gives_what_it_gave(path):
 
 
 def forget_tied_heads(today, stored):
-    """Of heads that tie, 0.1.0 gave the first. That was a fault: they are now told apart."""
+    """Of heads that tie, 0.1.0 gave the first. That was a bug, so its choice isn't compared."""
     for new, old in zip(today, stored, strict=True):
         for side in ("", "other_"):
             if new[f"{side}tied"] > 1:
@@ -106,7 +101,9 @@ def forget_tied_heads(today, stored):
 @pytest.mark.parametrize("path", SAVED_RESULTS, ids=short)
 def test_a_stored_result_opens_whole(path):
     stored = parsed(path.with_suffix(".json").read_bytes(), ".json")
-    assert_keeps(sdpa("render", path, "--json").records, stored)
+    results = [record for record in stored if "error" not in record]
+    assert_keeps(sdpa("render", path, "--json").records, results)
+    assert sdpa("render", path).out.strip()
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=short)

@@ -171,7 +171,8 @@ def test_only_a_real_difference_between_groups_is_reported(saved):
 
     # At a 5% level, more than 8 false findings in 60 has a chance of 0.3%. Uncorrected, expect 20.
     assert sum("No head differs" not in conclusion(0) for _ in range(60)) <= 8
-    assert "1 of 8 heads differs between the groups" in conclusion(0.3)
+    found = " ".join(conclusion(0.3).split())
+    assert "1 of 8 heads differs between the groups" in found and "8 tests): 1.2." in found
 
 
 @pytest.mark.parametrize(("name", "unit"), [("why", "head"), ("show", "link")])
@@ -180,6 +181,15 @@ def test_two_groups_of_the_same_texts_do_not_differ(name, unit, saved):
     screen = mean(records, "--group", "kind").prose
     assert f"No {unit} differs between the groups by more than chance" in screen
     assert "e-1" not in screen  # rounding error isn't stretched over the colour scale
+
+
+@pytest.mark.parametrize(("t", "differs"), [(2.2, False), (2.4, True)])
+def test_the_threshold_is_that_of_students_t(t, differs, saved):
+    """Two groups of five with equal variances have 8 degrees of freedom, so 5% is at 2.306."""
+    spread = np.array([-2, -1, 0, 1, 2]) / 100  # the difference has a standard error of 0.01
+    records = [with_scores(saved, np.full((2, 4), 0.5 + n)) for n in [*spread, *spread + t / 100]]
+    result = sdpa_cli.mean(records, group=list("aaaaabbbbb"), head="0.0")
+    assert ("No head differs" not in repr(result)) == differs
 
 
 def test_a_whisker_spans_one_error_on_either_side(saved, visit, tmp_path):

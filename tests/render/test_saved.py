@@ -78,6 +78,14 @@ def test_render_prints_what_the_command_printed(line, tmp_path):
         assert sdpa("render", tmp_path / "saved.npz").out == live
 
 
+def test_a_suggested_command_keeps_a_piped_conversation():
+    chat = json.dumps([{"role": "user", "content": "a quick fox"}])
+    command = "find", "--messages", "-", "--from", "fox", "-m", LLAMA
+    live = sdpa(*command, stdin=chat).out
+    assert "<<<" in live
+    assert sdpa("render", "-", stdin=sdpa(*command, "--json", stdin=chat).raw).out == live
+
+
 def test_a_batch_keeps_its_sources_and_labels(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\na fox,LABEL_0\nthe dog,LABEL_1\n")
     batch = "batch --ask predict --keep label --jobs 1 -m CLASSIFIER", tmp_path / "a.csv"

@@ -10,20 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdpa_cli.engine import forward
-from sdpa_cli.engine.framing import frame_of, groupings
-from sdpa_cli.engine.indices import Heads
+from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.long_pass import is_long
-from sdpa_cli.engine.plan import Plan, make_plan
-from sdpa_cli.engine.pooling import Pooling
-from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.engine.reducer import Reducer, mean
+from sdpa_cli.engine.pooling import Pooling, group_sides, map_axes
+from sdpa_cli.engine.reduce import Heads, Reducer, mean_map
 from sdpa_cli.engine.views import LiveLayer
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import one_line, printable
-from sdpa_cli.options import LONG_LEVELS, MAP_FORMATS, Each, InputOptions, Selection, View, changed
+from sdpa_cli.options import (
+    LONG_LEVELS,
+    MAP_FORMATS,
+    Each,
+    InputOptions,
+    Selection,
+    View,
+    non_defaults,
+)
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import is_filler
+from sdpa_cli.text.words import is_space_or_punctuation
 from sdpa_cli.types import (
     Array,
     AttentionActivations,
@@ -169,12 +174,12 @@ class Attention(AnalysisResult):
                 title = f"What the reply attends to, {maps.level} by {maps.level}"
         elif maps.source:
             lead = [b.Paragraph(printable(f"{maps.source.file}:{maps.source.line}"), "strong")]
-        if reply := captions.reply(maps):
+        if reply := captions.reply_line(maps):
             lead.append(b.Paragraph(reply, "strong"))
         return b.Document(
             title,
             [with_weight_floor(maps)],
-            captions.subject(maps),
+            captions.result_title(maps),
             lead,
             notices=self.notices,
             suggestion=self._suggested() if medium == "terminal" else None,
@@ -201,9 +206,9 @@ class _Request:
         self.plans = [plan, *_detail_plans(plan)] if needs.detail else [plan]
         if plan.selection.view == "rollout":
             model = model.for_whole_maps("rollout")
-        self.tokenized = prepare(model, text, plan.input_options)
+        self.tokenized = prepare_input(model, text, plan.input_options)
         self.is_long = is_long(model, len(self.tokenized.tokens))
-        framed = [frame_of(model, one, self.tokenized) for one in self.plans]
+        framed = [map_axes(model, one, self.tokenized) for one in self.plans]
         self.axes = [axes for axes, _ in framed]
         self.poolings = [pooling for _, pooling in framed]
         largest = 1 if needs.detail else 0
@@ -221,7 +226,7 @@ class _Request:
             return Detail.ungrouped(by_head)._replace(overall=overall)
         if main.is_phrase:  # a page of tokens has no row for it
             return Detail.ungrouped(main)
-        rows, columns = groupings(self.tokenized, main.attention, "word")
+        rows, columns = group_sides(self.tokenized, main.attention, "word")
         return Detail(by_head, rows.axis, columns.axis, rows.sizes, columns.sizes, overall)
 
 
@@ -261,7 +266,7 @@ def attention_with_preview(
     finder = SharpLinkFinder(axes, request.poolings[0], plan.chosen)
     result = request.result(_run(model, [request], finder.add)[0])
     if links := finder.links():
-        options = {**naming, **changed(plan.input_options, selection)}
+        options = {**naming, **non_defaults(plan.input_options, selection)}
         options |= {"layer": links[0].layer, "head": links[0].head}
         command = b.ShellCommand("show", text, options)
         result.preview = _preview(axes, links, heads)
@@ -421,7 +426,7 @@ class SharpLinkFinder:
 
 
 def _is_word(axis: Axis) -> Mask:
-    return ~axis.special & np.array([not is_filler(label) for label in axis.labels])
+    return ~axis.special & np.array([not is_space_or_punctuation(label) for label in axis.labels])
 
 
 def _preview(axes: MapAxes, links: list[SharpLink], heads: int) -> list[b.Block]:
@@ -465,7 +470,7 @@ class CachedPass:
         self._model, self._text, self._input_options = model, text, input_options
         kind = self.plan(Selection()).kind
         self.layers, self.heads = model.sizes.grid(kind)
-        self._tokenized = prepare(model, text, input_options)
+        self._tokenized = prepare_input(model, text, input_options)
         rows, columns = forward.sides(self._tokenized, kind)
         CACHE_LIMIT.check(self.layers * self.heads, len(rows), len(columns), "a shorter text")
 
@@ -481,7 +486,7 @@ class CachedPass:
 
     def attention(self, selection: Selection) -> Attention:
         plan = self.plan(selection)
-        axes, pooling = frame_of(self._model, plan, self._tokenized)
+        axes, pooling = map_axes(self._model, plan, self._tokenized)
         token_maps = plan.reducer().of_all(self._layers_for(selection.view))
         maps = axes.with_maps([pooling.map_of(one) for one in token_maps])
         rerun = partial(attention_maps, self._model, plan, self._text)
@@ -489,7 +494,7 @@ class CachedPass:
 
     def sharp_links(self) -> list[SharpLink]:
         plan = self.plan(Selection())
-        finder = SharpLinkFinder(*frame_of(self._model, plan, self._tokenized), plan.chosen)
+        finder = SharpLinkFinder(*map_axes(self._model, plan, self._tokenized), plan.chosen)
         for layer in self._activations:
             finder.add(layer)
         return finder.links()
@@ -500,14 +505,14 @@ class CachedPass:
         The last layer and the last head stand for all together. Rollout isn't defined for
         single heads, so it gets the raw weights.
         """
-        _, pooling = frame_of(self._model, self.plan(selection), self._tokenized)
+        _, pooling = map_axes(self._model, self.plan(selection), self._tokenized)
         all_heads = list(range(self.heads))
         choices, tokens = [*([head] for head in all_heads), all_heads], pooling.tokens_of(query)
         by_layer = []
         for layer in self._layers_for(selection.view):
             rows = np.stack([layer.map_of(heads).weights[0, tokens] for heads in choices])
             by_layer.append(Map([layer.index], all_heads, pooling.columns_of(rows.mean(axis=1))))
-        return pooling.finished(np.stack([one.weights for one in (*by_layer, mean(by_layer))]))
+        return pooling.finished(np.stack([one.weights for one in (*by_layer, mean_map(by_layer))]))
 
     def _layers_for(self, view: View) -> list[_CachedLayer]:
         return self._contributions if view == "contribution" else self._weights
