@@ -1,4 +1,4 @@
-"""Starting a browser, and using the page as a hand does: by steps and by coordinates."""
+"""Launch a browser, and drive the page with real mouse movements and taps."""
 
 import os
 import shutil
@@ -43,7 +43,7 @@ def ready(page):
 
 
 def numbers(page):
-    """What stands under each word of the sentence. Masked is NaN."""
+    """The weight under each key, or NaN if it is masked."""
     texts = page.locator("#keys data").all_inner_texts()
     return [float(text.replace("masked", "nan")) for text in texts]
 
@@ -74,7 +74,7 @@ def tap(page, target):
         page.touchscreen.tap(*middle(target))
 
 
-def is_in_sight(target):
+def is_on_screen(target):
     """Whether its middle is on screen, with nothing over it."""
     return target.evaluate(
         "(it, [x, y]) => it.contains(document.elementFromPoint(x, y))", list(middle(target))

@@ -1,4 +1,4 @@
-"""Read a figure back: the SVG says where things are, and the PNG's pixels say what shows there."""
+"""Read a figure back: positions and text from its SVG, and colours from its PNG."""
 
 import io
 import re
@@ -42,7 +42,7 @@ class Rectangle:
 
 
 class Figure:
-    """One command's answer as JSON, SVG and PNG. Lengths are in points."""
+    """One command's result as JSON, SVG and PNG. Lengths are in points."""
 
     def __init__(self, *command, stdin=""):
         self.record = sdpa(*command, "--json", stdin=stdin).json
@@ -83,7 +83,7 @@ class Figure:
         painted = np.flatnonzero((row == bar.colour).all(axis=1))
         length = 0
         for place in painted:
-            if place - length > 3 * self.zoom:  # a wider gap than a mark across the bar makes
+            if place - length > 3 * self.zoom:  # a gap too wide to be a baseline tick
                 break
             length = place + 1
         return length / self.zoom
@@ -119,7 +119,7 @@ class Figure:
         return darkness
 
     def has_ink(self, text):
-        """Whether the PNG has lettering where this text starts."""
+        """Whether the PNG has glyphs where this text starts."""
         patch = self._inside(Rectangle(text.x, text.y - 5, text.x + 8, text.y, ()))
         return np.ptp(patch.sum(axis=2)) > 100
 

@@ -1,1 +1,5 @@
-"""From an answer to bytes. Each medium draws every kind of block, and knows no question by name."""
+"""Turn a result into bytes: terminal text, a figure, an HTML page or data.
+
+`formats.encode` is the entry point. A result describes itself as blocks (`types/blocks.py`), and
+`terminal`, `figure` and `page` can each draw every block, so none of them knows any command.
+"""

@@ -1,4 +1,8 @@
-"""Colour scales. Lightness changes one way along each ramp, so they suit colour-blind readers."""
+"""Colour maps, and the scales that place numbers on them.
+
+Lightness is monotonic along each built-in colour map (along each half of a signed one), so they
+suit colour-blind readers.
+"""
 
 from functools import cache
 from typing import NamedTuple
@@ -15,23 +19,23 @@ from sdpa_cli.types.blocks import Extent
 
 Colour = int  # 0xRRGGBB
 
-_RAMPS = {
+_COLOUR_STOPS = {
     "light": (0xF1F8F4, 0xC9E9D9, 0x82CDC6, 0x3FA2C2, 0x2468AB, 0x12306B),
     "dark": (0x1B2140, 0x24468A, 0x1F7BA6, 0x2FB0A6, 0x92D98D, 0xF6F0A0),
-    "light idle": (0xF3F3F3, 0x8C8C8C),
-    "dark idle": (0x26272B, 0x77787C),
+    "light grey": (0xF3F3F3, 0x8C8C8C),
+    "dark grey": (0x26272B, 0x77787C),
     "light signed": (0xB4520E, 0xF0B070, 0xF6F6F4, 0x82B8DC, 0x1C5A9E),
     "dark signed": (0xF5A552, 0x8F5425, 0x2A2B31, 0x2A629A, 0x79BDF2),
 }
 
 
 @cache
-def ramp(name: str) -> Ints:
-    """256 colours: one of the ramps above, or any of matplotlib's colour maps."""
-    if name in _RAMPS:
-        stops = np.array([channels(stop) for stop in _RAMPS[name]])
-        places = np.linspace(0, 255, len(stops))
-        rgb = np.stack([np.interp(np.arange(256), places, channel) for channel in stops.T], axis=1)
+def colour_map(name: str) -> Ints:
+    """The 256 colours of a built-in colour map, or of one of matplotlib's."""
+    if name in _COLOUR_STOPS:
+        stops = np.array([channels(stop) for stop in _COLOUR_STOPS[name]])
+        levels = np.linspace(0, 255, len(stops))
+        rgb = np.stack([np.interp(np.arange(256), levels, channel) for channel in stops.T], axis=1)
     else:
         from difflib import get_close_matches
 
@@ -49,9 +53,10 @@ def channels(colour: Colour) -> tuple[int, int, int]:
     return colour >> 16, colour >> 8 & 255, colour & 255
 
 
-def blended(colour: Colour, other: Colour, share: float) -> Colour:
+def blend(colour: Colour, other: Colour, share: float) -> Colour:
+    """Move `colour` towards `other` by a `share` from 0 to 1."""
     pairs = zip(channels(colour), channels(other), strict=True)
-    red, green, blue = (round(own + share * (theirs - own)) for own, theirs in pairs)
+    red, green, blue = (round(start + share * (end - start)) for start, end in pairs)
     return red << 16 | green << 8 | blue
 
 
@@ -60,25 +65,24 @@ def as_hex(colour: Colour) -> str:
 
 
 @cache
-def ink_on(colour: Colour) -> Colour:
-    """Black or white, whichever stands out more."""
-    red, green, blue = ((channel / 255) ** 2.2 for channel in channels(colour))
+def text_colour(background: Colour) -> Colour:
+    """Black or white, whichever is easier to read on `background`."""
+    red, green, blue = ((channel / 255) ** 2.2 for channel in channels(background))
     return 0x000000 if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.24 else 0xFFFFFF
 
 
 class Scale(NamedTuple):
-    """Places numbers from `bottom` to `top` on a ramp."""
+    """Maps numbers from `bottom` to `top` onto the 256 levels of a colour map."""
 
-    ramp: str
+    cmap: str
     top: float = 1.0
     bottom: float = 0.0
-    rooted: bool = False  # colour follows the square root, which brings out faint patterns
-    clipped: bool = False  # some numbers lie above the top
+    sqrt: bool = False  # colour follows the square root, which brings out faint patterns
+    clipped: bool = False  # some numbers lie above `top`
 
-    def levels(self, values: ArrayLike) -> Ints:
-        share = np.clip((np.asarray(values) - self.bottom) / (self.top - self.bottom), 0, 1)
-        levels: Ints = np.rint((np.sqrt(share) if self.rooted else share) * 255).astype(np.uint8)
-        return levels
+    @property
+    def is_signed(self) -> bool:
+        return self.bottom < 0
 
     @property
     def top_label(self) -> str:
@@ -90,47 +94,56 @@ class Scale(NamedTuple):
     def bottom_label(self) -> str:
         return f"{self.bottom:.3g}".replace("-", "−", 1)
 
-    @property
-    def is_signed(self) -> bool:
-        return self.bottom < 0
-
-    def written(self, number: float, unsigned: str) -> str:
-        """With its sign on a signed scale, and else as the caller would write a weight."""
-        return formatting.signed(number, self.top) if self.is_signed else unsigned
-
-    def strength(self, number: float) -> int:
-        """From 0 to 255, whatever its sign."""
-        return (
-            min(round(255 * abs(number) / self.top), 255)
-            if self.is_signed
-            else int(self.levels(number))
-        )
-
-    def bold_colour(self, number: float, palest: int) -> Colour:
-        """For a line or a bar, which mustn't fade into the paper."""
-        level = palest + self.strength(number) * (255 - palest) // 255
-        if self.is_signed:
-            level = 127 - level // 2 if number < 0 else 128 + level // 2
-        return int(ramp(self.ramp)[level])
+    def levels(self, values: ArrayLike) -> Ints:
+        """Each value's index in the colour map, from 0 to 255."""
+        share = np.clip((np.asarray(values) - self.bottom) / (self.top - self.bottom), 0, 1)
+        levels: Ints = np.rint((np.sqrt(share) if self.sqrt else share) * 255).astype(np.uint8)
+        return levels
 
     def colours(self, values: ArrayLike) -> Ints:
-        return ramp(self.ramp)[self.levels(values)]
+        return colour_map(self.cmap)[self.levels(values)]
+
+    def magnitude(self, value: float) -> int:
+        """The size of `value` from 0 to 255, ignoring its sign."""
+        if self.is_signed:
+            return min(round(255 * abs(value) / self.top), 255)
+        return int(self.levels(value))
+
+    def line_colour(self, value: float, min_level: int) -> Colour:
+        """A colour for a line or bar. `min_level` keeps it from fading into the background."""
+        level = min_level + self.magnitude(value) * (255 - min_level) // 255
+        if self.is_signed:
+            level = 127 - level // 2 if value < 0 else 128 + level // 2
+        return int(colour_map(self.cmap)[level])
+
+    def format(self, value: float, unsigned: str | None = None) -> str:
+        """`value` as +.07 on a signed scale, and otherwise as .07, or as the text `unsigned`."""
+        if self.is_signed:
+            return formatting.signed(value, self.top)
+        return unsigned or formatting.short(value)
 
 
-def scale_for(extent: Extent, render_options: RenderOptions, theme: Theme) -> Scale:
+def extent_scale(extent: Extent, options: RenderOptions, theme: Theme) -> Scale:
+    """The scale for `extent`, with --cmap and --vmax applied where they make sense."""
     if extent.kind == "signed":
         top = extent.top or 1.0
         return Scale(f"{theme} signed", top, -top)
-    top = (render_options.vmax if extent.kind == "share" else None) or extent.top or 1.0
-    return Scale(render_options.cmap or theme, top, clipped=extent.top > top)
+    top = (options.vmax if extent.kind == "share" else None) or extent.top or 1.0
+    return Scale(options.cmap or theme, top, clipped=extent.top > top)
 
 
-def scale_of(result: MapSet, render_options: RenderOptions, theme: Theme) -> Scale:
-    """One scale for all of a result's maps, spanning its word cells."""
-    sizes = (np.abs(shown.weights).max(axis=0)[~result.idle] for shown in result.maps)
-    largest = result.top or max(float(columns.max(initial=0)) for columns in sizes)
-    return scale_for(Extent(largest, "signed" if result.signed else "share"), render_options, theme)
+def map_scale(result: MapSet, options: RenderOptions, theme: Theme) -> Scale:
+    """One scale for all of a result's maps. Attention sinks don't count towards its top."""
+    extent = Extent(result.top or result.largest, "signed" if result.signed else "share")
+    return extent_scale(extent, options, theme)
 
 
-def idle_scale(theme: Theme) -> Scale:
-    return Scale(f"{theme} idle")
+def sink_scale(theme: Theme) -> Scale:
+    """The grey scale, from 0 to 1, of the columns that are attention sinks."""
+    return Scale(f"{theme} grey")
+
+
+ramp = colour_map  # shim
+scale_for = extent_scale  # shim
+scale_of = map_scale  # shim
+idle_scale = sink_scale  # shim

@@ -1,4 +1,4 @@
-"""An answer as data: JSON, CSV and NPZ."""
+"""Write a result as JSON, CSV or NPZ."""
 
 import csv
 import io
@@ -12,40 +12,49 @@ import numpy as np
 from sdpa_cli.formatting import model_name, ranges
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.formats import Encoded
-from sdpa_cli.render.shell import spell
+from sdpa_cli.render.shell import exact_command
 from sdpa_cli.types import MapSet, Source
-from sdpa_cli.types.blocks import Command
+from sdpa_cli.types.blocks import ShellCommand
 from sdpa_cli.types.result import SCHEMA, AnalysisResult, Record
 
 MAP_COLUMNS = (
     *("model", "file", "line", "place", "view", "layers", "heads"),
     *("query_index", "query", "key_index", "key", "weight", "masked"),
 )
-_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")  # such as the label -1, which is no formula
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")  # such as the label -1, which isn't a formula
 
 
-def write(answer: AnalysisResult, render_options: RenderOptions, name: str) -> Encoded:
+def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
     if name == "json":
-        return Encoded(json_line(answer.record(render_options.top)))
+        return Encoded(json_line(result.record(options.top)))
     if name == "npz":
-        return Encoded(_npz(answer))
-    table = answer.table()
+        return Encoded(_npz(result))
+    table = result.table()
     if isinstance(table, MapSet):
-        return Encoded(_maps_as_csv(table))
-    return Encoded(_rows_as_csv(table, answer.source))
+        return Encoded(_maps_csv(table))
+    return Encoded(_rows_csv(table, result.source))
 
 
 def json_line(record: Record) -> bytes:
-    plain = {key: spell(v) if isinstance(v, Command) else v for key, v in record.items()}
+    """One line of JSON Lines, in UTF-8."""
+    plain = {
+        key: exact_command(value) if isinstance(value, ShellCommand) else value
+        for key, value in record.items()
+    }
     line = json.dumps(plain, ensure_ascii=False, allow_nan=False)
-    for separator in "\x85\u2028\u2029":  # some readers break lines at these
-        line = line.replace(separator, f"\\u{ord(separator):04x}")
+    if not line.isascii():  # terminals obey C1 controls, and some readers break lines at the rest
+        line = re.sub("[\x80-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line)
     return line.encode(errors="backslashreplace") + b"\n"
 
 
-def _npz(answer: AnalysisResult) -> bytes:
-    """With no pickle: the record is kept as a string of JSON."""
-    arrays = answer.arrays()
+def error_line(source: Source, message: str) -> bytes:
+    """The JSON line for a text of a batch that failed."""
+    return json_line({"schema": SCHEMA, "source": source.as_record(), "error": message})
+
+
+def _npz(result: AnalysisResult) -> bytes:
+    """The record is stored as a JSON string, so that the file loads without pickle."""
+    arrays = result.arrays()
     arrays["meta"] = np.array(json_line(arrays["meta"]).decode().strip())
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
@@ -53,7 +62,7 @@ def _npz(answer: AnalysisResult) -> bytes:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run a text that starts like a formula; an apostrophe keeps it text."""
+    """Format a CSV cell. An apostrophe stops a spreadsheet from running text as a formula."""
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return f"'{value}"
     if isinstance(value, bool):
@@ -62,67 +71,65 @@ def _cell(value: object) -> object:
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """In Python 3.11, a cell with a lone \\r gets its quotes only if lines end in \\r\\n."""
+    # Python 3.11 quotes a cell with a lone \r only if lines end in \r\n, so swap the ends later.
     lines: list[str] = []
     csv.writer(SimpleNamespace(write=lines.append)).writerows(rows)
     return "".join(line[:-2] + "\n" for line in lines).encode(errors="backslashreplace")
 
 
-def _rows_as_csv(rows: list[Record], source: Source | None) -> bytes:
-    flat = [_flat(row) for row in rows]
-    origin: Record = {}
-    if source:
-        origin = {"file": _cell(source.file), "line": source.line, "place": source.place}
-        origin |= _kept(source, taken=[*origin, *flat[0]])
-    lines = ([*origin.values(), *map(_cell, row.values())] for row in flat)
-    return _csv([[*origin, *flat[0]], *lines])
-
-
-def _kept(source: Source | None, taken: Sequence[str]) -> Record:
-    """The user's own columns, ready to be written. One whose name is taken gets a prefix."""
+def _kept_columns(source: Source | None, taken: Sequence[str]) -> Record:
+    """The cells that --keep copies from the input. A name that is `taken` gets a prefix."""
     kept: Record = {}
-    for own, cell in source.columns.items() if source else ():
-        name = str(_cell(" ".join(own.split())))
+    for column, cell in source.columns.items() if source else ():
+        name = str(_cell(" ".join(column.split())))
         while name in taken or name in kept:
             name = f"source_{name}"
-        kept[name] = cell if _NEGATIVE.fullmatch(cell) else _cell(cell)
+        kept[name] = cell if _NEGATIVE_NUMBER.fullmatch(cell) else _cell(cell)
     return kept
 
 
-def _flat(row: Record) -> Record:
-    """A span takes two columns."""
+def _rows_csv(rows: list[Record], source: Source | None) -> bytes:
+    rows = [_split_span(row) for row in rows]
+    origin: Record = {}
+    if source:
+        origin = {"file": _cell(source.file), "line": source.line, "place": source.place}
+        origin |= _kept_columns(source, taken=[*origin, *rows[0]])
+    lines = ([*origin.values(), *map(_cell, row.values())] for row in rows)
+    return _csv([[*origin, *rows[0]], *lines])
+
+
+def _split_span(row: Record) -> Record:
+    """Replace the key `span` with `start` and `end`, in the same position."""
     flat: Record = {}
     for name, value in row.items():
         flat |= {"start": value[0], "end": value[1]} if name == "span" else {name: value}
     return flat
 
 
-def _maps_as_csv(result: MapSet) -> bytes:
+def _maps_csv(result: MapSet) -> bytes:
     """Long form: a line for each map, query and key."""
     source = result.source[:3] if result.source else ("", "", "")
-    shared = [_cell(value) for value in (model_name(result.model), *source, result.view)]
+    origin = [_cell(value) for value in (model_name(result.model), *source, result.view)]
     queries = [_cell(label) for label in result.queries.labels]
     keys = [_cell(label) for label in result.keys.labels]
-    has_pairs = any(shown.pairs for shown in result.maps)
+    has_pairs = any(map_.pairs for map_ in result.maps)
     columns = (*MAP_COLUMNS, "pairs") if has_pairs else MAP_COLUMNS
-    kept = _kept(result.source, taken=columns)
+    kept = _kept_columns(result.source, taken=columns)
     pieces = [_csv([(*columns, *kept)])]
-    for shown in result.maps:
-        # Two dots, since a spreadsheet takes 4-7 for a date.
-        scope = [ranges(numbers, "..").replace(",", " ") for numbers in (shown.layers, shown.heads)]
-        pairs = [" ".join(f"{a}.{b}" for a, b in shown.every_head())] if has_pairs else []
+    for map_ in result.maps:
+        # A range is written 4..7, since a spreadsheet reads 4-7 as a date.
+        scope = [ranges(numbers, "..").replace(",", " ") for numbers in (map_.layers, map_.heads)]
+        pairs = [" ".join(f"{a}.{b}" for a, b in map_.every_head())] if has_pairs else []
         last = [*pairs, *kept.values()]
-        masked = np.zeros(shown.weights.shape) if shown.masked is None else shown.masked
-        hidden = masked.astype(int).tolist()
-        pieces.append(
-            _csv(
-                (*shared, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", hidden[i][j], *last)
-                for i, row in enumerate(shown.weights.tolist())
-                for j, weight in enumerate(row)
-            )
+        mask = np.zeros(map_.weights.shape) if map_.masked is None else map_.masked
+        masked = mask.astype(int).tolist()
+        lines = (
+            (*origin, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", masked[i][j], *last)
+            for i, row in enumerate(map_.weights.tolist())
+            for j, weight in enumerate(row)
         )
+        pieces.append(_csv(lines))
     return b"".join(pieces)
 
 
-def failure(source: Source, problem: str) -> bytes:
-    return json_line({"schema": SCHEMA, "source": source.as_record(), "error": problem})
+failure = error_line  # shim

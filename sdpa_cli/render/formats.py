@@ -1,4 +1,4 @@
-"""The table of output formats, and the one way from an answer to any of them."""
+"""The output formats: choosing one, and encoding a result in it."""
 
 from collections.abc import Collection, Sequence
 from importlib import import_module
@@ -17,86 +17,93 @@ from sdpa_cli.types.result import AnalysisResult
 class Format(NamedTuple):
     module: str  # in this package, with a function `write`; imported on first use
     suffixes: tuple[str, ...]
-    most: int  # numbers, beyond which the output is of no use
+    max_numbers: int  # beyond this many, the output would be too large to use
     binary: bool = False
-    detail: bool = False  # it needs every head, token by token
-    cells: int | None = None  # of a heatmap, which make about 13 bytes each
+    detail: bool = False  # it needs every head's weights at token level
+    max_cells: int | None = None  # of a vector heatmap, where each takes about 13 bytes
 
 
 FORMATS = {
-    "table": Format("terminal.to_lines", (".txt",), 50_000_000),
+    "table": Format("terminal", (".txt",), 50_000_000),
     "json": Format("data", (".json", ".jsonl", ".ndjson"), 50_000_000),
     "csv": Format("data", (".csv",), 10_000_000),
-    "png": Format("figure.to_scene", (".png",), 200_000_000, binary=True),
-    "svg": Format("figure.to_scene", (".svg",), 200_000_000, cells=2_000_000),
-    "pdf": Format("figure.to_scene", (".pdf",), 200_000_000, binary=True, cells=2_000_000),
-    "html": Format("page.to_html", (".html", ".htm"), 100_000_000, detail=True),
+    "png": Format("figure", (".png",), 200_000_000, binary=True),
+    "svg": Format("figure", (".svg",), 200_000_000, max_cells=2_000_000),
+    "pdf": Format("figure", (".pdf",), 200_000_000, binary=True, max_cells=2_000_000),
+    "html": Format("page", (".html", ".htm"), 100_000_000, detail=True),
     "npz": Format("data", (".npz",), 500_000_000, binary=True),
 }
+
+STREAMS = ("json", "csv", "table")
+"""The formats in which several results can follow one another in one file."""
 
 
 class Encoded(NamedTuple):
     content: bytes
-    notices: Sequence[Notice] = ()  # from the drawing, such as a missing font
+    notices: Sequence[Notice] = ()  # raised while drawing, such as for a missing font
 
 
-def encode(answer: AnalysisResult, render_options: RenderOptions, name: str) -> Encoded:
-    for_output = answer.for_output(needs_of([named(name, answer.formats)], render_options))
-    encoded: Encoded = writer(name).write(for_output, render_options, name)
+def encode(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
+    """Encode `result` in the format called `name`."""
+    name = parse_format(name, result.formats)
+    prepared = result.for_output(output_needs([name], options))
+    encoded: Encoded = load_writer(name).write(prepared, options, name)
     return encoded
 
 
-def writer(name: str) -> ModuleType:
+def load_writer(name: str) -> ModuleType:
     return import_module(f"{__package__}.{FORMATS[name].module}")
 
 
-def document_of(answer: AnalysisResult, render_options: RenderOptions, medium: Medium) -> Document:
-    document = answer.describe(medium)
-    return (
-        document
-        if render_options.title is None
-        else document._replace(title=printable(render_options.title))
-    )
+def describe(result: AnalysisResult, options: RenderOptions, medium: Medium) -> Document:
+    """The result's blocks for `medium`, with --title applied."""
+    document = result.describe(medium)
+    return document if options.title is None else document._replace(title=printable(options.title))
 
 
-def needs_of(names: Sequence[str], render_options: RenderOptions) -> OutputNeeds:
+def output_needs(names: Sequence[str], options: RenderOptions) -> OutputNeeds:
+    """The size limits of these formats, and whether any needs every head at token level."""
     limits = []
     for name in names:
-        cells = FORMATS[name].cells if render_options.style == "heatmap" else None
-        limits.append(OutputLimit(f"{name} output", FORMATS[name].most, cells))
+        max_cells = FORMATS[name].max_cells if options.style == "heatmap" else None
+        limits.append(OutputLimit(f"{name} output", FORMATS[name].max_numbers, max_cells))
     return OutputNeeds(limits, detail=any(FORMATS[name].detail for name in names))
 
 
-def named(name: str, offered: Collection[str] = FORMATS) -> str:
+def parse_format(name: str, offered: Collection[str] = FORMATS) -> str:
+    """Normalize a format's name, and refuse it unless it is among those `offered`."""
     if name.strip().lower() not in offered:
         raise InputError(f"The format is one of {', '.join(offered)}, not {quote(name)}.")
     return name.strip().lower()
 
 
-def of_suffix(path: str) -> str | None:
+def format_of_path(path: str) -> str | None:
     suffix = PurePath(path).suffix.lower()
     return next((name for name in FORMATS if suffix in FORMATS[name].suffixes), None)
 
 
 def choose(name: str | None, path: str, offered: Collection[str] = FORMATS) -> str:
-    """The format that was named, or else the one that the file's suffix stands for."""
-    suffix, implied = PurePath(path).suffix, of_suffix(path)
-    if name and implied and implied not in (named(name), "table"):
+    """The format called `name`, or else the one that the suffix of `path` implies."""
+    suffix, implied = PurePath(path).suffix, format_of_path(path)
+    if name and implied and implied not in (parse_format(name), "table"):
         raise InputError(
             f"{path} would hold {name}, not {implied}. Change its suffix or the format."
         )
     if suffix and not (name or implied):
         suffixes = " ".join(FORMATS[known].suffixes[0] for known in offered)
         raise InputError(f"No format has the suffix {suffix}. Use one of {suffixes}.")
-    return named(name or implied or "table", offered)
+    return parse_format(name or implied or "table", offered)
 
 
-STREAMS = ("json", "csv", "table")
-"""The formats in which several results can follow one another."""
-
-
-def in_stream(name: str, content: bytes, first: bool) -> bytes:
-    """After the first result, CSV has no header and a table has a blank line before it."""
+def stream_item(name: str, content: bytes, first: bool) -> bytes:
+    """One result of a stream. After the first, CSV drops its header and a table skips a line."""
     if first or name == "json":
         return content
     return content.partition(b"\n")[2] if name == "csv" else b"\n" + content
+
+
+writer = load_writer  # shim
+needs_of = output_needs  # shim
+named = parse_format  # shim
+of_suffix = format_of_path  # shim
+in_stream = stream_item  # shim

@@ -1,85 +1,96 @@
-"""What the `text` style shows: copies of the running text, each shaded by one row of weights."""
+"""Attention shown on the text itself, for every medium.
+
+`--style text` prints a copy of the text for each query, shaded by that query's row of weights.
+Passages (sentences, lines, paragraphs or turns) are shaded once, and also listed in a table.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.text import captions
-from sdpa_cli.types import Array, Axis, Ints, Map, MapSet, Mask
-from sdpa_cli.types.blocks import Extent
+from sdpa_cli.types import Array, Ints, Map, MapSet, Mask
+from sdpa_cli.types import blocks as b
 
-MOST_COPIES = 24
-LONGEST_COPY = 100  # words
-
-
-class Shading(NamedTuple):
-    query: int | None  # None for the mean of all rows
-    weights: Array
-    masked: Mask
+MAX_COPIES = 24
+MAX_COPY_WORDS = 100
 
 
-def shadings(result: MapSet, shown: Map) -> list[Shading]:
-    """A copy for each query. A long text gets one, of the attention that each word receives."""
-    masked = np.zeros(shown.weights.shape, bool) if shown.masked is None else shown.masked
-    if not is_merged(result):
-        return [Shading(query, row, masked[query]) for query, row in enumerate(shown.weights)]
-    if result.rows:
-        return [Shading(None, mean_row(result, shown), np.asarray(masked.all(axis=0)))]
-    received = shown.weights.sum(axis=0) / np.maximum((~masked).sum(axis=0), 1)
-    if is_relative(result):
-        words = np.flatnonzero(~result.idle)
-        distances = np.abs(np.arange(len(masked))[:, None] - words)
-        received[words] = _against_usual(shown.weights[:, words], ~masked[:, words], distances)
-    return [Shading(None, received, np.asarray(masked.all(axis=0)))]
+class ShadedRow(NamedTuple):
+    """The weights that shade one copy of the text."""
+
+    query: int | None  # None if all rows were merged into this one
+    weights: Array  # [keys]
+    masked: Mask  # [keys]
 
 
-def is_merged(result: MapSet) -> bool:
-    """Whether copies of the text would be too many, or too long."""
-    longest = LONGEST_COPY // 2 if result.rows else LONGEST_COPY  # a part reads well as a whole
-    is_long = result.has_long_units or len(result.keys) > longest
-    return len(result.queries) > (1 if is_long else MOST_COPIES)
-
-
-def mean_row(result: MapSet, shown: Map) -> Array:
-    """All rows as one, in which each token has an equal say."""
-    row: Array = np.average(shown.unscaled().weights, axis=0, weights=result.query_tokens)
-    return row if shown.kept is None else row / (row.sum() or 1)
+def merges_rows(result: MapSet) -> bool:
+    """Whether a copy of the text for each query would be too many copies, or too long ones."""
+    # With --rows, the mean over that part is meaningful by itself, so merge sooner.
+    max_words = MAX_COPY_WORDS // 2 if result.rows else MAX_COPY_WORDS
+    is_long = result.has_long_units or len(result.keys) > max_words
+    return len(result.queries) > (1 if is_long else MAX_COPIES)
 
 
 def is_relative(result: MapSet) -> bool:
+    """Whether the merged row is divided by the attention expected at each position."""
     is_plain = not (result.rows or result.has_long_units or result.signed)
-    return result.causal and is_merged(result) and is_plain
+    return result.causal and merges_rows(result) and is_plain
 
 
-def _against_usual(weights: Array, visible: Mask, distances: Ints) -> Array:
-    """What each column gets, over what any word would get in its place.
+def shaded_rows(result: MapSet, map_: Map) -> list[ShadedRow]:
+    """A row for each query, or a single row of the attention that each key receives."""
+    masked = np.zeros(map_.weights.shape, bool) if map_.masked is None else map_.masked
+    if not merges_rows(result):
+        return [ShadedRow(query, row, masked[query]) for query, row in enumerate(map_.weights)]
+    if result.rows:  # the mean over tokens, taken before any rescaling for --special drop
+        received = np.average(map_.unscaled().weights, axis=0, weights=result.query_tokens)
+        if map_.kept is not None:
+            received = received / (received.sum() or 1)
+    else:
+        received = map_.weights.sum(axis=0) / np.maximum((~masked).sum(axis=0), 1)
+    if is_relative(result):
+        words = np.flatnonzero(~result.idle)
+        distances = np.abs(np.arange(len(masked))[:, None] - words)
+        received[words] = _over_expected(map_.weights[:, words], ~masked[:, words], distances)
+    return [ShadedRow(None, received, np.asarray(masked.all(axis=0)))]
 
-    In a decoder, a mean favours the last words, whose few viewers are all close by, and a sum
-    favours the first. So the usual weight is fitted as a factor for the row times one for the
-    distance, by scaling to the true totals of each in turn.
+
+def _over_expected(weights: Array, visible: Mask, distances: Ints) -> Array:
+    """Each key's total attention, divided by what any word would get there: [q, k] → [k].
+
+    Under a causal mask, a column's mean favours the last words, whose few queries are all close
+    by, and its sum favours the first. So the expected weight is modelled as a factor for the row
+    times a factor for the distance, and found by iterative proportional fitting.
     """
 
     def ratio(actual: Array | Ints, fitted: Array | Ints) -> Array:
         return np.asarray(actual / np.where(fitted > 0, fitted, 1))
 
-    usual: Array = visible.astype(float)
+    expected: Array = visible.astype(float)
     by_distance = np.bincount(distances.ravel(), weights.ravel())
     for _ in range(5):
-        usual *= ratio(weights.sum(axis=1), usual.sum(axis=1))[:, None]
-        usual *= ratio(by_distance, np.bincount(distances.ravel(), usual.ravel()))[distances]
-    return ratio(weights.sum(axis=0), usual.sum(axis=0))
+        expected *= ratio(weights.sum(axis=1), expected.sum(axis=1))[:, None]
+        expected *= ratio(by_distance, np.bincount(distances.ravel(), expected.ravel()))[distances]
+    return ratio(weights.sum(axis=0), expected.sum(axis=0))
 
 
-def extent(result: MapSet) -> Extent:
-    rows = (shading.weights for shown in result.maps for shading in shadings(result, shown))
-    largest = max(float(abs(row[~result.idle]).max(initial=0)) for row in rows)
-    if result.signed:
-        return Extent(largest, "signed")
-    return Extent(largest, "amount" if is_relative(result) else "share")
+def text_extent(result: MapSet) -> b.Extent:
+    """The colour range of all the shaded rows, leaving out the grey columns."""
+    coloured = ~grey_columns(result)
+    rows = (row.weights for map_ in result.maps for row in shaded_rows(result, map_))
+    largest = max(float(abs(row[coloured]).max(initial=0)) for row in rows)
+    if is_relative(result):
+        return b.Extent(largest, "amount")
+    if result.top and result.top > result.largest:  # the result asks for a paler scale
+        largest = result.top
+    return b.Extent(largest, "signed" if result.signed else "share")
 
 
-def explanation(result: MapSet) -> str:
-    if result.signed and is_merged(result):
+def text_caption(result: MapSet) -> str:
+    """A sentence that says what the shading means."""
+    if result.signed and merges_rows(result):
         return f"Each is shaded by the mean {result.measure} of its column, where signs can cancel."
     if result.signed:
         return f"Each line shades the text by the {result.measure}s in the row named on its left."
@@ -89,18 +100,77 @@ def explanation(result: MapSet) -> str:
             "its place: 1 is usual. --focus WORD shows one word's."
         )
     unit = result.level if result.has_long_units else "word"
-    if is_merged(result) and not result.rows:
+    if merges_rows(result) and not result.rows:
         return (
             f"Each {unit} is shaded by the mean attention that it gets. "
             f"{captions.focus_option(result)} shows one {unit}'s."
         )
-    if is_merged(result) or result.has_long_units:
-        return f"Each {unit} is shaded by how much {captions.asker(result)} attends to it."
+    if merges_rows(result) or result.has_long_units:
+        return f"Each {unit} is shaded by how much {captions.query_name(result)} attends to it."
     return "Each line shades the text by how much the word on its left attends to each word."
 
 
-def touches(axis: Axis, index: int) -> bool:
-    """Whether a word follows the one before it with no space between."""
-    before, this = axis.spans[index - 1], axis.spans[index]
-    same = index > 0 and axis.parts[index - 1] == axis.parts[index]
-    return bool(same and before and this and this[0] <= before[1])
+def ranks_passages(result: MapSet) -> bool:
+    """Whether the keys are passages, and the rows are a single query or a reply."""
+    is_one_query = len(result.queries) == 1 or result.rows == "reply"
+    return result.has_long_units and is_one_query and not result.signed
+
+
+def grey_columns(result: MapSet) -> Mask:
+    """The keys left off the colour scale: attention sinks, and the query's own passages."""
+    grey = result.idle.copy()
+    if ranks_passages(result):
+        grey[[key for row in range(len(result.queries)) for key in result.own_keys(row)]] = True
+    return grey
+
+
+def gap_before(result: MapSet, key: int) -> str:
+    """The white space before a key in the text. A new part starts a new paragraph."""
+    keys = result.keys
+    previous, span = keys.spans[key - 1], keys.spans[key]
+    if not (key and previous and span) or keys.parts[key - 1] != keys.parts[key]:
+        return "\n\n"
+    return result.strings.get(keys.parts[key], "")[previous[1] : span[0]]
+
+
+def passage_text(
+    result: MapSet, map_: Map, max_length: int | None = None, *, numbers: bool = True
+) -> b.ShadedText:
+    """The passages, cut to `max_length` characters. `numbers` adds their weights and lengths."""
+    _, weights, masked = shaded_rows(result, map_)[0]
+    keys, grey, lengths = result.keys, grey_columns(result), captions.word_counts(result.keys)
+    spans: list[b.TextSpan] = []
+    for key in np.flatnonzero(~keys.special).tolist():
+        text = " ".join(keys.labels[key].split())
+        text = f"@{key} {printable(shorten(text, max_length or len(text)))}"
+        if numbers and not masked[key]:
+            text += f" ({weights[key]:.3f}, {captions.word_count_phrase(lengths[key])})"
+        value = None if grey[key] or masked[key] else float(weights[key])
+        starts_turn = result.roles and (not key or keys.parts[key - 1] != keys.parts[key])
+        speaker = captions.role_name(result, keys.parts[key]) if starts_turn else ""
+        spans.append(b.TextSpan(text, value, gap_before(result, key) if spans else "", speaker))
+    return b.ShadedText(spans, text_extent(result), ("", "attention"))
+
+
+def passage_table(result: MapSet, map_: Map, count: int, max_length: int) -> b.Table:
+    """The `count` strongest passages in text order, each cut to `max_length` characters."""
+    _, weights, masked = shaded_rows(result, map_)[0]
+    visible, grey = np.flatnonzero(~masked), grey_columns(result)
+    keys = sorted(visible[np.argsort(-weights[visible], kind="stable")][:count].tolist())
+    names, shares = (
+        captions.long_unit_labels(result, result.keys, max_length),
+        weights[keys].tolist(),
+    )
+    columns: list[b.Column] = [
+        b.TextColumn(result.level, [names[key] for key in keys], "<", "strong"),
+        b.TextColumn("words", captions.word_counts(result.keys.take(keys)), tone="faint"),
+        b.BarColumn("attention", [f"{share:.3f}" for share in shares], shares, text_extent(result)),
+    ]
+    if result.roles:
+        speakers = [captions.role_name(result, result.keys.parts[key]) for key in keys]
+        columns.insert(1, b.TextColumn("from", speakers, "<", "faint"))
+    title = f"The {count} strongest of {len(weights):,}" if len(visible) > count else ""
+    return b.Table(columns, [row for row, key in enumerate(keys) if grey[key]], title)
+
+
+Shading = ShadedRow  # shim

@@ -1,53 +1,55 @@
-"""A suggested command, as it is typed into a shell."""
+"""Quote a suggested command for a shell."""
 
 import json
 import shlex
 
 from sdpa_cli.formatting import printable
 from sdpa_cli.options import Conversation
-from sdpa_cli.types.blocks import Command
+from sdpa_cli.types.blocks import ShellCommand
 
 _SHORT_FLAGS = {"model": "-m", "layer": "-l", "head": "-H"}
 _ESCAPES = {"\\": r"\\", "'": r"\'", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
-LONGEST = 200  # characters of a text that are worth repeating
+MAX_ARGUMENT = 200  # characters; a longer text is displayed as a placeholder
 
 
-def spell(command: Command) -> str:
-    """For a program."""
-    return shlex.join(_words(command))
+def exact_command(command: ShellCommand) -> str:
+    """The whole command line, for a script to run."""
+    return shlex.join(_arguments(command))
 
 
-def display(command: Command) -> str:
-    """For a person to copy: all of it printable, and with a long text left for them to fill in."""
-    line = " ".join("THE_SAME_TEXT" if len(w) > LONGEST else _quoted(w) for w in _words(command))
-    piped = command.options.get("messages")
-    if not isinstance(piped, Conversation) or piped.file:
-        return line
-    listed = json.dumps([own._asdict() for own in piped.finished().messages], ensure_ascii=False)
-    return (
-        f"{line} < THE_SAME_MESSAGES"
-        if len(listed) > 2 * LONGEST
-        else f"{line} <<< {_quoted(listed)}"
+def display_command(command: ShellCommand) -> str:
+    """The command line for a person to copy: printable, with a placeholder for a long text."""
+    line = " ".join(
+        "THE_SAME_TEXT" if len(argument) > MAX_ARGUMENT else _quote(argument)
+        for argument in _arguments(command)
     )
+    conversation = command.options.get("messages")
+    if not isinstance(conversation, Conversation) or conversation.file:
+        return line
+    messages = [message._asdict() for message in conversation.finished().messages]
+    stdin = json.dumps(messages, ensure_ascii=False)
+    if len(stdin) > 2 * MAX_ARGUMENT:
+        return f"{line} < THE_SAME_MESSAGES"
+    return f"{line} <<< {_quote(stdin)}"
 
 
-def _words(command: Command) -> list[str]:
-    words = ["sdpa", command.name, *([] if "messages" in command.options else [command.text])]
+def _arguments(command: ShellCommand) -> list[str]:
+    arguments = ["sdpa", command.name, *([] if "messages" in command.options else [command.text])]
     for name, value in command.options.items():
         if isinstance(value, Conversation):
             value = value.file or "-"
-        words.append(_SHORT_FLAGS.get(name, f"--{name.replace('_', '-')}"))
+        arguments.append(_SHORT_FLAGS.get(name, f"--{name.replace('_', '-')}"))
         if value is not True:
-            words.append(str(value))
-    return words
+            arguments.append(str(value))
+    return arguments
 
 
-def _quoted(word: str) -> str:
-    """What can't be printed is escaped within $'…', which bash and zsh read."""
-    if printable(word) == word:
-        return shlex.quote(word)
+def _quote(argument: str) -> str:
+    """Like `shlex.quote`, but unprintable characters are escaped in the $'…' of bash and zsh."""
+    if printable(argument) == argument:
+        return shlex.quote(argument)
     pieces = []
-    for character in word:
+    for character in argument:
         if character in _ESCAPES:
             pieces.append(_ESCAPES[character])
         elif printable(character) == character:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from sdpa_cli import formatting
 from sdpa_cli.errors import Notice
 from sdpa_cli.types.arrays import Array, Mask
 from sdpa_cli.types.maps import MapSet
@@ -31,6 +32,25 @@ class Extent(NamedTuple):
         sizes = np.abs(numbers[np.isfinite(numbers)])
         top = np.quantile(sizes, 0.99) if sizes.size > 400 else sizes.max(initial=0)
         return cls(float(top) or 1, "signed")
+
+    def cell_text(self, value: float) -> str:
+        """`value` in as few characters as possible, for a cell of a grid."""
+        if self.kind == "signed":
+            return formatting.signed(value, self.top)
+        return formatting.short(value) if self.top <= 1 else f"{value:.1f}"
+
+    def bar_span(self, value: float) -> tuple[float, float]:
+        """A bar's start and end, from 0 to 1. A signed bar grows from the middle."""
+        share = max(min(value / (self.top or 1), 1), -1)
+        if self.kind != "signed":
+            return 0, share
+        return 0.5 + min(share, 0) / 2, 0.5 + max(share, 0) / 2
+
+    def error_span(self, value: float, error: float) -> tuple[float, float]:
+        """The start and end of the error bar `value` ± `error`, from 0 to 1."""
+        bottom = -self.top if self.kind == "signed" else 0
+        low, high = ((end - bottom) / (self.top - bottom) for end in (value - error, value + error))
+        return max(low, 0), min(high, 1)
 
 
 class Paragraph(NamedTuple):
@@ -146,6 +166,7 @@ class ChainStep(NamedTuple):
     name: str
     matrix: Matrix
     outlined: int | None  # the row to outline
+    transposed: bool = False  # draw the vectors as labelled columns, as for Kᵀ; with no outline
 
 
 class PairedBars(NamedTuple):

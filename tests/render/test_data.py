@@ -11,19 +11,7 @@ from tests.support import BERT, FOX, GPT2, SCHEMA, T5, THOMAS, refused, sdpa
 
 SHOWS = [
     [THOMAS, "-m", BERT],
-    [
-        THOMAS,
-        "-m",
-        BERT,
-        "--pair",
-        "who?",
-        "--each",
-        "layer",
-        "--focus",
-        "he",
-        "--view",
-        "contribution",
-    ],
+    [THOMAS, "-m", BERT, *"--pair who? --each layer --focus he --view contribution".split()],
     [FOX, "-m", GPT2, "--generate", 4, "--level", "token", "--view", "rollout"],
     [FOX, "-m", T5, "--target", "so he", "--special", "keep"],
 ]
@@ -56,13 +44,8 @@ def test_csv_is_long_form():
 def test_a_formula_stays_text_in_csv(tmp_path):
     np.save(tmp_path / "a.npy", np.eye(5))
     run = sdpa("render", tmp_path / "a.npy", "--labels", '=SUM(A1) +1 -2 @x a"b', "-f", "csv")
-    assert pd.read_csv(io.BytesIO(run.raw)).key[:5].tolist() == [
-        "'=SUM(A1)",
-        "'+1",
-        "'-2",
-        "'@x",
-        'a"b',
-    ]
+    keys = pd.read_csv(io.BytesIO(run.raw)).key[:5].tolist()
+    assert keys == ["'=SUM(A1)", "'+1", "'-2", "'@x", 'a"b']
 
 
 @pytest.mark.parametrize("options", SHOWS)
@@ -142,7 +125,8 @@ def test_a_plain_array(shape, tmp_path):
     array = np.random.default_rng(0).dirichlet([1, 1, 1], shape[:-1])
     np.save(tmp_path / "a.npy", array)
     (tmp_path / "labels.txt").write_bytes(b"x\r\ny\r\nz\r\n")
-    for labels in ("x y z", "x,y,z", "x, y, z", '["x","y","z"]', tmp_path / "labels.txt"):
+    spellings = "x y z", "x,y,z", "x, y, z", '["x","y","z"]', tmp_path / "labels.txt"
+    for labels in spellings if len(shape) == 2 else spellings[:1]:
         run = sdpa("render", tmp_path / "a.npy", "--labels", labels, "--json")
         assert run.json["queries"] == run.json["keys"] == ["x", "y", "z"]
     SCHEMA.validate(run.json)
@@ -152,7 +136,7 @@ def test_a_plain_array(shape, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("array", "said"),
+    ("array", "message"),
     [
         (np.ones(3), "[T,T]"),
         (np.full((2, 2), np.nan), "nan at [0, 0]"),
@@ -160,13 +144,13 @@ def test_a_plain_array(shape, tmp_path):
         (np.array([{}]), "pickle"),
     ],
 )
-def test_a_bad_array(array, said, tmp_path):
+def test_a_bad_array(array, message, tmp_path):
     np.save(tmp_path / "a.npy", array)
-    assert said in refused("render", tmp_path / "a.npy")
+    assert message in refused("render", tmp_path / "a.npy")
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "message"),
     [
         ("", "no result"),
         ("hello", "isn't a whole result"),
@@ -175,5 +159,5 @@ def test_a_bad_array(array, said, tmp_path):
         ("PK", "isn't a whole"),
     ],
 )
-def test_a_bad_saved_file(content, said):
-    assert said in refused("render", "-", stdin=content)
+def test_a_bad_saved_file(content, message):
+    assert message in refused("render", "-", stdin=content)

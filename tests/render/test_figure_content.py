@@ -33,7 +33,7 @@ def assert_darker_where_larger(figure, grid, values):
     assert darkness[-1] > darkness[0]
 
 
-def test_find():
+def test_find_has_a_grid_and_ranked_bars():
     figure = Figure("find", FOX, "--from", "fox", "--to", "a", "-m", BERT)
     rows = figure.record["rows"]
     assert any(FOX in words for words in figure.words)
@@ -83,7 +83,7 @@ def test_heads_sorted_by_a_score_has_its_numbers():
     assert_darker_where_larger(figure, grid, scores)
 
 
-def test_probe():
+def test_probe_has_bars_and_baselines():
     pairs = {"near": [(0, 1), (1, 2), (2, 3)], "far": [(0, 3), (3, 0), (0, 2), (1, 3), (3, 1)]}
     links = "text,from,to,relation\n"
     for relation, ends in pairs.items():
@@ -123,7 +123,7 @@ def test_probe():
     ],
     ids=["explain", "compute"],
 )
-def test_a_working_shows_each_matrix(command):
+def test_the_chain_shows_each_matrix(command):
     figure = Figure(*command)
     record, grids = figure.record, figure.grids()
     assert {*record["queries"], *record["keys"]} <= set(figure.words)
@@ -148,7 +148,7 @@ def test_a_working_shows_each_matrix(command):
         assert darkness.flat[np.abs(numbers).argmax()] > darkness.flat[np.abs(numbers).argmin()]
     assert_darker_where_larger(figure, grid_over("Weights"), np.array(record["weights"]))
 
-    # Under "Why scale?", each key has a bar for its weight in the focused row, then a rival bar.
+    # Under "Why scale?", each key has two bars: its weight with the scale, and without.
     focused = np.array(record["weights"][record["queries"].index(command[-1])])
     caption = figure.find("Why scale?")
     bars = [r for r in figure.rectangles if abs(r.left - caption.x) < 0.1 and r.bottom < caption.y]
@@ -161,6 +161,6 @@ def test_a_bar_that_runs_off_its_scale_is_marked():
     text = "The dog slept in, so he thought. So. The fox saw Thomas in the sun."
     figure = Figure("show", text, "--level", "sentence", "--focus", "@2", "-m", BERT)
     ((first, second, own, *_),) = figure.record["maps"][0]["weights"]
-    assert own > max(first, second)  # and what a passage gives itself is off the scale
+    assert own > max(first, second)  # and a passage's attention to itself is off the scale
     marked = [text for text in figure.texts if text.words == "»"]
     assert [round(mark.y) for mark in marked] == [round(figure.find(f"{own:.3f}").y)]

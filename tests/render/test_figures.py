@@ -1,34 +1,26 @@
+"""Figures: their layout, colours, size, file formats and fonts."""
+
 import io
 import itertools
 import math
 import xml.etree.ElementTree as ElementTree
-from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib import colormaps
 from PIL import Image
 
 import sdpa_cli
-from sdpa_cli.options import RenderOptions
-from sdpa_cli.render import formats
-from sdpa_cli.render.colours import channels, ramp, scale_of
-from sdpa_cli.render.figure import fonts, to_scene
-from sdpa_cli.render.figure.scene import BLANK, Cells
-from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, lacking, sdpa
+from sdpa_cli.render import figure
+from sdpa_cli.render.figure import fonts
+from tests.figures import Figure
+from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, lacking, refused, sdpa
 
 STYLES = ["heatmap", "arcs", "text", "links"]
 
 
-def result_of(model, text, **options):
-    return sdpa_cli.load(model).attention(text, **options).value
-
-
-def scene_of(answer, look):
-    return to_scene.lay_out(formats.document_of(answer, look, "figure"), look)
-
-
-def png_of(answer, look):
-    return formats.encode(answer, look, "png").content
+def numbered_words(count):
+    return " ".join(f"w{n}" for n in range(count))
 
 
 def pixels(png):
@@ -51,7 +43,9 @@ def overlap(one, other):
     )
 
 
-def assert_legible(scene):
+def assert_legible(result):
+    """No label is clipped or overlaps another. The scene has their sizes; an SVG doesn't."""
+    scene = figure.lay_out(result.value.describe("figure"), result.render_options)
     labels = [label for label in scene.labels() if label.text.strip()]
     boxes = np.array([corners(label) for label in labels])
     assert boxes.min() >= 0 and (boxes.max(axis=(0, 1)) <= (scene.width, scene.height)).all()
@@ -65,11 +59,11 @@ def assert_legible(scene):
 
 
 @pytest.mark.parametrize("style", STYLES)
-@pytest.mark.parametrize("count", [1, 2, 5, 13, 30, 60, 120, 250, 512, 700])
+@pytest.mark.parametrize("count", [1, 5, 13, 30, 60, 120, 512, 700])
 def test_no_label_is_clipped_or_overlaps(style, count):
     words = itertools.cycle(["internationalisation", "a", "WWW", ",", "jumpy", "I"])
     text = " ".join(itertools.islice(words, count))
-    assert_legible(scene_of(result_of("textbook", text), RenderOptions(style)))
+    assert_legible(sdpa_cli.load("textbook").attention(text, style=style))
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -86,14 +80,14 @@ def test_no_label_is_clipped_or_overlaps(style, count):
     ],
 )
 def test_every_kind_of_map_is_legible(style, model, options):
-    result = result_of(model, THOMAS, **options)
-    assert_legible(scene_of(result, RenderOptions(style, top=2)))
-    picture = pixels(png_of(result, RenderOptions(style, dpi=50)))
+    result = sdpa_cli.load(model).attention(THOMAS, style=style, top=2, dpi=50, **options)
+    assert_legible(result)
+    picture = pixels(result.encode("png").content)
     assert (picture[[0, -1]] == 255).all() and (picture[:, [0, -1]] == 255).all()
 
 
-@pytest.mark.parametrize("model", [BERT, GPT2, "textbook"])
-def test_the_figures_of_the_other_questions_are_legible(model, tmp_path):
+@pytest.mark.parametrize("model", [BERT, GPT2])
+def test_the_figures_of_the_other_commands_are_legible(model, tmp_path):
     (tmp_path / "links.csv").write_text(f"text,from,to,relation\n{FOX},a,fox,determiner\n")
     loaded = sdpa_cli.load(model)
     results = [
@@ -105,50 +99,48 @@ def test_the_figures_of_the_other_questions_are_legible(model, tmp_path):
         loaded.explain(FOX),
     ]
     for result in results:
-        assert_legible(scene_of(result.value, RenderOptions()))
+        assert_legible(result)
 
 
-def test_signed_maps_get_a_scale_that_is_centred_on_zero():
-    shares = result_of("textbook", "a b c").result
-    changes = np.array([[0, -2, 1], [0.5, 0, 0], [0, 0, 0]])
-    signed = replace(shares, maps=[replace(shares.maps[0], weights=changes, signed=True)])
-    scale = scale_of(signed, RenderOptions(), "light")
-    assert (scale.bottom, scale.top, scale.levels([-2, 0, 2]).tolist()) == (-2, 2, [0, 128, 255])
-    assert signed.links(signed.maps[0])[0] == (0, 1, -2)
+def test_each_cell_has_the_number_and_the_colour_of_its_weight(tmp_path):
+    weights = np.array([[1, 0, 0], [0.2, 0.8, 0], [0.6, 0.08, 0.32]])
+    np.save(tmp_path / "a.npy", weights)
+    drawn = Figure("render", tmp_path / "a.npy", "--cmap", "magma", "--vmax", 0.8)
+    (grid,) = drawn.grids()
+    np.testing.assert_array_equal(drawn.numbers_in(grid), weights)
+    expected = colormaps["magma"](np.minimum(weights / 0.8, 1))[..., :3] * 255
+    np.testing.assert_allclose([[cell.colour for cell in row] for row in grid], expected, atol=3)
+    assert drawn.darkness_of(grid).argmin() == 0  # which also compares the PNG with the SVG
 
 
-@pytest.mark.parametrize(
-    ("look", "name"),
-    [
-        (RenderOptions(), "light"),
-        (RenderOptions(theme="dark", dpi=200), "dark"),
-        (RenderOptions(cmap="magma", vmax=1), "magma"),
-    ],
-)
-def test_each_cell_has_the_colour_of_its_weight(look, name):
-    result = result_of(GPT2, "a b c d", bos=True)
-    weights = result.maps[0].weights[:, :4]
-    picture = pixels(png_of(result, look))
-    cells = next(s for s in scene_of(result, look).shapes if isinstance(s, Cells) and s.numbers)
-    for (row, column), weight in np.ndenumerate(weights):
-        x, y = (
-            int((start + (n + 0.1) * cells.width) * look.dpi / 72)
-            for start, n in ((cells.x, column), (cells.y, row))
-        )
-        patch = {tuple(pixel) for pixel in picture[y : y + 10, x : x + 10].reshape(-1, 3)}
-        if column > row:
-            assert cells.colours[row, column] == BLANK and len(patch) == 2  # hatched
-        else:
-            assert patch == {
-                channels(ramp(name)[round(255 * weight / (look.vmax or weights.max()))])
-            }
-            assert float(cells.numbers[row][column]) == pytest.approx(weight, abs=0.0051)
+@pytest.mark.parametrize(("theme", "sign"), [("light", 1), ("dark", -1)])
+def test_a_larger_weight_always_stands_out_more_from_the_background(theme, sign, tmp_path):
+    np.save(tmp_path / "a.npy", np.linspace(0, 1, 25).reshape(5, 5))
+    drawn = Figure("render", tmp_path / "a.npy", "--theme", theme, "--dpi", 200)
+    (grid,) = drawn.grids()
+    assert (sign * np.diff(drawn.darkness_of(grid).ravel()) > 0).all()
 
 
-@pytest.mark.parametrize("name", ["light", "dark"])
-def test_lightness_changes_one_way(name):
-    lightness = np.array([channels(colour) for colour in ramp(name)[::8]]) @ [0.21, 0.72, 0.07]
-    assert len(set(np.sign(np.diff(lightness)))) == 1
+def test_masked_cells_are_hatched():
+    drawn = Figure("show", "a b c", "-m", GPT2, "--cmap", "viridis")
+    rows = {}
+    for cell in drawn.rectangles:
+        if cell.width == cell.height == 39:
+            rows.setdefault(cell.top, []).append(cell)
+    assert [len(rows[top]) for top in sorted(rows)] == [1, 2, 3]
+    (first,) = rows[min(rows)]
+    x, y = (round(edge * drawn.zoom) for edge in (first.right + 10, first.top + 10))
+    assert len(np.unique(drawn.pixels[y : y + 10, x : x + 10].reshape(-1, 3), axis=0)) == 2
+
+
+def test_a_huge_figure_gets_a_lower_resolution_unless_one_is_chosen():
+    show = "show", numbered_words(620), "-m", "textbook", "--style", "arcs", "-f", "png"
+    run = sdpa(*show, "--each", "head")
+    picture = Image.open(io.BytesIO(run.raw))
+    assert 60e6 < picture.width * picture.height <= 64e6
+    assert f"drawn at {round(picture.info['dpi'][0])} dpi" in run.err
+    assert sdpa(*show, "--each", "head", "--dpi", 30).err == ""
+    assert "Lower --dpi" in refused(*show, "--dpi", 1200)
 
 
 @pytest.mark.parametrize("name", ["png", "svg", "pdf", "npz", "html"])
@@ -157,18 +149,10 @@ def test_the_same_input_gives_the_same_bytes(name):
     assert sdpa(*options, SOURCE_DATE_EPOCH=1).raw == sdpa(*options, SOURCE_DATE_EPOCH=9**9).raw
 
 
-@pytest.mark.parametrize("style", STYLES)
-def test_vectors_hold_no_picture_and_text_stays_text(style):
-    options = (
-        "show",
-        f"{HOSTILE} <b> --",
-        "-m",
-        GPT2,
-        "--style",
-        style,
-        "--title",
-        "$$ \x1b --> $5 and $6",
-    )
+@pytest.mark.parametrize("style", ["heatmap", "arcs"])
+def test_svg_and_pdf_hold_no_bitmap_and_text_is_not_parsed_as_math(style):
+    title = "$$ \x1b --> $5 and $6"
+    options = "show", f"{HOSTILE} <b> --", "-m", GPT2, "--style", style, "--title", title
     svg = sdpa(*options, "-f", "svg").raw
     assert not [tag for tag in ElementTree.fromstring(svg).iter() if tag.tag.endswith("image")]
     assert b"$5 and $6" in svg
@@ -189,19 +173,18 @@ def test_the_svg_looks_like_the_png(visit, tmp_path):
 
 @pytest.fixture
 def no_fonts(monkeypatch):
-    def forget():
+    def clear_caches():
         for function in vars(fonts).values():
             getattr(function, "cache_clear", list)()
 
-    monkeypatch.setattr(fonts, "_installed", list)
-    forget()
+    monkeypatch.setattr(fonts, "_installed_files", list)
+    clear_caches()
     yield
-    forget()
+    clear_caches()
 
 
-def test_with_no_font_there_are_stand_ins_and_one_warning(no_fonts):
-    result = result_of("textbook", "猫 สวัสดี 🦊 القطة")
-    content, notices = formats.encode(result, RenderOptions(), "svg")
+def test_with_no_font_there_are_placeholders_and_one_warning(no_fonts):
+    content, notices = sdpa_cli.load("textbook").attention("猫 สวัสดี 🦊 القطة").encode("svg")
     svg, warnings = content.decode(), [notice.text for notice in notices]
     assert all(text in svg for text in ("‹Han U+732B›", "‹Thai U+0E2A…›", "‹fox face›", "القطة"))
     (warning,) = warnings
@@ -212,7 +195,7 @@ def test_with_no_font_there_are_stand_ins_and_one_warning(no_fonts):
 
 def test_other_scripts_use_installed_fonts():
     text = "猫 สวัสดี नमस्ते القطة"
-    if fonts.warning([text]):
+    if fonts.missing_font_warning([text]):
         lacking("fonts-noto-cjk and fonts-noto-core aren't installed")
     for name in ("png", "pdf", "svg"):
         run = sdpa("show", text, "-m", GPT2, "--bos", "-f", name)

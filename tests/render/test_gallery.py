@@ -29,12 +29,12 @@ def texts(page):
     return page.locator("figure .text").all_text_contents()
 
 
-def found(page, search):
+def search_for(page, search):
     page.fill("#search", search)
     return texts(page)
 
 
-def test_search_finds_words_as_people_type_them(gallery_of):
+def test_search_ignores_order_case_and_accents(gallery_of):
     failed = record("broken", file="b.txt", error="It has too many tokens.")
     page = gallery_of([*map(record, TEXTS), failed])
     for search, expected in {
@@ -52,26 +52,26 @@ def test_search_finds_words_as_people_type_them(gallery_of):
         "file:sample fox": ["a red fox"],
         ".* ( [": [],
     }.items():
-        assert found(page, search) == expected, search
+        assert search_for(page, search) == expected, search
 
 
 def test_a_match_is_marked_and_in_view_even_late_in_a_text(gallery_of):
     page = gallery_of([*map(record, TEXTS)])
     assert "zebra" not in page.inner_text("main")
     for search, marked in (("zebra", "zebra"), ("cafe", "Café")):
-        assert len(found(page, search)) == 1
+        assert len(search_for(page, search)) == 1
         assert page.locator("mark").all_inner_texts() == [marked]
 
 
-def test_direction_marks_are_obeyed_but_an_override_is_shown(gallery_of):
+def test_direction_marks_stay_but_an_override_is_escaped(gallery_of):
     assert texts(gallery_of([*map(record, TEXTS[-2:])])) == [HEBREW, "ab‹U+202E›cd"]
 
 
-def test_back_from_a_picture_and_its_focus_ring(visit, tmp_path):
+def test_a_picture_opens_by_keyboard_and_back_restores_the_search(visit, tmp_path):
     (tmp_path / "a.txt").write_text("a fox\na dog\n")
     sdpa("batch", "a.txt", "-m", "textbook", "--dpi", 30, "-o", "out", cwd=tmp_path)
     page = visit(tmp_path / "out" / "index.html", may_load=[(tmp_path / "out").as_uri()])
-    assert found(page, "dog") == ["a dog"] and page.url.endswith("#search=dog")
+    assert search_for(page, "dog") == ["a dog"] and page.url.endswith("#search=dog")
 
     ring = "getComputedStyle(document.querySelector('figure')).outlineStyle"
     assert page.evaluate(ring) == "none"
@@ -93,49 +93,56 @@ def test_errors_warnings_and_outdated_files_are_counted_and_named(gallery_of):
             record("old", files=[], outdated=["old.png"]),
         ]
     )
-    assert page.inner_text("#kinds").split() == "all 5 errors 2 warnings 1 outdated 1".split()
-    for kind, count, said in (
+    assert page.inner_text("#filters").split() == "all 5 errors 2 warnings 1 outdated 1".split()
+    for name, count, message in (
         ("errors", 2, "Error: Too long."),
         ("warnings", 1, "Warning: It was truncated."),
         ("outdated", 1, "Outdated, from an earlier run: png"),
     ):
-        page.check(f"#{kind}")
+        page.check(f"#{name}")
         page.reload()
-        assert len(texts(page)) == count and said in page.inner_text("main")
+        assert len(texts(page)) == count and message in page.inner_text("main")
     assert page.locator("img").count() == 0 and not page.is_visible("#empty")
-    assert found(page, "fine") == [] and "“All” has 1" in page.inner_text("#empty")
-    assert found(page, "nowhere") == [] and "No text matches" in page.inner_text("#empty")
+    assert search_for(page, "fine") == [] and "“All” has 1" in page.inner_text("#empty")
+    assert search_for(page, "nowhere") == [] and "No text matches" in page.inner_text("#empty")
 
 
-def answered(*rows):
-    return [
-        record(f"text {n}", n, {"id": str(n), "label": label}, answer=answer, summary=answer)
-        for n, (answer, label) in enumerate(rows)
-    ]
+def answered(answer, label, line, column="label", correct=None):
+    grade = {} if correct is None else {"correct": correct, "label_column": column}
+    return record(f"text {line}", line, {column: label}, answer=answer, summary=answer, **grade)
 
 
-def test_wrong_answers_are_marked_and_an_error_is_not_one(gallery_of):
-    records = answered(("good", "Good "), ("good", "bad"), ("bad", "bad"), ("bad", ""))
-    page = gallery_of([*records, record("x", 9, {"id": "9", "label": "bad"}, error="No.")])
-    assert page.inner_text("#kinds").split() == "all 5 wrong answers 1 errors 1".split()
-    assert page.locator(".miss .verdict").all_inner_texts() == ["✗ wrong: label is bad"]
+def test_wrong_answers_are_marked_and_their_label_columns_named(gallery_of):
+    page = gallery_of(
+        [
+            answered("good", "Good", 0, correct=True),
+            answered("good", "bad", 1, correct=False),
+            answered("bad", "1", 2, column="truth", correct=False),
+            answered("bad", "", 3),
+            record("x", 4, {"label": "bad"}, error="No."),
+        ]
+    )
+    filters = " ".join(page.inner_text("#filters").split())
+    assert filters == "all 5 wrong answers 2 of 3, by “label” or “truth” errors 1"
+    labels = page.locator(".miss .true-label").all_inner_texts()
+    assert labels == ["✗ wrong: label is bad", "✗ wrong: truth is 1"]
     page.check("#wrong")
-    assert texts(page) == ["text 1"]
+    assert texts(page) == ["text 1", "text 2"]
 
 
-def test_labels_that_are_spelt_otherwise_can_be_searched(gallery_of):
-    page = gallery_of(answered(("good", "1"), ("good", "0"), ("bad", "0")))
-    assert not page.is_visible("#kinds") and found(page, "label") == []
-    assert found(page, "label:0 answer:good") == ["text 1"]
+def test_columns_and_answers_can_be_searched_by_name(gallery_of):
+    page = gallery_of([answered("good", "1", 0), answered("good", "0", 1), answered("bad", "0", 2)])
+    assert not page.is_visible("#filters") and search_for(page, "label") == []
+    assert search_for(page, "label:0 answer:good") == ["text 1"]
 
 
-def test_many_texts_come_a_page_at_a_time(gallery_of):
+def test_many_texts_are_paginated(gallery_of):
     page = gallery_of([record(f"text {n}.", n) for n in range(10_000)], "#2")
     assert texts(page) == [f"text {n}." for n in range(48, 96)]
     page.click("#next")
     page.reload()
     assert texts(page)[0] == "text 96."
-    assert found(page, "text 9876.") == ["text 9876."]
+    assert search_for(page, "text 9876.") == ["text 9876."]
     page.evaluate("location.hash = 'page=999&only=nonsense'")
     page.wait_for_selector("text=text 9999.")
     assert page.input_value("#search") == "" and page.is_disabled("#next")

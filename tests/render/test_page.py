@@ -9,10 +9,10 @@ from tests.support import BERT, GPT2, T5, THOMAS, sdpa
 
 
 def assert_row(page, row, *options, within=0.00052):
-    shown = sdpa(*options, "--json").json["maps"][0]
-    masked = shown["masked"][row] if "masked" in shown else False
+    saved = sdpa(*options, "--json").json["maps"][0]
+    masked = saved["masked"][row] if "masked" in saved else False
     np.testing.assert_allclose(
-        numbers(page), np.where(masked, np.nan, shown["weights"][row]), atol=within
+        numbers(page), np.where(masked, np.nan, saved["weights"][row]), atol=within
     )
 
 
@@ -36,7 +36,7 @@ def test_clicks_change_the_view_and_the_numbers_match_the_json(page_of):
         assert_row(page, 4, *show, "-l", 0, "--level", level, "--special", special)
 
 
-def test_the_keyboard_and_the_address(page_of):
+def test_the_keyboard_chooses_and_the_url_remembers(page_of):
     page = page_of("show", THOMAS, "-m", BERT)
     page.select_option("#theme", "dark")
     page.focus("#theme")
@@ -68,7 +68,7 @@ def test_opens_on_what_show_would_print(page_of, options):
     )
 
 
-def test_a_long_text_is_kept_in_eight_bits(page_of):
+def test_a_long_text_is_stored_in_eight_bits(page_of):
     show = "show", " ".join(f"w{n}" for n in range(300)), "-m", "textbook"
     page = page_of(*show, fragment="#word=7")
     assert "8 bits" in page.inner_text("#notes")
@@ -106,7 +106,7 @@ def test_numbers_above_one_are_drawn_as_given(page_of, tmp_path):
     assert page.evaluate("[short(7, 2), short(0.999, 2), short(0.25, 2)]") == ["7.0", "1.0", ".25"]
 
 
-def test_text_stays_text(page_of):
+def test_text_is_not_parsed_as_html(page_of):
     text = "</script><img src=x> <!-- {{script}}"
     page = page_of("show", text, "-m", "textbook")
     assert page.inner_text("h1") == page.title() == text and page.locator("img").count() == 0
@@ -120,7 +120,7 @@ def test_a_notebook_shows_the_page(visit, tmp_path):
     np.testing.assert_allclose(numbers(frame), result.weights[1], atol=0.00052)
 
 
-def test_sizes(real):
+def test_page_sizes_match_the_docs(real):
     assert len(sdpa("show", THOMAS, "-m", real("bert"), "-f", "html").raw) < 200_000
     assert (
         len(sdpa("show", f"{THOMAS}. " * 50, "--truncate", "-m", "bert", "-f", "html").raw)

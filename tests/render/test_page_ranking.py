@@ -1,9 +1,9 @@
-"""The page answers `find`'s question, with `find`'s numbers."""
+"""The interactive page ranks heads for a link, as `find` does."""
 
 import numpy as np
 import pytest
 
-from tests.browsing import click, is_in_sight, ready, tap, word
+from tests.browsing import click, is_on_screen, ready, tap, word
 from tests.support import BERT, GPT2, T5, THOMAS, sdpa
 
 HE = 8
@@ -28,7 +28,7 @@ def assert_ranks_as_find(page, *options):
 def assert_found(page):
     assert page.inner_text("#scope") == "layer 1, head 3"
     assert page.inner_text("#readout").startswith("he attends most to Thomas\xa00.648")
-    assert is_in_sight(page.locator("#readout")) and is_in_sight(page.locator("#caveat"))
+    assert is_on_screen(page.locator("#readout")) and is_on_screen(page.locator("#caveat"))
     assert "best of many heads" in page.inner_text("#caveat")
     assert page.evaluate("location.hash") == "#heads=1.3&word=8&to=0"
 
@@ -67,12 +67,12 @@ def test_by_keyboard_and_with_neighbours_marked(real, page_of):
         (["-m", T5, "--target", "so he slept"], 2),
     ],
 )
-def test_the_numbers_are_finds(page_of, options, source):
+def test_the_ranking_matches_find(page_of, options, source):
     page = page_of("show", THOMAS, *options, fragment=f"#word={source}&to=1")
     assert_ranks_as_find(page, *options, "--from", f"@{source}", "--to", "@1")
 
 
-def test_links_that_a_decoder_cant_have_or_that_mislead(page_of):
+def test_masked_links_and_links_to_a_sink_are_explained(page_of):
     page = page_of("show", THOMAS, "-m", GPT2, fragment="#word=2&to=5")
     assert listed(page) == [] and "only backwards" in page.inner_text("#caveat")
     click(page, word(page, 0, "#keys"))

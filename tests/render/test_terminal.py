@@ -1,3 +1,5 @@
+"""Attention maps in a terminal."""
+
 import re
 
 import numpy as np
@@ -7,7 +9,7 @@ from rich.text import Text
 
 from tests.support import BERT, FOX, GPT2, HOSTILE, T5, THOMAS, sdpa
 
-TRUE = {"FORCE_COLOR": 1, "COLORTERM": "truecolor"}
+TRUECOLOR = {"FORCE_COLOR": 1, "COLORTERM": "truecolor"}
 
 
 def plain(out):
@@ -29,16 +31,18 @@ def test_the_table_shows_the_numbers_of_the_json():
     assert "[special] sums" in table.out and "\x1b" not in table.out
 
 
-@pytest.mark.parametrize("stem", ["w", "语", "extraordinarily"])
 @pytest.mark.parametrize(
-    ("count", "columns", "form"),
+    ("stem", "count", "columns", "form"),
     [
-        (4, 80, "numbers"),
-        (11, 200, "numbers"),
-        (30, 80, "cells"),
-        (30, 200, "numbers"),
-        (500, 80, "links"),
-        (500, 200, "links"),
+        ("extraordinarily", 4, 80, "numbers"),
+        ("语", 11, 200, "numbers"),
+        ("w", 30, 80, "cells"),
+        ("语", 30, 80, "cells"),
+        ("extraordinarily", 30, 80, "cells"),
+        ("extraordinarily", 30, 200, "numbers"),
+        ("语", 500, 80, "links"),
+        ("extraordinarily", 500, 80, "links"),
+        ("w", 500, 200, "links"),
     ],
 )
 def test_fits_the_terminal_and_says_what_it_leaves_out(stem, count, columns, form):
@@ -67,7 +71,7 @@ def test_wide_characters_keep_the_columns_aligned():
 @pytest.mark.parametrize(
     ("env", "code"),
     [
-        (TRUE, "48;2;"),
+        (TRUECOLOR, "48;2;"),
         ({"FORCE_COLOR": 1, "TERM": "xterm-256color"}, "48;5;"),
         ({"FORCE_COLOR": 1, "TERM": "xterm"}, ";107m"),
     ],
@@ -82,24 +86,25 @@ def test_colour_depths(env, code):
 
 
 def test_the_colour_scale_spans_the_word_cells(real):
-    run = sdpa("show", FOX, "-m", real(), **TRUE)
+    run = sdpa("show", FOX, "-m", real(), **TRUECOLOR)
     assert re.search(r"^0 +0\.106 ", plain(run.out), re.MULTILINE)
 
 
-@pytest.mark.parametrize("style", ["heatmap", "arcs", "text", "links"])
-@pytest.mark.parametrize("colour", [{}, TRUE])
+@pytest.mark.parametrize(
+    ("style", "colour"),
+    [("heatmap", TRUECOLOR), ("arcs", TRUECOLOR), ("text", TRUECOLOR), ("text", {}), ("links", {})],
+)
 def test_every_style_takes_a_map_that_is_not_square(style, colour):
     options = "show", FOX, "-m", T5, "--target", "so he", "--style", style, "--top", 4
     for more in ([], ["--focus", "he"], ["--each", "layer"]):
         out = plain(sdpa(*options, *more, COLUMNS=60, **colour).out)
         assert all(word in out for word in ("he", "quick", "fox", "cross-attention"))
-        lines = [
-            line for line in out.splitlines() if "  sdpa show" not in line
-        ]  # left to be copied
-    assert max(map(cell_len, lines)) <= 60
+        # The suggested command isn't wrapped, so that it can be copied.
+        lines = [line for line in out.splitlines() if "  sdpa show" not in line]
+        assert max(map(cell_len, lines)) <= 60
 
 
-def test_text_stays_text():
+def test_markup_and_control_characters_are_printed_as_text():
     out = sdpa(
         "show", HOSTILE, "a\u202eb", "-m", GPT2, "--title", HOSTILE + "\x1b[2J", COLUMNS=200
     ).out

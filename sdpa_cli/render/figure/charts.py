@@ -1,127 +1,196 @@
-"""Tables, with their bars, and grids of layers × heads."""
+"""The `Table`, `HeadGrid` and `ShadedText` blocks in a figure."""
 
 from collections.abc import Collection
+from itertools import accumulate, takewhile
 
-from sdpa_cli.options import RenderOptions
-from sdpa_cli.render.colours import blended, ink_on, scale_for
-from sdpa_cli.render.figure import fonts, frame
-from sdpa_cli.render.figure.frame import Palette
-from sdpa_cli.render.figure.grid import Side, grid
-from sdpa_cli.render.figure.scene import Box, Label, Scene
-from sdpa_cli.render.measures import bar_span, grid_number, whisker_span
+from sdpa_cli import formatting
+from sdpa_cli.render.colours import Scale, blend, colour_map, text_colour
+from sdpa_cli.render.figure import fonts
+from sdpa_cli.render.figure.layout import GridAxis, Palette, colour_bar, colour_bar_name, grid
+from sdpa_cli.render.figure.scene import Box, Cells, Label, Scene
 from sdpa_cli.types import blocks as b
 
-ROW, SIZE, SMALL = 17, 9.5, 8.5
+ROW_HEIGHT, TEXT_SIZE, HEADING_SIZE = 17, 9.5, 8.5  # of a table, in points
 
 
-def draw_head_grid(heads: b.HeadGrid, render_options: RenderOptions) -> Scene:
-    palette = frame.palette_of(render_options)
-    scale = scale_for(heads.extent, render_options, palette.theme)
-    rows = Side([str(n) for n in heads.layers], [palette.ink] * len(heads.layers), "layer")
-    columns = Side([str(n) for n in heads.heads], [palette.ink] * len(heads.heads), "head")
-    cell, numbers = 13, []
-    if not heads.small:
-        cell = 24 if len(heads.layers) <= 16 else 20
-        numbers = [[grid_number(n, heads.extent) for n in row] for row in heads.scores.tolist()]
-    marked = [(heads.layers.index(layer), heads.heads.index(head)) for layer, head in heads.marked]
-    scene, top = grid(
-        scale.colours(heads.scores), rows, columns, palette, cell, numbers, marked, scale.is_signed
-    )
-    height = max(scene.height - top, 70)
-    scene.beside(
-        frame.colour_bar(scale, height, palette, frame.between_ends(heads.measure, heads.ends)),
-        8,
-        top,
-    )
-    return scene
-
-
-def draw_table(table: b.Table, render_options: RenderOptions) -> Scene:
-    """Each column is a scene with its heading in the first row."""
-    palette, whole = frame.palette_of(render_options), Scene()
+def draw_table(table: b.Table, palette: Palette) -> Scene:
+    whole = Scene()
     for column in table.columns:
-        if isinstance(column, b.Words):
-            scene = _words(column, table.faint, palette)
-        elif isinstance(column, b.Shades):
-            scene = _shades(column, render_options)
+        if isinstance(column, b.TextColumn):
+            scene = _text_column(column, table.faint, palette)
+        elif isinstance(column, b.ShadedColumn):
+            scene = _shaded_column(column, palette)
         else:
-            scene = _bars(column, table.faint, palette)
+            scene = _bar_column(column, table.faint, palette)
         whole.beside(scene, 10 if whole.width else 0)
-    whole.height = ROW * (1 + len(table.columns[0].texts))
+    whole.height = ROW_HEIGHT * (1 + len(table.columns[0].texts))
     return whole
 
 
-def _middle(row: int) -> float:
-    return ROW * (row + 1.5)
+def _row_y(row: int) -> float:
+    """The middle of a table's row. The heading is row −1."""
+    return ROW_HEIGHT * (row + 1.5)
 
 
-def _words(column: b.Words, faint: Collection[int], palette: Palette) -> Scene:
+def _text_column(column: b.TextColumn, faint: Collection[int], palette: Palette) -> Scene:
     bold, align = column.tone == "strong", 0 if column.align == "<" else 1
     name, texts = column.name.strip(), [text.strip() for text in column.texts]
-    width = max(fonts.width(name, SMALL), *(fonts.width(text, SIZE, bold) for text in texts))
+    width = max(fonts.width(name, HEADING_SIZE), *(fonts.width(t, TEXT_SIZE, bold) for t in texts))
     scene, x = Scene(width), align * width
-    scene.add(Label(x, ROW / 2, name, SMALL, palette.muted, align))
+    scene.add(Label(x, _row_y(-1), name, HEADING_SIZE, palette.muted, align))
     for row, text in enumerate(texts):
-        colour = palette.muted if row in faint or column.tone == "faint" else palette.ink
-        scene.add(Label(x, _middle(row), text, SIZE, colour, align, bold=bold))
+        colour = palette.muted if row in faint or column.tone == "faint" else palette.text
+        scene.add(Label(x, _row_y(row), text, TEXT_SIZE, colour, align, bold=bold))
     return scene
 
 
-def _shades(column: b.Shades, render_options: RenderOptions) -> Scene:
-    palette = frame.palette_of(render_options)
-    colours = (
-        scale_for(column.extent, render_options, palette.theme).colours(column.values).tolist()
-    )
-    width = 8 + max(fonts.width(text, SIZE) for text in (column.name, *column.texts))
-    scene = Scene(width, 0, [Label(width - 4, ROW / 2, column.name, SMALL, palette.muted, 1)])
+def _shaded_column(column: b.ShadedColumn, palette: Palette) -> Scene:
+    colours = palette.scale(column.extent).colours(column.values).tolist()
+    width = 8 + max(fonts.width(text, TEXT_SIZE) for text in (column.name, *column.texts))
+    scene = Scene(width)
+    scene.add(Label(width - 4, _row_y(-1), column.name, HEADING_SIZE, palette.muted, 1))
     for row, (text, colour) in enumerate(zip(column.texts, colours, strict=True)):
         scene.add(
-            Box(0, _middle(row) - ROW / 2, width, ROW - 1, colour),
-            Label(width - 4, _middle(row), text, SIZE, ink_on(colour), 1),
+            Box(0, _row_y(row) - ROW_HEIGHT / 2, width, ROW_HEIGHT - 1, colour),
+            Label(width - 4, _row_y(row), text, TEXT_SIZE, text_colour(colour), 1),
         )
     return scene
 
 
-def _bars(column: b.Bars, faint: Collection[int], palette: Palette) -> Scene:
-    """The numbers, and to their right the bars."""
-    scene = _words(b.Words(column.name, column.texts), faint, palette)
-    left, room = scene.width + 8, 260 if column.marks else 120
-    scene.width = left + room
+def _bar_column(column: b.BarColumn, faint: Collection[int], palette: Palette) -> Scene:
+    """The numbers, and to their right the bars, with any error bars and baselines."""
+    scene, extent = (
+        _text_column(b.TextColumn(column.name, column.texts), faint, palette),
+        column.extent,
+    )
+    left, width = scene.width + 8, 260 if column.marks else 120
+    scene.width = left + width
     if column.marks:
-        _add_axis(scene, column, left, room, palette)
-    elif column.extent.kind == "signed":
-        scene.add(Box(left + room / 2, ROW, 0.5, ROW * len(column.texts), palette.faint))
+        _add_bar_axis(scene, column, left, width, palette)
+    elif extent.kind == "signed":
+        height = ROW_HEIGHT * len(column.texts)
+        scene.add(Box(left + width / 2, ROW_HEIGHT, 0.5, height, palette.faint))
     for row, value in enumerate(column.values):
-        start, end = bar_span(value, column.extent)
-        colour = palette.accent if value < 0 else palette.strong
+        start, end = extent.bar_span(value)
+        colour = palette.accent if value < 0 else palette.primary
         if row in faint or column.quiet:
             colour = palette.faint
-        elif column.errors:  # paler, so that the whisker shows on it
-            colour = blended(colour, palette.paper, 0.35)
-        scene.add(Box(left + start * room, _middle(row) - 5.5, (end - start) * room, 11, colour))
-        if value > 1.001 * column.extent.top:  # off the scale, by more than rounding
-            scene.add(Label(left + room + 2, _middle(row), "»", SIZE, palette.muted))
-            scene.width = max(scene.width, left + room + 2 + fonts.width("»", SIZE))
+        elif column.errors:  # paler, so that the error bar shows against it
+            colour = blend(colour, palette.background, 0.35)
+        scene.add(Box(left + start * width, _row_y(row) - 5.5, (end - start) * width, 11, colour))
+        if value > 1.001 * extent.top:  # off the scale, by more than rounding
+            scene.add(Label(left + width + 2, _row_y(row), "»", TEXT_SIZE, palette.muted))
+            scene.width = max(scene.width, left + width + 2 + fonts.width("»", TEXT_SIZE))
     for row, (value, error) in enumerate(zip(column.values, column.errors, strict=False)):
-        low, high = (left + room * end for end in whisker_span(value, error, column.extent))
-        y = _middle(row)
-        scene.add(Box(low, y - 0.5, high - low, 1, palette.ink))
-        scene.add(*(Box(x - 0.5, y - 3.5, 1, 7, palette.ink) for x in (low, high)))
-    for row, mark in enumerate(column.marks):
-        x = left + room * bar_span(mark, column.extent)[1]
-        scene.add(Box(x - 1, _middle(row) - 7.5, 2, 15, palette.accent))
+        low, high = (left + width * end for end in extent.error_span(value, error))
+        scene.add(Box(low, _row_y(row) - 0.5, high - low, 1, palette.text))
+        scene.add(*(Box(x - 0.5, _row_y(row) - 3.5, 1, 7, palette.text) for x in (low, high)))
+    for row, baseline in enumerate(column.marks):
+        x = left + width * extent.bar_span(baseline)[1]
+        scene.add(Box(x - 1, _row_y(row) - 7.5, 2, 15, palette.accent))
     return scene
 
 
-def _add_axis(scene: Scene, column: b.Bars, left: float, room: float, palette: Palette) -> None:
-    """Grid lines to read the marks by, and what a mark means."""
+def _add_bar_axis(
+    scene: Scene, column: b.BarColumn, left: float, width: float, palette: Palette
+) -> None:
+    """Add grid lines to read the baselines by, and a legend that names them."""
+    y = _row_y(-1)
     for share in (0, 0.25, 0.5, 0.75, 1):
-        x = left + share * room
-        scene.add(Label(x, ROW / 2, f"{share * column.extent.top:g}", 8, palette.muted, 0.5))
-        scene.add(Box(x, ROW - 2, 0.5, ROW * len(column.texts) + 2, palette.faint))
-    key = left + room + 18
-    scene.add(
-        Box(key, ROW / 2 - 6, 2, 12, palette.accent),
-        Label(key + 7, ROW / 2, column.mark_name, SMALL, palette.muted),
+        x = left + share * width
+        scene.add(Label(x, y, f"{share * column.extent.top:g}", 8, palette.muted, 0.5))
+        scene.add(Box(x, ROW_HEIGHT - 2, 0.5, ROW_HEIGHT * len(column.texts) + 2, palette.faint))
+    x = left + width + 18
+    scene.add(Box(x, y - 6, 2, 12, palette.accent))
+    scene.add(Label(x + 7, y, column.mark_name, HEADING_SIZE, palette.muted))
+    scene.width = x + 7 + fonts.width(column.mark_name, HEADING_SIZE)
+
+
+def draw_head_grid(block: b.HeadGrid, palette: Palette) -> Scene:
+    scale = palette.scale(block.extent)
+    rows = GridAxis([str(layer) for layer in block.layers], "layer")
+    columns = GridAxis([str(head) for head in block.heads], "head")
+    cell, numbers = 13, []
+    if not block.small:
+        cell = 24 if len(block.layers) <= 16 else 20
+        numbers = [[block.extent.cell_text(n) for n in row] for row in block.scores.tolist()]
+    marked = [(block.layers.index(layer), block.heads.index(head)) for layer, head in block.marked]
+    scene, _, top, _ = grid(
+        scale.colours(block.scores), rows, columns, palette, cell, numbers, marked, scale.is_signed
     )
-    scene.width = key + 7 + fonts.width(column.mark_name, SMALL)
+    name = colour_bar_name(block.measure, block.ends)
+    scene.beside(colour_bar(scale, max(scene.height - top, 70), palette, name), 8, top)
+    return scene
+
+
+def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:
+    """Up to 100 single words have their values under them. A longer text gets smaller type."""
+    scale = palette.scale(text.extent)
+    words = sum(len(span.text.split(" ")) for span in text.spans)
+    has_numbers = words == len(text.spans) <= 100
+    size = 13 if words <= 14 else 10.5 if words <= 500 else 8
+    height, right = 1.75 * size, 520 if words <= 500 else 900
+    line_height = height + (14 if has_numbers else 1.5)
+    speakers = {span.speaker for span in text.spans if span.speaker}
+    left = max((fonts.width(speaker, 9, True) + 12 for speaker in speakers), default=0.0)
+
+    scene, x, y = Scene(), left, 0.0
+    for span in text.spans:
+        if "\n" in span.gap and x > left:
+            x, y = left, y + line_height + (size / 2 if span.gap.count("\n") > 1 else 0)
+        elif x > left:
+            x += 3 if span.gap else 1
+        if span.speaker:
+            if y:
+                scene.add(Box(0, y, right, 0.5, palette.faint))
+                y += size / 2
+            scene.add(Label(0, y + height / 2, span.speaker, 9, palette.muted, bold=True))
+        fill = palette.background if span.value is None else int(scale.colours(span.value))
+        colour = palette.muted if span.value is None else text_colour(fill)
+        rest = span.text
+        while rest:
+            if has_numbers:
+                piece, rest = rest, ""
+                width = max(fonts.width(piece, size) + 0.6 * size, 22)
+                if x > left and x + width > right:
+                    x, y = left, y + line_height
+            else:  # a span may continue over several lines
+                if x > left and x + fonts.width(rest.partition(" ")[0], size) + size > right:
+                    x, y = left, y + line_height
+                piece, rest = _take_line(rest, size, right - x, right - left)
+                width = fonts.width(piece, size) + 0.35 * size
+            scene.add(Box(x, y, width, height, fill))
+            scene.add(Label(x + width / 2, y + height / 2, piece, size, colour, 0.5))
+            if has_numbers and span.value is not None:
+                number = formatting.signed(span.value, scale.top)
+                scene.add(Label(x + width / 2, y + height + 6, number, 7.5, palette.muted, 0.5))
+            x += width
+            scene.width = max(scene.width, x)
+    scene.height = y + line_height
+    if len(speakers) > 1:
+        scene.width = max(scene.width, right)
+    scene.below(_horizontal_colour_bar(scale, text.ends, palette), 8)
+    return scene
+
+
+def _take_line(text: str, size: float, room: float, line_width: float) -> tuple[str, str]:
+    """Split `text` after the words that fit into `room`: at least one, cut to `line_width`."""
+    words = text.split(" ")
+    widths = accumulate(fonts.width(f"{word} ", size) for word in words)
+    count = sum(1 for _ in takewhile(lambda width: width + size / 2 <= room, widths)) or 1
+    line = " ".join(words[:count])
+    if (width := fonts.width(line, size)) > line_width:  # some scripts have no spaces
+        line = line[: max(int(0.95 * len(line) * line_width / width), 1)]
+    return line, text[len(line) :].lstrip(" ")
+
+
+def _horizontal_colour_bar(scale: Scale, ends: tuple[str, str], palette: Palette) -> Scene:
+    low, high = f"{ends[0]}  {scale.bottom_label}", f"{scale.top_label}  {ends[1]}"
+    start = fonts.width(low, 8.5) + 5
+    scene = Scene(start + 96 + 5 + fonts.width(high, 8.5), 12)
+    scene.add(
+        Label(0, 6, low, 8.5, palette.muted),
+        Cells(start, 2, 1.5, 8, colour_map(scale.cmap)[None, ::4]),
+        Label(start + 96 + 5, 6, high, 8.5, palette.muted),
+    )
+    return scene

@@ -1,4 +1,4 @@
-"""Measure text, find installed fonts for other scripts, and stand in where there are none."""
+"""Fonts for figures: measure text, and find an installed font for each script."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -16,23 +16,20 @@ MIDDLE = 0.32
 
 UNHINTED = LoadFlags.NO_HINTING  # a label then has the same shape at every size, in every format
 _PACKAGES = {
-    "Han": "Noto Sans CJK (fonts-noto-cjk)",
-    "Hiragana": "Noto Sans CJK (fonts-noto-cjk)",
-    "Katakana": "Noto Sans CJK (fonts-noto-cjk)",
-    "Hangul": "Noto Sans CJK (fonts-noto-cjk)",
+    **dict.fromkeys(("Han", "Hiragana", "Katakana", "Hangul"), "Noto Sans CJK (fonts-noto-cjk)"),
     "emoji": "Symbola (fonts-symbola), since colour emoji fonts can't be drawn",
 }
 
 
 @cache
-def _usual(bold: bool = False) -> str:
+def _default_file(bold: bool = False) -> str:
     name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
     return str(Path(matplotlib.get_data_path(), "fonts", "ttf", name))
 
 
 @cache
 def font(files: tuple[str, ...]) -> FT2Font:
-    """The first font, falling back on the others."""
+    """The first of these font files, with the others as fallbacks."""
     if len(files) == 1:
         return FT2Font(files[0])
     from matplotlib.font_manager import get_font
@@ -41,8 +38,8 @@ def font(files: tuple[str, ...]) -> FT2Font:
 
 
 @cache
-def _installed() -> list[str]:
-    """Asked afresh: matplotlib's own list doesn't notice a font installed after it was made."""
+def _installed_files() -> list[str]:
+    """Font files, the plainest first. matplotlib's cached list misses fonts installed since."""
     from matplotlib.font_manager import findSystemFonts
 
     def preference(path: str) -> tuple[bool, bool, bool, str]:
@@ -50,15 +47,14 @@ def _installed() -> list[str]:
         styled = any(style in name for style in ("bold", "italic", "oblique", "light", "thin"))
         return styled, "serif" in name, not name.startswith("notosans"), name
 
-    usable = (
-        p for p in findSystemFonts() if not any(s in Path(p).name for s in ("Color", "LastR"))
-    )
+    unusable = ("Color", "LastR")  # colour emoji, and the Last Resort font's boxes
+    usable = (p for p in findSystemFonts() if not any(word in Path(p).name for word in unusable))
     return sorted(usable, key=preference)
 
 
 @cache
 def _code_points(path: str) -> frozenset[int]:
-    """Those that a font can draw at any size."""
+    """The code points that a font can draw. A bitmap font counts as having none."""
     try:
         candidate = FT2Font(path)
         return frozenset(candidate.get_charmap() if candidate.scalable else ())
@@ -68,11 +64,11 @@ def _code_points(path: str) -> frozenset[int]:
 
 @cache
 def _file_for(character: str, bold: bool = False) -> str | None:
-    if font((_usual(bold),)).get_char_index(ord(character)):
-        return _usual(bold)
+    if font((_default_file(bold),)).get_char_index(ord(character)):
+        return _default_file(bold)
     if bold:
         return _file_for(character)
-    return next((path for path in _installed() if ord(character) in _code_points(path)), None)
+    return next((path for path in _installed_files() if ord(character) in _code_points(path)), None)
 
 
 def _is_missing(character: str) -> bool:
@@ -88,7 +84,7 @@ def _script(character: str) -> str:
 
 @lru_cache(maxsize=8192)
 def drawable(text: str) -> str:
-    """The text, with a name or a code point in place of what no installed font can draw."""
+    """`text`, with a placeholder such as ‹Han U+732B› for what no installed font can draw."""
     pieces = []
     for missing, run in groupby(text, _is_missing):
         characters = list(run)
@@ -102,12 +98,13 @@ def drawable(text: str) -> str:
 
 
 def files_for(text: str, bold: bool) -> tuple[str, ...]:
-    """The fonts that draw a label. They depend on its own characters alone."""
+    """The font files needed for `text`. They don't depend on the figure's other labels."""
     others = () if text.isascii() else (_file_for(c, bold) for c in drawable(text))
-    return tuple(dict.fromkeys([_usual(bold), *filter(None, others)]))
+    return tuple(dict.fromkeys([_default_file(bold), *filter(None, others)]))
 
 
 def lay_out(text: str, size: float, dpi: float, bold: bool, angle: float = 0) -> FT2Font:
+    """The font, with `text` shaped and ready to measure or draw."""
     face = font(files_for(text, bold))
     face.set_size(size, dpi)
     face.set_text(drawable(text), angle, UNHINTED)
@@ -117,15 +114,15 @@ def lay_out(text: str, size: float, dpi: float, bold: bool, angle: float = 0) ->
 @lru_cache(maxsize=8192)
 def _width_in_ems(text: str, bold: bool) -> float:
     if text.isascii():  # letter by letter, which is far quicker than shaping the text
-        return sum(_step(pair, bold) for pair in zip(text, [*text[1:], ""], strict=False))
+        return sum(_advance(pair, bold) for pair in zip(text, [*text[1:], ""], strict=False))
     face = lay_out(text, 100, 72, bold)
     return (face.get_bitmap_offset()[0] + face.get_width_height()[0]) / 6400
 
 
 @cache
-def _step(pair: tuple[str, str], bold: bool) -> float:
-    """How far the pen moves from a letter to the next, in ems."""
-    face = font((_usual(bold),))
+def _advance(pair: tuple[str, str], bold: bool) -> float:
+    """The distance from one letter to the next, with kerning, in ems."""
+    face = font((_default_file(bold),))
     face.set_size(100, 72)
     first, second = (face.get_char_index(ord(letter or "\0")) for letter in pair)
     advance = face.load_glyph(first, UNHINTED).linearHoriAdvance / 65_536
@@ -133,19 +130,19 @@ def _step(pair: tuple[str, str], bold: bool) -> float:
 
 
 def width(text: str, size: float, bold: bool = False) -> float:
+    """The width of `text` in points."""
     return _width_in_ems(text, bold) * size
 
 
-def warning(texts: Iterable[str]) -> str | None:
-    """Names the fonts that would draw what had to be replaced in these labels."""
-    lost = {c for text in texts if not text.isascii() for c in text if _is_missing(c)}
-    scripts = sorted(
-        {_script(c) for c in lost if unicodedata.category(c)[0] != "C" or c > "\uffff"}
-    )
+def missing_font_warning(texts: Iterable[str]) -> str | None:
+    """If any of `texts` needs a placeholder, a warning that names the fonts to install."""
+    missing = {c for text in texts if not text.isascii() for c in text if _is_missing(c)}
+    visible = (c for c in missing if unicodedata.category(c)[0] != "C" or c > "\uffff")
+    scripts = sorted({_script(character) for character in visible})
     if not scripts:
         return None
-    wanted = {_PACKAGES.get(script, "Noto Sans (fonts-noto-core)") for script in scripts}
+    packages = {_PACKAGES.get(script, "Noto Sans (fonts-noto-core)") for script in scripts}
     return (
         f"No installed font has some characters ({', '.join(scripts)}), so the figure shows "
-        f"‹stand-ins›. Install {' and '.join(sorted(wanted))}."
+        f"‹placeholders›. Install {' and '.join(sorted(packages))}."
     )

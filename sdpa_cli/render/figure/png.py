@@ -1,5 +1,10 @@
-"""A scene as PNG. Cells and cached glyphs are copied straight into the pixels."""
+"""Rasterize a scene and encode it as PNG.
 
+Cells and cached glyphs are copied straight into an array of pixels, because `batch` draws
+thousands of figures. For the same reason the file is written here: 1.7 ms against Pillow's 35.
+"""
+
+import math
 import struct
 from functools import lru_cache
 
@@ -8,19 +13,34 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.render.colours import Colour, channels, ink_on
+from sdpa_cli.options import RenderOptions
+from sdpa_cli.render.colours import Colour, channels, text_colour
 from sdpa_cli.render.figure import fonts
-from sdpa_cli.render.figure.scene import BLANK, HATCH, Box, Cells, Curve, Label, Scene
+from sdpa_cli.render.figure.scene import BLANK, HATCH_SPACING, Box, Cells, Curve, Label, Scene
 from sdpa_cli.types import Ints
 
-MOST_PIXELS = 250_000_000
+MAX_PIXELS = 250_000_000
+MAX_DEFAULT_PIXELS = 64_000_000  # without --dpi; a heatmap of 530 words has about 45 million
 
 Pixels = NDArray[np.uint32]
 """One number for each pixel, whose bytes are red, green, blue and 255."""
 
 
-def encode(scene: Scene, paper: Colour, dpi: int) -> bytes:
-    canvas = Canvas(scene, paper, dpi)
+def limit_dpi(scene: Scene, dpi: int) -> int:
+    """The resolution to draw at: `dpi`, or less if it is the default and the figure is huge."""
+    height, width = (int(side * dpi / 72 + 0.5) for side in (scene.height, scene.width))
+    if height * width > MAX_PIXELS:  # even at half the default resolution, text is barely legible
+        raise InputError(
+            f"The picture would be {width:,} × {height:,} pixels. Lower --dpi, choose fewer "
+            "maps with -l and -H, or write a PDF."
+        )
+    if dpi == RenderOptions.dpi and height * width > MAX_DEFAULT_PIXELS:
+        return int(dpi * math.sqrt(MAX_DEFAULT_PIXELS / (height * width)))
+    return dpi
+
+
+def encode(scene: Scene, background: Colour, dpi: int) -> bytes:
+    canvas = Canvas(scene, background, dpi)
     if curves := [shape for shape in scene.shapes if isinstance(shape, Curve)]:
         canvas.curves(curves)
     for shape in scene.shapes:
@@ -30,64 +50,59 @@ def encode(scene: Scene, paper: Colour, dpi: int) -> bytes:
             canvas.cells(shape)
         elif isinstance(shape, Box):
             canvas.box(shape)
-    return _compress(canvas.pixels, dpi)
+    return _png_file(canvas.pixels, dpi)
 
 
 class Canvas:
-    def __init__(self, scene: Scene, paper: Colour, dpi: int) -> None:
+    def __init__(self, scene: Scene, background: Colour, dpi: int) -> None:
         self.dpi, self.zoom = dpi, dpi / 72
-        height, width = self.at(scene.height), self.at(scene.width)
-        if height * width > MOST_PIXELS:
-            raise InputError(
-                f"The picture would be {width:,} × {height:,} pixels. Lower --dpi, choose fewer "
-                "maps with -l and -H, or write a PDF."
-            )
-        self.pixels: Pixels = np.full((height, width), _pixel(paper), np.uint32)
+        shape = self.px(scene.height), self.px(scene.width)
+        self.pixels: Pixels = np.full(shape, _pixel(background), np.uint32)
 
-    def at(self, points: float) -> int:
+    def px(self, points: float) -> int:
+        """Convert points to whole pixels."""
         return int(points * self.zoom + 0.5)
 
     def box(self, box: Box) -> None:
-        left, top, colour = self.at(box.x), self.at(box.y), _pixel(box.colour)
-        right, bottom = self.at(box.x + box.width), self.at(box.y + box.height)
+        left, top, colour = self.px(box.x), self.px(box.y), _pixel(box.colour)
+        right, bottom = self.px(box.x + box.width), self.px(box.y + box.height)
         area = self.pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
         if box.kind == "filled":
             area[:] = colour
         elif box.kind == "outline":
-            line = max(self.at(1), 1)
+            line = max(self.px(1), 1)
             area[:line] = area[-line:] = area[:, :line] = area[:, -line:] = colour
         else:
-            period = max(self.at(HATCH), 3)
+            period = max(self.px(HATCH_SPACING), 3)
             for row in range(period):
-                for thick in range(max(self.at(0.5), 1)):
+                for thick in range(max(self.px(0.5), 1)):
                     area[row::period, (thick - row - top - left) % period :: period] = colour
 
     def cells(self, cells: Cells) -> None:
         rows, columns = cells.colours.shape
         xs = ((cells.x + np.arange(columns + 1) * cells.width) * self.zoom + 0.5).astype(int)
-        ys = [self.at(cells.y + row * cells.height) for row in range(rows + 1)]
-        gap = self.at(cells.gap)
+        ys = [self.px(cells.y + row * cells.height) for row in range(rows + 1)]
+        gap = self.px(cells.gap)
         # Each row of cells is one line of pixels, repeated downwards.
-        owner = np.arange(columns).repeat(np.diff(xs))
-        lines = _pixels(cells.colours).take(owner, axis=1)
+        column_at = np.arange(columns).repeat(np.diff(xs))
+        lines = _pixels(cells.colours).take(column_at, axis=1)
         blank = cells.colours == BLANK
         has_blanks = blank.any(axis=1).tolist()
-        inside = np.arange(xs[0], xs[-1]) < xs[owner + 1] - gap
+        inside = np.arange(xs[0], xs[-1]) < xs[column_at + 1] - gap
         for row, line in enumerate(lines):
             area = self.pixels[ys[row] : ys[row + 1] - gap, xs[0] : xs[-1]]
             if has_blanks[row]:
-                np.copyto(area, line, where=inside & ~blank[row, owner])
+                np.copyto(area, line, where=inside & ~blank[row, column_at])
             else:
                 area[:] = np.where(inside, line, area[:1]) if gap else line
 
         centres = ((xs[:-1] + xs[1:] - gap) // 2).tolist()
         for row, numbers in enumerate(cells.numbers):
-            baseline = (ys[row] + ys[row + 1] - gap) // 2 + self.at(0.365 * cells.size)
-            for centre, number, colour in zip(
-                centres, numbers, cells.colours[row].tolist(), strict=True
-            ):
+            baseline = (ys[row] + ys[row + 1] - gap) // 2 + self.px(0.365 * cells.size)
+            colours = cells.colours[row].tolist()
+            for centre, number, colour in zip(centres, numbers, colours, strict=True):
                 if colour != BLANK and number:
-                    tile, rise = _number(number, cells.size, self.dpi, colour)
+                    tile, rise = _number_tile(number, cells.size, self.dpi, colour)
                     (height, width), top = tile.shape, baseline - rise
                     left = centre - width // 2
                     self.pixels[top : top + height, left : left + width] = tile
@@ -95,18 +110,18 @@ class Canvas:
     def label(self, label: Label) -> None:
         if not label.text:
             return
-        ink, right, rise = _glyphs(label.text, label.size, self.dpi, label.bold, label.angle)
+        alpha, right, rise = _glyphs(label.text, label.size, self.dpi, label.bold, label.angle)
         x, y = label.origin()
-        left, top = max(self.at(x) + right, 0), max(self.at(y) - rise, 0)
-        area = self.pixels[top : top + ink.shape[0], left : left + ink.shape[1]]
+        left, top = max(self.px(x) + right, 0), max(self.px(y) - rise, 0)
+        area = self.pixels[top : top + alpha.shape[0], left : left + alpha.shape[1]]
         if area.size:
-            ink = ink[: area.shape[0], : area.shape[1]]
-            # A flat label may lie on a coloured box. A slanted one is always on the paper.
+            alpha = alpha[: area.shape[0], : area.shape[1]]
+            # A flat label may lie on a coloured box. A slanted one is always on the background.
             beneath = self.pixels[0, 0] if label.angle else area[len(area) // 2, 0]
-            np.copyto(area, _blends(int(beneath), label.colour).take(ink), where=ink > 0)
+            np.copyto(area, _blends(int(beneath), label.colour).take(alpha), where=alpha > 0)
 
     def curves(self, curves: list[Curve]) -> None:
-        """Smooth curves need a real rasteriser. They are drawn first, beneath all else."""
+        """Draw antialiased curves with matplotlib's Agg. Call this first, as they go underneath."""
         from matplotlib.backends.backend_agg import RendererAgg
         from matplotlib.path import Path
         from matplotlib.transforms import Affine2D
@@ -122,10 +137,8 @@ class Canvas:
             red, green, blue = (channel / 255 for channel in channels(curve.colour))
             pen.set_foreground((red, green, blue, curve.opacity), isRGBA=True)
             pen.set_linewidth(curve.width)
-            path = Path(
-                curve.points + np.array([curve.x, curve.y]), [Path.MOVETO, *[Path.CURVE4] * 3]
-            )
-            renderer.draw_path(pen, path, flip)
+            points = curve.points + np.array([curve.x, curve.y])
+            renderer.draw_path(pen, Path(points, [Path.MOVETO, *[Path.CURVE4] * 3]), flip)
         self.pixels[:] = shared
 
 
@@ -139,31 +152,33 @@ def _pixels(colours: Ints) -> Pixels:
 
 @lru_cache(maxsize=2048)
 def _glyphs(text: str, size: float, dpi: int, bold: bool, angle: float) -> tuple[Ints, int, int]:
-    """How much ink is in each pixel, and how far right of and above the origin the corner lies."""
+    """The text's coverage of each pixel (0 to 255), and its corner's offset right and up."""
     face = fonts.lay_out(text, size, dpi, bold, angle)
     face.draw_glyphs_to_bitmap()
     image = face.get_image()
     used = np.flatnonzero(image.any(axis=0))
-    ink = image[:, : used.max(initial=0) + 1].copy()  # less its right margin, so that it centres
-    return ink, face.get_bitmap_offset()[0] // 64, len(ink) - round(face.get_descent() / 64) - 1
+    alpha = image[:, : used.max(initial=0) + 1].copy()  # trimmed on the right, so that it centres
+    rise = len(alpha) - round(face.get_descent() / 64) - 1
+    return alpha, face.get_bitmap_offset()[0] // 64, rise
 
 
 @lru_cache(maxsize=1024)
-def _blends(beneath: int, ink: Colour) -> Pixels:
-    """The 256 steps from a pixel to an ink colour."""
-    start, end = np.array([beneath, _pixel(ink)], np.uint32).view(np.uint8).reshape(2, 4)
+def _blends(beneath: int, colour: Colour) -> Pixels:
+    """The 256 blends from the pixel `beneath` to `colour`."""
+    start, end = np.array([beneath, _pixel(colour)], np.uint32).view(np.uint8).reshape(2, 4)
     steps = start + np.arange(256)[:, None] / 255 * (end.astype(int) - start)
     blends: Pixels = np.rint(steps).astype(np.uint8).view(np.uint32)[:, 0]
     return blends
 
 
 @lru_cache(maxsize=4096)
-def _number(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixels, int]:
-    ink, _, rise = _glyphs(text, size, dpi, False, 0)
-    return _blends(_pixel(colour), ink_on(colour)).take(ink), rise
+def _number_tile(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixels, int]:
+    """A cell's number, drawn on the cell's `colour`, and its height above the baseline."""
+    alpha, _, rise = _glyphs(text, size, dpi, False, 0)
+    return _blends(_pixel(colour), text_colour(colour)).take(alpha), rise
 
 
-def _compress(pixels: Pixels, dpi: int) -> bytes:
+def _png_file(pixels: Pixels, dpi: int) -> bytes:
     """ISA-L deflates these pictures in a tenth of zlib's time, and PNG's filters gain nothing."""
     height, width = pixels.shape
     rows = np.empty((height, 1 + 4 * width), np.uint8)
@@ -175,7 +190,11 @@ def _compress(pixels: Pixels, dpi: int) -> bytes:
         b"IDAT" + isal_zlib.compress(rows.data, 2),
         b"IEND",
     )
-    framed = (
-        struct.pack(">I", len(c) - 4) + c + struct.pack(">I", isal_zlib.crc32(c)) for c in chunks
-    )
-    return b"".join([b"\x89PNG\r\n\x1a\n", *framed])
+    pieces = [b"\x89PNG\r\n\x1a\n"]
+    for chunk in chunks:
+        pieces += [
+            struct.pack(">I", len(chunk) - 4),
+            chunk,
+            struct.pack(">I", isal_zlib.crc32(chunk)),
+        ]
+    return b"".join(pieces)

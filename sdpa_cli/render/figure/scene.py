@@ -1,4 +1,7 @@
-"""The few shapes that figures are made of. Units are points, and y runs downwards."""
+"""A scene: the four kinds of shape that every figure is made of.
+
+Units are points (1/72 inch), and y runs downwards.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,8 +15,8 @@ from sdpa_cli.types import Array, Ints
 BLANK = -1
 """The colour of a cell that is left unpainted."""
 
-HATCH = 4.0
-"""The distance between the lines that mark masked cells, along an edge."""
+HATCH_SPACING = 4.0
+"""The horizontal distance between the diagonal lines that mark masked cells."""
 
 
 class Box(NamedTuple):
@@ -26,16 +29,16 @@ class Box(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """A grid of coloured cells, perhaps with a number in each."""
+    """A grid of coloured cells, optionally with a number in each."""
 
     x: float
     y: float
     width: float  # of one cell
     height: float
-    colours: Ints
-    gap: float = 0
+    colours: Ints  # [rows, columns]
+    gap: float = 0  # left unpainted at the right and bottom of each cell
     numbers: Sequence[Sequence[str]] = ()
-    size: float = 0
+    size: float = 0  # the font size of the numbers
 
 
 class Label(NamedTuple):
@@ -46,7 +49,7 @@ class Label(NamedTuple):
     text: str
     size: float
     colour: Colour
-    align: float = 0  # 0, ½ or 1: how much of it lies before x
+    align: float = 0  # 0 for left, 0.5 for centred, 1 for right
     angle: float = 0  # degrees, anticlockwise
     bold: bool = False
 
@@ -55,9 +58,9 @@ class Label(NamedTuple):
         return fonts.width(self.text, self.size, self.bold)
 
     def origin(self) -> tuple[float, float]:
-        """Where its baseline starts."""
+        """The start of the text's baseline."""
         cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
-        back = self.align * self.length if self.align else 0  # measuring takes time
+        back = self.align * self.length if self.align else 0  # avoid measuring if possible
         down = fonts.MIDDLE * self.size
         return self.x - back * cos + down * sin, self.y + back * sin + down * cos
 
@@ -84,7 +87,7 @@ class Scene:
         self.shapes += shapes
 
     def put(self, other: "Scene", x: float, y: float) -> None:
-        """Place another scene here, growing to hold it."""
+        """Copy the shapes of `other` to (x, y), and grow to contain them."""
         self.shapes += [shape._replace(x=shape.x + x, y=shape.y + y) for shape in other.shapes]
         self.width = max(self.width, x + other.width)
         self.height = max(self.height, y + other.height)
@@ -100,7 +103,7 @@ class Scene:
 
 
 def tile(scenes: Sequence[Scene], across: int, gap: float) -> Scene:
-    """Scenes in rows, on one grid."""
+    """Arrange scenes in a grid of equal cells, `across` to a row."""
     width, height = max(s.width for s in scenes) + gap, max(s.height for s in scenes) + gap
     whole = Scene()
     for index, scene in enumerate(scenes):

@@ -1,4 +1,4 @@
-"""A scene as SVG or PDF, through matplotlib. Cells are shapes, never an embedded picture."""
+"""Encode a scene as SVG or PDF with matplotlib. Cells are shapes, never an embedded bitmap."""
 
 import io
 import logging
@@ -16,40 +16,38 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
-from sdpa_cli.render.colours import Colour, as_hex, ink_on
+from sdpa_cli.render.colours import Colour, as_hex, text_colour
 from sdpa_cli.render.figure import fonts
-from sdpa_cli.render.figure.scene import BLANK, HATCH, Box, Cells, Label, Scene, Shape
+from sdpa_cli.render.figure.scene import BLANK, HATCH_SPACING, Box, Cells, Label, Scene, Shape
 from sdpa_cli.types import Array
 
 _SETTINGS: Any = {
-    "text.parse_math": False,  # $5 and $6 is text
+    "text.parse_math": False,  # "$5 and $6" isn't a formula
     "text.hinting": "none",
     "svg.hashsalt": "sdpa",  # the same input gives the same bytes
     "pdf.fonttype": 42,  # many publishers refuse Type 3
     "path.snap": False,
 }
-_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_NO_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _CORNERS = [Path.MOVETO, Path.LINETO, Path.LINETO, Path.LINETO, Path.CLOSEPOLY]
 
 
-def encode(scene: Scene, paper: Colour, suffix: str) -> bytes:
+def encode(scene: Scene, background: Colour, name: str) -> bytes:
     logging.getLogger("fontTools").setLevel(logging.ERROR)
     buffer = io.BytesIO()
     with matplotlib.rc_context():
-        matplotlib.rcdefaults()  # whatever the user's matplotlibrc says
+        matplotlib.rcdefaults()  # ignore the user's matplotlibrc
         matplotlib.rcParams.update(_SETTINGS)
-        used = {
-            file for label in scene.labels() for file in fonts.files_for(label.text, label.bold)
-        }
-        if not all(file.lower().endswith(".ttf") for file in used):
+        files = (fonts.files_for(label.text, label.bold) for label in scene.labels())
+        if not all(file.lower().endswith(".ttf") for group in files for file in group):
             matplotlib.rcParams["pdf.fonttype"] = 3  # Type 42 is valid only for TrueType outlines
-        figure = Figure((scene.width / 72, scene.height / 72), dpi=72, facecolor=as_hex(paper))
+        figure = Figure((scene.width / 72, scene.height / 72), dpi=72, facecolor=as_hex(background))
         flip = Affine2D().scale(1, -1).translate(0, scene.height)
         for shape in scene.shapes:
             for artist in _artists(shape):
                 artist.set_transform(flip)
                 figure.add_artist(artist)
-        figure.savefig(buffer, format=suffix, metadata=_UNDATED[suffix])
+        figure.savefig(buffer, format=name, metadata=_NO_DATE[name])
     return buffer.getvalue()
 
 
@@ -97,7 +95,8 @@ def _rectangles(left: Array, top: Array, width: Array | float, height: float) ->
 def _box(box: Box) -> PathPatch:
     colour = as_hex(box.colour)
     if box.kind == "hatched":  # lines of x + y = constant, cut to the box
-        steps = np.arange(HATCH - (box.x + box.y) % HATCH, box.width + box.height, HATCH)
+        first = HATCH_SPACING - (box.x + box.y) % HATCH_SPACING
+        steps = np.arange(first, box.width + box.height, HATCH_SPACING)
         low, high = np.maximum(steps - box.height, 0), np.minimum(steps, box.width)
         ends = np.stack([low, steps - low, high, steps - high], axis=1).reshape(-1, 2)
         lines = Path(ends + np.array([box.x, box.y]), [Path.MOVETO, Path.LINETO] * len(steps))
@@ -109,7 +108,7 @@ def _box(box: Box) -> PathPatch:
 
 
 def _cells(cells: Cells) -> Iterator[Artist]:
-    """One shape for each colour. Where there are no gaps, neighbours of one colour merge."""
+    """One path for each colour. If there are no gaps, a row's runs of one colour are merged."""
     colours = cells.colours
     starts = np.ones(colours.shape, bool)
     if not cells.gap:
@@ -118,11 +117,11 @@ def _cells(cells: Cells) -> Iterator[Artist]:
     lengths, shades = np.diff(first, append=colours.size), colours.ravel()[first]
     rows, columns = np.divmod(first, colours.shape[1])
     for colour in np.unique(shades[shades != BLANK]).tolist():
-        these = shades == colour
+        runs = shades == colour
         path = _rectangles(
-            cells.x + columns[these] * cells.width,
-            cells.y + rows[these] * cells.height,
-            lengths[these] * cells.width - cells.gap,
+            cells.x + columns[runs] * cells.width,
+            cells.y + rows[runs] * cells.height,
+            lengths[runs] * cells.width - cells.gap,
             cells.height - cells.gap,
         )
         # Viewers show hairlines between shapes that only touch.
@@ -134,4 +133,4 @@ def _cells(cells: Cells) -> Iterator[Artist]:
         for column, (number, colour) in enumerate(zip(numbers, colours[row].tolist(), strict=True)):
             if colour != BLANK and number:
                 x = cells.x + (column + 0.5) * cells.width - cells.gap / 2
-                yield _text(Label(x, y, number, cells.size, ink_on(colour), 0.5))
+                yield _text(Label(x, y, number, cells.size, text_colour(colour), 0.5))

@@ -1,1 +1,295 @@
-"""Self-contained HTML pages: the interactive map, other blocks, and the gallery of a batch."""
+"""Draw a document as HTML: a self-contained page, or a fragment for a notebook.
+
+A document that is only attention maps becomes the `interactive` page. Any other becomes a static
+report, which is drawn here. Every colour is given for both a light and a dark theme.
+"""
+
+import base64
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from sdpa_cli.formatting import printable, written
+from sdpa_cli.options import RenderOptions
+from sdpa_cli.render.colours import Colour, as_hex, colour_map, extent_scale, map_scale, text_colour
+from sdpa_cli.render.formats import Encoded, describe, output_needs
+from sdpa_cli.render.page.interactive import interactive_page
+from sdpa_cli.render.page.template import fill_template, read_assets
+from sdpa_cli.render.shell import display_command
+from sdpa_cli.text import captions
+from sdpa_cli.types import Map, MapSet
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.result import AnalysisResult
+
+MAX_TABLE_CELLS = 20_000
+"""Signed maps with more cells than this are drawn as an image instead of a table."""
+
+SHORT_VECTOR = 12
+"""Vectors up to this long show their numbers, and longer ones only their colours."""
+
+
+def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
+    document = describe(result, options, "page")
+    if maps := _interactive_maps(document):
+        return Encoded(interactive_page(maps, document, options))
+    before, after = fill_template("report", (), document.title or "sdpa")
+    report = _Report(options).document(document)
+    return Encoded(before + report.encode(errors="backslashreplace") + after)
+
+
+def for_notebook(result: AnalysisResult, options: RenderOptions) -> str:
+    """HTML for a notebook cell: the interactive page in an iframe, or the report inline."""
+    document = describe(result.for_output(output_needs(["html"], options)), options, "page")
+    if maps := _interactive_maps(document):
+        page = interactive_page(maps, document, options).decode()
+        style = "width:100%;height:780px;border:0"
+        return tag("iframe", title="Attention", sandbox="allow-scripts", style=style, srcdoc=page)
+    return _Report(options).document(document)
+
+
+def _interactive_maps(document: b.Document) -> MapSet | None:
+    """The document's maps, if they are its only block and aren't signed."""
+    first, *others = document.blocks
+    return first if isinstance(first, MapSet) and not first.signed and not others else None
+
+
+def tag(name: str, *content: str, **attributes: str) -> str:
+    """An element around `content`, which must already be escaped.
+
+    `class_` gives the attribute class, and `data_theme` data-theme. Empty ones are left out.
+    """
+    opening = name
+    for key, value in attributes.items():
+        if value:
+            opening += f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"'
+    return f"<{opening}>{''.join(content)}</{name}>"
+
+
+class _Report:
+    def __init__(self, options: RenderOptions) -> None:
+        self.options = options
+
+    def document(self, document: b.Document) -> str:
+        style = read_assets("palette.css").replace(":root", ".sdpa") + read_assets("blocks.css")
+        parts = [tag("style", style)]
+        if document.title:
+            parts.append(tag("h1", escape(document.title), dir="auto"))
+        parts += map(self.draw, [b.Paragraph(document.subject, "faint"), *document.lead])
+        parts += [tag("div", self.draw(block)) for block in document.blocks]
+        if document.suggestion:
+            advice, command = document.suggestion
+            code = tag("pre", escape(display_command(command)))
+            parts.append(tag("div", tag("p", escape(advice)), code))
+        notes = [tag("p", escape(note), class_="faint") for note in document.notes]
+        notes += [tag("p", escape(printable(n.text)), class_="warning") for n in document.notices]
+        parts.append(tag("footer", *notes))
+        return tag("div", *parts, class_="sdpa", data_theme=self.options.theme or "auto")
+
+    def draw(self, block: b.Block) -> str:
+        match block:
+            case b.Paragraph(text, tone):
+                return tag("p", escape(text), class_=tone)
+            case b.AnnotatedWords(items):
+                pairs = (
+                    tag("span", tag("bdi", escape(word), class_="strong"), " ", _small(note))
+                    for word, note in items
+                )
+                return tag("div", *pairs, class_="pairs")
+            case b.ShadedText():
+                return self._shaded_text(block)
+            case b.Table():
+                return _scrollable(self._table(block), block.title)
+            case b.HeadGrid():
+                return _scrollable(self._head_grid(block), block.title)
+            case b.Matrix():
+                return _scrollable(self._matrix(block))
+            case b.MatrixChain() | b.HeadConcat():
+                return self._image(block)
+            case MapSet():
+                cells = len(block.maps) * len(block.queries) * len(block.keys)
+                if block.signed and self.options.style == "heatmap" and cells <= MAX_TABLE_CELLS:
+                    return _scrollable(self._signed_maps(block))
+                return self._image(block)
+            case b.Section(blocks, title, remark):
+                heading = tag("h2", escape(title), _small(remark)) if title else ""
+                return tag("section", heading, *map(self.draw, blocks))
+            case b.Panels(blocks):
+                return tag("div", *map(self.draw, blocks), class_="panels")
+
+    def _fill(self, value: float, extent: b.Extent) -> str:
+        """The CSS background and text colour of a cell that holds `value`."""
+        light = int(extent_scale(extent, self.options, "light").colours(value))
+        dark = int(extent_scale(extent, self.options, "dark").colours(value))
+        text = _light_dark(text_colour(light), text_colour(dark))
+        return f"background:{_light_dark(light, dark)};color:{text}"
+
+    def _colour_bar(
+        self, extent: b.Extent, note: str = "", ends: tuple[str, str] = ("", "")
+    ) -> str:
+        light = extent_scale(extent, self.options, "light")
+        dark = extent_scale(extent, self.options, "dark")
+        stops = map(_light_dark, *(colour_map(s.cmap)[::17].tolist() for s in (light, dark)))
+        gradient = f"background:linear-gradient(90deg,{','.join(stops)})"
+        bar, (low, high) = tag("span", class_="colour-bar", style=gradient), map(escape, ends)
+        text = f"{low} {light.bottom_label} {bar} {light.top_label} {high} {escape(note)}"
+        return tag("p", text, class_="faint legend")
+
+    def _shaded_text(self, text: b.ShadedText) -> str:
+        messages: list[tuple[str, list[str]]] = []  # each speaker, and the HTML of their spans
+        for span in text.spans:
+            if span.speaker or not messages:
+                pieces: list[str] = []
+                messages.append((span.speaker, pieces))
+            elif span.gap.count("\n") > 1:
+                pieces.append(tag("i", class_="break"))
+            else:
+                pieces.append("<br>" if "\n" in span.gap else span.gap[:1])
+            if span.value is None:
+                pieces.append(tag("span", escape(span.text), class_="faint"))
+            else:
+                fill, number = self._fill(span.value, text.extent), f"{span.value:+.3f}"
+                pieces.append(tag("span", escape(span.text), style=fill, title=number))
+        is_short = sum(len(span.text) for span in text.spans) < 300 and not text.spans[0].speaker
+        paragraphs = []
+        for speaker, pieces in messages:
+            paragraph = tag(
+                "p", *pieces, class_=f"shaded {'large' if is_short else ''}", dir="auto"
+            )
+            if speaker:
+                paragraph = tag("div", tag("b", escape(speaker)), paragraph, class_="message")
+            paragraphs.append(paragraph)
+        return "".join(paragraphs) + self._colour_bar(text.extent, ends=text.ends)
+
+    def _table(self, table: b.Table) -> str:
+        header = []
+        for column in table.columns:
+            is_left = isinstance(column, b.TextColumn) and column.align == "<"
+            header.append(tag("th", escape(column.name.strip()), class_="left" if is_left else ""))
+            if isinstance(column, b.BarColumn):
+                header.append(tag("th"))
+        rows = []
+        for row in range(len(table.columns[0].texts)):
+            cells = (self._table_cell(column, row, row in table.faint) for column in table.columns)
+            rows.append(tag("tr", *cells, class_="faint" if row in table.faint else ""))
+        return tag("table", tag("thead", tag("tr", *header)), tag("tbody", *rows))
+
+    def _table_cell(self, column: b.Column, row: int, is_faint: bool) -> str:
+        """One cell, or for a bar column two: the number and the bar."""
+        text = escape(column.texts[row])
+        if isinstance(column, b.TextColumn):
+            side = "left" if column.align == "<" else "right"
+            return tag("td", tag("bdi", text), class_=f"{column.tone} {side}")
+        if row >= len(column.values):
+            return tag("td", text) + (tag("td") if isinstance(column, b.BarColumn) else "")
+        value = column.values[row]
+        if isinstance(column, b.ShadedColumn):
+            return tag("td", text, style=self._fill(value, column.extent))
+        start, end = column.extent.bar_span(value)
+        colour = "var(--accent)" if value < 0 else "var(--primary)"
+        if is_faint or column.quiet:
+            colour = "var(--line)"
+        bar = tag("span", style=f"left:{start:.1%};width:{end - start:.1%};background:{colour}")
+        if column.errors:
+            low, high = column.extent.error_span(value, column.errors[row])
+            bar += tag("span", class_="error-bar", style=f"left:{low:.1%};width:{high - low:.1%}")
+        return tag("td", text) + tag("td", tag("span", bar, class_="track"))
+
+    def _head_grid(self, grid: b.HeadGrid) -> str:
+        def cell(layer: int, head: int, score: float) -> str:
+            return tag(
+                "td",
+                "" if grid.small else grid.extent.cell_text(score),
+                style=self._fill(score, grid.extent),
+                title=f"{layer}.{head}: {score:.3f}",
+                class_="marked" if (layer, head) in grid.marked else "",
+            )
+
+        cells = [
+            [cell(layer, head, score) for head, score in zip(grid.heads, scores, strict=True)]
+            for layer, scores in zip(grid.layers, grid.scores.tolist(), strict=True)
+        ]
+        classes = f"grid {grid.extent.kind}{' small' if grid.small else ''}"
+        note = f"{'' if any(grid.ends) else grid.measure} · layers ↓ heads →"
+        table = _labelled_grid(cells, map(str, grid.layers), map(str, grid.heads), classes)
+        return table + self._colour_bar(grid.extent, note, grid.ends)
+
+    def _matrix(self, matrix: b.Matrix) -> str:
+        decimals = b.decimals_needed(matrix.numbers, matrix.decimals)
+        as_strips = matrix.columns is None and matrix.numbers.shape[1] > SHORT_VECTOR
+
+        def cell(number: float) -> str:
+            text = written(number, decimals)
+            if number == float("-inf"):
+                return tag("td", text, class_="faint")
+            fill = self._fill(number, matrix.extent)
+            return tag("td", style=fill, title=text) if as_strips else tag("td", text, style=fill)
+
+        cells = [[cell(number) for number in row] for row in matrix.numbers.tolist()]
+        classes = "grid strips" if as_strips else "grid"
+        table = _labelled_grid(cells, matrix.rows, matrix.columns or (), classes)
+        return table + (self._colour_bar(matrix.extent) if as_strips else "")
+
+    def _signed_maps(self, result: MapSet) -> str:
+        """The maps as tables on one colour scale, each under its name if there are several."""
+        extent = b.Extent(map_scale(result, self.options, "light").top, "signed")
+        tables = [self._signed_map(result, map_, extent) for map_ in result.maps]
+        if len(tables) > 1:
+            names = (tag("h2", captions.short_title(result, map_)) for map_ in result.maps)
+            panels = (tag("div", *panel) for panel in zip(names, tables, strict=True))
+            tables = [tag("div", *panels, class_="panels")]
+        notes = " ".join([captions.cells_caption(result), *captions.notes(result)])
+        intro = tag("p", escape(notes), class_="faint")
+        return intro + tables[0] + self._colour_bar(extent, ends=result.ends)
+
+    def _signed_map(self, result: MapSet, map_: Map, extent: b.Extent) -> str:
+        queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
+        is_small, is_sink = len(keys) > 32, result.idle
+
+        def cell(query: int, key: int) -> str:
+            if map_.masked is not None and map_.masked[query, key]:
+                return tag("td", "" if is_small else "×", class_="faint")
+            number = float(map_.weights[query, key])
+            text = extent.cell_text(number)
+            if is_small:  # room for the sign only
+                text = text[0] if abs(number) > extent.top / 10 else ""
+            title = f"{queries[query]} → {keys[key]}: {number:+.3g}"
+            if is_sink[key]:
+                return tag("td", text, class_="faint", title=title)
+            return tag("td", text, style=self._fill(number, extent), title=title)
+
+        cells = [[cell(query, key) for key in range(len(keys))] for query in range(len(queries))]
+        return _labelled_grid(cells, queries, keys, f"grid upright{' small' if is_small else ''}")
+
+    def _image(self, block: b.Block) -> str:
+        """A block that has no HTML form, drawn as a figure and embedded as a PNG."""
+        from sdpa_cli.render import figure
+
+        scene = figure.lay_out(b.Document("", [block]), self.options)
+        png = base64.b64encode(figure.encode(scene, self.options, "png").content).decode()
+        alt = " ".join(dict.fromkeys(label.text for label in scene.labels() if label.bold))
+        width = round(scene.width * 96 / 72)  # from points to CSS pixels
+        return f'<img alt="{escape(alt)}" width="{width}" src="data:image/png;base64,{png}">'
+
+
+def _light_dark(light: Colour, dark: Colour) -> str:
+    return f"light-dark({as_hex(light)},{as_hex(dark)})"
+
+
+def _small(text: str) -> str:
+    return tag("small", escape(text), class_="faint")
+
+
+def _scrollable(content: str, title: str = "") -> str:
+    return tag("div", tag("h2", escape(title)) if title else "", content, class_="scrollable")
+
+
+def _labelled_grid(
+    cells: Sequence[Sequence[str]], rows: Iterable[str], columns: Iterable[str], classes: str
+) -> str:
+    """A table of `cells`, which are td elements, with a label on each row and column."""
+    header = [tag("th", escape(label), style="text-align:center") for label in columns]
+    lines = [
+        tag("tr", tag("th", escape(label), class_="strong"), *row)
+        for label, row in zip(rows, cells, strict=True)
+    ]
+    head = tag("thead", tag("tr", tag("th"), *header)) if header else ""
+    return tag("table", head, tag("tbody", *lines), class_=classes)

@@ -1,55 +1,44 @@
-"""The index.html of a batch folder. It shows one page of pictures at a time."""
+"""The gallery: the index.html of a batch folder, with a card for each text."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from sdpa_cli.formatting import printable
-from sdpa_cli.render.page.assets import assemble, embedded
+from sdpa_cli.render.page.template import fill_template, script_json
 from sdpa_cli.types.result import Record
 
-# All but the direction marks and zero-width spaces of ordinary writing. A browser lays those out
-# as meant, and they reach no further than their paragraph. The two that reverse letters aren't
-# among them.
-_VISIBLE = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2066-\u2069\ufeff]+")
+# Runs of anything but the direction marks and zero-width spaces of ordinary writing, which can
+# stay: a browser lays them out correctly, and their effect ends with their paragraph. The two
+# overrides that reverse letters (U+202D and U+202E) are still escaped.
+_NOT_LAYOUT_MARKS = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2066-\u2069\ufeff]+")
 
 
-def page(
-    records: Iterable[Record],
-    labels: str | None = None,
-    is_miss: Callable[[Record], bool] = lambda record: False,
-) -> Iterator[bytes]:
-    """`records` are lines of the manifest, and `labels` names the column of right answers."""
-    before, after = assemble(
-        "gallery", ("gallery-search.js", "gallery.js"), "sdpa gallery", images="'self' file: data:"
-    )
+def page(records: Iterable[Record]) -> Iterator[bytes]:
+    """The page for the `records` of a manifest, in pieces, so that a large one can be streamed."""
+    scripts = ("gallery-search.js", "gallery.js")
+    before, after = fill_template("gallery", scripts, "sdpa gallery", images="'self' file: data:")
     yield before
-    yield embedded({"labels": _readable(labels or "")}) + b"\n"
     for record in records:
-        entry = _entry(record) | {"miss": is_miss(record)}
-        yield embedded({name: value for name, value in entry.items() if value}) + b"\n"
+        yield script_json(_card(record)) + b"\n"
     yield after
 
 
-def _entry(record: Record) -> dict[str, object]:
-    """Texts are whole, so that a search finds all of their words."""
+def _card(record: Record) -> dict[str, object]:
+    """The data of one card. Texts aren't shortened, so that a search finds all of their words."""
     source = record["source"]
-    cells = {"kept": source.get("columns", {}), "set": record.get("set", {})}
-    return {
+    card = {
         "file": printable(source["file"]),
         "line": str(source["line"]),
         "warnings": [printable(warning) for warning in record.get("warnings", [])],
-        **{name: record.get(name) for name in ("files", "edited", "outdated")},
-        **{
-            name: _readable(str(record[name]))
-            for name in ("text", "summary", "answer", "error")
-            if name in record
-        },
-        **{
-            kind: [[_readable(name), _readable(cell)] for name, cell in own.items()]
-            for kind, own in cells.items()
-        },
+        "labelColumn": _printable(record.get("label_column", "")),
+        **{name: record.get(name) for name in ("files", "edited", "outdated", "correct")},
     }
+    for name in ("text", "summary", "answer", "error"):
+        card[name] = _printable(str(record.get(name, "")))
+    for name, cells in (("kept", source.get("columns", {})), ("set", record.get("set", {}))):
+        card[name] = [[_printable(column), _printable(cell)] for column, cell in cells.items()]
+    return {name: value for name, value in card.items() if value or value is False}
 
 
-def _readable(text: str) -> str:
-    return text if text.isprintable() else _VISIBLE.sub(lambda run: printable(run[0]), text)
+def _printable(text: str) -> str:
+    return text if text.isprintable() else _NOT_LAYOUT_MARKS.sub(lambda m: printable(m[0]), text)

@@ -1,4 +1,4 @@
-"""Maps as one interactive HTML page that needs no network."""
+"""The interactive page of attention maps. This writes the data that web/page-data.js reads."""
 
 import base64
 import zlib
@@ -8,88 +8,87 @@ from typing import Any
 
 import numpy as np
 
-from sdpa_cli.errors import Notice
 from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.options import RenderOptions
-from sdpa_cli.render import passages
-from sdpa_cli.render.colours import ramp
-from sdpa_cli.render.page.assets import assemble, embedded
+from sdpa_cli.render import shading
+from sdpa_cli.render.colours import colour_map
+from sdpa_cli.render.page.template import fill_template, script_json
 from sdpa_cli.text import captions
-from sdpa_cli.types import Array, Detail, Map, MapSet, Mask
+from sdpa_cli.types import Array, Axis, Detail, Map, MapSet, Mask
 from sdpa_cli.types.blocks import Document
 
 SCRIPTS = (
     "page-data.js",
     "page-state.js",
-    "page-paint.js",
-    "page-roving.js",
-    "page-tiles.js",
+    "page-colours.js",
+    "page-keyboard.js",
+    "page-thumbnails.js",
     "page-ranking.js",
     "page-words.js",
     "page-heatmap.js",
     "page-arcs.js",
     "page.js",
 )
-FINE_NUMBERS = 50_000
-"""Up to this many weights are kept in 16 bits, and more in 8."""
+MAX_16_BIT_WEIGHTS = 50_000
+"""A page with more weights than this stores them in 8 bits."""
 
 
-def interactive_page(result: MapSet, document: Document, render_options: RenderOptions) -> bytes:
+def interactive_page(result: MapSet, document: Document, options: RenderOptions) -> bytes:
+    """The page holds every head at token level, and pools words and averages heads itself."""
     detail = result.detail or Detail.ungrouped(result)
     tokens = detail.tokens
     maps = [*tokens.maps, *(detail.overall.maps if detail.overall else ())]
-    units = np.stack([_units(shown, tokens.keys.special) for shown in maps])
-    largest = max(1, *(float(shown.weights.max()) for shown in maps))
-    bits = 16 if len(maps) * maps[0].weights.size <= FINE_NUMBERS else 8
-    title = _title(result, document) if render_options.title is None else document.title
-    warnings = [printable(notice.text) for notice in document.notices if not _is_on_sink(notice)]
+    totals = np.stack([_row_totals(map_, tokens.keys.special) for map_ in maps])
+    largest = max(1, *(float(map_.weights.max()) for map_ in maps))
+    bits = 16 if len(maps) * maps[0].weights.size <= MAX_16_BIT_WEIGHTS else 8
+    title = _title(result, document) if options.title is None else document.title
+    # The page has its own note on attention sinks. A saved warning has no code, only its text.
+    warnings = [
+        printable(notice.text)
+        for notice in document.notices
+        if notice.code != "sink" and notice.text != captions.NO_START_TOKEN
+    ]
+    cmaps = {theme: options.cmap or theme for theme in ("light", "dark")}
+    cmaps |= {name: name for name in ("light grey", "dark grey")}
 
-    payload = {
+    data = {
         "title": title,
-        "subject": captions.origin(result),
-        "notes": [*captions.notes(tokens, idle_shown=False), *warnings, _precision(bits, largest)],
+        "subject": captions.model_title(result),
+        "notes": [*captions.notes(tokens, False), *warnings, _precision_note(bits, largest)],
         "levels": _levels(result, detail),
-        "maps": [_tile(result, shown) for shown in maps],
-        "averages": result.view == "weights" and not tokens.lacks_kept,
-        "rescales": tokens.special == "drop",
+        "maps": [_thumbnail(result, map_) for map_ in maps],
+        "canAverage": result.view == "weights" and not tokens.lacks_kept,
+        "renormalize": tokens.special == "drop",
         "largest": largest,
-        "reply": captions.reply(result),
-        "headings": _headings(result),
+        "reply": captions.reply_line(result),
+        "headings": _part_headings(result),
         "cross": result.attention == "cross",
-        "square": not tokens.places and tokens.focus is None and result.attention != "cross",
+        "rowsAreColumns": not tokens.places
+        and tokens.focus is None
+        and result.attention != "cross",
         "causal": result.causal,
         "view": result.view,
         "caveat": captions.BEST_OF_MANY,
-        "together": _together(tokens),
-        "own": _own(tokens),
+        "meanRow": _mean_row(tokens),
+        "queryPassages": np.flatnonzero(shading.grey_columns(tokens) & ~tokens.idle).tolist(),
         "sink": result.sink and int((~result.keys.special).sum()) > 1,
-        "vmax": render_options.vmax,
-        "ramps": {
-            name: ramp(
-                render_options.cmap if render_options.cmap and "idle" not in name else name
-            ).tolist()
-            for name in ("light", "dark", "light idle", "dark idle")
-        },
-        "opening": {
+        "vmax": options.vmax,
+        "colourMaps": {name: colour_map(cmap).tolist() for name, cmap in cmaps.items()},
+        "initial": {
             "level": result.level,
             "special": result.special,
-            "word": _opening_row(result, tokens),
-            "theme": render_options.theme or "auto",
+            "word": 0 if len(tokens.queries) == 1 else result.focus,
+            "theme": options.theme or "auto",
         },
         "bits": bits,
-        "units": _deflated([units.astype("<f8").tobytes()]),
-        "weights": _deflated(
-            _codes(shown, own[:, tokens.keys.special.astype(int)], bits)
-            for shown, own in zip(maps, units, strict=True)
+        "totals": _compress([totals.astype("<f8").tobytes()]),
+        "weights": _compress(
+            _quantize(map_, total[:, tokens.keys.special.astype(int)], bits)
+            for map_, total in zip(maps, totals, strict=True)
         ),
     }
-    before, after = assemble("page", SCRIPTS, title or "Attention")
-    return before + embedded(payload) + after
-
-
-def _is_on_sink(notice: Notice) -> bool:
-    """The page's note on grey columns says that. A saved warning has only its words to go by."""
-    return notice.code == "sink" or notice.text == captions.NO_START_TOKEN
+    before, after = fill_template("page", SCRIPTS, title or "Attention")
+    return before + script_json(data) + after
 
 
 def _title(result: MapSet, document: Document) -> str:
@@ -99,32 +98,24 @@ def _title(result: MapSet, document: Document) -> str:
     return " / ".join(printable(shorten(text, 80)) for text in texts)
 
 
-def _headings(result: MapSet) -> dict[str, str]:
-    """What to call each text, where there are several."""
+def _part_headings(result: MapSet) -> dict[str, str]:
+    """A heading for each text of a pair, or each turn of a conversation."""
     plain = {"text": "first text" if "pair" in result.strings else "text", "pair": "second text"}
-    return {part: captions.speaker(result, part) or plain.get(part, "") for part in result.strings}
+    return {
+        part: captions.role_name(result, part) or plain.get(part, "") for part in result.strings
+    }
 
 
-def _opening_row(result: MapSet, tokens: MapSet) -> int | None:
-    return 0 if len(tokens.queries) == 1 else result.focus
-
-
-def _together(tokens: MapSet) -> dict[str, Any] | None:
-    """The rows of one part shade the text together, until one of them is pointed at."""
+def _mean_row(tokens: MapSet) -> dict[str, Any] | None:
+    """With --rows, each row's share in the mean that shades the text until a row is chosen."""
     if not tokens.rows or tokens.focus is not None:
         return None
     sizes = tokens.query_tokens or [1] * len(tokens.queries)
     return {"name": f"The {tokens.rows}", "shares": [size / sum(sizes) for size in sizes]}
 
 
-def _own(tokens: MapSet) -> list[int]:
-    """The asker's own passages, which stay off the colour scale."""
-    own: list[int] = np.flatnonzero(passages.aside(tokens) & ~tokens.idle).tolist()
-    return own
-
-
 def _levels(result: MapSet, detail: Detail) -> dict[str, Any]:
-    """The labels of each level that the page can switch to."""
+    """The rows and columns at each level that the page can switch to."""
     if detail.keys is detail.tokens.keys:
         return {result.level: _level(detail.tokens, detail)}
     return {
@@ -134,72 +125,69 @@ def _levels(result: MapSet, detail: Detail) -> dict[str, Any]:
 
 
 def _level(result: MapSet, detail: Detail) -> dict[str, Any]:
-    sides = {
-        "rows": (detail.queries, detail.query_sizes),
-        "columns": (detail.keys, detail.key_sizes),
-    }
-    level: dict[str, dict[str, Any]] = {
-        side: {
+    def describe(axis: Axis, token_counts: list[int]) -> dict[str, Any]:
+        return {
             "labels": captions.labels(result, axis),
             "names": captions.labels(result, axis, numbered=True),
             "parts": axis.parts,
-            "sizes": sizes,
+            "sizes": token_counts,
         }
-        for side, (axis, sizes) in sides.items()
-    }
+
+    columns = describe(detail.keys, detail.key_sizes)
     if result.has_long_units:
-        level["columns"]["passages"] = _passages(result)
-    return level
+        columns["passages"] = _passages(result)
+    return {"rows": describe(detail.queries, detail.query_sizes), "columns": columns}
 
 
 def _passages(result: MapSet) -> list[dict[str, Any] | None]:
-    """Each long unit in full, with its length and the line breaks before it."""
-    units = zip(result.keys.labels, captions.lengths(result.keys), strict=True)
+    """Each passage's full text, length in words and preceding line breaks; None for other keys."""
+    keys = zip(result.keys.labels, captions.word_counts(result.keys), strict=True)
     return [
         {
             "text": f"@{key} {printable(' '.join(label.split()))}",
             "words": words,
-            "breaks": min(passages.gap_before(result, key).count("\n"), 2),
+            "breaks": min(shading.gap_before(result, key).count("\n"), 2),
         }
         if words
         else None
-        for key, (label, words) in enumerate(units)
+        for key, (label, words) in enumerate(keys)
     ]
 
 
-def _tile(result: MapSet, shown: Map) -> dict[str, Any]:
-    """A map's place among the thumbnails: null stands for several layers or heads."""
-    layer = shown.layers[-1] if result.view == "rollout" or not shown.layers[1:] else None
-    head = None if shown.heads[1:] else shown.heads[0]
-    return {"layer": layer, "head": head, "name": captions.scope(result, shown)}
+def _thumbnail(result: MapSet, map_: Map) -> dict[str, Any]:
+    """A map's position in the grid of thumbnails. None stands for several layers or heads."""
+    layer = map_.layers[-1] if result.view == "rollout" or len(map_.layers) == 1 else None
+    head = map_.heads[0] if len(map_.heads) == 1 else None
+    return {"layer": layer, "head": head, "name": captions.map_title(result, map_)}
 
 
-def _units(shown: Map, special: Mask) -> Array:
-    """[rows, 2]: what each row gives to all words, and to all special tokens.
+def _row_totals(map_: Map, special: Mask) -> Array:
+    """[rows, 2]: each row's total weight on words, and on special tokens.
 
-    A weight is stored as its share of one of these. So a row that gives nearly all to special
-    tokens still has its digits when they are dropped.
+    A weight is stored as a share of one of the two. So a row that attends almost only to special
+    tokens keeps its precision when they are dropped.
     """
-    weights = shown.unscaled().weights.astype(float)
+    weights = map_.unscaled().weights.astype(float)
     return np.stack([weights[:, ~special].sum(axis=1), weights[:, special].sum(axis=1)], axis=1)
 
 
-def _codes(shown: Map, units: Array, bits: int) -> bytes:
-    """Square roots, so that small shares keep their digits. The code 0 is kept for masked."""
-    shares = shown.unscaled().weights / np.where(units > 0, units, 1)
+def _quantize(map_: Map, totals: Array, bits: int) -> bytes:
+    """Encode √(weight / total), which keeps small weights precise. The code 0 means masked."""
+    shares = map_.unscaled().weights / np.where(totals > 0, totals, 1)
     codes = 1 + np.rint(np.sqrt(shares.clip(0, 1)) * (2**bits - 2))
-    if shown.masked is not None:
-        codes[shown.masked] = 0
+    if map_.masked is not None:
+        codes[map_.masked] = 0
     return bytes(codes.astype(f"<u{bits // 8}").tobytes())
 
 
-def _deflated(pieces: Iterable[bytes]) -> str:
-    packer = zlib.compressobj(strategy=zlib.Z_RLE)
-    packed = [packer.compress(piece) for piece in pieces]
-    return base64.b64encode(b"".join([*packed, packer.flush()])).decode()
+def _compress(pieces: Iterable[bytes]) -> str:
+    """The pieces as one zlib stream, in base64."""
+    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
+    compressed = [compressor.compress(piece) for piece in pieces]
+    return base64.b64encode(b"".join([*compressed, compressor.flush()])).decode()
 
 
-def _precision(bits: int, largest: float) -> str:
+def _precision_note(bits: int, largest: float) -> str:
     if largest > 1.02:
         share = "0.002%" if bits == 16 else "0.4%"
         return f"Each number is stored to within {share} of its row's sum. --json has six decimals."

@@ -1,1 +1,116 @@
-"""Blocks as lines of coloured text."""
+"""Draw a document as lines of coloured text.
+
+`arcs`, `grids` and `text` are imported on first use, so that a plain `show` doesn't load them.
+"""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+
+from rich.segment import Segment
+
+from sdpa_cli.formatting import printable
+from sdpa_cli.options import RenderOptions
+from sdpa_cli.render.formats import Encoded, describe
+from sdpa_cli.render.shell import display_command
+from sdpa_cli.render.terminal.maps import MapPrinter
+from sdpa_cli.render.terminal.screen import BOLD, DIM, TONES, Line, Screen, line_width, wrap
+from sdpa_cli.render.terminal.tables import draw_table
+from sdpa_cli.types import MapSet
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.result import AnalysisResult
+
+INDENT = 3
+
+
+def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
+    """Plain text for a file: 120 columns, without colours."""
+    return Encoded(for_screen(result, options, Screen()))
+
+
+def for_screen(result: AnalysisResult, options: RenderOptions, screen: Screen) -> bytes:
+    """Text in the width and colours of `screen`."""
+    return screen.encode(_Printer(options).document(describe(result, options, "terminal"), screen))
+
+
+class _Printer:
+    def __init__(self, options: RenderOptions) -> None:
+        self.options = options
+        self.map_notes: list[str] = []  # collected while drawing, and printed in the footer
+
+    def document(self, document: b.Document, screen: Screen) -> list[Line]:
+        title = [b.Paragraph(document.title, "strong")] if document.title else []
+        lines = self.stack([*title, *document.lead], screen)
+        is_map = False  # a map's own headline and legend need no blank line around them
+        for block in document.blocks:
+            is_map = isinstance(block, MapSet)
+            if lines and not (is_map and len(document.blocks) == 1):
+                lines.append([])
+            lines += self.draw(block, screen)
+
+        notes = [*dict.fromkeys(self.map_notes), *document.notes]
+        footer = [b.Paragraph(document.subject)] if document.subject else []
+        footer += [b.Paragraph(note, "faint") for note in notes]
+        footer += [b.Paragraph(printable(notice.text)) for notice in document.notices]
+        if footer and not is_map:
+            lines.append([])
+        lines += self.stack(footer, screen)
+        if document.preview or document.suggestion:
+            lines += [[], *self.stack(document.preview, screen)]
+        if document.suggestion:
+            advice, command = document.suggestion
+            lines += screen.paragraph(advice)
+            lines.append([Segment(f"  {display_command(command)}", BOLD)])  # unwrapped, for copying
+        return lines
+
+    def stack(self, blocks: Iterable[b.Block], screen: Screen) -> list[Line]:
+        return [line for block in blocks for line in self.draw(block, screen)]
+
+    def draw(self, block: b.Block, screen: Screen) -> list[Line]:
+        match block:
+            case b.Paragraph(text, tone):
+                return screen.paragraph(text, TONES[tone])
+            case b.AnnotatedWords(items):
+                pairs = ([Segment(word, BOLD), Segment(f" {note}", DIM)] for word, note in items)
+                return wrap(pairs, screen.width, "  ")
+            case b.ShadedText():
+                from sdpa_cli.render.terminal.text import draw_shaded_text
+
+                return draw_shaded_text(block, self.options, screen)
+            case b.Table():
+                return screen.title(block.title) + draw_table(block, self.options, screen)
+            case b.HeadGrid():
+                from sdpa_cli.render.terminal.grids import draw_head_grid
+
+                return screen.title(block.title) + draw_head_grid(block, self.options, screen)
+            case b.Matrix():
+                from sdpa_cli.render.terminal.grids import MatrixPrinter
+
+                return MatrixPrinter(block, self.options, screen).draw()
+            case b.MatrixChain() | b.HeadConcat():
+                return []
+            case MapSet():
+                printer = MapPrinter(block, self.options, screen)
+                self.map_notes += printer.notes()
+                return printer.draw()
+            case b.Section(blocks, title, remark):
+                if not title:
+                    return self.stack(blocks, screen)
+                body = self.stack(blocks, screen.narrowed(INDENT))
+                heading = [Segment(title, BOLD), Segment(f"  {remark}", DIM)]
+                return [heading, *([Segment(" " * INDENT), *line] for line in body)]
+            case b.Panels(blocks):
+                lines = self.draw(blocks[0], screen)
+                for panel in blocks[1:]:
+                    lines = self._add_panel(lines, panel, screen)
+                return lines
+
+    def _add_panel(self, lines: list[Line], block: b.Block, screen: Screen) -> list[Line]:
+        """Draw a head grid to the right of `lines` if it fits, and any other block below them."""
+        left = max(map(line_width, lines)) + 2
+        if not isinstance(block, b.HeadGrid) or (
+            left + max(3 + 2 * len(block.heads), 40) > screen.width
+        ):
+            return [*lines, [], *self.draw(block, screen)]
+        blank: Line = []
+        pairs = zip_longest(lines, self.draw(block, screen.narrowed(left)), fillvalue=blank)
+        return [[*line, Segment(" " * (left - line_width(line))), *more] for line, more in pairs]

@@ -1,4 +1,4 @@
-"""A terminal's width and colours, and the few ways of putting text on it."""
+"""A terminal's width and colour depth, and helpers that fit styled text to it."""
 
 import os
 import sys
@@ -12,23 +12,25 @@ from rich.segment import Segment
 from rich.style import Style
 
 from sdpa_cli.options import RenderOptions, Theme
-from sdpa_cli.render.colours import Scale, as_hex, ink_on, ramp
+from sdpa_cli.render.colours import Scale, as_hex, colour_map, text_colour
 from sdpa_cli.types.blocks import Tone
 
 Line = list[Segment]
-"""Pieces of text, each with its style. Nothing in them is ever read as markup."""
+"""Pieces of text, each with its style. The text is never parsed as Rich markup."""
 
 Depth = Literal[0, 16, 256, 16_777_216]
+"""How many colours a terminal has."""
 
-BOLD, DIM, MARKED = Style(bold=True), Style(dim=True), Style(bold=True, underline=True)
+BOLD, DIM = Style(bold=True), Style(dim=True)
 TONES: dict[Tone, Style | None] = {"plain": None, "strong": BOLD, "faint": DIM}
-# Of the terminal's own colours, so that they suit any background.
+# Bars use the terminal's own palette, so that they suit any background.
 BAR, NEGATIVE_BAR = Style(color="cyan"), Style(color="yellow")
 MASKED = "×"
 SHADES, SIGNED_SHADES = "·░▒▓█", "▼▽·△▲"
 
-# With few colours, the nearest match to each of a ramp's would jump about in hue and lightness.
-_FEW = {
+# The colour maps as ANSI colour numbers. With so few colours, rounding each level to the nearest
+# one would jump about in hue and lightness.
+_ANSI_MAPS = {
     (256, "dark"): (17, 18, 19, 25, 31, 37, 43, 79, 115, 151, 193, 229),
     (256, "light"): (231, 195, 159, 123, 117, 81, 75, 33, 26, 19, 17),
     (16, "dark"): (0, 4, 6, 14, 15),
@@ -38,7 +40,7 @@ _FEW = {
     (16, "dark signed"): (11, 3, 0, 4, 14),
     (16, "light signed"): (3, 11, 15, 14, 4),
 }
-_DARK = {0, 4, 17, 18, 19, 24, 25, 26, 94, 130, 236}
+_DARK_ANSI = {0, 4, 17, 18, 19, 24, 25, 26, 94, 130, 236}  # these need white text
 
 
 class Screen(NamedTuple):
@@ -47,58 +49,61 @@ class Screen(NamedTuple):
     theme: Theme = "dark"
 
     @classmethod
-    def of_stdout(cls, render_options: RenderOptions) -> "Screen":
-        """Rich's Console would find the same, but importing it adds a tenth to a whole `show`."""
-        term, is_terminal = os.environ.get("TERM", ""), sys.stdout.isatty()
-        columns = os.environ.get("COLUMNS", "")
+    def of_stdout(cls, options: RenderOptions) -> "Screen":
+        """Detect the terminal. Importing Rich's Console for this would slow `show` by a tenth."""
+        term, columns = os.environ.get("TERM", ""), os.environ.get("COLUMNS", "")
         width = int(columns) if columns.isdecimal() else 0
         for stream in (sys.stdout, sys.stderr):
             if not width and stream.isatty():
                 width = os.get_terminal_size(stream.fileno()).columns
         depth: Depth
         is_forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
-        wanted = is_forced or (is_terminal and term != "dumb")
-        if os.environ.get("NO_COLOR") or not wanted:
+        has_colour = is_forced or (sys.stdout.isatty() and term != "dumb")
+        if os.environ.get("NO_COLOR") or not has_colour:
             depth = 0
         elif os.environ.get("COLORTERM") in ("truecolor", "24bit") or "WT_SESSION" in os.environ:
             depth = 16_777_216
         else:
             depth = 256 if term.endswith(("256color", "kitty", "ghostty", "alacritty")) else 16
-        return cls(max(width or 80, 20), depth, render_options.theme or "dark")
+        return cls(max(width or 80, 20), depth, options.theme or "dark")
+
+    def narrowed(self, by: int) -> "Screen":
+        return self._replace(width=self.width - by)
 
     def fill(self, scale: Scale, level: int) -> Style | None:
-        """A cell sets both its colours, so that it reads on a dark or a light terminal."""
-        return _fill(self.depth, scale.ramp, level) if self.depth else None
+        """The style of a cell at a level (0 to 255) of `scale`. None if there are no colours."""
+        return _cell_style(self.depth, scale.cmap, level) if self.depth else None
+
+    def shade(self, scale: Scale, value: float) -> Style | None:
+        """The style of a cell that holds `value`."""
+        return self.fill(scale, int(scale.levels(value)))
 
     def swatch(self, scale: Scale, level: int, width: int) -> Segment:
-        """A cell with no number: its colour, or else a shade."""
+        """A cell without a number: a colour, or a shading character if there are no colours."""
         if style := self.fill(scale, level):
             return Segment(" " * width, style)
         shades = SIGNED_SHADES if scale.is_signed else SHADES
         return Segment(shades[level * len(shades) // 256] * width)
 
-    def tint(self, scale: Scale, level: int) -> Style | None:
-        """A cell's colour, for drawing with."""
-        style = self.fill(scale, level)
-        return Style(color=style.bgcolor) if style and style.bgcolor else None
+    def colour_bar(self, scale: Scale, steps: int = 16) -> Line:
+        swatches = [self.swatch(scale, step * 255 // (steps - 1), 1) for step in range(steps)]
+        return [Segment(f"{scale.bottom_label} "), *swatches, Segment(f" {scale.top_label}")]
 
-    def legend(self, scale: Scale, steps: int = 16) -> Line:
-        bar = [self.swatch(scale, step * 255 // (steps - 1), 1) for step in range(steps)]
-        return [Segment(f"{scale.bottom_label} "), *bar, Segment(f" {scale.top_label}")]
-
-    def key(self, scale: Scale, ends: tuple[str, str]) -> list[Line]:
-        """A legend between the words that say what its ends mean."""
+    def labelled_colour_bar(self, scale: Scale, ends: tuple[str, str]) -> list[Line]:
+        """A colour bar between the two labels that say what its ends mean."""
         low, high = ([Segment(end, DIM)] for end in ends)
-        return flow([low, self.legend(scale, 15), high], self.width)
+        return wrap([low, self.colour_bar(scale, 15), high], self.width)
 
-    def prose(self, text: str, style: Style | None = None) -> list[Line]:
+    def paragraph(self, text: str, style: Style | None = None) -> list[Line]:
         words = [[Segment(word, style)] for word in text.split(" ")]
-        return [list(Segment.simplify(line)) for line in flow(words, self.width)]
+        return [list(Segment.simplify(line)) for line in wrap(words, self.width)]
 
-    def narrowed(self, by: int) -> "Screen":
-        return self._replace(width=self.width - by)
+    def title(self, text: str) -> list[Line]:
+        """A bold paragraph, or no lines if `text` is empty."""
+        return self.paragraph(text, BOLD) if text else []
 
     def encode(self, lines: Iterable[Line]) -> bytes:
+        """The lines as UTF-8, with ANSI escape codes if there are colours."""
         systems = {16: ColorSystem.STANDARD, 256: ColorSystem.EIGHT_BIT}
         system = systems.get(self.depth, ColorSystem.TRUECOLOR) if self.depth else None
         rows = []
@@ -109,26 +114,26 @@ class Screen(NamedTuple):
 
 
 @cache
-def _fill(depth: Depth, name: str, level: int) -> Style:
-    if steps := _FEW.get((depth, name)):
+def _cell_style(depth: Depth, cmap: str, level: int) -> Style:
+    """Set both text and background, so that the cell is readable on a dark or a light terminal."""
+    if steps := _ANSI_MAPS.get((depth, cmap)):
         number = steps[level * len(steps) // 256]
         black, white = (0, 15) if depth == 16 else (16, 231)
-        return Style(
-            color=f"color({white if number in _DARK else black})", bgcolor=f"color({number})"
-        )
-    if depth == 16 and name.endswith("idle"):
+        text = white if number in _DARK_ANSI else black
+        return Style(color=f"color({text})", bgcolor=f"color({number})")
+    if depth == 16 and cmap.endswith("grey"):
         return DIM
-    colour = int(ramp(name)[level])
-    ink = 0xC4C4C4 if name == "dark idle" and level < 150 else ink_on(colour)
-    return Style(color=as_hex(ink), bgcolor=as_hex(colour))
+    background = int(colour_map(cmap)[level])
+    text = 0xC4C4C4 if cmap == "dark grey" and level < 150 else text_colour(background)
+    return Style(color=as_hex(text), bgcolor=as_hex(background))
 
 
-def width_of(line: Line) -> int:
+def line_width(line: Line) -> int:
     return sum(cell_len(piece.text) for piece in line)
 
 
-def cut(text: str, width: int) -> str:
-    """At most `width` columns, with an ellipsis if that isn't all of it."""
+def truncate(text: str, width: int) -> str:
+    """Cut `text` to `width` columns, ending in an ellipsis if anything was cut."""
     return text if cell_len(text) <= width else chop_cells(text, max(width - 1, 2))[0] + "…"
 
 
@@ -138,31 +143,40 @@ def pad(text: str, width: int, align: Literal["<", "^", ">"] = "<") -> str:
     return " " * before + text + " " * (spare - before)
 
 
-def flow(pieces: Iterable[Line], width: int, gap: str = " ") -> list[Line]:
-    """Fill lines with these pieces, as with words. Only one wider than a line is split."""
+def pad_all(texts: list[str], align: Literal["<", ">"] = "<") -> list[str]:
+    """Pad every text to the width of the widest."""
+    width = max(map(cell_len, texts))
+    return [pad(text, width, align) for text in texts]
+
+
+def wrap(pieces: Iterable[Line], width: int, gap: str = " ") -> list[Line]:
+    """Word-wrap `pieces` into lines. A piece is split only if it is wider than a line."""
     lines: list[Line] = [[]]
     used = 0
     for whole in pieces:
-        for piece in [whole] if width_of(whole) <= width else _chopped(whole, width):
-            size = width_of(piece)
+        parts = [whole]
+        if line_width(whole) > width:
+            parts = [
+                [Segment(t, style)] for text, style, _ in whole for t in chop_cells(text, width)
+            ]
+        for part in parts:
+            size = line_width(part)
             if lines[-1] and used + len(gap) + size > width:
                 lines.append([])
                 used = 0
             if lines[-1]:
                 lines[-1].append(Segment(gap))
                 used += len(gap)
-            lines[-1] += piece
+            lines[-1] += part
             used += size
     return lines
 
 
-def _chopped(line: Line, width: int) -> list[Line]:
-    return [[Segment(part, style)] for text, style, _ in line for part in chop_cells(text, width)]
+def hang(start: Line, lines: list[Line]) -> list[Line]:
+    """Put `start` before the first of `lines`, and indent the others to match."""
+    indent = Segment(" " * line_width(start))
+    return [start + lines[0], *([indent, *line] for line in lines[1:])]
 
 
-def indented(lines: Iterable[Line], by: int) -> list[Line]:
-    return [[Segment(" " * by), *line] for line in lines]
-
-
-def bar(share: float, width: int) -> str:
-    return "▇" * round(min(share, 1) * width)
+cut = truncate  # shim
+flow = wrap  # shim

@@ -1,10 +1,10 @@
 "use strict";
-// What both pages use.
+// DOM helpers for the interactive page and the gallery.
 
 const byId = (id) => document.getElementById(id);
 
 function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }

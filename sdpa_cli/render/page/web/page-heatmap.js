@@ -2,11 +2,11 @@
 
 let grid; // where the cells lie on the canvas
 
-function measureGrid(pen, map, room) {
+function measureGrid(context, map, room) {
   const size = Math.max(map.width, map.height) <= 24 ? 12 : 10;
-  pen.font = `${size}px system-ui, sans-serif`;
-  const [rows, columns] = [map.rows, map.columns].map(({ labels }) => labels.map((label) => clip(label, 14)));
-  const [left, top] = [rows, columns].map((labels) => Math.ceil(Math.max(...labels.map((l) => pen.measureText(l).width))) + 10);
+  context.font = `${size}px system-ui, sans-serif`;
+  const [rows, columns] = [map.rows, map.columns].map(({ labels }) => labels.map((label) => truncate(label, 14)));
+  const [left, top] = [rows, columns].map((labels) => Math.ceil(Math.max(...labels.map((l) => context.measureText(l).width))) + 10);
   const tallest = Math.min(Math.max(innerHeight - 440, 26 * map.height), 700);
   const fitting = Math.min((room - left - 2) / map.width, tallest / map.height, 54);
   const cell = fitting > 8 ? Math.floor(fitting) : fitting;
@@ -14,7 +14,7 @@ function measureGrid(pen, map, room) {
   return { size, rows, columns, left, top, cell, pixels, width: map.width * cell, height: map.height * cell };
 }
 
-// For a new map or a new size. It does the slow part once, so that pointing is quick.
+// Call this when the map or the window size changes. It does the slow work once, so that hovering is fast.
 function fitHeatmap() {
   const canvas = byId("heatmap");
   grid = measureGrid(canvas.getContext("2d"), state.map, canvas.parentElement.clientWidth);
@@ -23,69 +23,69 @@ function fitHeatmap() {
   canvas.style.width = `${width}px`;
 }
 
-// The hatching shows through the masked cells.
-function drawCells(pen) {
+// Hatches the whole grid first, so that the hatching shows through the transparent, masked cells.
+function drawCells(context) {
   const { width, height } = grid;
-  pen.save();
-  pen.rect(0, 0, width, height);
-  pen.clip();
-  pen.beginPath();
+  context.save();
+  context.rect(0, 0, width, height);
+  context.clip();
+  context.beginPath();
   for (let x = 0; x < width + height; x += 6) {
-    pen.moveTo(x, 0);
-    pen.lineTo(x - height, height);
+    context.moveTo(x, 0);
+    context.lineTo(x - height, height);
   }
-  pen.strokeStyle = "#8886";
-  pen.stroke();
-  pen.restore();
-  pen.imageSmoothingEnabled = false;
-  pen.drawImage(grid.pixels, 0, 0, width, height);
+  context.strokeStyle = "#8886";
+  context.stroke();
+  context.restore();
+  context.imageSmoothingEnabled = false;
+  context.drawImage(grid.pixels, 0, 0, width, height);
 }
 
-function drawLabels(pen, labels, chosen, inks, x) {
-  const every = Math.ceil((grid.size + 1) / grid.cell);
+function drawLabels(context, labels, chosen, colours, x) {
+  const step = Math.ceil((grid.size + 1) / grid.cell);
   labels.forEach((label, n) => {
-    const isCrowded = chosen !== null && Math.abs(n - chosen) < every;
-    if (n !== chosen && (n % every || isCrowded)) return;
-    pen.fillStyle = n === chosen ? inks.accent : inks.plain;
-    pen.fillText(label, x, (n + 0.5) * grid.cell);
+    const isCrowded = chosen !== null && Math.abs(n - chosen) < step;
+    if (n !== chosen && (n % step || isCrowded)) return;
+    context.fillStyle = n === chosen ? colours.accent : colours.plain;
+    context.fillText(label, x, (n + 0.5) * grid.cell);
   });
 }
 
-function drawNumbers(pen, map) {
+function drawNumbers(context, map) {
   const { cell } = grid;
-  Object.assign(pen, { font: `${cell > 30 ? 12 : 10}px system-ui, sans-serif`, textAlign: "center" });
+  Object.assign(context, { font: `${cell > 30 ? 12 : 10}px system-ui, sans-serif`, textAlign: "center" });
   map.weights.forEach((weight, at) => {
     const [i, j] = [Math.floor(at / map.width), at % map.width];
-    pen.fillStyle = inkOn(colourOf(map, j, weight));
-    if (map.visible[at]) pen.fillText(short(weight, map.top < 0.03 ? 3 : 2), (j + 0.5) * cell, (i + 0.5) * cell + 1);
+    context.fillStyle = textColour(colourOf(map, j, weight));
+    if (map.visible[at]) context.fillText(short(weight, map.top < 0.03 ? 3 : 2), (j + 0.5) * cell, (i + 0.5) * cell + 1);
   });
 }
 
-function drawHeatmap(asking, target) {
+function drawHeatmap(query, key) {
   const { map } = state;
   const { cell, width, height } = grid;
-  const pen = byId("heatmap").getContext("2d");
-  const inks = { plain: getComputedStyle(document.body).color, accent: getComputedStyle(byId("heatmap")).color };
-  pen.reset();
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.translate(grid.left, grid.top);
-  drawCells(pen);
+  const context = byId("heatmap").getContext("2d");
+  const colours = { plain: getComputedStyle(document.body).color, accent: getComputedStyle(byId("heatmap")).color };
+  context.reset();
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.translate(grid.left, grid.top);
+  drawCells(context);
 
-  Object.assign(pen, { font: `${grid.size}px system-ui, sans-serif`, textBaseline: "middle", textAlign: "right" });
-  drawLabels(pen, grid.rows, asking, inks, -5);
-  pen.save();
-  pen.rotate(-Math.PI / 2);
-  pen.textAlign = "left";
-  drawLabels(pen, grid.columns, target, inks, 5);
-  pen.restore();
-  if (cell >= 22) drawNumbers(pen, map);
+  Object.assign(context, { font: `${grid.size}px system-ui, sans-serif`, textBaseline: "middle", textAlign: "right" });
+  drawLabels(context, grid.rows, query, colours, -5);
+  context.save();
+  context.rotate(-Math.PI / 2);
+  context.textAlign = "left";
+  drawLabels(context, grid.columns, key, colours, 5);
+  context.restore();
+  if (cell >= 22) drawNumbers(context, map);
 
-  pen.fillStyle = inks.plain; // a rule between two texts
-  for (const i of map.rows.headings.keys()) if (i) pen.fillRect(0, i * cell - 0.5, width, 1);
-  for (const j of map.columns.headings.keys()) if (j) pen.fillRect(j * cell - 0.5, 0, 1, height);
-  Object.assign(pen, { strokeStyle: inks.accent, lineWidth: cell > 8 ? 2 : 1 });
-  if (asking !== null) pen.strokeRect(0, asking * cell, width, cell);
-  if (target !== null) pen.strokeRect(target * cell, 0, cell, height);
+  context.fillStyle = colours.plain; // a rule between two texts
+  for (const i of map.rows.headings.keys()) if (i) context.fillRect(0, i * cell - 0.5, width, 1);
+  for (const j of map.columns.headings.keys()) if (j) context.fillRect(j * cell - 0.5, 0, 1, height);
+  Object.assign(context, { strokeStyle: colours.accent, lineWidth: cell > 8 ? 2 : 1 });
+  if (query !== null) context.strokeRect(0, query * cell, width, cell);
+  if (key !== null) context.strokeRect(key * cell, 0, cell, height);
 }
 
 function showCell() {
@@ -93,7 +93,7 @@ function showCell() {
   const [i, j] = state.cell ?? [chosenRow(), chosenColumn()];
   if (i === null || j === null) return byId("cell").replaceChildren();
   const weight = visible[i * width + j] ? row(i)[j].toFixed(3) : "masked";
-  byId("cell").replaceChildren(isolated(rows.names[i]), " → ", isolated(columns.names[j]), `: ${weight}`);
+  byId("cell").replaceChildren(bidiIsolate(rows.names[i]), " → ", bidiIsolate(columns.names[j]), `: ${weight}`);
 }
 
 function cellAt({ offsetX, offsetY }) {
@@ -118,7 +118,7 @@ function listenToHeatmap() {
     const cell = cellAt(event);
     if (!cell) return;
     chooseWords(cell[0], canRank ? cell[1] : null);
-    revealWords();
+    scrollToChosenWords();
     state.cell = cell;
     showCell();
   };

@@ -1,46 +1,46 @@
-// What is chosen, and how the address keeps it.
+// The user's selection, which is saved in the URL's fragment.
 
 const SETTINGS = ["level", "special", "theme"];
-const openingMaps = data.averages ? everyMap : everyMap.slice(-1);
+const initialMaps = data.canAverage ? allMaps : allMaps.slice(-1);
 
 const state = {
-  ...Object.fromEntries(SETTINGS.map((name) => [name, data.opening[name]])),
-  maps: openingMaps,
-  // The two chosen words. Each is held as a token, which is the same at any level.
+  ...Object.fromEntries(SETTINGS.map((name) => [name, data.initial[name]])),
+  maps: initialMaps,
+  // The chosen query and key, as token indices, which stay valid when the level changes.
   from: null,
   to: null,
-  pointed: null, // the row that is previewed
-  cell: null, // the row and column that were pointed at last
+  hovered: null, // the row under the pointer or the keyboard focus
+  cell: null, // the row and column that were hovered over last
   layout: null,
   map: null, // the mean of the chosen maps
 };
 
-const placeOf = ({ places }, token) => (places[token] >= 0 ? places[token] : null);
-const tokenOf = ({ tokens }, place) => tokens[place]?.[0] ?? null;
-const chosenRow = () => placeOf(state.layout.rows, state.from);
-const chosenColumn = () => placeOf(state.layout.columns, state.to);
-const openingToken = tokenOf(layoutOf(data.opening.level, data.opening.special).rows, data.opening.word);
+const indexOfToken = ({ indices }, token) => (indices[token] >= 0 ? indices[token] : null);
+const firstToken = ({ tokens }, index) => tokens[index]?.[0] ?? null;
+const chosenRow = () => indexOfToken(state.layout.rows, state.from);
+const chosenColumn = () => indexOfToken(state.layout.columns, state.to);
+const initialToken = firstToken(layoutOf(data.initial.level, data.initial.special).rows, data.initial.word);
 
-function readAddress() {
+function readUrl() {
   const given = new URLSearchParams(location.hash.slice(1));
   const names = (given.get("heads") ?? "").split(",");
-  const chosen = everyMap.filter((n) => names.includes(nameOf(n)));
-  state.maps = chosen.length ? chosen.slice(0, data.averages ? undefined : 1) : openingMaps;
+  const chosen = allMaps.filter((n) => names.includes(nameOf(n)));
+  state.maps = chosen.length ? chosen.slice(0, data.canAverage ? undefined : 1) : initialMaps;
   for (const name of SETTINGS) {
     const known = [...byId(name).options].some((option) => option.value === given.get(name));
-    state[name] = byId(name).value = known ? given.get(name) : data.opening[name];
+    state[name] = byId(name).value = known ? given.get(name) : data.initial[name];
   }
   const { rows, columns } = layoutOf(state.level, state.special);
-  const place = (name) => (/^\d+$/.test(given.get(name)) ? Number(given.get(name)) : null);
-  state.from = given.has("word") ? tokenOf(rows, place("word")) : openingToken;
-  state.to = canRank ? tokenOf(columns, place("to")) : null;
+  const index = (name) => (/^\d+$/.test(given.get(name)) ? Number(given.get(name)) : null);
+  state.from = given.has("word") ? firstToken(rows, index("word")) : initialToken;
+  state.to = canRank ? firstToken(columns, index("to")) : null;
 }
 
-function writeAddress() {
-  const parts = SETTINGS.filter((name) => state[name] !== data.opening[name]).map((name) => `${name}=${state[name]}`);
-  if (String(state.maps) !== String(openingMaps)) parts.unshift(`heads=${state.maps.map(nameOf)}`);
-  if (chosenRow() !== placeOf(state.layout.rows, openingToken)) parts.push(`word=${chosenRow() ?? "none"}`);
+function writeUrl() {
+  const parts = SETTINGS.filter((name) => state[name] !== data.initial[name]).map((name) => `${name}=${state[name]}`);
+  if (String(state.maps) !== String(initialMaps)) parts.unshift(`heads=${state.maps.map(nameOf)}`);
+  if (chosenRow() !== indexOfToken(state.layout.rows, initialToken)) parts.push(`word=${chosenRow() ?? "none"}`);
   if (chosenColumn() !== null) parts.push(`to=${chosenColumn()}`);
-  // A notebook's frame has no address of its own.
+  // A notebook's iframe has no URL to update.
   if (location.protocol !== "about:") history.replaceState(null, "", `#${parts.join("&")}`);
 }

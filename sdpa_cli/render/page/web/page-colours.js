@@ -1,21 +1,21 @@
-// How a weight looks: its colour, its digits, and a map as pixels.
+// Colours and number formats for weights, and a map as pixels.
 
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 let theme = "light";
 
 const hex = (colour) => `#${colour.toString(16).padStart(6, "0")}`;
 const short = (weight, decimals) => (weight.toFixed(decimals) >= 1 ? weight.toFixed(weight < 10 ? 1 : 0) : weight.toFixed(decimals).slice(1));
-const clip = (label, most) => ([...label].length > most ? `${[...label].slice(0, most - 1).join("")}…` : label);
-const isolated = (label) => element("bdi", {}, label); // so that right-to-left words keep their order
-const inkOn = (c) => (0.21 * (c >> 16) + 0.72 * ((c >> 8) & 255) + 0.07 * (c & 255) > 132 ? "#000" : "#fff");
-const onRamp = (share, idle) => data.ramps[idle ? `${theme} idle` : theme][Math.round(Math.min(share, 1) * 255)];
+const truncate = (label, maxLength) => ([...label].length > maxLength ? `${[...label].slice(0, maxLength - 1).join("")}…` : label);
+const bidiIsolate = (label) => element("bdi", {}, label); // so that right-to-left words keep their order
+const textColour = (c) => (0.21 * (c >> 16) + 0.72 * ((c >> 8) & 255) + 0.07 * (c & 255) > 132 ? "#000" : "#fff");
+const colourAt = (share, grey) => data.colourMaps[grey ? `${theme} grey` : theme][Math.round(Math.min(share, 1) * 255)];
 
 // Spread over many words, most weights are tiny, so there colour follows the square root.
-const power = (map) => (map.width > 64 ? 0.5 : 1);
-// Idle columns are grey, on a scale from 0 to 1.
-const colourOf = (map, j, weight) => onRamp(map.idle[j] ? weight : (weight / map.top) ** power(map), map.idle[j]);
+const colourExponent = (map) => (map.width > 64 ? 0.5 : 1);
+// Grey columns have their own scale, from 0 to 1.
+const colourOf = (map, j, weight) => colourAt(map.grey[j] ? weight : (weight / map.top) ** colourExponent(map), map.grey[j]);
 
-// A pixel for each block of cells, showing the strongest. Masked cells stay transparent.
+// Draws a pixel for each block of cells, in the colour of its strongest cell. Masked cells stay transparent.
 function paint(canvas, map, block, colour) {
   const width = (canvas.width = Math.ceil(map.width / block));
   const height = (canvas.height = Math.ceil(map.height / block));
@@ -24,7 +24,7 @@ function paint(canvas, map, block, colour) {
   for (let i = 0, cell = 0; i < map.height; i++) {
     for (let j = 0; j < map.width; j++, cell++) {
       const pixel = ((i / block) | 0) * width + ((j / block) | 0);
-      const rank = map.idle[j] ? 0 : map.weights[cell];
+      const rank = map.grey[j] ? 0 : map.weights[cell];
       if (map.visible[cell] && rank > ranks[pixel]) {
         ranks[pixel] = rank;
         winners[pixel] = cell;
@@ -40,8 +40,8 @@ function paint(canvas, map, block, colour) {
   return canvas;
 }
 
-// Gives an element this background and ink to match. Null clears both.
-function tint(target, colour) {
+// Gives an element this background, and a text colour that is readable on it. Null clears both.
+function setFill(target, colour) {
   target.style.background = colour === null ? "" : hex(colour);
-  target.style.color = colour === null ? "" : inkOn(colour);
+  target.style.color = colour === null ? "" : textColour(colour);
 }

@@ -1,41 +1,41 @@
-// A group of buttons is one stop for the Tab key, and the arrow keys move within it.
+// Roving tabindex: a group of buttons is one stop for the Tab key, and the arrow keys move within it.
 
-const stopsIn = (group) => [...group.querySelectorAll("[tabindex]")];
+const tabStops = (group) => [...group.querySelectorAll("[tabindex]")];
 
-function setStop(group, stop) {
+function setTabStop(group, stop) {
   for (const other of group.querySelectorAll("[tabindex='0']")) other.tabIndex = -1;
   if (stop) stop.tabIndex = 0;
 }
 
-// The nearest stop on the next line. `onward` has those after it, or those before it in reverse.
-function onNextLine(from, onward) {
+// The nearest stop on the next line. `candidates` are the stops after `from`, or those before it in reverse.
+function onNextLine(from, candidates) {
   const box = (stop) => stop.getClientRects()[0];
   const middle = (stop) => box(stop).left + box(stop).width / 2;
   const sameLine = (a, b) => Math.abs(box(a).top - box(b).top) < box(a).height / 2;
-  const first = onward.find((stop) => !sameLine(from, stop));
-  const line = first ? onward.filter((stop) => sameLine(first, stop)) : [];
+  const first = candidates.find((stop) => !sameLine(from, stop));
+  const line = first ? candidates.filter((stop) => sameLine(first, stop)) : [];
   return line.sort((a, b) => Math.abs(middle(a) - middle(from)) - Math.abs(middle(b) - middle(from)))[0];
 }
 
-function rove(group) {
-  group.tabIndex = -1; // Firefox would make a box that scrolls a stop of its own
-  group.addEventListener("focusin", ({ target }) => target !== group && setStop(group, target));
+function addArrowKeys(group) {
+  group.tabIndex = -1; // Firefox would otherwise make a scrollable box a tab stop
+  group.addEventListener("focusin", ({ target }) => target !== group && setTabStop(group, target));
   group.addEventListener("keydown", (event) => {
-    const stops = stopsIn(group);
+    const stops = tabStops(group);
     const at = stops.indexOf(event.target);
-    const ahead = group.matches(":dir(rtl)") ? -1 : 1;
-    const act = {
-      ArrowLeft: () => stops[at - ahead]?.focus(),
-      ArrowRight: () => stops[at + ahead]?.focus(),
+    const forward = group.matches(":dir(rtl)") ? -1 : 1;
+    const action = {
+      ArrowLeft: () => stops[at - forward]?.focus(),
+      ArrowRight: () => stops[at + forward]?.focus(),
       ArrowUp: () => onNextLine(stops[at], stops.slice(0, at).reverse())?.focus(),
       ArrowDown: () => onNextLine(stops[at], stops.slice(at + 1))?.focus(),
       Home: () => stops[0].focus(),
       End: () => stops.at(-1).focus(),
     }[event.key];
     if (at < 0 || event.altKey || event.metaKey) return;
-    if (act) {
+    if (action) {
       event.preventDefault();
-      act();
+      action();
     } else if (event.target.role === "button" && ["Enter", " "].includes(event.key)) {
       event.preventDefault();
       event.target.click();
@@ -43,8 +43,8 @@ function rove(group) {
   });
 }
 
-// Scrolls the box, and nothing around it, if the child is out of sight.
-function reveal(box, child) {
+// Scrolls `child` into view within `box`, without scrolling the page as scrollIntoView would.
+function scrollWithin(box, child) {
   if (!child) return;
   const [outer, inner] = [box, child].map((one) => one.getBoundingClientRect());
   if (inner.top >= outer.top && inner.bottom <= outer.bottom) return;

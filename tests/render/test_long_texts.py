@@ -1,4 +1,4 @@
-"""Long texts fit a screen or two, and passages are drawn as the text that they are."""
+"""Long texts fit a screen or two, and passages are drawn as shaded text."""
 
 import re
 
@@ -10,17 +10,7 @@ LONG = "\n\n".join(
     " ".join(f"Ship {p}{s} left port {s} at dawn with cargo." for s in range(9)) for p in range(8)
 )
 PASSAGES = f"The museum opens.\n\n{HOSTILE} <b>\n\nWho?"
-REPLY = (
-    "-m",
-    GPT2,
-    "--bos",
-    "--target",
-    "A dog. It did.",
-    "--level",
-    "sentence",
-    "--rows",
-    "reply",
-)
+REPLY = "-m", GPT2, "--bos", "--target", "A dog. It did.", "--level", "sentence", "--rows", "reply"
 
 
 @pytest.mark.parametrize(
@@ -48,10 +38,10 @@ def test_a_long_text_fits_unless_all_is_asked_for(options):
     assert max(map(len, short.out.splitlines())) <= 60
 
 
-def test_top_prints_so_many_links():
-    asked = ("show", LONG, "-m", "textbook", "--focus", "Ship 35", "--top", 5)
-    links = sdpa(*asked, "--json").json["maps"][0]["links"]
-    printed = re.findall(r"^  (\S+?)(?:#\d+)? +(\d\.\d{3})", sdpa(*asked).out, re.MULTILINE)
+def test_top_sets_the_number_of_links():
+    command = ("show", LONG, "-m", "textbook", "--focus", "Ship 35", "--top", 5)
+    links = sdpa(*command, "--json").json["maps"][0]["links"]
+    printed = re.findall(r"^  (\S+?)(?:#\d+)? +(\d\.\d{3})", sdpa(*command).out, re.MULTILINE)
     assert printed == [(link["key"], f"{link['weight']:.3f}") for link in links]
     assert len(printed) == 5
 
@@ -61,14 +51,14 @@ def test_explain_shows_a_few_rows_of_a_long_text():
         assert len(sdpa("explain", LONG, "-m", "textbook", *focus).out.splitlines()) < 110
 
 
-def whole_reply():
+def mean_reply_row():
     run = sdpa("show", PASSAGES, *REPLY, "--json")
     counts = run.json["query_tokens"]
     return counts @ run.weights / sum(counts)
 
 
 def test_the_terminal_and_the_figure_give_the_reply_and_its_passages(tmp_path):
-    shares, printed = whole_reply(), sdpa("show", PASSAGES, *REPLY)
+    shares, printed = mean_reply_row(), sdpa("show", PASSAGES, *REPLY)
     assert printed.out.startswith("Reply: A dog. It did.\n")
     assert f"@0 The museum opens. 4 {shares[0]:.3f}" in printed.prose
     assert "A longer sentence gathers more" in printed.prose
@@ -81,7 +71,7 @@ def test_the_page_shades_the_prompt_by_the_whole_reply(tmp_path, visit):
     page = visit(tmp_path / "page.html")
     page.wait_for_selector("body[aria-busy=false]")
     texts = page.locator("#keys > span:not(.gap)").all_inner_texts()
-    assert texts[0] == f"@0 The museum opens.{whole_reply()[0]:.3f} · 4 words"
+    assert texts[0] == f"@0 The museum opens.{mean_reply_row()[0]:.3f} · 4 words"
     assert f"{HOSTILE} <b>" in texts[1]
     assert page.inner_text("#reply") == "Reply: A dog. It did."
     page.hover("#queries button")

@@ -1,16 +1,11 @@
-"""Arrays with negative numbers, and saved answers that aren't maps."""
-
-import json
+"""Maps with negative numbers."""
 
 import numpy as np
 import pytest
 
-import sdpa_cli
 from sdpa_cli.api import reopen
-from sdpa_cli.render.colours import ramp
-from sdpa_cli.render.figure import to_scene
-from sdpa_cli.render.figure.scene import Box, Cells
-from tests.support import BERT, FOX, GPT2, SCHEMA, refused, sdpa
+from tests.figures import Figure
+from tests.support import SCHEMA, refused, sdpa
 
 NUMBERS = np.array([[0.5, -2.0, 0.0], [1.5, 0.2, -0.4], [-0.7, 0.1, 0.3]])
 
@@ -24,37 +19,37 @@ def opened(tmp_path):
     return result
 
 
-def shapes(result):
-    return to_scene.lay_out(result.describe("figure"), result.render_options).shapes
-
-
 @pytest.mark.parametrize("style", ["heatmap", "arcs", "text", "links"])
 def test_every_style_writes_the_signs(style, opened):
     result = opened(NUMBERS, "a b c", style=style)
-    numbers = [n for s in shapes(result) if isinstance(s, Cells) for row in s.numbers for n in row]
-    drawn = " ".join([*numbers, *(getattr(shape, "text", "") for shape in shapes(result))])
-    for written in (repr(result), drawn):
+    for name in ("table", "svg"):
+        written = result.encode(name).content.decode()
         assert all(number in written for number in ("−2.0", "+1.5", "−0.7"))
     assert (b"<td" if style == "heatmap" else b"<img") in result.encode("html").content
 
 
-def test_the_scale_is_centred_on_zero(opened):
-    cells = next(s for s in shapes(opened(NUMBERS)) if isinstance(s, Cells) and s.numbers)
-    assert cells.colours[0].tolist() == ramp("light signed")[[159, 0, 128]].tolist()
+def test_the_scale_is_centred_on_zero(tmp_path):
+    np.save(tmp_path / "a.npy", NUMBERS)
+    figure = Figure("render", tmp_path / "a.npy")
+    (grid,) = figure.grids()
+    positive, negative, zero = grid[0]
+    assert {"−2", "+2"} <= set(figure.words) and min(zero.colour) > 240
+    assert (np.argmax(negative.colour), np.argmax(positive.colour)) == (0, 2)  # red, and blue
 
 
-def test_cells_without_numbers_keep_their_sign_in_grey(opened):
+def test_cells_without_numbers_show_their_sign_without_colour(opened, tmp_path):
     array = np.ones((40, 40))
     array[3, :7] = -1
     result = opened(array)
-    dashes = [s for s in shapes(result) if isinstance(s, Box) and 5 < s.width < 9 and s.height < 2]
-    assert len(dashes) == 7
-    assert "▼" * 7 in repr(result) and result.encode("html").content.decode().count(">−<") == 7
+    shapes = Figure("render", tmp_path / "a.npy").rectangles
+    assert len([s for s in shapes if 5 < s.width < 8 and s.height < 2]) == 7
+    assert "▼" * 7 in result.encode("table").content.decode()
+    assert result.encode("html").content.decode().count(">−<") == 7
 
 
 @pytest.mark.parametrize(("factor", "written"), [(1e-6, "−2e-6"), (1e3, "−2000"), (1e7, "−2e7")])
 def test_tiny_and_huge_numbers_are_written(factor, written, opened):
-    assert f" {written} " in repr(opened(NUMBERS * factor))
+    assert f" {written} " in opened(NUMBERS * factor).encode("table").content.decode()
 
 
 def test_a_signed_array_comes_from_any_file_and_opens_again(tmp_path):
@@ -82,20 +77,4 @@ def test_minus_infinity_is_masked(opened):
 
 def test_many_signed_maps_share_a_scale_and_have_names(opened):
     page = opened(np.stack([NUMBERS, NUMBERS / 4]), each="head").encode("html").content.decode()
-    assert page.count('class="ramp"') == 1 and "layer 0, head 1" in page
-
-
-def test_a_saved_answer_is_drawn_from_its_rows(tmp_path):
-    gpt2 = sdpa_cli.load(GPT2)
-    answers = [gpt2.why(FOX, by=by) for by in ("word", "head", "link")]
-    answers += [gpt2.predict(FOX), sdpa_cli.load(BERT).find(FOX, "fox", "quick")]
-    for answer in answers:
-        record = answer.to_dict()
-        (tmp_path / "a.json").write_text(json.dumps(record))
-        (again,) = reopen(tmp_path / "a.json")
-        assert again.to_dict() == record
-        assert again.encode("csv").content == answer.encode("csv").content
-        best = record["rows"][0]
-        number = best.get("effect", best.get("weight"))
-        written = f"{best['probability']:.1%}"[:-2] if number is None else f"{abs(number):.3f}"
-        assert written in repr(again) and again.encode("png").content.startswith(b"\x89PNG")
+    assert page.count('class="colour-bar"') == 1 and "layer 0, head 1" in page

@@ -1,4 +1,4 @@
-"""The pages of `find`, `heads`, `probe` and `explain`, in a real browser."""
+"""The static pages of `find`, `heads`, `probe` and `explain`, in a real browser."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,9 @@ from tests.support import BERT, FOX, HOSTILE, sdpa
 
 @pytest.fixture
 def page_and_record(visit, tmp_path):
-    def opened(*command, **how):
-        sdpa(*command, "-m", BERT, "-o", tmp_path / "a.html", **how)
-        return visit(tmp_path / "a.html"), sdpa(*command, "-m", BERT, "--json", **how).json
+    def opened(*command, **options):
+        sdpa(*command, "-m", BERT, "-o", tmp_path / "a.html", **options)
+        return visit(tmp_path / "a.html"), sdpa(*command, "-m", BERT, "--json", **options).json
 
     return opened
 
@@ -20,7 +20,7 @@ def cells(table):
     return [row.locator("td").all_inner_texts() for row in table.locator("tbody tr").all()]
 
 
-def test_find(page_and_record):
+def test_find_shows_its_grid_ranking_and_command(page_and_record):
     page, record = page_and_record("find", FOX, "--from", "fox", "--to", "a")
     grid, ranking = (cells(table) for table in page.locator("table").all())
     for row, shown in zip(record["rows"], ranking, strict=True):
@@ -32,21 +32,21 @@ def test_find(page_and_record):
     assert page.inner_text("pre") == record["command"]
 
 
-def test_heads(page_and_record):
+def test_heads_shows_a_grid_for_each_score(page_and_record):
     page, record = page_and_record("heads", "-", stdin=FOX)
     assert page.locator("table.grid").count() == 9
     previous = [float(row[1]) for row in cells(page.locator("table").last)]
     assert previous == pytest.approx([row["previous"] for row in record["rows"]], abs=0.0051)
 
 
-def test_probe_keeps_text_as_text(page_and_record):
+def test_probe_escapes_html(page_and_record):
     page, record = page_and_record("probe", "-", stdin=f"text,from,to,relation\n{FOX},a,fox,<img>")
     ((relation, *_, accuracy, _, _, _),) = cells(page.locator("table"))
     assert (relation, float(accuracy)) == ("<img>", record["rows"][0]["accuracy"])
     assert page.locator("img").count() == 0
 
 
-def test_explain(page_and_record):
+def test_explain_shows_its_weights_and_diagram(page_and_record):
     page, record = page_and_record("explain", FOX, "--title", f"<b>{HOSTILE}")
     weights = page.locator("section", has=page.locator("h2", has_text="Weights")).locator("table")
     np.testing.assert_allclose(np.array(cells(weights), float), record["weights"], atol=6e-5)
@@ -54,7 +54,7 @@ def test_explain(page_and_record):
     assert page.inner_text("h1") == f"<b>{HOSTILE}"
 
 
-def test_a_notebook_shows_the_blocks_and_keeps_its_own_looks(visit, tmp_path):
+def test_a_notebook_shows_the_blocks_and_keeps_its_own_style(visit, tmp_path):
     result = sdpa_cli.load(BERT).find(FOX, "fox", "a", theme="dark")
     notebook = f"<meta charset=utf-8><p id=own>mine</p>{result._repr_html_()}"
     (tmp_path / "notebook.html").write_text(notebook, "utf-8")
