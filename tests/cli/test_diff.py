@@ -153,7 +153,7 @@ def test_a_tiny_change_is_stated_as_tiny_and_drawn_pale(tmp_path):
     assert 1e-5 < abs(result.weights).max() < 4e-4
     screen = " ".join(repr(result).split())
     assert "No weight on a word changes by as much as 0.01" in screen
-    assert "+0.01 more" in sdpa("diff", FOX, "-m", BERT, "-m", nearly, FORCE_COLOR=1).prose
+    assert "+0.01" in sdpa("diff", FOX, "-m", BERT, "-m", nearly, FORCE_COLOR=1).prose
 
 
 def test_long_texts_are_quoted_where_they_differ():

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shlex
 
 import pytest
@@ -21,6 +22,7 @@ MODELS = {
     "HEADS": ROOT / "tests/released/2/batch/heads",
     "MAPS": ROOT / "tests/released/2/batch/maps",
 }
+NUMBER = re.compile(r"\d*\.\d+")
 TEXTS = "a quick brown fox\nso he slept, the dog saw\n"
 LINKS = "text,from,to,relation\nthe dog saw a fox,the,dog,article\na quick fox,a,fox,article\n"
 
@@ -66,16 +68,25 @@ def run(line, *more):
     return sdpa(*arguments, *more, stdin=LINKS if arguments[0] == "probe" else TEXTS)
 
 
+def assert_same_screen(drawn, live):
+    """JSON keeps six decimals, so a number may differ in its last digit."""
+    assert NUMBER.sub("#", drawn).split() == NUMBER.sub("#", live).split()
+    for one, other in zip(NUMBER.findall(drawn), NUMBER.findall(live), strict=True):
+        decimals = len(other.partition(".")[2])
+        tolerance = max(1.1 / 10**decimals, 2e-5) if decimals > 2 else 0
+        assert float(one) == pytest.approx(float(other), abs=tolerance)
+
+
 @pytest.mark.parametrize("line", WITH_NPZ + JSON_ONLY)
 def test_render_prints_what_the_command_printed(line, tmp_path):
     live, saved = run(line).out, run(line, "--json")
     for record in saved.records:
         SCHEMA.validate(record)
-    assert sdpa("render", "-", stdin=saved.raw).out == live
+    assert_same_screen(sdpa("render", "-", stdin=saved.raw).out, live)
     assert_keeps(sdpa("render", "-", "--json", stdin=saved.raw).records, saved.records)
     if line in WITH_NPZ:
         run(line, "-o", tmp_path / "saved.npz")
-        assert sdpa("render", tmp_path / "saved.npz").out == live
+        assert_same_screen(sdpa("render", tmp_path / "saved.npz").out, live)
 
 
 def test_a_suggested_command_keeps_a_piped_conversation():
