@@ -94,6 +94,8 @@ class Difference(Attention):
             raise KeyError("key_sides")
         for side in (record["compared"][name] for name in SIDES):
             layers, heads = ([int(n) for n in side[name]] for name in ("layers", "heads"))
+            if not (layers and heads):
+                raise ValueError("a side has no layers or no heads")
             if prediction := side["prediction"]:
                 prediction = prediction | {"summary": str(prediction["summary"])}
             sides.append(SideSummary(layers, heads, prediction))

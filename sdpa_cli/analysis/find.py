@@ -110,7 +110,7 @@ class Ranking(AnalysisResult):
             heads=heads,
             command=read_suggestion(record.get("suggestion")),
             notices=read_notices(record),
-            old_record=record if is_old else None,
+            old_record=record | {"model": str(record["model"])} if is_old else None,
         )
 
     def with_top(self, top: int) -> "Ranking":
@@ -397,7 +397,8 @@ def _rank_cells(weights: Array, keys: list[int], one_per_key: bool) -> list[tupl
     """Return indices into `weights` [layers, heads, keys], the strongest first."""
     layers, heads = weights.shape[:2]
     if one_per_key:
-        cells = [(*divmod(int(np.nanargmax(weights[..., key])), heads), key) for key in keys]
+        best = {key: int(np.nanargmax(weights[..., key])) for key in keys}
+        cells = [(index // heads, index % heads, key) for key, index in best.items()]
     else:
         cells = list(product(range(layers), range(heads), keys))
     cells = [cell for cell in cells if not np.isnan(weights[cell])]

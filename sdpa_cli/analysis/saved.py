@@ -122,7 +122,7 @@ def _reopen_record(
         # Damage that would only show in drawing or writing is reported here, as a bad file.
         result.describe("terminal")
         written = result.record(top=1)
-        json.dumps(written | {"command": None}, allow_nan=False)
+        json.dumps(written, allow_nan=False, default=str)
         if source := read_source(record):
             added_by_batch = {key: record[key] for key in record if key not in written}
             json.dumps(added_by_batch, allow_nan=False)

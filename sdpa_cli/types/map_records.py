@@ -72,6 +72,11 @@ def read_axes(record: Record) -> MapAxes:
     if focus is not None and focus not in range(len(keys)) and record["attention"] != "cross":
         raise ValueError("it has a focus outside its text")
     strings, roles = read_strings(record)
+    for axis in (queries, keys):
+        if any(
+            span and part not in strings for span, part in zip(axis.spans, axis.parts, strict=True)
+        ):
+            raise ValueError("a span is in a part that it lacks")
     return MapAxes(
         model=str(record["model"]),
         revision=record.get("revision") and str(record["revision"]),

@@ -426,7 +426,10 @@ class SharpLinkFinder:
 
 
 def _is_word(axis: Axis) -> Mask:
-    return ~axis.special & np.array([not is_space_or_punctuation(label) for label in axis.labels])
+    pairs = zip(axis.labels, axis.parts, strict=True)
+    return np.array(
+        [part != "special" and not is_space_or_punctuation(word) for word, part in pairs]
+    )
 
 
 def _preview(axes: MapAxes, links: list[SharpLink], heads: int) -> list[b.Block]:
