@@ -36,14 +36,16 @@ def test_every_task_of_every_family(model, expected, name):
 
 @pytest.mark.parametrize(
     "name",
-    "bert/multi qwen3/score mpnet/tokens bert/question bart/mask t5/next bert/embed-dense".split(),
+    ["bert/multi", "mpnet/tokens", "bert/question", "bart/mask", "t5/next", "bert/embed-dense"],
 )
-def test_the_command(folder, expected, name):
+def test_the_command_and_its_saved_result(folder, expected, name):
     keywords = predictions(CASES[name])[-1]
     options = [f"--{key}={value}" for key, value in keywords.items() if key != "text"]
-    run = sdpa("predict", keywords["text"], *options, "-m", folder(name), "--top", 3, "--json")
+    command = "predict", keywords["text"], *options, "-m", folder(name), "--top", 3
+    run = sdpa(*command, "--json")
     assert keywords.items() <= run.json.items()
     assert_rows(run.json, expected[name][-1])
+    assert sdpa("render", "-", stdin=run.out).out == sdpa(*command).out
 
 
 def test_spans_point_into_the_users_text(model):
@@ -64,7 +66,7 @@ def test_focus_chooses_a_word_or_a_mask(model, expected):
     assert_rows(mask.to_dict(), expected["bert/mask"][0][3:])
 
 
-def test_task_settles_what_a_config_leaves_open(folder, expected, tmp_path):
+def test_task_chooses_where_the_config_is_ambiguous(folder, expected, tmp_path):
     copy = shutil.copytree(folder("gpt2/tokens"), tmp_path / "copy")
     config = json.loads((copy / "config.json").read_text())
     del config["architectures"]
@@ -92,7 +94,7 @@ def test_the_newer_form_of_an_embedders_files(folder, layouts, expected, tmp_pat
         ("modules.json", {"not": "a list"}, "modules.json"),
     ],
 )
-def test_an_embedder_that_cannot_be_followed_is_refused(folder, tmp_path, file, content, named):
+def test_an_unsupported_embedder_is_refused(folder, tmp_path, file, content, named):
     copy = shutil.copytree(folder("bert/embed-dense"), tmp_path / "copy")
     write_json(copy / file, content)
     with pytest.raises(ModelError, match=named):

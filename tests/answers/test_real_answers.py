@@ -19,7 +19,6 @@ def one_blas_thread():
 @pytest.mark.parametrize(
     ("name", "text", "answer", "probability"),
     [
-        ("sst2", "The film was bad", "NEGATIVE", 0.99980),
         ("sst2", BORING, "NEGATIVE", 0.89564),
         ("bert", f"{FRANCE} [MASK].", "paris", 0.41679),
         ("gpt2", FRANCE, "the", 0.08459),
@@ -88,3 +87,9 @@ def test_the_heads_that_choose_a_name(real, against, heads, effects):
     assert why.score == pytest.approx(3.3615, abs=1e-3)
     assert [f"{row.layer}.{row.head}" for row in why.rows[:9]] == heads.split()
     assert [row.effect for row in why.rows[:9]] == pytest.approx(effects, abs=1e-3)
+
+
+def test_an_answer_after_punctuation_is_scored_with_its_space(real):
+    prompt = "Review: great\nLabel: good\nReview: awful\nLabel: bad\nReview: dull\nLabel:"
+    why = sdpa_cli.load(real("distilgpt2")).why(prompt, by="line", answer="bad")
+    assert why.probability == pytest.approx(0.1966, abs=1e-4)

@@ -1,28 +1,30 @@
+"""`explain` for one head, and what it shares with `compute`."""
+
 import io
 import math
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import sdpa_cli
 from tests.reference.recipes import RECIPES
 from tests.support import BERT, FOX, GPT2, LLAMA, SCHEMA, T5, THOMAS, TINY, refused, sdpa
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("name", "options"),
     [
-        *(["-m", TINY / name] for name in RECIPES),
-        ["-m", "textbook"],
-        ["-m", T5, "--target", "so he"],
-        ["-m", T5, "--target", "so he", "--attention", "decoder"],
-        ["-m", TINY / "bart", "--generate", 3],
+        *((name, {}) for name in [*RECIPES, "textbook"]),
+        ("t5", {"target": "so he"}),
+        ("t5", {"target": "so he", "attention": "decoder"}),
+        ("bart", {"generate": 3}),
     ],
-    ids=lambda options: " ".join(str(word).rpartition("/")[2] for word in options[1:]),
 )
-def test_the_numbers_follow_from_one_another_and_equal_show(options):
-    head = "-l", -1, "-H", -1, "--json"
-    record = sdpa("explain", THOMAS, *options, *head).json
+def test_each_step_follows_from_the_last_and_the_weights_equal_show(name, options):
+    model = sdpa_cli.load(name if name == "textbook" else TINY / name)
+    record = model.explain(THOMAS, layer=-1, head=-1, **options).to_dict()
     SCHEMA.validate(record)
     q, k, v, dot, weights = (np.array(record[name]) for name in ("q", "k", "v", "dot", "weights"))
     np.testing.assert_allclose(q @ k.T, dot, atol=1e-4)
@@ -36,13 +38,12 @@ def test_the_numbers_follow_from_one_another_and_equal_show(options):
     np.testing.assert_allclose(powers / powers.sum(axis=1, keepdims=True), weights, atol=1e-4)
     np.testing.assert_allclose(weights @ v, record["output"], atol=1e-4)
 
-    shown = sdpa("show", THOMAS, *options, *head, "--level", "token", "--special", "keep")
+    shown = model.attention(THOMAS, layer=-1, head=-1, level="token", special="keep", **options)
     np.testing.assert_allclose(weights, shown.weights, atol=1e-6)
 
 
-@pytest.mark.parametrize("focus", [[], ["--focus", "fox"]])
 @pytest.mark.parametrize(
-    ("model", "said", "unsaid"),
+    ("model", "present", "absent"),
     [
         (BERT, ["Divide by √dₖ = √4 = 2"], ["rotated", "decoder", "share", "distance"]),
         (GPT2, ["can't see later tokens"], ["rotated"]),
@@ -57,10 +58,12 @@ def test_the_numbers_follow_from_one_another_and_equal_show(options):
         ),
     ],
 )
-def test_tells_the_truth_about_each_model(model, said, unsaid, focus):
-    prose = sdpa("explain", FOX, "-m", model, "-l", 0, "-H", -1, *focus).prose.replace("shared", "")
-    assert [words for words in said if words not in prose] == []
-    assert [words for words in unsaid if words in prose] == []
+def test_describes_each_architecture(model, present, absent):
+    for focus in (None, "fox"):
+        explanation = sdpa_cli.load(model).explain(FOX, layer=0, head=-1, focus=focus)
+        prose = " ".join(repr(explanation).split()).replace("shared", "")
+        assert [words for words in present if words not in prose] == []
+        assert [words for words in absent if words in prose] == []
 
 
 def test_follows_one_word():
@@ -103,17 +106,49 @@ def test_a_word_of_several_tokens():
         )
 
 
-def test_a_lone_space_marker_is_no_letter(real):
+def test_focus_skips_a_lone_space_token(real):
     record = sdpa("explain", "the cat sat", "-m", real("t5"), "--focus", "sat", "--json").json
     assert record["queries"][2:5] == [" ", "s", "at"] and record["focus"] == 3
 
 
-@pytest.mark.parametrize("text", ["a", "a b", "a b " * 30])
+@pytest.mark.parametrize("text", ["a", "a b " * 30])
 def test_fits_the_terminal_and_draws_a_figure(text):
     assert max(map(len, sdpa("explain", text, "-m", BERT, COLUMNS=80).out.splitlines())) <= 80
     picture = Image.open(io.BytesIO(sdpa("explain", text, "-m", BERT, "-f", "png").raw))
     assert picture.width > picture.height
 
 
-def test_formats_that_it_lacks():
+def test_csv_is_refused():
     assert "png, svg, pdf" in refused("explain", FOX, "-m", BERT, "-f", "csv")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["explain", FOX, "-m", TINY / "gemma2", "-l", 0],
+        ["explain", FOX, "-m", TINY / "deberta-v3", "--focus", "fox"],
+        ["explain", FOX, "-m", T5, "--target", "so he"],
+        ["explain", FOX, "-m", LLAMA, "--all-heads"],
+        ["compute", "--q", "1 0; 0 1; 1 1", "--causal", "--scale", 2],
+    ],
+    ids=["gemma2", "deberta", "cross", "all-heads", "compute"],
+)
+def test_a_saved_result_is_drawn_like_the_live_one(command):
+    """JSON has six decimals, so a number's last digit may round differently."""
+    saved = sdpa(*command, "--json").out
+    live, drawn = sdpa(*command).prose, sdpa("render", "-", stdin=saved).prose
+    number = r"-?\d+(?:\.\d+)?"
+    assert re.split(number, drawn) == re.split(number, live)
+    numbers = [list(map(float, re.findall(number, text))) for text in (drawn, live)]
+    np.testing.assert_allclose(*numbers, atol=0.0101)
+
+
+def test_the_diagram_of_a_large_matrix_is_cropped(tmp_path):
+    sizes = []
+    for rows in (100, 400):
+        np.save(tmp_path / "q.npy", np.random.default_rng(0).normal(size=(rows, 16)))
+        png = sdpa("compute", "--q", tmp_path / "q.npy", "-f", "png", "--dpi", 40).raw
+        sizes.append(Image.open(io.BytesIO(png)).size)
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
+    svg = sdpa("compute", "--q", tmp_path / "q.npy", "-f", "svg").out
+    assert "Only queries 0 to 63 of 400" in " ".join(re.findall("<!-- ?(.*?) ?-->", svg))

@@ -1,5 +1,6 @@
 """`find`, `heads` and `probe`."""
 
+import functools
 import io
 import itertools
 import json
@@ -10,15 +11,18 @@ import pandas as pd
 import pytest
 
 import sdpa_cli
-from tests.support import BERT, FOX, GPT2, SCHEMA, T5, THOMAS, refused, sdpa
+from tests.support import BERT, FOX, GPT2, ROOT, SCHEMA, T5, THOMAS, refused, sdpa
 
 
 def best(rows, count):
     return [f"{row['layer']}.{row['head']}" for row in rows[:count]]
 
 
-def every_head(text, model=BERT, **options):
-    return sdpa_cli.load(model).attention(text, each="head", **options).weights
+load = functools.cache(sdpa_cli.load)
+
+
+def every_head(text, **options):
+    return load(BERT).attention(text, each="head", **options).weights
 
 
 @pytest.mark.parametrize(
@@ -37,7 +41,7 @@ def test_find_he_and_thomas(real, model, heads, weights):
     assert ("start token was added" in run.err) == (model == "gpt2")
 
 
-def test_find_marks_heads_that_only_look_next_door(real):
+def test_find_marks_heads_that_attend_to_any_neighbour(real):
     rows = sdpa("find", FOX, "--from", "brown", "--to", "fox", "-m", real(), "--json").json["rows"]
     assert list(zip(best(rows, 2), (row["neighbour"] for row in rows), strict=False)) == [
         ("1.8", True),
@@ -82,7 +86,7 @@ def test_find_refuses(options, said):
     assert said in refused("find", FOX, "-m", GPT2, *options)
 
 
-def test_heads_rediscovers_those_of_gpt2(real):
+def test_heads_finds_the_known_heads_of_gpt2(real):
     rows = sdpa("heads", "-m", real("gpt2"), "--sort", "induction", "--json").json["rows"]
     assert set(best(rows, 5)) == {"5.5", "7.10", "6.9", "5.1", "7.2"}
     assert [row["label"] == "induction" for row in rows[:6]] == [True] * 5 + [False]
@@ -121,9 +125,23 @@ def test_heads_counts_each_text_of_a_long_input_once():
         assert long == pytest.approx(short, abs=1e-4)
 
 
-def test_heads_goes_on_past_a_bad_text():
+def test_heads_skips_a_bad_text():
     run = sdpa("heads", "-", "-m", BERT, "--json", stdin="a fox\n" + "dog " * 99, code=1)
     assert "standard input:2: " in run.err and run.json["texts"] == 1
+
+
+def test_heads_gives_no_label_that_uniform_attention_would_earn():
+    """The only token of a text gets all its attention, whatever the head."""
+    (row,) = sdpa("heads", "-", "-m", "textbook", "--json", stdin="hi\nyes\n").json["rows"]
+    assert (row["self"], row["label"]) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("score", "caveat"),
+    [("punctuation", "the order means nothing"), ("induction", "No head's induction score")],
+)
+def test_heads_says_when_a_ranking_has_no_finding(score, caveat):
+    assert caveat in sdpa("heads", "-", "-m", BERT, "--sort", score, stdin=FOX).prose
 
 
 TREEBANK = """# text = he don't
@@ -220,6 +238,33 @@ def test_probe_says_how_many_heads_tie_and_shows_the_one_with_most_weight():
     assert "1 of 8" in sdpa("probe", "-", "-m", BERT, stdin=links).out
 
 
+def test_probe_tells_luck_from_a_head_that_beats_the_baseline():
+    """One relation's links are those of head 1.2. The other's are random."""
+    random, lines = np.random.default_rng(0), []
+    for _ in range(60):
+        text = " ".join(random.permutation(THOMAS.replace(",", "").split())[:7])
+        source, other = random.permutation(7)[:2]
+        real = (every_head(text)[6, source, :7] * (np.arange(7) != source)).argmax()
+        for relation, target in (("real", real), ("noise", other)):
+            link = {"text": text, "from": f"@{source}", "to": f"@{target}", "relation": relation}
+            lines.append(json.dumps(link) + "\n")
+    screen = sdpa("probe", "-", "-m", BERT, stdin="".join(lines))
+    rows = {line.split()[0]: line for line in screen.out.splitlines() if line.strip()}
+    assert " 1.2 " in rows["real"] and "†" in rows["noise"]
+    assert "No head clearly" not in screen.prose
+    noise = sdpa("probe", "-", "-m", BERT, stdin="".join(lines[1::2]))
+    assert "No head clearly beats the baseline" in noise.prose
+
+
+def test_probe_corrects_its_p_value_for_the_number_of_heads():
+    """Head 0.0 is right on all 7 links, and no offset occurs more often than `baseline` says."""
+    text = "so he saw the quick brown fox"
+    targets = (every_head(text)[0, :, :7] * (1 - np.eye(7))).argmax(axis=1)
+    row = probe_links({"text": text, "from": f"@{n}", "to": f"@{m}"} for n, m in enumerate(targets))
+    baseline = np.unique(targets - np.arange(7), return_counts=True)[1].max() / 7
+    assert row["p_value"] == pytest.approx(2 * 8 * baseline**7, abs=1e-6)
+
+
 def test_probe_names_the_columns_that_it_needs():
     assert '"text", "source"' in refused("probe", "-", "-m", BERT, stdin="text,source\na,b\n")
     assert "no links" in refused("probe", "-", "-m", BERT, stdin="text,from,to\n")
@@ -234,3 +279,20 @@ def test_every_format(command):
     assert pd.read_csv(io.BytesIO(run("csv").raw))["head"].tolist() == [row["head"] for row in rows]
     assert best(rows, 1)[0] in table
     assert run("png").raw.startswith(b"\x89PNG") and b"<svg" in run("svg").raw
+
+
+@pytest.mark.parametrize(
+    "command", [["heads"], ["heads", "--sort", "next", "--top", 2], ["probe", "-", "--top", 1]]
+)
+def test_a_saved_result_is_drawn_like_the_live_one(command):
+    saved = sdpa(*command, "-m", BERT, "--json", stdin=TREEBANK)
+    SCHEMA.validate(saved.json)
+    live = sdpa(*command, "-m", BERT, stdin=TREEBANK)
+    assert sdpa("render", "-", stdin=saved.out).out == live.out
+
+
+def test_saved_heads_that_lack_some_scores_are_drawn_as_a_table():
+    record = json.loads((ROOT / "tests/released/1/heads.json").read_text())
+    record |= {"sort": "next", "rows": record["rows"][-1:]}
+    screen = sdpa("render", "-", stdin=json.dumps(record)).out
+    assert "1.3" in screen and "nan" not in screen

@@ -13,7 +13,7 @@ import sdpa_cli
 from tests.support import BERT, FOX, SCHEMA, refused, sdpa
 
 BARE = "-m", "textbook", "--no-positions"
-SAID = "No positions are added"
+NOTICE = "No positions are added"
 WORDS = st.lists(st.text("abcdefgh", min_size=1, max_size=6), min_size=2, max_size=9)
 
 
@@ -29,7 +29,7 @@ def test_weights_and_outputs_only_move_with_their_words(words, data):
     np.testing.assert_allclose(model.explain(shuffled).output, outputs, atol=1e-6)
 
 
-def test_with_positions_they_change():
+def test_with_positions_word_order_changes_the_weights():
     first, second = (
         sdpa("show", text, "-m", "textbook", "--json").weights
         for text in ("dog bites man", "man bites dog")
@@ -43,35 +43,35 @@ def test_the_weights_are_the_formula_on_the_embeddings_alone():
     assert record["x"] == record["embeddings"]
     powers = np.exp(x @ x.T / 2)
     np.testing.assert_allclose(record["weights"], powers / powers.sum(1)[:, None], atol=1e-5)
-    said = " ".join(sdpa("explain", FOX, *BARE).out.split())
-    assert "The embeddings alone" in said
-    assert "cosine" not in said
+    screen = " ".join(sdpa("explain", FOX, *BARE).out.split())
+    assert "The embeddings alone" in screen
+    assert "sinusoidal" not in screen
 
 
 @pytest.mark.parametrize(
     "command", [["show", FOX], ["explain", FOX], ["diff", FOX, "a slow brown fox"], ["heads"]]
 )
-def test_it_is_stated(command):
-    assert SAID in sdpa(*command, *BARE).out
+def test_every_command_says_that_positions_are_off(command):
+    assert NOTICE in sdpa(*command, *BARE).out
     record = sdpa(*command, *BARE, "--json").json
     SCHEMA.validate(record)
-    assert sum(SAID in warning for warning in record["warnings"]) == 1
+    assert sum(NOTICE in warning for warning in record["warnings"]) == 1
 
 
 def test_a_difference_says_which_side_has_none():
     bare = sdpa_cli.load("textbook", no_positions=True)
-    said = repr(sdpa_cli.load("textbook").diff(FOX, bare))
-    assert "Only the second model has no positions" in said
-    assert SAID not in said
+    screen = repr(sdpa_cli.load("textbook").diff(FOX, bare))
+    assert "Only the second model has no positions" in screen
+    assert NOTICE not in screen
 
 
-def test_a_suggested_command_keeps_it():
+def test_a_suggested_command_keeps_the_flag():
     found = sdpa("find", FOX, "--from", "a", "--to", "fox", *BARE).out
     _, *suggested = shlex.split(found.splitlines()[-1])
-    assert SAID in sdpa(*suggested).out
+    assert NOTICE in sdpa(*suggested).out
 
 
-def test_a_batch_is_redone_when_it_changes(tmp_path):
+def test_a_batch_is_redone_when_the_flag_changes(tmp_path):
     (tmp_path / "texts.txt").write_text(FOX)
     for options in (BARE[:2], BARE, BARE[:2]):
         sdpa("batch", "texts.txt", "-f", "json", "-o", "out", *options, cwd=tmp_path)
@@ -80,7 +80,7 @@ def test_a_batch_is_redone_when_it_changes(tmp_path):
         np.testing.assert_allclose(weights, sdpa("show", FOX, *options, "--json").weights)
 
 
-def test_it_reaches_a_worker_process():
+def test_the_flag_survives_pickling_for_a_worker():
     loaded = sdpa_cli.load("textbook", no_positions=True).loaded
     copy = pickle.loads(pickle.dumps(loaded))
     assert (copy.network.position_scheme, copy.notices) == ("none", loaded.notices)
@@ -90,5 +90,5 @@ def test_it_reaches_a_worker_process():
     "command",
     [["show", FOX], ["explain", FOX, "-m", BERT], ["diff", FOX, "-m", "textbook", "-m", BERT]],
 )
-def test_a_trained_model_refuses_it(command):
+def test_a_trained_model_refuses_the_flag(command):
     assert "only for -m textbook" in refused(*command, "--no-positions")

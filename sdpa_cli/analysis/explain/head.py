@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from sdpa_cli.analysis.show.shown import frame_record
 from sdpa_cli.attention import scaled_dot_product_attention, score
 from sdpa_cli.checkpoint.names import TEXTBOOK
 from sdpa_cli.errors import Notice
@@ -19,6 +18,7 @@ from sdpa_cli.options import STEP_FORMATS
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapAxes, Mask, OutputNeeds
 from sdpa_cli.types import blocks as b
+from sdpa_cli.types.map_records import axes_record, read_axes
 from sdpa_cli.types.result import SCHEMA, AnalysisResult, Arrays, Record, read_notices, rounded
 
 MAX_ROWS = 20  # of a matrix in the walkthrough
@@ -151,7 +151,7 @@ class Explanation(AnalysisResult):
     def record(self, top: int) -> Record:
         record: Record = {"schema": SCHEMA, "queries": self.queries, "keys": self.keys}
         if head := self.head:
-            record = frame_record(head.frame) | {
+            record = axes_record(head.frame) | {
                 "layer": head.layer,
                 "head": head.index,
                 "key_head": head.key_head,
@@ -163,8 +163,11 @@ class Explanation(AnalysisResult):
                 "x": rounded(head.x),
             }
         record |= {"focus": self.row if self.focused else None, "example": self.row}
-        record |= {name: rounded(getattr(self, name)) for name in ("q", "k", "v", "dot")}
-        record["scale"] = self.scale
+        # Lists of floats take four times the memory of arrays, so equal inputs share theirs.
+        q = rounded(self.q)
+        k = q if self.k is self.q else rounded(self.k)
+        v = k if self.v is self.k else rounded(self.v)
+        record |= {"q": q, "k": k, "v": v, "dot": rounded(self.dot), "scale": self.scale}
         if self.bias is not None:
             record["bias"] = rounded(self.bias)
         record |= {name: rounded(term) for name, term in self.terms.items()}
@@ -265,15 +268,6 @@ def axis_labels(frame: MapAxes) -> tuple[list[str], list[str]]:
     return captions.labels(frame, frame.queries), captions.labels(frame, frame.keys)
 
 
-def read_frame(record: Record) -> MapAxes:
-    """The text and the tokens of a stored explanation."""
-    from sdpa_cli.readers.saved import as_result
-
-    shape = len(record["queries"]), len(record["keys"])
-    maps = [{"layers": [0], "heads": [0], "weights": np.zeros(shape)}]
-    return as_result(record | {"focus": None, "maps": maps})
-
-
 def read_array(
     record: Record, name: str, shape: Sequence[int | None], dtype: type = np.float64
 ) -> Array:
@@ -298,7 +292,7 @@ def read_example_row(record: Record) -> int:
 
 
 def _read_head(record: Record) -> ModelHead:
-    frame, architecture = read_frame(record), record.get("architecture")
+    frame, architecture = read_axes(record | {"focus": None}), record.get("architecture")
     tokens = record.get("input_tokens") or axis_labels(frame)[0]
     if not len(tokens) == len(record["ids"]) == len(frame.queries):
         raise ValueError("its ids don't match its queries")

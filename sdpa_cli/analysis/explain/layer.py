@@ -10,11 +10,9 @@ from sdpa_cli.analysis.explain.head import (
     axis_labels,
     read_array,
     read_example_row,
-    read_frame,
     shape_text,
     window_around,
 )
-from sdpa_cli.analysis.show.shown import frame_record
 from sdpa_cli.checkpoint.names import TEXTBOOK
 from sdpa_cli.errors import Notice
 from sdpa_cli.formatting import plural, printable, quote
@@ -22,6 +20,7 @@ from sdpa_cli.options import STEP_FORMATS
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapAxes, Mask, OutputNeeds
 from sdpa_cli.types import blocks as b
+from sdpa_cli.types.map_records import axes_record, read_axes
 from sdpa_cli.types.result import AnalysisResult, Arrays, Record, read_notices, rounded
 
 MAX_TOKENS = 14  # rows or keys that are drawn; more can't be read with a dozen heads side by side
@@ -72,7 +71,7 @@ class LayerExplanation(AnalysisResult):
     def record(self, top: int) -> Record:
         arrays = ("weights", "v", "head_outputs", "joined", "output_bias", "output", "added")
         return {
-            **frame_record(self.frame),
+            **axes_record(self.frame),
             "focus": self.row if self.focused else None,
             "example": self.row,
             "choice": self.choice,
@@ -85,7 +84,7 @@ class LayerExplanation(AnalysisResult):
 
     @classmethod
     def from_record(cls, record: Record, arrays: Arrays) -> "LayerExplanation":
-        frame = read_frame(record)
+        frame = read_axes(record | {"focus": None})
         heads, queries, keys = len(record["key_heads"]), len(frame.queries), len(frame.keys)
         mask = np.tri(queries, keys, dtype=bool) if frame.causal else None  # for early releases
         return cls(
