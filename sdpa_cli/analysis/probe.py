@@ -82,7 +82,8 @@ class Relations(SurveyResult):
 
     @classmethod
     def from_record(cls, record: Record, arrays: Arrays) -> "Relations":
-        kinds = dict.fromkeys(Relation.__annotations__, int) | {"relation": str, "direction": str}
+        kinds: Record = dict.fromkeys(Relation.__annotations__, int)
+        kinds |= dict.fromkeys(("relation", "direction"), str)
         kinds |= dict.fromkeys(("accuracy", "baseline", "other_accuracy", "p_value"), float)
         rows = [
             Relation(**{name: kind(row[name]) for name, kind in kinds.items() if name in row})

@@ -138,10 +138,11 @@ def test_the_chain_shows_each_matrix(command):
         ]
         return max(above, key=lambda grid: grid[-1][0].bottom)
 
-    names = {"q": "Q", "k": "K", "v": "V", "dot": "QKᵀ", "scores": "Scaled"}
+    names = {"q": "Q", "k": "Kᵀ", "v": "V", "dot": "QKᵀ", "scores": "Scaled"}
     names |= {"weights": "Weights", "output": "Output"}
     for key, name in names.items():
         grid, numbers = grid_over(name), np.array(record[key])
+        numbers = numbers.T if key == "k" else numbers
         rounding = TWO_DECIMALS if np.abs(numbers).max() < 10 else 10 * TWO_DECIMALS
         np.testing.assert_allclose(figure.numbers_in(grid), numbers, atol=rounding, err_msg=name)
         darkness = figure.darkness_of(grid)

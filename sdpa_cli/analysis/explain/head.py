@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -246,6 +246,13 @@ class Explanation(AnalysisResult):
         return b.Document(title, blocks, lead=[b.Paragraph(subject), *lead], notices=self.notices)
 
 
+class Steps(TypedDict):
+    dot: Array
+    scores: Array
+    weights: Array
+    output: Array
+
+
 def apply_formula(
     q: Array,
     k: Array,
@@ -254,8 +261,8 @@ def apply_formula(
     mask: Mask | None,
     bias: Array | None = None,
     softcap: float | None = None,
-) -> dict[str, Array]:
-    """`dot`, `scores`, `weights` and `output`, from the same functions that the models use."""
+) -> Steps:
+    """The intermediate matrices and the output, from the same functions that the models use."""
     output, weights = scaled_dot_product_attention(
         q, k, v, scale=scale, mask=mask, bias=bias, softcap=softcap
     )
@@ -531,7 +538,8 @@ def _diagram(result: Explanation) -> tuple[b.MatrixChain, str]:
             if result.mask is not None and step.name in ("Masked", "Weights"):
                 matrix = matrix._replace(masked=~result.mask[rows, keys])
         outlined = None if by_key else row - rows.start
-        steps.append(b.ChainStep(step.operator, step.name, matrix, outlined))
+        name = "Kᵀ" if step is k else step.name
+        steps.append(b.ChainStep(step.operator, name, matrix, outlined, transposed=step is k))
 
     compared, (distributions, _) = _strongest_keys(result, COMPARED_KEYS), _scale_comparison(result)
     first, second = (p[compared].tolist() for p in distributions.values())
