@@ -1,4 +1,4 @@
-"""The formula that every model here goes through:
+"""The attention formula. Every model calls its steps, `score` and `softmax`.
 
 Attention(Q, K, V) = softmax(Q Kᵀ / √dₖ) V
 """
@@ -32,15 +32,15 @@ def scaled_dot_product_attention(
     mask:    True where a query may see a key. A query that sees nothing gets zeros.
     causal:  query i sees keys 0 to i only. Short for a triangular mask.
     bias:    added to the scaled scores.
-    softcap: squeezes the scores into ±softcap.
+    softcap: limits the scores to ±softcap, as softcap · tanh(scores / softcap).
 
     Returns the output [..., queries, dᵥ] and the weights [..., queries, keys].
     """
-    q, k, v = _matrices(q, k, v)
+    q, k, v = _check_matrices(q, k, v)
     if softcap is not None and softcap <= 0:
         raise InputError(f"softcap must be above 0, not {softcap}.")
     try:
-        visible = with_causal(_booleans(mask), causal, q.shape[-2], k.shape[-2])
+        visible = with_causal(_boolean_mask(mask), causal, q.shape[-2], k.shape[-2])
         weights = softmax(score(q, k, scale, visible, bias, softcap))
         return weights @ v, weights
     except ValueError as problem:  # NumPy couldn't broadcast
@@ -57,8 +57,8 @@ def score(
     bias: ArrayLike | None = None,
     softcap: float | None = None,
 ) -> Array:
-    """How well each query matches each key: what enters the softmax."""
-    scores: Array = q @ k.mT  # [..., queries, keys]
+    """The softmax's input, [..., queries, keys]: Q Kᵀ, scaled, biased, soft-capped and masked."""
+    scores: Array = q @ k.mT
     if scale != 1:
         scores *= 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     if bias is not None:
@@ -66,34 +66,43 @@ def score(
     if softcap is not None:
         scores = softcap * np.tanh(scores / softcap)
     if mask is not None:
-        hide(scores, mask)
+        apply_mask(scores, mask)
     return scores
 
 
-def hide(scores: Array, visible: Mask) -> None:
-    np.copyto(scores, -np.inf, where=~visible)  # e^−∞ = 0: a hidden key gets no weight
+def apply_mask(scores: Array, visible: Mask) -> None:
+    np.copyto(scores, -np.inf, where=~visible)  # e^−∞ = 0: a masked key gets no weight
 
 
 def softmax(scores: Array) -> Array:
     """Turn each row into positive weights that sum to 1, in place."""
-    weights = exponentials(scores)
+    weights = softmax_numerator(scores)
     # The largest term is now e⁰ = 1, so only a fully masked row sums to less. It stays zero.
     weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
     return weights
 
 
-def exponentials(scores: Array, harmless: float = 0) -> Array:
-    """What softmax has above the line, in place."""
-    # Taking off the row's maximum changes no weight, and keeps e^x from overflowing.
-    most = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
-    if not harmless or np.abs(most).max() > harmless:
-        scores -= most
+def softmax_numerator(scores: Array, safe_exponent: float = 0) -> Array:
+    """exp(scores − max), in place.
+
+    Subtracting each row's maximum changes no weight, and keeps exp from overflowing. That step is
+    skipped if every maximum is within ±`safe_exponent`.
+    """
+    largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
+    if not safe_exponent or np.abs(largest).max() > safe_exponent:
+        scores -= largest
     terms: Array = np.exp(scores, out=scores)
     return terms
 
 
-def _matrices(*given: ArrayLike) -> tuple[Array, Array, Array]:
-    """Q, K and V in one float type, with a key head and a value head for each query head."""
+def repeat_kv(x: Array, heads: int) -> Array:
+    """Grouped-query attention: repeat keys or values of [..., key heads, keys, d] for each head."""
+    key_heads = x.shape[-3]
+    return x if key_heads in (1, heads) else x.repeat(heads // key_heads, axis=-3)
+
+
+def _check_matrices(*given: ArrayLike) -> tuple[Array, Array, Array]:
+    """Check the shapes of Q, K and V, and return them in one float type with as many heads."""
     arrays = [np.asarray(matrix) for matrix in given]
     q, k, v = (a.astype(np.result_type(*arrays, np.float32), copy=False) for a in arrays)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
@@ -102,26 +111,25 @@ def _matrices(*given: ArrayLike) -> tuple[Array, Array, Array]:
             "Q and K need the same number of columns, K and V the same number of rows."
         )
     if min(q.ndim, k.ndim, v.ndim) > 2 and q.shape[-3] > k.shape[-3] > 1:
-        group, left_over = divmod(q.shape[-3], k.shape[-3])
-        if left_over:
+        if q.shape[-3] % k.shape[-3]:
             raise InputError(f"{q.shape[-3]} query heads can't share {k.shape[-3]} key heads.")
-        k, v = k.repeat(group, axis=-3), v.repeat(group, axis=-3)
+        k, v = repeat_kv(k, q.shape[-3]), repeat_kv(v, q.shape[-3])
     return q, k, v
 
 
 def with_causal(mask: Mask | None, causal: bool, queries: int, keys: int) -> Mask | None:
-    """What `mask` lets each query see, less the keys ahead of it if `causal`."""
+    """Combine `mask` with a causal mask, if `causal`."""
     if not causal:
         return mask
-    past = np.tri(queries, keys, dtype=bool)
-    return past if mask is None else mask & past
+    lower = np.tri(queries, keys, dtype=bool)
+    return lower if mask is None else mask & lower
 
 
-def _booleans(mask: ArrayLike | None) -> Mask | None:
+def _boolean_mask(mask: ArrayLike | None) -> Mask | None:
     if mask is None:
         return None
     given = np.asarray(mask)
-    # Zeros alone would hide everything, and are more likely meant to be added.
+    # All zeros would mask everything, so it is more likely an additive mask.
     if given.dtype != bool and not (np.isin(given, (0, 1)).all() and given.any()):
         raise InputError("A mask holds True and False. Pass numbers to be added as `bias`.")
     return given.astype(bool, copy=False)

@@ -6,11 +6,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-MOST_ON_WINDOWS = 61  # it can wait for no more processes than that
+MAX_WINDOWS_WORKERS = 61  # the most processes that Windows can wait for
 
 
 def available() -> int:
-    """Not all that the machine has: a scheduler or a container may allow fewer."""
+    """The number of usable cores. A scheduler or a container may allow fewer than there are."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -22,7 +22,7 @@ def available() -> int:
 
 def workers(asked: int | None) -> int:
     """How many processes may compute at once. More than there are cores would only cost memory."""
-    most = min(available(), MOST_ON_WINDOWS) if sys.platform == "win32" else available()
+    most = min(available(), MAX_WINDOWS_WORKERS) if sys.platform == "win32" else available()
     return min(asked or most, most)
 
 

@@ -12,8 +12,8 @@ BLOCK = 32_768
 
 
 def blocks(x: Array) -> list[Array]:
-    """Views of a few rows each, which together cover `x`."""
-    step = max(1, BLOCK * len(x) // x.size)
+    """Split `x` into views of about `BLOCK` numbers each."""
+    step = max(1, BLOCK * len(x) // max(x.size, 1))
     return [x[start : start + step] for start in range(0, len(x), step)]
 
 
@@ -107,46 +107,49 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def entropy(weights: Array) -> Array:
-    """Of each row, in nats: 0 when one key has it all, and ln n when n keys share it evenly."""
-    spread: Array = -np.vecdot(weights, np.log(np.maximum(weights, 1e-30)))
-    return spread + 0.0  # which turns −0 into 0
+    """The entropy of each row, in nats: 0 when one key has it all, and ln n when n keys share it evenly."""
+    nats: Array = -np.vecdot(weights, np.log(np.maximum(weights, 1e-30)))
+    return nats + 0.0  # which turns −0 into 0
 
 
 def rotate(x: Array, cos: Array, sin: Array) -> Array:
-    """Rotary positions: turn each pair of dimensions (i, i + half) by its token's angle.
+    """Rotary embedding: rotate each pair of dimensions (i, i + half) by its token's angle.
 
-    x is [tokens, heads, d]; cos and sin are [tokens, 1, half]. Dimensions past 2·half stay.
+    x is [tokens, heads, d]; cos and sin are [tokens, 1, half]. Later dimensions don't change.
     """
     half = cos.shape[-1]
     a, b, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
     return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
 
 
-def visibility(queries: int, keys: int, causal: bool, window: int | None) -> Mask | None:
-    """Which keys each query may see, where the queries are the last of the keys. None for all."""
-    hides_ahead = causal and (queries > 1 or keys == 1)  # a token that is being written is the last
-    if not hides_ahead and (window is None or window >= keys - 1):
+def attention_mask(queries: int, keys: int, causal: bool, window: int | None) -> Mask | None:
+    """[queries, keys], True where a query may attend to a key; None if nothing is masked.
+
+    The queries are the last positions among the keys.
+    """
+    masks_future = causal and (queries > 1 or keys == 1)  # a generated token has no later keys
+    if not masks_future and (window is None or window >= keys - 1):
         return None
-    return visible_between(slice(keys - queries, keys), slice(0, keys), causal, window)
+    return mask_between(slice(keys - queries, keys), slice(0, keys), causal, window)
 
 
-def visible_between(queries: slice, keys: slice, causal: bool, window: int | None) -> Mask:
-    """For these positions: no key ahead if causal, and none further away than `window`."""
+def mask_between(queries: slice, keys: slice, causal: bool, window: int | None) -> Mask:
+    """The mask for these positions: no later key if causal, and none beyond the sliding window."""
     offsets = np.arange(keys.start - queries.stop + 1, keys.stop - queries.start)
     visible = (offsets <= 0) | (not causal)
     if window is not None:
         visible &= np.abs(offsets) <= window
-    # Each row is the one above it shifted by a place, so windows on one list give them all.
+    # Each row is the row above shifted by one, so a strided view of one list gives them all.
     return np.lib.stride_tricks.sliding_window_view(visible, keys.stop - keys.start)[::-1]
 
 
-def distance_buckets(offset: Ints, buckets: int, longest: int, both_ways: bool) -> Ints:
-    """Sort offsets into buckets: one each for near keys, ever wider ones out to `longest`."""
-    if both_ways:
+def relative_position_buckets(offset: Ints, buckets: int, max_distance: int, bidirectional: bool) -> Ints:
+    """T5's buckets for key − query offsets: one for each small offset, then logarithmic sizes."""
+    if bidirectional:
         half = buckets // 2
-        behind = distance_buckets(-np.abs(offset), half, longest, both_ways=False)
+        behind = relative_position_buckets(-np.abs(offset), half, max_distance, bidirectional=False)
         return np.where(offset > 0, behind + half, behind)
     distance, near = np.maximum(-offset, 0), buckets // 2
     ratio = np.maximum(distance, near).astype(np.float32) / near
-    far = near + (np.log(ratio) / math.log(longest / near) * (buckets - near)).astype(int)
+    far = near + (np.log(ratio) / math.log(max_distance / near) * (buckets - near)).astype(int)
     return np.where(distance < near, distance, np.minimum(far, buckets - 1))

@@ -1,4 +1,4 @@
-"""A thread for each core. BLAS spreads only its matrix products, and this spreads all the work."""
+"""A thread for each core. BLAS parallelises only matrix products; this covers the other steps."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
@@ -9,8 +9,8 @@ from threadpoolctl import ThreadpoolController
 
 from sdpa_cli import cores
 
-Given = TypeVar("Given")
-Made = TypeVar("Made")
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 
 @cache
@@ -19,34 +19,33 @@ def _blas() -> ThreadpoolController:
 
 
 class ThreadPool:
-    """NumPy lets go of Python's lock while it computes, so threads do run side by side."""
+    """NumPy releases the GIL while it computes, so the threads do run in parallel."""
 
     def __init__(self) -> None:
-        self._blas = _blas()
-        # Where BLAS was held to fewer threads, as in a worker of `batch`, so is the crew.
-        allowed = [library["num_threads"] for library in self._blas.info()]
-        self.size: int = min([cores.available(), *allowed])
-        self._pool = ThreadPoolExecutor(self.size)
-        self._dismissed = False
+        # Where BLAS was limited to fewer threads, as in a worker of `batch`, so is the pool.
+        limits = [library["num_threads"] for library in _blas().info()]
+        self.size: int = min([cores.available(), *limits])
+        self._executor = ThreadPoolExecutor(self.size)
+        self._cancelled = False
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *ending: object) -> None:
-        """After an error or Ctrl-C, nobody waits for the threads: they stop at their next check."""
-        self._dismissed = True
-        self._pool.shutdown(wait=False, cancel_futures=True)
+    def __exit__(self, *exception: object) -> None:
+        """Don't wait after an error or Ctrl-C: each thread stops at `raise_if_cancelled`."""
+        self._cancelled = True
+        self._executor.shutdown(wait=False, cancel_futures=True)
 
-    def check(self) -> None:
-        if self._dismissed:
+    def raise_if_cancelled(self) -> None:
+        if self._cancelled:
             raise CancelledError
 
     def map(
-        self, work: Callable[[Given], Made], shares: Sequence[Given], meanwhile: Callable[[], None]
-    ) -> list[Made]:
-        """`meanwhile` is called ten times a second."""
-        with self._blas.limit(limits=1 if len(shares) > 1 else None):
-            futures = [self._pool.submit(work, share) for share in shares]
+        self, work: Callable[[Item], Output], items: Sequence[Item], on_wait: Callable[[], None]
+    ) -> list[Output]:
+        """Run `work` on each item, and call `on_wait` ten times a second until all are done."""
+        with _blas().limit(limits=1 if len(items) > 1 else None):
+            futures = [self._executor.submit(work, item) for item in items]
             while wait(futures, timeout=0.1).not_done:
-                meanwhile()
+                on_wait()
         return [future.result() for future in futures]

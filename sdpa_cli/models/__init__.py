@@ -1,4 +1,4 @@
-"""Forward passes: one short file per lineage, found by the config's `model_type`."""
+"""Forward passes: one short file for each architecture, found by the config's `model_type`."""
 
 import re
 from importlib import import_module
@@ -7,7 +7,7 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.errors import ModelError
 from sdpa_cli.models.network import Network
 
-FAMILIES = {
+ARCHITECTURES = {
     "bert": "bert.Bert",
     "distilbert": "bert.DistilBert",
     "roberta": "bert.Roberta",
@@ -41,13 +41,13 @@ _PHI3_CLASS = r"modeling_phi3\.Phi3(Model|ForCausalLM|For(Sequence|Token)Classif
 
 
 def build(config: Config) -> Network:
-    """The network that a config describes. It reads no weights, so a refusal costs no download."""
-    family = str(config.get("model_type", "unnamed"))
-    _check_own_code(config, family)
-    if family not in FAMILIES:
+    """Build the network for a config. It reads no weights, so a refusal costs no download."""
+    model_type = str(config.get("model_type", "unnamed"))
+    _check_remote_code(config, model_type)
+    if model_type not in ARCHITECTURES:
         raise ModelError(
-            f"{config.model} is of type {family}, which sdpa doesn't support. It runs "
-            f"{', '.join(FAMILIES)}. `sdpa render` draws attention saved from any other model."
+            f"{config.model} is of type {model_type}, which sdpa doesn't support. It runs "
+            f"{', '.join(ARCHITECTURES)}. `sdpa render` draws attention saved from any other model."
         )
     if quantised := config.get("quantization_config") or config.get("quantization"):
         method = quantised.get("quant_method") if isinstance(quantised, dict) else None
@@ -56,26 +56,27 @@ def build(config: Config) -> Network:
         if config.get(key) or config.section("text_config").get(key):
             config.refuse(key)
     config.expect("add_cross_attention", False)
-    module, name = FAMILIES[family].split(".")
+    module, name = ARCHITECTURES[model_type].split(".")
     network: Network = getattr(import_module(f"{__name__}.{module}"), name)(config)
     return network
 
 
-def _check_own_code(config: Config, family: str) -> None:
-    """Phi-3's repositories carry a copy of the code that transformers has, and name it here.
+def _check_remote_code(config: Config, model_type: str) -> None:
+    """Refuse a model whose `auto_map` points to custom code, except for Phi-3.
 
-    A copy can be edited and keep its names, so only Microsoft's own passes without a word.
+    Phi-3's repositories name a copy of the standard code there. A copy may have been edited, so
+    any but Microsoft's own gets a warning.
     """
     named = config.get("auto_map")
     if not isinstance(named, dict):
         return
-    classes = [str(place) for auto, place in named.items() if auto.startswith("AutoModel")]
+    classes = [str(path) for auto, path in named.items() if auto.startswith("AutoModel")]
     owners = []
-    for place in classes:
-        repository, _, name = place.rpartition("--")
-        if family != "phi3" or not re.fullmatch(_PHI3_CLASS, name):
+    for path in classes:
+        repository, _, name = path.rpartition("--")
+        if model_type != "phi3" or not re.fullmatch(_PHI3_CLASS, name):
             raise ModelError(
-                f"{config.model} ({family}) is defined by its repository's own code (auto_map), "
+                f"{config.model} ({model_type}) is defined by its repository's own code (auto_map), "
                 "which sdpa never runs. Save its attention as .npy and draw that with `sdpa "
                 "render`; or, if it is a standard architecture, remove auto_map from config.json "
                 "in a local copy."

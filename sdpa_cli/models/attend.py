@@ -1,134 +1,194 @@
-"""Between the models and the formula: each text of a pack attends only to itself."""
+"""The attention step that every architecture calls: softmax(QKᵀ/√dₖ)V, then W_O."""
 
-from collections.abc import Callable, Generator, Sequence
+import math
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
 from sdpa_cli import ops
-from sdpa_cli.attention import scaled_dot_product_attention
+from sdpa_cli.attention import apply_mask, repeat_kv, score, softmax, softmax_numerator
+from sdpa_cli.models.batch import Group, HookName, HookPoint, PackedBatch
 from sdpa_cli.models.layers import Linear, split_heads
-from sdpa_cli.models.pack import Edit, PackedBatch, Run
-from sdpa_cli.models.positions import relative_terms, summed
-from sdpa_cli.models.stretch import attend_in_blocks
-from sdpa_cli.types import Array, AttentionActivations, AttentionSpec, Mask
+from sdpa_cli.models.positions import relative_bias
+from sdpa_cli.types import Array, AttentionActivations, AttentionSpec
 
 Forward = Generator[AttentionActivations, None, Array]
-"""A forward pass yields each layer's attention as it goes. Stop asking, and the work stops."""
+"""A forward pass is a generator: it yields each layer's attention, and returns hidden states.
+
+A caller that has the layer it wanted stops iterating, and the later layers never run.
+"""
 
 
 def attend(
-    pack: PackedBatch, spec: AttentionSpec, x: Array, q: Array, k: Array, v: Array
+    batch: PackedBatch, spec: AttentionSpec, x: Array, q: Array, k: Array, v: Array
 ) -> Forward:
-    """Run attention on [tokens, heads, d] arrays, and return the heads' outputs side by side."""
-    if pack.stretch:
-        return (yield from attend_in_blocks(pack, spec, x, q, k, v))
-    mixed = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
-    for run in pack.runs:
-        queries = _by_head(q[run.tokens], run)
-        keys, values = _keys_and_values(pack, spec, run, k, v)
-        rows, columns = queries.shape[2], keys.shape[2]
-        visible = ops.visibility(rows, columns, spec.causal, spec.window)
-        edits = _edits(pack, spec, run)
-        output, weights = scaled_dot_product_attention(
-            queries,
-            keys,
-            values,
-            scale=spec.scale,
-            mask=_less_links(visible, edits, run, (*queries.shape[:3], columns)),
-            bias=_bias(spec, queries, keys),
-            softcap=spec.softcap,
-        )
-        for text, edit in edits:
-            if edit.link is None:
-                output[text, edit.heads] = 0 if edit.output is None else edit.output[run.seen :]
-        _by_head(mixed[run.tokens], run)[...] = output
-        yield AttentionActivations(
-            spec,
-            run.texts,
-            x=x[run.tokens].reshape(len(run.texts), rows, -1),
-            q=queries,
-            k=keys,
-            v=values,
-            masked=None if visible is None else ~visible,
-            weights=weights.astype(np.float32, copy=False),
-            output=output,
-        )
-        del weights  # before the next are made
-    return mixed.reshape(len(mixed), -1)
+    """Run attention on q, k and v of [tokens, heads, d], and return [tokens, width] after W_O.
 
-
-def _bias(spec: AttentionSpec, queries: Array, keys: Array) -> Array | None:
-    if spec.distances:
-        return summed(relative_terms(spec.distances, queries, keys))
-    return spec.bias(queries.shape[2], keys.shape[2]) if spec.bias else None
-
-
-def _by_head(x: Array, run: Run) -> Array:
-    """[texts × tokens, heads, d] → [texts, heads, tokens, d], as a view."""
-    return x.reshape(len(run.texts), len(x) // len(run.texts), *x.shape[1:]).swapaxes(1, 2)
-
-
-def _keys_and_values(
-    pack: PackedBatch, spec: AttentionSpec, run: Run, k: Array, v: Array
-) -> tuple[Array, Array]:
-    """[texts, key heads, keys, d]: those that are new, after any that are known already."""
-    past = pack.past.get((spec.kind, spec.index))
-    if spec.kind == "cross":
-        if past:
-            return past[0][None], past[1][None]
-        return _by_head(k[run.sources], run), _by_head(v[run.sources], run)
-
-    def after(known: Array, new: Array) -> Array:
-        shared = known[None, :, : run.seen].repeat(len(run.texts), axis=0)
-        return np.concatenate([shared, new], axis=2)
-
-    keys, values = _by_head(k[run.tokens], run), _by_head(v[run.tokens], run)
-    return (after(past[0], keys), after(past[1], values)) if past and run.seen else (keys, values)
-
-
-def _edits(pack: PackedBatch, spec: AttentionSpec, run: Run) -> list[tuple[int, Edit]]:
-    """The changes to this layer, each with the place of its text in the run."""
-    own = pack.edits[run.texts.start : run.texts.stop]
-    return [(text, edit.at(spec)) for text, edit in enumerate(own) if edit and edit.is_for(spec)]
-
-
-def _less_links(
-    visible: Mask | None, edits: list[tuple[int, Edit]], run: Run, shape: tuple[int, ...]
-) -> Mask | None:
-    """What each text sees in each head, once the links that its edit hides are gone."""
-    links = [(text, edit.heads, *edit.link) for text, edit in edits if edit.link]
-    if not links:
-        return visible
-    mask = np.broadcast_to(True if visible is None else visible, shape).copy()
-    for text, heads, queries, keys in links:
-        mask[text, heads, queries.start - run.seen : queries.stop - run.seen, keys] = False
-    return mask
+    `x` is what they were projected from. It is only reported.
+    """
+    z = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
+    if batch.chunk:
+        yield from _attend_chunk(batch, spec, x, q, k, v, z)
+    else:
+        for group in batch.groups:
+            yield _attend_group(batch, group, spec, x, q, k, v, z)
+    return batch.hook("attn_out", spec.index, spec.projection(z.reshape(len(z), -1)), spec.kind)
 
 
 def project_and_attend(
-    pack: PackedBatch, spec: AttentionSpec, heads: int, qkv: Sequence[Linear], x: Array
+    batch: PackedBatch, spec: AttentionSpec, heads: int, qkv: Sequence[Linear], x: Array
 ) -> Forward:
-    """An encoder-decoder's attention. In cross-attention, K and V come from the encoder, once."""
+    """`attend` for an encoder-decoder. Cross-attention takes K and V from the encoder's output."""
     to_q, to_k, to_v = qkv
     q = split_heads(to_q(x), heads)
-    if spec.kind == "cross" and (spec.kind, spec.index) in pack.past:
-        k = v = q[:0]  # none are new
+    source = batch.encoder_output.states if batch.encoder_output and spec.kind == "cross" else x
+    if _has_cached_cross_attention(batch, spec):
+        k = v = q[:0]
     else:
-        source = pack.memory.states if pack.memory and spec.kind == "cross" else x
         k, v = split_heads(to_k(source), heads), split_heads(to_v(source), heads)
-    return (yield from attend(pack, spec, x, q, k, v))
+    return (yield from attend(batch, spec, x, q, k, v))
 
 
-def states_after(
-    forward: Forward, watch: Callable[[AttentionActivations], None] | None = None
+def _attend_group(
+    batch: PackedBatch,
+    group: Group,
+    spec: AttentionSpec,
+    x: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    z: Array,
+) -> AttentionActivations:
+    """Attention for sequences of one length, written into their rows of `z`."""
+
+    def hook(name: HookName, activation: Array) -> Array:
+        return batch.hook_heads(HookPoint(name, spec.index, spec.kind), group, activation)
+
+    q = hook("q", _by_head(q[group.tokens], group))  # [sequences, heads, queries, dₖ]
+    k = hook("k", _with_kv_cache(batch, group, spec, "k", k))
+    v = hook("v", _with_kv_cache(batch, group, spec, "v", v))
+    sequences, heads, queries, _ = q.shape
+    keys = k.shape[2]
+
+    visible = ops.attention_mask(queries, keys, spec.causal, spec.window)
+    bias = spec.bias(queries, keys) if spec.bias else None
+    if spec.relative:
+        bias = relative_bias(spec.relative, q, k)
+    scores = hook("scores", score(q, repeat_kv(k, heads), spec.scale, visible, bias, spec.softcap))
+    pattern = hook("pattern", softmax(scores))
+    output = hook("z", pattern @ repeat_kv(v, heads))
+    _by_head(z[group.tokens], group)[...] = output
+
+    return AttentionActivations(
+        spec,
+        group.sequences,
+        x=x[group.tokens].reshape(sequences, queries, -1),
+        q=q,
+        k=k,
+        v=v,
+        masked=None if visible is None else ~visible,
+        weights=pattern.astype(np.float32, copy=False),
+        output=output,
+    )
+
+
+def _by_head(x: Array, group: Group) -> Array:
+    """[sequences × tokens, heads, d] → [sequences, heads, tokens, d], as a view."""
+    count = len(group.sequences)
+    return x.reshape(count, len(x) // count, *x.shape[1:]).swapaxes(1, 2)
+
+
+def _has_cached_cross_attention(batch: PackedBatch, spec: AttentionSpec) -> bool:
+    return spec.kind == "cross" and HookPoint("k", spec.index, "cross") in batch.cache
+
+
+def _with_kv_cache(
+    batch: PackedBatch, group: Group, spec: AttentionSpec, name: HookName, new: Array
 ) -> Array:
-    """Run a pass to its end for the hidden states. `watch` is shown each layer on the way."""
-    while True:
-        try:
-            layer = next(forward)
-        except StopIteration as end:
-            hidden: Array = end.value
-            return hidden
-        if watch:
-            watch(layer)
-        del layer
+    """A group's keys or values, [sequences, key heads, keys, d]: the cached ones, then the new."""
+    point, count = HookPoint(name, spec.index, spec.kind), len(group.sequences)
+    if _has_cached_cross_attention(batch, spec):
+        return np.broadcast_to(batch.cache[point], (count, *batch.cache[point].shape))
+    if spec.kind == "cross":
+        return _by_head(new[group.encoder_tokens], group)
+    new = _by_head(new[group.tokens], group)
+    if not group.cached:
+        return new
+    prefix = batch.cache[point][None, :, : group.cached].repeat(count, axis=0)
+    return np.concatenate([prefix, new], axis=2)
+
+
+BLOCK_ROWS = 128  # enough for matrix products at full speed, few enough to waste little on a mask
+MAX_BLOCK_WEIGHTS = 2**24  # reported for one block of rows, in all heads together
+SAFE_EXPONENT = 40  # e to this power is far from float32's limits, even summed over all keys
+
+
+def _attend_chunk(
+    batch: PackedBatch, spec: AttentionSpec, x: Array, q: Array, k: Array, v: Array, z: Array
+) -> Generator[AttentionActivations, None, None]:
+    """Attention for one chunk of a long text, a block of rows and a head at a time, into `z`.
+
+    No [tokens, tokens] array is made, so memory grows with the length and not its square. Q is
+    scaled before the product and softmax divides after the one with V, which saves about a sixth.
+
+    A query also needs the keys of the other chunks. So this first yields its own keys and values,
+    with no weights, and the caller fills `batch.cache` with those of the whole text before it
+    resumes. After that it yields the rows that `batch.chunk` asks for. Hooks on heads don't run.
+    """
+    assert batch.chunk
+    start, heads = int(batch.positions[0]), q.shape[1]
+
+    def report(rows: list[int], keys: Array, values: Array, weights: Array) -> AttentionActivations:
+        queries, output = q[rows].swapaxes(0, 1)[None], z[rows].swapaxes(0, 1)[None]
+        arrays = x[rows][None], queries, keys[None], values[None], None, weights[None], output
+        return AttentionActivations(spec, range(1), *arrays, positions=batch.positions[rows])
+
+    yield report([], k.swapaxes(0, 1), v.swapaxes(0, 1), np.empty((heads, 0, 0), np.float32))
+    keys = batch.cache[HookPoint("k", spec.index, spec.kind)]
+    values = batch.cache[HookPoint("v", spec.index, spec.kind)]
+    length, heads_per_key = keys.shape[1], heads // len(keys)
+    wanted = batch.chunk.rows[batch.positions] & (spec.index in batch.chunk.layers)
+    step = BLOCK_ROWS
+    if wanted.any():
+        step = min(step, max(MAX_BLOCK_WEIGHTS // (heads * length), 16))
+    scale = 1 / math.sqrt(q.shape[-1]) if spec.scale is None else spec.scale
+    scaled_q, ones = q.swapaxes(0, 1) * scale, np.ones((length, 1), np.float32)
+    bias = spec.bias(length, length) if spec.bias else None  # a strided view, so it takes no memory
+    is_masked = spec.causal or spec.window is not None
+
+    for first in range(0, len(q), step):
+        block = slice(first, min(first + step, len(q)))
+        rows = slice(start + block.start, start + block.stop)
+        columns = _visible_keys(spec, rows, length)
+        # With no sliding window, only the keys on the block's own diagonal can be masked.
+        maskable = slice(rows.start if spec.window is None else columns.start, columns.stop)
+        visible = ops.mask_between(rows, maskable, spec.causal, spec.window).copy()
+        reported = np.flatnonzero(wanted[block])
+        weights = np.zeros((heads, len(reported), length), np.float32)
+        for head in range(heads):
+            scores = score(
+                scaled_q[head, block],
+                keys[head // heads_per_key, columns],
+                scale=1,
+                bias=None if bias is None else bias[head, rows, columns],
+                softcap=spec.softcap,
+            )
+            if spec.relative:  # DeBERTa has no mask, so `columns` is every key
+                scores += relative_bias(spec.relative, q[block, head], keys[head], head, rows.start)
+            if is_masked:
+                apply_mask(scores[:, maskable.start - columns.start :], visible)
+            terms = softmax_numerator(scores, SAFE_EXPONENT)
+            totals = terms @ ones[columns]
+            z[block, head] = terms @ values[head // heads_per_key, columns] / totals
+            if len(reported):
+                weights[head, :, columns] = terms[reported] / totals[reported]
+            del scores, terms
+        if len(reported):
+            yield report((first + reported).tolist(), keys, values, weights)
+
+
+def _visible_keys(spec: AttentionSpec, rows: slice, length: int) -> slice:
+    """The keys that at least one of these query rows can attend to."""
+    window = length if spec.window is None else spec.window
+    stop = rows.stop if spec.causal else min(rows.stop + window, length)
+    return slice(max(rows.start - window, 0), stop)

@@ -1,4 +1,4 @@
-"""BART: a BERT-like encoder, and a decoder that adds a mask and cross-attention to it."""
+"""BART: a BERT-like encoder, and a decoder that adds a causal mask and cross-attention to it."""
 
 import math
 
@@ -11,10 +11,10 @@ from sdpa_cli.models.network import (
     PositionScheme,
     Sizes,
     activation,
-    grid_of,
-    width_of,
+    read_layers_and_heads,
+    read_width,
 )
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.types import Array, AttentionSpec
 
 EPS = 1e-5
@@ -33,33 +33,33 @@ class Bart(EncoderDecoder):
             encoder_attention_heads="num_attention_heads",
             d_model="hidden_size",
         )
-        layers, heads = grid_of(config, "encoder_layers", "encoder_attention_heads")
-        decoder = grid_of(config, "decoder_layers", "decoder_attention_heads")
-        width = width_of(config, "d_model", heads)
+        layers, heads = read_layers_and_heads(config, "encoder_layers", "encoder_attention_heads")
+        decoder = read_layers_and_heads(config, "decoder_layers", "decoder_attention_heads")
+        width = read_width(config, "d_model", heads)
         positions = config.count("max_position_embeddings", 1024)
         self.sizes = Sizes("encoder-decoder", layers, heads, width, positions, decoder=decoder)
         self.activate = activation(config, config.get("activation_function", "gelu"))
         self.gain = math.sqrt(width) if config.get("scale_embedding") else 1.0
         config.expect("tie_word_embeddings", True)
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
-        stack = w / self.kinds(pack)[0]
-        x = self.look_up(w, pack.ids) * self.gain
-        x += stack.rows("embed_positions", pack.positions + FIRST_POSITION)
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        stack = w / batch.stack
+        x = self.token_embeddings(w, batch.ids) * self.gain
+        x += stack.rows("embed_positions", batch.positions + FIRST_POSITION)
         return layer_norm(stack / "layernorm_embedding", x, EPS)
 
-    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
-        kinds = self.kinds(pack)
-        layer = w / f"{kinds[0]}.layers.{index}"
-        _, heads = self.sizes.grid(kinds[0])
-        for kind in kinds:
+    def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
+        layer = w / f"{batch.stack}.layers.{index}"
+        _, heads = self.sizes.grid(batch.stack)
+        for kind in self.kinds(batch):
             name = "encoder_attn" if kind == "cross" else "self_attn"
             *qkv, out = (Linear(layer / f"{name}.{p}_proj") for p in ("q", "k", "v", "out"))
             spec = AttentionSpec(kind, index, out, causal=kind == "decoder")
-            mixed = yield from project_and_attend(pack, spec, heads, qkv, x)
-            x = layer_norm(layer / f"{name}_layer_norm", x + out(mixed), EPS)
-        x = pack.narrowed(x)
-        x += feed_forward(x, Linear(layer / "fc1"), self.activate, Linear(layer / "fc2"))
+            attn_out = yield from project_and_attend(batch, spec, heads, qkv, x)
+            x = layer_norm(layer / f"{name}_layer_norm", x + attn_out, EPS)
+        x = batch.drop_unread(x)
+        mlp_out = feed_forward(x, Linear(layer / "fc1"), self.activate, Linear(layer / "fc2"))
+        x += batch.hook("mlp_out", index, mlp_out)
         return layer_norm(layer / "final_layer_norm", x, EPS)
 
     def logits(self, w: Weights, hidden: Array) -> Array:

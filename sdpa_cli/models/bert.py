@@ -1,4 +1,4 @@
-"""BERT and its kin: learnt positions, and a norm after each residual sum."""
+"""BERT and its variants: learned position embeddings, and post-norm layers."""
 
 from collections.abc import Callable
 
@@ -8,14 +8,14 @@ from sdpa_cli.checkpoint.config import MOST_LAYERS, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, PositionScheme, Sizes, activation, usual_sizes
-from sdpa_cli.models.pack import PackedBatch
-from sdpa_cli.models.positions import distance_bias
+from sdpa_cli.models.network import Network, PositionScheme, Sizes, activation, standard_sizes
+from sdpa_cli.models.batch import PackedBatch
+from sdpa_cli.models.positions import relative_position_bias
 from sdpa_cli.types import Array, AttentionSpec, Ints
 
 
 class Bert(Network):
-    """Its kin differ mostly in what they call their tensors and settings."""
+    """The subclasses differ mostly in the names of their tensors and config keys."""
 
     position_scheme: PositionScheme = "learnt"
     table = "embeddings.word_embeddings"
@@ -36,7 +36,7 @@ class Bert(Network):
         config.expect("is_decoder", False)
         config.expect("is_causal", False)
         config = config.with_defaults(max_position_embeddings=512)
-        layers, heads, width, positions = usual_sizes(config)
+        layers, heads, width, positions = standard_sizes(config)
         self.padding = -1
         if self.counts_from_padding:
             self.padding = config.count("pad_token_id", 1, least=0, most=positions - 2)
@@ -45,41 +45,41 @@ class Bert(Network):
         self.eps = config.number("layer_norm_eps", 1e-12)
         self.activate = activation(config, config.get(self.activation_key, "gelu"))
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
-        x = self.look_up(w, pack.ids)  # [tokens, width]
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        x = self.token_embeddings(w, batch.ids)  # [tokens, width]
         if "embeddings.token_type_embeddings.weight" in w:
-            x += w.rows("embeddings.token_type_embeddings", pack.segments)
-        x += w.rows("embeddings.position_embeddings", self._positions(pack))
+            x += w.rows("embeddings.token_type_embeddings", batch.segments)
+        x += w.rows("embeddings.position_embeddings", self._positions(batch))
         return layer_norm(w / "embeddings.LayerNorm", x, self.eps)
 
-    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = self.layer(w, index)
         to_q, to_k, to_v = (Linear(layer / name) for name in self.qkv)
         q, k = split_heads(to_q(x), self.sizes.heads), split_heads(to_k(x), self.sizes.heads)
-        v = k[..., :0] if index == pack.ends_at_weights else split_heads(to_v(x), self.sizes.heads)
-        mixed = yield from attend(pack, self.spec(w, pack, index), x, q, k, v)
-        out = Linear(layer / self.out)
-        x = layer_norm(layer / self.first_norm, pack.narrowed(x + out(mixed)), self.eps)
+        v = k[..., :0] if index == batch.skip_values_in else split_heads(to_v(x), self.sizes.heads)
+        attn_out = yield from attend(batch, self.spec(w, batch, index), x, q, k, v)
+        x = layer_norm(layer / self.first_norm, batch.drop_unread(x + attn_out), self.eps)
 
-        x += feed_forward(x, Linear(layer / self.up), self.activate, Linear(layer / self.down))
+        up, down = Linear(layer / self.up), Linear(layer / self.down)
+        x += batch.hook("mlp_out", index, feed_forward(x, up, self.activate, down))
         return layer_norm(layer / self.second_norm, x, self.eps)
 
     def layer(self, w: Weights, index: int) -> Weights:
         return w / f"{self.stack}.layer.{index}"
 
-    def spec(self, w: Weights, pack: PackedBatch, index: int) -> AttentionSpec:
+    def spec(self, w: Weights, batch: PackedBatch, index: int) -> AttentionSpec:
         out = Linear(self.layer(w, index) / self.out)
         return AttentionSpec("self", index, out, bias=self.bias(w))
 
     def bias(self, w: Weights) -> Callable[[int, int], Array] | None:
-        """What is added to the scores for the distance between query and key."""
+        """The relative position bias that is added to the scores, if the model has one."""
         return None
 
-    def _positions(self, pack: PackedBatch) -> Ints:
-        """RoBERTa and MPNet don't count a padding token, even one typed into the text."""
-        counted = pack.ids != self.padding
+    def _positions(self, batch: PackedBatch) -> Ints:
+        """Position ids. RoBERTa and MPNet skip padding tokens, even ones typed into the text."""
+        counted = batch.ids != self.padding
         so_far = np.cumsum(counted)
-        first = np.arange(len(counted)) - pack.positions  # where each token's text starts
+        first = np.arange(len(counted)) - batch.positions  # where each token's text starts
         within_text = so_far - so_far[first] + counted[first]
         return np.where(counted, within_text, 0) + self.padding
 
@@ -98,7 +98,7 @@ class MpNet(Roberta):
 
     def bias(self, w: Weights) -> Callable[[int, int], Array]:
         table = w["encoder.relative_attention_bias.weight"][:32]  # further rows are never used
-        return distance_bias(table, 128, both_ways=True)
+        return relative_position_bias(table, 128, bidirectional=True)
 
 
 class DistilBert(Bert):
@@ -127,15 +127,15 @@ class Electra(Bert):
         super().__init__(config)
         self.embedding_width = config.count("embedding_size", 128)
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
-        x = super().embed(w, pack)
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        x = super().embed(w, batch)
         if self.embedding_width == self.sizes.width:  # even if the file has a projection
             return x
         return Linear(w / "embeddings_project")(x)
 
 
 class Albert(Bert):
-    """Narrow embeddings, and the same few layers over and over. Each turn counts as a layer."""
+    """Narrow embeddings, and layers that share weights. Each repetition counts as a layer."""
 
     qkv = ("attention.query", "attention.key", "attention.value")
     out = "attention.dense"
@@ -147,15 +147,15 @@ class Albert(Bert):
     def __init__(self, config: Config) -> None:
         super().__init__(config.with_defaults(hidden_act="gelu_new"))
         self.embedding_width = config.count("embedding_size", 128)
-        self.turns = self.sizes.layers  # each runs all the layers of one group
+        self.repeats = self.sizes.layers  # each runs all the layers of one group
         self.groups = config.count("num_hidden_groups", 1, most=MOST_LAYERS)
-        self.group_size = config.count("inner_group_num", 1, most=MOST_LAYERS // self.turns)
-        self.sizes = self.sizes._replace(layers=self.turns * self.group_size)
+        self.group_size = config.count("inner_group_num", 1, most=MOST_LAYERS // self.repeats)
+        self.sizes = self.sizes._replace(layers=self.repeats * self.group_size)
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
-        return Linear(w / "encoder.embedding_hidden_mapping_in")(super().embed(w, pack))
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        return Linear(w / "encoder.embedding_hidden_mapping_in")(super().embed(w, batch))
 
     def layer(self, w: Weights, index: int) -> Weights:
-        turn, member = divmod(index, self.group_size)
-        group = int(turn / (self.turns / self.groups))  # in floats, as it was trained
+        repeat, member = divmod(index, self.group_size)
+        group = int(repeat / (self.repeats / self.groups))  # in floats, as it was trained
         return w / f"encoder.albert_layer_groups.{group}.albert_layers.{member}"

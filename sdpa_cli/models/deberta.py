@@ -1,6 +1,6 @@
-"""DeBERTa-v2 and v3: BERT's layers, with scores that also weigh the distance between two tokens.
+"""DeBERTa-v2 and v3: BERT's layers, with disentangled attention (He et al. 2021).
 
-Each distance has a learnt vector, which is projected to a key and a query like any token's.
+Each relative position has a learned embedding, which is projected to a key and a query.
 """
 
 import math
@@ -14,9 +14,9 @@ from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.bert import Bert
 from sdpa_cli.models.layers import Linear, layer_norm, split_heads
 from sdpa_cli.models.network import activation_or_tanh
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.types import Array, AttentionSpec, Ints
-from sdpa_cli.types.activations import Distances
+from sdpa_cli.types.activations import RelativeEmbeddings
 
 
 class Deberta(Bert):
@@ -27,20 +27,20 @@ class Deberta(Bert):
         self.embedding_width = config.count("embedding_size", self.sizes.width)
         self.has_segments = config.count("type_vocab_size", 0, least=0) > 0
         self.is_relative = bool(config.get("relative_attention"))
-        self.terms = _listed(config, "pos_att_type", "c2p", "p2c")
+        self.terms = _read_names(config, "pos_att_type", "c2p", "p2c")
         self.shares_projections = bool(config.get("share_att_key"))
-        self.norms_distances = bool(_listed(config, "norm_rel_ebd", "layer_norm"))
+        self.norms_distances = bool(_read_names(config, "norm_rel_ebd", "layer_norm"))
         if not config.get("position_biased_input", True):
             self.position_scheme = "bias"
             if not (self.is_relative and self.terms):
                 config.refuse("no positions (neither position_biased_input nor relative_attention)")
 
-        self.furthest = config.count("max_relative_positions", -1, least=-1)
-        if self.furthest < 1:
-            self.furthest = self.sizes.positions
+        self.max_distance = config.count("max_relative_positions", -1, least=-1)
+        if self.max_distance < 1:
+            self.max_distance = self.sizes.positions
         self.buckets = max(config.count("position_buckets", -1, least=-1), 0)
-        if self.buckets and not 0 < self.buckets // 2 < self.furthest - 1:
-            config.refuse(f"{self.buckets} position_buckets for distances up to {self.furthest}")
+        if self.buckets and not 0 < self.buckets // 2 < self.max_distance - 1:
+            config.refuse(f"{self.buckets} position_buckets for distances up to {self.max_distance}")
 
         self.kernel = config.count("conv_kernel_size", 0, least=0, most=255)
         if self.kernel:
@@ -50,72 +50,72 @@ class Deberta(Bert):
             self.groups = config.count("conv_groups", 1, most=self.sizes.width)
             self.activate_convolved = activation_or_tanh(config, config.get("conv_act", "tanh"))
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
-        x = self.look_up(w, pack.ids)
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        x = self.token_embeddings(w, batch.ids)
         if self.position_scheme == "learnt":  # published files have this table even if it is unused
-            x += w.rows("embeddings.position_embeddings", pack.positions)
+            x += w.rows("embeddings.position_embeddings", batch.positions)
         if self.has_segments:
-            x += w.rows("embeddings.token_type_embeddings", pack.segments)
+            x += w.rows("embeddings.token_type_embeddings", batch.segments)
         if self.embedding_width != self.sizes.width:
             x = Linear(w / "embeddings.embed_proj")(x)
         return layer_norm(w / "embeddings.LayerNorm", x, self.eps)
 
-    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
-        after = yield from super().block(w, pack, index, x)
+    def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
+        after = yield from super().block(w, batch, index, x)
         if index > 0 or not self.kernel:
             return after
-        after += self.activate_convolved(self._convolved(w / "encoder.conv.conv", pack, x))
+        after += self.activate_convolve(self._convolve(w / "encoder.conv.conv", batch, x))
         return layer_norm(w / "encoder.conv.LayerNorm", after, self.eps)
 
-    def spec(self, w: Weights, pack: PackedBatch, index: int) -> AttentionSpec:
+    def spec(self, w: Weights, batch: PackedBatch, index: int) -> AttentionSpec:
         """A score is the sum of up to three dot products, and the scale allows for that."""
         scale = 1 / math.sqrt((1 + len(self.terms)) * (self.sizes.width // self.sizes.heads))
-        spec = replace(super().spec(w, pack, index), scale=scale)
+        spec = replace(super().spec(w, batch, index), scale=scale)
         if not (self.is_relative and self.terms):
             return spec
-        longest = len(pack.stretch.rows) if pack.stretch else max(pack.lengths)
+        max_length = max(batch.full_lengths)
         # A short text uses few of the table's rows, and only those are projected.
-        used, places = np.unique(self._rows(np.arange(1 - longest, longest)), return_inverse=True)
+        used, rows = np.unique(self._buckets(np.arange(1 - max_length, max_length)), return_inverse=True)
         vectors = w.rows("encoder.rel_embeddings", used)
         if self.norms_distances:
             vectors = layer_norm(w / "encoder.LayerNorm", vectors, self.eps)
 
-        def projected(name: str) -> Array:
+        def project(name: str) -> Array:
             name = name if self.shares_projections else f"pos_{name}"
-            project = Linear(self.layer(w, index) / f"attention.self.{name}")
-            return split_heads(project(vectors) * scale, self.sizes.heads).swapaxes(0, 1)
+            linear = Linear(self.layer(w, index) / f"attention.self.{name}")
+            return split_heads(linear(vectors) * scale, self.sizes.heads).swapaxes(0, 1)
 
-        keys = projected("key_proj") if "c2p" in self.terms else None
-        queries = projected("query_proj") if "p2c" in self.terms else None
-        return replace(spec, distances=Distances(places, keys, queries))
+        keys = project("key_proj") if "c2p" in self.terms else None
+        queries = project("query_proj") if "p2c" in self.terms else None
+        return replace(spec, relative=RelativeEmbeddings(rows, keys, queries))
 
-    def _rows(self, distances: Ints) -> Ints:
-        """Near distances have a row of the table each. Far ones share, on a logarithmic scale."""
+    def _buckets(self, distances: Ints) -> Ints:
+        """The table's row for each distance: one each when near, then on a logarithmic scale."""
         if self.buckets:
             near, size = self.buckets // 2, np.abs(distances)
-            growth = np.log(np.maximum(size, near) / near) / np.log((self.furthest - 1) / near)
+            growth = np.log(np.maximum(size, near) / near) / np.log((self.max_distance - 1) / near)
             far = near + np.ceil(growth * (near - 1)).astype(int)
             distances = np.where(size <= near, distances, np.sign(distances) * far)
-        middle = self.buckets or self.furthest
+        middle = self.buckets or self.max_distance
         return np.clip(middle + distances, 0, 2 * middle - 1)
 
-    def _convolved(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
-        """Mix each token's vector with its neighbours'. Past the ends of a text there are zeros."""
+    def _convolve(self, w: Weights, batch: PackedBatch, x: Array) -> Array:
+        """A grouped 1-D convolution along each text, padded with zeros."""
         windows = []
-        for text in np.split(x, np.cumsum(pack.lengths)[:-1]):
-            before, after = pack.stretch.margins if pack.stretch else (text[:0], text[:0])
+        for text in np.split(x, np.cumsum(batch.lengths)[:-1]):
+            before, after = batch.chunk.margins if batch.chunk else (text[:0], text[:0])
             zeros = (self.margin - len(before), self.margin - len(after)), (0, 0)
             padded = np.pad(np.concatenate([before, text, after]), zeros)
             windows.append(np.lib.stride_tricks.sliding_window_view(padded, self.kernel, axis=0))
-        around = pack.narrowed(np.concatenate(windows))  # [tokens, width, kernel]
+        around = batch.drop_unread(np.concatenate(windows))  # [tokens, width, kernel]
         inputs = around.reshape(len(around), self.groups, -1).swapaxes(0, 1)
         filters = w["weight"].reshape(self.groups, -1, inputs.shape[-1])
         mixed: Array = (inputs @ filters.mT).swapaxes(0, 1).reshape(len(around), -1)
         return mixed + w["bias"]
 
 
-def _listed(config: Config, key: str, *known: str) -> set[str]:
-    """A setting that is written as "a|b", or as a list."""
+def _read_names(config: Config, key: str, *known: str) -> set[str]:
+    """Read a setting that is written as "a|b", or as a list."""
     given = config.get(key, [])
     if not isinstance(given, list):
         given = [name.strip() for name in str(given).lower().split("|")]

@@ -1,4 +1,4 @@
-"""GPT-2: learnt positions, a causal mask, and a norm before each half of a layer."""
+"""GPT-2: learned position embeddings, a causal mask, and pre-norm layers."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation, grid_of, is_causal, width_of
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.network import Network, Sizes, activation, read_layers_and_heads, is_causal, read_width
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.types import Array, AttentionSpec
 
 
@@ -22,8 +22,8 @@ class Gpt2(Network):
             n_embd="hidden_size",
             n_positions="max_position_embeddings",
         )
-        layers, heads = grid_of(config, "n_layer", "n_head")
-        width = width_of(config, "n_embd", heads)
+        layers, heads = read_layers_and_heads(config, "n_layer", "n_head")
+        width = read_width(config, "n_embd", heads)
         self.sizes = Sizes("decoder", layers, heads, width, config.count("n_positions", 1024))
         self.causal = is_causal(config)
         self.eps = config.number("layer_norm_epsilon", 1e-5)
@@ -32,10 +32,10 @@ class Gpt2(Network):
         self.scale = (width // heads) ** -0.5 if config.get("scale_attn_weights", True) else 1.0
         self.scales_by_depth = config.get("scale_attn_by_inverse_layer_idx", False)
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
-        return self.look_up(w, pack.ids) + w.rows("wpe", pack.positions)
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        return self.token_embeddings(w, batch.ids) + w.rows("wpe", batch.positions)
 
-    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"h.{index}"
         qkv, out, up, down = (
             Linear(layer / name, transposed=True)
@@ -45,11 +45,12 @@ class Gpt2(Network):
         q, k, v = np.split(split_heads(qkv(normed), 3 * self.sizes.heads), 3, axis=1)
         scale = self.scale / (index + 1) if self.scales_by_depth else self.scale
         spec = AttentionSpec("self", index, out, scale, causal=self.causal)
-        mixed = yield from attend(pack, spec, normed, q, k, v)
-        x = pack.narrowed(x + out(mixed))
+        attn_out = yield from attend(batch, spec, normed, q, k, v)
+        x = batch.drop_unread(x + attn_out)
 
-        x += feed_forward(layer_norm(layer / "ln_2", x, self.eps), up, self.activate, down)
+        mlp_out = feed_forward(layer_norm(layer / "ln_2", x, self.eps), up, self.activate, down)
+        x += batch.hook("mlp_out", index, mlp_out)
         return x
 
-    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
+    def final_norm(self, w: Weights, batch: PackedBatch, x: Array) -> Array:
         return layer_norm(w / "ln_f", x, self.eps)

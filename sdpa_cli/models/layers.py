@@ -1,4 +1,4 @@
-"""The learnt layers that all lineages share, reading their tensors by the usual names."""
+"""Linear, norm and feed-forward layers, shared by all architectures."""
 
 import math
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from sdpa_cli import ops
 from sdpa_cli.checkpoint.weights import Stored, Weights, is_ready, widen
 from sdpa_cli.types import Array
 
-FEW_TOKENS = 64
-SLICE = 2**18  # numbers
+FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it
+SLICE = 2**18  # numbers upcast at a time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +25,7 @@ class Linear:
     transposed: bool = False
 
     def __call__(self, x: Array) -> Array:
-        y = _times_transpose(x, self._stored())
+        y = _matmul_transposed(x, self._stored())
         if factors := self.w.update():
             up, down = factors
             y += x @ down.T @ widen(up).T
@@ -43,13 +43,13 @@ class Linear:
         return self.w.stored("weight").T if self.transposed else self.w.stored("weight")
 
 
-def _times_transpose(x: Array, matrix: Stored) -> Array:
-    """A matrix that needs widening gets it a slice at a time, so that no copy of it is kept."""
+def _matmul_transposed(x: Array, matrix: Stored) -> Array:
+    """x @ matrix.T. A matrix that isn't aligned float32 is upcast a slice at a time."""
     if is_ready(matrix):
         return x @ matrix.T
     y = np.zeros((len(x), len(matrix)), np.float32)
     if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous:
-        # Copying takes most of the time here, and half as long in the order of the file.
+        # Copying dominates here, and takes half as long when it follows the file's order.
         step = math.ceil(SLICE / len(matrix))
         for start in range(0, matrix.shape[1], step):
             inputs = slice(start, start + step)
@@ -73,16 +73,17 @@ def rms_norm(w: Weights, x: Array, eps: float) -> Array:
 
 def feed_forward(
     x: Array,
-    first: Linear,
+    up: Linear,
     activate: Callable[[Array], Array],
-    last: Linear,
-    times: Linear | None = None,
+    down: Linear,
+    gate: Linear | None = None,
 ) -> Array:
-    """Widen each token's vector, bend it, and narrow it again. A gated layer widens it twice."""
-    hidden = activate(first(x))
-    if times:
-        hidden *= times(x)
-    return last(hidden)
+    """Feed-forward block: down(activate(up(x))), or down(activate(gate(x)) · up(x)) if gated."""
+    if gate is None:
+        return down(activate(up(x)))
+    hidden = activate(gate(x))
+    hidden *= up(x)
+    return down(hidden)
 
 
 def split_heads(x: Array, heads: int) -> Array:

@@ -1,4 +1,4 @@
-"""Llama, Mistral and Qwen: RMS norms, rotary positions, shared key heads, a gated feed-forward."""
+"""Llama, Mistral and Qwen: RMSNorm, rotary embeddings, grouped queries and a gated MLP."""
 
 from typing import Any, ClassVar
 
@@ -6,10 +6,10 @@ from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation, is_causal, usual_sizes
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.network import Network, Sizes, activation, is_causal, standard_sizes
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
-from sdpa_cli.models.rotary import Rotary, shared_rope, whole_head
+from sdpa_cli.models.rotary import Rotary, shared_rope, full_head_rotary
 from sdpa_cli.types import Array, AttentionSpec
 
 QKVO = ("q", "k", "v", "o")
@@ -28,7 +28,7 @@ class Llama(Network):
     def __init__(self, config: Config) -> None:
         config = config.with_defaults(**self.defaults)
         config.expect("rope_interleaved", False)
-        layers, heads, width, positions = usual_sizes(config)
+        layers, heads, width, positions = standard_sizes(config)
         self.key_heads = config.count("num_key_value_heads", heads, most=MOST_HEADS)
         self.sizes = Sizes("decoder", layers, heads, width, positions, self.key_heads)
         self.head_size = config.count("head_dim", width // heads, most=MOST_WIDTH)
@@ -36,23 +36,23 @@ class Llama(Network):
         self.activate = activation(config, config.get(self.activation_key, "silu"))
         self.tied = config.get("tie_word_embeddings", False)
         self.causal = is_causal(config)
-        self.types = self.read_types(config)
+        self.types = self.read_layer_types(config)
         self.rotaries = self.read_rotaries(config)
         biased = self.read_biases(config)
-        self.switched_off = tuple(f"{p}_proj.bias" for p in (*QKVO, *MLP) if p not in biased)
+        self.unused_tensors = tuple(f"{p}_proj.bias" for p in (*QKVO, *MLP) if p not in biased)
 
         self.window = None
         if config.get("sliding_window"):
-            # Looking back, a window counts the query itself. Looking both ways, it doesn't.
+            # A causal window counts the query itself. A bidirectional one doesn't.
             window = config.count("sliding_window")
             self.window = window - 1 if self.causal else window
 
-    def read_types(self, config: Config) -> list[str]:
-        """Which layers have a window."""
+    def read_layer_types(self, config: Config) -> list[str]:
+        """Whether each layer has full or sliding-window attention."""
         return [FULL] * self.sizes.layers
 
     def read_rotaries(self, config: Config) -> dict[str, Rotary]:
-        rotary = whole_head(config, shared_rope(config), self.head_size)
+        rotary = full_head_rotary(config, shared_rope(config), self.head_size)
         return {FULL: rotary, SLIDING: rotary}
 
     def read_biases(self, config: Config) -> tuple[str, ...]:
@@ -60,29 +60,29 @@ class Llama(Network):
         in_attention = QKVO if config.get("attention_bias") else ()
         return in_attention + (MLP if config.get("mlp_bias") else ())
 
-    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
         normed = self.norm(layer / "input_layernorm", x)
-        attended = yield from self.attention(layer / "self_attn", pack, index, normed)
-        x = pack.narrowed(x + attended)
-        x += self.mlp(layer / "mlp", self.norm(layer / "post_attention_layernorm", x))
+        attn_out = yield from self.attention(layer / "self_attn", batch, index, normed)
+        x = batch.drop_unread(x + attn_out)
+        mlp_out = self.mlp(layer / "mlp", self.norm(layer / "post_attention_layernorm", x))
+        x += batch.hook("mlp_out", index, mlp_out)
         return x
 
-    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
+    def final_norm(self, w: Weights, batch: PackedBatch, x: Array) -> Array:
         return self.norm(w / "norm", x)
 
-    def attention(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
+    def attention(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         rotary = self.rotaries[self.types[index]]
-        q, k, v = self.project(w, pack, x)
+        q, k, v = self.project(w, batch, x)
         if q.shape[-1] != self.head_size:
             raise ValueError(f"heads of {q.shape[-1]} numbers, for a head_dim of {self.head_size}")
         if self.normed:
             q, k = self.norm(w / "q_norm", q), self.norm(w / "k_norm", k)
-        out = Linear(w / "o_proj")
         spec = AttentionSpec(
             "self",
             index,
-            out,
+            Linear(w / "o_proj"),
             self.scale,
             causal=self.causal,
             window=self.window if self.types[index] == SLIDING else None,
@@ -91,11 +91,10 @@ class Llama(Network):
             gain=rotary.gain,
             normed=self.normed,
         )
-        rotate = rotary.at(pack)
-        mixed = yield from attend(pack, spec, x, rotate(q), rotate(k), v)
-        return out(mixed)
+        rotate = rotary.at(batch)
+        return (yield from attend(batch, spec, x, rotate(q), rotate(k), v))
 
-    def project(self, w: Weights, pack: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
+    def project(self, w: Weights, batch: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
         """Q, K and V, as [tokens, heads, d]."""
         q = split_heads(Linear(w / "q_proj")(x), self.sizes.heads)
         k, v = (split_heads(Linear(w / name)(x), self.key_heads) for name in ("k_proj", "v_proj"))
@@ -103,7 +102,7 @@ class Llama(Network):
 
     def mlp(self, w: Weights, x: Array) -> Array:
         gate, up, down = (Linear(w / f"{name}_proj") for name in MLP)
-        return feed_forward(x, gate, self.activate, down, times=up)
+        return feed_forward(x, up, self.activate, down, gate)
 
     def norm(self, w: Weights, x: Array) -> Array:
         return rms_norm(w, x, self.eps)
@@ -118,7 +117,7 @@ class Mistral(Llama):
         "max_position_embeddings": 131_072,
     }
 
-    def read_types(self, config: Config) -> list[str]:
+    def read_layer_types(self, config: Config) -> list[str]:
         return layer_types(config, self.sizes.layers, lambda index: True)
 
     def read_biases(self, config: Config) -> tuple[str, ...]:
@@ -128,8 +127,8 @@ class Mistral(Llama):
 class Qwen2(Llama):
     defaults: ClassVar = {"sliding_window": 4096, "max_position_embeddings": 32_768}
 
-    def read_types(self, config: Config) -> list[str]:
-        """A window only when it is switched on, and then in the later layers."""
+    def read_layer_types(self, config: Config) -> list[str]:
+        """With `use_sliding_window`, the layers from `max_window_layers` on have a window."""
         first = config.count("max_window_layers", 28, least=0)
         slides = bool(config.get("use_sliding_window"))
         types = layer_types(config, self.sizes.layers, lambda index: slides and index >= first)

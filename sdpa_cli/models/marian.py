@@ -1,11 +1,11 @@
-"""Marian, the OPUS translators: BART's layers, with fixed waves to mark positions."""
+"""Marian, the OPUS translators: BART's layers, with sinusoidal position encodings."""
 
 import numpy as np
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.bart import Bart
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.types import Array, Ints
 
 
@@ -17,12 +17,12 @@ class Marian(Bart):
         config.expect("share_encoder_decoder_embeddings", True)
         super().__init__(config)
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
-        stack = w / self.kinds(pack)[0]
-        x = self.look_up(w, pack.ids) * self.gain
-        if "embed_positions.weight" in stack:  # older files store the waves
-            return x + stack.rows("embed_positions", pack.positions)
-        return x + _sinusoids(pack.positions, self.sizes.width)
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        stack = w / batch.stack
+        x = self.token_embeddings(w, batch.ids) * self.gain
+        if "embed_positions.weight" in stack:  # older files store the sinusoids
+            return x + stack.rows("embed_positions", batch.positions)
+        return x + _sinusoids(batch.positions, self.sizes.width)
 
 
 def _sinusoids(positions: Ints, width: int) -> Array:

@@ -1,4 +1,4 @@
-"""Ministral 3: Mistral with YaRN, and with queries that grow far into a text."""
+"""Ministral 3: Mistral with YaRN, and queries that are scaled up at large positions."""
 
 from typing import ClassVar
 
@@ -7,9 +7,9 @@ import numpy as np
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.llama import Mistral
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import SLIDING
-from sdpa_cli.models.rotary import TRAINED, shared_rope
+from sdpa_cli.models.rotary import ORIGINAL_LENGTH, shared_rope
 from sdpa_cli.types import Array
 
 
@@ -30,13 +30,13 @@ class Ministral3(Mistral):
                 config.refuse(f"mistral3 around a text model of type {inner}")
         super().__init__(config)
         rope = shared_rope(config)
-        self.growth, self.trained = rope.number("llama_4_scaling_beta"), rope.count(TRAINED)
+        self.beta, self.trained = rope.number("llama_4_scaling_beta"), rope.count(ORIGINAL_LENGTH)
 
-    def read_types(self, config: Config) -> list[str]:
+    def read_layer_types(self, config: Config) -> list[str]:
         return [SLIDING] * self.sizes.layers
 
-    def project(self, w: Weights, pack: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
-        """Q grows a step with each trained length, which keeps attention sharp among more keys."""
-        q, k, v = super().project(w, pack, x)
-        q *= 1 + self.growth * np.log1p(pack.positions // self.trained)[:, None, None]
+    def project(self, w: Weights, batch: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
+        """Scale Q by 1 + β·ln(1 + ⌊position / trained length⌋), to keep attention sharp."""
+        q, k, v = super().project(w, batch, x)
+        q *= 1 + self.beta * np.log1p(batch.positions // self.trained)[:, None, None]
         return q, k, v

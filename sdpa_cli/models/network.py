@@ -1,4 +1,4 @@
-"""What every lineage provides."""
+"""The base class of all architectures, and helpers that read their configs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.layers import Linear
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.types import Array, Ints, Kind
 
 if TYPE_CHECKING:
@@ -25,8 +25,13 @@ class Sizes(NamedTuple):
     heads: int
     width: int
     positions: int  # the longest text that it is made for
-    key_heads: int | None = None  # where groups of query heads share them
-    decoder: tuple[int, int] | None = None  # layers and heads of an encoder-decoder's second half
+    key_heads: int | None = None  # with grouped-query attention
+    decoder: tuple[int, int] | None = None  # layers and heads of an encoder-decoder's decoder
+
+    @property
+    def first_stack(self) -> Kind:
+        """The kind of self-attention in the stack that reads the text."""
+        return "encoder" if self.decoder else "self"
 
     def grid(self, kind: Kind) -> tuple[int, int]:
         """How many layers and heads have this kind of attention."""
@@ -38,65 +43,50 @@ PositionScheme = Literal["learnt", "waves", "sinusoids", "rotary", "bias", "none
 
 
 class Network(ABC):
-    """A lineage gives `embed`, `block` and `finish`, and `run` is the one loop over them.
+    """An architecture defines `embed`, `block` and `final_norm`, which `engine.run` calls.
 
     It reads its config in `__init__`, and refuses there what it doesn't implement.
     """
 
     sizes: Sizes
     position_scheme: PositionScheme
-    table: str  # the name of the token embeddings, by which the other tensors are found
-    embedding_width: int | None = None  # where it may differ from that of the layers
-    margin = 0  # how many neighbours on each side the first layer reads, apart from attention
+    table: str  # the name of the token embeddings. The other tensors are found beside it
+    embedding_width: int | None = None  # if it may differ from the layers' width
+    margin = 0  # tokens on each side that a convolution in the first layer reads
     takes_pairs = False
-    tied = True  # the token embeddings also score the next token
-    causal = False  # no token sees a later one. An encoder-decoder's decoder is always so
-    switched_off: tuple[str, ...] = ()  # how the names end of tensors that the config leaves out
+    tied = True  # the language-model head shares the token embeddings
+    causal = False  # True for decoder-only models, unless their config makes them bidirectional
+    unused_tensors: tuple[str, ...] = ()  # name suffixes of tensors that the config turns off
     rotaries: Mapping[str, "Rotary"] = {}  # by type of layer
 
-    def run(
-        self, w: Weights, pack: PackedBatch, layers: range | None = None, x: Array | None = None
-    ) -> Forward:
-        """Yield the attention of each layer in turn, and return the hidden states after them.
+    def same_rotation(self, length: int, other: int) -> bool:
+        """Whether texts of these two lengths use the same rotary frequencies.
 
-        By default that is the whole pass. To go on from a later layer, give the states before it.
+        If not, they can't share a KV cache, even for a common prefix.
         """
-        depth = self.depth(pack)
-        layers = range(depth) if layers is None else layers
-        x = self.embed(w, pack) if x is None else x
-        for index in layers:
-            x = yield from self.block(w, pack, index, x)
-        return self.finish(w, pack, x) if layers.stop == depth else x
-
-    def rotates_alike(self, length: int, other: int) -> bool:
-        """If not, texts of these lengths have other keys even for a beginning that they share."""
         return all(
-            np.array_equal(rotary.speeds_for(length), rotary.speeds_for(other))
+            np.array_equal(rotary.frequencies_for(length), rotary.frequencies_for(other))
             for rotary in self.rotaries.values()
         )
 
-    def depth(self, pack: PackedBatch) -> int:
-        layers, _ = self.sizes.grid("decoder" if pack.memory else "encoder")
-        return layers
-
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
         """[tokens, width]: what enters the first layer."""
-        return self.look_up(w, pack.ids)
+        return self.token_embeddings(w, batch.ids)
 
     @abstractmethod
-    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
-        """One layer. It leaves `x` as it is, so that a pass can start from it again.
+    def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
+        """Run one layer on `x`, [tokens, width], without changing `x` in place.
 
-        After its attention, it goes on with `pack.narrowed` tokens.
+        It calls `attend`, then `batch.drop_unread`, and passes its MLP's output to `batch.hook`.
         """
 
-    def finish(self, w: Weights, pack: PackedBatch, x: Array) -> Array:
-        """What is done to the output of the last layer."""
+    def final_norm(self, w: Weights, batch: PackedBatch, x: Array) -> Array:
+        """Normalise the output of the last layer, if the architecture does."""
         return x
 
     def find(self, weights: Weights) -> Weights:
-        """The network's own tensors, under whatever prefix a task has put them."""
-        found = weights.without(self.switched_off).beside(f"{self.table}.weight")
+        """Find the network's tensors, under any prefix such as `bert.` or `model.`."""
+        found = weights.without(self.unused_tensors).beside(f"{self.table}.weight")
         shape = found.stored(f"{self.table}.weight").shape
         width = self.embedding_width or self.sizes.width
         if shape[1:] != (width,):
@@ -107,11 +97,11 @@ class Network(ABC):
             )
         return found
 
-    def look_up(self, w: Weights, ids: Ints) -> Array:
+    def token_embeddings(self, w: Weights, ids: Ints) -> Array:
         return w.rows(self.table, ids)
 
     def logits(self, w: Weights, hidden: Array) -> Array:
-        """A score for each possible next token. Their softmax gives its probability."""
+        """The language-model head: [tokens, width] → [tokens, vocabulary]."""
         for name in ("lm_head", "embed_out"):
             if f"{name}.weight" in (outside := w.beside(f"{name}.weight")):
                 return Linear(outside / name)(hidden)
@@ -123,17 +113,17 @@ class Network(ABC):
 
 
 class EncoderDecoder(Network):
-    """Both stacks are the same code. A pack with the encoder's memory runs through the decoder."""
+    """Both stacks run the same code, and `batch.stack` says which one is running."""
 
     table = "shared"
 
     @staticmethod
-    def kinds(pack: PackedBatch) -> tuple[Kind, ...]:
-        """The kinds of attention in each layer. The first is also the name of the stack."""
-        return ("decoder", "cross") if pack.memory else ("encoder",)
+    def kinds(batch: PackedBatch) -> tuple[Kind, ...]:
+        """The kinds of attention in each layer of the running stack."""
+        return ("decoder", "cross") if batch.stack == "decoder" else ("encoder",)
 
     def find(self, weights: Weights) -> Weights:
-        """The stacks share one embedding table, and this settles which name the file has for it."""
+        """The stacks share one embedding table, which the file may store under any of three names."""
         for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens"):
             if f"{name}.weight" in weights.beside(f"{name}.weight"):
                 self.table = name
@@ -161,28 +151,28 @@ _CLASSIFIERS = (
 
 
 def has_classifier(w: Weights) -> bool:
-    """Whether it was trained to answer with labels, a score or a span."""
+    """Whether the checkpoint has a head for labels, a score or a span."""
     return any(f"{name}.weight" in w.tensors for name in _CLASSIFIERS)
 
 
 def is_causal(config: Config) -> bool:
-    """A decoder can be told to look both ways, as some are that embed texts."""
+    """A decoder's config can make it bidirectional, as in some embedding models."""
     causal = config.values.get("is_causal", True)
     if not isinstance(causal, bool):
         config.refuse("an is_causal that is neither true nor false")
     return causal
 
 
-def grid_of(config: Config, layers_key: str, heads_key: str) -> tuple[int, int]:
+def read_layers_and_heads(config: Config, layers_key: str, heads_key: str) -> tuple[int, int]:
     return config.count(layers_key, most=MOST_LAYERS), config.count(heads_key, most=MOST_HEADS)
 
 
-def width_of(config: Config, key: str, heads: int) -> int:
+def read_width(config: Config, key: str, heads: int) -> int:
     return config.count(key, least=heads, most=MOST_WIDTH)
 
 
-def usual_sizes(config: Config) -> tuple[int, int, int, int]:
-    """Layers, heads, width and positions, under the names that newer families agree on."""
-    layers, heads = grid_of(config, "num_hidden_layers", "num_attention_heads")
-    width = width_of(config, "hidden_size", heads)
+def standard_sizes(config: Config) -> tuple[int, int, int, int]:
+    """Layers, heads, width and positions, under the config keys that most architectures use."""
+    layers, heads = read_layers_and_heads(config, "num_hidden_layers", "num_attention_heads")
+    width = read_width(config, "hidden_size", heads)
     return layers, heads, width, config.count("max_position_embeddings", 2048)

@@ -1,4 +1,4 @@
-"""Phi-3 and Phi-4: Llama with fused projections, and heads that may be only partly rotary."""
+"""Phi-3 and Phi-4: Llama with fused projections, and rotary embeddings that may be partial."""
 
 from typing import ClassVar
 
@@ -8,32 +8,32 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.layers import Linear, split_heads
 from sdpa_cli.models.llama import Llama
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import SLIDING
-from sdpa_cli.models.rotary import TRAINED, Rotary, rotary_of, scaling_of, shared_rope
+from sdpa_cli.models.rotary import ORIGINAL_LENGTH, Rotary, make_rotary, rope_type, shared_rope
 from sdpa_cli.types import Array
 
 
 class Phi3(Llama):
-    defaults: ClassVar = {"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, TRAINED: 4096}
+    defaults: ClassVar = {"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, ORIGINAL_LENGTH: 4096}
 
-    def read_types(self, config: Config) -> list[str]:
+    def read_layer_types(self, config: Config) -> list[str]:
         return [SLIDING] * self.sizes.layers
 
     def read_rotaries(self, config: Config) -> dict[str, Rotary]:
         rope = shared_rope(config)
-        if scaling_of(rope) in ("su", "yarn"):  # what its first configs called LongRoPE
+        if rope_type(rope) in ("su", "yarn"):  # what its first configs called LongRoPE
             rope = rope.with_settings(rope_type="longrope")
-        if scaling_of(rope) not in ("default", "longrope"):
-            config.refuse(f"rotary scaling of type {scaling_of(rope)} in Phi-3")
+        if rope_type(rope) not in ("default", "longrope"):
+            config.refuse(f"rotary scaling of type {rope_type(rope)} in Phi-3")
         key = "partial_rotary_factor"
         share = min(rope.number(key, config.get(key, 1)), 1)
-        return {SLIDING: rotary_of(config, rope, int(self.head_size * share))}
+        return {SLIDING: make_rotary(config, rope, int(self.head_size * share))}
 
     def read_biases(self, config: Config) -> tuple[str, ...]:
         return ()
 
-    def project(self, w: Weights, pack: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
+    def project(self, w: Weights, batch: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
         heads, key_heads = self.sizes.heads, self.key_heads
         qkv = split_heads(Linear(w / "qkv_proj")(x), heads + 2 * key_heads)
         q, k, v = np.split(qkv, [heads, heads + key_heads], axis=1)

@@ -1,4 +1,4 @@
-"""What depends on the distance between two tokens: sliding windows, and learnt biases."""
+"""Sliding-window layer types, and relative position biases."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,14 @@ import numpy as np
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.types import Array, Ints
-from sdpa_cli.types.activations import Distances
+from sdpa_cli.types.activations import RelativeEmbeddings
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 TO_POSITION, TO_CONTENT = "content_to_position", "position_to_content"
 
 
 def layer_types(config: Config, layers: int, slides: Callable[[int], bool]) -> list[str]:
-    """Which layers have a window. transformers 5 lists them; before, each family had its rule."""
+    """Each layer's type, from `layer_types` if the config has it, else by the rule `slides`."""
     types = config.get("layer_types") or [SLIDING if slides(n) else FULL for n in range(layers)]
     if not isinstance(types, list):
         config.refuse("layer_types that aren't a list")
@@ -26,46 +26,56 @@ def layer_types(config: Config, layers: int, slides: Callable[[int], bool]) -> l
     return list(types)
 
 
-def distance_bias(table: Array, longest: int, both_ways: bool) -> Callable[[int, int], Array]:
-    """T5's and MPNet's bias, from a table of [buckets of distances, heads]."""
+def relative_position_bias(table: Array, max_distance: int, bidirectional: bool) -> Callable[[int, int], Array]:
+    """T5's and MPNet's bias, from a table of [buckets, heads]."""
 
     def bias(queries: int, keys: int) -> Array:
         offsets = np.arange(1 - keys, queries)
-        by_offset = table.T[:, ops.distance_buckets(offsets, len(table), longest, both_ways)]
-        # Each row is the one above it shifted by a place, so windows on one list give them all.
+        by_offset = table.T[:, ops.relative_position_buckets(offsets, len(table), max_distance, bidirectional)]
+        # Each row is the row above shifted by one, so a strided view of one list gives them all.
         return np.lib.stride_tricks.sliding_window_view(by_offset.copy(), keys, axis=1)[:, ::-1]
 
     return bias
 
 
 def relative_terms(
-    distances: Distances, q: Array, k: Array, head: int | slice = slice(None), first: int = 0
+    relative: RelativeEmbeddings,
+    q: Array,
+    k: Array,
+    head: int | slice = slice(None),
+    first_query: int = 0,
 ) -> dict[str, Array]:
-    """The parts of DeBERTa's bias, each [..., queries, keys]. The queries begin at `first`.
+    """DeBERTa's content-to-position and position-to-content scores, each [..., queries, keys].
 
     q and k are [..., heads, tokens, d], or [tokens, d] for one `head`.
     """
-    rows, columns = np.arange(q.shape[-2])[:, None], np.arange(k.shape[-2])
-    places = distances.places[len(distances.places) // 2 + first + rows - columns]
+    queries, keys = np.arange(q.shape[-2])[:, None], np.arange(k.shape[-2])
+    rows = relative.rows[len(relative.rows) // 2 + first_query + queries - keys]
 
-    def picked(vectors: Array, table: Array, tokens: Ints) -> Array:
-        """Each token meets every distance once, and each pair then takes its own product."""
-        products = vectors @ table[head].mT  # [..., tokens, distances]
+    def gather(vectors: Array, embeddings: Array, tokens: Ints) -> Array:
+        """Multiply each token by every embedding, then pick each pair's own product."""
+        products = vectors @ embeddings[head].mT  # [..., tokens, embeddings]
         flat = products.reshape(*products.shape[:-2], -1)
-        term: Array = flat.take(tokens * products.shape[-1] + places, axis=-1)
+        term: Array = flat.take(tokens * products.shape[-1] + rows, axis=-1)
         return term
 
     terms = {}
-    if distances.keys is not None:
-        terms[TO_POSITION] = picked(q, distances.keys, rows)
-    if distances.queries is not None:
-        terms[TO_CONTENT] = picked(k, distances.queries, columns)
+    if relative.keys is not None:
+        terms[TO_POSITION] = gather(q, relative.keys, queries)
+    if relative.queries is not None:
+        terms[TO_CONTENT] = gather(k, relative.queries, keys)
     return terms
 
 
-def summed(terms: dict[str, Array]) -> Array:
-    """Add up the parts of a bias, in place of the first."""
-    total, *others = terms.values()
+def relative_bias(
+    relative: RelativeEmbeddings,
+    q: Array,
+    k: Array,
+    head: int | slice = slice(None),
+    first_query: int = 0,
+) -> Array:
+    """The sum of `relative_terms`."""
+    total, *others = relative_terms(relative, q, k, head, first_query).values()
     for term in others:
         total += term
     return total

@@ -1,4 +1,4 @@
-"""Rotary positions, and the places where a config may keep their settings.
+"""Rotary position embeddings (RoPE, Su et al. 2021), their scaling, and their config keys.
 
 transformers 5 saves them all in `rope_parameters`. Version 4 had `rope_scaling`, and other keys
 beside it. A config can have both, and is then read as version 5 reads it.
@@ -12,21 +12,21 @@ import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING
 from sdpa_cli.types import Array
 
-USUAL_BASE = 10_000
-TRAINED = "original_max_position_embeddings"
+DEFAULT_THETA = 10_000
+ORIGINAL_LENGTH = "original_max_position_embeddings"
 
 
 def shared_rope(config: Config, base_key: str = "rope_theta") -> Config:
-    """The settings of a model whose layers all rotate alike."""
+    """The RoPE settings of a model that has the same ones in every layer."""
     saved, scaling = config.section("rope_parameters"), config.section("rope_scaling")
     if FULL in saved.values or SLIDING in saved.values:
         config.refuse("rope_parameters for each type of layer")
     rope = scaling if scaling.values else saved
-    rope = rope.with_defaults(rope_theta=config.get(base_key, USUAL_BASE))
+    rope = rope.with_defaults(rope_theta=config.get(base_key, DEFAULT_THETA))
     base = rope.get("rope_theta")
     if saved.get("rope_theta", base) != base:
         config.caution(
@@ -34,7 +34,7 @@ def shared_rope(config: Config, base_key: str = "rope_theta") -> Config:
             f"{saved.get('rope_theta')}, as in transformers 5. To keep that value, move the "
             "scaling into rope_parameters."
         )
-    return rope.with_settings(**{TRAINED: config.get(TRAINED, rope.get(TRAINED))})
+    return rope.with_settings(**{ORIGINAL_LENGTH: config.get(ORIGINAL_LENGTH, rope.get(ORIGINAL_LENGTH))})
 
 
 def layer_rope(config: Config, kind: str, base: float, scaled: bool) -> Config:
@@ -56,70 +56,70 @@ def layer_rope(config: Config, kind: str, base: float, scaled: bool) -> Config:
     return rope
 
 
-def whole_head(config: Config, rope: Config, size: int) -> "Rotary":
-    """For the lineages that always rotate all of a head, whatever their config says."""
+def full_head_rotary(config: Config, rope: Config, size: int) -> "Rotary":
+    """For architectures that rotate every dimension of a head, whatever their config says."""
     key = "partial_rotary_factor"
     if (share := rope.number(key, config.get(key, 1))) != 1:
-        if scaling_of(rope) != "default":
+        if rope_type(rope) != "default":
             config.refuse(f"{key} = {share:g} together with rotary scaling")
         config.caution(f"{key} has no effect on this type of model, here or in transformers.")
-    return rotary_of(config, rope, size)
+    return make_rotary(config, rope, size)
 
 
-def rotary_of(config: Config, rope: Config, size: int) -> "Rotary":
-    """`size` is how many of a head's dimensions turn."""
+def make_rotary(config: Config, rope: Config, size: int) -> "Rotary":
+    """`size` is how many of a head's dimensions are rotated."""
     kinds = {"dynamic": DynamicRotary, "longrope": LongRotary}
-    return kinds.get(scaling_of(rope), FixedRotary)(config, rope, size)
+    return kinds.get(rope_type(rope), FixedRotary)(config, rope, size)
 
 
-def scaling_of(rope: Config) -> str:
+def rope_type(rope: Config) -> str:
     return str(rope.get("rope_type", rope.get("type", "default")))
 
 
-def _speeds(base: float, size: int) -> Array:
-    """In radians per position, for each pair of dimensions."""
+def _inverse_frequencies(base: float, size: int) -> Array:
+    """The angle per position, in radians, for each pair of dimensions."""
     exponents = np.arange(0, size, 2, dtype=np.float32) / np.float32(size)
-    speeds: Array = 1 / (base ** exponents.astype(float)).astype(np.float32)
-    return speeds
+    frequencies: Array = 1 / (base ** exponents.astype(float)).astype(np.float32)
+    return frequencies
 
 
 class Rotary:
-    """Each pair of dimensions turns at its own speed, so that q·k depends on the distance."""
+    """Each pair of dimensions rotates at its own frequency, so that q·k depends on the distance."""
 
     has_limit = True  # a text may not be longer than max_position_embeddings
 
     def __init__(self, config: Config, rope: Config, size: int) -> None:
         self.base = rope.number("rope_theta", above=1)
-        self.longest = config.count("max_position_embeddings", 2048)
-        self.speeds = _speeds(self.base, size)
-        self.size = 2 * len(self.speeds)
+        self.max_length = config.count("max_position_embeddings", 2048)
+        self.frequencies = _inverse_frequencies(self.base, size)
+        self.size = 2 * len(self.frequencies)
         self.gain = 1.0
 
-    def speeds_for(self, length: int) -> Array:
-        """For every token of a text that has this many."""
-        return self.speeds
+    def frequencies_for(self, length: int) -> Array:
+        """The frequencies for a text of this many tokens."""
+        return self.frequencies
 
-    def at(self, pack: PackedBatch) -> Callable[[Array], Array]:
-        """The function that rotates [tokens, heads, d] for the tokens of a pack."""
-        by_text = [self.speeds_for(length) for length in pack.whole_lengths]
-        speeds = np.repeat(by_text, pack.lengths, axis=0)
-        angles = (pack.positions.astype(np.float32)[:, None] * speeds)[:, None]
+    def at(self, batch: PackedBatch) -> Callable[[Array], Array]:
+        """The function that rotates [tokens, heads, d] for the tokens of a batch."""
+        by_text = [self.frequencies_for(length) for length in batch.full_lengths]
+        frequencies = np.repeat(by_text, batch.lengths, axis=0)
+        angles = (batch.positions.astype(np.float32)[:, None] * frequencies)[:, None]
         cos, sin = np.cos(angles) * self.gain, np.sin(angles) * self.gain
         return lambda x: ops.rotate(x, cos, sin)
 
 
 class FixedRotary(Rotary):
-    """The speeds are the same for texts of any length."""
+    """The frequencies are the same for texts of any length."""
 
     def __init__(self, config: Config, rope: Config, size: int) -> None:
         super().__init__(config, rope, size)
-        base, longest, speeds = self.base, self.longest, self.speeds
+        base, max_length, frequencies = self.base, self.max_length, self.frequencies
 
-        # To reach past the trained length, slow pairs are slowed further. `kept` is the share of
-        # its own speed that each pair keeps.
-        scaling = scaling_of(rope)
-        trained = rope.number(TRAINED, longest, above=0)
-        factor = rope.number("factor", longest / trained, above=0)
+        # To extend the context, low frequencies are divided by `factor`. `kept` blends, for each
+        # pair, between the divided frequency (0) and the original one (1).
+        scaling = rope_type(rope)
+        trained = rope.number(ORIGINAL_LENGTH, max_length, above=0)
+        factor = rope.number("factor", max_length / trained, above=0)
         kept: Any
         if scaling == "default":
             kept = 1
@@ -127,15 +127,15 @@ class FixedRotary(Rotary):
             kept = 0
         elif scaling == "llama3":
             low, high = rope.number("low_freq_factor"), rope.number("high_freq_factor")
-            kept = np.interp(trained * speeds / math.tau, [low, high], [0, 1])
+            kept = np.interp(trained * frequencies / math.tau, [low, high], [0, 1])
         elif scaling == "yarn":
             kept = self._yarn(rope, base, trained, factor)
         else:
             config.refuse(f"rotary scaling of type {scaling}")
-        self.speeds = (speeds * kept + speeds / factor * (1 - kept)).astype(np.float32)
+        self.frequencies = (frequencies * kept + frequencies / factor * (1 - kept)).astype(np.float32)
 
     def _yarn(self, rope: Config, base: float, trained: float, factor: float) -> Array:
-        """YaRN (Peng et al. 2023) ramps between two pairs, and sharpens the attention."""
+        """YaRN (Peng et al. 2023) ramps `kept` from 1 to 0 over a range of pairs, and sets `gain`."""
         growth = 0.1 * math.log(max(factor, 1))
         above, below = rope.number("mscale", 0), rope.number("mscale_all_dim", 0)
         gain = (1 + above * growth) / (1 + below * growth) if above and below else 1 + growth
@@ -154,39 +154,39 @@ class FixedRotary(Rotary):
 
 
 class DynamicRotary(Rotary):
-    """Past the trained length, the base grows with the text. So every further token slows all."""
+    """Dynamic NTK scaling: past the trained length, the base grows with the text's length."""
 
     has_limit = False
 
     def __init__(self, config: Config, rope: Config, size: int) -> None:
         super().__init__(config, rope, size)
-        self._factor, self._turning = rope.number("factor", above=0), size
+        self._factor, self._rotated_size = rope.number("factor", above=0), size
 
-    def speeds_for(self, length: int) -> Array:
-        size = self._turning
-        if length <= self.longest or size <= 2:  # the first pair's speed is 1 for any base
-            return self.speeds
-        slowing = 1 + self._factor * (length / self.longest - 1)  # of the slowest pair
-        return _speeds(self.base * slowing ** (size / (size - 2)), size)
+    def frequencies_for(self, length: int) -> Array:
+        size = self._rotated_size
+        if length <= self.max_length or size <= 2:  # the first pair's frequency is 1 for any base
+            return self.frequencies
+        divisor = 1 + self._factor * (length / self.max_length - 1)  # of the lowest frequency
+        return _inverse_frequencies(self.base * divisor ** (size / (size - 2)), size)
 
 
 class LongRotary(Rotary):
-    """LongRoPE (Ding et al. 2024) lists how much each pair is slowed, in short texts and long."""
+    """LongRoPE (Ding et al. 2024) lists a divisor for each frequency, for short and long texts."""
 
     def __init__(self, config: Config, rope: Config, size: int) -> None:
         super().__init__(config, rope, size)
-        self._trained = rope.number(TRAINED, self.longest, above=1)
-        self._short, self._long = (self._slowed(rope, f"{k}_factor") for k in ("short", "long"))
-        factor = rope.number("factor", self.longest / self._trained, above=0)
+        self._trained = rope.number(ORIGINAL_LENGTH, self.max_length, above=1)
+        self._short, self._long = (self._divided(rope, f"{k}_factor") for k in ("short", "long"))
+        factor = rope.number("factor", self.max_length / self._trained, above=0)
         gain = math.sqrt(1 + math.log(max(factor, 1), self._trained))
         self.gain = rope.number("attention_factor", gain)
 
-    def _slowed(self, rope: Config, key: str) -> Array:
-        listed, pairs = rope.get(key), len(self.speeds)
+    def _divided(self, rope: Config, key: str) -> Array:
+        listed, pairs = rope.get(key), len(self.frequencies)
         if not isinstance(listed, list) or len(listed) != pairs:
             rope.refuse(f"longrope without a list of {pairs} numbers for {key}")
         factors = [rope.with_settings(**{key: one}).number(key, above=0) for one in listed]
-        return (self.speeds / np.array(factors, np.float32)).astype(np.float32)
+        return (self.frequencies / np.array(factors, np.float32)).astype(np.float32)
 
-    def speeds_for(self, length: int) -> Array:
+    def frequencies_for(self, length: int) -> Array:
         return self._long if length > self._trained else self._short

@@ -1,4 +1,4 @@
-"""The formula with nothing learnt: one layer, one head, and Q = K = V = the embeddings."""
+"""The formula with no training: one layer, one head, and Q = K = V = the embeddings."""
 
 import zlib
 from functools import lru_cache
@@ -9,7 +9,7 @@ from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import Notice
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.network import Network, Sizes
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.text.conventions import Conventions
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.words import find_words
@@ -25,27 +25,27 @@ class Textbook(Network):
     def __init__(self, has_positions: bool = True) -> None:
         self.position_scheme = "waves" if has_positions else "none"
 
-    def look_up(self, w: Weights, ids: Ints) -> Array:
-        """A word's id spells out its vector, one digit in base 21 for each dimension."""
+    def token_embeddings(self, w: Weights, ids: Ints) -> Array:
+        """A word's id encodes its vector: one base-21 digit for each dimension."""
         digits = ids[:, None] // LEVELS ** np.arange(WIDTH) % LEVELS
         return np.array((digits - LEVELS // 2) / 10, np.float32)
 
-    def embed(self, w: Weights, pack: PackedBatch) -> Array:
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
         if self.position_scheme == "none":
-            return self.look_up(w, pack.ids)
-        angles = pack.positions[:, None] / 10_000 ** (np.arange(0, WIDTH, 2) / WIDTH)
-        waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(-1, WIDTH)
-        # Rounded, so that the numbers on the screen are the numbers in the sums.
-        return np.array((self.look_up(w, pack.ids) + waves).round(1), np.float32)
+            return self.token_embeddings(w, batch.ids)
+        angles = batch.positions[:, None] / 10_000 ** (np.arange(0, WIDTH, 2) / WIDTH)
+        sinusoids = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(-1, WIDTH)
+        # Rounded, so that the numbers on the screen are exactly those used.
+        return np.array((self.token_embeddings(w, batch.ids) + sinusoids).round(1), np.float32)
 
-    def block(self, w: Weights, pack: PackedBatch, index: int, x: Array) -> Forward:
+    def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         head = x[:, None]
         spec = AttentionSpec("self", index, _Identity())
-        return (yield from attend(pack, spec, x, head, head, head))
+        return (yield from attend(batch, spec, x, head, head, head))
 
 
 class _Identity:
-    """In place of a learnt W_O."""
+    """The textbook model's W_O."""
 
     def __call__(self, x: Array) -> Array:
         return x

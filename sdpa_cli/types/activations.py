@@ -10,21 +10,21 @@ Kind = Literal["self", "encoder", "decoder", "cross"]
 """An encoder-decoder has three kinds of attention. Any other model has one: self."""
 
 
-class Distances(NamedTuple):
-    """DeBERTa gives the distances between tokens keys and queries of their own, already scaled."""
+class RelativeEmbeddings(NamedTuple):
+    """DeBERTa's relative position embeddings, projected to keys and queries and already scaled."""
 
-    places: Ints  # which of them serves each query position − key position, with 0 in the middle
-    keys: Array | None  # [heads, distances, dₖ]
+    rows: Ints  # the embedding for each query position − key position, with 0 in the middle
+    keys: Array | None  # [heads, embeddings, dₖ]
     queries: Array | None
 
 
 class Projection(Protocol):
-    """What the heads' outputs go through once they are joined: W_O, and any bias."""
+    """The output projection of the concatenated heads: W_O, and any bias."""
 
     def __call__(self, x: Array) -> Array: ...
 
     def matrix(self) -> Array:
-        """Reads W_O, as [model width, heads × dᵥ]."""
+        """W_O, as [model width, heads × dᵥ]."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,25 +36,29 @@ class AttentionSpec:
     projection: Projection
     scale: float | None = None
     causal: bool = False
-    window: int | None = None  # how far a query sees, in a layer with a sliding window
+    window: int | None = None  # the largest distance attended to, with a sliding window
     softcap: float | None = None
     bias: Callable[[int, int], Array] | None = None  # (queries, keys) → [heads, queries, keys]
-    distances: Distances | None = None  # for a bias that also depends on Q and K
+    relative: RelativeEmbeddings | None = None  # for a bias that also depends on Q and K
     rotated: int = 0  # how many dimensions of Q and K carry rotary positions
     gain: float = 1  # what rotary scaling multiplies those by
-    normed: bool = False  # Q and K were normalised head by head
+    normed: bool = False  # Q and K were normalised head by head (QK-norm)
+
+    @property
+    def distances(self) -> RelativeEmbeddings | None:  # shim: use relative
+        return self.relative
 
 
 class AttentionActivations(NamedTuple):
     """The attention of one layer, for texts of one length."""
 
     spec: AttentionSpec
-    texts: range  # their places in the pack
+    texts: range  # their indices in the batch
     x: Array  # [texts, queries, width]: what Q was projected from
     q: Array  # [texts, heads, queries, dₖ]
     k: Array  # [texts, key heads, keys, dₖ]
     v: Array  # [texts, key heads, keys, dᵥ]
-    masked: Mask | None  # [queries, keys]: True where the model can't look
+    masked: Mask | None  # [queries, keys]: True where attention is masked
     weights: Array  # [texts, heads, queries, keys]
     output: Array  # [texts, heads, queries, dᵥ]: what goes on to W_O
-    positions: Ints | None = None  # of the queries, where they are a few of a long text's
+    positions: Ints | None = None  # of the queries, if they are one block of a long text

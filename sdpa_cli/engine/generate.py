@@ -1,0 +1,77 @@
+"""Greedy generation with a KV cache."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sdpa_cli import cores
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.run import is_long, run, run_to_end
+from sdpa_cli.errors import ModelError
+from sdpa_cli.models.batch import Cache, EncoderOutput, HookPoint, InputSequence
+from sdpa_cli.types import Array, AttentionActivations
+
+UPCAST_FROM = 8  # tokens. From this many, it pays to keep float32 copies of 16-bit weights
+
+
+def generate(
+    model: LoadedModel,
+    prompt: Sequence[int],
+    count: int,
+    encoder_output: EncoderOutput | None = None,
+) -> list[int]:
+    """Return up to `count` tokens that follow `prompt`, stopping after an end token."""
+    network, ids, banned = model.network, list(prompt), _banned_sequences(model)
+    end_tokens = model.end_tokens
+    if count < 1:
+        return []
+    if count >= UPCAST_FROM:
+        # In a batch, a worker on each core makes its own copies at the same time.
+        budget = cores.spare_memory() // max(4, 2 * cores.available())
+        model = replace(model, weights=model.weights.widened(budget))
+    cache: Cache = {}
+
+    def save_kv(attention: AttentionActivations) -> None:
+        layer, kind = attention.spec.index, attention.spec.kind
+        cache[HookPoint("k", layer, kind)] = attention.k[0]
+        cache[HookPoint("v", layer, kind)] = attention.v[0]
+
+    def last_state(cached: int) -> Array:
+        read = [len(ids) - 1]
+        if is_long(model, len(ids)):
+            from sdpa_cli.engine.chunked import ChunkedRun
+
+            return ChunkedRun(model, ids, (), cache, cached, save_kv_to=cache).states(read)
+        sequence = InputSequence(ids, read=read, cached=cached)
+        forward = run(model, [sequence], cache=cache, encoder_output=encoder_output)
+        return run_to_end(model, forward, save_kv)
+
+    state = last_state(cached=0)  # a long prompt shows its own progress
+    with model.running(), model.progress("Writing", count, "tokens") as show_progress:
+        for written in range(1, count + 1):
+            (logits,) = network.logits(model.weights, state)
+            for *prefix, last in banned:
+                if last < len(logits) and ids[len(ids) - len(prefix) :] == prefix:
+                    logits[last] = -math.inf
+            ids.append(int(logits.argmax()))
+            show_progress(written)
+            if ids[-1] in end_tokens or written == count:
+                break
+            is_cache_valid = network.same_rotation(len(ids) - 1, len(ids))
+            state = last_state(cached=len(ids) - 1 if is_cache_valid else 0)
+    return ids[len(prompt) :]
+
+
+def _banned_sequences(model: LoadedModel) -> list[list[int]]:
+    """The config's `bad_words_ids`. Marian bans its padding token, which also starts a text."""
+
+    def is_id_list(ids: object) -> bool:
+        return isinstance(ids, list) and bool(ids) and all(type(n) is int and n >= 0 for n in ids)
+
+    banned = model.config.get("bad_words_ids", [])
+    if not isinstance(banned, list) or not all(map(is_id_list, banned)):
+        raise ModelError(
+            f"The bad_words_ids of {model.name} aren't lists of token ids. "
+            "Correct or remove them in its generation_config.json or config.json."
+        )
+    return [ids for ids in banned if len(ids) > 1 or ids[0] not in model.end_tokens]

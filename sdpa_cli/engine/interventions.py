@@ -1,0 +1,161 @@
+"""Run an input once, then many variants of it, recomputing only what each variant can change.
+
+A variant is the same input with hooks, or an edited text. One with hooks starts at its first
+hooked layer. In a decoder, the tokens before the first change reuse the KV cache.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import product
+from typing import TypeVar
+
+import numpy as np
+
+from sdpa_cli.engine.chunked import ChunkedRun
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.run import ModelInput, is_long, run_batch
+from sdpa_cli.engine.threads import ThreadPool
+from sdpa_cli.models.batch import Cache, HookName, HookPoint, Hooks, save_to
+from sdpa_cli.types import Array, AttentionActivations, Kind, Mask
+
+TOKENS_PER_CORE = 2048
+"""How many tokens each core runs at once, which keeps memory flat in the number of variants."""
+
+Measurement = TypeVar("Measurement")
+
+
+class CleanRun:
+    """The run of the unchanged input, with what its variants can reuse.
+
+    states:    the final states, [positions read, width].
+    cache:     the KV cache, and the activations named in `save`. Hooked variants need "resid_pre".
+    attention: for each layer, [heads, keys]: the mean attention to the text from `queries`.
+    masked:    for each layer of the first stack, [queries, keys] or None: what the model masks.
+    """
+
+    def __init__(
+        self,
+        model: LoadedModel,
+        model_input: ModelInput,
+        queries: Sequence[int] = (),
+        save: Collection[HookName] = (),
+    ) -> None:
+        self.model, self.input, self._queries = model, model_input, list(queries)
+        self.cache: Cache = {}
+        self.attention: list[Array] = []
+        self.masked: list[Mask | None] = []
+        self._is_chunked = is_long(model, len(model_input.tokens)) and not save
+        self.states = self._run_chunked() if self._is_chunked else self._run(save)
+
+    def _run(self, save: Collection[HookName]) -> Array:
+        model = self.model
+        kinds: list[Kind] = [model.sizes.first_stack]
+        if self.input.decoder_ids:
+            kinds += ["decoder", "cross"]
+        hooks = {}
+        for kind in kinds:
+            kv: list[HookName] = ["k", "v"] if model.network.causal or kind == "cross" else []
+            for name, layer in product([*save, *kv], range(model.sizes.grid(kind)[0])):
+                point = HookPoint(name, layer, kind)
+                hooks[point] = save_to(self.cache, point)
+
+        def record(attention: AttentionActivations) -> None:
+            if attention.spec.kind == kinds[0]:
+                self.masked.append(attention.masked)
+            if attention.spec.kind == kinds[-1] and self._queries:
+                self.attention.append(attention.weights[0][:, self._queries].mean(axis=1))
+
+        (states,) = run_batch(model, [self.input._replace(hooks=hooks)], on_attention=record)
+        return states
+
+    def _run_chunked(self) -> Array:
+        model, tokens = self.model, self.input.tokens
+        save_kv_to = self.cache if model.network.causal else None
+        chunked = ChunkedRun(model, tokens.ids, tokens.segments, save_kv_to=save_kv_to)
+        for _, sums in chunked.attention(
+            range(model.sizes.layers),
+            self._queries,
+            lambda block: block.weights[0].sum(axis=1),
+            self.input.read,
+        ):
+            self.attention.append(np.sum(sums, axis=0) / len(set(self._queries)))
+        return chunked.final_states
+
+    def with_hooks(self, hooks: Hooks, first_position: int = 0) -> ModelInput:
+        """The variant with these hooks, which change nothing before `first_position`."""
+        cached = min(first_position, *self.input.read) if self.model.network.causal else 0
+        start_layer = min(point.layer for point in hooks)
+        return self.input._replace(hooks=hooks, cached=cached, start_layer=start_layer)
+
+    def with_text(self, edited: ModelInput) -> ModelInput:
+        """The variant for an edited text."""
+        network, old, new = self.model.network, self.input.tokens.ids, edited.tokens.ids
+        if not network.causal or not network.same_rotation(len(old), len(new)):
+            return edited
+        pairs = enumerate(zip(old, new, strict=False))
+        shared = next((position for position, (a, b) in pairs if a != b), len(old))
+        return edited._replace(cached=min(shared, *edited.read))
+
+    def run_variants(
+        self,
+        variants: Iterable[ModelInput],
+        measure: Callable[[list[ModelInput], list[Array]], list[Measurement]],
+        show_progress: Callable[[float], None],
+    ) -> list[Measurement]:
+        """Run variants, sorted by `start_layer`, and `measure` their final states in batches."""
+        model = self.model
+        results: list[Measurement] = []
+        if self._is_chunked:  # one run uses all cores by itself
+            for one in variants:
+                ids, segments = one.tokens.ids, one.tokens.segments
+                states = ChunkedRun(model, ids, segments, self.cache, one.cached).states(one.read)
+                with model.running():
+                    results += measure([one], [states])
+                show_progress(len(results))
+            return results
+
+        done: dict[int, float] = {}  # how many variants' worth each running batch has finished
+
+        def run_and_measure(batch: list[ModelInput]) -> list[Measurement]:
+            def on_attention(attention: AttentionActivations) -> None:
+                pool.raise_if_cancelled()
+                first, (depth, _) = batch[0].start_layer, model.sizes.grid(attention.spec.kind)
+                share = (attention.spec.index - first) / max(depth - first, 1)
+                done[id(batch)] = max(done.get(id(batch), 0), share * len(batch))
+
+            states = run_batch(model, batch, self.cache, on_attention)
+            with model.running():
+                return measure(batch, states)
+
+        with ThreadPool() as pool:
+            for group in _split_by_cost(variants, pool.size * TOKENS_PER_CORE):
+                is_small = sum(map(_cost, group)) < 64 * pool.size
+                count = 1 if is_small else min(pool.size, len(group))
+                # Interleaved, so that each core gets both early and late start layers.
+                batches = [group[first::count] for first in range(count)]
+                done.clear()
+                measured = pool.map(
+                    run_and_measure,
+                    batches,
+                    lambda: show_progress(len(results) + sum(list(done.values()))),
+                )
+                results += [measured[n % count][n // count] for n in range(len(group))]
+                show_progress(len(results))
+        return results
+
+
+def _cost(variant: ModelInput) -> int:
+    """Its tokens. A cached token counts half, since its keys and values are still copied."""
+    return len(variant.tokens) + len(variant.decoder_ids or ()) - variant.cached // 2
+
+
+def _split_by_cost(variants: Iterable[ModelInput], limit: int) -> Iterator[list[ModelInput]]:
+    group: list[ModelInput] = []
+    total = 0
+    for variant in variants:
+        if group and total + _cost(variant) > limit:
+            yield group
+            group, total = [], 0
+        group.append(variant)
+        total += _cost(variant)
+    if group:
+        yield group
