@@ -36,7 +36,7 @@ COMMANDS = (
     Command(
         "why",
         START,
-        {"why.dependence:Attribution": {"task", "by"}},
+        {"why.attribution:Attribution": {"task", "by"}},
         batch_method="why",
         csv_context=("answer", "versus", "score"),
     ),

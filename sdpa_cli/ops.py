@@ -107,7 +107,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def entropy(weights: Array) -> Array:
-    """The entropy of each row, in nats: 0 when one key has it all, and ln n when n keys share it evenly."""
+    """Each row's entropy in nats: 0 if one key has all the weight, ln n if n share it evenly."""
     nats: Array = -np.vecdot(weights, np.log(np.maximum(weights, 1e-30)))
     return nats + 0.0  # which turns −0 into 0
 
@@ -143,7 +143,9 @@ def mask_between(queries: slice, keys: slice, causal: bool, window: int | None) 
     return np.lib.stride_tricks.sliding_window_view(visible, keys.stop - keys.start)[::-1]
 
 
-def relative_position_buckets(offset: Ints, buckets: int, max_distance: int, bidirectional: bool) -> Ints:
+def relative_position_buckets(
+    offset: Ints, buckets: int, max_distance: int, bidirectional: bool
+) -> Ints:
     """T5's buckets for key − query offsets: one for each small offset, then logarithmic sizes."""
     if bidirectional:
         half = buckets // 2

@@ -1,10 +1,9 @@
 """The way in to numbers that no command prints. When sdpa's modules move, only this follows."""
 
 import sdpa_cli
-from sdpa_cli.engine import forward
 from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.models.attend import states_after
-from sdpa_cli.models.pack import PackedBatch
+from sdpa_cli.engine.run import encode, run, run_to_end
+from sdpa_cli.models.batch import InputSequence
 from sdpa_cli.options import InputOptions
 
 
@@ -17,24 +16,20 @@ def passage_of(model, text, **feeding):
     return prepare(model, text, InputOptions(**feeding))
 
 
-def last_pack(model, passage):
-    """What enters the model's only stack, or its decoder."""
-    if passage.fed:
-        return PackedBatch([passage.fed.ids], memory=forward.remember(model, [passage.tokens]))
-    return forward.pack_of([passage.tokens])
+def last_stack(model, text):
+    """The input of the model's only stack, or of its decoder, and the runner's keywords for it."""
+    if text.fed:
+        return InputSequence(text.fed.ids), {"encoder_output": encode(model, [text.tokens])}
+    return InputSequence(text.tokens.ids, text.tokens.segments), {}
 
 
-def states(model, pack, layers=None, x=None):
-    return states_after(model.network.run(model.weights, pack, layers, x))
-
-
-def final_states(folder, text, **feeding):
+def final_states(folder, text, **options):
     """`hidden` [tokens, width]; and where the model has them, `encoder_hidden` and `logits`."""
     model = load(folder)
-    pack = last_pack(model, passage_of(model, text, **feeding))
-    found = {"hidden": states(model, pack)}
-    if pack.memory:
-        found["encoder_hidden"] = pack.memory.states
+    sequence, keywords = last_stack(model, passage_of(model, text, **options))
+    found = {"hidden": run_to_end(model, run(model, [sequence], **keywords))}
+    if keywords:
+        found["encoder_hidden"] = keywords["encoder_output"].states
     if model.sizes.form != "encoder":
         found["logits"] = model.network.logits(model.weights, found["hidden"])
     return found

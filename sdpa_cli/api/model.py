@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from sdpa_cli.analysis.predict.prediction import Prediction
     from sdpa_cli.analysis.probe import Relations
     from sdpa_cli.analysis.show import CachedPass
-    from sdpa_cli.analysis.why.dependence import Attribution
+    from sdpa_cli.analysis.why.attribution import Attribution
     from sdpa_cli.api.bulk import Bulk, BulkShow
 
 FALLBACK = Notice(
@@ -354,7 +354,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
-    ) -> "Result[Attribution]":
+    ) -> "Result[Attribution[Any]]":
         """Measure what the model's answer depends on, as `sdpa why` does.
 
         It changes one thing at a time and runs the model again. An effect is the answer's `score`
@@ -375,7 +375,7 @@ class Model:
         The other keywords are those of `predict` and `attention`.
         """
         keywords = locals()
-        from sdpa_cli.analysis.why.asking import why
+        from sdpa_cli.analysis.why import why
 
         text, input_options = self._read_input("why", keywords)
         target_options = collect(TargetOptions, keywords)

@@ -1,4 +1,5 @@
 """Shim."""
+
 # ruff: noqa
 from sdpa_cli.engine.run import attention_layers as layers
 from sdpa_cli.engine.run import encode as remember

@@ -126,6 +126,9 @@ class CleanRun:
             with model.running():
                 return measure(batch, states)
 
+        def report() -> None:
+            show_progress(len(results) + sum(list(done.values())))
+
         with ThreadPool() as pool:
             for group in _split_by_cost(variants, pool.size * TOKENS_PER_CORE):
                 is_small = sum(map(_cost, group)) < 64 * pool.size
@@ -133,11 +136,7 @@ class CleanRun:
                 # Interleaved, so that each core gets both early and late start layers.
                 batches = [group[first::count] for first in range(count)]
                 done.clear()
-                measured = pool.map(
-                    run_and_measure,
-                    batches,
-                    lambda: show_progress(len(results) + sum(list(done.values()))),
-                )
+                measured = pool.map(run_and_measure, batches, report)
                 results += [measured[n % count][n // count] for n in range(len(group))]
                 show_progress(len(results))
         return results

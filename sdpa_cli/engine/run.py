@@ -14,6 +14,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import ModelError
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.batch import (
+    NO_HOOKS,
     Cache,
     Chunk,
     EncoderOutput,
@@ -185,7 +186,7 @@ class ModelInput(NamedTuple):
     read: Sequence[int]  # positions in the last stack that runs
     strings: Mapping[Part, str] = {}  # that the tokens came from, for an answer that quotes them
     # These three are as in `InputSequence`. `engine.interventions` sets them.
-    hooks: Hooks = {}
+    hooks: Hooks = NO_HOOKS
     cached: int = 0
     start_layer: int = 0
 
@@ -221,7 +222,7 @@ def run_batch(
     cache: Cache | None = None,
     on_attention: OnAttention | None = None,
 ) -> list[Array]:
-    """`final_states` for one batch. With a `cache`, all inputs must have hooks in the same stack."""
+    """`final_states` for one batch. With a `cache`, all must have hooks in the same stack."""
     sequences = [
         InputSequence(
             one.tokens.ids, one.tokens.segments, one.read, one.cached, one.start_layer, one.hooks

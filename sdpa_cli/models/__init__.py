@@ -76,7 +76,7 @@ def _check_remote_code(config: Config, model_type: str) -> None:
         repository, _, name = path.rpartition("--")
         if model_type != "phi3" or not re.fullmatch(_PHI3_CLASS, name):
             raise ModelError(
-                f"{config.model} ({model_type}) is defined by its repository's own code (auto_map), "
+                f"{config.model} ({model_type}) is defined by its own code (auto_map), "
                 "which sdpa never runs. Save its attention as .npy and draw that with `sdpa "
                 "render`; or, if it is a standard architecture, remove auto_map from config.json "
                 "in a local copy."
@@ -88,3 +88,6 @@ def _check_remote_code(config: Config, model_type: str) -> None:
             "as in transformers without trust_remote_code. If that file was changed, the model's "
             "own attention may differ; if not, remove auto_map."
         )
+
+
+FAMILIES = ARCHITECTURES  # shim

@@ -5,6 +5,7 @@ import math
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, project_and_attend
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm
 from sdpa_cli.models.network import (
     EncoderDecoder,
@@ -14,7 +15,6 @@ from sdpa_cli.models.network import (
     read_layers_and_heads,
     read_width,
 )
-from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.types import Array, AttentionSpec
 
 EPS = 1e-5

@@ -38,6 +38,7 @@ Hook = Callable[[Array, Ints], Array | None]
 """Takes an activation and the positions of its tokens. Returns a new array, or None to keep it."""
 
 Hooks = Mapping[HookPoint, Hook]
+NO_HOOKS: Hooks = {}
 
 Cache = dict[HookPoint, Array]
 """Activations saved from a run of one sequence. Its `k` and `v` entries are the KV cache."""
@@ -58,7 +59,7 @@ class InputSequence(NamedTuple):
     read: Sequence[int] | None = None  # positions whose final states are wanted; None for all
     cached: int = 0  # leading tokens that don't run, since the cache has their keys and values
     start_layer: int = 0  # above 0, its residual stream at that layer is taken from the cache
-    hooks: Hooks = {}
+    hooks: Hooks = NO_HOOKS
 
 
 class EncoderOutput(NamedTuple):

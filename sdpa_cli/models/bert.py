@@ -7,9 +7,9 @@ import numpy as np
 from sdpa_cli.checkpoint.config import MOST_LAYERS, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
 from sdpa_cli.models.network import Network, PositionScheme, Sizes, activation, standard_sizes
-from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import relative_position_bias
 from sdpa_cli.types import Array, AttentionSpec, Ints
 

@@ -11,10 +11,10 @@ import numpy as np
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.bert import Bert
 from sdpa_cli.models.layers import Linear, layer_norm, split_heads
 from sdpa_cli.models.network import activation_or_tanh
-from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.types import Array, AttentionSpec, Ints
 from sdpa_cli.types.activations import RelativeEmbeddings
 
@@ -40,7 +40,9 @@ class Deberta(Bert):
             self.max_distance = self.sizes.positions
         self.buckets = max(config.count("position_buckets", -1, least=-1), 0)
         if self.buckets and not 0 < self.buckets // 2 < self.max_distance - 1:
-            config.refuse(f"{self.buckets} position_buckets for distances up to {self.max_distance}")
+            config.refuse(
+                f"{self.buckets} position_buckets for distances up to {self.max_distance}"
+            )
 
         self.kernel = config.count("conv_kernel_size", 0, least=0, most=255)
         if self.kernel:
@@ -48,7 +50,7 @@ class Deberta(Bert):
                 config.refuse(f"an even conv_kernel_size ({self.kernel})")
             self.margin = self.kernel // 2
             self.groups = config.count("conv_groups", 1, most=self.sizes.width)
-            self.activate_convolved = activation_or_tanh(config, config.get("conv_act", "tanh"))
+            self.conv_activation = activation_or_tanh(config, config.get("conv_act", "tanh"))
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         x = self.token_embeddings(w, batch.ids)
@@ -64,7 +66,7 @@ class Deberta(Bert):
         after = yield from super().block(w, batch, index, x)
         if index > 0 or not self.kernel:
             return after
-        after += self.activate_convolve(self._convolve(w / "encoder.conv.conv", batch, x))
+        after += self.conv_activation(self._convolve(w / "encoder.conv.conv", batch, x))
         return layer_norm(w / "encoder.conv.LayerNorm", after, self.eps)
 
     def spec(self, w: Weights, batch: PackedBatch, index: int) -> AttentionSpec:
@@ -75,7 +77,9 @@ class Deberta(Bert):
             return spec
         max_length = max(batch.full_lengths)
         # A short text uses few of the table's rows, and only those are projected.
-        used, rows = np.unique(self._buckets(np.arange(1 - max_length, max_length)), return_inverse=True)
+        used, rows = np.unique(
+            self._buckets(np.arange(1 - max_length, max_length)), return_inverse=True
+        )
         vectors = w.rows("encoder.rel_embeddings", used)
         if self.norms_distances:
             vectors = layer_norm(w / "encoder.LayerNorm", vectors, self.eps)

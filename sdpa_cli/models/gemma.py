@@ -9,10 +9,10 @@ from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward
-from sdpa_cli.models.llama import QKVO, Llama
 from sdpa_cli.models.batch import PackedBatch
+from sdpa_cli.models.llama import QKVO, Llama
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
-from sdpa_cli.models.rotary import DEFAULT_THETA, Rotary, layer_rope, full_head_rotary
+from sdpa_cli.models.rotary import DEFAULT_THETA, Rotary, full_head_rotary, layer_rope
 from sdpa_cli.types import Array
 
 BIDIRECTIONAL = "use_bidirectional_attention"

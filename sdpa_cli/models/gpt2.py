@@ -5,9 +5,16 @@ import numpy as np
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
-from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation, read_layers_and_heads, is_causal, read_width
 from sdpa_cli.models.batch import PackedBatch
+from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
+from sdpa_cli.models.network import (
+    Network,
+    Sizes,
+    activation,
+    is_causal,
+    read_layers_and_heads,
+    read_width,
+)
 from sdpa_cli.types import Array, AttentionSpec
 
 

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, is_causal, standard_sizes
-from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
-from sdpa_cli.models.rotary import Rotary, shared_rope, full_head_rotary
+from sdpa_cli.models.rotary import Rotary, full_head_rotary, shared_rope
 from sdpa_cli.types import Array, AttentionSpec
 
 QKVO = ("q", "k", "v", "o")

@@ -6,8 +6,8 @@ import numpy as np
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
-from sdpa_cli.models.llama import Mistral
 from sdpa_cli.models.batch import PackedBatch
+from sdpa_cli.models.llama import Mistral
 from sdpa_cli.models.positions import SLIDING
 from sdpa_cli.models.rotary import ORIGINAL_LENGTH, shared_rope
 from sdpa_cli.types import Array

@@ -5,11 +5,11 @@ import numpy as np
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, layer_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, standard_sizes
-from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
-from sdpa_cli.models.rotary import layer_rope, full_head_rotary
+from sdpa_cli.models.rotary import full_head_rotary, layer_rope
 from sdpa_cli.types import Array, AttentionSpec
 
 BIASES = {
@@ -38,7 +38,9 @@ class ModernBert(Network):
         full = config.get("global_rope_theta", 160_000)
         local = config.with_defaults(local_rope_theta=10_000).get("local_rope_theta", full)
         self.rotaries = {
-            kind: full_head_rotary(config, layer_rope(config, kind, base, scaled=True), self.head_size)
+            kind: full_head_rotary(
+                config, layer_rope(config, kind, base, scaled=True), self.head_size
+            )
             for kind, base in ((FULL, full), (SLIDING, local))
         }
         self.unused_tensors = tuple(

@@ -5,9 +5,9 @@ import numpy as np
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, feed_forward, layer_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, is_causal, standard_sizes
-from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import FULL
 from sdpa_cli.models.rotary import Rotary, make_rotary, shared_rope
 from sdpa_cli.types import Array, AttentionSpec

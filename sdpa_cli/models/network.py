@@ -11,8 +11,8 @@ from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_LAYERS, MOST_WIDTH, Conf
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.models.attend import Forward
-from sdpa_cli.models.layers import Linear
 from sdpa_cli.models.batch import PackedBatch
+from sdpa_cli.models.layers import Linear
 from sdpa_cli.types import Array, Ints, Kind
 
 if TYPE_CHECKING:
@@ -100,6 +100,9 @@ class Network(ABC):
     def token_embeddings(self, w: Weights, ids: Ints) -> Array:
         return w.rows(self.table, ids)
 
+    def look_up(self, w: Weights, ids: Ints) -> Array:  # shim: use token_embeddings
+        return self.token_embeddings(w, ids)
+
     def logits(self, w: Weights, hidden: Array) -> Array:
         """The language-model head: [tokens, width] → [tokens, vocabulary]."""
         for name in ("lm_head", "embed_out"):
@@ -123,7 +126,7 @@ class EncoderDecoder(Network):
         return ("decoder", "cross") if batch.stack == "decoder" else ("encoder",)
 
     def find(self, weights: Weights) -> Weights:
-        """The stacks share one embedding table, which the file may store under any of three names."""
+        """The stacks share one embedding table, which may be stored under any of three names."""
         for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens"):
             if f"{name}.weight" in weights.beside(f"{name}.weight"):
                 self.table = name

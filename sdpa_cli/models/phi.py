@@ -6,16 +6,20 @@ import numpy as np
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, split_heads
 from sdpa_cli.models.llama import Llama
-from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.positions import SLIDING
 from sdpa_cli.models.rotary import ORIGINAL_LENGTH, Rotary, make_rotary, rope_type, shared_rope
 from sdpa_cli.types import Array
 
 
 class Phi3(Llama):
-    defaults: ClassVar = {"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, ORIGINAL_LENGTH: 4096}
+    defaults: ClassVar = {
+        "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 4096,
+        ORIGINAL_LENGTH: 4096,
+    }
 
     def read_layer_types(self, config: Config) -> list[str]:
         return [SLIDING] * self.sizes.layers

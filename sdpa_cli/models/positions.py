@@ -26,12 +26,16 @@ def layer_types(config: Config, layers: int, slides: Callable[[int], bool]) -> l
     return list(types)
 
 
-def relative_position_bias(table: Array, max_distance: int, bidirectional: bool) -> Callable[[int, int], Array]:
+def relative_position_bias(
+    table: Array, max_distance: int, bidirectional: bool
+) -> Callable[[int, int], Array]:
     """T5's and MPNet's bias, from a table of [buckets, heads]."""
 
     def bias(queries: int, keys: int) -> Array:
         offsets = np.arange(1 - keys, queries)
-        by_offset = table.T[:, ops.relative_position_buckets(offsets, len(table), max_distance, bidirectional)]
+        by_offset = table.T[
+            :, ops.relative_position_buckets(offsets, len(table), max_distance, bidirectional)
+        ]
         # Each row is the row above shifted by one, so a strided view of one list gives them all.
         return np.lib.stride_tricks.sliding_window_view(by_offset.copy(), keys, axis=1)[:, ::-1]
 

@@ -34,7 +34,9 @@ def shared_rope(config: Config, base_key: str = "rope_theta") -> Config:
             f"{saved.get('rope_theta')}, as in transformers 5. To keep that value, move the "
             "scaling into rope_parameters."
         )
-    return rope.with_settings(**{ORIGINAL_LENGTH: config.get(ORIGINAL_LENGTH, rope.get(ORIGINAL_LENGTH))})
+    return rope.with_settings(
+        **{ORIGINAL_LENGTH: config.get(ORIGINAL_LENGTH, rope.get(ORIGINAL_LENGTH))}
+    )
 
 
 def layer_rope(config: Config, kind: str, base: float, scaled: bool) -> Config:
@@ -132,10 +134,12 @@ class FixedRotary(Rotary):
             kept = self._yarn(rope, base, trained, factor)
         else:
             config.refuse(f"rotary scaling of type {scaling}")
-        self.frequencies = (frequencies * kept + frequencies / factor * (1 - kept)).astype(np.float32)
+        self.frequencies = (frequencies * kept + frequencies / factor * (1 - kept)).astype(
+            np.float32
+        )
 
     def _yarn(self, rope: Config, base: float, trained: float, factor: float) -> Array:
-        """YaRN (Peng et al. 2023) ramps `kept` from 1 to 0 over a range of pairs, and sets `gain`."""
+        """YaRN (Peng et al. 2023) ramps `kept` from 1 to 0 over some pairs, and sets `gain`."""
         growth = 0.1 * math.log(max(factor, 1))
         above, below = rope.number("mscale", 0), rope.number("mscale_all_dim", 0)
         gain = (1 + above * growth) / (1 + below * growth) if above and below else 1 + growth

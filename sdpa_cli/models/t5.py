@@ -3,9 +3,15 @@
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, project_and_attend
-from sdpa_cli.models.layers import Linear, feed_forward, rms_norm
-from sdpa_cli.models.network import EncoderDecoder, Sizes, activation, read_layers_and_heads, read_width
 from sdpa_cli.models.batch import PackedBatch
+from sdpa_cli.models.layers import Linear, feed_forward, rms_norm
+from sdpa_cli.models.network import (
+    EncoderDecoder,
+    Sizes,
+    activation,
+    read_layers_and_heads,
+    read_width,
+)
 from sdpa_cli.models.positions import relative_position_bias
 from sdpa_cli.types import Array, AttentionSpec
 
@@ -43,7 +49,9 @@ class T5(EncoderDecoder):
         _, heads = self.sizes.grid(batch.stack)
         # Only the first layer stores the bias, and all use it.
         table = stack["block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
-        bias = relative_position_bias(table, self.max_distance, bidirectional=batch.stack == "encoder")
+        bias = relative_position_bias(
+            table, self.max_distance, bidirectional=batch.stack == "encoder"
+        )
         for step, kind in enumerate(kinds):
             sublayer = stack / f"block.{index}.layer.{step}"
             attention = sublayer / ("EncDecAttention" if kind == "cross" else "SelfAttention")

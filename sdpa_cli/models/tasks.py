@@ -51,7 +51,9 @@ class TaskHeads:
             place: Place = "mean" if self._config.get("classifier_pooling") == "mean" else "first"
             return Classifier(place, _chain(*self._modernbert_transform(), last))
         if self._model_type == "deberta-v2" and self._has("pooler.dense"):
-            activate = activation_or_tanh(self._config, self._config.get("pooler_hidden_act", "gelu"))
+            activate = activation_or_tanh(
+                self._config, self._config.get("pooler_hidden_act", "gelu")
+            )
             return Classifier("first", _chain(self._linear("pooler.dense"), activate, last))
         for pooler in ("pooler.dense", "pooler"):
             if f"{pooler}.weight" in self._w:
@@ -59,11 +61,17 @@ class TaskHeads:
         return None
 
     def token_classifier(self) -> Transform | None:
-        if self._has("discriminator_predictions.dense") and self._architecture_allows("PreTraining"):
+        if self._has("discriminator_predictions.dense") and self._architecture_allows(
+            "PreTraining"
+        ):
             head = self._root / "discriminator_predictions"
             steps = Linear(head / "dense"), self._activation(), Linear(head / "dense_prediction")
             return Discriminator(_chain(*steps))
-        return self._per_token("classifier", "score") if self._architecture_allows("TokenClass") else None
+        return (
+            self._per_token("classifier", "score")
+            if self._architecture_allows("TokenClass")
+            else None
+        )
 
     def span_head(self) -> Transform | None:
         """Two logits for each token: that the answer starts there, and that it ends there."""
@@ -89,7 +97,9 @@ class TaskHeads:
         if self._has("lm_predictions.lm_head.dense") and not config.get("legacy", True):
             head = self._root / "lm_predictions.lm_head"
             table = Linear(self._w.tied(self._network.table))
-            return _chain(_transform(head, self._activation(), eps), table, lambda y: y + head["bias"])
+            return _chain(
+                _transform(head, self._activation(), eps), table, lambda y: y + head["bias"]
+            )
         if self._has("lm_head.dense"):
             head = self._root / "lm_head"
             first = Linear(head / "dense"), ops.gelu, _norm(head / "layer_norm", eps)

@@ -8,8 +8,8 @@ import numpy as np
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import Notice
 from sdpa_cli.models.attend import Forward, attend
-from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.models.batch import PackedBatch
+from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.text.conventions import Conventions
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.words import find_words

@@ -39,7 +39,7 @@ def test_too_much_work_names_a_coarser_unit(tmp_path):
 
 
 def test_too_many_words_name_sentences(model, monkeypatch):
-    monkeypatch.setattr("sdpa_cli.analysis.why.experiment.MOST_OPERATIONS", 1e6)
+    monkeypatch.setattr("sdpa_cli.analysis.why.experiment.MAX_OPERATIONS", 1e6)
     with pytest.raises(InputError, match="--by sentence"):
         model("bert/classes").why(TEXT)
 

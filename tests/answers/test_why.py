@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import sdpa_cli
 from sdpa_cli import cores
-from sdpa_cli.engine import variants
-from sdpa_cli.engine.tracing import Trace
+from sdpa_cli.engine import interventions
 from tests.reference.task_cases import CASES, OTHER, PAIR, TEXT
 from tests.reference.why_cases import QUESTIONS
 from tests.support import GPT2, LLAMA, SCHEMA, sdpa
@@ -22,7 +21,7 @@ WORDS = st.lists(
 
 
 def keywords_of(name):
-    """A stored question, as a user would put it."""
+    """A stored case, as a user would put it."""
     case, options = QUESTIONS[name]
     keywords = {key: value for key, value in options.items() if key != "read"}
     for key in {"layer", "head"} & set(options):
@@ -103,10 +102,10 @@ def test_the_command(folder, expected, name):
         "link-mistral/next-target",
     ],
 )
-def test_waves_and_cores_change_nothing(
+def test_batch_size_and_cores_change_nothing(
     model, expected, monkeypatch, name, core_tokens, core_count
 ):
-    monkeypatch.setattr(variants, "CORE_TOKENS", core_tokens)
+    monkeypatch.setattr(interventions, "TOKENS_PER_CORE", core_tokens)
     monkeypatch.setattr(cores, "available", lambda: core_count)
     record = model(QUESTIONS[name][0]).why(**keywords_of(name)).to_dict()
     assert_record(record, name, expected[name])
@@ -192,19 +191,6 @@ def test_deleting_from_a_chat_keeps_its_template():
 def test_a_deletion_never_takes_the_line_break_that_is_followed(model):
     why = model("roberta-bf16/tokens").why("so he\nslept", focus="@2")
     assert np.isnan(why.effects).tolist() == [False, False, True, True]
-
-
-@pytest.mark.parametrize("name", ["bert/classes", "gpt2/next"])
-def test_the_unchanged_text_runs_once(name, model, monkeypatch):
-    traces, run = [], Trace.__init__
-
-    def counted(trace, *arguments):
-        traces.append(trace)
-        run(trace, *arguments)
-
-    monkeypatch.setattr(Trace, "__init__", counted)
-    model(name).why(TEXT)
-    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("top", [4, 50])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sdpa_cli
-from sdpa_cli.engine import forward, long_pass
+from sdpa_cli.engine import run as runner
 from tests.internals import load, passage_of
 from tests.reference import decoder_cases as cases
 from tests.reference.recipes import GENERATED, LONGROPE, TEXT
@@ -18,10 +18,10 @@ EMBEDDER = TINY / cases.EMBEDDER
 TOKENS = {"level": "token", "special": "keep"}
 
 
-@pytest.fixture(params=["whole", "in stretches"])
+@pytest.fixture(params=["whole", "in chunks"])
 def either_pass(request, monkeypatch):
-    if request.param == "in stretches":
-        monkeypatch.setattr(long_pass, "LONG", 5)
+    if request.param == "in chunks":
+        monkeypatch.setattr(runner, "CHUNK_TOKENS", 5)
 
 
 def assert_close(found, expected, within=1e-4):
@@ -41,12 +41,12 @@ def test_below_at_and_past_the_threshold(name, either_pass, tmp_path):
 
 
 @pytest.mark.parametrize("name", cases.ASKED)
-def test_each_text_of_a_pack_has_its_own_rotation(name, tmp_path):
+def test_each_text_of_a_batch_has_its_own_rotation(name, tmp_path):
     model = load(cases.folder_for(name, tmp_path))
     passages = [passage_of(model, text) for text in cases.TEXTS.values()]
     found = {
         layer.weights.shape[-1]: layer.weights[0, 1, -4:]  # a later layer replaces an earlier
-        for _, layer in forward.layers(model, passages, "self", model.sizes.layers - 1)
+        for _, layer in runner.attention_layers(model, passages, "self", model.sizes.layers - 1)
     }
     for length in cases.TEXTS:
         assert_close(found[length], MAPS[f"{name} {length}"])
@@ -66,11 +66,11 @@ def test_why_reuses_only_the_keys_that_still_hold(name, question, either_pass, t
     assert_answer(why, ANSWERS[f"{name} {question}"])
 
 
-def test_a_long_stretch_is_rotated_for_the_whole_text(monkeypatch, tmp_path):
+def test_a_chunk_is_rotated_for_the_whole_text(monkeypatch, tmp_path):
     model = sdpa_cli.load(cases.folder_for("dynamic", tmp_path))
-    text = " ".join([TEXT] * 8)  # several stretches
+    text = " ".join([TEXT] * 8)  # several chunks
     whole = model.attention(text, **TOKENS).weights
-    monkeypatch.setattr(long_pass, "LONG", 5)
+    monkeypatch.setattr(runner, "CHUNK_TOKENS", 5)
     assert_close(model.attention(text, **TOKENS).weights, whole, 1e-5)
 
 

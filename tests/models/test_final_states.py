@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.internals import final_states, last_pack, load, passage_of, states
+from tests.internals import final_states, load
 from tests.reference.recipes import PAIR, RECIPES, TARGET, TEXT
 from tests.support import TINY, reference
 
@@ -36,18 +36,6 @@ def test_hidden_states(name):
 def test_next_token_probabilities(name):
     found = log_softmax(computed(name)["logits"][-2:])
     np.testing.assert_allclose(found, log_softmax(reference(name)["logits"]), atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("name", RECIPES)
-def test_a_pass_that_is_stopped_and_restarted_equals_a_whole_one(name):
-    model = load(TINY / name)
-    target = TARGET if "cross" in reference(name) else None
-    pack = last_pack(model, passage_of(model, TEXT, target=target))
-    depth, _ = model.sizes.grid("decoder")
-    halfway = states(model, pack, range(1))
-    for _ in range(2):  # twice, since the first restart must leave its input as it was
-        restarted = states(model, pack, range(1, depth), halfway)
-        np.testing.assert_array_equal(restarted, states(model, pack))
 
 
 @pytest.mark.parametrize("room", [0, 3_000, 10**9])

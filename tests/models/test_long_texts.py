@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import sdpa_cli
-from sdpa_cli.engine import long_pass
-from sdpa_cli.models import stretch
+from sdpa_cli.engine import run as runner
+from sdpa_cli.models import attend
 from tests.internals import load, passage_of
 from tests.reference.recipes import GENERATED, PAIR, RECIPES, TEXT
 from tests.support import BERT, SDPA, THOMAS, TINY, altered, environment, reference, refused, sdpa
@@ -25,8 +25,8 @@ def shorten(monkeypatch):
     """From this call on, every text is long."""
 
     def call():
-        monkeypatch.setattr(long_pass, "LONG", 5)
-        monkeypatch.setattr(stretch, "ROWS", 2)
+        monkeypatch.setattr(runner, "CHUNK_TOKENS", 5)
+        monkeypatch.setattr(attend, "BLOCK_ROWS", 2)
 
     return call
 
@@ -38,7 +38,7 @@ def test_every_head(name, shorten):
     pair = {} if name in DECODERS else {"pair": PAIR}
     options = {"level": "token", "special": "keep", "each": "head", **pair}
     weights = sdpa_cli.load(TINY / name).attention(TEXT, **options).weights
-    assert expected.shape[-1] > 2 * long_pass.LONG
+    assert expected.shape[-1] > 2 * runner.CHUNK_TOKENS
     np.testing.assert_allclose(weights.reshape(expected.shape), expected, atol=1e-4, rtol=0)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from sdpa_cli.engine.inputs import decoder_start
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.tracing import ModelInput, Trace
+from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import InputOptions, TargetOptions, TaskName
@@ -136,7 +136,7 @@ class Task(ABC):
         """The final hidden states, [read positions, width], of the prompt or of another input."""
         inputs = inputs or self.model_input(self.prompt)
         if (key := input_key(inputs)) not in self.cache:
-            self.cache[key] = Trace(self.model, inputs).states
+            (self.cache[key],) = final_states(self.model, [inputs])
         return self.cache[key]
 
     def input_at(self, tokens: Tokens, read: Sequence[int]) -> ModelInput:

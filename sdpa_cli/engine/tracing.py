@@ -1,0 +1,4 @@
+"""Shim."""
+
+# ruff: noqa
+from sdpa_cli.engine.run import ModelInput
