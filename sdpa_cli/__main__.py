@@ -1,4 +1,4 @@
-"""The entry point. Turns every way of ending into a message and an exit code."""
+"""The entry point: runs the command line, and turns exceptions into messages and exit codes."""
 
 import atexit
 import errno
@@ -10,14 +10,14 @@ from contextlib import suppress
 from typing import NoReturn
 
 from sdpa_cli.errors import Exit, SdpaError
-from sdpa_cli.files import ClosedPipe, refusal
+from sdpa_cli.files import ClosedPipe, write_error
 from sdpa_cli.messages import STDERR
 
 
 def main() -> NoReturn:
     # Together these save a fifth of a `show`: idle BLAS threads sleep instead of spinning,
     # the collector doesn't keep walking through freshly imported modules, and the process ends
-    # without taking those modules apart.
+    # without the interpreter's teardown.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     gc.set_threshold(100_000)
     code = _run()
@@ -28,17 +28,17 @@ def main() -> NoReturn:
     os._exit(code)
 
 
-def _stand_in_for_closed_streams() -> None:
-    """Else the next file to be opened would take a closed stream's number, and its output."""
+def _reopen_closed_streams() -> None:
+    """Point closed standard streams at /dev/null, so that no file gets their descriptors."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
-            # Lost warnings do no harm. Writing a result must fail, as it does to this.
+            # Warnings may be discarded, but writing a result must fail: stdout is read-only.
             descriptor = os.open(os.devnull, os.O_WRONLY if name == "stderr" else os.O_RDONLY)
             setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))
 
 
 def _run() -> int:
-    _stand_in_for_closed_streams()
+    _reopen_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy code page can't show other scripts
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -46,24 +46,22 @@ def _run() -> int:
         from sdpa_cli.cli.app import run
 
         run(sys.argv[1:])
-    except SystemExit as end:  # the way that Typer returns
+    except SystemExit as end:  # Typer always ends with this
         return int(end.code or Exit.DONE)
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     except ClosedPipe:
         pass
-    except Exception as problem:
-        if isinstance(problem, OSError) and problem.errno == errno.EBADF:  # as from --help
-            problem = refusal("to standard output", problem)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.EBADF:  # as from --help
+            error = write_error("to standard output", error)
         if os.environ.get("SDPA_DEBUG") == "1":
-            sys.excepthook(type(problem), problem, problem.__traceback__)
-        elif isinstance(problem, SdpaError):
-            STDERR.error(str(problem))
+            sys.excepthook(type(error), error, error.__traceback__)
+        elif isinstance(error, SdpaError):
+            STDERR.error(str(error))
         else:
-            STDERR.error(
-                f"This is a fault in sdpa: {problem!r}. SDPA_DEBUG=1 shows where it arose."
-            )
-        return problem.exit_code if isinstance(problem, SdpaError) else Exit.FAULT
+            STDERR.error(f"This is a bug in sdpa: {error!r}. SDPA_DEBUG=1 shows the traceback.")
+        return error.exit_code if isinstance(error, SdpaError) else Exit.FAULT
     return Exit.DONE
 
 

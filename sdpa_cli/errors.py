@@ -1,4 +1,7 @@
-"""The errors that a user can cause. Each message gives the cause and the way out."""
+"""Exit codes, the errors that a user can cause, and the interface for warnings and progress.
+
+Each error's message gives the cause and what to do about it.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +29,7 @@ class InputError(SdpaError):
 
 
 class NoAdapterError(InputError):
-    """A base was given for a model that needs none."""
+    """--base was given for a model that isn't a LoRA adapter."""
 
 
 class OutputError(SdpaError):
@@ -40,7 +43,7 @@ class ModelError(SdpaError):
 
 
 class FetchError(ModelError):
-    """The model isn't on this disk and the Hub didn't deliver it."""
+    """The model isn't cached, and downloading it from the Hub failed."""
 
     def __init__(self, cause: str, advice: str = "") -> None:
         super().__init__(f"{cause} {advice}".strip())
@@ -48,31 +51,31 @@ class FetchError(ModelError):
 
 
 class Notice(NamedTuple):
-    """A warning that comes with an answer. Code knows it by its `code`, never by its wording."""
+    """A warning attached to a result. Match it by `code`, since its wording may change."""
 
     code: str
     text: str
-    general: bool = False  # it is about the model or the machine, so many texts need it only once
+    general: bool = False  # about the model or the machine, so a batch prints it only once
 
 
 class Listener:
-    """Is told what happens while the work goes on. This one keeps it all to itself."""
+    """Receives notes, warnings and progress during a run. This base class ignores them."""
 
     def note(self, text: str) -> None:
-        """Something was guessed, or will take a while."""
+        """Report a guess, or a step that will take a while."""
 
     def warn(self, text: str) -> None:
-        """The work goes on, but may not be what was meant."""
+        """Report that the result may not be what the user meant."""
 
     def error(self, text: str) -> None:
-        """One text of many has failed."""
+        """Report that one text of many has failed."""
 
     @contextmanager
     def progress(
         self, label: str, total: Callable[[], int | None], unit: str = "texts"
     ) -> Iterator[Callable[[int], None]]:
-        """Around long work. Gives the function to call with how much is done.
+        """Track long work. Yields a function to call with the amount done so far.
 
-        `total` is called only if someone is watching, since counting can take time.
+        `total` is called only if a bar is shown, since counting can take time.
         """
         yield lambda done: None

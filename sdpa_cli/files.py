@@ -1,4 +1,4 @@
-"""The one writer: a file appears whole or not at all, and `-` is standard output."""
+"""Write output files atomically: a file appears whole or not at all."""
 
 import errno
 import os
@@ -10,16 +10,16 @@ from pathlib import Path
 
 from sdpa_cli.errors import OutputError
 
-STANDARD = "-"
+STDIO = "-"  # as a path, standard input or standard output
 
 
 class ClosedPipe(Exception):
-    """Whoever was reading standard output has seen enough."""
+    """The program that was reading standard output has closed it, as `head` does."""
 
 
 def check_writable(output: str) -> None:
-    """Refuse a destination before the slow work, not after it."""
-    if output == STANDARD:
+    """Raise OutputError if `output` can't be written. Call it before the slow work."""
+    if output == STDIO:
         return
     path = Path(os.path.realpath(output))
     try:
@@ -34,29 +34,28 @@ def check_writable(output: str) -> None:
         if path.exists() and not os.access(path, os.W_OK):
             raise PermissionError(0, "The file is read-only")
         if not _is_stream(output):
-            _draft(path).touch()
-            _draft(path).unlink()
-    except OSError as problem:
-        raise refusal(output, problem) from problem
+            _temporary(path).touch()
+            _temporary(path).unlink()
+    except OSError as error:
+        raise write_error(output, error) from error
 
 
-def check_spares(output: str, inputs: Iterable[str]) -> None:
-    """Refuse to write over a file that is being read, under whatever name."""
-    if output == STANDARD or not os.path.isfile(output):
+def check_not_input(output: str, inputs: Iterable[str]) -> None:
+    """Raise OutputError if `output` is one of the input files, under any name."""
+    if output == STDIO or not os.path.isfile(output):
         return
     for path in inputs:
-        with suppress(OSError, ValueError):  # not a file, then
-            if os.path.samestat(
-                os.stat(output), os.fstat(0) if path == STANDARD else os.stat(path)
-            ):
+        with suppress(OSError, ValueError):  # this input isn't a file
+            if os.path.samestat(os.stat(output), os.fstat(0) if path == STDIO else os.stat(path)):
                 raise OutputError(
                     f"{output} is also an input, and would be lost. Choose another -o."
                 )
 
 
 def write(output: str, content: bytes) -> None:
+    """Write to a file, a device or standard output. Raises OutputError or ClosedPipe."""
     try:
-        if output == STANDARD:
+        if output == STDIO:
             rest = memoryview(content)
             while rest:  # an unbuffered stream may take only a part
                 rest = rest[sys.stdout.buffer.write(rest) :]
@@ -65,37 +64,43 @@ def write(output: str, content: bytes) -> None:
             Path(output).write_bytes(content)
         else:
             path = Path(os.path.realpath(output))
-            replace(path, [content], _draft(path))
+            replace(path, [content], _temporary(path))
     except BrokenPipeError:
         raise ClosedPipe from None
-    except OSError as problem:
-        raise refusal("to standard output" if output == STANDARD else output, problem) from problem
+    except OSError as error:
+        raise write_error("to standard output" if output == STDIO else output, error) from error
 
 
-def replace(path: Path, pieces: Iterable[bytes], draft: Path) -> None:
-    """Write `draft`, then move it over `path` in one step."""
+def replace(path: Path, pieces: Iterable[bytes], temporary: Path) -> None:
+    """Write `temporary`, then rename it to `path` atomically."""
     try:
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             file.writelines(pieces)
         if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise
 
 
-def refusal(name: str | Path, problem: OSError) -> OutputError:
-    cause = "it is closed" if problem.errno == errno.EBADF else (problem.strerror or str(problem))
+def write_error(name: str | Path, error: OSError) -> OutputError:
+    """The user's message for a failed write."""
+    cause = "it is closed" if error.errno == errno.EBADF else (error.strerror or str(error))
     cause = cause.lower()
     advice = "Free some space, or choose" if "space" in cause or "quota" in cause else "Choose"
     return OutputError(f"Can't write {name}: {cause}. {advice} another place with -o.")
 
 
-def _draft(path: Path) -> Path:
+def _temporary(path: Path) -> Path:
     return path.with_name(f".sdpa-{os.getpid()}.part")
 
 
 def _is_stream(output: str) -> bool:
-    """A device or a named pipe is written to, never replaced."""
+    """Whether `output` is a device or a named pipe, which must not be replaced."""
     return output == "/dev/stdout" or (os.path.exists(output) and not os.path.isfile(output))
+
+
+STANDARD = STDIO  # shim
+refusal = write_error  # shim
+check_spares = check_not_input  # shim

@@ -1,11 +1,14 @@
-"""Keep users' text as text: nothing in it may steer a terminal or break a figure."""
+"""Format numbers and users' text for display.
+
+Control characters are made visible, so that no text can control a terminal or break an SVG.
+"""
 
 import math
 import re
 from collections.abc import Sequence
 from itertools import groupby
 
-# Controls, the marks that reorder or break a line, lone surrogates, and XML's two non-characters.
+# Control, bidirectional and zero-width characters, lone surrogates, and XML's two non-characters.
 _UNSAFE = (
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069"
     "\ud800-\udfff\ufeff\ufffe\uffff]"
@@ -19,7 +22,7 @@ def code_point(character: str) -> str:
 
 def printable(text: str) -> str:
     """`text` on one line, with a visible sign for each character that isn't safe to print."""
-    if text.isprintable():  # most often, and then the pattern needn't even be compiled
+    if text.isprintable():  # the usual case, which saves compiling the pattern
         return text
     return re.sub(_UNSAFE, lambda found: _SIGNS.get(found[0], f"‹{code_point(found[0])}›"), text)
 
@@ -58,19 +61,22 @@ def file_size(size: float) -> str:
     return f"{size / 1e3:.1f} kB"
 
 
-def short(weight: float, decimals: int = 2) -> str:
+def format_weight(weight: float, decimals: int = 2) -> str:
     """A weight in `decimals` + 1 characters: .07, or 1.0."""
     text = f"{weight:.{decimals}f}"
     return text[1:] if text.startswith("0") else text[:-1]
 
 
-def signed(number: float, largest: float) -> str:
-    """With its sign, in four characters where it can be: +.07, −1.5 or +12."""
+def format_signed(number: float, largest: float) -> str:
+    """A signed number in about four characters: +.07, −1.5 or +12.
+
+    `largest` is the largest magnitude shown beside it, and sets the precision.
+    """
     if not 0.00495 <= largest < 9999.5:
         mantissa, exponent = f"{abs(number):.0e}".split("e")
         digits = f"{mantissa}e{int(exponent)}" if abs(number) > largest / 100 else "0"
     elif largest < 0.995:
-        digits = short(abs(number), 3 if largest < 0.0995 else 2)
+        digits = format_weight(abs(number), 3 if largest < 0.0995 else 2)
     else:
         digits = f"{abs(number):.{1 if abs(number) < 9.95 else 0}f}"
     if float(digits) == 0:
@@ -79,7 +85,7 @@ def signed(number: float, largest: float) -> str:
 
 
 def percent(probability: float) -> str:
-    """With more digits near either end, and never rounded to all or nothing."""
+    """A percentage, with more digits near 0 and 100, and never rounded to either."""
     if probability < 0.00005:
         return "<0.01%"
     if probability > 0.99995:
@@ -87,18 +93,23 @@ def percent(probability: float) -> str:
     return f"{probability:.1%}" if 0.01 <= probability <= 0.99 else f"{probability:.2%}"
 
 
-def written(number: float, places: int) -> str:
-    """Any number, however large, with no minus sign on a zero."""
+def format_number(number: float, decimals: int) -> str:
+    """Fixed-point, or scientific from 1e9 up. A number that rounds to zero has no minus sign."""
     if number == -math.inf:
         return "-∞"
-    return f"{number:.3e}" if abs(number) >= 1e9 else f"{number:z.{places}f}"
+    return f"{number:.3e}" if abs(number) >= 1e9 else f"{number:z.{decimals}f}"
 
 
 def ranges(numbers: Sequence[int], dash: str = "–") -> str:
     """[0, 1, 2, 5] → "0–2,5" """
     pieces = []
-    # Along a run of consecutive numbers, each is the same distance from its place in the list.
+    # Within a run of consecutive numbers, number − index is constant.
     for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         first, *rest = (number for _, number in pairs)
         pieces.append(f"{first}{dash}{rest[-1]}" if rest else str(first))
     return ",".join(pieces)
+
+
+short = format_weight  # shim
+signed = format_signed  # shim
+written = format_number  # shim

@@ -1,4 +1,4 @@
-"""Everything that goes to standard error: warnings, errors and progress bars."""
+"""Print notes, warnings, errors and progress bars to standard error."""
 
 import os
 import sys
@@ -12,25 +12,25 @@ from sdpa_cli.formatting import printable
 CYAN, YELLOW, RED = 36, 33, 31
 
 
-class StandardError(Listener):
+class StderrListener(Listener):
     def __init__(self) -> None:
         self._warned: set[str] = set()
         self._has_bar = False
 
     def note(self, text: str) -> None:
-        _tell("sdpa:", CYAN, text)
+        _print("sdpa:", CYAN, text)
 
     def warn(self, text: str) -> None:
-        _tell("warning:", YELLOW, text)
+        _print("warning:", YELLOW, text)
 
     def warn_once(self, text: str) -> None:
-        """For a warning that would otherwise come with every text."""
+        """Warn, unless the same warning has already been printed."""
         if text not in self._warned:
             self._warned.add(text)
             self.warn(text)
 
     def error(self, text: str) -> None:
-        _tell("error:", RED, text)
+        _print("error:", RED, text)
 
     @contextmanager
     def progress(
@@ -42,8 +42,8 @@ class StandardError(Listener):
             return
         self._has_bar = True
         try:
-            with self._bar(label, total, unit) as move:
-                yield move
+            with self._bar(label, total, unit) as update:
+                yield update
         finally:
             self._has_bar = False
 
@@ -71,21 +71,21 @@ class StandardError(Listener):
             task = bar.add_task(printable(label), total=count)
             drawn_at, drawn = 0.0, 0
 
-            def move(done: int) -> None:
+            def update(done: int) -> None:
                 nonlocal drawn_at, drawn
                 # Results come in bursts, so a large step is drawn however soon it comes.
                 if time.monotonic() > drawn_at + 0.1 or done - drawn > (count or 5000) / 50:
                     bar.update(task, completed=done, refresh=True)
                     drawn_at, drawn = time.monotonic(), done
 
-            move(0)
-            yield move
+            update(0)
+            yield update
 
 
-STDERR = StandardError()
+STDERR = StderrListener()
 
 
-def _tell(kind: str, colour: int, message: str) -> None:
+def _print(kind: str, colour: int, message: str) -> None:
     under_a_bar = sys.stderr is not sys.__stderr__
     unwanted = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     if sys.stderr.isatty() and not under_a_bar and not unwanted:

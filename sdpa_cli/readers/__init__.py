@@ -1,1 +1,1 @@
-"""Reading the files that users bring: texts, tables, matrices and saved results."""
+"""Readers for users' files: texts, tables, conversations, matrices, links and saved results."""

@@ -1,120 +1,109 @@
-"""Labelled links between words: a CoNLL-U treebank, or a table with text, from and to."""
+"""Read labelled links between words: a CoNLL-U treebank, or a table with text, from and to."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
 from sdpa_cli.readers import tables
-from sdpa_cli.readers.lines import LONGEST_TEXT, Lookahead, TextLine, read_pieces, whole_lines
-from sdpa_cli.readers.streams import display_name, suffix_of
-from sdpa_cli.readers.wanted import NoSuchColumn, WantedColumn, text_column
+from sdpa_cli.readers.lines import (
+    MAX_TEXT,
+    Line,
+    Lookahead,
+    Note,
+    display_name,
+    join_pieces,
+    read_lines,
+    suffix_of,
+)
 from sdpa_cli.text.encode import check
 from sdpa_cli.text.words import find_words, pick
 from sdpa_cli.types import Span
 
-TREE_DIRECTIONS = ("dependent->head", "head->dependent")
-TABLE_DIRECTIONS = ("from->to", "to->from")
-
-_TOO_LONG = "This sentence is over 1 MB. In CoNLL-U, put an empty line after each sentence."
 _WORD_LINE = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){7}")
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
+    """A sentence with its links, or the problem that kept it from being read."""
+
     line: int
     text: str = ""
-    words: list[Span] = field(default_factory=list)
-    links: list[tuple[str, int, int]] = field(default_factory=list)  # relation, from, to
+    words: Sequence[Span] = ()
+    links: Sequence[tuple[str, int, int]] = ()  # the relation, and the indices of from and to
     problem: str | None = None
 
 
 def read_links(
-    path: str, column: str | None, encoding: str | None, announce: Callable[[str], None]
+    path: str, column: str | None, encoding: str | None, note: Note
 ) -> tuple[Iterator[Example], tuple[str, str]]:
-    """The examples, and what to call the two directions of their links."""
-    pieces = Lookahead(read_pieces(path, encoding, announce))
-    opening = (piece.text for piece in pieces.ahead(50))
+    """The examples in a file, and the names of the two directions of their links."""
+    pieces = Lookahead(read_lines(path, encoding, note))
+    opening = (piece.text for piece in pieces.peek(50))
     first = next((line for line in opening if line.strip() and not line.startswith("#")), "")
     if suffix_of(path) in (".conllu", ".conll") or _WORD_LINE.match(first):
-        return _treebank(whole_lines(pieces, LONGEST_TEXT)), TREE_DIRECTIONS
-    return _table(pieces, path, column, announce), TABLE_DIRECTIONS
+        return _read_treebank(pieces), ("dependent->head", "head->dependent")
+    return _read_table(pieces, path, column, note), ("from->to", "to->from")
 
 
-def _treebank(lines: Iterable[TextLine]) -> Iterator[Example]:
+def _read_treebank(pieces: Iterable[Line]) -> Iterator[Example]:
+    lines = (line for line in join_pieces(pieces, MAX_TEXT) if not line.text.startswith("#"))
     for is_filled, block in groupby(lines, lambda line: bool(line.text.strip())):
-        words = (line for line in block if not line.text.startswith("#"))
-        if is_filled and (example := _of_block(words)):
-            yield example
+        if is_filled:
+            yield _parse_sentence(block)
 
 
-def _of_block(lines: Iterable[TextLine]) -> Example | None:
-    rows: list[tuple[int, str]] = []
-    size = 0
-    for line in lines:
-        rows.append((line.number, line.text.strip()))
-        size += len(line.text)
-        if line.cut or size > LONGEST_TEXT:
-            return Example(rows[0][0], problem=_TOO_LONG)
-    return _sentence(rows) if rows else None
-
-
-def _sentence(rows: list[tuple[int, str]]) -> Example:
-    """The treebank's own words, joined by spaces."""
-    forms: list[str] = []
+def _parse_sentence(lines: Iterable[Line]) -> Example:
+    """One CoNLL-U sentence. Its text is the treebank's own words, joined by spaces."""
+    words: list[str] = []
     arcs = []
-    for number, row in rows:
-        fields = row.split("\t") if "\t" in row else row.split()
-        if re.fullmatch(r"\d+[-.]\d+", fields[0]):  # "don't" above "do" and "n't"; or an empty node
+    first_line = size = 0
+    for number, text, partial in lines:
+        first_line, size = first_line or number, size + len(text)
+        if partial or size > MAX_TEXT:
+            problem = "This sentence is over 1 MB. In CoNLL-U, an empty line ends each sentence."
+            return Example(first_line, problem=problem)
+        fields = text.strip().split("\t" if "\t" in text.strip() else None)
+        if re.fullmatch(r"\d+[-.]\d+", fields[0]):  # a multiword token, or an empty node
             continue
-        if len(fields) < 8 or fields[0] != str(len(forms) + 1) or not fields[1].strip():
-            return Example(
-                number,
-                problem=f"This isn't word {len(forms) + 1} of a sentence in CoNLL-U's ten columns.",
-            )
-        forms.append(fields[1])
+        if len(fields) < 8 or fields[0] != str(len(words) + 1) or not fields[1].strip():
+            problem = f"This isn't word {len(words) + 1} of a sentence in CoNLL-U's ten columns."
+            return Example(number, problem=problem)
         if fields[6] not in ("0", "_"):  # the root has no head
-            arcs.append((number, fields[7], len(forms) - 1, fields[6]))
+            arcs.append((number, fields[7], len(words), fields[6]))
+        words.append(fields[1])
 
-    for number, _, _, head in arcs:
-        if not re.fullmatch(r"\d{1,9}", head) or not 0 < int(head) <= len(forms):
-            return Example(
-                number,
-                problem=f"The HEAD column has {quote(head)}, and there is no such word here.",
-            )
-    spans, start = [], 0
-    for form in forms:
-        spans.append((start, start + len(form)))
-        start += len(form) + 1
-    links = [(relation, word, int(head) - 1) for _, relation, word, head in arcs]
-    return Example(rows[0][0], " ".join(forms), spans, links)
+    links = []
+    for number, relation, dependent, head in arcs:
+        if not re.fullmatch(r"\d{1,9}", head) or not 0 < int(head) <= len(words):
+            problem = f"The HEAD column has {quote(head)}, and there is no such word here."
+            return Example(number, problem=problem)
+        links.append((relation, dependent, int(head) - 1))
+    starts = accumulate((len(word) + 1 for word in words), initial=0)
+    spans = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
+    return Example(first_line, " ".join(words), spans, links)
 
 
-def _table(
-    pieces: Iterable[TextLine], path: str, column: str | None, announce: Callable[[str], None]
+def _read_table(
+    pieces: Iterable[Line], path: str, column: str | None, note: Note
 ) -> Iterator[Example]:
-    wanted = [
-        text_column(column),
-        WantedColumn(["from"]),
-        WantedColumn(["to"]),
-        WantedColumn(["relation"], required=False),
-    ]
+    wanted = [tables.text_column(column), tables.Column(["from"]), tables.Column(["to"])]
+    wanted.append(tables.Column(["relation"], required=False))
     try:
-        for row in tables.read_rows(pieces, path, wanted, announce):
+        for row in tables.read_rows(pieces, path, wanted, note):
             if row.problem:
                 yield Example(row.line, problem=row.problem)
             else:
-                yield _link(row.line, *(cell.strip() for cell in row.cells))
-    except NoSuchColumn as table:
+                yield _parse_link(row.line, *(cell.strip() for cell in row.cells))
+    except tables.MissingColumn as table:
         raise InputError(
-            f"{display_name(path)} needs the columns {column or 'text'}, from and to, or else to "
-            f"be CoNLL-U. It has {table.columns}."
+            f"{display_name(path)} must be CoNLL-U, or have the columns {column or 'text'}, from "
+            f"and to. It has {tables.quote_names(table.names)}."
         ) from None
 
 
-def _link(line: int, text: str, source: str, target: str, relation: str) -> Example:
+def _parse_link(line: int, text: str, source: str, target: str, relation: str) -> Example:
     try:
         check(text)
         spans = find_words(text)
@@ -122,6 +111,6 @@ def _link(line: int, text: str, source: str, target: str, relation: str) -> Exam
         link = relation or "link", pick(words, source, "from"), pick(words, target, "to")
         if link[1] == link[2]:
             raise InputError("from and to are the same word. Name two, as in dog#1 and dog#2.")
-    except InputError as problem:
-        return Example(line, problem=str(problem))
+    except InputError as error:
+        return Example(line, problem=str(error))
     return Example(line, text, spans, [link])

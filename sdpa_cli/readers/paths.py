@@ -1,4 +1,4 @@
-"""The files that the given paths stand for."""
+"""Expand the paths that a user gives into the list of files to read."""
 
 import os
 import re
@@ -10,28 +10,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.files import STANDARD
+from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import quote
-from sdpa_cli.readers.streams import unreadable
+from sdpa_cli.readers.lines import read_error
 
 RECORD_FOLDER = ".sdpa"
 """Marks a folder that `batch` writes into."""
 
 MANIFEST, GALLERY = "manifest.jsonl", "index.html"
-STDIN = "/dev/stdin"
-DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/\d+")
-"""A path that leads to something else in every run, as the shell's `<(command)` does."""
 
-_OUTPUT = re.compile(r"z*\d+-.*_[0-9a-f]{6}_z*\d{7}.*")
-_LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")
+# A file descriptor, such as the shell's `<(command)`: its content differs in every run.
+_DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/\d+")
+_OUTPUT_NAME = re.compile(r"z*\d+-.*_[0-9a-f]{6}_z*\d{7}.*")
+_HIDDEN = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")
 
 
 class File(NamedTuple):
     path: str
-    argument: int  # which of the given paths led to it
-    slug: str  # its path below that one, as it appears in the names of outputs
+    argument: int  # the index of the given path that led to it
+    slug: str  # its path below that one, for the names of output files
     column: str | None = None
-    folder: str | None = None  # the given one that it was found in
+    folder: str | None = None  # the given folder that it was found in
 
 
 def slug(text: str, length: int) -> str:
@@ -41,49 +40,48 @@ def slug(text: str, length: int) -> str:
 
 
 def location_of(path: str) -> str:
-    """The same for every way to spell a path. A link to a file counts as a file of its own."""
-    if path in (STANDARD, "/dev/fd/0", "/proc/self/fd/0"):
-        return STDIN
-    if DESCRIPTOR.fullmatch(absolute := os.path.abspath(path)):
+    """A canonical form of a path. A symbolic link to a file stays distinct from its target."""
+    if path in (STDIO, "/dev/fd/0", "/proc/self/fd/0"):
+        return "/dev/stdin"
+    if _DESCRIPTOR.fullmatch(absolute := os.path.abspath(path)):
         return absolute
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name)
 
 
 def is_stream(path: str) -> bool:
-    """Whether the path gives other texts each time that it is read."""
+    """Whether the path is a pipe or a device, whose content differs each time it is read."""
     return (
-        path == STANDARD
-        or bool(DESCRIPTOR.fullmatch(os.path.abspath(path)))
+        path == STDIO
+        or bool(_DESCRIPTOR.fullmatch(os.path.abspath(path)))
         or not os.path.isfile(path)
     )
 
 
 def is_standard_output(path: str) -> bool:
-    """Whether standard output has been sent to this very file."""
+    """Whether standard output is redirected to this file."""
     try:
-        status = os.fstat(0) if path == STANDARD else os.stat(path)
+        status = os.fstat(0) if path == STDIO else os.stat(path)
         return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(1))
     except OSError:
         return False
 
 
 def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
+    """The files in order, each once. A folder stands for all the files below it."""
     files: dict[str, File] = {}
     for argument, path in enumerate(paths):
-        if path != STANDARD and not os.path.exists(path):
+        if path != STDIO and not os.path.exists(path):
             hint = " For a single text, use `sdpa show`." if " " in path else ""
             raise InputError(f"There is no file or folder {quote(path)}. Check the path.{hint}")
-        if path != STANDARD and os.path.isdir(path):
+        if path != STDIO and os.path.isdir(path):
             found = (
                 File(str(p), argument, slug(str(p.relative_to(path)), 80), folder=path)
                 for p in _walk(path)
             )
             inside = sorted(found, key=lambda file: (file.slug + "_", file.path))
         else:
-            inside = [
-                File(path, argument, "stdin" if path == STANDARD else slug(Path(path).name, 80))
-            ]
+            inside = [File(path, argument, "stdin" if path == STDIO else slug(Path(path).name, 80))]
         for file in inside:
             files.setdefault(location_of(file.path), file._replace(column=column))
     if not files:
@@ -92,13 +90,13 @@ def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
 
 
 def _walk(top: str) -> Iterator[Path]:
-    """The files below a folder, less hidden ones and those that sdpa wrote.
+    """Yield the files below a folder, except hidden ones and those that sdpa wrote.
 
     Links to folders are followed last, so a folder is read once, and by its own path if it has one.
     """
 
-    def refuse(problem: OSError) -> None:
-        raise unreadable(problem.filename, problem)
+    def refuse(error: OSError) -> None:
+        raise read_error(error.filename, error)
 
     starts, visited = deque([top]), set[str]()
     above = {str(folder) for folder in Path(top).resolve().parents}
@@ -116,8 +114,8 @@ def _walk(top: str) -> Iterator[Path]:
 
 def _inputs_among(folder: str, names: list[str], is_output_folder: bool) -> Iterator[Path]:
     for name in names:
-        is_output = name in (MANIFEST, GALLERY) or _OUTPUT.fullmatch(name)
-        if _LITTER.fullmatch(name) or (is_output_folder and is_output):
+        is_output = name in (MANIFEST, GALLERY) or _OUTPUT_NAME.fullmatch(name)
+        if _HIDDEN.fullmatch(name) or (is_output_folder and is_output):
             continue
         path = Path(folder, name)
         # `sdpa batch . --json > all.jsonl` mustn't read that file.

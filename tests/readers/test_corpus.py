@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sdpa_cli.readers import prose
-from sdpa_cli.readers.lines import TextLine
+from sdpa_cli.readers.texts import split_texts
+from sdpa_cli.readers.lines import Line
 from tests.support import refused, sdpa
 
 BATCH = "batch", "--json", "-m", "textbook"
@@ -192,7 +192,7 @@ def test_a_line_of_several_megabytes_loses_no_sentence(tmp_path):
 )
 def test_splitting_loses_nothing_and_knows_its_lines(lines):
     for how in ("line", "sentence", "paragraph", "file"):
-        found = list(prose.split((TextLine(*line) for line in enumerate(lines, 1)), how))
+        found = list(split_texts((Line(*line) for line in enumerate(lines, 1)), how))
         assert "".join("".join(text.split()) for _, text, _ in found) == "".join(
             "".join(lines).split()
         )

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdpa_cli.readers import tables
-from sdpa_cli.readers.lines import TextLine
-from sdpa_cli.readers.wanted import WantedColumn
+from sdpa_cli.readers.lines import Line
+from sdpa_cli.readers.tables import Column
 from tests.support import refused, sdpa, start
 
 BATCH = "batch", "--json", "-m", "textbook", "--jobs", 1
@@ -190,8 +190,8 @@ def test_each_row_of_a_stream_is_answered_as_it_arrives(column, lines):
     ],
 )
 def test_several_columns_come_untouched(name, lines):
-    wanted = [WantedColumn([column]) for column in ("text", "price", "id")]
-    (row,) = tables.read_rows(map(TextLine, [1, 2], lines), name, wanted, pytest.fail)
+    wanted = [Column([column]) for column in ("text", "price", "id")]
+    (row,) = tables.read_rows(map(Line, [1, 2], lines), name, wanted, pytest.fail)
     assert row.cells == [" a b ", "1.50", "007"] and row.columns == ["text", "price", "ID"]
 
 
@@ -199,8 +199,8 @@ def test_several_columns_come_untouched(name, lines):
 def test_a_json_array_may_be_cut_into_pieces_anywhere(texts, size):
     line = json.dumps([{"text": text} for text in texts])
     pieces = [
-        TextLine(1, line[place : place + size], cut=place + size < len(line))
+        Line(1, line[place : place + size], partial=place + size < len(line))
         for place in range(0, len(line), size)
     ]
-    rows = tables.read_rows(pieces, "a.json", [WantedColumn(["text"])], pytest.fail)
+    rows = tables.read_rows(pieces, "a.json", [Column(["text"])], pytest.fail)
     assert [row.cells[0] for row in rows] == texts

@@ -1,0 +1,305 @@
+"""Read the texts in files, folders and standard input, one at a time.
+
+A file is either a table, with a text in each row, or prose, which is split into lines, sentences or
+paragraphs or read whole.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain, groupby
+from typing import NamedTuple
+
+from sdpa_cli.errors import InputError
+from sdpa_cli.files import STDIO
+from sdpa_cli.formatting import quote
+from sdpa_cli.options import ReadOptions, Split
+from sdpa_cli.readers import tables
+from sdpa_cli.readers.lines import (
+    MAX_TEXT,
+    Line,
+    Lookahead,
+    Note,
+    check_encoding,
+    display_name,
+    join_pieces,
+    read_lines,
+    strip_colours,
+    suffix_of,
+)
+from sdpa_cli.readers.paths import File
+from sdpa_cli.text.encode import too_long
+from sdpa_cli.text.sentences import CONTEXT, sentence_ends
+from sdpa_cli.types import Source
+
+# Thai, Japanese and Chinese put no space between words, so none goes where a line was wrapped.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
+_BULLET = re.compile(r"([-*•]|#+)\s")
+_ITEM_NUMBER = re.compile(r"\d{1,2}[.)]\s")
+
+
+class Extras(NamedTuple):
+    """The columns to read beside the text."""
+
+    kept: Sequence[str] = ()  # --keep: copied into the output
+    options: Mapping[str, str] = {}  # --set: the column that gives each option
+    label: str | None = None  # --label: one of the kept columns
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.kept, *self.options.values()]
+
+
+NO_EXTRAS = Extras()
+
+
+class Entry(NamedTuple):
+    """One text and where it came from, or the problem that kept it from being read."""
+
+    file: File
+    line: int  # 0 if the problem is with the whole file
+    text: str
+    problem: str | None = None
+    place: int = 1  # its number among the texts that start on this line
+    column: str | None = None  # the column or JSON key that was read
+    kept: Mapping[str, str] = {}  # the cells for --keep, by column
+    options: Mapping[str, str] = {}  # the cells for --set, by option
+    label: str | None = None  # --label: one of the kept columns
+
+    @property
+    def source(self) -> Source:
+        return Source(self.file.path, self.line, self.place, self.kept)
+
+    def locate(self, message: str) -> str:
+        """Put file:line before a message. One about a whole file already names it."""
+        return f"{display_name(self.file.path)}:{self.line}: {message}" if self.line else message
+
+    tell = locate  # shim
+
+
+def flag_of(option: str) -> str:
+    return f"--{option.removesuffix('_')}"
+
+
+def read_texts(
+    files: Iterable[File],
+    options: ReadOptions,
+    note: Note,
+    before_waiting: Callable[[], None] = lambda: None,
+    extras: Extras = NO_EXTRAS,
+) -> Iterator[Entry]:
+    """Yield every text in order. A row or file that can't be read yields an entry with a `problem`.
+
+    Raises InputError if there is no text at all.
+    """
+    check_encoding(options.encoding)
+    entries = chain.from_iterable(
+        _read_file(file, options, extras, cache(note), before_waiting) for file in files
+    )
+    opening = []
+    for entry in entries:
+        opening.append(entry)
+        if entry.line:
+            yield from chain(opening, entries)
+            return
+    problems = "\n".join(entry.problem or "" for entry in opening[:10])
+    raise InputError(problems or "The input is empty: there is no text in it.")
+
+
+def count_texts(
+    files: Sequence[File], options: ReadOptions, extras: Extras = NO_EXTRAS
+) -> int | None:
+    """The number of texts, for a progress bar. None for a pipe, which can be read only once."""
+    if not all(file.path != STDIO and os.path.isfile(file.path) for file in files):
+        return None
+    return sum(1 for _ in read_texts(files, options, lambda message: None, extras=extras))
+
+
+def has_column(file: File, options: ReadOptions, extras: Extras, name: str) -> bool:
+    """Whether the file is a table with this column beside its text. Always False for a pipe."""
+    is_table = suffix_of(file.path) in tables.TABLE_SUFFIXES and os.path.isfile(file.path)
+    if not is_table or name.isdecimal() or not name.strip():
+        return False
+    extras = extras._replace(kept=[*extras.kept, name])
+    first = next(_read_file(file, options, extras, lambda message: None, lambda: None), None)
+    return first is not None and name in first.kept
+
+
+def _read_file(
+    file: File, options: ReadOptions, extras: Extras, note: Note, before_waiting: Callable[[], None]
+) -> Iterator[Entry]:
+    name, suffix = display_name(file.path), suffix_of(file.path)
+    # With --set, the one column that is left over is the text. --keep alone doesn't imply that.
+    or_only = (bool(extras.options) or not extras.kept) and not any(
+        map(str.isdecimal, extras.names)
+    )
+    wanted = [tables.text_column(options.column, or_only)]
+    wanted += [tables.Column([column]) for column in extras.names]
+    pieces = Lookahead(read_lines(file.path, options.encoding, note, before_waiting))
+    is_table = suffix in tables.TABLE_SUFFIXES or bool(options.column or extras.names)
+    try:
+        if is_table and suffix in (".txt", ".md") and not tables.is_table(pieces, wanted):
+            if extras.names:
+                raise InputError(
+                    f"{name} isn't a table with a text and {tables.quote_names(extras.names)}. "
+                    "--keep and --set read columns of CSV, TSV or JSON."
+                )
+            column = quote(options.column or "")
+            note(f"{name} is read as plain text: it isn't a table with a column {column}.")
+            is_table = False
+        if is_table:
+            rows = tables.read_rows(pieces, file.path, wanted, note)
+            entries = (e for row in rows for e in _row_entries(file, row, options, extras, note))
+        else:
+            entries = (_entry(file, text) for text in split_texts(pieces, options.split))
+        for _, on_line in groupby(entries, lambda entry: entry.line):
+            yield from (entry._replace(place=place) for place, entry in enumerate(on_line, 1))
+    except tables.MissingColumn as table:
+        yield Entry(file, 0, "", _missing_column_message(name, table, options.column, extras))
+    except InputError as error:
+        yield Entry(file, 0, "", str(error))
+
+
+def _entry(file: File, text: Line) -> Entry:
+    problem = too_long("The text", text.text) if text.partial else None
+    return Entry(file, text.number, text.text, problem)
+
+
+def _row_entries(
+    file: File, row: tables.Row, options: ReadOptions, extras: Extras, note: Note
+) -> Iterator[Entry]:
+    """The texts of a row: its cell is one text, unless sentences or paragraphs are asked for."""
+    name, column = display_name(file.path), row.columns[0] if row.columns else None
+    if row.problem:
+        yield Entry(file, row.line, "", row.problem, column=column)
+        return
+    usual = tables.text_column(options.column).names
+    if extras.options and tables.find_name(row.columns[:1], usual) is None:
+        note(f"In {name}, the text is taken from {quote(row.columns[0])}.")
+
+    first_option = 1 + len(extras.kept)
+    kept = dict(zip(extras.kept, row.cells[1:first_option], strict=True))
+    values = dict(zip(extras.options, map(str.strip, row.cells[first_option:]), strict=True))
+    problem = None
+    if empty := next((option for option, value in values.items() if not value), None):
+        source = quote(extras.options[empty])
+        problem = f"{source} is empty in this row, and {flag_of(empty)} is set from it."
+
+    cell = strip_colours(name, row.cells[0], note)  # JSON escapes them, so they are still there
+    lines = (Line(row.line, line) for line in cell.split("\n"))
+    texts = split_texts(lines, "file" if options.split == "line" else options.split)
+    entries = [_entry(file, text) for text in texts]
+    for entry in entries or [Entry(file, row.line, "", "The text in this row is empty.")]:
+        yield entry._replace(
+            problem=entry.problem or problem, column=column, kept=kept, options=values
+        )
+
+
+def _missing_column_message(
+    name: str, table: tables.MissingColumn, text: str | None, extras: Extras
+) -> str:
+    asked = [(text, "--column")] if text else []
+    asked += [(column, "--label" if column == extras.label else "--keep") for column in extras.kept]
+    asked += [(column, "--set") for column in extras.options.values()]
+    missing = (
+        (quote(column), flag)
+        for column, flag in asked
+        if tables.find_name(table.names, [column]) is None
+    )
+    column, flag = next(missing, ("called text or sentence", "--column"))
+    names = tables.quote_names(table.names)
+    return f"{name} has no column {column}. Choose one of {names} with {flag}.{table.hint}"
+
+
+# Splitting prose
+
+
+def split_texts(pieces: Iterable[Line], split: Split) -> Iterator[Line]:
+    """Yield the lines, sentences or paragraphs, or the whole. One that is too long is `partial`."""
+    pieces = (Line(number, text.replace("\f", " "), partial) for number, text, partial in pieces)
+    if split == "sentence":
+        yield from _sentences(pieces)
+        return
+    buffer = _TextBuffer()
+    for number, text, partial in join_pieces(pieces, MAX_TEXT):
+        text = text.strip()
+        if split == "file":
+            buffer.add(number, "\n" + text, partial)
+            if buffer.partial:
+                break
+        elif not (text or partial):
+            yield from buffer.flush()
+        elif split == "paragraph":
+            buffer.add(number, buffer.continuation(text), partial)
+        else:
+            yield Line(number, text, partial)
+    yield from buffer.flush()
+
+
+class _TextBuffer:
+    """Collects the parts of one text. Past MAX_TEXT it tracks only the last characters."""
+
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._parts: list[str] = []
+        self._line = self._size = 0
+        self.head = self.tail = ""  # the first and the last CONTEXT characters
+        self.partial = False
+
+    def add(self, line: int, text: str, partial: bool = False) -> None:
+        if not self._parts:
+            self._line, text = line, text.lstrip()
+        if not text and not partial:
+            return
+        if not self.partial:
+            self._parts.append(text)
+        self._size += len(text)
+        self.partial = self.partial or partial or self._size > MAX_TEXT
+        self.head = (self.head + text)[:CONTEXT]
+        last_space = " " if text[-1:].isspace() else ""
+        self.tail = (self.tail + text).rstrip()[-CONTEXT:] + last_space
+
+    def continuation(self, line: str) -> str:
+        """A wrapped line, with the space that joins it to this text if its script uses spaces."""
+        return line if _UNSPACED.match(self.tail[-1:] + line[:1]) else " " + line
+
+    def flush(self) -> Iterator[Line]:
+        """Yield the text, if there is one, and start the next."""
+        if self._parts:
+            yield Line(self._line, "".join(self._parts).strip(), self.partial)
+        self._reset()
+
+
+def _sentences(pieces: Iterable[Line]) -> Iterator[Line]:
+    """Yield each sentence as soon as the next has begun. A line may be of any length."""
+    sentence = _TextBuffer()
+    starts_line = True
+    for number, text, partial in pieces:
+        text = text if partial else text.rstrip()
+        if starts_line:
+            text = text.lstrip()
+            if not text or _starts_list_item(text, sentence):
+                yield from sentence.flush()
+            text = sentence.continuation(text)
+        starts_line = not partial
+
+        start, text = len(sentence.tail), sentence.tail + text
+        if not sentence.tail:
+            text = text.lstrip()
+        for end in sentence_ends(text, start, sentence.head):
+            sentence.add(number, text[start:end])
+            yield from sentence.flush()
+            start = end
+        sentence.add(number, text[start:])
+    yield from sentence.flush()
+
+
+def _starts_list_item(line: str, sentence: _TextBuffer) -> bool:
+    """Whether a line is a list item or a heading. A wrapped line may start with a number too."""
+    if _ITEM_NUMBER.match(line):
+        is_in_list = _BULLET.match(sentence.head) or _ITEM_NUMBER.match(sentence.head)
+        return bool(is_in_list) or sentence.tail.endswith((".", ":"))
+    return bool(_BULLET.match(line))
