@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import file_size
-from sdpa_cli.text.encode import MAX_BYTES, too_long
+from sdpa_cli.text.limits import MAX_BYTES, too_long_message
 
 Note = Callable[[str], None]
 """Tells the user what was guessed about a file."""
@@ -110,7 +110,7 @@ def read_text(path: str, encoding: str | None, note: Note) -> str:
         lines.append(line.text.rstrip())
         size += len(lines[-1]) + 1
         if line.partial or size > MAX_TEXT:
-            raise InputError(too_long(display_name(path), "\n".join(lines)))
+            raise InputError(too_long_message(display_name(path), "\n".join(lines)))
     return "\n".join(lines).strip()
 
 

@@ -18,8 +18,8 @@ from sdpa_cli.readers.lines import (
     read_lines,
     suffix_of,
 )
-from sdpa_cli.text.encode import check
-from sdpa_cli.text.words import find_words, pick
+from sdpa_cli.text.limits import check_text
+from sdpa_cli.text.words import find_words, select_word
 from sdpa_cli.types import Span
 
 _WORD_LINE = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){7}")
@@ -105,12 +105,12 @@ def _read_table(
 
 def _parse_link(line: int, text: str, source: str, target: str, relation: str) -> Example:
     try:
-        check(text)
+        check_text(text)
         spans = find_words(text)
         words = [text[start:end] for start, end in spans]
-        link = relation or "link", pick(words, source, "from"), pick(words, target, "to")
-        if link[1] == link[2]:
+        ends = select_word(words, source, "from"), select_word(words, target, "to")
+        if ends[0] == ends[1]:
             raise InputError("from and to are the same word. Name two, as in dog#1 and dog#2.")
     except InputError as error:
         return Example(line, problem=str(error))
-    return Example(line, text, spans, [link])
+    return Example(line, text, spans, [(relation or "link", *ends)])

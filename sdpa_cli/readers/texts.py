@@ -29,7 +29,7 @@ from sdpa_cli.readers.lines import (
     suffix_of,
 )
 from sdpa_cli.readers.paths import File
-from sdpa_cli.text.encode import too_long
+from sdpa_cli.text.limits import too_long_message
 from sdpa_cli.text.sentences import CONTEXT, sentence_ends
 from sdpa_cli.types import Source
 
@@ -162,7 +162,7 @@ def _read_file(
 
 
 def _entry(file: File, text: Line) -> Entry:
-    problem = too_long("The text", text.text) if text.partial else None
+    problem = too_long_message("The text", text.text) if text.partial else None
     return Entry(file, text.number, text.text, problem)
 
 

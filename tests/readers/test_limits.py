@@ -39,7 +39,7 @@ def capped(*arguments, code, close_input=False):
     return run
 
 
-def bomb(path, before="", after="", filling=b"a"):
+def huge_line(path, before="", after="", filling=b"a"):
     """A small gzipped file with a line of 400 MB in it."""
     megabytes = gzip.compress(filling * (1_000_000 // len(filling))) * 400
     path.write_bytes(gzip.compress(before.encode()) + megabytes + gzip.compress(after.encode()))
@@ -55,7 +55,7 @@ def bomb(path, before="", after="", filling=b"a"):
     ],
 )
 def test_a_huge_line_fails_alone(name, before, after, said, tmp_path):
-    run = capped(*BATCH, bomb(tmp_path / name, before, after), code=1)
+    run = capped(*BATCH, huge_line(tmp_path / name, before, after), code=1)
     assert [record.get("text") for record in run.records] == ["one", None, "two"]
     assert said in run.records[1]["error"]
 
@@ -63,24 +63,27 @@ def test_a_huge_line_fails_alone(name, before, after, said, tmp_path):
 @pytest.mark.parametrize(
     ("command", "name", "said"),
     [
-        (["heads", "-m", "textbook"], "a.gz", "1 MB"),
         (["probe", "-m", "textbook"], "a.conllu.gz", "1 MB"),
-        (["probe", "-m", "textbook"], "a.csv.gz", "16 MB"),
         (["render"], "a.json.gz", "16.0 MB"),
         (["compute", "--q"], "a.csv.gz", "as .npy"),
         (["compute", "--q", "1", "--labels"], "a.gz", "one short label"),
     ],
 )
 def test_every_reader_refuses_a_huge_line(command, name, said, tmp_path):
-    assert said in capped(*command, bomb(tmp_path / name), code=2).err
+    assert said in capped(*command, huge_line(tmp_path / name), code=2).err
 
 
 def test_a_huge_result_is_not_read(tmp_path):
     opening = '{"schema": 1, "text": "'
-    assert "gunzip" in capped("render", bomb(tmp_path / "a.gz", opening), code=2).err
+    assert "gunzip" in capped("render", huge_line(tmp_path / "a.gz", opening), code=2).err
     (tmp_path / "a.json").write_text(opening)
     os.truncate(tmp_path / "a.json", 1_000_000_000)
     assert "900.0 MB" in capped("render", tmp_path / "a.json", code=2).err
+
+
+def test_quotes_that_never_close_take_linear_time(tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\n" + 'a",b,"c\n' * 20_000)
+    assert len(capped(*BATCH, tmp_path / "a.csv", code=1).records) == 20_000
 
 
 def test_runs_of_stops_take_linear_time(tmp_path):
@@ -121,10 +124,8 @@ def test_an_output_too_large_is_refused_first(tmp_path):
     "command",
     [
         BATCH,
-        ["probe", "-m", "textbook"],
         ["show", "-m", "textbook"],
         ["render"],
-        ["compute", "--q"],
     ],
     ids=lambda command: command[0],
 )

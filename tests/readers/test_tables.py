@@ -1,42 +1,81 @@
-"""No row of a table is lost to a guess that isn't announced."""
+"""A table gives the same texts however it was saved, and every guess gets a notice."""
 
 import gzip
 import json
 
+import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from sdpa_cli.readers import tables
-from sdpa_cli.readers.lines import Line
-from sdpa_cli.readers.tables import Column
 from tests.support import refused, sdpa, start
 
 BATCH = "batch", "--json", "-m", "textbook", "--jobs", 1
 
 
-def batch(folder, files, *options, code=0):
-    """Reads several files in one run. Gives each one's lines and texts, and standard error."""
+def run_batch(folder, files, *options, code=0):
+    """Write the files, and read them all in one run."""
     for name, content in files.items():
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    run = sdpa(*BATCH, *files, *options, cwd=folder, code=code)
+    return sdpa(*BATCH, *files, *options, cwd=folder, code=code)
+
+
+def batch(folder, files, *options, code=0):
+    """Each file's list of (line, text), and standard error."""
+    run = run_batch(folder, files, *options, code=code)
     found = {name: [] for name in files}
     for record in run.records:
         found[record["source"]["file"]].append((record["source"]["line"], record.get("text")))
     return found, run.err
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [
+def test_the_ways_to_save_a_table(tmp_path):
+    files = {
+        "plain.csv": 'id,text\n1,"one, two"\n2,"say ""hi""; bye"\n',
+        "semicolons.csv": '\ufeffID;Sentence\r\n1;one, two\r\n;\r\n2;"say ""hi""; bye"\r\n',
+        "titled.csv": 'My export, 2024\n\nid, TEXT \n1, "one, two" \n2, "say ""hi""; bye"\n',
+        "hinted.csv": 'sep=|\nid|text\n1|one, two\n2|say "hi"; bye\n',
+        "lone.csv": 'review\none, two\n"say ""hi""; bye"\n',
+        "fenced.csv": '```\ntext\none, two\nsay "hi"; bye\n```\n',
+        "tabs.tsv": 'text\tid\none, two\t1\nsay "hi"; bye\t2\n',
+        "capital.jsonl": '{"id": 1, "Text": "one, two"}\n\n{"Text": "say \\"hi\\"; bye"}\n',
+        "other-key.jsonl": '{"body": "one, two"}\n{"body": "say \\"hi\\"; bye"}\n',
+    }
+    found, _ = batch(tmp_path, files)
+    texts = {name: [text for _, text in rows] for name, rows in found.items()}
+    assert texts == dict.fromkeys(files, ["one, two", 'say "hi"; bye'])
+
+
+def test_quoted_line_breaks_and_stray_quotes(tmp_path):
+    rows = 'id\ttext\n1\t"two\nlines"\n2\t"Stop" he said\n3\t"open\n4\tlast\n'
+    found, _ = batch(tmp_path, {"a.tsv": rows})
+    assert found["a.tsv"] == [(2, "two\nlines"), (4, '"Stop" he said'), (5, '"open'), (6, "last")]
+
+
+def test_naming_the_column(tmp_path):
+    files = {"a.csv": "id,title,body\n1,a,b\n", "a.jsonl": '\n{"id": 1, "body": "b"}\n'}
+    assert batch(tmp_path, files, "--column", "BODY")[0] == dict.fromkeys(files, [(2, "b")])
+    message = refused(*BATCH, *files, "--column", "bdy", cwd=tmp_path)
+    assert '"id", "title", "body" with --column' in message and '"id", "body" with' in message
+
+
+def test_a_bad_row_fails_alone(tmp_path):
+    files = {
+        "a.csv": "id,text\n1,x,y\n2,\n3,fine\n",
+        "a.jsonl": '\n{"text": [1]}\n{"text\n{"text": "fine"}\n',
+    }
+    found, err = batch(tmp_path, files, code=1)
+    assert found == dict.fromkeys(files, [(2, None), (3, None), (4, "fine")])
+    assert all(f"{name}:{line}: " in err for name in files for line in (2, 3))
+
+
+def test_a_cell_that_says_text_is_not_a_header(tmp_path):
+    bodies = [
         "1,image,A cat\n2,text,Hello there\n3,video,A dog\n",
         "a,image,A cat\nb,text,Hello there\n",
         '1,image,"A long\ntext\nof a cat"\n2,video,A dog\n',
-    ],
-)
-def test_a_cell_that_says_text_is_no_header(rows, tmp_path):
-    (tmp_path / "a.csv").write_text("id,kind,body\n" + rows)
-    assert '"id", "kind", "body"' in refused(*BATCH, tmp_path / "a.csv")
+    ]
+    for number, rows in enumerate(bodies):
+        (tmp_path / f"{number}.csv").write_text("id,kind,body\n" + rows)
+    assert refused(*BATCH, tmp_path).count('"id", "kind", "body"') == 3
 
 
 def test_a_lone_column_keeps_every_row(tmp_path):
@@ -62,7 +101,7 @@ def test_a_lone_column_keeps_every_row(tmp_path):
     assert err.count("is taken as the name of the only column") == 5
 
 
-def test_lines_above_the_header_are_announced(tmp_path):
+def test_lines_above_the_header_get_a_notice(tmp_path):
     files = {
         "notes.csv": "Author,Ann\nPlace,Oslo\nid,text\n1,a b\n",
         "title.csv": "Report\ntext\na b\n",
@@ -70,7 +109,7 @@ def test_lines_above_the_header_are_announced(tmp_path):
     }
     found, err = batch(tmp_path, files)
     assert list(found.values()) == [[(4, "a b")], [(3, "a b")], [(2, "a b")]]
-    assert "passes over 2 lines" in err and "passes over 1 line " in err and "plain.csv" not in err
+    assert "skips 2 lines" in err and "skips 1 line " in err and "plain.csv" not in err
 
 
 def test_two_stray_quotes(tmp_path):
@@ -82,6 +121,13 @@ def test_two_stray_quotes(tmp_path):
     # With commas this is just how a cell of three lines is saved.
     assert found["a.csv"] == [(2, "Hello there\n2,second row\n3,he said goodbye"), (5, "last row")]
     assert "In a.csv, the quote on line 2 makes one row of 3 lines" in err
+    files = {
+        "words.csv": 'kind,text\na,"Hello\nb,one, two\nc,bye"\n',
+        "lone.csv": 'text\n"Hello\nsecond row\nbye"\n',
+        "sound.csv": 'kind,text\na,"Hello\nagain"\n',
+    }
+    _, err = batch(tmp_path, files)
+    assert err.count("makes one row of 3 lines") == 2 and "sound.csv" not in err
 
 
 def test_a_text_file_is_a_table_if_it_has_the_column(tmp_path):
@@ -144,16 +190,18 @@ def test_one_bad_line_fails_alone(tmp_path):
     files = {
         "preamble.jsonl": '{"meta":1,"v":2}\n{"text":"a b"}\n',
         "log.jsonl": '[INFO] started\n{"text":"a b"}\n',
-        "array.json": '[{"text": oops},\n{"text":"a b"}]',
+        "short.jsonl": '{"text": "a",\n{"text":"a b"}',
         "controls.txt": "\x01\x02\x03\x04\na b\n",
     }
     found, _ = batch(tmp_path, files, code=1)
     assert list(found.values()) == [[(1, None), (2, "a b")]] * 4
 
 
-def test_a_file_that_is_cut_off_says_so(tmp_path):
+def test_a_damaged_file_says_so(tmp_path):
     files = {"a.json": '[{"text": "a"},', "a.gz": gzip.compress(b"one\ntwo\n")[:-4]}
+    files["b.json"] = '[{"text": "a"},\n{"text":\noops},\n{"text": "b"}]'
     _, err = batch(tmp_path, files, code=1)
+    assert "Line 3 of b.json isn't valid JSON" in err
     assert "a.json ends inside its JSON array" in err and "a.gz is a gzip file that is cut" in err
 
 
@@ -182,25 +230,65 @@ def test_each_row_of_a_stream_is_answered_as_it_arrives(column, lines):
             assert json.loads(process.stdout.readline())["text"] == text
 
 
-@pytest.mark.parametrize(
-    ("name", "lines"),
-    [
-        ("a.csv", ["ID,text,price", "007, a b ,1.50"]),
-        ("a.jsonl", ['{"ID": "007", "text": " a b ", "price": 1.50}']),
-    ],
-)
-def test_several_columns_come_untouched(name, lines):
-    wanted = [Column([column]) for column in ("text", "price", "id")]
-    (row,) = tables.read_rows(map(Line, [1, 2], lines), name, wanted, pytest.fail)
-    assert row.cells == [" a b ", "1.50", "007"] and row.columns == ["text", "price", "ID"]
+def test_kept_cells_stay_as_written_but_for_padding(tmp_path):
+    files = {
+        "a.csv": 'ID, text, price\n007, the dog ran, 1.50\n007, "the dog, sat", 1.50\n',
+        "a.jsonl": '{"ID": "007", "text": "a b", "price": 1.50}',
+    }
+    records = run_batch(tmp_path, files, "--keep", "id,price").records
+    assert [record["text"] for record in records] == ["the dog ran", "the dog, sat", "a b"]
+    assert [r["source"]["columns"] for r in records] == [{"id": "007", "price": "1.50"}] * 3
 
 
-@given(st.lists(st.text('a"\\,[]{} \n'), min_size=1), st.integers(2, 9))
-def test_a_json_array_may_be_cut_into_pieces_anywhere(texts, size):
-    line = json.dumps([{"text": text} for text in texts])
-    pieces = [
-        Line(1, line[place : place + size], partial=place + size < len(line))
-        for place in range(0, len(line), size)
-    ]
-    rows = tables.read_rows(pieces, "a.json", [Column(["text"])], pytest.fail)
-    assert [row.cells[0] for row in rows] == texts
+def test_quotes_escaped_with_backslashes(tmp_path):
+    rows = [r'"4_1"|"A \"hit\", they say."', r'"4_2"|"Called \"dull\""', r'"4_3"|"In C:\new\"']
+    content = "\n".join(["id|text", *rows])
+    files = {"a.tsv": content.replace("|", "\t"), "a.csv": content.replace("|", ",")}
+    records = run_batch(tmp_path, files, "--keep", "id").records
+    assert [(record["source"]["columns"]["id"], record["text"]) for record in records] == [
+        ("4_1", 'A "hit", they say.'),
+        ("4_2", 'Called "dull"'),
+        ("4_3", "In C:\\new\\"),
+    ] * 2
+
+
+def test_row_names_from_r_and_pandas(tmp_path):
+    files = {
+        "r.tsv": '"text"\t"label"\n"1"\t"a b"\t"pos"\n"2"\t"c d"\t"neg"\n',
+        "unquoted.tsv": "label\ttext\n7\tpos\ta b\n9\tneg\tc d\n",
+        "lone.tsv": '"review"\n"1"\t"a b"\n"2"\t"c d"\n',
+        "pandas.csv": pd.DataFrame({"review": ["a b", "c d"]}).to_csv(),
+    }
+    found, err = batch(tmp_path, files)
+    assert found == dict.fromkeys(files, [(2, "a b"), (3, "c d")])
+    assert all(f"In {name}, " in err for name in files)
+
+
+def test_a_cell_of_too_many_lines_is_refused_once(tmp_path):
+    files = {
+        f"{count}.csv": 'id,text\n1,"' + "\n".join(["a"] * count) + '"\n2,last\n'
+        for count in (1000, 1001)
+    }
+    found, err = batch(tmp_path, files, "--focus", "@0", code=1)
+    assert found["1000.csv"] == [(2, "\n".join(["a"] * 1000)), (1002, "last")]
+    assert found["1001.csv"] == [(2, None), (1003, "last")] and "at most 1,000 lines" in err
+
+
+def test_a_quote_that_never_closes_loses_no_row(tmp_path):
+    found, _ = batch(tmp_path, {"a.csv": 'id,text\n1,"open' + "\n" * 2000 + "2,last\n"})
+    assert found["a.csv"] == [(2, '"open'), (2002, "last")]
+
+
+@pytest.mark.parametrize("layout", [{}, {"indent": 1}, {"separators": (",\n", ":")}])
+def test_nested_texts_are_listed_in_one_message(layout, tmp_path):
+    document = {"version": "2", "data": [{"id": "a", "pages": [{"body": "The fox slept."}]}]}
+    (tmp_path / "a.json").write_text(json.dumps(document, **layout))
+    message = refused(*BATCH, tmp_path / "a.json")
+    assert "texts at .data[].pages[].body, .data[].id." in message and "valid" not in message
+
+
+def test_a_json_array_on_one_long_line(tmp_path):
+    texts = [f'{number} "a", [b]\\' for number in range(40)]
+    records = [{"padding": '"\\' * 30_000, "text": text} for text in texts]
+    found, _ = batch(tmp_path, {"a.json": json.dumps(records)})
+    assert found["a.json"] == [(1, text) for text in texts]

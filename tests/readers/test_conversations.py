@@ -1,0 +1,28 @@
+"""No key of a conversation is dropped silently."""
+
+import json
+
+import pytest
+
+from tests.support import LLAMA, refused, sdpa
+
+SHOW = "show", "--messages", "-", "-m", LLAMA, "--json"
+USER = {"role": "user", "content": "a fox"}
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"messages": [USER], "documents": [{"text": "he slept"}]}, 'input has "documents"'),
+        ({"messages": [USER], "tools": [{"name": "clock"}]}, 'input has "tools"'),
+        ([USER | {"images": ["a.png"]}], 'Message 1 of standard input has "images"'),
+    ],
+)
+def test_a_key_that_adds_to_the_prompt_is_refused(given, said):
+    assert said in refused(*SHOW, stdin=json.dumps(given))
+
+
+def test_other_keys_get_a_notice():
+    given = {"messages": [USER | {"name": "Ann"}], "enable_thinking": False, "documents": []}
+    run = sdpa(*SHOW, stdin=json.dumps(given))
+    assert run.json["text"] == "a fox" and 'Not used: "enable_thinking", "name".' in run.err
