@@ -126,3 +126,10 @@ def test_models_describes_a_folder():
     wanted = {"type": "bart", "layers": 2, "heads": 4, "decoder_layers": 3, "on_disk": True}
     assert wanted.items() <= facts.items()
     assert "encoder-decoder" in sdpa("models", TINY / "bart").out
+
+
+@pytest.mark.parametrize("name", [[], ["textbook"], [BERT]])
+def test_a_saved_models_result_renders_as_it_did_live(name, tmp_path):
+    saved, cache = tmp_path / "models.json", {"HF_HUB_CACHE": tmp_path / "cache"}
+    saved.write_bytes(sdpa("models", *name, "--json", **cache).raw)
+    assert sdpa("render", saved).out == sdpa("models", *name, **cache).out
