@@ -45,13 +45,16 @@ def from_json(file: Path, config: TokenizerConfig) -> tuple[Tokenizer, Tokenizer
     if config.kind not in CLASSES:
         return backend, None
 
-    stages, ends = class_stages(backend, config), _class_ends(config)
+    stages = class_stages(backend, config)
     # Pre-tokenizers are compared first, since a normalizer can hold a large table.
     pairs = (stages[1], backend.pre_tokenizer), (stages[0], backend.normalizer)
     has_new_stages = any(_options(new) != _options(old) for new, old in pairs)
-    has_new_ends = ends is not None and ends != special_ends(backend)
-    if ends and any(backend.token_to_id(token) is None for token in ends[0] + ends[1]):
-        has_new_ends = False
+    ends = _class_ends(config) if config.auto_class == config.kind else None
+    has_new_ends = (
+        ends is not None
+        and ends != special_ends(backend)
+        and None not in map(backend.token_to_id, ends[0] + ends[1])
+    )
     if not has_new_stages and not has_new_ends:
         return backend, None
 
@@ -209,7 +212,7 @@ def _class_ends(config: TokenizerConfig) -> Ends | None:
     def token(role: str) -> list[str]:
         return [config.token(role) or role]
 
-    match config.auto_class:
+    match config.kind:
         case "Bert" | "MPNet" | "Roberta" | "Albert" | "DebertaV2":
             return token("cls_token"), token("sep_token")
         case "XLMRoberta" | "Camembert":
@@ -225,9 +228,9 @@ def post_processor(backend: Tokenizer, config: TokenizerConfig) -> processors.Po
     """The stage that adds the class's special tokens to a text or a pair."""
     before, after = _class_ends(config) or requested_ends(config)
     tokens = [(token, require_id(backend, token)) for token in before + after]
-    if config.auto_class in ("Bert", "Albert", "DebertaV2"):
+    if config.kind in ("Bert", "Albert", "DebertaV2"):
         return processors.BertProcessing(tokens[1], tokens[0])
-    if config.auto_class in ("MPNet", "Roberta", "XLMRoberta", "Camembert"):
+    if config.kind in ("MPNet", "Roberta", "XLMRoberta", "Camembert"):
         return processors.RobertaProcessing(tokens[1], tokens[0], trim_offsets=False)
     first, second = [*before, "$A", *after], [*before, "$B:1", *after]
     return processors.TemplateProcessing(first, first + second, tokens)
