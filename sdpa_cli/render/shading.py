@@ -15,6 +15,7 @@ from sdpa_cli.types import blocks as b
 
 MAX_COPIES = 24
 MAX_COPY_WORDS = 100
+NO_LINKS = "There are no links to show: all are masked or negligible."
 
 
 class ShadedRow(NamedTuple):
@@ -96,8 +97,8 @@ def text_caption(result: MapSet) -> str:
         return f"Each line shades the text by the {result.measure}s in the row named on its left."
     if is_relative(result):
         return (
-            "Each word is shaded by the attention that it gets, over what any word would get in "
-            "its place: 1 is usual. --focus WORD shows one word's."
+            "Each word is shaded by the attention that it gets, divided by what is expected at "
+            "its position: 1 is usual. --focus WORD shows one word's."
         )
     unit = result.level if result.has_long_units else "word"
     if merges_rows(result) and not result.rows:

@@ -319,8 +319,11 @@ def _ranked_links(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> 
     links = result.shown_links(map_, palette.options.top)
     links.sort(key=lambda link: -abs(link.weight))
     if not links:
-        message = "No word can attend to another word here."
-        return Scene(240, 20, [Label(0, 10, message, 10, palette.text)])
+        return Scene(
+            fonts.width(shading.NO_LINKS, 10),
+            20,
+            [Label(0, 10, shading.NO_LINKS, 10, palette.text)],
+        )
     queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
     query_colours, key_colours = map(palette.label_colours, (result.queries, result.keys))
     left = max(fonts.width(queries[link.query], 10) for link in links)

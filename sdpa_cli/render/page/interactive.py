@@ -73,6 +73,7 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         "queryPassages": np.flatnonzero(shading.grey_columns(tokens) & ~tokens.idle).tolist(),
         "sink": result.sink and int((~result.keys.special).sum()) > 1,
         "vmax": options.vmax,
+        "minTop": result.top or 0,
         "colourMaps": {name: colour_map(cmap).tolist() for name, cmap in cmaps.items()},
         "initial": {
             "level": result.level,

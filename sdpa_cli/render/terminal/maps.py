@@ -298,7 +298,7 @@ class MapPrinter:
                 _bar(weight, full, width, is_sink[key]),
             ]
             for query, key, weight in links
-        ] or [[Segment("No word can attend to another word here.")]]
+        ] or [[Segment(shading.NO_LINKS)]]
 
     def _signed_row(self, map_: Map) -> list[Line]:
         row = [Link(0, key, weight) for key, weight in enumerate(map_.weights[0].tolist())]
@@ -310,7 +310,7 @@ class MapPrinter:
     def _signed_bars(self, links: list[Link]) -> list[Line]:
         """A table of links whose bars grow left or right from the middle, by their sign."""
         if not links:
-            return self.screen.paragraph("There is no link here.")
+            return self.screen.paragraph(shading.NO_LINKS)
         result, values = self.result, [link.weight for link in links]
         rows, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
         texts = [self.scale.format(value) for value in values]
@@ -347,7 +347,7 @@ class MapPrinter:
         if self.result.has_long_units:
             return ""
         is_cross = self.result.attention == "cross"
-        return " (punctuation aside)" if is_cross else " (neighbours, punctuation aside)"
+        return f" (skipping {'' if is_cross else 'neighbours and '}punctuation)"
 
     def _summarize_map(self) -> list[Line]:
         result, unit, paragraph = self.result, self.result.level, self.screen.paragraph
@@ -380,7 +380,7 @@ class MapPrinter:
                 _bar(weight, full, width, grey=False),
             ]
             for _, key, weight in links
-        ] or [[Segment("It can attend to no other here.")]]
+        ] or [[Segment(shading.NO_LINKS)]]
         lines = [*paragraph(f"What {captions.query_name(result)} attends to most."), [], *bars, []]
 
         row, own_keys, special = map_.weights[0], result.own_keys(0), result.keys.special

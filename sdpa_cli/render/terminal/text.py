@@ -20,7 +20,7 @@ from sdpa_cli.types.blocks import ShadedText, TextSpan
 
 STRUCK_OUT, OWN_WORD = Style(dim=True, strike=True), Style(bold=True, underline=True)
 CONTEXT_WORDS = 6  # that an excerpt keeps on either side of a strong word
-EXCERPT_NOTE = "This is cut down to what gets the most. --all prints the whole text."
+EXCERPT_NOTE = "Only the parts with the most attention are shown. --all prints the whole text."
 
 
 def draw_shaded_text(text: ShadedText, options: RenderOptions, screen: Screen) -> list[Line]:

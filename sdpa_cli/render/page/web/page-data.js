@@ -106,7 +106,7 @@ function meanOf(maps, layout) {
     });
   }
   const row = (i) => weights.subarray(i * width, (i + 1) * width);
-  let largest = layout.grey.includes(true) ? MIN_TOP : 0;
+  let largest = Math.max(layout.grey.includes(true) ? MIN_TOP : 0, data.minTop);
   rows.labels.forEach((_, i) => {
     const values = row(i);
     const total = (layout.renormalize && wordTotals[i]) || 1;
