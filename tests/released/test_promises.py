@@ -87,6 +87,8 @@ def test_a_command_gives_the_released_output(path):
     if path.stem == "probe" and path.parent.name == "1":
         rows = (today, stored) if path.suffix == ".csv" else (today[0]["rows"], stored[0]["rows"])
         forget_tied_heads(*rows)
+    if path.name == "why-head.json":  # its two answers differ in length, which now gets a warning
+        assert '--versus "a" is 2' in today[0]["warnings"].pop(0)
     assert_keeps(today, stored)
 
 
