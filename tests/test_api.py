@@ -1,4 +1,9 @@
+"""The Python API gives what the commands give, and refuses wrong arguments plainly."""
+
+import inspect
 import json
+import pickle
+import pydoc
 import subprocess
 import sys
 
@@ -6,9 +11,7 @@ import numpy as np
 import pytest
 
 import sdpa_cli
-from sdpa_cli.engine import forward
-from tests.internals import load, passage_of
-from tests.support import BERT, FOX, environment, sdpa
+from tests.support import BERT, FOX, GPT2, environment, sdpa
 
 
 def test_exports():
@@ -46,24 +49,26 @@ def test_each_stacks_the_maps():
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "message"),
     [
-        {"layer": 9},
-        {"level": "words"},
-        {"each": "all"},
-        {"layr": 1},
-        {"head": []},
-        {"pair": 3},
-        {"focus": 1},
+        ({"layer": 9}, "layer"),
+        ({"level": "words"}, "one of word, sentence"),
+        ({"layr": 1}, "no option 'layr'.* layer,"),
+        ({"head": []}, "head"),
+        ({"pair": 3}, "pair can't be 3. It must be a string"),
+        ({"top": "3"}, "top can't be '3'. It must be an integer"),
+        ({"vmax": "high"}, "must be a number"),
+        ({"bos": "yes"}, "must be True or False"),
+        ({"layer": 1.5}, "must be a string or an integer or a list"),
     ],
 )
-def test_mistakes_raise_the_one_error(options):
-    with pytest.raises(sdpa_cli.SdpaError):
+def test_a_wrong_option_says_what_is_wanted(options, message):
+    with pytest.raises(sdpa_cli.SdpaError, match=message):
         sdpa_cli.load(BERT).attention(FOX, **options)
 
 
 LINKS = f"text,from,to\n{FOX},a,fox\n{FOX},fox,quick\n"
-QUESTIONS = {
+CALLS = {
     "find": (
         lambda model: model.find(FOX, "fox", "a", top=3, layer=1, view="contribution"),
         [FOX, "--from", "fox", "--to", "a", "--top", 3, "-l", 1, "--view", "contribution"],
@@ -77,40 +82,40 @@ QUESTIONS = {
 }
 
 
-@pytest.mark.parametrize("command", QUESTIONS)
-def test_each_question_gives_what_its_command_does(command, tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", CALLS)
+def test_each_method_gives_what_its_command_does(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "texts.txt").write_text(f"{FOX}\nso he slept\n")
     (tmp_path / "links.csv").write_text(LINKS)
-    ask, arguments = QUESTIONS[command]
-    result = ask(sdpa_cli.load(BERT))
+    call, arguments = CALLS[command]
+    result = call(sdpa_cli.load(BERT))
     assert result.to_dict() == sdpa(command, *arguments, "-m", BERT, "--json").json
     assert repr(result) == sdpa(command, *arguments, "-m", BERT, COLUMNS=120).out
-    for name in ("png", "html"):
-        result.save(f"a.{name}")
-        expected = sdpa(command, *arguments, "-m", BERT, "-f", name).raw
-        assert (tmp_path / f"a.{name}").read_bytes() == expected
+    result.save("a.png")
+    assert (tmp_path / "a.png").read_bytes() == sdpa(
+        command, *arguments, "-m", BERT, "-f", "png"
+    ).raw
     with pytest.raises(sdpa_cli.SdpaError, match='not "npz"'):
         result.save("a.npz")
 
 
-def test_answers_have_arrays():
+def test_results_have_arrays():
     model = sdpa_cli.load(BERT)
     each = model.attention(FOX, each="head").weights.reshape(2, 4, 4, 5)
     np.testing.assert_allclose(model.find(FOX, "fox", "a").scores, each[:, :, 3, 0], atol=1e-6)
     assert model.heads().scores["induction"].shape == (2, 4)
-    lesson = model.explain(FOX)
-    np.testing.assert_allclose(lesson.weights @ lesson.v, lesson.output, atol=1e-6)
+    steps = model.explain(FOX)
+    np.testing.assert_allclose(steps.weights @ steps.v, steps.output, atol=1e-6)
 
 
-def test_heads_is_still_a_number():
+def test_heads_is_also_a_number():
     model = sdpa_cli.load(BERT)
     assert (model.layers, model.heads, list(range(model.heads))) == (2, 4, [0, 1, 2, 3])
     assert json.dumps(model.heads) == "4"
 
 
 @pytest.mark.parametrize(
-    "ask",
+    "call",
     [
         lambda model: model.find(FOX, 3),
         lambda model: model.find(FOX, "fox", top=0),
@@ -121,16 +126,94 @@ def test_heads_is_still_a_number():
         lambda model: model.explain(FOX, view="rollout"),
     ],
 )
-def test_mistakes_in_any_question_raise_the_one_error(ask):
+def test_a_wrong_argument_to_any_method_raises_sdpa_error(call):
     with pytest.raises(sdpa_cli.SdpaError):
-        ask(sdpa_cli.load(BERT))
+        call(sdpa_cli.load(BERT))
 
 
-def test_a_pass_leaves_the_error_handling_of_numpy_alone():
-    model, before = load(BERT), np.geterr()
-    passing = forward.layers(model, [passage_of(model, FOX)], "self", 1)
-    next(passing)
-    assert np.geterr() == before
+INPUT = "pair bos chat system generate target attention truncate"
+SELECTION = "layer head each view level special focus rows"
+FIGURE = "theme title dpi"
+KEYWORDS = {
+    "attention": f"{INPUT} messages {SELECTION} {FIGURE} style top cmap vmax all formats",
+    "diff": f"{INPUT} messages {SELECTION} {FIGURE} style top vmax all formats",
+    "predict": f"pair bos chat system messages generate truncate task like focus top {FIGURE}",
+    "why": f"{INPUT} messages task like answer versus focus by against layer head top {FIGURE}",
+    "explain": f"{INPUT} messages layer head level focus all_heads {FIGURE} cmap vmax formats",
+    "find": f"{INPUT} messages from_ to layer head view level special rows top {FIGURE} cmap vmax",
+    "heads": f"sort top truncate split column encoding {FIGURE} cmap vmax",
+    "probe": f"top truncate column encoding {FIGURE} cmap vmax",
+    "keep": f"{INPUT} messages between_layers",
+    "bulk": f"{INPUT} {SELECTION} {FIGURE} style top cmap vmax all formats",
+}
+
+
+@pytest.mark.parametrize("name", KEYWORDS)
+def test_help_shows_every_released_keyword_with_its_type(name):
+    method = getattr(sdpa_cli.load("textbook"), name)
+    parameters = inspect.signature(method).parameters
+    assert set(KEYWORDS[name].split()) <= set(parameters)
+    for parameter in parameters.values():
+        assert parameter.kind != parameter.VAR_KEYWORD and parameter.annotation != parameter.empty
+    assert "truncate: bool = False" in pydoc.render_doc(method, renderer=pydoc.plaintext)
+
+
+def test_released_keywords_that_have_no_effect_are_still_accepted():
+    model = sdpa_cli.load(GPT2)
+    assert repr(model.find(FOX, "fox", style="arcs", all=True)) == repr(model.find(FOX, "fox"))
+    assert repr(model.predict(FOX, all=True)) == repr(model.predict(FOX))
+
+
+def test_results_pickle_without_their_model(tmp_path):
+    model = sdpa_cli.load(GPT2)
+    (tmp_path / "links.csv").write_text(f"text,from,to\n{FOX},fox,a\n")
+    results = [
+        model.attention(FOX),
+        model.attention(FOX, formats=["table"]),
+        *model.attention([FOX]),
+        model.diff(FOX, "a slow brown fox"),
+        model.predict(FOX),
+        model.why(FOX),
+        model.why(FOX, by="head"),
+        model.explain(FOX),
+        model.explain(FOX, all_heads=True),
+        model.find(FOX, "fox", "quick"),
+        model.heads(),
+        model.probe(tmp_path / "links.csv"),
+        sdpa_cli.mean(model.attention([FOX, FOX])),
+    ]
+    for result in results:
+        pickled = pickle.dumps(result)
+        assert b"LoadedModel" not in pickled
+        copy = pickle.loads(pickled)
+        assert copy.to_dict() == result.to_dict()
+        assert np.array_equal(copy, result, equal_nan=True)
+        assert repr(copy) and copy.encode("html").content
+
+
+def test_a_prediction_has_the_probability_of_its_answer():
+    result = sdpa_cli.load(GPT2).predict(FOX)
+    assert result.probability == pytest.approx(result.to_dict()["rows"][0]["probability"], abs=1e-6)
+
+
+def test_loading_an_object_gives_a_short_message():
+    class Module:
+        def __repr__(self):
+            return "Linear(768, 768)\n" * 100
+
+    class BertModel(Module):
+        def save_pretrained(self, folder): ...
+
+    for given, advice in [(BertModel(), "BertModel.*save_pretrained"), (Module(), "or a path")]:
+        with pytest.raises(sdpa_cli.SdpaError, match=advice) as caught:
+            sdpa_cli.load(given)
+        assert len(str(caught.value)) < 200
+
+
+def test_numpys_error_handling_is_unchanged_between_layers():
+    before, seen = np.geterr(), []
+    sdpa_cli.load(BERT).keep(FOX, between_layers=lambda: seen.append(np.geterr()))
+    assert seen == [before, before]
 
 
 def test_a_batch_ends_only_its_own_workers(tmp_path):

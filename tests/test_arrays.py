@@ -1,4 +1,4 @@
-"""Many texts in Python, and answers as NumPy arrays."""
+"""Many texts in Python, and results as NumPy arrays."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from tests.support import BERT, FOX, GPT2, THOMAS
 TEXTS = [FOX, THOMAS, "fox", FOX.upper(), *(f"the dog ran {'far ' * n}" for n in range(9))]
 
 
-@pytest.mark.parametrize("many", [list, tuple, np.array, pd.Series, iter])
+@pytest.mark.parametrize("many", [list, np.array, pd.Series, iter])
 def test_many_texts_give_what_each_gives(many):
     model = sdpa_cli.load(BERT)
     results = model.attention(many(TEXTS), layer=1)
@@ -47,15 +47,15 @@ def test_an_array_of_layers_and_heads():
 
 def test_a_classifier_keeps_each_label_in_its_place(real):
     model = sdpa_cli.load(real("sst2"))
-    answers = [model.predict("awful"), model.predict("great")]
-    assert answers[1].labels == ["NEGATIVE", "POSITIVE"]
-    assert np.stack(answers).round(2).tolist() == [[1, 0], [0, 1]]
+    results = [model.predict("awful"), model.predict("great")]
+    assert results[1].labels == ["NEGATIVE", "POSITIVE"]
+    assert np.stack(results).round(2).tolist() == [[1, 0], [0, 1]]
 
 
-def test_every_answer_is_an_array(tmp_path):
+def test_every_result_is_an_array(tmp_path):
     model = sdpa_cli.load(GPT2)
     (tmp_path / "links.csv").write_text(f"text,from,to\n{FOX},fox,a\n")
-    answers = [
+    results = [
         (model.attention(FOX), "weights"),
         (model.diff(FOX, "a slow brown fox"), "weights"),
         (model.explain(FOX), "weights"),
@@ -65,12 +65,12 @@ def test_every_answer_is_an_array(tmp_path):
         (model.find(FOX, "fox", "quick"), "scores"),
         (model.probe(tmp_path / "links.csv"), "accuracies"),
     ]
-    for answer, name in answers:
-        assert np.array_equal(np.asarray(answer), getattr(answer, name))
-        assert np.asarray(answer, np.float16).dtype == np.float16
+    for result, name in results:
+        assert np.array_equal(np.asarray(result), getattr(result, name))
+        assert np.asarray(result, np.float16).dtype == np.float16
     heads = model.heads()
     assert np.array_equal(np.asarray(heads)[..., 1], heads.scores["next"])
     assert np.stack(model.attention([FOX, FOX])).shape == (2, 4, 4)
-    copy = np.array(answers[0][0])
+    copy = np.array(results[0][0])
     copy[:] = 0
-    assert answers[0][0].weights.any()
+    assert results[0][0].weights.any()

@@ -1,5 +1,6 @@
-"""The manual's examples are run, and must print the lines that it shows."""
+"""The docs: their examples run and print what is shown, and their links and lists are right."""
 
+import json
 import os
 import re
 import shlex
@@ -14,7 +15,7 @@ import pytest
 from sdpa_cli.analysis.model_info import CHECKED_ON_REAL
 from sdpa_cli.checkpoint.names import ALIASES, DEFAULT
 from sdpa_cli.commands import BY_NAME
-from tests.support import ROOT, SDPA, environment, lacking, sdpa
+from tests.support import BERT, FOX, ROOT, SDPA, environment, lacking, sdpa
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,7 +23,7 @@ NAME = attrgetter("stem")
 
 
 def examples(page):
-    """Each command or script, with the lines that it should print."""
+    """Yield each command or script of a page, with the lines that it should print."""
     for kind, block in re.findall(
         r"```(console|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL
     ):
@@ -39,7 +40,7 @@ def examples(page):
 
 
 def models_of(script):
-    """The Hub models that it names by their aliases, and the default."""
+    """Return the aliases of the models that a script uses, and the default model."""
     named = re.findall(r"(?:-m |--model |load\(\")(\w+)", script)
     return sorted({DEFAULT, *named} & set(ALIASES))
 
@@ -75,7 +76,7 @@ def test_examples(page, real, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=NAME)
-def test_no_example_hides_from_the_tests(page):
+def test_every_shown_command_is_in_a_block_that_is_run(page):
     shown = re.findall(r"^ *\$ (.*)", page.read_text("utf-8"), re.MULTILINE)
     assert set(shown) <= {command for command, _ in examples(page)}
 
@@ -109,8 +110,49 @@ def test_the_help_starts_with_show_and_ends_with_examples():
     assert 'sdpa show "a quick brown fox"' in "\n".join(text.splitlines()[-8:])
 
 
-def test_models_and_the_manual_name_the_same_types_as_checked_on_real_checkpoints():
+def test_the_docs_and_sdpa_models_agree_on_what_was_checked_on_real_checkpoints():
     page = (ROOT / "docs/models.md").read_text("utf-8")
     table = page.partition("## Supported types")[2].partition("\n## ")[0]
     cells = [row.split("|")[1] for row in table.splitlines() if "| real and tiny" in row]
     assert set(re.findall("`(.+?)`", "".join(cells))) == set(CHECKED_ON_REAL)
+
+
+def test_the_help_of_why_names_its_methods():
+    text = sdpa("why", "--help").prose
+    for term in ("occlusion", "attention knockout", "zero-ablation", "activation patching"):
+        assert term in text
+
+
+def test_the_example_of_a_new_command_works_alone_in_batch_and_in_render(tmp_path):
+    package = shutil.copytree(ROOT / "sdpa_cli", tmp_path / "sdpa_cli")
+    page = (ROOT / "docs" / "adding-a-command.md").read_text("utf-8")
+    analysis, method, function, row = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (package / "analysis" / "lengths.py").write_text(analysis, "utf-8")
+    for file, piece, following in [
+        ("api/model.py", method, "    def _read_input("),
+        ("cli/commands.py", function, "def _diff_models("),
+        ("commands.py", row, '    Command("batch"'),
+    ]:
+        before, found, after = (package / file).read_text("utf-8").partition(following)
+        assert found, file
+        (package / file).write_text(before + piece + found + after, "utf-8")
+
+    def run(*arguments):
+        env = environment(PYTHONPATH=tmp_path, SDPA_MODEL=BERT)
+        return subprocess.check_output([*SDPA, *arguments], cwd=tmp_path, env=env)
+
+    assert b"How many tokens" in run("--help")
+    table = run("lengths", FOX)
+    assert b"Tokens per word" in table and b"quick" in table
+    run("lengths", FOX, "-o", "fox.json")
+    assert run("render", "fox.json") == table
+
+    (tmp_path / "texts.txt").write_text(f"{FOX}\nso he slept\n")
+    run("batch", "texts.txt", "--ask", "lengths", "-f", "json,csv,svg,html,png", "-o", "out")
+    first = {path.suffix: path.read_bytes() for path in sorted(tmp_path.glob("out/*0001*"))}
+    assert all(b"quick" in first[suffix] for suffix in (".csv", ".svg", ".html"))
+    assert first[".png"].startswith(b"\x89PNG")
+    assert (
+        json.loads(first[".json"])["rows"]
+        == json.loads((tmp_path / "fox.json").read_text())["rows"]
+    )

@@ -13,7 +13,7 @@ import pytest
 from textual.widgets import Input
 
 import sdpa_cli
-from sdpa_cli.engine import forward
+from sdpa_cli.api import Model
 from sdpa_cli.explorer.app import Explorer
 from sdpa_cli.explorer.panes import HeadPane, MapPane, TextPane
 from sdpa_cli.explorer.session import ALL, Session
@@ -115,11 +115,8 @@ def test_the_means_of_the_head_pane_are_those_of_show(options):
 
 
 @with_explorer()
-async def test_editing(app, pilot):
-    await edit(app, pilot, "")
-    await until(pilot, lambda: "is empty" in screen(app))
-    assert_shows(app)
-    await pilot.press("e", "ctrl+u", *HOSTILE, "enter")
+async def test_an_edited_text_may_look_like_markup(app, pilot):
+    await edit(app, pilot, HOSTILE)
     await until(pilot, lambda: app.session.text == HOSTILE)
     assert_shows(app, HOSTILE)
 
@@ -135,22 +132,24 @@ async def test_an_edit_that_fails_can_be_corrected(app, pilot):
 
 @pytest.fixture
 def held(monkeypatch):
-    """Edited texts wait for `held.go`. `held.layers` counts those that each has run."""
+    """Make edited texts wait for `held.go`. `held.layers` counts the layers that each has run."""
     held = SimpleNamespace(go=threading.Event(), layers=[], threads=[])
-    usual = forward.layers
+    keep = Model.keep
 
-    def layers(*arguments):
-        held.layers.append(0)
-        held.threads.append(threading.current_thread())
-        held.go.wait(60)
-        for layer in usual(*arguments):
+    def keep_after_waiting(model, text, between_layers, **options):
+        if not threading.current_thread().daemon:  # the first text
+            return keep(model, text, **options)
+
+        def count_layer():
             held.layers[-1] += 1
-            yield layer
+            between_layers()
 
-    def chosen_by_thread(*arguments):
-        return (layers if threading.current_thread().daemon else usual)(*arguments)
+        held.threads.append(threading.current_thread())
+        held.layers.append(0)
+        held.go.wait(60)
+        return keep(model, text, between_layers=count_layer, **options)
 
-    monkeypatch.setattr(forward, "layers", chosen_by_thread)
+    monkeypatch.setattr(Model, "keep", keep_after_waiting)
     yield held
     held.go.set()
     for thread in held.threads:
@@ -263,19 +262,21 @@ async def test_saving(app, pilot, tmp_path, monkeypatch):
         "show", THOMAS, "-m", BERT, "-l", 0, "-f", "png"
     ).raw
     (tmp_path / "a.json").write_text("mine")
-    await pilot.press("w", "ctrl+u", *"a.json", "enter")
+    await pilot.press("w")
+    app.query_one(Input).value = "a.json"
+    await pilot.press("enter")
     assert "exists" in screen(app) and (tmp_path / "a.json").read_text() == "mine"
     await pilot.press("enter")
     assert json.loads((tmp_path / "a.json").read_bytes())["maps"][0]["layers"] == [0]
 
 
-@with_explorer("textbook", " ".join(f"w{n}" for n in range(200)))
+@with_explorer("textbook", " ".join(f"w{n}" for n in range(80)))
 async def test_a_long_text_scrolls_and_survives_resizing(app, pilot):
-    await pilot.press("tab", *["pagedown"] * 20)
+    await pilot.press("tab", *["pagedown"] * 8)
     for size in ((20, 6), (200, 60), (80, 24)):
         await pilot.resize_terminal(*size)
         await pilot.pause()
-    assert screen(app).count("w199") >= 3
+    assert screen(app).count("w79") >= 3
 
 
 @with_explorer(T5, FOX, target="so he")

@@ -170,7 +170,7 @@ class CliCommand:
         """For each parameter that is a dataclass: the class, and the fields that are options."""
         groups: dict[str, tuple[Any, list[str]]] = {}
         for name, kind in self.function.__annotations__.items():
-            group, *only = get_args(kind) if get_origin(kind) is Annotated else [kind]
+            group, *only = get_args(kind) if hasattr(kind, "__metadata__") else [kind]  # Annotated
             if is_dataclass(group):
                 names = only[0].names.split() if only else [field.name for field in fields(group)]
                 groups[name] = group, names

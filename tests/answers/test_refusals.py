@@ -1,4 +1,4 @@
-"""What `predict` and `why` can't answer gets one message, which has the way out."""
+"""`predict` and `why` refuse what they can't do with one message that says what to change."""
 
 import shutil
 
@@ -23,13 +23,13 @@ PASSAGE = {"pair": PAIR}
         ("bert/classes", ["predict", TEXT, "--focus", "dog"], ["--focus"]),
     ],
 )
-def test_the_command(folder, name, arguments, facts):
+def test_the_command_line_prints_one_message(folder, name, arguments, facts):
     message = refused(*arguments, "-m", folder(name)).replace(str(folder(name)), "")
     assert [fact for fact in facts if fact not in message] == []
 
 
 @pytest.mark.parametrize("command", ["predict", "why"])
-def test_a_bare_encoder(command):
+def test_an_encoder_with_no_task_head_is_pointed_to_show(command):
     assert "sdpa show" in refused(command, TEXT, "-m", BERT)
 
 

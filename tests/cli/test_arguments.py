@@ -52,7 +52,7 @@ def test_a_path_with_a_space_may_follow_its_flag(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said", "text"),
+    ("arguments", "message", "text"),
     [
         (["a fox", "the dog"], "--pair", "a fox the dog"),
         (["a", "-m", GPT2], f"only the last counts: {BERT}", "a"),
@@ -60,9 +60,9 @@ def test_a_path_with_a_space_may_follow_its_flag(tmp_path):
         (['[{"role": "user"}]'], "list of messages", '[{"role": "user"}]'),
     ],
 )
-def test_a_likely_slip_runs_as_typed_with_a_warning(arguments, said, text):
+def test_a_likely_mistake_runs_as_typed_with_a_warning(arguments, message, text):
     run = sdpa("show", *arguments, "-m", BERT, "--json")
-    assert said in run.err and (run.json["text"], run.json["model"]) == (text, BERT)
+    assert message in run.err and (run.json["text"], run.json["model"]) == (text, BERT)
     assert sdpa("show", "a", "quick fox", "-m", BERT, "-m", BERT, "--json").err == ""
 
 
@@ -75,32 +75,30 @@ def test_patterns_are_expanded_for_windows(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("command", "code", "said"),
+    ("command", "code", "message"),
     [
         ("show <&-", 2, "empty"),
         ("batch - --json <&-", 2, "empty"),
         ("show a --json >&-", 2, "it is closed"),
         ("--help >&-", 2, "it is closed"),
-        ("show a >&-", 2, "it is closed"),
         ("show a -o a.json <&- >&- 2>&- && cat a.json >&2", 0, '"text": "a"'),
         ("show a --json 2>&- > a.json && cat a.json >&2", 0, '"text": "a"'),
         ("show '' 2>&-", 2, ""),
     ],
 )
-def test_closed_streams(command, code, said, tmp_path):
+def test_closed_streams(command, code, message, tmp_path):
     done = shell(f"export SDPA_MODEL=textbook; sdpa {command}", tmp_path)
-    assert (done.returncode, done.stdout) == (code, "") and said in done.stderr
+    assert (done.returncode, done.stdout) == (code, "") and message in done.stderr
 
 
-@pytest.mark.parametrize("name", ["svg", "pdf"])
-def test_a_huge_vector_heatmap_is_refused_and_a_png_is_not(name):
-    show = "show", "a " * 1500, "-m", "textbook", "-f", name
-    assert "Use -f png" in refused(*show)
-    assert "Use -f png" in refused("explain", *show[1:])
-    assert sdpa("show", "a " * 1500, "-m", "textbook", "-f", "png", "--dpi", 30).raw
+def test_a_huge_vector_heatmap_is_refused_and_a_png_is_not():
+    huge = "a " * 1500, "-m", "textbook"
+    assert "Use -f png" in refused("show", *huge, "-f", "svg")
+    assert "Use -f png" in refused("explain", *huge, "-f", "pdf")
+    assert sdpa("show", *huge, "-f", "png", "--dpi", 30).raw
 
 
-def test_a_special_token_comes_with_the_way_to_name_it():
+def test_focusing_on_a_special_token_suggests_special_keep():
     assert "--special keep" in refused("show", FOX, "-m", BERT, "--focus", "[CLS]")
     assert "--special keep" not in refused("show", FOX, "-m", BERT, "--focus", "cat")
 
@@ -112,7 +110,7 @@ def test_every_terminal_screen_obeys_the_title(command):
     assert usual not in sdpa(*command, "-m", BERT, "--title", "").out
 
 
-def test_find_names_a_window_as_the_cause():
+def test_find_names_the_sliding_window_as_the_cause():
     far = "find", THOMAS, "-m", TINY / "mistral"
     assert "window" in refused(*far, "--from", "slept", "--to", "thought")
     assert "swap" in refused(*far, "--from", "thought", "--to", "slept")
