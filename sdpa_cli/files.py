@@ -99,8 +99,3 @@ def _temporary(path: Path) -> Path:
 def _is_stream(output: str) -> bool:
     """Whether `output` is a device or a named pipe, which must not be replaced."""
     return output == "/dev/stdout" or (os.path.exists(output) and not os.path.isfile(output))
-
-
-STANDARD = STDIO  # shim
-refusal = write_error  # shim
-check_spares = check_not_input  # shim

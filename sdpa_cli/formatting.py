@@ -108,8 +108,3 @@ def ranges(numbers: Sequence[int], dash: str = "–") -> str:
         first, *rest = (number for _, number in pairs)
         pieces.append(f"{first}{dash}{rest[-1]}" if rest else str(first))
     return ",".join(pieces)
-
-
-short = format_weight  # shim
-signed = format_signed  # shim
-written = format_number  # shim

@@ -237,6 +237,3 @@ def non_defaults(*options: Any) -> dict[str, Any]:
         for field in fields(group)
         if getattr(group, field.name) != field.default
     }
-
-
-changed = non_defaults  # shim

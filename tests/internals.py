@@ -1,7 +1,7 @@
 """The way in to numbers that no command prints. When sdpa's modules move, only this follows."""
 
 import sdpa_cli
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.inputs import prepare_input
 from sdpa_cli.engine.run import encode, run, run_to_end
 from sdpa_cli.models.batch import InputSequence
 from sdpa_cli.options import InputOptions
@@ -13,13 +13,15 @@ def load(name):
 
 
 def passage_of(model, text, **feeding):
-    return prepare(model, text, InputOptions(**feeding))
+    return prepare_input(model, text, InputOptions(**feeding))
 
 
 def last_stack(model, text):
     """The input of the model's only stack, or of its decoder, and the runner's keywords for it."""
-    if text.fed:
-        return InputSequence(text.fed.ids), {"encoder_output": encode(model, [text.tokens])}
+    if text.decoder_input:
+        return InputSequence(text.decoder_input.ids), {
+            "encoder_output": encode(model, [text.tokens])
+        }
     return InputSequence(text.tokens.ids, text.tokens.segments), {}
 
 

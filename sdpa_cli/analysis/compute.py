@@ -9,9 +9,7 @@ from sdpa_cli.attention import with_causal
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.formatting import as_label
 from sdpa_cli.options import ComputeOptions
-from sdpa_cli.readers.cells import number
-from sdpa_cli.readers.labels import read_labels
-from sdpa_cli.readers.matrices import NamedMatrix, read_mask, read_matrix
+from sdpa_cli.readers.matrices import NamedMatrix, parse_number, read_labels, read_mask, read_matrix
 from sdpa_cli.text.words import select_word
 from sdpa_cli.types import Mask, OutputNeeds
 
@@ -30,7 +28,7 @@ def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> 
         raise InputError(
             f"K is {k} and V is {v}. They need the same number of rows: one for each key."
         )
-    scale = 1 / math.sqrt(q.columns) if options.scale is None else number(options.scale)
+    scale = 1 / math.sqrt(q.columns) if options.scale is None else parse_number(options.scale)
     if scale is None or not math.isfinite(scale):
         raise InputError(f"--scale must be a finite number, not {options.scale}.")
     needs.check(4, q.rows, k.rows, "smaller matrices")

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdpa_cli.analysis.show import Attention
-from sdpa_cli.engine import forward
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import NO_POSITIONS, LoadedModel
-from sdpa_cli.engine.long_pass import is_long
+from sdpa_cli.engine.maps import LayerView
 from sdpa_cli.engine.pooling import (
     SINK_NOTICE,
     Grouping,
@@ -25,7 +24,7 @@ from sdpa_cli.engine.pooling import (
     map_axes,
     select_rows,
 )
-from sdpa_cli.engine.views import LiveLayer
+from sdpa_cli.engine.run import attention_layers, is_long
 from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
 from sdpa_cli.formatting import model_name, one_line, printable, quote
 from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection, TargetOptions
@@ -335,13 +334,13 @@ def _run(side: _Side, pooling: Pooling, by_head: bool) -> Iterator[Sequence[list
     if by_head:
         plans.append(replace(plan, selection=replace(plan.selection, each="head")))
     if is_long(model, len(tokenized.tokens)):
-        from sdpa_cli.engine.long_maps import by_layer
+        from sdpa_cli.engine.chunked import chunked_maps
 
-        yield from by_layer(model, tokenized.tokens, plans, [pooling] * len(plans))
+        yield from chunked_maps(model, tokenized.tokens, plans, [pooling] * len(plans))
         return
     reducers = [each.reducer() for each in plans]
-    for _, layer in forward.layers(model, [tokenized], plan.kind, plan.layers[-1]):
-        live = LiveLayer(layer, plan.selection.view)
+    for _, layer in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
+        live = LayerView(layer, plan.selection.view)
         yield [[pooling.map_of(tokens) for tokens in reducer.add(live)] for reducer in reducers]
 
 
@@ -452,7 +451,7 @@ def _shared_groupings(
     for _, plan, tokenized in sides:
         queries, keys = (
             group_by_word(tokenized.strings, tokens, words.__getitem__)
-            for tokens in forward.sides(tokenized, plan.kind)
+            for tokens in tokenized.sides(plan.kind)
         )
         regrouped.append((queries, keys))
     return level, regrouped

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.engine import forward
+from sdpa_cli.engine.chunked import chunked_maps
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.long_maps import by_layer
+from sdpa_cli.engine.maps import LayerView
 from sdpa_cli.engine.pooling import SINK_NOTICE, Pooling, map_axes, select_rows
-from sdpa_cli.engine.views import LiveLayer
+from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import as_label, model_name, quote
 from sdpa_cli.options import InputOptions, Selection, non_defaults
@@ -359,7 +359,7 @@ def _measure(
     rows, neighbours, first = [], [], 0
     if len(tokenized.tokens) > MAX_FULL_MAP_TOKENS:
         first = pooling.keep_around(row, NEARBY)
-        layers = by_layer(model, tokenized.tokens, [plan], [pooling])
+        layers = chunked_maps(model, tokenized.tokens, [plan], [pooling])
         stacks: Iterator[Array] = (np.stack([one.weights for one in own]) for (own,) in layers)
     else:
         stacks = _whole_maps(model, plan, tokenized, pooling)
@@ -376,8 +376,8 @@ def _whole_maps(
     """Yield [heads, rows, columns] for each layer."""
     is_slow = len(tokenized.tokens) > 200
     with model.progress("Attending", plan.layers[-1] + 1, "layers", is_slow) as show:
-        for _, layer in forward.layers(model, [tokenized], plan.kind, plan.layers[-1]):
-            if by_head := list(plan.reducer().add(LiveLayer(layer, plan.selection.view))):
+        for _, layer in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
+            if by_head := list(plan.reducer().add(LayerView(layer, plan.selection.view))):
                 yield np.stack([pooling.weights(one.weights[0]) for one in by_head])
             show(layer.spec.index + 1)
 
@@ -435,6 +435,3 @@ def _show_options(plan: Plan, axes: MapAxes, source: MapAxes, best: HeadLink) ->
     focus = name if name.replace("#", "").isalnum() and not places[1:] else index_name(places)
     options = non_defaults(plan.input_options, selection)
     return options | {"layer": best.layer, "head": best.head, "focus": focus}
-
-
-Sought = LinkQuery  # shim

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from sdpa_cli.analysis.survey import Sample, Survey, SurveyResult
-from sdpa_cli.engine import forward
 from sdpa_cli.engine.inputs import Plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import group_by_token
+from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.formatting import as_label, model_name, plural, short
+from sdpa_cli.formatting import as_label, format_weight, model_name, plural
 from sdpa_cli.ops import entropy
 from sdpa_cli.options import SCORES, HeadScore, ReadOptions
-from sdpa_cli.readers.corpus import count_texts, read_texts
 from sdpa_cli.readers.paths import find_files
+from sdpa_cli.readers.texts import count_texts, read_texts
 from sdpa_cli.text import captions
 from sdpa_cli.text.words import is_punctuation
 from sdpa_cli.types import Array, Mask, TokenizedInput, Tokens
@@ -176,7 +176,9 @@ class Profiles(SurveyResult):
         columns: list[b.Column] = [b.TextColumn("head", names, tone="strong")]
         for score in SCORES:
             values = [row.scores[score] for row in self.rows]
-            texts = [f"{value:.1f}" if score in UNBOUNDED else short(value) for value in values]
+            texts = [
+                f"{value:.1f}" if score in UNBOUNDED else format_weight(value) for value in values
+            ]
             columns.append(b.ShadedColumn(NAMES[score][0], texts, values, self._extent(score)))
         columns.append(b.TextColumn("label", [row.label or "" for row in self.rows], "<"))
         return b.Table(columns)
@@ -230,11 +232,11 @@ def heads(
     means = _RunningMeans(len(plan.layers), len(plan.heads))
 
     entries = read_texts(files, reading, listener.note)
-    samples = (Sample(None, entry.text, entry.problem, entry.tell("")) for entry in entries)
+    samples = (Sample(None, entry.text, entry.problem, entry.locate("")) for entry in entries)
     for chunk in survey.chunks(samples, lambda: count_texts(files, reading)):
         texts = [tokenized for _, tokenized in chunk]
         scorers = [_TextScorer(tokenized) for tokenized in texts]
-        for members, layer in forward.layers(model, texts, plan.kind, plan.layers[-1]):
+        for members, layer in attention_layers(model, texts, plan.kind, plan.layers[-1]):
             for text, weights in zip(members, layer.weights, strict=True):
                 scorers[text].add(means, layer.spec.index, weights, layer.masked)
     if not survey.done:
@@ -339,7 +341,7 @@ def _score_repeated_tokens(means: _RunningMeans, model: LoadedModel, plan: Plan)
         sequences.append(replace(template, tokens=prefix + tokens + suffix))
 
     second_half = len(prefix) + np.arange(period, count)
-    for _, layer in forward.layers(model, sequences, plan.kind, plan.layers[-1]):
+    for _, layer in attention_layers(model, sequences, plan.kind, plan.layers[-1]):
         for weights in layer.weights:
             for name, back in (("duplicate", period), ("induction", period - 1)):
                 total = weights[:, second_half, second_half - back].sum(axis=1)

@@ -37,7 +37,7 @@ def average(
     accumulator, failed, first_failure = None, 0, ""
     with listener.progress("Averaging", lambda: None) as show:
         for done, (where, record) in enumerate(records, 1):
-            with saved.understanding(where):
+            with saved.report_damage(where):
                 saved.check_schema(where, record)
                 if "error" in record:
                     failed, first_failure = failed + 1, first_failure or _failure(record)

@@ -126,7 +126,7 @@ def list_models() -> ModelList:
     ]
     rows.append({"alias": names.TEXTBOOK, **_textbook_facts()})
     rows += [{"alias": None, **facts} for facts in cached.values()]
-    return ModelList(rows, names.DEFAULT, list(models.FAMILIES), str(cache.root()))
+    return ModelList(rows, names.DEFAULT, list(models.ARCHITECTURES), str(cache.root()))
 
 
 def describe_model(options: ModelOptions, listener: Listener) -> ModelInfo:

@@ -12,14 +12,14 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from sdpa_cli.analysis.survey import Sample, Survey, SurveyResult
-from sdpa_cli.engine import forward
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import Pooling, group_by_word
+from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.formatting import as_label, model_name, plural
 from sdpa_cli.options import ReadOptions
+from sdpa_cli.readers.lines import display_name
 from sdpa_cli.readers.links import Example, read_links
-from sdpa_cli.readers.streams import display_name
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Ints, TokenizedInput
 from sdpa_cli.types import blocks as b
@@ -195,7 +195,7 @@ def probe(
             tally.add_offsets(aligned)
             skipped += len(example.links) - len(aligned)
         texts = [tokenized for _, tokenized in chunk]
-        for members, layer in forward.layers(model, texts, plan.kind, plan.layers[-1]):
+        for members, layer in attention_layers(model, texts, plan.kind, plan.layers[-1]):
             for text, weights in zip(members, layer.weights, strict=True):
                 if links[text]:
                     tally.add_layer(layer.spec.index, links[text], poolings[text].weights(weights))

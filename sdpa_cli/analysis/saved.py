@@ -21,12 +21,11 @@ from sdpa_cli.engine.reduce import (
     select_heads,
 )
 from sdpa_cli.errors import InputError, Listener, Notice
-from sdpa_cli.files import STANDARD
+from sdpa_cli.files import STDIO
 from sdpa_cli.options import Each, Level, Rows, Selection, View
 from sdpa_cli.readers import saved
-from sdpa_cli.readers.labels import read_labels
-from sdpa_cli.readers.matrices import read_grid
-from sdpa_cli.readers.streams import display_name, suffix_of
+from sdpa_cli.readers.lines import display_name, suffix_of
+from sdpa_cli.readers.matrices import read_grid, read_labels
 from sdpa_cli.text.words import looks_special
 from sdpa_cli.types import Array, Axis, Detail, Map, MapSet, Mask, Part, Tokens
 from sdpa_cli.types.map_records import read_source
@@ -65,9 +64,9 @@ def reopen(
 ) -> list[AnalysisResult]:
     """Return the results in a file: sdpa's JSON or NPZ, or another program's array."""
     name = display_name(path)
-    if path != STANDARD and os.path.isdir(path):
+    if path != STDIO and os.path.isdir(path):
         raise InputError(f"{name} is a folder. Name one file in it, or add --mean to average all.")
-    content = saved.read_bytes(path)
+    content = saved.read_saved(path)
     if maps := _import_array(path, content, labels, key_labels, listener):
         maps = redrawing.apply(name, maps, is_array=True)
         return [Attention(maps, stacked=len(maps.maps) > 1)]
@@ -75,8 +74,8 @@ def reopen(
         raise InputError(f"--labels is for a plain .npy, .npz or .csv array, and {name} isn't one.")
 
     results = []
-    for record in saved.as_records(name, content, listener.note):
-        with saved.understanding(name):
+    for record in saved.parse_records(name, content, listener.note):
+        with saved.report_damage(name):
             saved.check_schema(name, record)
         if "error" in record:
             listener.note(f"Skipping a text that had failed: {record['error']}")
@@ -89,7 +88,7 @@ def reopen(
 
 def read_result(name: str, record: Record) -> tuple[commands.Command, AnalysisResult]:
     """Rebuild the result that a record stores, and return it with the command that wrote it."""
-    with saved.understanding(name):
+    with saved.report_damage(name):
         command, result_class = commands.identify(record)
         plain = {key: value for key, value in record.items() if key != "arrays"}
         try:
@@ -117,7 +116,7 @@ def _reopen_record(
             f"{name} holds no maps of one text, so it is drawn as it was saved. Leave out -l, -H, "
             "--each, --focus, --rows, --view and --level."
         )
-    with saved.understanding(name):
+    with saved.report_damage(name):
         result = result.with_top(top) if top else result
         # Damage that would only show in drawing or writing is reported here, as a bad file.
         result.describe("terminal")
@@ -136,7 +135,7 @@ def _import_array(
     """Return a map for each head of a plain array, or None if the file isn't one."""
     name = display_name(path)
     is_npy = content.startswith(saved.NPY)
-    array = saved.as_array(name, content) if is_npy else saved.foreign_npz(name, content)
+    array = saved.parse_npy(name, content) if is_npy else saved.parse_array(name, content)
     if array is None:
         if suffix_of(path) not in (".csv", ".tsv") and not _STARTS_LIKE_CSV.match(content):
             return None

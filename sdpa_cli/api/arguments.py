@@ -11,7 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import shorten
 from sdpa_cli.options import Conversation
-from sdpa_cli.text.encode import check
+from sdpa_cli.text.limits import check_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -122,25 +122,15 @@ def as_texts(value: object) -> list[str] | None:
 
 def load_conversation(messages: object, encoding: str | None, listener: Listener) -> Conversation:
     """Read and validate a conversation, from a path or from the messages themselves."""
-    from sdpa_cli.readers.dialogue import as_conversation, read_conversation
-    from sdpa_cli.readers.streams import display_name
+    from sdpa_cli.readers.conversations import parse_conversation, read_conversation
+    from sdpa_cli.readers.lines import display_name
 
     if isinstance(messages, str | os.PathLike):
         name = display_name(as_path(messages))
         conversation = read_conversation(as_path(messages), encoding, listener.note)
     else:
         name = "messages="
-        conversation = as_conversation(messages, name)
+        conversation = parse_conversation(messages, name, listener.note)
     for number, message in enumerate(conversation.finished().messages, 1):
-        check(message.content, f"Message {number} of {name}")
+        check_text(message.content, f"Message {number} of {name}")
     return conversation
-
-
-def deal(
-    options: dict[str, Any], *records: Any, without: tuple[str, ...] = ()
-) -> list[Any]:  # shim: call collect(record, options) instead
-    known = [f.name for record in records for f in fields(record) if f.name not in without]
-    for name in options:
-        if name not in known:
-            raise InputError(f"There is no option {name!r}. There are: {', '.join(known)}.")
-    return [collect(record, options) for record in records]

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
-from sdpa_cli.analysis.show.live import attention_of_many
-from sdpa_cli.analysis.show.shown import Attention
+from sdpa_cli.analysis.show import Attention, attention_of_many
 from sdpa_cli.api.arguments import collect
 from sdpa_cli.api.model import Model
 from sdpa_cli.api.result import Result
@@ -17,7 +16,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import map_axes
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.options import InputOptions, RenderOptions, Selection, TargetOptions, WhyOptions
-from sdpa_cli.render.formats import needs_of
+from sdpa_cli.render.formats import output_needs
 from sdpa_cli.types import Source
 from sdpa_cli.types.result import AnalysisResult, Sourced
 
@@ -91,7 +90,7 @@ class BulkShow(Bulk):
     def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
         self.plan, self.render_options = _plan(loaded, options), collect(RenderOptions, options)
         _check_plan(loaded, plan := self.plan)
-        self.needs = needs_of(self.formats, self.render_options)
+        self.needs = output_needs(self.formats, self.render_options)
         self.chunk_size = SMALL_CHUNK if plan.input_options.generate else LARGE_CHUNK
         self.map_count = len(plan.layers) * len(plan.heads) if self.needs.detail else plan.map_count
 
@@ -157,7 +156,7 @@ class _BulkWhy(Bulk):
     chunk_size = 1  # the ablations of one text already fill a forward pass
 
     def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
-        from sdpa_cli.analysis.why.asking import check_why
+        from sdpa_cli.analysis.why import check_why
 
         inputs, target = collect(InputOptions, options), collect(TargetOptions, options)
         check_why(

@@ -23,7 +23,7 @@ from sdpa_cli.options import (
     Theme,
     View,
 )
-from sdpa_cli.render.formats import needs_of
+from sdpa_cli.render.formats import output_needs
 from sdpa_cli.types.result import AnalysisResult, Record
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def compute(
     from sdpa_cli.analysis.compute import compute as compute_formula
 
     render_options = collect(RenderOptions, keywords)
-    needs = needs_of(formats, render_options)
+    needs = output_needs(formats, render_options)
     result = compute_formula(collect(ComputeOptions, keywords), needs, STDERR)
     return Result(result, render_options, STDERR)
 
@@ -139,8 +139,8 @@ def mean(
     keywords = locals()
     from sdpa_cli.analysis.mean import average
     from sdpa_cli.analysis.saved import Redrawing
-    from sdpa_cli.readers.stored import read_records
-    from sdpa_cli.readers.streams import display_name
+    from sdpa_cli.readers.lines import display_name
+    from sdpa_cli.readers.saved import read_records
 
     render_options = collect(RenderOptions, keywords | {"top": 1})
     selection = Selection(layer, head, each, special=special, focus=focus, rows=rows)
@@ -188,8 +188,8 @@ def catalogue(
     base: str | None = None,
 ) -> Result[AnalysisResult]:
     """Describe one model, or with no name list the known ones, as `sdpa models` does."""
-    from sdpa_cli.analysis.catalogue import description, listing
+    from sdpa_cli.analysis.model_info import describe_model, list_models
 
     options = ModelOptions(name, revision, tokenizer, base)
-    result = listing() if name is None else description(options, STDERR)
+    result = list_models() if name is None else describe_model(options, STDERR)
     return Result(result, RenderOptions(), STDERR)

@@ -31,7 +31,7 @@ from sdpa_cli.api.result import Result
 from sdpa_cli.checkpoint.names import ALIASES
 from sdpa_cli.commands import BY_NAME
 from sdpa_cli.engine import loading
-from sdpa_cli.engine.plan import make_plan
+from sdpa_cli.engine.inputs import make_plan
 from sdpa_cli.errors import FetchError, InputError, Listener, Notice
 from sdpa_cli.messages import STDERR
 from sdpa_cli.models.network import has_classifier
@@ -59,7 +59,7 @@ from sdpa_cli.options import (
     WhyOptions,
     non_defaults,
 )
-from sdpa_cli.render.formats import needs_of
+from sdpa_cli.render.formats import output_needs
 
 if TYPE_CHECKING:
     from sdpa_cli.analysis.diff import Difference
@@ -208,7 +208,7 @@ class Model:
         """
         keywords = locals()
         selection, render_options = collect(Selection, keywords), collect(RenderOptions, keywords)
-        needs = needs_of(formats, render_options)
+        needs = output_needs(formats, render_options)
         if (texts := as_texts(text)) is not None:
             if messages is not None:
                 raise InputError(TEXT_AND_MESSAGES)
@@ -279,7 +279,7 @@ class Model:
                 '"he left") or diff(text, load("sst2")).'
             )
         selection, render_options = collect(Selection, keywords), collect(RenderOptions, keywords)
-        needs = needs_of(formats, render_options)
+        needs = output_needs(formats, render_options)
         result = diff([(self.loaded, text), second], input_options, selection, needs)
         result.listed = max(result.listed, top)
         return Result(result, render_options, self._listener)
@@ -422,7 +422,10 @@ class Model:
         text, input_options = self._read_input("explain", keywords)
         render_options = collect(RenderOptions, keywords)
         plan = make_plan(self.loaded, input_options, collect(Selection, keywords))
-        model, needs = self.loaded.for_whole_maps("`explain`"), needs_of(formats, render_options)
+        model, needs = (
+            self.loaded.for_whole_maps("`explain`"),
+            output_needs(formats, render_options),
+        )
         result = (explain_layer if all_heads else explain)(model, plan, text, needs)
         return Result(result, render_options, self._listener)
 

@@ -98,6 +98,6 @@ class Result(Generic[ResultType]):
         return self.encode("table").content.decode()
 
     def _repr_html_(self) -> str:
-        from sdpa_cli.render.page.to_html import for_notebook
+        from sdpa_cli.render.page import for_notebook
 
         return for_notebook(self.value, self.render_options)

@@ -24,8 +24,8 @@ from sdpa_cli import files
 from sdpa_cli.batch import inputs
 from sdpa_cli.batch.state import ManifestEntry, Removal, State, Version, digest_of
 from sdpa_cli.errors import InputError, OutputError
-from sdpa_cli.readers.corpus import Entry
 from sdpa_cli.readers.paths import GALLERY, MANIFEST, RECORD_FOLDER, File, is_stream, location_of
+from sdpa_cli.readers.texts import Entry
 from sdpa_cli.types import Source
 
 Status = Literal["files", "outdated", "edited"]
@@ -80,7 +80,7 @@ def open_folder(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
         ) from None
     except OSError as problem:
         advice = " The same command then does only what is left." if journal.is_file() else ""
-        raise OutputError(f"{files.refusal(path, problem)}{advice}") from problem
+        raise OutputError(f"{files.write_error(path, problem)}{advice}") from problem
 
 
 class OutputFolder:

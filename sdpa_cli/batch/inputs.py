@@ -19,9 +19,9 @@ from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
-from sdpa_cli.files import STANDARD
-from sdpa_cli.readers.corpus import Entry
+from sdpa_cli.files import STDIO
 from sdpa_cli.readers.paths import File, is_stream, location_of, slug
+from sdpa_cli.readers.texts import Entry
 
 NAME = re.compile(r"[a-z0-9-]+_(?P<tag>[0-9a-f]{6})_(?P<position>[0-9z]+)_[a-z0-9-]+")
 WHOLE_FILE = "0000000"  # the position of an error that concerns a whole file
@@ -100,7 +100,7 @@ class Inputs:
         def was_looked_for(path: str) -> bool:
             is_from_here = self._is_in_working_directory() or os.path.isdir(os.path.dirname(path))
             is_in_folder = any(map(Path(os.path.realpath(path)).is_relative_to, folders))
-            return is_from_here and is_in_folder and path != STANDARD and not os.path.exists(path)
+            return is_from_here and is_in_folder and path != STDIO and not os.path.exists(path)
 
         lost = (self.by_label[key] for key, at in self._places.items() if not os.path.isabs(at))
         return {item.label for item in lost if item.absolute or was_looked_for(item.first_path)}
@@ -157,7 +157,7 @@ def _sortable(number: int, digits: int) -> str:
 
 
 def _file_name(path: str) -> str:
-    return "stdin" if path == STANDARD else os.path.basename(path)
+    return "stdin" if path == STDIO else os.path.basename(path)
 
 
 def _relative(path: str, start: str) -> str:

@@ -21,12 +21,11 @@ from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.formatting import plural, quote, shorten
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import ReadOptions
-from sdpa_cli.readers.corpus import Entry, count_texts, read_texts
+from sdpa_cli.readers.lines import display_name
 from sdpa_cli.readers.paths import GALLERY, MANIFEST, File, is_stream
-from sdpa_cli.readers.streams import display_name
-from sdpa_cli.readers.wanted import NO_EXTRAS, Extras
+from sdpa_cli.readers.texts import NO_EXTRAS, Entry, Extras, count_texts, read_texts
 from sdpa_cli.render import data
-from sdpa_cli.render.formats import FORMATS, in_stream
+from sdpa_cli.render.formats import FORMATS, stream_item
 from sdpa_cli.render.page import gallery
 from sdpa_cli.types.result import SCHEMA, Record
 
@@ -105,10 +104,10 @@ class Batch(ABC):
             if notice.general:
                 STDERR.warn_once(notice.text)
             else:
-                STDERR.warn(job.text.tell(notice.text))
+                STDERR.warn(job.text.locate(notice.text))
         self._graded += "correct" in outcome.manifest_fields
         if outcome.problem:
-            STDERR.error(job.text.tell(outcome.problem))
+            STDERR.error(job.text.locate(outcome.problem))
             self.failed += 1
         elif outcome.contents:
             self.written += 1
@@ -144,9 +143,9 @@ class StreamBatch(Batch):
                     "CSV. Use --json, or a folder with -o."
                 )
         if outcome.problem and name == "json":
-            files.write(files.STANDARD, data.failure(job.text.source, outcome.problem))
+            files.write(files.STDIO, data.error_line(job.text.source, outcome.problem))
         elif content and not outcome.problem:
-            files.write(files.STANDARD, in_stream(name, content, first=not self.written))
+            files.write(files.STDIO, stream_item(name, content, first=not self.written))
 
 
 @dataclass(kw_only=True)

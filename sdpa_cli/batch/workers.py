@@ -19,7 +19,7 @@ from sdpa_cli.api.bulk import Bulk, Request
 from sdpa_cli.batch.state import ManifestEntry
 from sdpa_cli.batch.summary import Grader
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.readers.corpus import Entry
+from sdpa_cli.readers.texts import Entry
 from sdpa_cli.render import data, formats
 from sdpa_cli.types.result import AnalysisResult, Record
 
@@ -137,7 +137,7 @@ class Workers:
         self._collect(leave=0)
         self.close()
         for name in self._bulk.formats:
-            formats.writer(name)  # import it once, before forking
+            formats.load_writer(name)  # import it once, before forking
         # Only Linux forks safely. The variable lets the tests try "spawn" there too.
         default = "fork" if sys.platform == "linux" else "spawn"
         context = multiprocessing.get_context(os.environ.get("SDPA_START_METHOD") or default)

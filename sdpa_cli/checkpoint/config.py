@@ -97,8 +97,3 @@ class Config:
             f"The {self.file} of {self.model} needs {wanted} for {key}, and has "
             f"{json.dumps(self.get(key))[:80]}. Fetch or save the model again."
         )
-
-
-MOST_LAYERS = MAX_LAYERS  # shim
-MOST_HEADS = MAX_HEADS  # shim
-MOST_WIDTH = MAX_WIDTH  # shim

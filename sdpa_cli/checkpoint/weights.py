@@ -192,7 +192,3 @@ def _view(data: mmap.mmap, start: int, entry: dict[str, Any]) -> Stored | str:
     if begin < 0 or end - begin != math.prod(entry["shape"]) * dtype.itemsize:
         raise ValueError("a tensor's shape and size disagree")
     return np.ndarray(entry["shape"], dtype, data, start + begin)
-
-
-widen = upcast  # shim
-is_ready = is_blas_ready  # shim

@@ -33,7 +33,7 @@ BATCH_COMMANDS = [one for one in COMMANDS if one.batch_method]
 if TYPE_CHECKING:
     from sdpa_cli.batch.summary import Grader
     from sdpa_cli.readers.paths import File
-    from sdpa_cli.readers.wanted import Extras
+    from sdpa_cli.readers.texts import Extras
 
     Ask = str
 else:
@@ -140,9 +140,8 @@ def batch(
     from sdpa_cli.batch.summary import Summary
     from sdpa_cli.cli.io import Output, check_cmap
     from sdpa_cli.cores import workers
-    from sdpa_cli.readers.corpus import has_column
     from sdpa_cli.readers.paths import GALLERY, find_files
-    from sdpa_cli.readers.wanted import Extras
+    from sdpa_cli.readers.texts import Extras, has_column
 
     options = non_defaults(input_options, selection, target_options, why_options, render_options)
     options |= {name: word for name, word in (("from_", from_), ("to", to)) if word is not None}
@@ -196,7 +195,7 @@ def batch(
 def _check_options(ask: str, given: Collection[str]) -> None:
     """Refuse the options that this command doesn't take."""
     from sdpa_cli.api.bulk import options_of
-    from sdpa_cli.readers.wanted import flag_of
+    from sdpa_cli.readers.texts import flag_of
 
     for option in given:
         needed = "task" if option in ("label", "only") else option  # a task gives an answer
@@ -266,14 +265,14 @@ def _parse_destination(given: Destination, ask: str, default: str) -> tuple[Path
 
     offered = result_class(next(iter(BY_NAME[ask].results))).formats
     typed = (given.format.split(",") if given.format else []) + (["json"] if given.json else [])
-    names = list(dict.fromkeys(formats.named(name, offered) for name in typed))
-    if given.output == files.STANDARD or (given.output is None and names == ["json"]):
+    names = list(dict.fromkeys(formats.parse_format(name, offered) for name in typed))
+    if given.output == files.STDIO or (given.output is None and names == ["json"]):
         if len(names) != 1 or names[0] not in formats.STREAMS:
             streams = ", ".join(formats.STREAMS)
             raise InputError(f"Standard output takes one format of {streams}. Name it with -f.")
         return None, names
     output = given.output or "sdpa-out"
-    looks_like_file = formats.of_suffix(output) and not output.endswith(("/", os.sep))
+    looks_like_file = formats.format_of_path(output) and not output.endswith(("/", os.sep))
     if os.path.isfile(output) or (looks_like_file and not os.path.isdir(output)):
         raise InputError(
             f"In batch, -o names a folder, and {output} names a file. "
@@ -308,9 +307,9 @@ def _check_inputs(
     is_streamed: bool,
 ) -> None:
     """Refuse to read our own output, and warn of an option whose value is the name of a column."""
-    from sdpa_cli.readers.corpus import has_column
+    from sdpa_cli.readers.lines import display_name
     from sdpa_cli.readers.paths import is_standard_output
-    from sdpa_cli.readers.streams import display_name
+    from sdpa_cli.readers.texts import has_column
 
     for file in inputs:
         if is_streamed and is_standard_output(file.path):

@@ -16,9 +16,9 @@ from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import InputOptions, RenderOptions
 from sdpa_cli.render import formats
-from sdpa_cli.render.colours import ramp
-from sdpa_cli.render.formats import STREAMS, Encoded, in_stream
-from sdpa_cli.text.encode import check
+from sdpa_cli.render.colours import colour_map
+from sdpa_cli.render.formats import STREAMS, Encoded, stream_item
+from sdpa_cli.text.limits import check_text
 from sdpa_cli.types.result import AnalysisResult
 
 _JSON_MESSAGES = re.compile(r'\s*(\{\s*"messages"\s*:\s*)?\[\s*\{\s*"(role|content)"\s*:')
@@ -29,7 +29,7 @@ def read_prompt(
     words: list[str] | None,
     input_options: InputOptions,
     encoding: str | None,
-    output: str = files.STANDARD,
+    output: str = files.STDIO,
 ) -> tuple[str, InputOptions]:
     """Return the text, and the options with the file of --messages read.
 
@@ -39,16 +39,16 @@ def read_prompt(
         return read_text(words, encoding), input_options
     if words:
         raise InputError(TEXT_AND_MESSAGES)
-    if path == files.STANDARD and sys.stdin.isatty():
+    if path == files.STDIO and sys.stdin.isatty():
         raise InputError("--messages - reads standard input. Pipe the JSON in, or name a file.")
-    files.check_spares(output, [path])
+    files.check_not_input(output, [path])
     conversation = load_conversation(path, encoding, STDERR)
     return conversation.strings["text"], replace(input_options, messages=conversation)
 
 
 def read_text(words: list[str] | None, encoding: str | None = None) -> str:
     """Return the arguments joined into one text, or standard input. Warn of likely mistakes."""
-    if words and words != [files.STANDARD]:
+    if words and words != [files.STDIO]:
         text = " ".join(words)
         if sum(len(word.split()) > 1 for word in words) > 1:
             STDERR.warn(
@@ -65,13 +65,13 @@ def read_text(words: list[str] | None, encoding: str | None = None) -> str:
     else:
         from sdpa_cli.readers import lines
 
-        text = lines.read_text(files.STANDARD, encoding, STDERR.note)
+        text = lines.read_text(files.STDIO, encoding, STDERR.note)
         if text.endswith(_ASSISTANT_HEADERS) and "<" in text:
             STDERR.warn(
                 "A piped text loses the line breaks at its end, and chat markup needs them there. "
                 "Use --messages, or give the text as an argument."
             )
-    check(text)
+    check_text(text)
     if _JSON_MESSAGES.match(text):
         STDERR.warn(
             "This looks like a list of messages, but all of it is read as one text. "
@@ -91,18 +91,18 @@ class Output:
         inputs: Iterable[str | None] = (),
     ) -> None:
         """`supported` lists the command's formats. `inputs` are paths not to overwrite."""
-        path = files.STANDARD if destination.output is None else destination.output
+        path = files.STDIO if destination.output is None else destination.output
         name = destination.format
-        if destination.json and name and formats.named(name) != "json":
+        if destination.json and name and formats.parse_format(name) != "json":
             raise InputError(f"--json and -f {name} ask for different formats. Use one.")
         files.check_writable(path)
-        files.check_spares(path, [files.STANDARD, *filter(None, inputs)])
+        files.check_not_input(path, [files.STDIO, *filter(None, inputs)])
         name = formats.choose("json" if destination.json else name, path, supported)
-        if path == files.STANDARD and formats.FORMATS[name].binary and sys.stdout.isatty():
+        if path == files.STDIO and formats.FORMATS[name].binary and sys.stdout.isatty():
             raise InputError(f"{name.upper()} can't be shown on a terminal. Add -o FILE.{name}.")
         check_cmap(render_options)
         self.path, self.format = path, name
-        self.is_screen = name == "table" and path == files.STANDARD
+        self.is_screen = name == "table" and path == files.STDIO
 
     def write(self, *results: Result[AnalysisResult]) -> None:
         """Write the results and print their warnings. Exit with 1 if any had to skip a text."""
@@ -116,7 +116,7 @@ class Output:
         notices = []
         for result in results:
             encoded = self._encode(result)
-            pieces.append(in_stream(self.format, encoded.content, first=not pieces))
+            pieces.append(stream_item(self.format, encoded.content, first=not pieces))
             notices += [*encoded.notices, *result.value.notices]
         # A table has its warnings in its caption, so a terminal needn't show them twice.
         if not (self.is_screen and sys.stdout.isatty()):
@@ -124,7 +124,7 @@ class Output:
                 if not (self.is_screen and notice.code == "sink"):  # it is part of the legend
                     STDERR.warn_once(notice.text)
         files.write(self.path, b"".join(pieces))
-        if self.path != files.STANDARD and sys.stderr.isatty():
+        if self.path != files.STDIO and sys.stderr.isatty():
             STDERR.note(f"Wrote {self.path}")
         if any(result.value.failed for result in results):
             raise typer.Exit(Exit.SOME_FAILED)
@@ -133,17 +133,15 @@ class Output:
         """Like `Result.encode`, but a table on standard output gets its width and colours."""
         if not self.is_screen:
             return result.encode(self.format)
+        from sdpa_cli.render.terminal import for_screen
         from sdpa_cli.render.terminal.screen import Screen
-        from sdpa_cli.render.terminal.to_lines import for_screen
 
         options = result.render_options
-        value = result.value.for_output(formats.needs_of(["table"], options))
+        value = result.value.for_output(formats.output_needs(["table"], options))
         return Encoded(for_screen(value, options, Screen.of_stdout(options)))
-
-    deliver = write  # shim
 
 
 def check_cmap(render_options: RenderOptions) -> None:
     """Refuse an unknown --cmap now, instead of after the model has run."""
     if render_options.cmap:
-        ramp(render_options.cmap)
+        colour_map(render_options.cmap)

@@ -142,7 +142,6 @@ def command(
     own: Mapping[str, Mapping[str, Option]] = {},
     helps: Mapping[str, str] = {},
     layout: Mapping[str, str] = {},
-    place: object = None,  # shim: leave it out
 ) -> Callable[[Callable[..., None]], "CliCommand"]:
     """Make a function a command. Its docstring is the command's help.
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.engine import run as runner
+from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.maps import GramCache, LayerView
-from sdpa_cli.engine.plan import Plan
-from sdpa_cli.engine.pooling import Pooling, rescaled
+from sdpa_cli.engine.pooling import Pooling, renormalize_map
 from sdpa_cli.engine.threads import ThreadPool
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.batch import Cache, Chunk, HookPoint, InputSequence, PackedBatch
@@ -234,7 +234,7 @@ class _BlockPooler:
         maps = self._reducer.add(layer)
         if self._is_rollout:
             return [self._pooling.map_of(replace(one, weights=one.weights[None])) for one in maps]
-        return [rescaled(one) if self._pooling.rescales else one for one in maps]
+        return [renormalize_map(one) if self._pooling.rescales else one for one in maps]
 
     def _sum(self, positions: Ints, maps: list[Array]) -> _BlockSums:
         shown = np.flatnonzero(self.row_of[positions] >= 0)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdpa_cli.engine.forward import remember
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import Heads, Reducer, has_head_pairs, select_heads
+from sdpa_cli.engine.run import encode
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.options import InputOptions, Message, Selection
@@ -403,11 +403,11 @@ def _append_target(
 
 def append_generated(model: LoadedModel, prompt: TokenizedInput, max_new: int) -> TokenizedInput:
     """Generate up to `max_new` tokens greedily, and append them as the reply."""
-    from sdpa_cli.engine.generation import generate
+    from sdpa_cli.engine.generate import generate
 
     start, forced, encoded = prompt.tokens.ids, [], None
     if model.sizes.form != "decoder":
-        start, encoded = decoder_prefix(model), remember(model, [prompt.tokens])
+        start, encoded = decoder_prefix(model), encode(model, [prompt.tokens])
         forced = start[1:]
     count = min(max_new, model.room - len(start))
     ids = generate(model, start, count, encoded)
@@ -439,7 +439,7 @@ def _append(
     # Teacher forcing: the decoder reads its start token, then the reply without its end token.
     body = tokens[:-1] if tokens.parts[-1] == "special" else tokens
     return replace(
-        result, fed=model.tokenizer.special(decoder_start(model)) + body, produced=tokens
+        result, decoder_input=model.tokenizer.special(decoder_start(model)) + body, produced=tokens
     )
 
 

@@ -16,7 +16,7 @@ from sdpa_cli.checkpoint.resolve import Checkpoint, Resolver, fetch_optional
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import FetchError, InputError, Listener, ModelError, Notice
 from sdpa_cli.models.network import Network, Sizes
-from sdpa_cli.options import ModelOptions, changed
+from sdpa_cli.options import ModelOptions, non_defaults
 from sdpa_cli.text.limits import MAX_FULL_MAP_TOKENS, MAX_TOKENS
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.tokenizer_config import CLASSES, TokenizerConfig
@@ -175,7 +175,7 @@ class LoadedModel:
 def load_model(options: ModelOptions, listener: Listener) -> LoadedModel:
     """Load an alias, a Hub id or a folder, downloading it if necessary."""
     if options.model == names.TEXTBOOK:
-        for option in changed(replace(options, model=None, no_positions=False)):
+        for option in non_defaults(replace(options, model=None, no_positions=False)):
             raise InputError(f"--{option} is for models from files, and textbook is built in.")
         return textbook(has_positions=not options.no_positions)
     if options.no_positions:

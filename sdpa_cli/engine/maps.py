@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.run import attention_layers, is_long
 from sdpa_cli.options import View

@@ -5,7 +5,7 @@
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -67,7 +67,7 @@ def group_by_level(strings: Strings, tokens: Tokens, level: Level) -> Grouping:
 
 
 def group_by_word(
-    strings: Strings, tokens: Tokens, find: Callable[[str], list[Span]] = find_words
+    strings: Strings, tokens: Tokens, find: Callable[[str], Sequence[Span]] = find_words
 ) -> Grouping:
     return _group(strings, tokens, lambda text, spans: _word_groups(text, spans, find(text)))
 
@@ -109,7 +109,7 @@ def _group(
     return Grouping(axis, sizes)
 
 
-def _word_groups(text: str, tokens: list[Span], words: list[Span]) -> Groups:
+def _word_groups(text: str, tokens: list[Span], words: Sequence[Span]) -> Groups:
     """Put each token in the word that it overlaps. A token that straddles words merges them."""
     starts, ends = [word[0] for word in words], [word[1] for word in words]
     groups: Groups = []
@@ -356,6 +356,3 @@ def _take_rows(axes: AxesT, rows: list[int]) -> AxesT:
         query_tokens=axes.query_tokens and [axes.query_tokens[row] for row in rows],
         places=[axes.places_of(row)[0] for row in rows],
     )
-
-
-rescaled = renormalize_map  # shim

@@ -118,22 +118,10 @@ def encode(model: LoadedModel, texts: Sequence[Tokens]) -> EncoderOutput:
 # Attention weights
 
 
-def row_and_column_tokens(text: TokenizedInput, kind: Kind) -> tuple[Tokens, Tokens]:
-    """The tokens that label a map's rows and columns.
-
-    In cross-attention, a row is named for the token that the decoder outputs there, not its input.
-    """
-    if kind == "cross" and text.produced:
-        return text.produced, text.tokens
-    if kind == "decoder" and text.fed:
-        return text.fed, text.fed
-    return text.tokens, text.tokens
-
-
 def query_tokens(text: TokenizedInput, kind: Kind) -> Tokens:
     """The input tokens that a map's rows are computed from."""
-    rows, _ = row_and_column_tokens(text, kind)
-    return text.fed[: len(rows)] if kind == "cross" and text.fed else rows
+    rows, _ = text.sides(kind)
+    return text.decoder_input[: len(rows)] if kind == "cross" and text.decoder_input else rows
 
 
 def attention_layers(
@@ -189,10 +177,6 @@ class ModelInput(NamedTuple):
     hooks: Hooks = NO_HOOKS
     cached: int = 0
     start_layer: int = 0
-
-    @property
-    def fed(self) -> list[int] | None:  # shim: use decoder_ids
-        return self.decoder_ids
 
 
 def final_states(model: LoadedModel, inputs: Sequence[ModelInput]) -> list[Array]:

@@ -152,10 +152,9 @@ class Explorer(App[None]):
     def redraw(self, message: str = "") -> None:
         """Draw the whole screen from the session. `message` is shown in place of its warnings."""
         session, result, shown = self.session, self.session.result, self.session.result.maps[0]
-        settings = (
-            f" · {result.level}s · special: {session.selection.special} · {captions.origin(result)}"
-        )
-        status = Text.assemble((captions.scope(result, shown), "bold"), (settings, "dim"))
+        model = captions.model_title(result)
+        settings = f" · {result.level}s · special: {session.selection.special} · {model}"
+        status = Text.assemble((captions.map_title(result, shown), "bold"), (settings, "dim"))
         self.query_one("#status", Static).update(status)
 
         query = captions.labels(result, result.queries, True)[session.query]

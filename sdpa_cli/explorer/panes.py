@@ -16,10 +16,10 @@ from textual.widget import Widget
 from sdpa_cli import formatting
 from sdpa_cli.explorer.session import ALL, Session
 from sdpa_cli.options import RenderOptions
-from sdpa_cli.render.colours import Scale, idle_scale, scale_for, scale_of
-from sdpa_cli.render.shading import Shading
-from sdpa_cli.render.terminal.running_text import shaded_words
-from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, cut, flow, pad
+from sdpa_cli.render.colours import Scale, extent_scale, map_scale, sink_scale
+from sdpa_cli.render.shading import ShadedRow
+from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, pad, truncate, wrap
+from sdpa_cli.render.terminal.text import shaded_words
 from sdpa_cli.text import captions
 from sdpa_cli.types.blocks import Extent
 
@@ -126,13 +126,13 @@ class HeadPane(Pane):
     def draw(self, screen: Screen) -> list[Line]:
         session, result = self.session, self.session.result
         extent = Extent(float(session.pair_weights()[:ALL, :ALL].max()))
-        scale = scale_for(extent, self.render_options, screen.theme)
+        scale = extent_scale(extent, self.render_options, screen.theme)
         self.border_title = "heads, ranked" if self.is_ranked else "layers ↓ heads →"
         if result.view == "rollout":  # a single head has no rollout
             self.border_title = "heads, by raw weight"
-        query = cut(captions.labels(result, result.queries)[session.query], 6)
-        key = cut(captions.labels(result, result.keys)[session.key], 6)
-        self.border_subtitle = Text(f"{query} → {key} 0–{formatting.short(scale.top)}")
+        query = truncate(captions.labels(result, result.queries)[session.query], 6)
+        key = truncate(captions.labels(result, result.keys)[session.key], 6)
+        self.border_subtitle = Text(f"{query} → {key} 0–{formatting.format_weight(scale.top)}")
         return self._draw_list(screen, scale) if self.is_ranked else self._draw_grid(screen, scale)
 
     def _draw_grid(self, screen: Screen, scale: Scale) -> list[Line]:
@@ -179,7 +179,7 @@ class MapPane(Pane):
 
     def draw(self, screen: Screen) -> list[Line]:
         session, result, shown = self.session, self.session.result, self.session.result.maps[0]
-        scale, grey = scale_of(result, self.render_options, screen.theme), idle_scale(screen.theme)
+        scale, grey = map_scale(result, self.render_options, screen.theme), sink_scale(screen.theme)
         is_sink = result.idle
         queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
         margin = min(max(map(cell_len, queries)), max(screen.width // 6, 4))
@@ -199,7 +199,7 @@ class MapPane(Pane):
             usual = DIM if is_sink[key] else None
             lines[0].append(Segment(label, ACCENT if key == session.key else usual))
         for query in self.rows:
-            label = pad(cut(queries[query], margin), margin, ">") + " "
+            label = pad(truncate(queries[query], margin), margin, ">") + " "
             accent = ACCENT if query == session.query else None
             lines.append([Segment(label, _clickable(query, session.key) + accent)])
             for key in self.columns:
@@ -218,7 +218,7 @@ def _cell_text(weight: float, width: int) -> str:
     """Format a weight as a decimal, as a percentage in a narrow cell, or not at all."""
     if width == 3:
         return f"{weight * 100:2.0f}".replace("100", "1.")
-    return formatting.short(weight) if width > 3 else ""
+    return formatting.format_weight(weight) if width > 3 else ""
 
 
 class TextPane(Pane):
@@ -241,15 +241,15 @@ class TextPane(Pane):
         weights = shown.weights[query]
         masked = np.zeros(len(weights), bool) if shown.masked is None else shown.masked[query]
         extent = Extent(float(weights[~result.idle].max(initial=0)))
-        scale = scale_for(extent, self.render_options, screen.theme)
+        scale = extent_scale(extent, self.render_options, screen.theme)
         words = []
-        shaded = shaded_words(result, Shading(query, weights, masked), screen, scale)
+        shaded = shaded_words(result, ShadedRow(query, weights, masked), screen, scale)
         for key, (word,) in enumerate(shaded):
             row = None if is_cross else session.row_of(key)
             click = _clickable(query if row is None else row, key)
             words.append([Segment(word.text, click + word.style)])
         cursor = session.key if is_cross or result.places else query
-        lines = flow(words, screen.width)
-        cursor_line = len(flow(words[: cursor + 1], screen.width)) - 1
+        lines = wrap(words, screen.width)
+        cursor_line = len(wrap(words[: cursor + 1], screen.width)) - 1
         self.rows = _scroll(self.rows, cursor_line, len(lines), self.size.height)
         return [lines[row] for row in self.rows]

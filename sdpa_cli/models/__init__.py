@@ -88,6 +88,3 @@ def _check_remote_code(config: Config, model_type: str) -> None:
             "as in transformers without trust_remote_code. If that file was changed, the model's "
             "own attention may differ; if not, remove auto_map."
         )
-
-
-FAMILIES = ARCHITECTURES  # shim

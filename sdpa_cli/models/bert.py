@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sdpa_cli.checkpoint.config import MOST_LAYERS, Config
+from sdpa_cli.checkpoint.config import MAX_LAYERS, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.batch import PackedBatch
@@ -148,8 +148,8 @@ class Albert(Bert):
         super().__init__(config.with_defaults(hidden_act="gelu_new"))
         self.embedding_width = config.count("embedding_size", 128)
         self.repeats = self.sizes.layers  # each runs all the layers of one group
-        self.groups = config.count("num_hidden_groups", 1, most=MOST_LAYERS)
-        self.group_size = config.count("inner_group_num", 1, most=MOST_LAYERS // self.repeats)
+        self.groups = config.count("num_hidden_groups", 1, most=MAX_LAYERS)
+        self.group_size = config.count("inner_group_num", 1, most=MAX_LAYERS // self.repeats)
         self.sizes = self.sizes._replace(layers=self.repeats * self.group_size)
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:

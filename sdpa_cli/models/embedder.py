@@ -9,7 +9,7 @@ import numpy as np
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.checkpoint.folder import Folder
-from sdpa_cli.checkpoint.locate import complete
+from sdpa_cli.checkpoint.resolve import fetch_optional
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import FetchError, Listener, ModelError
 from sdpa_cli.models.layers import Linear
@@ -48,7 +48,7 @@ class Embedder:
         self.pools: list[str] = []
         self._steps: list[Callable[[Array], Array]] = []
         # These two only add checks, so the model runs even if they can't be fetched.
-        complete(folder, [names.EMBEDDER, names.PROMPTS], listener)
+        fetch_optional(folder, [names.EMBEDDER, names.PROMPTS], listener)
         settings = Config(folder.model, read_json(folder.path / names.EMBEDDER))
         settings.expect("do_lower_case", False)
         self.longest: int | None = settings.get("max_seq_length")
@@ -86,7 +86,7 @@ class Embedder:
 
 def _file(folder: Folder, name: str, listener: Listener) -> Path:
     """A cache that was filled for attention alone may lack it."""
-    if complete(folder, [name], listener):
+    if fetch_optional(folder, [name], listener):
         raise FetchError(
             f"The cache lacks the {name} of {folder.model}, and the Hub can't be asked for it.",
             "Run this once with a connection, and without HF_HUB_OFFLINE.",

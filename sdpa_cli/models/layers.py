@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdpa_cli import ops
-from sdpa_cli.checkpoint.weights import Stored, Weights, is_ready, widen
+from sdpa_cli.checkpoint.weights import Stored, Weights, is_blas_ready, upcast
 from sdpa_cli.types import Array
 
 FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it
@@ -28,7 +28,7 @@ class Linear:
         y = _matmul_transposed(x, self._stored())
         if factors := self.w.update():
             up, down = factors
-            y += x @ down.T @ widen(up).T
+            y += x @ down.T @ upcast(up).T
         if "bias" in self.w:
             y += self.w["bias"]
         return y
@@ -36,8 +36,8 @@ class Linear:
     def matrix(self) -> Array:
         if factors := self.w.update():
             up, down = factors
-            return widen(self._stored()) + widen(up) @ down
-        return widen(self._stored())
+            return upcast(self._stored()) + upcast(up) @ down
+        return upcast(self._stored())
 
     def _stored(self) -> Stored:
         return self.w.stored("weight").T if self.transposed else self.w.stored("weight")
@@ -45,7 +45,7 @@ class Linear:
 
 def _matmul_transposed(x: Array, matrix: Stored) -> Array:
     """x @ matrix.T. A matrix that isn't aligned float32 is upcast a slice at a time."""
-    if is_ready(matrix):
+    if is_blas_ready(matrix):
         return x @ matrix.T
     y = np.zeros((len(x), len(matrix)), np.float32)
     if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous:
@@ -53,12 +53,12 @@ def _matmul_transposed(x: Array, matrix: Stored) -> Array:
         step = math.ceil(SLICE / len(matrix))
         for start in range(0, matrix.shape[1], step):
             inputs = slice(start, start + step)
-            y += x[:, inputs] @ widen(matrix.T[inputs])
+            y += x[:, inputs] @ upcast(matrix.T[inputs])
         return y
     step = 256 if len(x) < FEW_TOKENS else 1024
     for start in range(0, len(matrix), step):
         outputs = slice(start, start + step)
-        np.matmul(x, widen(matrix[outputs]).T, out=y[:, outputs])
+        np.matmul(x, upcast(matrix[outputs]).T, out=y[:, outputs])
     return y
 
 

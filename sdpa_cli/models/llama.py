@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_WIDTH, Config
+from sdpa_cli.checkpoint.config import MAX_HEADS, MAX_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.batch import PackedBatch
@@ -29,9 +29,9 @@ class Llama(Network):
         config = config.with_defaults(**self.defaults)
         config.expect("rope_interleaved", False)
         layers, heads, width, positions = standard_sizes(config)
-        self.key_heads = config.count("num_key_value_heads", heads, most=MOST_HEADS)
+        self.key_heads = config.count("num_key_value_heads", heads, most=MAX_HEADS)
         self.sizes = Sizes("decoder", layers, heads, width, positions, self.key_heads)
-        self.head_size = config.count("head_dim", width // heads, most=MOST_WIDTH)
+        self.head_size = config.count("head_dim", width // heads, most=MAX_WIDTH)
         self.eps = config.number("rms_norm_eps", 1e-6)
         self.activate = activation(config, config.get(self.activation_key, "silu"))
         self.tied = config.get("tie_word_embeddings", False)

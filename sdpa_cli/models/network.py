@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from sdpa_cli import ops
-from sdpa_cli.checkpoint.config import MOST_HEADS, MOST_LAYERS, MOST_WIDTH, Config
+from sdpa_cli.checkpoint.config import MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.models.attend import Forward
@@ -100,9 +100,6 @@ class Network(ABC):
     def token_embeddings(self, w: Weights, ids: Ints) -> Array:
         return w.rows(self.table, ids)
 
-    def look_up(self, w: Weights, ids: Ints) -> Array:  # shim: use token_embeddings
-        return self.token_embeddings(w, ids)
-
     def logits(self, w: Weights, hidden: Array) -> Array:
         """The language-model head: [tokens, width] → [tokens, vocabulary]."""
         for name in ("lm_head", "embed_out"):
@@ -167,11 +164,11 @@ def is_causal(config: Config) -> bool:
 
 
 def read_layers_and_heads(config: Config, layers_key: str, heads_key: str) -> tuple[int, int]:
-    return config.count(layers_key, most=MOST_LAYERS), config.count(heads_key, most=MOST_HEADS)
+    return config.count(layers_key, most=MAX_LAYERS), config.count(heads_key, most=MAX_HEADS)
 
 
 def read_width(config: Config, key: str, heads: int) -> int:
-    return config.count(key, least=heads, most=MOST_WIDTH)
+    return config.count(key, least=heads, most=MAX_WIDTH)
 
 
 def standard_sizes(config: Config) -> tuple[int, int, int, int]:

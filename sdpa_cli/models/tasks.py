@@ -167,12 +167,6 @@ class TaskHeads:
         bias = own.get("bias") if "bias" in own or outer is None else outer.get("bias")
         return matrix if bias is None else lambda states: matrix(states) + bias
 
-    of_sequence = sequence_classifier  # shim
-    of_tokens = token_classifier  # shim
-    of_span = span_head  # shim
-    of_mask = masked_lm_head  # shim
-    of_next = lm_head  # shim
-
 
 class Classifier(NamedTuple):
     place: Place
@@ -205,6 +199,3 @@ def _chain(*steps: Transform) -> Transform:
         return states
 
     return apply
-
-
-TaskLayers = TaskHeads  # shim

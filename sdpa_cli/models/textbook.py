@@ -10,8 +10,8 @@ from sdpa_cli.errors import Notice
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.network import Network, Sizes
-from sdpa_cli.text.conventions import Conventions
 from sdpa_cli.text.tokenizer import Tokenizer
+from sdpa_cli.text.tokenizer_config import TokenizerConfig
 from sdpa_cli.text.words import find_words
 from sdpa_cli.types import Array, AttentionSpec, Ints, Part, Tokens
 
@@ -58,7 +58,7 @@ class WholeWords(Tokenizer):
     """One token per word, with no vocabulary: words that share letters get similar vectors."""
 
     def __init__(self) -> None:
-        self.conventions, self.roles, self.unknown = Conventions("", {}, {}), {}, None
+        self.conventions, self.roles, self.unknown = TokenizerConfig("", {}, {}), {}, None
 
     def doubts(self, text: str, template: bool = True) -> list[Notice]:
         return []

@@ -107,7 +107,3 @@ def _describe(value: object) -> str:
     if isinstance(value, str):
         return quote(value)
     return "null" if value is None else printable(shorten(repr(value), 40))
-
-
-def as_conversation(given: object, name: str) -> Conversation:  # shim: call parse_conversation(given, name, listener.note) instead  # fmt: skip  # noqa
-    return parse_conversation(given, name, lambda message: None)

@@ -75,8 +75,6 @@ class Entry(NamedTuple):
         """Put file:line before a message. One about a whole file already names it."""
         return f"{display_name(self.file.path)}:{self.line}: {message}" if self.line else message
 
-    tell = locate  # shim
-
 
 def flag_of(option: str) -> str:
     return f"--{option.removesuffix('_')}"

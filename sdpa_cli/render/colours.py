@@ -119,8 +119,8 @@ class Scale(NamedTuple):
     def format(self, value: float, unsigned: str | None = None) -> str:
         """`value` as +.07 on a signed scale, and otherwise as .07, or as the text `unsigned`."""
         if self.is_signed:
-            return formatting.signed(value, self.top)
-        return unsigned or formatting.short(value)
+            return formatting.format_signed(value, self.top)
+        return unsigned or formatting.format_weight(value)
 
 
 def extent_scale(extent: Extent, options: RenderOptions, theme: Theme) -> Scale:
@@ -141,9 +141,3 @@ def map_scale(result: MapSet, options: RenderOptions, theme: Theme) -> Scale:
 def sink_scale(theme: Theme) -> Scale:
     """The grey scale, from 0 to 1, of the columns that are attention sinks."""
     return Scale(f"{theme} grey")
-
-
-ramp = colour_map  # shim
-scale_for = extent_scale  # shim
-scale_of = map_scale  # shim
-idle_scale = sink_scale  # shim

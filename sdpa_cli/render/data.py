@@ -130,6 +130,3 @@ def _maps_csv(result: MapSet) -> bytes:
         )
         pieces.append(_csv(lines))
     return b"".join(pieces)
-
-
-failure = error_line  # shim

@@ -100,10 +100,3 @@ def stream_item(name: str, content: bytes, first: bool) -> bytes:
     if first or name == "json":
         return content
     return content.partition(b"\n")[2] if name == "csv" else b"\n" + content
-
-
-writer = load_writer  # shim
-needs_of = output_needs  # shim
-named = parse_format  # shim
-of_suffix = format_of_path  # shim
-in_stream = stream_item  # shim

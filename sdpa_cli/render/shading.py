@@ -172,6 +172,3 @@ def passage_table(result: MapSet, map_: Map, count: int, max_length: int) -> b.T
         columns.insert(1, b.TextColumn("from", speakers, "<", "faint"))
     title = f"The {count} strongest of {len(weights):,}" if len(visible) > count else ""
     return b.Table(columns, [row for row, key in enumerate(keys) if grey[key]], title)
-
-
-Shading = ShadedRow  # shim

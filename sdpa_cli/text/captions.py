@@ -275,22 +275,3 @@ def notes(axes: MapAxes, idle_shown: bool = True) -> list[str]:
     if axes.level == "token" and any(continues_word(keys, i) for i in range(len(keys))):
         lines.append("· continues the token before it.")
     return lines
-
-
-scope = map_title  # shim
-brief = short_title  # shim
-origin = model_title  # shim
-subject = result_title  # shim
-openings = long_unit_labels  # shim
-abridged = numbered_excerpts  # shim
-with_signs = show_whitespace  # shim
-visible = display_name  # shim
-continues = continues_word  # shim
-lengths = word_counts  # shim
-in_words = word_count_phrase  # shim
-with_lengths = key_labels_with_counts  # shim
-asker = query_name  # shim
-speaker = role_name  # shim
-reply = reply_line  # shim
-strongest = links_caption  # shim
-rows_and_columns = cells_caption  # shim

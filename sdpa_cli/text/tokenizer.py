@@ -202,7 +202,8 @@ class Tokenizer:
             for index, ids in enumerate(zip_longest(ours, saved)):
                 if ids[0] != ids[1]:
                     a, b = (
-                        "none" if i is None else quote(self._backend.id_to_token(i)) for i in ids
+                        "none" if i is None else quote(self._backend.id_to_token(i) or "")
+                        for i in ids
                     )
                     found = f"At token {index} sdpa has {a}, as transformers 5 does"
                     return [ambiguity(f"{found}, and tokenizer.json on its own has {b}")]

@@ -129,8 +129,3 @@ def not_found_error(option: str, word: str, what: str, labels: Sequence[str]) ->
     if looks_special(word):
         message += "\nTo name a special token, add --special keep (in explain, --level token)."
     return InputError(message)
-
-
-distinct = number_repeats  # shim
-is_filler = is_space_or_punctuation  # shim
-pick = select_word  # shim

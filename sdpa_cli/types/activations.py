@@ -44,10 +44,6 @@ class AttentionSpec:
     gain: float = 1  # what rotary scaling multiplies those by
     normed: bool = False  # Q and K were normalised head by head (QK-norm)
 
-    @property
-    def distances(self) -> RelativeEmbeddings | None:  # shim: use relative
-        return self.relative
-
 
 class AttentionActivations(NamedTuple):
     """The attention of one layer, for texts of one length."""

@@ -36,8 +36,8 @@ class Extent(NamedTuple):
     def cell_text(self, value: float) -> str:
         """`value` in as few characters as possible, for a cell of a grid."""
         if self.kind == "signed":
-            return formatting.signed(value, self.top)
-        return formatting.short(value) if self.top <= 1 else f"{value:.1f}"
+            return formatting.format_signed(value, self.top)
+        return formatting.format_weight(value) if self.top <= 1 else f"{value:.1f}"
 
     def bar_span(self, value: float) -> tuple[float, float]:
         """A bar's start and end, from 0 to 1. A signed bar grows from the middle."""
@@ -235,16 +235,3 @@ class Document(NamedTuple):
     notices: Sequence[Notice] = ()
     suggestion: tuple[str, ShellCommand] | None = None  # what to try next, and its command
     preview: Sequence[Block] = ()  # printed before the suggestion, on a terminal only
-
-
-Prose = Paragraph  # shim
-Pairs = AnnotatedWords  # shim
-Stretch = TextSpan  # shim
-Words = TextColumn  # shim
-Shades = ShadedColumn  # shim
-Bars = BarColumn  # shim
-places_for = decimals_needed  # shim
-Stage = ChainStep  # shim
-Contrast = PairedBars  # shim
-Chain = MatrixChain  # shim
-Command = ShellCommand  # shim

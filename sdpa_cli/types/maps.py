@@ -131,8 +131,6 @@ class MapAxes:
         values = {entry.name: getattr(self, entry.name) for entry in fields(MapAxes)}
         return MapSet(**values, maps=maps, detail=detail)
 
-    around = with_maps  # shim
-
     @property
     def text(self) -> str:
         return self.strings["text"]
@@ -273,6 +271,3 @@ class Detail(NamedTuple):
         """Treat each row and column as one token, for maps that exist at only one level."""
         queries, keys = maps.queries, maps.keys
         return cls(maps, queries, keys, [1] * len(queries), [1] * len(keys))
-
-
-Other = SecondSide  # shim

@@ -44,7 +44,7 @@ class TokenizedInput:
 
     strings: dict[Part, str]
     tokens: Tokens  # the encoder's input, or the whole sequence of a decoder-only model
-    fed: Tokens | None = None  # the decoder's input, in an encoder-decoder
+    decoder_input: Tokens | None = None  # the decoder's input, in an encoder-decoder
     produced: Tokens | None = None  # that decoder's output, one step ahead of its input
     notices: list[Notice] = field(default_factory=list)
     roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
@@ -56,6 +56,6 @@ class TokenizedInput:
         """
         if kind == "cross" and self.produced:
             return self.produced, self.tokens
-        if kind == "decoder" and self.fed:
-            return self.fed, self.fed
+        if kind == "decoder" and self.decoder_input:
+            return self.decoder_input, self.decoder_input
         return self.tokens, self.tokens

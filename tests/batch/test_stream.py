@@ -15,8 +15,8 @@ import sdpa_cli
 from sdpa_cli.batch.summary import Grader
 from sdpa_cli.batch.workers import Job, Workers, compute
 from sdpa_cli.cores import workers
-from sdpa_cli.readers.corpus import Entry
 from sdpa_cli.readers.paths import File
+from sdpa_cli.readers.texts import Entry
 from tests.support import BERT, FOX, THOMAS, TINY, refused, sdpa, start
 
 TEXTS = ["hi", THOMAS, FOX, "a slow brown dog", "so", *(f"{n} dogs saw {n * n}" for n in range(40))]

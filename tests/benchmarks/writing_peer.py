@@ -8,7 +8,7 @@ TOKENS = 64
 
 if side == "ours":
     import sdpa_cli
-    from sdpa_cli.engine.generation import generate
+    from sdpa_cli.engine.generate import generate
 
     model = sdpa_cli.load(name).loaded
     prompt = model.tokenizer.encode(text).ids

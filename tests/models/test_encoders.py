@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import sdpa_cli
-from sdpa_cli.engine.forward import layers
+from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.errors import InputError, ModelError
 from tests.answers.test_predict import assert_rows
 from tests.internals import load, passage_of
@@ -94,7 +94,7 @@ def test_the_convolution_stays_within_each_text_of_a_pack(name):
     passages = [passage_of(model, text, pair=pair) for text, pair in texts]
     (last,) = [
         layer.weights
-        for members, layer in layers(model, passages, "self", 1)
+        for members, layer in attention_layers(model, passages, "self", 1)
         if members == [1, 2] and layer.spec.index == 1
     ]
     np.testing.assert_allclose(last, [reference(name)["self"][1]] * 2, atol=1e-4)

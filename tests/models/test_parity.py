@@ -7,8 +7,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import sdpa_cli
-from sdpa_cli.engine.prepare import prepare
-from sdpa_cli.models import FAMILIES
+from sdpa_cli.engine.inputs import prepare_input
+from sdpa_cli.models import ARCHITECTURES
 from sdpa_cli.options import InputOptions
 from tests.internals import load
 from tests.reference.recipes import GENERATED, PAIR, RECIPES, TARGET, TEXT
@@ -44,13 +44,13 @@ def test_every_model_type_has_a_checkpoint():
     types = {
         json.loads((TINY / name / "config.json").read_text())["model_type"] for name in RECIPES
     }
-    assert types == set(FAMILIES)
+    assert types == set(ARCHITECTURES)
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if "generated" in reference(name)])
 def test_generation(name):
     expected = reference(name)["generated"].tolist()
-    passage = prepare(load(str(TINY / name)), TEXT, InputOptions(generate=GENERATED))
+    passage = prepare_input(load(str(TINY / name)), TEXT, InputOptions(generate=GENERATED))
     ids = (
         passage.produced.ids
         if passage.produced
@@ -64,7 +64,7 @@ def test_generation_stops_at_the_end_token(tmp_path):
     third = int(reference("mistral")["generated"][2])
     folder = altered("mistral", tmp_path)
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, third]}))
-    ids = prepare(load(str(folder)), TEXT, InputOptions(generate=20)).tokens.ids
+    ids = prepare_input(load(str(folder)), TEXT, InputOptions(generate=20)).tokens.ids
     assert ids[-1] == third and len(ids) <= len(reference("mistral")["ids"]) + 3
 
 

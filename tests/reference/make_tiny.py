@@ -25,7 +25,7 @@ from tokenizers import (
     trainers,
 )
 
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.inputs import prepare_input
 from sdpa_cli.options import InputOptions
 from tests.internals import load
 from tests.reference import peer, piece_models
@@ -133,7 +133,7 @@ def make_reference(name):
         pair=PAIR if form == "encoder" else None,
         target=TARGET if form == "encoder-decoder" else None,
     )
-    passage = prepare(ours, TEXT, feeding)
+    passage = prepare_input(ours, TEXT, feeding)
     theirs = peer.load(folder)
     reference = peer.attentions(theirs, passage) | peer.hidden_states(theirs, passage)
     for which, heads in (("all", slice(None)), ("some", SOME_HEADS)):
@@ -180,7 +180,9 @@ def formula_cases():
 
 def make_others():
     default = load("minilm")
-    found = peer.attentions(peer.load(default.folder.path), prepare(default, TEXT, InputOptions()))
+    found = peer.attentions(
+        peer.load(default.folder.path), prepare_input(default, TEXT, InputOptions())
+    )
     np.savez_compressed(TINY / "minilm.npz", **found)
     (TINY / "formula.json").write_text(json.dumps(formula_cases()) + "\n")
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from sdpa_cli.engine.forward import layers
-from sdpa_cli.engine.prepare import prepare
+from sdpa_cli.engine.inputs import prepare_input
+from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.options import InputOptions
 from tests.internals import load
 from tests.reference import peer
@@ -37,7 +37,9 @@ LONG = (
 
 def ours(model, passage, kind):
     last = model.sizes.grid(kind)[0] - 1
-    return np.concatenate([layer.weights for _, layer in layers(model, [passage], kind, last)])
+    return np.concatenate(
+        [layer.weights for _, layer in attention_layers(model, [passage], kind, last)]
+    )
 
 
 def compare(name):
@@ -46,7 +48,7 @@ def compare(name):
     feeding = InputOptions()
     if model.sizes.form == "encoder-decoder":
         feeding = replace(feeding, target=TARGET)
-    passages = [prepare(model, text, feeding) for text in (TEXT, LONG)]
+    passages = [prepare_input(model, text, feeding) for text in (TEXT, LONG)]
 
     def reference(dtype):
         theirs = peer.load(model.folder.path, dtype)

@@ -43,8 +43,8 @@ def run(model, passage):
     inputs = {"input_ids": torch.tensor([passage.tokens.ids])}
     if model.config.model_type in ("bert", "electra", "albert", "deberta-v2"):
         inputs["token_type_ids"] = torch.tensor([passage.tokens.segments])
-    if passage.fed:
-        inputs["decoder_input_ids"] = torch.tensor([passage.fed.ids])
+    if passage.decoder_input:
+        inputs["decoder_input_ids"] = torch.tensor([passage.decoder_input.ids])
     return model(**inputs, output_attentions=True, use_cache=False)
 
 
@@ -52,7 +52,7 @@ def attentions(model, passage):
     """{kind: [layers, heads, queries, keys]}"""
     output = run(model, passage)
     names = {"self": "attentions"}
-    if passage.fed:
+    if passage.decoder_input:
         names = {kind: f"{kind}_attentions" for kind in ("encoder", "decoder", "cross")}
     return {kind: torch.cat(output[name]).float().numpy() for kind, name in names.items()}
 
@@ -61,7 +61,7 @@ def hidden_states(model, passage):
     """The last hidden states of each stack, as [tokens, width]."""
     output = run(model, passage)
     found = {"hidden": output.last_hidden_state[0].numpy()}
-    if passage.fed:
+    if passage.decoder_input:
         found["encoder_hidden"] = output.encoder_last_hidden_state[0].numpy()
     return found
 
@@ -76,7 +76,7 @@ def contributions(model, passage, chosen):
     """{kind: [layers, queries, keys]} as docs/maps.md defines it, over a slice of the heads."""
     weights = attentions(model, passage)
     sites = [(kind, alpha) for kind in ("self", "encoder") for alpha in weights.get(kind, [])]
-    if passage.fed:
+    if passage.decoder_input:
         for own, cross in zip(weights["decoder"], weights["cross"], strict=True):
             sites += [("decoder", own), ("cross", cross)]
 

@@ -11,7 +11,7 @@ import numpy as np
 from sdpa_cli.attention import scaled_dot_product_attention, score
 from sdpa_cli.checkpoint.names import TEXTBOOK
 from sdpa_cli.errors import Notice
-from sdpa_cli.formatting import plural, printable, quote, written
+from sdpa_cli.formatting import format_number, plural, printable, quote
 from sdpa_cli.models.positions import TO_CONTENT, TO_POSITION
 from sdpa_cli.ops import entropy
 from sdpa_cli.options import STEP_FORMATS
@@ -225,7 +225,7 @@ class Explanation(AnalysisResult):
         subject = "your own matrices, in float64"
         if head:
             place = captions.layers_and_heads([head.layer], [head.index])
-            subject = f"{captions.origin(head.frame)} · {place}"
+            subject = f"{captions.model_title(head.frame)} · {place}"
             if medium != "terminal":
                 subject = f"{quote(head.frame.text)} · {subject}"
         if medium == "figure":
@@ -667,12 +667,12 @@ class _Walkthrough:
         columns: list[b.Column] = [b.TextColumn("key", labels, tone="strong")]
         for heading, numbers in stages.items():
             decimals = b.decimals_needed(numbers, self.decimals)
-            texts = [written(n, decimals) for n in numbers[keys].tolist()]
+            texts = [format_number(n, decimals) for n in numbers[keys].tolist()]
             columns.append(b.TextColumn(heading, [*texts, ""]))
 
         def with_total(numbers: Array) -> list[str]:
             listed = [*numbers[keys].tolist(), float(numbers.sum())]
-            return [written(n, self.weight_decimals) for n in listed]
+            return [format_number(n, self.weight_decimals) for n in listed]
 
         columns += [
             b.TextColumn("exp", with_total(exponentials)),

@@ -109,7 +109,7 @@ class LayerExplanation(AnalysisResult):
         names = ["head 0", *(["…"] if heads > 2 else []), f"head {heads - 1}"][:heads]
         title = f"MultiHead(Q, K, V) = Concat({', '.join(names)}) W_O"
         title += " + b" if self.output_bias.any() else ""
-        subject = f"{captions.origin(frame)} · layer {self.layer}, {plural(heads, 'head')}"
+        subject = f"{captions.model_title(frame)} · layer {self.layer}, {plural(heads, 'head')}"
         if medium != "terminal":
             subject = f"{quote(frame.text)} · {subject}"
         if medium == "figure":

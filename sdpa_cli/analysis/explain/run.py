@@ -15,10 +15,10 @@ from sdpa_cli.analysis.explain.head import (
     axis_labels,
 )
 from sdpa_cli.analysis.explain.layer import LayerExplanation, check_size
-from sdpa_cli.engine import forward
 from sdpa_cli.engine.inputs import Plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import Grouping, group_by_token, group_sides, map_axes
+from sdpa_cli.engine.run import attention_layers, query_tokens
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
 from sdpa_cli.models.positions import relative_terms
@@ -76,7 +76,7 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> Ex
     example = _find_example(model, plan, text, partial(needs.check, 4, smaller="a shorter text"))
     frame, layer, index, spec = example.frame, example.layer, example.head, example.layer.spec
     heads, key_heads = layer.q.shape[1], layer.k.shape[1]
-    inputs = forward.fed_for(example.tokenized, plan.kind)
+    inputs = query_tokens(example.tokenized, plan.kind)
     head = ModelHead(
         frame=frame,
         layer=spec.index,
@@ -94,14 +94,14 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> Ex
         ),
         ids=inputs.ids,
         tokens=captions.labels(frame, group_by_token(example.tokenized.strings, inputs).axis),
-        embeddings=model.network.look_up(model.weights, np.array(inputs.ids)),
+        embeddings=model.network.token_embeddings(model.weights, np.array(inputs.ids)),
         x=layer.x[0],
         choice=_head_choice(example, len(plan.every_head)),
     )
     q, k, v = layer.q[0, index], layer.k[0, head.key_head], layer.v[0, head.key_head]
     scale = 1 / float(np.sqrt(q.shape[1])) if spec.scale is None else spec.scale
     bias = spec.bias(len(q), len(k))[index] if spec.bias else None
-    terms = relative_terms(spec.distances, q, k, index) if spec.distances else {}
+    terms = relative_terms(spec.relative, q, k, index) if spec.relative else {}
     if terms:
         bias = np.sum(list(terms.values()), axis=0)
     steps = apply_formula(q, k, v, scale, example.mask, bias, spec.softcap)
@@ -178,7 +178,7 @@ def _find_example(
     frame = replace(frame, notices=notices + ([SINK_WARNING] if frame.sink else []))
 
     priorities, strongest = _link_priorities(frame, key_words, focus), -1.0
-    for _, layer in forward.layers(model, [tokenized], plan.kind, plan.layers[-1]):
+    for _, layer in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
         for head in plan.chosen.get(layer.spec.index, ()):
             links = layer.weights[0, head] * priorities
             if links.max() > strongest:

@@ -28,7 +28,7 @@ from sdpa_cli.engine.inputs import (
 )
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import group_by_word
-from sdpa_cli.engine.tracing import ModelInput
+from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.models.tasks import Transform

@@ -12,8 +12,7 @@ from sdpa_cli.analysis.predict.selection import available_tasks, dry_run, make_t
 from sdpa_cli.analysis.predict.task import PredictionRow, Task, input_key
 from sdpa_cli.analysis.predict.task_heads import NULL_LABELS, Classification
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.packing import states_of_many
-from sdpa_cli.engine.tracing import ModelInput
+from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
 from sdpa_cli.formatting import (
     as_label,
@@ -327,7 +326,7 @@ def predict_many(
         except InputError as error:
             results[index] = error
 
-    cache = dict(zip(inputs, states_of_many(model, list(inputs.values())), strict=True))
+    cache = dict(zip(inputs, final_states(model, list(inputs.values())), strict=True))
     for task in tasks.values():
         task.cache = cache
     while chunk := list(tasks)[:TEXTS_PER_MATMUL]:
@@ -396,8 +395,3 @@ def _tie_warning(ranking: list[PredictionRow]) -> Notice | None:
     return Notice(
         "tie", f'"{first}" and "{second}" tie for first place, so their order is arbitrary.'
     )
-
-
-quoted = input_paragraphs  # shim
-spelt = display_answer  # shim
-strings_of = input_strings  # shim

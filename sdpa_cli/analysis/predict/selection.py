@@ -19,7 +19,7 @@ from sdpa_cli.engine.inputs import make_plan, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.models.embedder import Embedder, is_embedder
-from sdpa_cli.models.tasks import TaskLayers
+from sdpa_cli.models.tasks import TaskHeads
 from sdpa_cli.options import Conversation, InputOptions, Selection, TargetOptions, TaskName
 from sdpa_cli.types import TokenizedInput
 
@@ -81,21 +81,21 @@ def _adapter_tasks(model: LoadedModel) -> tuple[TaskName, ...] | None:
 
 def trained_tasks(model: LoadedModel) -> Tasks:
     """The tasks whose heads are among the model's tensors."""
-    layers, tasks = TaskLayers(model.network, model.weights, model.config), Tasks()
-    if classifier := layers.of_sequence():
+    layers, tasks = TaskHeads(model.network, model.weights, model.config), Tasks()
+    if classifier := layers.sequence_classifier():
         problem = model.config.get("problem_type")
         one_output = len(label_names(model, classifier.logits)) == 1
         if problem == "regression" or (one_output and problem != "multi_label_classification"):
             tasks["score"] = partial(Scoring, head=classifier)
         else:
             tasks["classification"] = partial(Classification, head=classifier)
-    if head := layers.of_tokens():
+    if head := layers.token_classifier():
         tasks["tokens"] = partial(TokenClassification, head=head)
-    if head := layers.of_span():
+    if head := layers.span_head():
         tasks["question"] = partial(QuestionAnswering, head=head)
-    if head := layers.of_next():
+    if head := layers.lm_head():
         tasks["next"] = partial(NextToken, head=head)
-    if (head := layers.of_mask()) and (mask := mask_token(model)):
+    if (head := layers.masked_lm_head()) and (mask := mask_token(model)):
         tasks["mask"] = partial(FillMask, head=head, mask=mask)
 
     trained = _adapter_tasks(model)

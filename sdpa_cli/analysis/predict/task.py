@@ -69,10 +69,6 @@ class Metric(NamedTuple):
     # The positions whose attention `why` reports, if not all those that are read.
     queries: Sequence[int] | None = None
 
-    feed = property(lambda self: self.model_input)  # type: ignore  # shim
-    judge = property(lambda self: self.score)  # type: ignore  # shim
-    asking = property(lambda self: self.queries)  # type: ignore  # shim
-
 
 @dataclass(frozen=True)
 class Target:
@@ -86,11 +82,6 @@ class Target:
     protected: Sequence[Location] = ()  # what the metric needs, so it can't be deleted
     answer_tokens: Sequence[str] = ()  # for a language model: the tokens, with their spaces
     is_cut_off: bool = False  # generation reached its limit before the answer ended
-
-    rival = property(lambda self: self.versus_metric)  # shim
-    fixed = property(lambda self: self.protected)  # shim
-    goes_on = property(lambda self: self.is_cut_off)  # shim
-    notices = ()  # shim
 
 
 @dataclass(eq=False)
@@ -147,7 +138,7 @@ class Task(ABC):
 
     def with_prompt(self, inputs: ModelInput, other: TokenizedInput) -> ModelInput:
         """The same run on another prompt of equal length, for activation patching."""
-        if inputs.fed:
+        if inputs.decoder_ids:
             return self.input_at(other.tokens, inputs.read)
         return ModelInput(other.tokens, None, inputs.read)
 
@@ -183,18 +174,11 @@ class Task(ABC):
         versus = quote(self.target_options.versus or "")
         return InputError(f"--versus {versus} is the answer itself. Name another with --answer.")
 
-    passage = property(lambda self: self.prompt)  # shim
-    known = property(lambda self: self.cache)  # shim
-    feed = property(lambda self: self.model_input)  # shim
-    twin = property(lambda self: self.with_prompt)  # shim
-    check_names = property(lambda self: self.check_answers)  # shim
-    follows_own_run = property(lambda self: self.target_reuses_run)  # shim
-
 
 def input_key(inputs: ModelInput) -> Hashable:
     """A key that is equal for inputs that give the same hidden states."""
     tokens = inputs.tokens
-    return tuple(map(tuple, (tokens.ids, tokens.segments, inputs.fed or (), inputs.read)))
+    return tuple(map(tuple, (tokens.ids, tokens.segments, inputs.decoder_ids or (), inputs.read)))
 
 
 def log_softmax(logits: Array) -> Array:
@@ -231,8 +215,3 @@ def joint_score(odds: Sequence[float], best: str | None) -> Score:
     """The log-odds that several choices are all made, from the log-odds of each."""
     total = sum(log_sigmoid(min(one, MAX_LOG_ODDS)) for one in odds)
     return Score(total - math.log(-math.expm1(total)), math.exp(total), best)
-
-
-Spot = Location  # shim
-key_of = input_key  # shim
-unshifted = no_shift  # shim

@@ -26,7 +26,7 @@ from sdpa_cli.analysis.predict.task import (
 from sdpa_cli.engine.inputs import prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import group_by_word
-from sdpa_cli.engine.tracing import ModelInput
+from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.models.embedder import Embedder

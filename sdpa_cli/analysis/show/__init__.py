@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdpa_cli.engine import forward
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.long_pass import is_long
+from sdpa_cli.engine.maps import LayerView, maps_by_layer
 from sdpa_cli.engine.pooling import Pooling, group_sides, map_axes
 from sdpa_cli.engine.reduce import Heads, Reducer, mean_map
-from sdpa_cli.engine.views import LiveLayer
+from sdpa_cli.engine.run import attention_layers, is_long
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import one_line, printable
 from sdpa_cli.options import (
@@ -309,7 +308,7 @@ def attention_in_threads(
     with ThreadPool() as pool, model.progress("Attending", len(texts), "texts", size > 1e5) as show:
 
         def run_chunk(indices: list[int]) -> None:
-            pool.check()
+            pool.raise_if_cancelled()
             outcomes = attention_of_many(quiet, plan, [(texts[i], None) for i in indices], needs)
             for index, outcome in zip(indices, outcomes, strict=True):
                 if isinstance(outcome, InputError):
@@ -344,11 +343,11 @@ def _run(
     short = []
     for index, request in enumerate(requests):
         if request.is_long:
-            from sdpa_cli.engine.long_maps import long_maps
-
-            maps[index] = long_maps(
-                model, request.tokenized.tokens, request.plans, request.poolings
-            )
+            for layer_maps in maps_by_layer(
+                model, request.tokenized, request.plans, request.poolings
+            ):
+                for own, new in zip(maps[index], layer_maps, strict=True):
+                    own += new
         else:
             short.append(index)
     if not short:
@@ -358,10 +357,10 @@ def _run(
     kind, last, view = plans[0].kind, plans[0].layers[-1], plans[0].selection.view
     inputs = [requests[index].tokenized for index in short]
     reducers: dict[int, list[Reducer]] = {}  # by the first of the texts that run together
-    for members, layer in forward.layers(model, inputs, kind, last, view != "contribution"):
+    for members, layer in attention_layers(model, inputs, kind, last, view != "contribution"):
         if on_layer:
             on_layer(layer)
-        viewed = LiveLayer(layer, view)
+        viewed = LayerView(layer, view)
         if viewed.index == 0:
             reducers[members[0]] = [plan.reducer() for plan in plans]
         for which, reducer in enumerate(reducers[members[0]]):
@@ -447,7 +446,7 @@ def _preview(axes: MapAxes, links: list[SharpLink], heads: int) -> list[b.Block]
     return [b.Paragraph(lead), b.Table(columns)]
 
 
-class _CachedLayer(LiveLayer):
+class _CachedLayer(LayerView):
     """A layer that caches its maps, since contributions and means are slow to compute."""
 
     def __init__(self, layer: AttentionActivations, view: View) -> None:
@@ -474,11 +473,11 @@ class CachedPass:
         kind = self.plan(Selection()).kind
         self.layers, self.heads = model.sizes.grid(kind)
         self._tokenized = prepare_input(model, text, input_options)
-        rows, columns = forward.sides(self._tokenized, kind)
+        rows, columns = self._tokenized.sides(kind)
         CACHE_LIMIT.check(self.layers * self.heads, len(rows), len(columns), "a shorter text")
 
         self._activations: list[AttentionActivations] = []
-        for _, layer in forward.layers(model, [self._tokenized], kind, self.layers - 1):
+        for _, layer in attention_layers(model, [self._tokenized], kind, self.layers - 1):
             self._activations.append(layer)
             between_layers()
         self._weights = [_CachedLayer(layer, "weights") for layer in self._activations]

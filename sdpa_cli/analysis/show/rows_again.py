@@ -58,8 +58,8 @@ class SavedRows(AnalysisResult):
         if measure == "probability":
             texts, extent = [percent(value) for value in values], b.Extent(1)
         firsts = _first_places(record) if "label" in rows[0] else {}
-        names = b.Words("", [_name(row, firsts) for row in rows], "<", "strong")
-        blocks: list[b.Block] = [b.Table([names, b.Bars(measure, texts, values, extent)])]
+        names = b.TextColumn("", [_name(row, firsts) for row in rows], "<", "strong")
+        blocks: list[b.Block] = [b.Table([names, b.BarColumn(measure, texts, values, extent)])]
         notes = [f"The first {len(rows)} of {len(every):,}. --top lists more."]
         notes = notes if len(rows) < len(every) else []
         if "head" in rows[0]:
@@ -69,7 +69,7 @@ class SavedRows(AnalysisResult):
             notes.append(captions.BEST_OF_MANY)
         if measure == "effect":
             notes.append("Effect: how far the score falls with the change. Below 0, it rises.")
-        lead = [b.Prose(one_line(str(record["text"]), 400))]
+        lead = [b.Paragraph(one_line(str(record["text"]), 400))]
         subject = model_name(str(record["model"]))
         return b.Document(_title(record), blocks, subject, lead, notes, self.notices)
 
@@ -115,7 +115,7 @@ def _first_places(record: Record) -> dict[str, int]:
 
 def _name(row: Record, firsts: dict[str, int]) -> str:
     def own(key: str) -> str:
-        return captions.visible(str(row[key]))
+        return captions.display_name(str(row[key]))
 
     if "head" in row:
         name = captions.head_name(int(row["layer"]), int(row["head"]))

@@ -14,9 +14,9 @@ from sdpa_cli.analysis.why.ablation import ablate_heads
 from sdpa_cli.analysis.why.attribution import Attribution
 from sdpa_cli.analysis.why.knockout import knock_out_links
 from sdpa_cli.analysis.why.occlusion import occlude
-from sdpa_cli.engine.indices import chosen_heads
+from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.plan import Plan
+from sdpa_cli.engine.reduce import select_heads
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.options import By, InputOptions, Selection, TargetOptions, WhyOptions
 from sdpa_cli.types import Kind
@@ -72,7 +72,7 @@ def _task_and_plan(
     limited_by = f"`why --by {options.by}`" if options.by in ("head", "link") else ""
     task = make_task(model, text, input_options, target_options, tasks, limited_by)
     kind = _attention_kind(task, options.by)
-    heads = chosen_heads(options.layer, options.head, model.sizes.grid(kind), model.name)
+    heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name)
     return task, Plan(input_options, Selection(options.layer, options.head), kind, heads, [])
 
 

@@ -12,15 +12,14 @@ import numpy as np
 from sdpa_cli.analysis.predict.task import Metric, Task
 from sdpa_cli.analysis.why.attribution import Attribution, Row
 from sdpa_cli.analysis.why.experiment import Experiment, check_cost
+from sdpa_cli.engine.inputs import Plan, prepare_prompt
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.plan import Plan
-from sdpa_cli.engine.prepare import prompt_of
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.models.batch import Hook, HookPoint
 from sdpa_cli.options import WhyOptions
 from sdpa_cli.text import captions
-from sdpa_cli.text.encode import check
+from sdpa_cli.text.limits import check_text
 from sdpa_cli.types import Array, Ints, TokenizedInput
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import HeadScores, Record
@@ -72,8 +71,8 @@ def ablate_heads(task: Task, plan: Plan, options: WhyOptions) -> "HeadAblation":
 
 
 def _tokenize_against(task: Task, text: str) -> TokenizedInput:
-    check(text, "--against")
-    other = prompt_of(task.model, text, task.input_options)
+    check_text(text, "--against")
+    other = prepare_prompt(task.model, text, task.input_options)
     if len(other.tokens) != len(task.prompt.tokens):
         raise InputError(
             f"The text has {len(task.prompt.tokens):,} tokens and --against has "

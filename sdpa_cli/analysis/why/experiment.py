@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from sdpa_cli.analysis.predict.prediction import input_strings
 from sdpa_cli.analysis.predict.task import Metric, Score, Task, input_key, no_shift
+from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.plan import Plan
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import HookName

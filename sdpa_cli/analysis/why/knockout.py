@@ -11,9 +11,9 @@ import numpy as np
 from sdpa_cli.analysis.predict.task import Metric, Task
 from sdpa_cli.analysis.why.attribution import Attribution, Row
 from sdpa_cli.analysis.why.experiment import Experiment, check_cost
-from sdpa_cli.engine.grouping import by_level
+from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.plan import Plan
+from sdpa_cli.engine.pooling import group_by_level
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.models.batch import Hook, HookPoint
@@ -38,7 +38,7 @@ def block_attention(heads: list[int], queries: slice, keys: slice) -> Hook:
 
 def knock_out_links(task: Task, plan: Plan, options: WhyOptions) -> "Knockout":
     model, prompt = task.model, task.prompt
-    grouping = by_level(prompt.strings, prompt.tokens, "word")
+    grouping = group_by_level(prompt.strings, prompt.tokens, "word")
     ordinary = [n for n, span in enumerate(grouping.axis.spans) if span]
     words = grouping.axis.take(ordinary)
     tokens = [slice(grouping.starts[n], grouping.starts[n] + grouping.sizes[n]) for n in ordinary]
@@ -151,7 +151,7 @@ class Knockout(Attribution[LinkRow]):
             masked if masked.any() else None,
             signed=True,
         )
-        heatmap = replace(self._axes.around([effects]), ends=self.scale_ends())
+        heatmap = replace(self._axes.with_maps([effects]), ends=self.scale_ends())
         if self.extent().top > np.nanmax(np.abs(self.effects)):  # the scale has a floor
             heatmap = replace(heatmap, top=self.extent().top)
         links = [f"{self._names[row.query_index]} → {self._names[row.key_index]}" for row in rows]

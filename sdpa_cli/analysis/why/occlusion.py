@@ -16,16 +16,15 @@ from sdpa_cli.analysis.predict.task import Location, Metric, Task
 from sdpa_cli.analysis.why.attribution import DEFAULT_TOP, Attribution, Row
 from sdpa_cli.analysis.why.excerpt import MAX_WORDS, Excerpt, Piece, drop_common_starts, first_words
 from sdpa_cli.analysis.why.experiment import Experiment, check_cost
-from sdpa_cli.engine.grouping import by_level
+from sdpa_cli.engine.inputs import Plan, retokenize
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.plan import Plan
-from sdpa_cli.engine.prepare import retokenized
+from sdpa_cli.engine.pooling import group_by_level
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.options import Unit, WhyOptions
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import distinct, find_words
+from sdpa_cli.text.words import find_words, number_repeats
 from sdpa_cli.types import Part, Span, TokenizedInput
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import Record
@@ -90,7 +89,7 @@ class _Deletion(NamedTuple):
 
 def occlude(task: Task, plan: Plan, options: WhyOptions, unit: Unit) -> "Occlusion":
     prompt, sizes = task.prompt, task.model.sizes
-    units = by_level(prompt.strings, prompt.tokens, unit)
+    units = group_by_level(prompt.strings, prompt.tokens, unit)
     axis = units.axis
     ordinary = {n: span for n, span in enumerate(axis.spans) if span}
     deletions = {n: _Deletion.of(prompt, axis.parts[n], span) for n, span in ordinary.items()}
@@ -145,24 +144,24 @@ def _tokenize_without(task: Task, deletion: _Deletion) -> TokenizedInput:
     model, prompt, options = task.model, task.prompt, task.input_options
     strings = prompt.strings | {deletion.part: deletion.remainder(prompt)}
     if strings[deletion.part].strip():
-        return retokenized(model, strings, options)
+        return retokenize(model, strings, options)
     strings[deletion.part] = ""
     if len(strings) == 1:  # nothing is left but the special tokens, or a decoder's start token
-        empty = retokenized(model, strings, options)
+        empty = retokenize(model, strings, options)
         if not empty.tokens and model.start_token is None:
             raise InputError(
                 f"Deleting the whole text leaves {model.name} nothing to read, since it has no "
                 "start token. Give a longer text."
             )
-        return empty if empty.tokens else retokenized(model, strings, replace(options, bos=True))
+        return empty if empty.tokens else retokenize(model, strings, replace(options, bos=True))
 
     from sdpa_cli.text.chat import TemplateError
 
     try:  # a message that loses all its words is dropped from the conversation
         others = {part: text for part, text in strings.items() if part != deletion.part}
-        shorter = retokenized(model, others, options)
+        shorter = retokenize(model, others, options)
     except TemplateError:
-        return replace(retokenized(model, strings, options), notices=[_EMPTIED])
+        return replace(retokenize(model, strings, options), notices=[_EMPTIED])
     before, after = (one.tokens.parts.count("special") for one in (prompt, shorter))
     has_default = deletion.part == "system" and after > before
     return replace(shorter, notices=[_DEFAULT_SYSTEM] if has_default else [])
@@ -192,10 +191,10 @@ class Occlusion(Attribution[UnitRow]):
         self.effects = np.array([row.effect for row in self._in_order], float)
         self.attention = np.array([row.attention for row in self._in_order])
         if self.by == "word":
-            names = distinct(self.labels)
+            names = number_repeats(self.labels)
         else:
-            names = captions.abridged(drop_common_starts(self.labels))
-        self._names = [captions.visible(name) for name in names]
+            names = captions.numbered_excerpts(drop_common_starts(self.labels))
+        self._names = [captions.display_name(name) for name in names]
         self._is_prompt = self.task == "next" and self.by != "word"
         self._sink = self._in_order[0] if record.get("sink") else None
 

@@ -162,7 +162,7 @@ def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:
             scene.add(Box(x, y, width, height, fill))
             scene.add(Label(x + width / 2, y + height / 2, piece, size, colour, 0.5))
             if has_numbers and span.value is not None:
-                number = formatting.signed(span.value, scale.top)
+                number = formatting.format_signed(span.value, scale.top)
                 scene.add(Label(x + width / 2, y + height + 6, number, 7.5, palette.muted, 0.5))
             x += width
             scene.width = max(scene.width, x)

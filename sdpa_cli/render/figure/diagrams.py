@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sdpa_cli.formatting import written
+from sdpa_cli.formatting import format_number
 from sdpa_cli.render.colours import Colour, blend, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.layout import GridAxis, Palette, Panel, cell_size, colour_bar, grid
@@ -95,7 +95,7 @@ def _number_texts(numbers: Array) -> list[list[str]]:
     decimals = b.decimals_needed(numbers, 3 - len(str(int(min(largest, 100)))))
 
     def text(number: float) -> str:
-        return f"{number:.2g}" if abs(number) >= 1e7 else written(number, decimals)
+        return f"{number:.2g}" if abs(number) >= 1e7 else format_number(number, decimals)
 
     return [[text(number).replace("-", "−") for number in row] for row in numbers.tolist()]
 

@@ -181,7 +181,7 @@ def _cell_texts(weights: Array, scale: Scale) -> list[list[str]]:
     return [[_cached_short(weight, decimals) for weight in row] for row in rounded.tolist()]
 
 
-_cached_short = lru_cache(maxsize=2048)(formatting.short)
+_cached_short = lru_cache(maxsize=2048)(formatting.format_weight)
 
 
 def _contact_sheet(

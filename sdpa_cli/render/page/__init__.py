@@ -8,7 +8,7 @@ import base64
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from sdpa_cli.formatting import printable, written
+from sdpa_cli.formatting import format_number, printable
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Colour, as_hex, colour_map, extent_scale, map_scale, text_colour
 from sdpa_cli.render.formats import Encoded, describe, output_needs
@@ -217,7 +217,7 @@ class _Report:
         as_strips = matrix.columns is None and matrix.numbers.shape[1] > SHORT_VECTOR
 
         def cell(number: float) -> str:
-            text = written(number, decimals)
+            text = format_number(number, decimals)
             if number == float("-inf"):
                 return tag("td", text, class_="faint")
             fill = self._fill(number, matrix.extent)

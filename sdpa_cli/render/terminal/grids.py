@@ -6,7 +6,7 @@ import numpy as np
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from sdpa_cli.formatting import written
+from sdpa_cli.formatting import format_number
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import extent_scale
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, pad, pad_all, truncate
@@ -55,7 +55,7 @@ class MatrixPrinter:
         # A cell holds any of the numbers, and grows to fit its heading while a row still fits.
         finite = matrix.numbers[np.isfinite(matrix.numbers)]
         extremes = (finite.min(initial=0), finite.max(initial=0), -np.inf)
-        narrowest = max(len(written(number, self.decimals)) for number in extremes) + 1
+        narrowest = max(len(format_number(number, self.decimals)) for number in extremes) + 1
         preferred = max(narrowest + 1, min(max(map(cell_len, matrix.columns or [""])) + 1, 8))
         self.cell = max(narrowest, min(preferred, self.room // self.columns))
 
@@ -79,7 +79,7 @@ class MatrixPrinter:
     def _number(self, row: int, column: int) -> Segment:
         number = float(self.matrix.numbers[row, column])
         margin = " " if self.cell > self.decimals + 4 else ""
-        text = pad(written(number, self.decimals) + margin, self.cell, ">")
+        text = pad(format_number(number, self.decimals) + margin, self.cell, ">")
         if number == -np.inf:
             return Segment(text, DIM)
         return Segment(text, self.screen.fill(self.scale, int(self.levels[row, column])))

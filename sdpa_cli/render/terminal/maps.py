@@ -226,7 +226,7 @@ class MapPrinter:
         return sorted(self.result.shown_links(map_, top), key=lambda link: -abs(link.weight))
 
     def _shaded_weight(self, weight: float) -> Segment:
-        return Segment(formatting.short(weight, 3), self.screen.shade(self.scale, weight))
+        return Segment(formatting.format_weight(weight, 3), self.screen.shade(self.scale, weight))
 
     def _key_labels(self) -> list[str]:
         """Labels for a list of keys alone, where a passage has room for its speaker and length."""
@@ -279,7 +279,9 @@ class MapPrinter:
         lines = []
         for query, row in enumerate(rows):
             if result.keys.special.any():
-                links[query].append([Segment(f"{formatting.short(special[query])} special", DIM)])
+                links[query].append(
+                    [Segment(f"{formatting.format_weight(special[query])} special", DIM)]
+                )
             start = [Segment(row, BOLD), Segment(" → ", DIM)]
             lines += hang(start, wrap(links[query], width - cell_len(row) - 3))
         return lines

@@ -176,7 +176,3 @@ def hang(start: Line, lines: list[Line]) -> list[Line]:
     """Put `start` before the first of `lines`, and indent the others to match."""
     indent = Segment(" " * line_width(start))
     return [start + lines[0], *([indent, *line] for line in lines[1:])]
-
-
-cut = truncate  # shim
-flow = wrap  # shim

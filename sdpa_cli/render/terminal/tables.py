@@ -209,7 +209,7 @@ class MapTable:
             return self.scale.format(weight)
         if self.cell >= 6:
             return f"{weight:.3f}"
-        return formatting.short(weight, 3 if self.cell == 5 else 2)
+        return formatting.format_weight(weight, 3 if self.cell == 5 else 2)
 
     def draw(self, map_: Map) -> list[Line]:
         links: list[list[Line]] = [[] for _ in self.rows]

@@ -38,7 +38,7 @@ def draw_shaded_text(text: ShadedText, options: RenderOptions, screen: Screen) -
         elif style := screen.shade(scale, span.value):
             paragraphs[-1] += [[Segment(f" {word} ", style)] for word in words]
         else:
-            words[-1] += f"({formatting.signed(span.value, scale.top)})"
+            words[-1] += f"({formatting.format_signed(span.value, scale.top)})"
             paragraphs[-1] += [[Segment(word)] for word in words]
     lines = [line for words in paragraphs for line in wrap(words, screen.width)]
     return [*lines, [], *screen.labelled_colour_bar(scale, text.ends)] if screen.depth else lines

@@ -1,4 +1,0 @@
-"""Shim."""
-
-# ruff: noqa
-WORDS = {}  # shim: leave it out of `own`

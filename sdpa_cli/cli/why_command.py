@@ -1,4 +1,0 @@
-"""Shim."""
-
-# ruff: noqa
-CHANGES = {}  # shim: leave it out of `own`

@@ -1,4 +1,0 @@
-"""Shim."""
-
-# ruff: noqa
-from sdpa_cli.engine.run import ModelInput

@@ -1,4 +1,0 @@
-"""Shim."""
-
-# ruff: noqa
-from sdpa_cli.readers.matrices import parse_number as number

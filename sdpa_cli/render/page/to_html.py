@@ -1,4 +1,0 @@
-"""Shim."""
-
-# ruff: noqa
-from sdpa_cli.render.page import for_notebook as for_notebook

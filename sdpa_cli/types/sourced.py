@@ -1,4 +1,0 @@
-"""Shim."""
-
-# ruff: noqa
-from sdpa_cli.types.result import Sourced as Sourced
