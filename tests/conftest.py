@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import subprocess
 
 # Before NumPy loads. Idle BLAS threads that spin would take a core from the other test worker.
@@ -10,6 +11,9 @@ from hypothesis import settings
 
 from tests import browsing
 from tests.support import SDPA, environment, lacking
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -131,7 +131,7 @@ def test_the_example_of_a_new_command_works_alone_in_batch_and_in_render(tmp_pat
     for file, piece, following in [
         ("api/model.py", method, "    def _read_input("),
         ("cli/commands.py", function, "def _diff_models("),
-        ("commands.py", row, '    Command("batch"'),
+        ("commands.py", f"{row},", '    Command("batch"'),
     ]:
         before, found, after = (package / file).read_text("utf-8").partition(following)
         assert found, file

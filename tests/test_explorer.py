@@ -73,7 +73,7 @@ def assert_shows(app, text=THOMAS, **options):
 @with_explorer()
 async def test_keys_move_and_switch_with_no_new_pass(app, pilot, monkeypatch):
     assert "? help  q quit" in screen(app)
-    monkeypatch.setattr(app.session.model.loaded.network, "run", None)
+    monkeypatch.setattr(app.session.model.loaded.network, "block", None)
     await pilot.press("down", "down", "down", "right", "right", "tab", "down", "right")
     assert "layer 1, head 1" in screen(app) and app.session.query == 1
     assert_shows(app, layer=1, head=1)

@@ -1,1 +1,1 @@
-"""One module or small package for each question: its computing, its answer, and its blocks."""
+"""One module or small package for each command: its computation, its result and its blocks."""

@@ -14,7 +14,7 @@ import numpy as np
 from sdpa_cli.analysis.show import Attention
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import NO_POSITIONS, LoadedModel
-from sdpa_cli.engine.maps import LayerView
+from sdpa_cli.engine.maps import maps_by_layer
 from sdpa_cli.engine.pooling import (
     SINK_NOTICE,
     Grouping,
@@ -24,7 +24,6 @@ from sdpa_cli.engine.pooling import (
     map_axes,
     select_rows,
 )
-from sdpa_cli.engine.run import attention_layers, is_long
 from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
 from sdpa_cli.formatting import model_name, one_line, printable, quote
 from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection, TargetOptions
@@ -333,15 +332,7 @@ def _run(side: _Side, pooling: Pooling, by_head: bool) -> Iterator[Sequence[list
     plans = [plan]
     if by_head:
         plans.append(replace(plan, selection=replace(plan.selection, each="head")))
-    if is_long(model, len(tokenized.tokens)):
-        from sdpa_cli.engine.chunked import chunked_maps
-
-        yield from chunked_maps(model, tokenized.tokens, plans, [pooling] * len(plans))
-        return
-    reducers = [each.reducer() for each in plans]
-    for _, layer in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
-        live = LayerView(layer, plan.selection.view)
-        yield [[pooling.map_of(tokens) for tokens in reducer.add(live)] for reducer in reducers]
+    return maps_by_layer(model, tokenized, plans, [pooling] * len(plans))
 
 
 def _subtract(first: Map, second: Map, columns: list[Match]) -> Map:

@@ -159,8 +159,6 @@ class Average(AnalysisResult):
         self.groups, self.difference = self._estimates.groups, self._estimates.difference
         averaged = commands.result_class(next(iter(commands.BY_NAME[self.question].results)))
         self.caption = averaged.mean_caption(self.settings)
-        if self.question == "why" and not self.caption.ends:  # TEMP
-            self.caption = self.caption._replace(title="Which heads matter", measure="effect", ends=("against", "for the answer"))  # fmt: skip # noqa # TEMP
         self.measure = self.caption.measure
         if not self.by_head and self.by_cell and self.by_cell.result.other:
             self.measure = self.by_cell.result.measure

@@ -91,17 +91,7 @@ def read_result(name: str, record: Record) -> tuple[commands.Command, AnalysisRe
     with saved.report_damage(name):
         command, result_class = commands.identify(record)
         plain = {key: value for key, value in record.items() if key != "arrays"}
-        try:
-            return command, result_class.from_record(plain, record.get("arrays", {}))
-        except NotImplementedError:
-            if command.name == "why":  # TEMP
-                from sdpa_cli.analysis.show.rows_again import SavedRows  # TEMP
-
-                return command, SavedRows(name, plain, None)  # TEMP
-            raise InputError(
-                f"{name} is from `sdpa {command.name}`, which render doesn't draw. "
-                "Run that command again, with the format that you want."
-            ) from None
+        return command, result_class.from_record(plain, record.get("arrays", {}))
 
 
 def _reopen_record(

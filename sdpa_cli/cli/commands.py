@@ -1,4 +1,4 @@
-"""The commands, except for `batch` and `render`, which have their own files.
+"""The commands, except for `batch`, which has its own file.
 
 Each one checks its output, reads its input, calls the API and writes the result. Imports that
 need NumPy are inside the functions, so that `--help` is quick.
@@ -21,11 +21,13 @@ from sdpa_cli.options import (
     ComputeOptions,
     HeadScore,
     InputOptions,
+    Level,
     ModelOptions,
     ReadOptions,
     RenderOptions,
     Selection,
     TargetOptions,
+    View,
     WhyOptions,
     non_defaults,
 )
@@ -496,3 +498,71 @@ def models(
 
     result = catalogue(name, parts.revision, tokenizer=parts.tokenizer, base=parts.base)
     Output(destination, RenderOptions(), ("table", "json")).write(result)
+
+
+_RENDER_HELPS = {
+    "view": "rollout derives that view from saved weights. Default: the view that was saved.",
+    "level": "{choices}. Pool saved tokens into these units. Default: as saved.",
+}
+_MEAN_OPTIONS = {
+    "mean": Option(
+        "--mean",
+        None,
+        "Average many saved head rankings or same-shaped maps, with standard errors.",
+    ),
+    "group": Option(
+        "--group",
+        "COLUMN",
+        "With --mean: a mean for each value of a column that batch kept. For two values, also "
+        "their difference.",
+    ),
+}
+
+
+@command(formats=MAP_FORMATS, own={"Input": _MEAN_OPTIONS}, helps=_RENDER_HELPS)
+def render(
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE",
+            help="JSON or NPZ from sdpa, a plain .npy, .npz or .csv, or - for standard input. "
+            "With --mean, also the output folder of batch.",
+        ),
+    ],
+    selection: Annotated[Selection, Only("layer head each rows focus")],
+    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi all")],
+    destination: Destination,
+    labels: str | None = None,
+    key_labels: str | None = None,
+    view: View | None = None,
+    level: Level | None = None,
+    top: int | None = None,
+    mean: bool = False,
+    group: str | None = None,
+) -> None:
+    """Draw a saved result, the mean of many, or another program's array. No model is loaded.
+
+    An array has the shape [T,T], [H,T,T] or [L,H,T,T], and is averaged unless -l, -H or --each say
+    otherwise. Negative numbers get a scale centred on 0. A saved result is drawn as its command
+    drew it.
+
+    \b
+    Examples:
+      sdpa render fox.json -o fox.pdf
+      sdpa render attention.npy --labels "[CLS] a quick fox [SEP]" -l 3 --each head
+      sdpa batch prompts.csv --ask why --by head -m gpt2 --json | sdpa render - --mean
+      sdpa render out/ --mean --group label
+    """
+    from sdpa_cli import api
+    from sdpa_cli.cli.io import Output
+
+    if group is not None and not mean:
+        raise InputError("--group compares the means of groups. Add --mean.")
+    if mean and (labels or key_labels):
+        raise InputError("--labels is for a plain array, and --mean for saved results. Use one.")
+    output = Output(destination, render_options, MAP_FORMATS, inputs=[file, labels, key_labels])
+    options = non_defaults(selection, render_options)
+    if mean:
+        output.write(api.mean(file, group, view=view, level=level, top=top, **options))
+    else:
+        output.write(*api.reopen(file, labels, key_labels, view, level, top, **options))

@@ -180,7 +180,7 @@ def load_model(options: ModelOptions, listener: Listener) -> LoadedModel:
         return textbook(has_positions=not options.no_positions)
     if options.no_positions:
         raise InputError(
-            "--no-positions is only for -m textbook. A trained model learnt its weights with "
+            "--no-positions is only for -m textbook. A trained model learned its weights with "
             "positions, so without them its attention would mean nothing. "
             "Use -m textbook, or leave out --no-positions."
         )

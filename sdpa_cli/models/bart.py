@@ -22,7 +22,7 @@ FIRST_POSITION = 2
 
 
 class Bart(EncoderDecoder):
-    position_scheme: PositionScheme = "learnt"
+    position_scheme: PositionScheme = "learned"
     takes_pairs = True
 
     def __init__(self, config: Config) -> None:

@@ -17,7 +17,7 @@ from sdpa_cli.types import Array, AttentionSpec, Ints
 class Bert(Network):
     """The subclasses differ mostly in the names of their tensors and config keys."""
 
-    position_scheme: PositionScheme = "learnt"
+    position_scheme: PositionScheme = "learned"
     table = "embeddings.word_embeddings"
     takes_pairs = True
     counts_from_padding = False  # positions start after the id of the padding token

@@ -19,7 +19,7 @@ from sdpa_cli.types import Array, AttentionSpec
 
 
 class Gpt2(Network):
-    position_scheme = "learnt"
+    position_scheme = "learned"
     table = "wte"
 
     def __init__(self, config: Config) -> None:

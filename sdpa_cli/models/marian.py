@@ -10,7 +10,7 @@ from sdpa_cli.types import Array, Ints
 
 
 class Marian(Bart):
-    position_scheme = "sinusoids"
+    position_scheme = "sinusoidal"
     takes_pairs = False
 
     def __init__(self, config: Config) -> None:

@@ -39,7 +39,7 @@ class Sizes(NamedTuple):
         return self.decoder if self.decoder and in_decoder else (self.layers, self.heads)
 
 
-PositionScheme = Literal["learnt", "waves", "sinusoids", "rotary", "bias", "none"]
+PositionScheme = Literal["learned", "textbook", "sinusoidal", "rotary", "bias", "none"]
 
 
 class Network(ABC):

@@ -23,7 +23,7 @@ class Textbook(Network):
     sizes = Sizes("encoder", layers=1, heads=1, width=WIDTH, positions=4096)
 
     def __init__(self, has_positions: bool = True) -> None:
-        self.position_scheme = "waves" if has_positions else "none"
+        self.position_scheme = "textbook" if has_positions else "none"
 
     def token_embeddings(self, w: Weights, ids: Ints) -> Array:
         """A word's id encodes its vector: one base-21 digit for each dimension."""

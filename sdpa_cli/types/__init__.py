@@ -1,7 +1,6 @@
-"""The few records that pass between layers: text → Tokens → Layer → an answer → blocks → bytes."""
+"""The types that pass between packages: text → tokens → activations → a result → blocks."""
 
-from sdpa_cli.types.activations import AttentionActivations, AttentionSpec, Kind
-from sdpa_cli.types.arrays import Array, Ints, Mask
+from sdpa_cli.types.activations import Array, AttentionActivations, AttentionSpec, Ints, Kind, Mask
 from sdpa_cli.types.maps import SPECIAL, Axis, Detail, Link, Map, MapAxes, MapSet, Source
 from sdpa_cli.types.result import OutputLimit, OutputNeeds
 from sdpa_cli.types.tokens import Part, Span, TokenizedInput, Tokens

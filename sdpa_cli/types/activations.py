@@ -1,10 +1,15 @@
-"""What a forward pass reports of each attention layer."""
+"""The kinds of array, and what a forward pass reports of each attention layer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from sdpa_cli.types.arrays import Array, Ints, Mask
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
 
 Kind = Literal["self", "encoder", "decoder", "cross"]
 """An encoder-decoder has three kinds of attention. Any other model has one: self."""

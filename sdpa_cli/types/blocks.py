@@ -12,7 +12,7 @@ import numpy as np
 
 from sdpa_cli import formatting
 from sdpa_cli.errors import Notice
-from sdpa_cli.types.arrays import Array, Mask
+from sdpa_cli.types.activations import Array, Mask
 from sdpa_cli.types.maps import MapSet
 
 Medium = Literal["terminal", "figure", "page"]

@@ -8,8 +8,7 @@ import numpy as np
 
 from sdpa_cli.errors import Notice
 from sdpa_cli.options import LONG_LEVELS, Level, Rows, Special, View
-from sdpa_cli.types.activations import Kind
-from sdpa_cli.types.arrays import Array, Mask
+from sdpa_cli.types.activations import Array, Kind, Mask
 from sdpa_cli.types.tokens import Part, Span
 
 SPECIAL = "[special]"  # the label of the column that sums all special tokens

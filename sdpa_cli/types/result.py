@@ -10,7 +10,7 @@ import numpy as np
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import model_name, plural, printable, shorten
 from sdpa_cli.options import ROW_FORMATS, Conversation, Message
-from sdpa_cli.types.arrays import Array
+from sdpa_cli.types.activations import Array
 from sdpa_cli.types.blocks import Document, Medium, Paragraph, ShellCommand
 from sdpa_cli.types.maps import MapSet, Source
 

@@ -13,7 +13,7 @@ from tests.support import FOX, GPT2, T5, sdpa
 def test_rounding_noise_is_not_reported_as_an_effect(folder):
     """A classifier reads its first token, so no word's links count in its last layer."""
     said = sdpa("why", FOX, "-m", folder("bert/classes"), "--by", "link", "-l", "-1").prose
-    assert "No link between words makes a difference" in said
+    assert "No link makes a difference" in said
     assert "matters most:" not in said
     assert "▇" not in said
 

@@ -48,7 +48,7 @@ def test_a_kept_column_of_predictions_is_not_taken_for_the_labels(batch, tmp_pat
 
     page = visit(tmp_path / "sdpa-out" / "index.html")
     assert page.locator("figure").count() == 3 and page.locator("figure.miss").count() == 2
-    assert "wrong answers 2" in page.inner_text("body")
+    assert "wrong answers 2" in " ".join(page.inner_text("body").split())
 
 
 def test_a_file_of_one_class_and_a_second_files_column_are_graded(batch, tmp_path):

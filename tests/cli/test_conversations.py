@@ -200,7 +200,7 @@ def test_passages_that_begin_alike_are_told_apart():
 def test_a_long_reply_is_printed_whole():
     reply = "Thomas thought the appointment was tomorrow"
     run = run_chat("why", messages_of("s so", "u a fox"), "--target", reply, "--by", "turn")
-    assert f"The given reply: {reply}" in run.prose and "A longer turn gathers more" in run.prose
+    assert f"The reply: {reply}" in run.prose and "A longer turn gets more" in run.prose
     assert "stays at <0.01%" not in run.prose
 
 

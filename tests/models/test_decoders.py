@@ -135,10 +135,10 @@ def test_a_prompt_that_is_not_pooled(tmp_path):
     assert "pools its tokens too" in warning
 
 
-def test_the_embedder_looks_both_ways(tmp_path):
+def test_the_embedder_is_bidirectional(tmp_path):
     lesson = sdpa("explain", TEXT, "-m", EMBEDDER, "-l", 0).prose
     assert "more than 3 places away" in lesson and "later tokens" not in lesson
-    assert "both ways" in refused("show", FOX, "-m", EMBEDDER, "--generate", 2)
+    assert "bidirectional" in refused("show", FOX, "-m", EMBEDDER, "--generate", 2)
     halved = altered(cases.EMBEDDER, tmp_path, sliding_window=257)
     assert "512 in training" in " ".join(sdpa("show", FOX, "-m", halved).err.split())
 

@@ -141,7 +141,7 @@ def test_find_past_the_length_of_whole_maps(shorten, monkeypatch):
     model = sdpa_cli.load(TINY / "modernbert")
     whole = model.find(STORY, "unbelievably", "was#2", top=100)
     shorten()
-    monkeypatch.setattr("sdpa_cli.analysis.find.MAX_WHOLE", 5)
+    monkeypatch.setattr("sdpa_cli.analysis.find.MAX_FULL_MAP_TOKENS", 5)
     assert [row.neighbour for row in model.find(STORY, "unbelievably", "was#2", top=100).rows] == [
         row.neighbour for row in whole.rows
     ]

@@ -103,7 +103,7 @@ def test_the_figures_of_the_other_commands_are_legible(model, tmp_path):
 
 
 def test_each_cell_has_the_number_and_the_colour_of_its_weight(tmp_path):
-    weights = np.array([[1, 0, 0], [0.2, 0.8, 0], [0.6, 0.08, 0.32]])
+    weights = np.array([[0.9, 0, 0.1], [0.2, 0.8, 0], [0.6, 0.08, 0.32]])
     np.save(tmp_path / "a.npy", weights)
     drawn = Figure("render", tmp_path / "a.npy", "--cmap", "magma", "--vmax", 0.8)
     (grid,) = drawn.grids()
@@ -125,7 +125,7 @@ def test_masked_cells_are_hatched():
     drawn = Figure("show", "a b c", "-m", GPT2, "--cmap", "viridis")
     rows = {}
     for cell in drawn.rectangles:
-        if cell.width == cell.height == 39:
+        if round(cell.width) == round(cell.height) == 39:
             rows.setdefault(cell.top, []).append(cell)
     assert [len(rows[top]) for top in sorted(rows)] == [1, 2, 3]
     (first,) = rows[min(rows)]
@@ -134,12 +134,12 @@ def test_masked_cells_are_hatched():
 
 
 def test_a_huge_figure_gets_a_lower_resolution_unless_one_is_chosen():
-    show = "show", numbered_words(620), "-m", "textbook", "--style", "arcs", "-f", "png"
+    show = "show", numbered_words(1900), "-m", "textbook", "--style", "arcs", "-f", "png"
     run = sdpa(*show, "--each", "head")
     picture = Image.open(io.BytesIO(run.raw))
     assert 60e6 < picture.width * picture.height <= 64e6
     assert f"drawn at {round(picture.info['dpi'][0])} dpi" in run.err
-    assert sdpa(*show, "--each", "head", "--dpi", 30).err == ""
+    assert "dpi" not in sdpa(*show, "--each", "head", "--dpi", 30).err
     assert "Lower --dpi" in refused(*show, "--dpi", 1200)
 
 

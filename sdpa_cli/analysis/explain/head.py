@@ -37,10 +37,10 @@ SINK_WARNING = Notice(
 
 # What the first layer receives, by the model's position scheme.
 _FIRST_LAYER_INPUT = {
-    "waves": "Each embedding plus a sinusoidal encoding of its position, rounded to one decimal.",
+    "textbook": "Each embedding plus a sinusoidal encoding of its position, to one decimal.",
     "none": "The embeddings alone. Nothing marks a position, so a word is the same wherever it is.",
-    "sinusoids": "The embeddings plus a fixed sinusoidal encoding of each position.",
-    "learnt": "The embeddings plus learned vectors that mark each position, normalised.",
+    "sinusoidal": "The embeddings plus a fixed sinusoidal encoding of each position.",
+    "learned": "The embeddings plus learned vectors that mark each position, normalised.",
     "rotary": "The embeddings, normalised. In this model, position comes in at a later step.",
     "bias": "The embeddings, normalised. In this model, position comes in at a later step.",
 }
