@@ -18,6 +18,7 @@ class Command(NamedTuple):
     # identify its JSON record. Released records have no key that names their command.
     results: Mapping[str, set[str]] = {}
     batch_method: str = ""  # the method of `Model` that `batch --ask` calls for each text
+    question: str = ""  # the heading of a batch's gallery
     csv_context: tuple[str, ...] = ()  # keys of its record that a batch's CSV repeats on each line
 
 
@@ -25,12 +26,19 @@ START, LEARN, HEADS = "Start here", "Learn the formula", "Study heads"
 CHECK, FILES = "Check a model", "Process files"
 
 COMMANDS = (
-    Command("show", START, {"show:Attention": {"maps"}}, batch_method="attention"),
+    Command(
+        "show",
+        START,
+        {"show:Attention": {"maps"}},
+        batch_method="attention",
+        question="Where does each word attend?",
+    ),
     Command(
         "predict",
         START,
         {"predict.prediction:Prediction": {"task"}},
         batch_method="predict",
+        question="What does the model answer?",
         csv_context=("text", "pair", "like"),
     ),
     Command(
@@ -38,6 +46,7 @@ COMMANDS = (
         START,
         {"why.attribution:Attribution": {"task", "by"}},
         batch_method="why",
+        question="What does each answer depend on?",
         csv_context=("answer", "versus", "score"),
     ),
     Command(
@@ -54,6 +63,7 @@ COMMANDS = (
         HEADS,
         {"find:Ranking": {"from"}},
         batch_method="find",
+        question="Which heads link the two words?",
         csv_context=("from", "to"),
     ),
     Command("heads", HEADS, {"heads:Profiles": {"texts", "sort"}}),

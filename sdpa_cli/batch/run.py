@@ -241,6 +241,7 @@ class FolderBatch(Batch):
         except OutputError as problem:
             outcome.problem, contents = str(problem), {}
         record: Record = {"source": text.source.as_record(), "model": self.bulk.loaded.name}
+        record["ask"] = self.bulk.command.name
         if outcome.problem:
             record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
         else:

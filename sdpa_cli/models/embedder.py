@@ -1,4 +1,4 @@
-"""One vector for a whole text, made as a model's sentence-transformers files say."""
+"""Sentence embeddings: the pooling and dense layers that sentence-transformers' files name."""
 
 import json
 from collections.abc import Callable
@@ -25,8 +25,15 @@ POOLS: dict[str, Callable[[Array], Array]] = {
 }
 """From [tokens, width] to [width]. Where several are chosen, they are joined in this order."""
 
-# Older files have a switch for each.
-_SWITCHES = {
+SIMILARITIES: dict[str, Callable[[Array, Array], float]] = {
+    "cosine": lambda a, b: float(a @ b) / (float(np.linalg.norm(a) * np.linalg.norm(b)) or 1),
+    "dot": lambda a, b: float(a @ b),
+    "euclidean": lambda a, b: -float(np.linalg.norm(a - b)),
+    "manhattan": lambda a, b: -float(np.abs(a - b).sum()),
+}
+
+# Older files have a flag for each pooling mode.
+_POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
     "mean": "pooling_mode_mean_tokens",
@@ -37,7 +44,7 @@ _SWITCHES = {
 
 
 def is_embedder(folder: Folder, listener: Listener) -> bool:
-    """A cross-encoder has such files too, but it pools nothing."""
+    """Whether the model's modules.json lists a pooling step."""
     if not _file(folder, names.MODULES, listener).is_file():
         return False
     return any(kind == "Pooling" for kind, _ in _modules(folder))
@@ -50,15 +57,19 @@ class Embedder:
         # These two only add checks, so the model runs even if they can't be fetched.
         fetch_optional(folder, [names.EMBEDDER, names.PROMPTS], listener)
         settings = Config(folder.model, read_json(folder.path / names.EMBEDDER))
-        settings.expect("do_lower_case", False)
+        _check_transformer_settings(settings)
         self.longest: int | None = settings.get("max_seq_length")
         whole = Config(folder.model, read_json(folder.path / names.PROMPTS))
+        whole.expect("model_type", "SentenceTransformer", "CrossEncoder")
+        self.is_cross_encoder = whole.get("model_type") == "CrossEncoder"
+        whole.expect("similarity_fn_name", *SIMILARITIES)
+        self.similarity: str = whole.get("similarity_fn_name", "cosine")
         prompts = whole.section("prompts").values
         self.prompts = {name: text for name, text in prompts.items() if text and type(text) is str}
         self.prompt = self.prompts.get(str(whole.get("default_prompt_name")), "")
         self.pools_prompt = True  # a prompt's tokens count in the vector like any others
-        kept = whole.optional("truncate_dim")
-        self._kept = int(kept) if kept else None
+        dimensions = whole.optional("truncate_dim")
+        self._dimensions = int(dimensions) if dimensions else None
 
         for kind, path in _modules(folder):
             if kind == "Pooling":
@@ -68,7 +79,7 @@ class Embedder:
             elif kind == "Dense":
                 self._steps.append(_dense(folder, path, listener))
             elif kind == "Normalize":
-                self._steps.append(lambda vector: vector / np.linalg.norm(vector))
+                self._steps.append(lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True))
             elif kind != "Transformer":
                 settings.refuse(f"the sentence-transformers module {kind}")
         if not self.pools:
@@ -78,14 +89,34 @@ class Embedder:
             )
 
     def vector(self, states: Array) -> Array:
-        vector = np.concatenate([POOLS[name](states) for name in self.pools]).astype(np.float32)
+        """A text's final states, [tokens, width] → its embedding, in float64."""
+        pooled = np.concatenate([POOLS[name](states) for name in self.pools]).astype(np.float32)
+        vector: Array = self.project(pooled[None])[0, : self._dimensions]
+        return vector.astype(float)
+
+    def project(self, pooled: Array) -> Array:
+        """The modules that follow the pooling, on [texts, width]."""
         for step in self._steps:
-            vector = step(vector)
-        return vector[: self._kept]
+            pooled = step(pooled)
+        return pooled
+
+
+def _check_transformer_settings(settings: Config) -> None:
+    """Refuse those that change the tokens, or the states that are pooled."""
+    settings.expect("do_lower_case", False)
+    settings.expect("transformer_task", "feature-extraction")
+    settings.expect("module_output_name", "token_embeddings")
+    modalities = settings.section("modality_config")
+    modalities.section("text").expect("method_output_name", "last_hidden_state")
+    if modalities.get("message"):
+        settings.refuse("a chat template around each text (modality_config.message)")
+    for key in ("processing_kwargs", "query_expansion", "query_length", "document_length"):
+        if settings.get(key):
+            settings.refuse(f"the sentence-transformers setting {key}")
 
 
 def _file(folder: Folder, name: str, listener: Listener) -> Path:
-    """A cache that was filled for attention alone may lack it."""
+    """The path of a file, which is fetched if the cache lacks it."""
     if fetch_optional(folder, [name], listener):
         raise FetchError(
             f"The cache lacks the {name} of {folder.model}, and the Hub can't be asked for it.",
@@ -107,7 +138,9 @@ def _modules(folder: Folder) -> list[tuple[str, str]]:
 
 
 def _pools(config: Config) -> list[str]:
-    chosen = config.get("pooling_mode") or [n for n, key in _SWITCHES.items() if config.get(key)]
+    chosen = config.get("pooling_mode") or [
+        n for n, key in _POOLING_FLAGS.items() if config.get(key)
+    ]
     pools = [str(name) for name in (chosen if isinstance(chosen, list) else [chosen])]
     for name in pools:
         if name not in POOLS:
@@ -119,17 +152,13 @@ def _dense(folder: Folder, path: str, listener: Listener) -> Callable[[Array], A
     config = Config(folder.model, read_json(_file(folder, f"{path}/config.json", listener)))
     config.expect("use_residual", False)
     config.expect("module_input_name", "sentence_embedding")
-    bend = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
-    if bend not in ("Tanh", "Identity"):
-        config.refuse(f"the activation {bend}")
+    activation = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
+    if activation not in ("Tanh", "Identity"):
+        config.refuse(f"the activation {activation}")
     file = _file(folder, f"{path}/{names.WEIGHTS}", listener)
     if not file.is_file():
         pickled = _file(folder, f"{path}/{names.PICKLES[0]}", listener)
         file = pickled if pickled.is_file() else file
     linear = Linear(Weights.open(folder.model, [file]) / "linear")
 
-    def step(vector: Array) -> Array:
-        projected: Array = linear(vector[None])[0]
-        return np.tanh(projected) if bend == "Tanh" else projected
-
-    return step
+    return (lambda x: np.tanh(linear(x))) if activation == "Tanh" else linear

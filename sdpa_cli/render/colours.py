@@ -66,9 +66,9 @@ def as_hex(colour: Colour) -> str:
 
 @cache
 def text_colour(background: Colour) -> Colour:
-    """Black or white, whichever is easier to read on `background`."""
-    red, green, blue = ((channel / 255) ** 2.2 for channel in channels(background))
-    return 0x000000 if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.24 else 0xFFFFFF
+    """Black or white, whichever has more contrast by WCAG's relative luminance."""
+    red, green, blue = (((level / 255 + 0.055) / 1.055) ** 2.4 for level in channels(background))
+    return 0x000000 if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.179 else 0xFFFFFF
 
 
 class Scale(NamedTuple):

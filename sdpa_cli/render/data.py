@@ -67,7 +67,9 @@ def _cell(value: object) -> object:
         return f"'{value}"
     if isinstance(value, bool):
         return int(value)
-    return f"{value:.6f}" if isinstance(value, float) else value
+    if isinstance(value, float):  # the probability of a long reply is tiny, but not 0
+        return f"{value:.6f}" if value == 0 or abs(value) >= 1e-4 else f"{value:.3g}"
+    return value
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> bytes:

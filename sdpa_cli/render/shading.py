@@ -4,6 +4,7 @@
 Passages (sentences, lines, paragraphs or turns) are shaded once, and also listed in a table.
 """
 
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -123,6 +124,12 @@ def grey_columns(result: MapSet) -> Mask:
     if ranks_passages(result):
         grey[[key for row in range(len(result.queries)) for key in result.own_keys(row)]] = True
     return grey
+
+
+def is_right_to_left(text: str) -> bool:
+    """Whether the first letter is of a script such as Arabic or Hebrew."""
+    directions = map(unicodedata.bidirectional, text)
+    return next((one for one in directions if one in ("L", "R", "AL")), "L") != "L"
 
 
 def gap_before(result: MapSet, key: int) -> str:

@@ -8,7 +8,7 @@ import pytest
 import sdpa_cli
 from sdpa_cli.errors import ModelError
 from tests.checkpoint.loopback import Hub
-from tests.reference.task_cases import CASES, PAIR, TEXT, predictions, write_json
+from tests.reference.task_cases import CASES, PAIR, TEXT, as_cross_encoder, predictions, write_json
 from tests.support import ROOT, SCHEMA, refused, sdpa
 
 EMBEDDERS = [name for name, case in CASES.items() if case.pooling]
@@ -91,6 +91,10 @@ def test_the_newer_form_of_an_embedders_files(folder, layouts, expected, tmp_pat
         ("2_Dense/config.json", {"module_input_name": "token_embeddings"}, "token_embeddings"),
         ("modules.json", [{"path": "1_Pooling", "type": t} for t in ("LSTM", "Pooling")], "LSTM"),
         ("modules.json", [{"path": "../other", "type": "models.Pooling"}], "modules.json"),
+        ("sentence_bert_config.json", {"modality_config": {"message": {"a": 1}}}, "message"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {}}}, "processing_kwargs"),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "transformer_task"),
+        ("config_sentence_transformers.json", {"similarity_fn_name": "maxsim"}, "maxsim"),
         ("modules.json", {"not": "a list"}, "modules.json"),
     ],
 )
@@ -106,6 +110,28 @@ def test_a_cross_encoder_of_sentence_transformers_is_no_embedder(folder, expecte
     kind = "sentence_transformers.base.modules.transformer.Transformer"
     write_json(copy / "modules.json", [{"idx": 0, "name": "0", "path": "", "type": kind}])
     assert_rows(sdpa_cli.load(copy).predict(TEXT).to_dict(), expected["bert/score"][0])
+
+
+# From sentence-transformers 6.3: `similarity`, and `CrossEncoder.predict` with no activation.
+SIMILARITIES = {"dot": 10.77313, "euclidean": -4.32498, "manhattan": -12.0569}
+CROSS_SCORE = -0.78491
+
+
+@pytest.mark.parametrize("name", SIMILARITIES)
+def test_an_embedders_own_similarity(folder, tmp_path, name):
+    copy = shutil.copytree(folder("bert/embed-cls"), tmp_path / "copy")
+    write_json(copy / "config_sentence_transformers.json", {"similarity_fn_name": name})
+    result = sdpa_cli.load(copy).predict(TEXT, like=PAIR)
+    assert result.rows[0].score == pytest.approx(SIMILARITIES[name], abs=1e-4)
+    assert name in result.warnings[0]
+
+
+def test_a_cross_encoder_saved_as_pooling_and_dense_modules(folder, tmp_path):
+    copy = as_cross_encoder(shutil.copytree(folder("bert/embed-cls"), tmp_path / "copy"))
+    record = sdpa("predict", TEXT, "--pair", PAIR, "-m", copy, "--json").json
+    assert record["task"] == "score"
+    assert record["rows"][0]["score"] == pytest.approx(CROSS_SCORE, abs=1e-4)
+    assert "--task score" in refused("predict", TEXT, "--like", PAIR, "-m", copy)
 
 
 def test_a_dense_module_in_a_bin_file(folder, expected, tmp_path):

@@ -237,3 +237,16 @@ def _write_modules(case, folder):
         for n, (kind, path) in enumerate(steps)
     ]
     write_json(folder / "modules.json", modules)
+
+
+def as_cross_encoder(folder):
+    """Turn an embedder into a cross-encoder whose head is a dense module with one output."""
+    modules = json.loads((folder / "modules.json").read_text())
+    dense = {"idx": 2, "name": "2", "path": "2_Dense", "type": "sentence_transformers.models.Dense"}
+    write_json(folder / "modules.json", [*modules, dense])
+    settings = {"in_features": 16, "out_features": 1, "bias": False, "module_output_name": "scores"}
+    settings["activation_function"] = "torch.nn.modules.linear.Identity"
+    write_json(folder / "2_Dense/config.json", settings)
+    save_file({"linear.weight": seeded("dense", (1, 16))}, folder / "2_Dense/model.safetensors")
+    write_json(folder / "config_sentence_transformers.json", {"model_type": "CrossEncoder"})
+    return folder

@@ -146,3 +146,21 @@ def test_many_texts_are_paginated(gallery_of):
     page.evaluate("location.hash = 'page=999&only=nonsense'")
     page.wait_for_selector("text=text 9999.")
     assert page.input_value("#search") == "" and page.is_disabled("#next")
+
+
+def test_search_finds_whole_numbers_places_and_plain_spellings(gallery_of):
+    words = ["Işık", "Łódź", "كِتَاب", "שָׁלוֹם"]
+    numbered = [record(f"n{n}", n, {"id": str(n)}, "lines.txt") for n in (1, 10, 21, 100)]
+    page = gallery_of([*numbered, *map(record, words)])
+    assert search_for(page, "id:1") == ["n1"]
+    assert search_for(page, "lines.txt:10") == ["n10"]
+    assert search_for(page, "lines.txt:100:") == ["n100"]
+    for plain, word in zip(["isik", "lodz", "كتاب", "שלום"], words, strict=True):
+        assert search_for(page, plain) == [word]
+
+
+def test_the_model_and_question_are_named_and_the_foot_has_a_pager(gallery_of):
+    page = gallery_of([record("a", n, model="my/model", ask="predict") for n in range(50)])
+    assert page.inner_text("header > div >> nth=0") == "What does the model answer?\nmy/model"
+    page.click("#more")
+    assert len(texts(page)) == 2 and page.is_hidden("#more")

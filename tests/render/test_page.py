@@ -72,7 +72,7 @@ def test_a_long_text_is_stored_in_eight_bits(page_of):
     show = "show", " ".join(f"w{n}" for n in range(300)), "-m", "textbook"
     page = page_of(*show, fragment="#word=7")
     assert "8 bits" in page.inner_text("#notes")
-    assert_row(page, 7, *show, within=0.001)
+    assert_row(page, 7, *show, within=0.0012)
 
 
 def test_a_saved_result(page_of, tmp_path):

@@ -77,3 +77,44 @@ def test_masked_links_and_links_to_a_sink_are_explained(page_of):
     assert listed(page) == [] and "only backwards" in page.inner_text("#caveat")
     click(page, word(page, 0, "#keys"))
     assert listed(page) and "--bos" in page.inner_text("#caveat")
+
+
+def test_a_new_link_lists_its_heads_from_the_best(phone_of):
+    page = phone_of("show", THOMAS, "-m", BERT)
+    tap(page, word(page, HE))
+    tap(page, word(page, 0, "#keys"))
+    page.locator("#ranked li").last.scroll_into_view_if_needed()
+    tap(page, word(page, 1, "#keys"))
+    first = page.locator("#ranked li").first
+    assert first.inner_text().startswith("no. 1") and is_on_screen(first)
+
+
+def test_unticking_one_of_two_heads_leaves_the_other(page_of):
+    page = page_of("show", THOMAS, "-m", BERT, "-H", "0.1,1.3")
+    page.check("#several")
+    for name in ("0.1", "1.3", "1.3"):
+        page.click(f"[data-map='{name}']")
+    assert page.inner_text("#scope") == "layer 0, head 1"
+
+
+def test_hebrew_runs_from_the_right(page_of):
+    page = page_of("show", "שלום עולם גדול", "-m", "textbook")
+    for row in ("#queries", "#keys"):
+        first, second = (word(page, place, row).bounding_box()["x"] for place in (0, 1))
+        assert first > second
+
+
+def test_twelve_heads_fit_a_tablet_and_their_colours_print(real, page_of):
+    page = page_of("show", THOMAS, "-m", real())
+    page.set_viewport_size({"width": 768, "height": 1024})
+    assert page.evaluate("heads.scrollWidth <= heads.clientWidth")
+    assert page.evaluate("getComputedStyle(keys).printColorAdjust") == "exact"
+
+
+def test_a_page_of_8_bits_shows_no_digit_that_it_lacks(page_of):
+    text = " ".join([THOMAS] * 3)
+    page = page_of("show", text, "-m", BERT, "--level", "token", fragment="#heads=1.3&word=8")
+    assert page.evaluate("data.bits") == 16
+    page.evaluate("data.bits = 8; showRow()")
+    strongest = max(page.locator("#keys data").all_inner_texts())
+    assert len(strongest) == len("0.12")

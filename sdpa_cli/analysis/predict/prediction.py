@@ -55,7 +55,7 @@ _NOTES: dict[TaskName, str] = {
     "score": "The model's raw output, which is not a probability. Higher means more.",
     "tokens": "A word has the label of its first token.",
     "question": "The probability of a span is that of its start times that of its end.",
-    "similarity": "The cosine of their embeddings: 1 for the same text, near 0 for unrelated ones.",
+    "similarity": "The cosine of two embeddings is 1 for the same text, near 0 for unrelated ones.",
 }
 
 

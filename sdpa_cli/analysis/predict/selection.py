@@ -19,7 +19,7 @@ from sdpa_cli.engine.inputs import make_plan, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.models.embedder import Embedder, is_embedder
-from sdpa_cli.models.tasks import TaskHeads
+from sdpa_cli.models.tasks import Classifier, Place, TaskHeads
 from sdpa_cli.options import Conversation, InputOptions, Selection, TargetOptions, TaskName
 from sdpa_cli.types import TokenizedInput
 
@@ -114,8 +114,22 @@ def available_tasks(model: LoadedModel, options: TargetOptions, listener: Listen
     # The pooling files may need a download, so look for them only if they could matter.
     is_wanted = options.like is not None or options.task == "similarity"
     if folder and (is_wanted or not tasks or folder.has(MODULES)) and is_embedder(folder, listener):
-        return {"similarity": partial(Similarity, embedder=Embedder(folder, listener)), **tasks}
+        embedder = Embedder(folder, listener)
+        if embedder.is_cross_encoder:
+            return _pooled_classifier(model, embedder)
+        return {"similarity": partial(Similarity, embedder=embedder), **tasks}
     return tasks
+
+
+def _pooled_classifier(model: LoadedModel, embedder: Embedder) -> Tasks:
+    """The task of a cross-encoder whose head is saved as pooling and dense modules."""
+    places: dict[str, Place] = {"cls": "first", "mean": "mean", "lasttoken": "last"}
+    if (pooling := " + ".join(embedder.pools)) not in places:
+        model.config.refuse(f"a cross-encoder with the pooling {pooling}")
+    head = Classifier(places[pooling], embedder.project)
+    if len(label_names(model, head.logits)) == 1:
+        return {"score": partial(Scoring, head=head)}
+    return {"classification": partial(Classification, head=head)}
 
 
 def make_task(

@@ -29,7 +29,7 @@ from sdpa_cli.engine.pooling import group_by_word
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable, quote, shorten
-from sdpa_cli.models.embedder import Embedder
+from sdpa_cli.models.embedder import SIMILARITIES, Embedder
 from sdpa_cli.models.tasks import Classifier, Discriminator, Transform
 from sdpa_cli.options import TaskName
 from sdpa_cli.text.limits import check_text
@@ -354,7 +354,7 @@ def _tokens_at(tokens: Tokens, location: Location) -> list[int]:
 
 @dataclass(eq=False)
 class Similarity(Task):
-    """The cosine between the embeddings of the text and of --like."""
+    """The similarity between the embeddings of the text and of --like."""
 
     embedder: Embedder
 
@@ -366,6 +366,12 @@ class Similarity(Task):
                 "Give the other with --like, not --pair."
             )
         self._warn_if_long(self.prompt)
+        # Without --like, `why` measures how far the embedding turns.
+        name = "cosine" if self.target_options.like is None else self.embedder.similarity
+        self._similarity = SIMILARITIES[name]
+        if name != "cosine":
+            text = f"The score is the {name} similarity that the model's files name, not a cosine."
+            self.notices.append(Notice("similarity", text, general=True))
         if self.embedder.prompts:
             self.notices.append(Notice("prompt", _prompt_warning(self.embedder), general=True))
 
@@ -389,14 +395,14 @@ class Similarity(Task):
 
     def predict(self, top: int | None) -> list[PredictionRow]:
         text, like = (self.embedder.vector(self.hidden_states(x)) for x in self.model_inputs())
-        return [PredictionRow(score=_cosine(text, like))]
+        return [PredictionRow(score=self._similarity(text, like))]
 
     def target(self) -> Target:
         like = self.target_options.like
         reference = self.embedder.vector(self.hidden_states(self._reference))
 
         def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
-            return [Score(_cosine(self.embedder.vector(run), reference)) for run in states]
+            return [Score(self._similarity(self.embedder.vector(run), reference)) for run in states]
 
         metric = Metric(lambda prompt, shift: self.model_input(prompt), score)
         return Target(None, metric, subject="the whole text" if like is None else quote(like))
@@ -440,9 +446,3 @@ def _prompt_warning(embedder: Embedder) -> str:
     if not embedder.pools_prompt:
         advice = "If you type a prompt, sdpa pools its tokens too, unlike sentence-transformers."
     return f"{fact} {advice}"
-
-
-def _cosine(a: Array, b: Array) -> float:
-    a, b = a.astype(float), b.astype(float)
-    norms = float(np.linalg.norm(a) * np.linalg.norm(b))
-    return float(a @ b) / norms if norms else 0.0

@@ -1,7 +1,6 @@
 """Attention maps in a figure, in each of the four styles: heatmap, arcs, links and text."""
 
 import math
-import unicodedata
 from functools import lru_cache
 
 import numpy as np
@@ -436,8 +435,7 @@ def _place_words(
         x += width
     corners = np.array(positions)
     right = float((corners[:, 0] + widths).max())
-    directions = (unicodedata.bidirectional(character) for character in result.text)
-    if next((d for d in directions if d in ("L", "R", "AL")), "L") != "L":  # Arabic or Hebrew
+    if shading.is_right_to_left(result.text):
         corners[:, 0] = right - corners[:, 0] - widths
     return corners, right, y + line_height
 

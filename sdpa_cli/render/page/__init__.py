@@ -191,7 +191,9 @@ class _Report:
         if column.errors:
             low, high = column.extent.error_span(value, column.errors[row])
             bar += tag("span", class_="error-bar", style=f"left:{low:.1%};width:{high - low:.1%}")
-        return tag("td", text) + tag("td", tag("span", bar, class_="track"))
+        return tag("td", text) + tag(
+            "td", tag("span", bar, class_="track" + " quiet" * column.quiet)
+        )
 
     def _head_grid(self, grid: b.HeadGrid) -> str:
         def cell(layer: int, head: int, score: float) -> str:
@@ -243,6 +245,8 @@ class _Report:
     def _signed_map(self, result: MapSet, map_: Map, extent: b.Extent) -> str:
         queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
         is_small, is_sink = len(keys) > 32, result.idle
+        # A narrow screen starts scrolled to the column that has the largest number.
+        largest = (abs(map_.weights).max(axis=0) * ~is_sink).argmax()
 
         def cell(query: int, key: int) -> str:
             if map_.masked is not None and map_.masked[query, key]:
@@ -254,7 +258,8 @@ class _Report:
             title = f"{queries[query]} → {keys[key]}: {number:+.3g}"
             if is_sink[key]:
                 return tag("td", text, class_="faint", title=title)
-            return tag("td", text, style=self._fill(number, extent), title=title)
+            mark = "largest" if (query, key) == (0, largest) else ""
+            return tag("td", text, style=self._fill(number, extent), title=title, class_=mark)
 
         cells = [[cell(query, key) for key in range(len(keys))] for query in range(len(queries))]
         return _labelled_grid(cells, queries, keys, f"grid upright{' small' if is_small else ''}")

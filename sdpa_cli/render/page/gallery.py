@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sdpa_cli.formatting import printable
+from sdpa_cli.commands import COMMANDS
+from sdpa_cli.formatting import model_name, printable
 from sdpa_cli.render.page.template import fill_template, script_json
 from sdpa_cli.types.result import Record
 
@@ -11,6 +12,8 @@ from sdpa_cli.types.result import Record
 # stay: a browser lays them out correctly, and their effect ends with their paragraph. The two
 # overrides that reverse letters (U+202D and U+202E) are still escaped.
 _NOT_LAYOUT_MARKS = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2066-\u2069\ufeff]+")
+
+_QUESTIONS = {command.name: command.question for command in COMMANDS}
 
 
 def page(records: Iterable[Record]) -> Iterator[bytes]:
@@ -28,6 +31,8 @@ def _card(record: Record) -> dict[str, object]:
     source = record["source"]
     card = {
         "file": printable(source["file"]),
+        "model": model_name(record.get("model", "")),
+        "question": _QUESTIONS.get(record.get("ask", "")),
         "line": str(source["line"]),
         "warnings": [printable(warning) for warning in record.get("warnings", [])],
         "labelColumn": _printable(record.get("label_column", "")),

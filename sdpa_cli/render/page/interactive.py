@@ -62,6 +62,7 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         "largest": largest,
         "reply": captions.reply_line(result),
         "headings": _part_headings(result),
+        "rightToLeft": shading.is_right_to_left(result.text),
         "cross": result.attention == "cross",
         "rowsAreColumns": not tokens.places
         and tokens.focus is None

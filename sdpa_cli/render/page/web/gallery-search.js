@@ -1,5 +1,8 @@
 // The gallery's search, which ignores word order, case and accents.
 
+// Letters that Unicode doesn't split into a base and an accent.
+const PLAIN_LETTERS = { ς: "σ", ß: "ss", ı: "i", ł: "l", ø: "o", đ: "d", æ: "ae", œ: "oe" };
+
 // Normalizes case, accents, quotes and dashes.
 function fold(text) {
   if (/^[ -~]*$/.test(text)) return text.toLowerCase();
@@ -10,9 +13,8 @@ function fold(text) {
     .replace(/[↵⇥]/g, " ")
     .normalize("NFKD")
     .toLowerCase()
-    .replace(/[\u0300-\u036f\p{Cf}]/gu, "")
-    .replaceAll("ς", "σ")
-    .replaceAll("ß", "ss");
+    .replace(/[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\p{Cf}]/gu, "") // accents, and Hebrew and Arabic vowels
+    .replace(/[ςßıłøđæœ]/g, (letter) => PLAIN_LETTERS[letter]);
 }
 
 // A term is a word or a "quoted phrase". With one of `fields` and a colon before it, as in
@@ -22,6 +24,7 @@ function parseQuery(query, fields) {
   for (const [whole, name, phrase, word] of fold(query).matchAll(/(?:([^\s:"]+):\s*)?(?:"([^"]*)"?|(\S+))/g)) {
     const words = phrase ?? word;
     if (name === undefined || fields.has(name)) terms.push({ field: name, words });
+    else if (/\.\w+:\d+:?$/.test(whole)) terms.push({ field: "file", words: whole.replace(/:$/, "") }); // as errors print it
     else terms.push(...whole.split(/[\s"]+/).map((words) => ({ words })));
   }
   return terms.filter(({ words }) => words);
@@ -45,7 +48,16 @@ function foldInBackground(entries, from = 0) {
 
 function matches(entry, { field, words }) {
   if (!field) return searchText(entry).includes(words);
-  return fieldsOf(entry).some(([name, value]) => fold(name) === field && fold(value).includes(words));
+  return fieldsOf(entry).some(([name, value]) => fold(name) === field && includesWholeNumbers(fold(value), words));
+}
+
+// Like includes, except that 1 isn't found in 10 or 21.
+function includesWholeNumbers(text, words) {
+  const splitsNumber = (at) => at > 0 && /^\d\d$/.test(text.slice(at - 1, at + 1));
+  for (let at = text.indexOf(words); at >= 0; at = text.indexOf(words, at + 1)) {
+    if (!splitsNumber(at) && !splitsNumber(at + words.length)) return true;
+  }
+  return false;
 }
 
 // For each character, whether it is part of a match.

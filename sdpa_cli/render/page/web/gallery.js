@@ -85,7 +85,7 @@ function draw() {
   byId("pages").textContent = `of ${number(pages)}`;
   Object.assign(byId("page"), { value: page, max: pages });
   byId("previous").disabled = page === 1;
-  byId("next").disabled = page === pages;
+  byId("next").disabled = byId("more").hidden = page === pages;
 }
 
 function choose(change) {
@@ -114,11 +114,13 @@ function filterButton(filter) {
 
 byId("filters").append(...offered.map(filterButton));
 byId("filters").hidden = offered.length === 1;
-if (entries.some(({ summary }) => summary)) byId("heading").textContent = "Answers";
+const distinct = (key) => [...new Set(records.map((record) => record[key]))].filter(Boolean).join(" · ");
+byId("heading").textContent = distinct("question") || "Results";
+byId("models").textContent = distinct("model");
 byId("search").oninput = () => choose({ search: byId("search").value });
 byId("page").onchange = () => choose({ page: byId("page").valueAsNumber });
 byId("previous").onclick = () => choose({ page: chosen.page - 1 });
-byId("next").onclick = () => choose({ page: chosen.page + 1 });
+byId("next").onclick = byId("more").onclick = () => choose({ page: chosen.page + 1 });
 onhashchange = applyUrl;
 applyUrl();
 foldInBackground(entries);

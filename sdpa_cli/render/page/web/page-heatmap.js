@@ -92,7 +92,7 @@ function showCell() {
   const { rows, columns, visible, width, row } = state.map;
   const [i, j] = state.cell ?? [chosenRow(), chosenColumn()];
   if (i === null || j === null) return byId("cell").replaceChildren();
-  const weight = visible[i * width + j] ? row(i)[j].toFixed(3) : "masked";
+  const weight = visible[i * width + j] ? fixed(row(i)[j]) : "masked";
   byId("cell").replaceChildren(bidiIsolate(rows.names[i]), " → ", bidiIsolate(columns.names[j]), `: ${weight}`);
 }
 

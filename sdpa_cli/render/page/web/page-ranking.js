@@ -26,20 +26,20 @@ function scoreThumbnails(links) {
   thumbnails.forEach((tile, n) => {
     const rank = links.findIndex((link) => link.n === n);
     const weight = links[rank]?.weight;
-    tile.title = tile.ariaLabel = data.maps[n].name + (rank < 0 ? "" : `: ${weight.toFixed(3)}, rank ${rank + 1}`);
+    tile.title = tile.ariaLabel = data.maps[n].name + (rank < 0 ? "" : `: ${fixed(weight)}, rank ${rank + 1}`);
     tile.lastChild.textContent = rank < 0 ? "" : short(weight, links[0].weight < 0.03 ? 3 : 2);
     setFill(tile.lastChild, rank < 0 ? null : colourAt(weight / (links[0].weight || 1)));
   });
 }
 
-function rankedItem({ n, weight, neighbour }, top) {
-  const number = element("span", {}, weight.toFixed(3));
+function rankedItem({ n, weight, neighbour }, rank, top) {
+  const number = element("span", {}, fixed(weight));
   setFill(number, colourAt(weight / (top || 1)));
   const onclick = (event) => chooseMaps([n], event);
   const button = element("button", { title: data.maps[n].name, tabIndex: -1, onclick }, element("b", {}, nameOf(n)), number);
   if (neighbour) button.append(element("i", {}, "neighbour"));
   button.dataset.ranked = nameOf(n);
-  return element("li", {}, button);
+  return element("li", {}, element("small", {}, `no. ${rank}`), button);
 }
 
 function rankingNotes(listed, i, j) {
@@ -70,7 +70,8 @@ function showRanking() {
   const listed = links.slice(0, RANKED_HEADS).map((link) => ({ ...link, neighbour: isPositional(link.n, i, j, link.weight) }));
   const [from, to] = [state.layout.rows.names[i], state.layout.columns.names[j]].map(bidiIsolate);
   byId("question").replaceChildren("Heads in which “", from, "” attends to “", to, "”", data.view === "contribution" ? ", by contribution" : "");
-  byId("ranked").replaceChildren(...listed.map((link) => rankedItem(link, links[0].weight)));
+  byId("ranked").replaceChildren(...listed.map((link, n) => rankedItem(link, n + 1, links[0].weight)));
+  byId("ranked").scrollLeft = byId("heads").scrollTop = 0; // so that the best is seen first
   byId("caveat").textContent = rankingNotes(listed, i, j).join(" ");
   setTabStop(byId("ranked"), tabStops(byId("ranked"))[0]);
   markChosenMaps();

@@ -38,7 +38,7 @@ function readUrl() {
 
 function writeUrl() {
   const parts = SETTINGS.filter((name) => state[name] !== data.initial[name]).map((name) => `${name}=${state[name]}`);
-  if (String(state.maps) !== String(initialMaps)) parts.unshift(`heads=${state.maps.map(nameOf)}`);
+  if (state.maps !== initialMaps) parts.unshift(`heads=${state.maps.map(nameOf)}`);
   if (chosenRow() !== indexOfToken(state.layout.rows, initialToken)) parts.push(`word=${chosenRow() ?? "none"}`);
   if (chosenColumn() !== null) parts.push(`to=${chosenColumn()}`);
   // A notebook's iframe has no URL to update.

@@ -5,7 +5,7 @@ let thumbnailRun = 0;
 
 function chooseMaps(maps, event) {
   if (data.canAverage && (event.shiftKey || event.ctrlKey || event.metaKey || byId("several").checked)) {
-    const before = state.maps.length === allMaps.length ? [] : state.maps;
+    const before = state.maps === initialMaps ? [] : state.maps; // at first, none is marked as chosen
     const adding = !maps.every((n) => before.includes(n));
     maps = allMaps.filter((n) => (maps.includes(n) ? adding : before.includes(n)));
   }
@@ -34,7 +34,7 @@ function buildThumbnails() {
   const box = byId("thumbnails");
   const [layers, heads] = ["layer", "head"].map((axis) => [...new Set(data.maps.map((map) => map[axis]))]);
   heads.sort((a, b) => (a ?? Infinity) - (b ?? Infinity));
-  box.style.gridTemplateColumns = `18px repeat(${heads.length}, minmax(22px, 84px))`;
+  box.style.gridTemplateColumns = `18px repeat(${heads.length}, minmax(${heads.length > 12 ? 22 : 0}px, 84px))`;
   box.append(element("span"), ...heads.map((head) => axisButton("head", head)));
   for (const layer of layers) box.append(axisButton("layer", layer), ...heads.map((head) => thumbnailButton(layer, head)));
   setTabStop(box, thumbnails[0]);
@@ -47,7 +47,7 @@ function buildThumbnails() {
 }
 
 function markChosenMaps() {
-  const isAll = state.maps.length === allMaps.length;
+  const isAll = state.maps === allMaps;
   const chosen = new Set(isAll ? [] : state.maps.map(nameOf));
   for (const button of document.querySelectorAll("[data-map], [data-ranked]")) {
     button.ariaPressed = chosen.has(button.dataset.map ?? button.dataset.ranked);

@@ -46,6 +46,7 @@ function fillWords(box, words, headings) {
     return n && word.matches(".opens:not(.alone)") ? [element("div", { className: "gap" })] : [];
   };
   box.replaceChildren(...words.flatMap((word, n) => [...before(word, n), word]));
+  box.dir = data.rightToLeft ? "rtl" : "ltr"; // "auto" would skip the words, since each is isolated
   box.classList.toggle("long", words.length > 40);
   setTabStop(box, tabStops(box)[0]);
 }
@@ -87,7 +88,7 @@ function shadeWords(i) {
     const isMasked = i !== null && !map.visible[i * map.width + j];
     word.classList.toggle("masked", isMasked);
     setFill(word, weights && !isMasked ? colourOf({ ...map, top }, j, weights[j]) : null);
-    word.lastChild.firstChild.textContent = isMasked ? "masked" : weights ? weights[j].toFixed(3) : "";
+    word.lastChild.firstChild.textContent = isMasked ? "masked" : weights ? fixed(weights[j]) : "";
   });
   const prompt = chosenColumn() === null ? "" : `Now choose a ${state.level} under From.`;
   byId("readout").replaceChildren(...(weights ? readout(i, weights) : [prompt]));
@@ -96,10 +97,10 @@ function shadeWords(i) {
 function readout(i, weights) {
   const { map } = state;
   const name = element("b", {}, bidiIsolate(i === null ? data.meanRow.name : map.rows.names[i]));
-  const link = (j, n) => [n ? " · " : "", bidiIsolate(map.columns.names[j]), `\u00a0${weights[j].toFixed(3)}`];
-  const links = strongest(map, i).filter((j) => weights[j] >= 0.0005).slice(0, 5);
+  const link = (j, n) => [n ? " · " : "", bidiIsolate(map.columns.names[j]), `\u00a0${fixed(weights[j])}`];
+  const links = strongest(map, i).filter((j) => weights[j] >= Math.min(0.01, 0.5 / map.width)).slice(0, 5);
   if (links.length) return [name, " attends most to ", ...links.flatMap(link)];
-  return [name, ` gives less than 0.001 to each ${state.level}${map.grey.includes(true) ? " that isn't grey" : ""}`];
+  return [name, ` gives almost nothing to any ${state.level}${map.grey.includes(true) ? " that isn't grey" : ""}`];
 }
 
 function listenToWords() {
