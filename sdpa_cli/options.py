@@ -175,6 +175,7 @@ class RenderOptions:
     title: str | None = None
     dpi: int = 144
     all: bool = False
+    no_notes: bool = False
 
     def __post_init__(self) -> None:
         if self.vmax is not None and not 0 < self.vmax <= 1:
@@ -218,7 +219,7 @@ class WhyOptions:
 class ComputeOptions:
     """The input of `compute`. Each matrix is typed out, or is the name of a file."""
 
-    q: str
+    q: str | None = None
     k: str | None = None
     v: str | None = None
     causal: bool = False
@@ -227,6 +228,7 @@ class ComputeOptions:
     labels: str | None = None
     key_labels: str | None = None
     focus: str | None = None
+    why_scale: bool = False
 
 
 def non_defaults(*options: Any) -> dict[str, Any]:

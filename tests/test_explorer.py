@@ -224,12 +224,12 @@ def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options
     for _ in range(3):
         seen.append(chosen(session))
         assert session.result.maps[0].weights[session.query, session.key] > 0.3
-        session.next_sharp_link()
+        session.next_head_link()
     assert chosen(session) == seen[0]
     assert (1, 3, "he", "thomas") in [(*one[:3], one[3].lower()) for one in seen]
 
     while chosen(session)[2] != "he":
-        session.next_sharp_link()
+        session.next_head_link()
     session = edited(session, "Well, " + THOMAS.replace(" he ", " she "))
     assert chosen(session)[:3] == (1, 3, "she") and chosen(session)[3].lower() == "thomas"
     other = "The keys to the cabinet are on the table"
@@ -239,7 +239,7 @@ def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options
 
 def test_a_long_text_opens_on_the_mean_and_says_why():
     session = Session(sdpa_cli.load("textbook"), "a fox " * 130, InputOptions(), Selection())
-    assert session.query != session.key and "up to 250 words" in session.next_sharp_link()
+    assert session.query != session.key and "up to 250 words" in session.next_head_link()
 
 
 def test_in_a_given_head_it_opens_on_the_strongest_link_but_not_to_the_first_word():

@@ -1,6 +1,7 @@
 """`compute`: the attention formula on a user's own matrices, in float64."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +14,17 @@ from sdpa_cli.readers.matrices import NamedMatrix, parse_number, read_labels, re
 from sdpa_cli.text.words import select_word
 from sdpa_cli.types import Mask, OutputNeeds
 
+EXAMPLE = "1 0; 0 1; 1 1"
+
 
 def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> Explanation:
     """Read and check the matrices, and apply the formula. K defaults to Q, and V to K."""
-    q = read_matrix("Q", options.q, listener.note)
+    if options.q is None:
+        if options.k or options.v:
+            raise InputError("--k and --v need the queries too. Add --q.")
+        listener.note(f'This is an example. Give your own queries as --q "{EXAMPLE}".')
+        options = replace(options, labels=options.labels or "the cat sat")
+    q = read_matrix("Q", EXAMPLE if options.q is None else options.q, listener.note)
     k = q if options.k is None else read_matrix("K", options.k, listener.note)
     v = k if options.v is None else read_matrix("V", options.v, listener.note)
     if q.columns != k.columns:
@@ -65,6 +73,7 @@ def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> 
         mask=mask,
         row=row,
         focused=options.focus is not None,
+        why_scale=options.why_scale,
         notices=notices,
         **steps,
     )

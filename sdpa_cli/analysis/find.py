@@ -152,6 +152,10 @@ class Ranking(AnalysisResult):
         settings = {name: record.get(name) for name in ("view", "level", "special", "attention")}
         return settings | {"to": self.target is not None}
 
+    def named_words(self) -> dict[str, str]:
+        words = {"from": self.frame.queries.labels[0]}
+        return words if self.target is None else words | {"to": self.rows[0].key}
+
     def head_scores(self) -> HeadScores:
         scores = zip(product(self.layers, self.heads), self.scores.ravel().tolist(), strict=True)
         return {head: score for head, score in scores if not math.isnan(score)}
@@ -159,8 +163,10 @@ class Ranking(AnalysisResult):
     @classmethod
     def mean_caption(cls, settings: Record) -> MeanCaption:
         measure = "contribution" if settings.get("view") == "contribution" else "weight"
-        target = "the --to word" if settings.get("to") else "its strongest other word in each text"
-        meaning = f"{measure.capitalize()}: the attention of the --from word to {target}."
+        names = settings.get("names", {})
+        target = names.get("to", "the second") if settings.get("to") else "its strongest other word"
+        source = names.get("from", "the first chosen word")
+        meaning = f"{measure.capitalize()}: the attention of {source} to {target}."
         return MeanCaption("Which heads make the link", measure, meaning)
 
     def describe(self, medium: b.Medium) -> b.Document:

@@ -45,6 +45,7 @@ def average(
                 result, settings = _read(where, record)
                 accumulator = accumulator or _Accumulator(where, result, settings, redrawing)
                 accumulator.add(where, result, settings, _group_of(where, record, column), column)
+                accumulator.add_names(result.named_words(), record.get("set_from", {}))
             show(done)
     if accumulator is None:
         cause = f" All its texts had failed. The first: {first_failure}" if failed else ""
@@ -112,6 +113,7 @@ class _Accumulator:
         self._maps: _MapAccumulator | None = None
         self._counts, self._warnings = Counter[str | None](), Counter[str]()
         self._notices: list[Notice] = []
+        self._names: dict[str, str] = {}
 
     def _choose_heads(self) -> list[tuple[int, int]]:
         saved_heads, selection = sorted(self._saved_heads), self._redrawing.selection
@@ -151,6 +153,13 @@ class _Accumulator:
         for warning in set(result.warnings):
             if warning in self._warnings or len(self._warnings) < 1000:
                 self._warnings[warning] += 1
+
+    def add_names(self, words: dict[str, str], columns: dict[str, str]) -> None:
+        """Name each option by its column, or else by its word if all texts have the same."""
+        for option, word in words.items():
+            name = f"the {quote(str(columns[option]))} column" if option in columns else quote(word)
+            if self._names.setdefault(option, name).casefold() != name.casefold():
+                self._names[option] = "the one chosen for each text"
 
     def _check_settings(self, where: str, settings: Record) -> None:
         first = self._first_where
@@ -192,6 +201,7 @@ class _Accumulator:
 
     def finish(self, column: str | None, failed: int, top: int | None) -> Average:
         settings, notices = dict(self._settings), [*self._sample_notices(), *self._notices]
+        settings |= {"names": self._names} if self._names else {}
         maps = self._maps.finish() if self._maps else None
         if maps and self._maps and self._maps.words_differ:
             text = "The texts differ, so a row or a column stands for a position."

@@ -12,7 +12,7 @@ import numpy as np
 from sdpa_cli import commands
 from sdpa_cli.analysis.show import with_weight_floor
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import as_label, model_name, plural, ranges
+from sdpa_cli.formatting import as_label, model_name, plural, printable, ranges
 from sdpa_cli.options import MAP_FORMATS
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapSet, Mask, OutputNeeds
@@ -289,7 +289,7 @@ class Average(AnalysisResult):
             unit, tested = "head", np.ones(len(self.by_head.pairs), bool)
             found = _findings(self.by_head.estimates, tested, signed=bool(self.caption.ends))
             blocks += self._head_blocks(self.by_head, medium, _is_noise(found))
-            notes.append(f"{self.caption.meaning} {captions.HEAD_NAMES}")
+            notes.append(f"{printable(self.caption.meaning)} {captions.HEAD_NAMES}")
             if medium != "terminal" and self.by_head.fills_grid:
                 notes[0] += " The listed heads are outlined."
         else:

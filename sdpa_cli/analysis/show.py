@@ -5,15 +5,16 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from sdpa_cli.analysis.head_links import HeadLinkFinder
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.maps import LayerView, maps_by_layer
-from sdpa_cli.engine.pooling import Pooling, group_sides, map_axes
-from sdpa_cli.engine.reduce import Heads, Reducer, mean_map
+from sdpa_cli.engine.pooling import group_sides, map_axes
+from sdpa_cli.engine.reduce import Reducer, mean_map
 from sdpa_cli.engine.run import attention_layers, is_long
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import one_line, printable
@@ -27,27 +28,23 @@ from sdpa_cli.options import (
     non_defaults,
 )
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import is_space_or_punctuation
 from sdpa_cli.types import (
     Array,
     AttentionActivations,
-    Axis,
     Detail,
     Map,
-    MapAxes,
     MapSet,
-    Mask,
     OutputLimit,
     OutputNeeds,
     Source,
 )
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.map_records import axes_record, map_header, read_maps
+from sdpa_cli.types.maps import HeadLink
 from sdpa_cli.types.result import AnalysisResult, Arrays, MeanCaption, Record, rounded
 
-PREVIEW_WORDS = 60  # a longer text gets no preview, since its table is already a list of links
-PREVIEW_LINKS = 3
-SHARP_MARGIN = 0.15  # how far a sharp link must exceed the usual attention to its key
+MAX_LINKED_WORDS = 60  # a longer text gets no head links, since its table is a list of links
+FOCUS_LINKS = 3
 CHUNK_CHARACTERS = 8_000  # of the texts that a thread runs at once, so that Ctrl-C acts soon
 CACHE_LIMIT = OutputNeeds([OutputLimit("the explorer", 100_000_000)])
 
@@ -69,14 +66,12 @@ class Attention(AnalysisResult):
         self.result, self._stacked, self._rerun = result, stacked, rerun
         self.model, self.text, self.notices = result.model, result.text, result.notices
         self.queries, self.keys, self.maps = result.queries.labels, result.keys.labels, result.maps
-        # Hints for a terminal. `suggest` may run the model, so it is called only for display.
-        self.preview: list[b.Block] = []
-        self.suggestion: Suggestion | None = None
+        # For a terminal. It may run the model, so it is called only for display.
         self.suggest: Callable[[], Suggestion | None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle without the callables, which hold the model."""
-        return vars(self) | {"suggestion": self._suggested(), "suggest": None, "_rerun": None}
+        return vars(self) | {"suggest": None, "_rerun": None}
 
     @classmethod
     def from_record(cls, record: Record, arrays: Arrays) -> "Attention":
@@ -181,12 +176,8 @@ class Attention(AnalysisResult):
             captions.result_title(maps),
             lead,
             notices=self.notices,
-            suggestion=self._suggested() if medium == "terminal" else None,
-            preview=self.preview,
+            suggestion=self.suggest() if self.suggest and medium == "terminal" else None,
         )
-
-    def _suggested(self) -> Suggestion | None:
-        return (self.suggest() if self.suggest else None) or self.suggestion
 
 
 def with_weight_floor(maps: MapSet) -> MapSet:
@@ -213,11 +204,27 @@ class _Request:
         largest = 1 if needs.detail else 0
         axes = self.axes[largest]
         needs.check(self.plans[largest].map_count, len(axes.queries), len(axes.keys))
+        self.finder = self._link_finder(model) if needs.head_links else None
+
+    def _link_finder(self, model: LoadedModel) -> HeadLinkFinder | None:
+        """Only for a short text's mean of several heads, word by word."""
+        plan, axes = self.plans[0], self.axes[0]
+        whole = replace(plan.selection, layer="all", head="all", focus=None)
+        is_plain_mean = len(plan.every_head) > 1 and replace(whole, special="column") == Selection()
+        if not is_plain_mean or self.is_long or len(axes.keys) > MAX_LINKED_WORDS or axes.is_phrase:
+            return None
+        all_rows = map_axes(model, replace(plan, selection=whole), self.tokenized)
+        return HeadLinkFinder(*all_rows, plan.chosen)
 
     def result(self, maps: list[list[Map]], source: Source | None = None) -> Attention:
         """Build the result from the maps of each plan."""
         main, *finer = (axes.with_maps(own) for axes, own in zip(self.axes, maps, strict=True))
         main = replace(main, source=source, detail=self._detail(main, *finer) if finer else None)
+        if self.finder and main.focus is None:
+            main = replace(main, head_links=self.finder.links())
+        elif self.finder and main.focus is not None:
+            links = self.finder.links_of(main.focus, FOCUS_LINKS)
+            main = replace(main, head_links=[link._replace(query=0) for link in links])
         return Attention(main, self.plans[0].selection.each is not None, self._rerun)
 
     def _detail(self, main: MapSet, by_head: MapSet, overall: MapSet | None = None) -> Detail:
@@ -248,29 +255,16 @@ def attention_maps(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds
     return request.result(_run(model, [request])[0])
 
 
-def attention_with_preview(
-    model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds, naming: Mapping[str, object]
-) -> Attention:
-    """Return the maps for a terminal, where a mean of heads is followed by its sharpest links.
-
-    `naming` has the options that named the model, for the suggested command.
-    """
-    request = _Request(model, plan, text, needs)
-    axes, heads = request.axes[0], len(plan.every_head)
-    selection = replace(plan.selection, layer="all", head="all")
-    is_plain_mean = heads > 1 and replace(selection, special="column") == Selection()
-    if not is_plain_mean or request.is_long or len(axes.queries) > PREVIEW_WORDS:
-        return request.result(_run(model, [request])[0])
-
-    finder = SharpLinkFinder(axes, request.poolings[0], plan.chosen)
-    result = request.result(_run(model, [request], finder.add)[0])
-    if links := finder.links():
-        options = {**naming, **non_defaults(plan.input_options, selection)}
-        options |= {"layer": links[0].layer, "head": links[0].head}
-        command = b.ShellCommand("show", text, options)
-        result.preview = _preview(axes, links, heads)
-        result.suggestion = "See the first of these heads on its own:", command
-    return result
+def head_suggestion(maps: MapSet, plan: Plan, naming: Mapping[str, object]) -> Suggestion | None:
+    """The command that shows the first of `head_links`. `naming` has the model's options."""
+    if not maps.head_links:
+        return None
+    link, selection = maps.head_links[0], replace(plan.selection, layer="all", head="all")
+    queries, keys = (captions.labels(maps, axis, True) for axis in (maps.queries, maps.keys))
+    options = {**naming, **non_defaults(plan.input_options, selection)}
+    options["head"] = captions.head_name(link.layer, link.head)
+    advice = f"See {queries[link.query]} → {keys[link.key]} in its own head:"
+    return advice, b.ShellCommand("show", maps.text, options)
 
 
 def attention_of_many(
@@ -333,11 +327,7 @@ def _chunks_by_length(texts: Sequence[str], characters: float) -> list[list[int]
     return chunks
 
 
-def _run(
-    model: LoadedModel,
-    requests: list[_Request],
-    on_layer: Callable[[AttentionActivations], None] | None = None,
-) -> list[list[list[Map]]]:
+def _run(model: LoadedModel, requests: list[_Request]) -> list[list[list[Map]]]:
     """Run the model, and return the maps of each request and plan."""
     maps: list[list[list[Map]]] = [[[] for _ in request.plans] for request in requests]
     short = []
@@ -358,8 +348,9 @@ def _run(
     inputs = [requests[index].tokenized for index in short]
     reducers: dict[int, list[Reducer]] = {}  # by the first of the texts that run together
     for members, layer in attention_layers(model, inputs, kind, last, view != "contribution"):
-        if on_layer:
-            on_layer(layer)
+        for row, member in enumerate(members):
+            if finder := requests[short[member]].finder:
+                finder.add(layer, row)
         viewed = LayerView(layer, view)
         if viewed.index == 0:
             reducers[members[0]] = [plan.reducer() for plan in plans]
@@ -372,78 +363,6 @@ def _run(
             del reducers[members[0]]
         del layer, viewed  # free this layer before the next is computed
     return maps
-
-
-class SharpLink(NamedTuple):
-    layer: int
-    head: int
-    query: int
-    key: int
-    weight: float
-
-
-class SharpLinkFinder:
-    """Finds strong links in single heads, which a mean over heads hides.
-
-    A link's score is its weight minus the mean weight of the other words on the same key. That
-    skips heads in which every word attends to one key. Links between neighbours, and those of
-    punctuation and attention sinks, are skipped too, since every text has them.
-    """
-
-    def __init__(self, axes: MapAxes, pooling: Pooling, chosen: Heads) -> None:
-        self._pooling, self._chosen = pooling, chosen
-        self._word_rows = _is_word(axes.queries)[:, None]
-        self._candidates = self._word_rows & _is_word(axes.keys) & ~axes.idle
-        if axes.attention != "cross":
-            rows, columns = np.indices(self._candidates.shape)
-            self._candidates &= np.abs(rows - columns) > 1
-        self._scored: list[tuple[float, SharpLink]] = []
-
-    def add(self, layer: AttentionActivations) -> None:
-        """Record each word's best link in this layer."""
-        if not (heads := self._chosen.get(layer.spec.index)):
-            return
-        weights = self._pooling.weights(layer.weights[0, heads])  # [heads, queries, keys]
-        masked = self._pooling.masked(layer.masked)
-        counted = self._word_rows if masked is None else self._word_rows & ~masked
-        totals = (weights * counted).sum(axis=1, keepdims=True)
-        usual = (totals - weights) / np.maximum(counted.sum(axis=0) - 1, 1)
-        scores = np.where(self._candidates, weights - usual, 0)
-        for query in np.flatnonzero(scores.max(axis=(0, 2)) >= SHARP_MARGIN).tolist():
-            head, key = divmod(int(scores[:, query].argmax()), scores.shape[2])
-            weight = float(weights[head, query, key])
-            link = SharpLink(layer.spec.index, heads[head], query, key, weight)
-            self._scored.append((float(scores[head, query, key]), link))
-
-    def links(self) -> list[SharpLink]:
-        """Return the best few: at most one for each query, and no link with its reverse."""
-        best: dict[int, SharpLink] = {}
-        for _, link in sorted(self._scored, key=lambda scored: -scored[0]):
-            if link.key not in best or best[link.key].key != link.query:
-                best.setdefault(link.query, link)
-        return list(best.values())[:PREVIEW_LINKS]
-
-
-def _is_word(axis: Axis) -> Mask:
-    pairs = zip(axis.labels, axis.parts, strict=True)
-    return np.array(
-        [part != "special" and not is_space_or_punctuation(word) for word, part in pairs]
-    )
-
-
-def _preview(axes: MapAxes, links: list[SharpLink], heads: int) -> list[b.Block]:
-    queries, keys = (captions.labels(axes, axis, True) for axis in (axes.queries, axes.keys))
-    columns = [
-        b.TextColumn("", [f"  {queries[link.query]}" for link in links], tone="strong"),
-        b.TextColumn("", [f"→ {keys[link.key]}" for link in links], "<", "strong"),
-        b.TextColumn("", [f"{link.weight:.2f}" for link in links]),  # beyond the map's colours
-        b.TextColumn("", [f"in layer {link.layer}, head {link.head}" for link in links], "<"),
-    ]
-    lead = (
-        f"That was the mean of {heads} heads. A head is one copy of the formula, with its own "
-        "learned weights. Single heads link words more sharply:"
-    )
-    return [b.Paragraph(lead), b.Table(columns)]
 
 
 class _CachedLayer(LayerView):
@@ -494,9 +413,9 @@ class CachedPass:
         rerun = partial(attention_maps, self._model, plan, self._text)
         return Attention(maps, selection.each is not None, rerun)
 
-    def sharp_links(self) -> list[SharpLink]:
+    def head_links(self) -> list[HeadLink]:
         plan = self.plan(Selection())
-        finder = SharpLinkFinder(*map_axes(self._model, plan, self._tokenized), plan.chosen)
+        finder = HeadLinkFinder(*map_axes(self._model, plan, self._tokenized), plan.chosen)
         for layer in self._activations:
             finder.add(layer)
         return finder.links()

@@ -50,9 +50,9 @@ class Bulk:
         command: Command,
         formats: Sequence[str],
         options: dict[str, Any],
-        varying: Sequence[str] = (),
+        varying: Mapping[str, str] = {},
     ) -> None:
-        """`options` hold for all texts. `varying` names those that each `Request` brings."""
+        """`options` hold for all texts. `varying` maps those of each `Request` to their columns."""
         self.command, self.formats, self.options, self.varying = command, formats, options, varying
         self._listener = model._listener
         self._check(model.loaded, options | dict.fromkeys(varying, PLACEHOLDER))
@@ -80,7 +80,9 @@ class Bulk:
     def _with_source(
         self, value: AnalysisResult, render_options: RenderOptions, request: Request
     ) -> Answer:
-        sourced = Sourced(value, request.source, self.command.csv_context)
+        columns = {option.removesuffix("_"): column for option, column in self.varying.items()}
+        extra = {"set_from": columns} if columns else {}
+        sourced = Sourced(value, request.source, self.command.csv_context, extra)
         return Result(sourced, render_options, self._listener)
 
 
@@ -180,7 +182,11 @@ _SUBCLASSES = {"show": BulkShow, "predict": _BulkPredict, "why": _BulkWhy, "find
 
 
 def make_bulk(
-    model: Model, name: str, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
+    model: Model,
+    name: str,
+    formats: Sequence[str],
+    options: dict[str, Any],
+    varying: Mapping[str, str],
 ) -> Bulk:
     return _SUBCLASSES.get(name, Bulk)(model, BY_NAME[name], formats, options, varying)
 

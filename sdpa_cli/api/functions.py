@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from sdpa_cli.analysis.mean_result import Average
 
 
-@checked(ignore="style top all")
+@checked(ignore="style top")
 def compute(
     *,
-    q: str,
+    q: str | None = None,
     k: str | None = None,
     v: str | None = None,
     causal: bool = False,
@@ -42,11 +42,14 @@ def compute(
     labels: str | None = None,
     key_labels: str | None = None,
     focus: str | None = None,
+    why_scale: bool = False,
+    all: bool = False,
     cmap: str | None = None,
     vmax: float | None = None,
     theme: Theme | None = None,
     title: str | None = None,
     dpi: int = 144,
+    no_notes: bool = False,
     formats: Sequence[str] = ("npz",),
 ) -> Result[AnalysisResult]:
     """Work through the attention formula on given matrices, as `sdpa compute` does.
@@ -85,6 +88,7 @@ def reopen(
     theme: Theme | None = None,
     title: str | None = None,
     dpi: int = 144,
+    no_notes: bool = False,
     all: bool = False,
 ) -> list[Result[AnalysisResult]]:
     """Open the saved results in a file, or a plain array, as `sdpa render` does.
@@ -122,6 +126,7 @@ def mean(
     theme: Theme | None = None,
     title: str | None = None,
     dpi: int = 144,
+    no_notes: bool = False,
     all: bool = False,
 ) -> "Result[Average]":
     """Average head rankings, or maps of one shape, as `sdpa render --mean` does.

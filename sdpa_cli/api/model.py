@@ -7,13 +7,13 @@ Each method imports its analysis when it is called, so that `sdpa show` starts q
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from sdpa_cli.analysis.show import (
+    Suggestion,
     attention_in_threads,
     attention_maps,
-    attention_with_preview,
+    head_suggestion,
 )
 from sdpa_cli.api.arguments import (
     TEXT_AND_MESSAGES,
@@ -167,6 +167,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
         all: bool = False,
         formats: Sequence[str] = ("npz",),
     ) -> Any:  # a Result[Attention], or a list of them
@@ -202,6 +203,7 @@ class Model:
             top: How many links to list for each word.
             cmap, vmax: A matplotlib colour map, and the weight at the top of its scale.
             theme, title, dpi: Colours, a title in place of the text, and a PNG's resolution.
+            no_notes: Draw only the plot, its labels and its key.
             all: Print every line of a long text's table, not just a screenful.
             formats: The formats that you will save. A map too large for them is then refused
                 before the model runs, and "html" needs no second forward pass.
@@ -218,14 +220,17 @@ class Model:
 
         text, input_options = self._read_input("attention", keywords)
         plan = make_plan(self.loaded, input_options, selection)
-        if list(formats) == ["table"] and style == "heatmap":
-            result = attention_with_preview(self.loaded, plan, text, needs, self._naming)
-        else:
-            result = attention_maps(self.loaded, plan, text, needs)
-        if has_classifier(self.loaded.weights):
-            from sdpa_cli.analysis.predict.prediction import answer_hint
+        result = attention_maps(self.loaded, plan, text, needs._replace(head_links=True))
 
-            result.suggest = partial(answer_hint, self.loaded, text, input_options, self._naming)
+        def suggest() -> Suggestion | None:
+            if has_classifier(self.loaded.weights):
+                from sdpa_cli.analysis.predict.prediction import answer_hint
+
+                if hint := answer_hint(self.loaded, text, input_options, self._naming):
+                    return hint
+            return head_suggestion(result.result, plan, self._naming)
+
+        result.suggest = suggest
         return Result(result, render_options, self._listener)
 
     @checked()
@@ -257,6 +262,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
         all: bool = False,
         formats: Sequence[str] = ("npz",),
     ) -> "Result[Difference]":
@@ -303,6 +309,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
     ) -> "Result[Prediction]":
         """Return the model's answer to a text, as `sdpa predict` does.
 
@@ -321,7 +328,7 @@ class Model:
 
         text, input_options = self._read_input("predict", keywords)
         target_options = collect(TargetOptions, keywords)
-        render_options = RenderOptions(theme=theme, title=title, dpi=dpi)
+        render_options = collect(RenderOptions, keywords | {"top": 1})
         result = predict(
             self.loaded, text, input_options, target_options, top, self._naming, self._listener
         )
@@ -354,6 +361,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
     ) -> "Result[Attribution[Any]]":
         """Measure what the model's answer depends on, as `sdpa why` does.
 
@@ -380,16 +388,18 @@ class Model:
         text, input_options = self._read_input("why", keywords)
         target_options = collect(TargetOptions, keywords)
         why_options = collect(WhyOptions, keywords)
-        render_options = RenderOptions(theme=theme, title=title, dpi=dpi)
+        render_options = collect(RenderOptions, keywords | {"top": 1})
         result = why(self.loaded, text, input_options, target_options, why_options, self._listener)
         return Result(result, render_options, self._listener)
 
-    @checked(ignore="style top all")
+    @checked(ignore="style top")
     def explain(
         self,
         text: str | None = None,
         *,
         all_heads: bool = False,
+        why_scale: bool = False,
+        all: bool = False,
         pair: str | None = None,
         bos: bool = False,
         chat: bool = False,
@@ -408,13 +418,15 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
         formats: Sequence[str] = ("npz",),
     ) -> "Result[Explanation | LayerExplanation]":
         """Work through the attention formula for one head, as `sdpa explain` does.
 
         The result has the arrays `q`, `k`, `v`, `dot`, `scores`, `weights` and `output`, with a
         row for each token. With `all_heads`, it shows how the heads of one layer are concatenated
-        and projected by W_O. The other keywords are those of `attention`.
+        and projected by W_O. `why_scale` adds the weights that unscaled scores would give. The
+        other keywords are those of `attention`.
         """
         keywords = locals()
         from sdpa_cli.analysis.explain.run import explain, explain_layer
@@ -426,7 +438,9 @@ class Model:
             self.loaded.for_whole_maps("`explain`"),
             output_needs(formats, render_options),
         )
-        result = (explain_layer if all_heads else explain)(model, plan, text, needs)
+        if all_heads:
+            return Result(explain_layer(model, plan, text, needs), render_options, self._listener)
+        result = replace(explain(model, plan, text, needs), why_scale=why_scale)
         return Result(result, render_options, self._listener)
 
     @checked(ignore="style all")
@@ -457,6 +471,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
     ) -> "Result[Ranking]":
         """Rank the heads by how much the word `from_` attends to `to`, as `sdpa find` does.
 
@@ -470,7 +485,7 @@ class Model:
         check_type("from_", from_, str)
         check_type("to", to, str | None)
         text, input_options = self._read_input("find", keywords)
-        render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
+        render_options = collect(RenderOptions, keywords | {"top": 1})
         plan = plan_to_find(self.loaded, input_options, collect(Selection, keywords))
         result = find(self.loaded, plan, text, LinkQuery(str(from_), to, top), self._naming)
         return Result(result, render_options, self._listener)
@@ -494,6 +509,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
     ) -> "Result[Relations]":
         """Find the head that best tracks each relation in a labelled file, as `sdpa probe` does.
 
@@ -501,10 +517,11 @@ class Model:
         optionally relation. The result has `rows` and `accuracies`. `top` is how many relations to
         list. The other keywords are those of `heads` and `attention`.
         """
+        keywords = locals()
         from sdpa_cli.analysis.probe import probe
 
         path, read_options = as_path(file), ReadOptions(column=column, encoding=encoding)
-        render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
+        render_options = collect(RenderOptions, keywords | {"top": 1})
         model = self.loaded.for_whole_maps("`probe`")
         result = probe(model, path, read_options, self._listener, truncate=truncate, top=top)
         return Result(result, render_options, self._listener)
@@ -564,6 +581,7 @@ class Model:
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
         all: bool = False,
     ) -> "BulkShow":
         """Check the options of `attention` once, and return an object that runs many texts."""
@@ -574,7 +592,7 @@ class Model:
         return BulkShow(self, BY_NAME["show"], formats, non_defaults(*records))
 
     def bulk_of(
-        self, ask: str, formats: Sequence[str], options: dict[str, Any], varying: Sequence[str]
+        self, ask: str, formats: Sequence[str], options: dict[str, Any], varying: Mapping[str, str]
     ) -> "Bulk":
         """Like `bulk`, for any command of `batch --ask`. Each text sets the `varying` options."""
         from sdpa_cli.api.bulk import make_bulk
@@ -624,6 +642,7 @@ class Heads(int):
         theme: Theme | None = None,
         title: str | None = None,
         dpi: int = 144,
+        no_notes: bool = False,
     ) -> "Result[Profiles]":
         """Score every head for known patterns, such as induction, as `sdpa heads` does.
 
@@ -638,13 +657,14 @@ class Heads(int):
 
         The other keywords are those of `Model.attention`.
         """
+        keywords = locals()
         from sdpa_cli.analysis.heads import heads
 
         files, read_options = (
             [as_path(path) for path in paths],
             ReadOptions(split, column, encoding),
         )
-        render_options = RenderOptions(cmap=cmap, vmax=vmax, theme=theme, title=title, dpi=dpi)
+        render_options = collect(RenderOptions, keywords | {"top": 1})
         model, listener = self._model.loaded.for_whole_maps("`heads`"), self._model._listener
         result = heads(model, files, read_options, listener, truncate=truncate, sort=sort, top=top)
         return Result(result, render_options, listener)

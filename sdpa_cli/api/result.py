@@ -59,6 +59,7 @@ class Result(Generic[ResultType]):
         title: str | None = None,
         dpi: int | None = None,
         all: bool | None = None,
+        no_notes: bool | None = None,
     ) -> Encoded:
         """Return the bytes (`content`) of one format, and any warnings from drawing (`notices`).
 
@@ -83,6 +84,7 @@ class Result(Generic[ResultType]):
         title: str | None = None,
         dpi: int | None = None,
         all: bool | None = None,
+        no_notes: bool | None = None,
     ) -> None:
         """Write a file, by default in the format of its suffix. The keywords are as in `encode`."""
         keywords = locals()

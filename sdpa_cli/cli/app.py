@@ -14,7 +14,7 @@ from sdpa_cli import __version__
 from sdpa_cli.cli import commands
 from sdpa_cli.cli.options import ESCAPE, CliCommand
 from sdpa_cli.commands import BY_NAME, COMMANDS
-from sdpa_cli.errors import InputError
+from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.formatting import quote
 from sdpa_cli.messages import STDERR
 
@@ -40,6 +40,9 @@ def run(arguments: list[str]) -> None:
     name = arguments[0] if arguments else ""
     if " " in name and not name.startswith("-"):
         raise InputError(f"A command comes before the text, as in: sdpa show {quote(name)}")
+    if not arguments and "_SDPA_COMPLETE" not in os.environ:
+        print(_overview())
+        raise SystemExit(Exit.BAD_INPUT)  # as for any other missing argument
     if name not in BY_NAME:  # --help, --version, shell completion or a typo
         _app_with_all_commands()(arguments, prog_name="sdpa")
         return
@@ -53,8 +56,20 @@ def run(arguments: list[str]) -> None:
         arguments = expand_patterns(arguments)
     # Typer inspects every command that it is given, so give it only the one that will run.
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.command(context_settings=HELP_FLAGS)(command.callback())
+    is_short = bool(command.common) and not {"-h", "--help"}.isdisjoint(arguments)
+    epilog = f"These are the common options. `sdpa {name} --help-all` lists all." * is_short
+    app.command(context_settings=HELP_FLAGS, epilog=epilog)(command.callback(is_short))
+    arguments = ["--help" if word == "--help-all" else word for word in arguments]
     app(arguments, prog_name=f"sdpa {name}")
+
+
+def _overview() -> str:
+    """What a bare `sdpa` prints: a line for each command, and examples. It fits a small screen."""
+    lines = ["Usage: sdpa COMMAND [OPTIONS]", ""]
+    for entry in COMMANDS:
+        summary = (_find_command(entry.name).function.__doc__ or "").partition("\n")[0]
+        lines.append(f"  {entry.name:<8} {summary}")
+    return "\n".join([*lines, "", EXAMPLES])
 
 
 def _find_command(name: str) -> CliCommand:
@@ -68,7 +83,6 @@ def _app_with_all_commands() -> typer.Typer:
     app = typer.Typer(
         name="sdpa",
         epilog=EXAMPLES,
-        no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings=HELP_FLAGS,
     )

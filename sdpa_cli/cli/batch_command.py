@@ -88,12 +88,18 @@ LAYOUT = {
     "--ask predict, why": "task like label only",
     "--ask why": "answer versus by against",
     "--ask find": "from_ to",
-    "Output": "output format json top all theme title dpi",
+    "Output": "output format json top all theme title dpi no_notes",
     "Running": "jobs shard force prune",
 }
 
 
-@command(formats=MAP_FORMATS, own=OWN, helps=HELPS, layout=LAYOUT)
+@command(
+    formats=MAP_FORMATS,
+    own=OWN,
+    helps=HELPS,
+    layout=LAYOUT,
+    common="ask model column keep label output format json",
+)
 def batch(
     paths: Annotated[
         list[str],
@@ -107,7 +113,7 @@ def batch(
     selection: Selection,
     target_options: Annotated[TargetOptions, Only("task like answer versus")],
     why_options: Annotated[WhyOptions, Only("by against top")],
-    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi all")],
+    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi no_notes all")],
     destination: Destination,
     ask: Ask = "show",
     set_: list[str] | None = None,
@@ -167,7 +173,7 @@ def batch(
 
     with open_folder(output, part) if output else nullcontext() as folder:
         model = load(**vars(choice))
-        bulk = model.bulk_of(ask, formats, options, list(columns))
+        bulk = model.bulk_of(ask, formats, options, columns)
         grader = grader._replace(classes=model.loaded.config.get("id2label") or {})
         shared = bulk, inputs, reading, extras, part, grader, occurrences
         run = (

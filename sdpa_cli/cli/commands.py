@@ -35,14 +35,15 @@ from sdpa_cli.options import (
 if TYPE_CHECKING:
     from sdpa_cli.api import Model
 
-FigureOptions = Annotated[RenderOptions, Only("theme title dpi")]
-HeatmapOptions = Annotated[RenderOptions, Only("cmap vmax theme title dpi")]
-StepOptions = Annotated[RenderOptions, Only("cmap theme title dpi")]
+FigureOptions = Annotated[RenderOptions, Only("theme title dpi no_notes")]
+HeatmapOptions = Annotated[RenderOptions, Only("cmap vmax theme title dpi no_notes")]
+StepOptions = Annotated[RenderOptions, Only("cmap theme title dpi no_notes all")]
 
+_ALL_STEPS = "Print all steps at once, without waiting for a key."
 EXPLORER_TEXT = "Thomas thought the appointment was tomorrow, so he slept in"
 
 
-@command(MAP_FORMATS)
+@command(MAP_FORMATS, common="model layer head each focus generate style output json")
 def show(
     model_options: ModelOptions,
     input_options: InputOptions,
@@ -77,6 +78,7 @@ def show(
         "focus": "Only this word of a token classifier, or this one of several masks.",
         "top": "How many answers to list.",
     },
+    common="model pair like answer versus each generate top output json",
 )
 def predict(
     model_options: ModelOptions,
@@ -119,6 +121,7 @@ def predict(
         "generate": "Explain the reply that the model generates, of up to N tokens.",
         "target": "Explain this as the model's reply. The same as --answer.",
     },
+    common="model by method answer versus generate output json",
 )
 def why(
     model_options: ModelOptions,
@@ -153,7 +156,11 @@ def why(
     output.write(model.why(prompt, **options))
 
 
-@command(STEP_FORMATS, helps={"level": "word or token. What --focus names."})
+@command(
+    STEP_FORMATS,
+    helps={"level": "word or token. What --focus names.", "all": _ALL_STEPS},
+    common="model layer head focus all_heads why_scale all output",
+)
 def explain(
     model_options: ModelOptions,
     input_options: InputOptions,
@@ -162,9 +169,10 @@ def explain(
     destination: Destination,
     text: TextArgument = None,
     all_heads: bool = False,
+    why_scale: bool = False,
     encoding: str | None = None,
 ) -> None:
-    """Where does this number come from? One head, from the text to its output.
+    """Where does a weight come from? One head, step by step.
 
     Of the heads that -l and -H allow, it takes the one with the strongest link between two words
     that are not neighbours. The rows are always tokens; --level says whether --focus names a word
@@ -176,7 +184,7 @@ def explain(
       sdpa explain "a quick brown fox" -l 2 -H 8
       sdpa explain "a quick brown fox" -l 2 --all-heads -o layer.png
       sdpa explain "dog bites man" -m textbook --no-positions
-      sdpa explain "a quick brown fox" -o steps.pdf
+      sdpa explain "a quick brown fox" -o page.html
     """
     from sdpa_cli.cli.io import Output, read_prompt
 
@@ -184,15 +192,19 @@ def explain(
     prompt, input_options = read_prompt(text, input_options, encoding, output.path)
     model = sdpa_cli.load(**vars(model_options), may_fall_back=output.is_screen)
     options = non_defaults(input_options, selection, render_options)
-    output.write(model.explain(prompt, all_heads=all_heads, formats=[output.format], **options))
+    options |= {"all_heads": all_heads, "why_scale": why_scale}
+    output.write(model.explain(prompt, formats=[output.format], **options))
 
 
-@command(STEP_FORMATS)
+@command(
+    STEP_FORMATS, helps={"all": _ALL_STEPS}, common="q k v causal labels focus why_scale all output"
+)
 def compute(given: ComputeOptions, render_options: StepOptions, destination: Destination) -> None:
-    """Work the formula on my own Q, K and V, step by step. No model is needed.
+    """Work the formula on my own Q, K and V, with no model.
 
     \b
     Examples:
+      sdpa compute
       sdpa compute --q "1 0; 0 1; 1 1" --labels "the cat sat"
       sdpa compute --q "[[1,0],[0,1]]" --v "10 0; 0 10" --causal
       sdpa compute --q q.csv --k k.csv --v v.npy --json
@@ -211,6 +223,7 @@ def compute(given: ComputeOptions, render_options: StepOptions, destination: Des
         "view": "weights, or contribution: weights times the norm of the vector that they carry.",
         "rows": "{choices}. The part in which to look for --from.",
     },
+    common="model from_ to layer top output json",
 )
 def find(
     from_: str,
@@ -240,7 +253,7 @@ def find(
     output.write(model.find(prompt, from_, to, top=top, **options))
 
 
-@command(ROW_FORMATS)
+@command(ROW_FORMATS, common="model sort top column output json")
 def heads(
     model_options: ModelOptions,
     read_options: ReadOptions,
@@ -276,7 +289,7 @@ def heads(
     output.write(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))
 
 
-@command(ROW_FORMATS)
+@command(ROW_FORMATS, common="model top output json")
 def probe(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Labelled links, or - for standard input.")
@@ -309,7 +322,7 @@ def probe(
     output.write(model.probe(file, top=top, truncate=truncate, **options))
 
 
-@command()
+@command(common="model layer head focus generate")
 def explore(
     model_options: ModelOptions,
     input_options: InputOptions,
@@ -369,11 +382,12 @@ _DIFF_OPTIONS = {
         "top": "How many to list: changed links for each word, and heads beyond the usual five.",
         "vmax": "The end of the colour scale on each side of 0, so that figures can share one.",
     },
+    common="models layer head focus output json",
 )
 def diff(
     input_options: InputOptions,
     selection: Selection,
-    render_options: Annotated[RenderOptions, Only("style top vmax theme title dpi all")],
+    render_options: Annotated[RenderOptions, Only("style top vmax theme title dpi no_notes all")],
     destination: Destination,
     text: Annotated[
         list[str] | None,
@@ -483,7 +497,7 @@ def models(
         str | None, typer.Argument(metavar="[MODEL]", help="An alias, a Hub id or a folder.")
     ] = None,
 ) -> None:
-    """What can I run, what is on my disk, and how will this model run?
+    """What can I run, and what is on my disk?
 
     The list needs no network. Describing a model doesn't download its weights.
 
@@ -519,7 +533,12 @@ _MEAN_OPTIONS = {
 }
 
 
-@command(formats=MAP_FORMATS, own={"Input": _MEAN_OPTIONS}, helps=_RENDER_HELPS)
+@command(
+    formats=MAP_FORMATS,
+    own={"Input": _MEAN_OPTIONS},
+    helps=_RENDER_HELPS,
+    common="mean group labels layer head style output",
+)
 def render(
     file: Annotated[
         str,
@@ -530,7 +549,7 @@ def render(
         ),
     ],
     selection: Annotated[Selection, Only("layer head each rows focus")],
-    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi all")],
+    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi no_notes all")],
     destination: Destination,
     labels: str | None = None,
     key_labels: str | None = None,
@@ -540,7 +559,7 @@ def render(
     mean: bool = False,
     group: str | None = None,
 ) -> None:
-    """Draw a saved result, the mean of many, or another program's array. No model is loaded.
+    """Draw a saved result, the mean of many, or another program's array.
 
     An array has the shape [T,T], [H,T,T] or [L,H,T,T], and is averaged unless -l, -H or --each say
     otherwise. Negative numbers get a scale centred on 0. A saved result is drawn as its command

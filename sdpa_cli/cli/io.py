@@ -123,7 +123,10 @@ class Output:
             for notice in notices:
                 if not (self.is_screen and notice.code == "sink"):  # it is part of the legend
                     STDERR.warn_once(notice.text)
-        files.write(self.path, b"".join(pieces))
+        if self.is_screen:
+            _print_in_steps(b"".join(pieces).split(b"\f\n"))
+        else:
+            files.write(self.path, b"".join(pieces))
         if self.path != files.STDIO and sys.stderr.isatty():
             STDERR.note(f"Wrote {self.path}")
         if any(result.value.failed for result in results):
@@ -139,6 +142,21 @@ class Output:
         options = result.render_options
         value = result.value.for_output(formats.output_needs(["table"], options))
         return Encoded(for_screen(value, options, Screen.of_stdout(options)))
+
+
+def _print_in_steps(steps: list[bytes]) -> None:
+    """Wait for a key between the steps of `explain`. Any other table is a single step."""
+    waits = True
+    for number, step in enumerate(steps, 1):
+        files.write(files.STDIO, step)
+        if number < len(steps):
+            prompt = f"Step {number} of {len(steps)}. Enter: next step · a: all the rest · q: quit"
+            files.write(files.STDIO, b"\n" + prompt.encode() * waits)
+            key = typer.getchar().lower() if waits else "a"
+            files.write(files.STDIO, b"\r" + b" " * len(prompt) + b"\r")
+            if key == "q":
+                return
+            waits = key != "a"
 
 
 def check_cmap(render_options: RenderOptions) -> None:

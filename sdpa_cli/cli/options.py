@@ -50,7 +50,7 @@ class Option(NamedTuple):
 # fmt: off
 PANELS: dict[str, dict[str, Option]] = {
     "Model": {
-        "model": Option("-m --model", "NAME", f"A Hub id, a folder, or one of {', '.join(ALIASES)}, {TEXTBOOK}. Default: minilm."),
+        "model": Option("-m --model", "NAME", "A Hub id, a folder, or an alias such as bert or gpt2: see `sdpa models`. Default: minilm."),
         "revision": Option("--revision", "REV", "A branch, tag or commit of a Hub model."),
         "tokenizer": Option("--tokenizer", "NAME", "Take the tokenizer from this folder, alias or Hub id."),
         "base": Option("--base", "NAME", "The base model of a LoRA adapter. Default: the one that the adapter names."),
@@ -73,7 +73,7 @@ PANELS: dict[str, dict[str, Option]] = {
         "key_labels": Option("--key-labels", "WORDS", "Names for the columns, where they differ from the rows."),
     },
     "Matrices": {
-        "q": Option("--q", "MATRIX", 'The queries: "1 0; 0 1", or a .csv, .txt, .json or .npy file.'),
+        "q": Option("--q", "MATRIX", 'The queries: "1 0; 0 1", or a .csv, .txt, .json or .npy file. Default: a small example.'),
         "k": Option("--k", "MATRIX", "The keys. Default: Q."),
         "v": Option("--v", "MATRIX", "The values. Default: K."),
         "causal": Option("--causal", None, "Let query i see keys 0 to i only."),
@@ -113,6 +113,8 @@ PANELS: dict[str, dict[str, Option]] = {
         "vmax": Option("--vmax", "WEIGHT", "The top of the colour scale, so that figures can share one."),
         "theme": Option("--theme", None, "{choices}. Default: light for figures, dark for terminal colours."),
         "title": Option("--title", "TEXT", 'A title in place of the text; "" for none.'),
+        "why_scale": Option("--why-scale", None, "Add a step that compares the weights with those of unscaled scores."),
+        "no_notes": Option("--no-notes", None, "Draw only the plot, its labels and its key, for a slide or a paper."),
         "dpi": Option("--dpi", "N", "Pixels per inch of a PNG."),
     },
     "Running": {},
@@ -142,6 +144,7 @@ def command(
     own: Mapping[str, Mapping[str, Option]] = {},
     helps: Mapping[str, str] = {},
     layout: Mapping[str, str] = {},
+    common: str = "",
 ) -> Callable[[Callable[..., None]], "CliCommand"]:
     """Make a function a command. Its docstring is the command's help.
 
@@ -150,8 +153,9 @@ def command(
         own: Options that are not in `PANELS`, by the panel to list them in.
         helps: Other help texts for some of the options.
         layout: Panels to use instead of the usual ones, each with the names of its options.
+        common: The options that `--help` lists. `--help-all` lists all. Default: all.
     """
-    return partial(CliCommand, formats=formats, own=own, helps=helps, layout=layout)
+    return partial(CliCommand, formats=formats, own=own, helps=helps, layout=layout, common=common)
 
 
 @dataclass
@@ -163,6 +167,7 @@ class CliCommand:
     own: Mapping[str, Mapping[str, Option]]
     helps: Mapping[str, str]
     layout: Mapping[str, str]
+    common: str
 
     @cached_property
     def groups(self) -> dict[str, tuple[Any, list[str]]]:
@@ -210,7 +215,7 @@ class CliCommand:
             for flag in option.flags.split()
         }
 
-    def callback(self) -> Callable[..., None]:
+    def callback(self, short_help: bool = False) -> Callable[..., None]:
         """Return a function with the flat, annotated signature that Typer reads."""
 
         def run(**parsed: Any) -> None:
@@ -220,14 +225,14 @@ class CliCommand:
             self.function(**values)
 
         arguments = [value for name, value in self.parameters.items() if name not in self.options]
-        parameters = [*arguments, *map(self._typer_option, self.options)]
+        parameters = [*arguments, *(self._typer_option(name, short_help) for name in self.options)]
         keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
         run.__doc__ = _unwrap(inspect.getdoc(self.function) or "")
         run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
         return run
 
-    def _typer_option(self, name: str) -> inspect.Parameter:
+    def _typer_option(self, name: str, short_help: bool) -> inspect.Parameter:
         parameter, (panel, (flags, metavar, help)) = self.parameters[name], self.options[name]
         formats = " or ".join(filter(None, [", ".join(self.formats[:-1]), *self.formats[-1:]]))
         help = self.helps.get(name, help).replace("{formats}", formats)
@@ -236,9 +241,11 @@ class CliCommand:
             if get_origin(literal) is Literal:  # choices go in the help text, where they can wrap
                 metavar, help = "CHOICE", help.replace("{choices}", " | ".join(get_args(literal)))
         settings = _TYPER_SETTINGS.get(name, {})
-        option = typer.Option(
-            *flags.split(), metavar=metavar, help=help, rich_help_panel=panel, **settings
-        )
+        if short_help:  # one panel, with the common options
+            settings = settings | {"hidden": name not in self.common.split(), "show_envvar": False}
+        else:
+            settings = settings | {"rich_help_panel": panel}
+        option = typer.Option(*flags.split(), metavar=metavar, help=help, **settings)
         kind = {Indices: str, Messages: str | None}.get(kind, kind)  # Typer can't parse unions
         return parameter.replace(annotation=Annotated[kind, option])
 

@@ -46,7 +46,7 @@ HELP_PANES = {
 HELP_KEYS = {
     "tab": "go to the next pane; or click",
     "←↑↓→": "choose a head, a pair or a word; also page up and down",
-    "n": "go to the next sharp link: one that stands out in a single head",
+    "n": "go to the next word's clearest link in a single head",
     "r": "rank the heads by the chosen pair; again for the squares",
     "v": "view: weights, contribution, rollout",
     "l": "level: words or tokens",
@@ -173,7 +173,7 @@ class Explorer(App[None]):
         self.push_screen(HelpScreen())
 
     def action_next_link(self) -> None:
-        self.redraw(self.session.next_sharp_link())
+        self.redraw(self.session.next_head_link())
 
     def action_rank(self) -> None:
         heads = self.query_one(HeadPane)

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import numpy as np
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -19,12 +19,14 @@ from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Scale, extent_scale, map_scale, sink_scale
 from sdpa_cli.render.shading import ShadedRow
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, pad, truncate, wrap
+from sdpa_cli.render.terminal.tables import Heading, staggered_header
 from sdpa_cli.render.terminal.text import shaded_words
 from sdpa_cli.text import captions
 from sdpa_cli.types.blocks import Extent
 
 CURSOR = Style(bold=True, color="#000000", bgcolor="#ff9147")
 ACCENT = Style(bold=True, color="#ff9147")
+HEADER_LINES = 4  # about as many as the labels of the columns are spread over
 
 
 def _scroll(visible: range, cursor: int, count: int, room: int) -> range:
@@ -185,19 +187,21 @@ class MapPane(Pane):
         margin = min(max(map(cell_len, queries)), max(screen.width // 6, 4))
         room = screen.width - margin - 1
         width = min(max(room // len(keys), 2), 8)  # of a cell
-        self.rows = _scroll(self.rows, session.query, len(queries), self.size.height - 1)
         self.columns = _scroll(self.columns, session.key, len(keys), room // width)
+        headings = []
+        for index, key in enumerate(self.columns):
+            start = margin + 1 + index * width
+            label = keys[key].partition(" ")[0] if result.has_long_units else keys[key]
+            label = truncate(label, min(HEADER_LINES * width - 1, screen.width - start))
+            style = ACCENT if key == session.key else DIM if is_sink[key] else None
+            headings.append(Heading(start, width, label, style))
+        lines = staggered_header(headings)
+        self.rows = _scroll(self.rows, session.query, len(queries), self.size.height - len(lines))
         self.border_title = "rows attend to columns" + (", in %" if width == 3 else "")
         legend = f"0 to {scale.top:.2f}"
         scrolls = len(self.rows) < len(queries) or len(self.columns) < len(keys)
         self.border_subtitle = f"more beyond the edges · {legend}" if scrolls else legend
 
-        lines = [[Segment(" " * (margin + 1))]]
-        for key in self.columns:
-            label = keys[key].partition(" ")[0] if result.has_long_units else keys[key]
-            label = pad(set_cell_size(label, width - 1).rstrip(), width, "^")
-            usual = DIM if is_sink[key] else None
-            lines[0].append(Segment(label, ACCENT if key == session.key else usual))
         for query in self.rows:
             label = pad(truncate(queries[query], margin), margin, ">") + " "
             accent = ACCENT if query == session.query else None

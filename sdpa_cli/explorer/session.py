@@ -16,7 +16,7 @@ from sdpa_cli.types import Array, Link, MapSet
 ALL = -1
 """As a layer or a head: the mean over all of them."""
 MAX_SEARCHED_WORDS = 250
-"""For sharp links. At 650 words, the search takes GPT-2 as long as the forward pass."""
+"""For head links. At 650 words, the search takes GPT-2 as long as the forward pass."""
 
 
 class HeadLink(NamedTuple):
@@ -47,8 +47,8 @@ class Session:
         self.layers, self.heads = self._cache.layers, self._cache.heads
         self._words = self._cache.attention(Selection()).result
         self._is_short = max(len(self._words.queries), len(self._words.keys)) <= MAX_SEARCHED_WORDS
-        self._sharp_links = self._cache.sharp_links() if self._is_short else []
-        self._sharp_link: HeadLink | None = None  # the last one that was jumped to
+        self._head_links = self._cache.head_links() if self._is_short else []
+        self._head_link: HeadLink | None = None  # the last one that was jumped to
 
         plan = self._cache.plan(selection)
         self.layer = plan.layers[0] if len(plan.layers) == 1 else ALL
@@ -68,8 +68,8 @@ class Session:
             return
         self._choose_strongest_link()
         if selection.layer == selection.head == "all" and selection.view != "rollout":
-            message = self.next_sharp_link()
-            self.greeting = message if self._sharp_link and not self.result.notices else ""
+            message = self.next_head_link()
+            self.greeting = message if self._head_link and not self.result.notices else ""
 
     def row_of(self, word: int) -> int | None:
         """Return the map's row for the word at this index of the text, or None if it has no row."""
@@ -110,24 +110,24 @@ class Session:
         link = _strongest_link(one_row)
         self.key = link.key if link else 0
 
-    def next_sharp_link(self) -> str:
+    def next_head_link(self) -> str:
         """Jump to the next link that one head makes strongly, and return a status message."""
         if not self._is_short:
-            return f"Sharp links are looked for in up to {MAX_SEARCHED_WORDS} words. Try r."
+            return f"Clear links are looked for in up to {MAX_SEARCHED_WORDS} words. Try r."
         result, words, links = self.result, self._words, []
-        for found in self._sharp_links:  # they index words, and the map may show other units
+        for found in self._head_links:  # they index words, and the map may show other units
             if words.queries.parts[found.query] in result.queries.parts:
                 query = result.queries.place_of(words.queries, found.query)
                 key = result.keys.place_of(words.keys, found.key)
                 if key not in result.own_keys(query):
                     links.append(HeadLink(found.layer, found.head, query, key))
         if not links:
-            return "No single head makes a sharp link here."
-        index = (links.index(self._sharp_link) + 1) % len(links) if self._sharp_link in links else 0
-        self._sharp_link = link = links[index]
+            return "No single head makes a clear link here."
+        index = (links.index(self._head_link) + 1) % len(links) if self._head_link in links else 0
+        self._head_link = link = links[index]
         self.choose_head(link.layer, link.head)
         self.choose_words(link.query, link.key)
-        return f"Sharp link {index + 1} of {len(links)}. Press n for the next."
+        return f"Clear link {index + 1} of {len(links)}. Press n for the next."
 
     def cycle(self, setting: str) -> str:
         """Move view, level or special to its next valid value. Return why any was skipped."""
@@ -170,9 +170,9 @@ class Session:
         query = _index_after_edit(old.query, old.result.queries.labels, new.queries.labels)
         key = _index_after_edit(old.key, old.result.keys.labels, new.keys.labels)
         pair = None if query is None or key is None else (query, key)
-        user_chose_head = old._sharp_link is None or old._sharp_link[:2] != (old.layer, old.head)
+        user_chose_head = old._head_link is None or old._head_link[:2] != (old.layer, old.head)
         if pair or user_chose_head:
-            self.layer, self.head, self._sharp_link = old.layer, old.head, old._sharp_link
+            self.layer, self.head, self._head_link = old.layer, old.head, old._head_link
         self._select(old.selection)
         if pair:
             self.choose_words(*pair)

@@ -10,7 +10,7 @@ from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import printable, quote
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.types import OutputLimit, OutputNeeds
-from sdpa_cli.types.blocks import Document, Medium
+from sdpa_cli.types.blocks import Block, Document, Medium, Paragraph, Section
 from sdpa_cli.types.result import AnalysisResult
 
 
@@ -56,9 +56,18 @@ def load_writer(name: str) -> ModuleType:
 
 
 def describe(result: AnalysisResult, options: RenderOptions, medium: Medium) -> Document:
-    """The result's blocks for `medium`, with --title applied."""
+    """The result's blocks for `medium`, with --no-notes and --title applied."""
     document = result.describe(medium)
+    if options.no_notes:
+        plots = [block for block in document.blocks if not _is_prose(block)]
+        document = Document("", plots or document.blocks)
     return document if options.title is None else document._replace(title=printable(options.title))
+
+
+def _is_prose(block: Block) -> bool:
+    if isinstance(block, Section):
+        return all(map(_is_prose, block.blocks))
+    return isinstance(block, Paragraph)
 
 
 def output_needs(names: Sequence[str], options: RenderOptions) -> OutputNeeds:
@@ -67,7 +76,9 @@ def output_needs(names: Sequence[str], options: RenderOptions) -> OutputNeeds:
     for name in names:
         max_cells = FORMATS[name].max_cells if options.style == "heatmap" else None
         limits.append(OutputLimit(f"{name} output", FORMATS[name].max_numbers, max_cells))
-    return OutputNeeds(limits, detail=any(FORMATS[name].detail for name in names))
+    detail = any(FORMATS[name].detail for name in names)
+    is_drawn = any(FORMATS[name].module in ("terminal", "figure") for name in names)
+    return OutputNeeds(limits, detail, head_links=is_drawn)
 
 
 def parse_format(name: str, offered: Collection[str] = FORMATS) -> str:

@@ -235,12 +235,15 @@ def cells_caption(result: MapSet) -> str:
     """What the cells mean. The rows of an external array may not sum to 1."""
     if result.signed:
         return result.meaning
+    if result.head_links:
+        heads = len(result.maps[0].every_head())
+        return f"Each row attends to the columns and sums to 1. This is the mean of {heads} heads."
     if all(abs(shown.weights.sum(axis=1) - 1).max() < 0.02 for shown in result.maps):
         return "Each row attends to the columns and sums to 1."
     return "Each row attends to the columns."
 
 
-def notes(axes: MapAxes, idle_shown: bool = True) -> list[str]:
+def notes(axes: MapSet, sinks_shown: bool = True, head_links_shown: bool = False) -> list[str]:
     """The notes under a map, which explain its marks and warn of likely misreadings."""
     keys, lines = axes.keys, []
     if axes.view in _VIEW_NOTES:
@@ -248,12 +251,15 @@ def notes(axes: MapAxes, idle_shown: bool = True) -> list[str]:
     if axes.attention == "cross" and not _is_external(axes):
         unit = axes.level if axes.has_long_units else "word"
         lines.append(f"Each row is the {unit} being produced; the columns are the source.")
-    if keys.special.any() and idle_shown:
-        if keys.labels[-1] == SPECIAL:
-            what = f"{SPECIAL} sums the tokens that the model adds around a text"
-        else:
-            what = "The grey columns are tokens that the model adds around a text"
-        lines.append(f"{what}. As attention sinks, they are off the colour scale.")
+    marks = []
+    if head_links_shown:
+        layer, head = axes.head_links[0][:2]
+        marks.append(f"{head_name(layer, head)} is layer {layer}, head {head}.")
+    if keys.special.any() and sinks_shown:
+        what = f"{SPECIAL} sums the" if keys.labels[-1] == SPECIAL else "The grey columns are"
+        marks.append(f"{what} tokens that the model adds.")
+    if marks:
+        lines.append(" ".join(marks))
     if axes.has_long_units:
         given = "" if VARIOUS in keys.labels else ", so its length in words is given"
         lines.append(f"A longer {axes.level} gathers more attention{given}.")

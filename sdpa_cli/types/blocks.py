@@ -182,7 +182,7 @@ class MatrixChain(NamedTuple):
     """A diagram of the steps of attention, from Q and K to the output. Terminals skip it."""
 
     steps: Sequence[ChainStep]
-    comparison: PairedBars
+    comparison: PairedBars | None
 
 
 class HeadConcat(NamedTuple):
@@ -194,6 +194,13 @@ class HeadConcat(NamedTuple):
     has_bias: bool
     outlined: int  # the row to outline
     tokens: int  # the length of the text, of which the matrices may show only some rows
+
+
+class Lesson(NamedTuple):
+    """An interactive page that works one head's formula. It must be a document's only block."""
+
+    data: dict[str, object]  # Q, K, V and the head's settings, as web/lesson.js reads them
+    texts: Mapping[str, str]  # by the id of their element
 
 
 class Section(NamedTuple):
@@ -213,7 +220,7 @@ class Panels(NamedTuple):
 
 Diagram = MatrixChain | HeadConcat
 Text = Paragraph | AnnotatedWords | ShadedText
-Block = Text | Table | HeadGrid | Matrix | Diagram | MapSet | Section | Panels
+Block = Text | Table | HeadGrid | Matrix | Diagram | Lesson | MapSet | Section | Panels
 
 
 class ShellCommand(NamedTuple):
@@ -233,5 +240,5 @@ class Document(NamedTuple):
     lead: Sequence[Paragraph] = ()  # directly under the title
     notes: Sequence[str] = ()  # how to read the blocks
     notices: Sequence[Notice] = ()
+    in_steps: bool = False  # a terminal waits for a key between its sections
     suggestion: tuple[str, ShellCommand] | None = None  # what to try next, and its command
-    preview: Sequence[Block] = ()  # printed before the suggestion, on a terminal only

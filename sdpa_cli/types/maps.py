@@ -75,6 +75,16 @@ class Link(NamedTuple):
     weight: float
 
 
+class HeadLink(NamedTuple):
+    """One cell of one head's map."""
+
+    layer: int
+    head: int
+    query: int
+    key: int
+    weight: float
+
+
 class Source(NamedTuple):
     """Where a text of a batch was read from."""
 
@@ -215,6 +225,7 @@ class MapSet(MapAxes):
 
     maps: list[Map]
     detail: "Detail | None" = None
+    head_links: Sequence[HeadLink] = ()  # beside a mean: each word's clearest link in one head
     ends: tuple[str, str] = ("", "")  # labels for the two ends of a signed colour scale
     measure: str = "effect"  # the name of signed numbers
     meaning: str = "Each cell is the effect of the link from its row to its column."

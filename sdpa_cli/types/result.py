@@ -39,6 +39,7 @@ class OutputNeeds(NamedTuple):
 
     limits: Sequence[OutputLimit] = ()
     detail: bool = False  # an interactive page needs every head, token by token
+    head_links: bool = False  # a heatmap shows each word's clearest link in one head
 
     def check(self, maps: int, rows: int, columns: int, smaller: str = "") -> None:
         """Raise InputError if maps of this size exceed a limit.
@@ -116,13 +117,20 @@ class AnalysisResult(ABC):
         """
         raise InputError("It has no attention maps, and no score for each head.")
 
+    def named_words(self) -> dict[str, str]:
+        """Return the words that options named, by option, for the caption of a mean."""
+        return {}
+
     def head_scores(self) -> HeadScores:
         """Return the score of every head that was measured, for `render --mean`."""
         return {}
 
     @classmethod
     def mean_caption(cls, settings: Record) -> MeanCaption:
-        """Return the wording for a mean of results that have these `mean_settings`."""
+        """Return the wording for a mean of results that have these `mean_settings`.
+
+        The key `names` has a phrase for each of `named_words` that is true of all the results.
+        """
         return MeanCaption("Which heads score highest", "score")
 
     def table(self) -> MapSet | list[Record]:

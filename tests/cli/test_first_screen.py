@@ -5,40 +5,78 @@ import shlex
 
 import pytest
 
-from tests.support import BERT, FOX, GPT2, THOMAS, refused, sdpa
+from sdpa_cli.commands import COMMANDS
+from tests.support import BERT, FOX, GPT2, ROOT, THOMAS, refused, sdpa
 
 
-def sharp_links(run):
-    return re.findall(r"(\S+) +→ (\S+) +(\d\.\d\d) +in layer (\d+), head (\d+)", run.out)
+def head_links(run):
+    """For each row, the word, weight and head at its end."""
+    rows = re.findall(r"^ *(\S+) .*\d +(\S+) +(\.\d\d) (\d+\.\d+)$", run.out, re.MULTILINE)
+    return {query: tuple(link) for query, *link in rows}
 
 
-def test_the_sharpest_links_are_those_of_transformers(real):
-    assert sharp_links(sdpa("show", FOX, "-m", real()))[0] == ("a", "fox", "0.88", "3", "1")
-    links = sharp_links(sdpa("show", THOMAS, "-m", real()))
-    assert len(links) == 3 and links[1] == ("he", "Thomas", "0.65", "1", "3")
+def test_the_first_screen_makes_the_textbook_point(real):
+    """The weights are those of transformers."""
+    assert head_links(sdpa("show", FOX, "-m", real()))["brown"] == ("fox", ".62", "5.11")
+    run = sdpa("show", THOMAS, "-m", real(), COLUMNS=80)
+    assert head_links(run)["he"] == ("Thomas", ".65", "1.3")
+    assert run.out.endswith(f"  sdpa show '{THOMAS}' -H 1.3\n")
+    coloured = sdpa("show", THOMAS, "-m", real(), COLUMNS=80, FORCE_COLOR=1).out
+    lines = re.sub(r"\x1b\[[\d;]*m", "", coloured).splitlines()
+    assert len(lines) <= 23 and max(map(len, lines)) <= 80
+    assert ".65 in 1.3" in sdpa("show", THOMAS, "-m", real(), "-f", "svg").out
 
 
-def test_a_head_in_which_every_word_attends_to_one_word_is_skipped(real):
-    """Head 5.11 gives red → tree .516, and "tree" is every other word's strongest link too."""
-    run = sdpa("show", "the red car hit a tall tree", "-m", real(), "-H", "5.11,2.8")
-    assert ("a", "tree", "0.48", "2", "8") in sharp_links(run)
-    assert not [link for link in sharp_links(run) if link[:2] == ("red", "tree")]
+def test_a_head_that_only_follows_position_is_left_out(real):
+    """Head 1.4 gives he → slept .68, but it gives most words' next word much weight."""
+    run = sdpa("show", THOMAS, "-m", real(), "-H", "1.3,1.4", "--focus", "he")
+    assert "→ Thomas 0.65 in head 1.3 → slept 0.68 in head 1.4" in run.prose
+
+
+def test_a_repeated_word_is_no_link(real):
+    links = head_links(sdpa("show", "the dog saw the dog", "-m", real()))
+    assert links and all(not key.startswith(query) for query, (key, _, _) in links.items())
 
 
 @pytest.mark.parametrize("options", [["--pair", "it ran far away"], ["--special", "drop"]])
-def test_the_suggested_command_shows_the_first_link(options, real):
-    run = sdpa("show", FOX, "-m", real(), *options)
-    query, key, weight, _, _ = sharp_links(run)[0]
+def test_the_suggested_command_shows_its_link(options, real):
+    run = sdpa("show", FOX, "-m", real(), *options, COLUMNS=120)
+    query, key = re.search(r"See (\S+) → (\S+) in its own head", run.out).groups()
     record = sdpa(*shlex.split(run.out.splitlines()[-1])[1:], "--json").json
     row = record["maps"][0]["weights"][record["queries"].index(query)]
-    assert f"{row[record['keys'].index(key)]:.2f}" == weight
+    assert f"{row[record['keys'].index(key)]:.2f}"[1:] == head_links(run)[query][1]
 
 
 @pytest.mark.parametrize(
     "options", [["-l", 3, "-H", 1], ["--each", "layer"], ["--view", "rollout"]]
 )
-def test_only_a_mean_of_weights_lists_sharp_links(options, real):
-    assert "Single heads" not in sdpa("show", FOX, "-m", real(), *options).out
+def test_only_a_mean_of_weights_has_head_links(options, real):
+    assert "one head" not in sdpa("show", FOX, "-m", real(), *options).out
+
+
+@pytest.mark.parametrize("command", [entry.name for entry in COMMANDS])
+def test_help_is_short_and_help_all_has_the_rest(command):
+    short, full = (sdpa(command, flag, COLUMNS=80).out for flag in ("-h", "--help-all"))
+    assert len(short.splitlines()) < 50
+    assert set(re.findall(r"│ \W*(--[\w-]+)", short)) <= set(re.findall(r"--[\w-]+", full))
+    assert command == "models" or ("--theme" in full and "--theme" not in short)
+
+
+def test_bare_commands_fit_the_screen_or_run_an_example():
+    lines = sdpa(code=2).out.splitlines()
+    assert len(lines) <= 23 and max(map(len, lines)) <= 80
+    assert sdpa("compute", "--json").json["queries"] == ["the", "cat", "sat"]
+
+
+def test_the_sample_texts_run_without_a_warning(real):
+    assert sdpa("batch", ROOT / "sample_texts", "-m", real(), "--json").err == ""
+
+
+def test_a_figure_without_notes_has_only_its_plot():
+    figure = sdpa("show", FOX, "-m", GPT2, "--no-notes", "-f", "svg")
+    texts = set(re.findall(r"<!-- (.*) -->", figure.out))
+    assert {"quick", "weight"} <= texts and max(map(len, texts)) < 30
+    assert "attention sink" in figure.err
 
 
 @pytest.mark.parametrize("style", ["heatmap", "links"])

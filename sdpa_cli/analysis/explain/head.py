@@ -66,6 +66,7 @@ _MASK_EFFECT = "A hidden score becomes −∞, and e to that power is 0."
 class Architecture:
     """What the walkthrough says about a layer. The defaults claim nothing."""
 
+    layers: int = 1
     heads: int = 1
     key_heads: int = 1
     positions: str = ""  # the model's position scheme
@@ -119,6 +120,7 @@ class Explanation(AnalysisResult):
     row: int  # the query that serves as the example
     focused: bool  # whether --focus named that query
     head: ModelHead | None = None  # None for `compute`
+    why_scale: bool = False  # also compare the weights with those of unscaled scores
     notices: Sequence[Notice]
 
     @property
@@ -163,6 +165,8 @@ class Explanation(AnalysisResult):
                 "x": rounded(head.x),
             }
         record |= {"focus": self.row if self.focused else None, "example": self.row}
+        if self.why_scale:
+            record["why_scale"] = True
         # Lists of floats take four times the memory of arrays, so equal inputs share theirs.
         q = rounded(self.q)
         k = q if self.k is self.q else rounded(self.k)
@@ -217,6 +221,7 @@ class Explanation(AnalysisResult):
             row=read_example_row(record),
             focused=record["focus"] is not None,
             head=head,
+            why_scale=bool(record.get("why_scale")),
             notices=[*read_notices(record), *sink],
         )
 
@@ -233,17 +238,19 @@ class Explanation(AnalysisResult):
             notes = [legend, *_score_sentences(self)]
             return b.Document(title, [diagram], subject, notes=notes, notices=self.notices)
 
+        if medium == "page" and max(*self.weights.shape, len(self.v[0]) / 4) <= DIAGRAM_TOKENS:
+            return b.Document(title, [_lesson(self)], subject, notices=self.notices)
+
         lead = [b.Paragraph(head.choice, "faint")] if head and head.choice else []
         blocks: list[b.Block] = [*_Walkthrough(self).sections()]
         if medium == "page":
-            if max(self.weights.shape) <= DIAGRAM_TOKENS:
-                diagram, legend = _diagram(self)
-                blocks.insert(0, b.Section([diagram, b.Paragraph(legend, "faint")]))
             return b.Document(title, blocks, subject, lead, notices=self.notices)
         if not self.focused:
             name = "WORD" if head else "@0"
-            blocks.append(b.Paragraph(f"--focus {name} follows one row alone through the sums."))
-        return b.Document(title, blocks, lead=[b.Paragraph(subject), *lead], notices=self.notices)
+            blocks.append(b.Paragraph(f"--focus {name} follows one row through the sums."))
+        blocks.append(b.Paragraph("-o page.html writes a page where you can point at any number."))
+        lead.insert(0, b.Paragraph(subject))
+        return b.Document(title, blocks, lead=lead, notices=self.notices, in_steps=True)
 
 
 class Steps(TypedDict):
@@ -377,8 +384,8 @@ def _input_steps(head: ModelHead, rows: slice) -> list[_Step]:
 def _qkv_steps(result: Explanation, rows: slice, keys: slice) -> list[_Step]:
     q, k, v = _projection_texts(result.head, result.q.shape[1]) if result.head else ("", "", "")
     q = f"A query is what a token is looking for. {q}"
-    k = f"A key is what a token can be found by. {k}"
-    v = f"A value is what a token hands to those that attend to it. {v}"
+    k = f"A key is what a token offers to be matched against. {k}"
+    v = f"A value is what a token passes on to those that attend to it. {v}"
     return [
         _Step("Q", "", q.strip(), result.q[rows], "vectors"),
         _Step("K", "·", k.strip(), result.k[keys], "vectors"),
@@ -393,16 +400,17 @@ def _projection_texts(head: ModelHead, size: int) -> tuple[str, str, str]:
     layer, is_cross = head.architecture or Architecture(), head.frame.attention == "cross"
     source = "the encoder's output" if is_cross else "X"
     then = ", normalised" if layer.qk_norm else ""
-    v = f"It is {source} through a third."
+    shape = f"a learned matrix of {shape_text((head.x.shape[1], size))}"
+    v = f"It is {source} times W_V, a third such matrix."
     if rotated := layer.rotary_dimensions:
         part = "" if rotated == size else f" in its first {rotated:d} numbers"
         then += f", then rotated{part} by the token's position"
         then += f" and multiplied by {layer.rotary_gain:.3g}" if layer.rotary_gain != 1 else ""
-        v = f"It is {source} through a third, and is never rotated."
-    q = f"It is X through this head's learned projection{then}."
+        v += " It is never rotated."
+    q = f"It is X times W_Q, {shape}{then}. Many models add a bias too."
     if is_cross:
         q += " Each row is named for the token that it goes on to produce."
-    k = f"It is {source} through a second projection{then}."
+    k = f"It is {source} times W_K, another learned matrix{then}."
     if layer.key_heads < layer.heads:
         k += (
             f" {layer.heads:d} query heads share {plural(layer.key_heads, 'key head')}, "
@@ -538,14 +546,10 @@ def _diagram(result: Explanation) -> tuple[b.MatrixChain, str]:
             if result.mask is not None and step.name in ("Masked", "Weights"):
                 matrix = matrix._replace(masked=~result.mask[rows, keys])
         outlined = None if by_key else row - rows.start
-        name = "Kᵀ" if step is k else step.name
+        name = "Kᵀ" if step is k else _title(result, step)
+        if step is k and _title(result, k) != "K":
+            name = f"Kᵀ = ({_title(result, k).removeprefix('K = ')})ᵀ"
         steps.append(b.ChainStep(step.operator, name, matrix, outlined, transposed=step is k))
-
-    compared, (distributions, _) = _strongest_keys(result, COMPARED_KEYS), _scale_comparison(result)
-    first, second = (p[compared].tolist() for p in distributions.values())
-    name, other = (f"{name}: entropy {entropy(p):.2f}" for name, p in distributions.items())
-    labels = [result.keys[key] for key in compared]
-    bars = b.PairedBars("Why scale?", labels, (first, second), (name, other))
 
     legend = (
         f"Each row is a token; the outlined one is {quote(result.queries[row])}. Kᵀ is K "
@@ -560,7 +564,79 @@ def _diagram(result: Explanation) -> tuple[b.MatrixChain, str]:
         )
     if max(result.q.shape[1], result.v.shape[1]) > DIAGRAM_DIMENSIONS:
         legend += f" Only the first {DIAGRAM_DIMENSIONS} numbers of each vector are drawn."
-    return b.MatrixChain(steps, bars), legend
+    return b.MatrixChain(steps, _scale_bars(result) if result.why_scale else None), legend
+
+
+def _scale_bars(result: Explanation) -> b.PairedBars:
+    compared, (distributions, _) = _strongest_keys(result, COMPARED_KEYS), _scale_comparison(result)
+    first, second = (p[compared].tolist() for p in distributions.values())
+    name, other = (f"{name}: entropy {entropy(p):.2f}" for name, p in distributions.items())
+    labels = [result.keys[key] for key in compared]
+    return b.PairedBars("Why scale?", labels, (first, second), (name, other))
+
+
+def _lesson(result: Explanation) -> b.Lesson:
+    """What the interactive page needs to work the formula again, with or without its switches."""
+    head, size, everything = result.head, result.q.shape[1], slice(None)
+    visible = np.ones(result.weights.shape, bool) if result.mask is None else result.mask
+    can_be_causal = len(result.queries) == len(result.keys) > 1
+    can_be_causal &= not head or head.frame.attention != "cross"
+    is_scaled = result.scale != 1
+    scaling = _scaling(result)[0] if is_scaled else f"÷ √{size}"
+
+    q, k, v = _qkv_steps(result, everything, everything)
+    steps = [(q, "query"), (k, "key"), (v, "key")]
+    texts, place = {"scale-name": f"Scale ({scaling})"}, None
+    if head:
+        steps.insert(0, (_input_steps(head, everything)[1], "query"))
+        texts |= {"choice": head.choice, "tokens-text": " ".join(_token_sentences(head))}
+    if head and (model := head.architecture) and model.layers > head.layer:
+        text = (
+            f"This model has {plural(model.layers, 'layer')} of {plural(model.heads, 'head')}. A "
+            "head is one copy of the formula, with its own W_Q, W_K and W_V. This page follows "
+            f"head {head.index} of layer {head.layer}, both counted from 0."
+        )
+        place = {"layer": head.layer, "head": head.index, "text": text}
+        place |= {"layers": model.layers, "heads": model.heads}
+    data: Record = {step.name.lower(): rounded(step.numbers) for step, _ in steps}
+    data["matrices"] = [
+        {"name": step.name.lower(), "title": _title(result, step), "text": step.text, "side": side}
+        | {"labels": result.keys if side == "key" else result.queries}
+        for step, side in steps
+    ]
+    row = result.weights[result.row] * (~head.frame.idle if head else 1)
+    data |= {"queries": result.queries, "keys": result.keys, "place": place}
+    data |= {"query": result.row, "key": int(row.argmax()), "visible": visible.tolist()}
+    data |= {"scale": result.scale if is_scaled else size**-0.5, "scaling": scaling}
+    data |= {"isScaled": is_scaled, "softcap": result.softcap, "canBeCausal": can_be_causal}
+    data["causal"] = can_be_causal and not np.triu(visible, 1).any()
+    data["bias"] = None if result.bias is None else rounded(result.bias)
+    return b.Lesson(data | {"biasIsScaled": bool(result.terms)}, texts)
+
+
+def _title(result: Explanation, step: _Step) -> str:
+    """A step's name; for a projection, with the product that makes it."""
+    head = result.head
+    if not head or head.is_textbook or step.name not in ("Q", "K", "V"):
+        return step.name
+    is_encoded = head.frame.attention == "cross" and step.name != "Q"
+    return f"{step.name} = {'encoder output' if is_encoded else 'X'} · W_{step.name}"
+
+
+def _token_sentences(head: ModelHead) -> list[str]:
+    """What tokens are, and what the special ones are for."""
+    in_decoder = head.frame.attention in ("decoder", "cross")
+    source = "The decoder's input" if in_decoder else "The text"
+    sentences = [f"{source} is cut into tokens, and each has an id."]
+    if {"[CLS]", "[SEP]"} <= set(head.tokens):
+        sentences.append(
+            "The model adds [CLS] at the start, where a classifier reads its answer, and [SEP] at "
+            "the end. A head that finds nothing to attend to puts its weight on them."
+        )
+    elif head.frame.queries.special.any() and not in_decoder:
+        first = head.tokens[int(head.frame.queries.special.argmax())]
+        sentences.append(f"The model adds special tokens, such as {first}, to mark out the text.")
+    return sentences
 
 
 class _Walkthrough:
@@ -596,16 +672,15 @@ class _Walkthrough:
             _output_steps(result, self.rows),
         )
         if self.one_query:
-            sections += [self._query_scores(scores), self._why_scale(), self._weighted_sum(output)]
+            sections += [self._query_scores(scores), self._weighted_sum(output)]
         else:
-            sections += [self._matrix(step, result.queries) for step in (*scores, weights)]
-            sections += [self._why_scale(), self._matrix(output, result.queries)]
+            sections += [self._matrix(step, result.queries) for step in (*scores, weights, output)]
+        if result.why_scale:
+            sections.insert(-1, self._why_scale())
         return [part._replace(title=f"{n}. {part.title}") for n, part in enumerate(sections, 1)]
 
     def _tokens(self, head: ModelHead) -> b.Section:
-        in_decoder = head.frame.attention in ("decoder", "cross")
-        source = "The decoder's input" if in_decoder else "The text"
-        blocks: list[b.Block] = [b.Paragraph(f"{source} is cut into tokens, and each has an id.")]
+        blocks: list[b.Block] = [b.Paragraph(" ".join(_token_sentences(head)))]
         pairs = [(token, str(n)) for token, n in zip(head.tokens, head.ids, strict=True)]
         if len(pairs) > LONG_TEXT:
             shown = window_around(self.result.row, len(pairs), 7)
@@ -631,7 +706,7 @@ class _Walkthrough:
         if step.kind == "weights":
             extent = b.Extent(float(self.result.weights.max()))
             matrix = matrix._replace(extent=extent, decimals=self.weight_decimals)
-        return b.Section([*blocks, matrix], step.name, remark)
+        return b.Section([*blocks, matrix], _title(self.result, step), remark)
 
     def _vectors(self, numbers: Array, labels: list[str]) -> b.Matrix:
         extent = b.Extent.around_zero(numbers)

@@ -123,7 +123,8 @@ class LayerExplanation(AnalysisResult):
             return b.Document(title, blocks, subject, lead, notices=self.notices)
         if not self.focused:
             blocks.append(b.Paragraph("--focus WORD follows another row. -o layer.png draws it."))
-        return b.Document(title, blocks, lead=[b.Paragraph(subject), *lead], notices=self.notices)
+        lead.insert(0, b.Paragraph(subject))
+        return b.Document(title, blocks, lead=lead, notices=self.notices, in_steps=True)
 
     def _model_notes(self) -> list[str]:
         """How this layer differs from plain multi-head self-attention."""

@@ -15,6 +15,7 @@ from sdpa_cli.analysis.explain.head import (
     axis_labels,
 )
 from sdpa_cli.analysis.explain.layer import LayerExplanation, check_size
+from sdpa_cli.analysis.head_links import is_word
 from sdpa_cli.engine.inputs import Plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import Grouping, group_by_token, group_sides, map_axes
@@ -25,11 +26,9 @@ from sdpa_cli.models.positions import relative_terms
 from sdpa_cli.options import LONG_LEVELS, Selection
 from sdpa_cli.text import captions
 from sdpa_cli.text.selection import merge_entries, select_range
-from sdpa_cli.text.words import is_punctuation
 from sdpa_cli.types import (
     Array,
     AttentionActivations,
-    Axis,
     MapAxes,
     Mask,
     OutputNeeds,
@@ -83,6 +82,7 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> Ex
         index=index,
         key_head=index // (heads // key_heads),
         architecture=Architecture(
+            layers=model.sizes.grid(plan.kind)[0],
             heads=heads,
             key_heads=key_heads,
             positions=model.network.position_scheme,
@@ -215,19 +215,13 @@ def _focused_token(
 
 def _link_priorities(frame: MapAxes, words: Grouping, focus: int | None) -> Array:
     """[queries, keys]: how good an example each link is. The best join two non-adjacent words."""
-    queries = _is_word(frame.queries) if focus is None else np.arange(len(frame.queries)) == focus
-    priorities = np.outer(queries, _is_word(frame.keys) & ~frame.idle).astype(np.float32)
+    queries = is_word(frame.queries) if focus is None else np.arange(len(frame.queries)) == focus
+    priorities = np.outer(queries, is_word(frame.keys) & ~frame.idle).astype(np.float32)
     if frame.attention != "cross":
         word = np.repeat(np.arange(len(words.sizes)), words.sizes)
         distance = np.abs(word[:, None] - word)
         priorities *= np.select([distance == 0, distance == 1], [0, NEIGHBOUR_PRIORITY], 1)
     return priorities
-
-
-def _is_word(axis: Axis) -> Mask:
-    """False for special tokens, punctuation and white space."""
-    has_letters = [bool(label.strip()) and not is_punctuation(label) for label in axis.labels]
-    return np.logical_and(~axis.special, has_letters)
 
 
 def _head_choice(example: _Example, candidates: int) -> str:

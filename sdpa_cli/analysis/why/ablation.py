@@ -142,7 +142,7 @@ class HeadAblation(Attribution[HeadRow]):
         notes = [
             f"{captions.HEAD_NAMES} One head is changed at a time, so if two do the same job, "
             "neither seems to matter.",
-            "Activation patching gives a head its output on the --against text, so the effect "
+            "Activation patching gives a head its output on the other text, so the effect "
             "is only that of what differs between the two texts."
             if is_patched
             else "Ablation sets a head's output to zero, which later layers never saw in training, "

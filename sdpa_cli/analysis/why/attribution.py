@@ -119,6 +119,9 @@ class Attribution(AnalysisResult, Generic[RowType]):
             "Run it again with --by head."
         )
 
+    def named_words(self) -> dict[str, str]:
+        return {"against": self.strings["against"]} if "against" in self.strings else {}
+
     @classmethod
     def mean_caption(cls, settings: Record) -> MeanCaption:
         score = "the answer's log-odds"
@@ -126,7 +129,8 @@ class Attribution(AnalysisResult, Generic[RowType]):
             score = "the score"
         elif settings.get("versus"):
             score += " against the other answer"
-        how = "patched from the --against text" if settings.get("against") else "zero-ablated"
+        other = settings.get("names", {}).get("against", "the other text")
+        how = f"patched from {other}" if settings.get("against") else "zero-ablated"
         meaning = f"Effect: the fall in {score} when that head alone is {how}."
         return MeanCaption("Which heads matter", "effect", meaning, ("against", "for the answer"))
 

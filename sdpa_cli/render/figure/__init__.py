@@ -61,15 +61,18 @@ class _Composer:
         body = self.stack([*lead, *document.blocks], gap=14)
         warnings = [printable(notice.text) for notice in document.notices]
         notes = [*dict.fromkeys(self.map_notes), *document.notes, *warnings]
+        if palette.options.no_notes:
+            notes = []
 
         zoom = max(self.min_zoom, text_zoom(body))
         title_width = fonts.width(title, 12 * zoom, bold=True) + 2 * title.count(" ")
-        width = max(body.width, 340, title_width if title_width < 470 else 0)
+        width = max(body.width, 340 if notes else 0, title_width if title_width < 470 else 0)
         content = Scene()
         if title:
             content.below(paragraph(title, width, 12 * zoom, palette.text, bold=True, max_lines=2))
-        content.below(paragraph(document.subject, width, 8.5 * zoom, palette.muted), 1)
-        content.below(body, 12 * zoom)
+        if document.subject:
+            content.below(paragraph(document.subject, width, 8.5 * zoom, palette.muted), 1)
+        content.below(body, 12 * zoom if content.height else 0)
         for index, note in enumerate(notes):
             gap = 1 if index else 12 * zoom
             content.below(paragraph(note, width, 7.5 * zoom, palette.muted), gap)
@@ -99,6 +102,8 @@ class _Composer:
                 return titled(block.title, charts.draw_head_grid(block, palette), palette)
             case b.Matrix():
                 return diagrams.draw_matrix(block, palette)
+            case b.Lesson():
+                return Scene()
             case b.MatrixChain():
                 self.min_zoom = 1.3
                 return diagrams.draw_chain(block, palette)

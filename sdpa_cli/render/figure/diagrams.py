@@ -30,9 +30,10 @@ def draw_chain(chain: b.MatrixChain, palette: Palette) -> Scene:
     """The steps and then the bar chart, in two rows."""
     tokens = max(len(step.matrix.rows) for step in chain.steps)
     panels = [(step.operator, _step_panel(step, tokens, palette)) for step in chain.steps]
-    panels.append(("", _paired_bars(chain.comparison, max(_cell_side(tokens), 20), palette)))
+    if chain.comparison:
+        panels.append(("", _paired_bars(chain.comparison, max(_cell_side(tokens), 20), palette)))
     height = len(chain.steps[0].matrix.rows) * _cell_side(tokens)
-    split = max(len(panels) - 4, len(panels) // 2)
+    split = max(len(panels) - (4 if chain.comparison else 3), len(panels) // 2)
     scene = _panel_row(panels[:split], height, palette)
     scene.below(_panel_row(panels[split:], height, palette), 20)
     return scene

@@ -47,7 +47,14 @@ def draw_maps(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
         scene, notes = _text_style(result, palette)
     else:
         scene, notes = _link_styles(result, palette)
-    return scene, notes + captions.notes(result, style != "links")
+    return scene, notes + captions.notes(
+        result, style != "links", _shows_head_links(result, palette)
+    )
+
+
+def _shows_head_links(result: MapSet, palette: Palette) -> bool:
+    is_default = palette.options.style == "heatmap" and palette.options.top == 1
+    return is_default and bool(result.head_links)
 
 
 def _cell_colours(
@@ -111,7 +118,33 @@ def _heatmap_style(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     zoom = text_zoom(scene)
     height = min(max(scene.height - top, 70), 420 * zoom)
     scene.beside(colour_bar(scale, height, palette, name, zoom), 12 * zoom, top)
+    if _shows_head_links(result, palette):
+        scene.beside(_head_links(result, top, palette), 14)
     return scene, notes
+
+
+def _head_links(result: MapSet, top: float, palette: Palette) -> Scene:
+    """Each word's clearest link in one head, level with its row. The rows start at `top`."""
+    queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
+    cell = cell_size(max(len(queries), len(keys)))
+    rows, size = GridAxis(queries, groups=result.queries.parts).edges(cell), min(0.7 * cell, 10)
+    links = result.head_links
+    left = max(fonts.width(queries[link.query], size) for link in links)
+    bars = left + 2.6 * size + max(fonts.width(keys[link.key], size, True) for link in links)
+    scene = Scene(bars + 50 + 7 * size)
+    scene.add(Label(0, top - 9, "clearest link in one head", 8.5, palette.muted))
+    for rank, (layer, head, query, key, weight) in enumerate(links):
+        y = top + cell / 2 + (rows[query] if result.focus is None else rank * 1.6 * size)
+        text = f"{formatting.format_weight(weight)} in {captions.head_name(layer, head)}"
+        scene.add(
+            Label(left, y, queries[query], size, palette.text, 1),
+            Label(left + 0.9 * size, y, "→", size, palette.muted, 0.5),
+            Label(left + 1.8 * size, y, keys[key], size, palette.text, bold=True),
+            Box(bars, y - size / 2, 50 * weight, size, palette.accent),
+            Label(bars + 50 * weight + 4, y, text, 0.9 * size, palette.muted),
+        )
+        scene.height = max(scene.height, y + size)
+    return scene
 
 
 def _heatmaps(result: MapSet, scale: Scale, palette: Palette) -> tuple[Scene, float]:
@@ -153,7 +186,7 @@ def _heatmap(
     keys, weights = result.keys, np.concatenate([map_.weights for map_ in maps])
     colours = [_cell_colours(result, map_.weights, map_.masked, scale, palette) for map_ in maps]
     outlined = []
-    if cell >= (13 if len(maps) == 1 else 9):
+    if cell >= (13 if len(maps) == 1 else 9) and not _shows_head_links(result, palette):
         for row, map_ in enumerate(maps):
             links = result.shown_links(map_, palette.options.top)
             outlined += [(row + link.query, link.key) for link in links]
@@ -262,7 +295,7 @@ def _link_styles(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     elif result.signed:
         note = f"Each {strongest}. Orange is below 0."
     else:
-        note = f"Coloured: each {strongest}. The number is the largest; widths follow the weights."
+        note = f"Coloured: each {strongest}, with its weight. A wider line has more weight."
     return _tile_maps(result, scenes, palette), [note]
 
 

@@ -1,7 +1,8 @@
 """Draw a document as HTML: a self-contained page, or a fragment for a notebook.
 
-A document that is only attention maps becomes the `interactive` page. Any other becomes a static
-report, which is drawn here. Every colour is given for both a light and a dark theme.
+A document that is only attention maps becomes the `interactive` page, and one head's formula a
+`lesson`. Any other becomes a static report, which is drawn here.
+Every colour is given for both a light and a dark theme.
 """
 
 import base64
@@ -13,6 +14,7 @@ from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Colour, as_hex, colour_map, extent_scale, map_scale, text_colour
 from sdpa_cli.render.formats import Encoded, describe, output_needs
 from sdpa_cli.render.page.interactive import interactive_page
+from sdpa_cli.render.page.lesson import lesson_page
 from sdpa_cli.render.page.template import fill_template, read_assets
 from sdpa_cli.render.shell import display_command
 from sdpa_cli.text import captions
@@ -29,8 +31,8 @@ SHORT_VECTOR = 12
 
 def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
     document = describe(result, options, "page")
-    if maps := _interactive_maps(document):
-        return Encoded(interactive_page(maps, document, options))
+    if page := _page_with_script(document, options):
+        return Encoded(page)
     before, after = fill_template("report", (), document.title or "sdpa")
     report = _Report(options).document(document)
     return Encoded(before + report.encode(errors="backslashreplace") + after)
@@ -39,17 +41,21 @@ def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
 def for_notebook(result: AnalysisResult, options: RenderOptions) -> str:
     """HTML for a notebook cell: the interactive page in an iframe, or the report inline."""
     document = describe(result.for_output(output_needs(["html"], options)), options, "page")
-    if maps := _interactive_maps(document):
-        page = interactive_page(maps, document, options).decode()
+    if page := _page_with_script(document, options):
         style = "width:100%;height:780px;border:0"
-        return tag("iframe", title="Attention", sandbox="allow-scripts", style=style, srcdoc=page)
+        frame = {"title": "Attention", "sandbox": "allow-scripts", "style": style}
+        return tag("iframe", **frame, srcdoc=page.decode())
     return _Report(options).document(document)
 
 
-def _interactive_maps(document: b.Document) -> MapSet | None:
-    """The document's maps, if they are its only block and aren't signed."""
-    first, *others = document.blocks
-    return first if isinstance(first, MapSet) and not first.signed and not others else None
+def _page_with_script(document: b.Document, options: RenderOptions) -> bytes | None:
+    """The interactive page, if the document's only block is a lesson or unsigned maps."""
+    match document.blocks:
+        case [b.Lesson() as lesson]:
+            return lesson_page(lesson, document, options)
+        case [MapSet(signed=False) as maps]:
+            return interactive_page(maps, document, options)
+    return None
 
 
 def tag(name: str, *content: str, **attributes: str) -> str:
@@ -102,7 +108,7 @@ class _Report:
                 return _scrollable(self._head_grid(block), block.title)
             case b.Matrix():
                 return _scrollable(self._matrix(block))
-            case b.MatrixChain() | b.HeadConcat():
+            case b.MatrixChain() | b.HeadConcat() | b.Lesson():
                 return self._image(block)
             case MapSet():
                 cells = len(block.maps) * len(block.queries) * len(block.keys)

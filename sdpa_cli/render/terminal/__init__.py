@@ -20,6 +20,7 @@ from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import AnalysisResult
 
 INDENT = 3
+PAUSE = "\f"  # a line at which the printer of the text waits for a key
 
 
 def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
@@ -43,22 +44,22 @@ class _Printer:
         is_map = False  # a map's own headline and legend need no blank line around them
         for block in document.blocks:
             is_map = isinstance(block, MapSet)
-            if lines and not (is_map and len(document.blocks) == 1):
+            if screen.can_pause and document.in_steps and block is not document.blocks[0]:
+                lines.append([Segment(PAUSE)] if isinstance(block, b.Section) else [])
+            elif lines and not (is_map and len(document.blocks) == 1):
                 lines.append([])
             lines += self.draw(block, screen)
 
-        notes = [*dict.fromkeys(self.map_notes), *document.notes]
+        notes = [*dict.fromkeys(self.map_notes), *document.notes] * (not self.options.no_notes)
         footer = [b.Paragraph(document.subject)] if document.subject else []
         footer += [b.Paragraph(note, "faint") for note in notes]
         footer += [b.Paragraph(printable(notice.text)) for notice in document.notices]
         if footer and not is_map:
             lines.append([])
         lines += self.stack(footer, screen)
-        if document.preview or document.suggestion:
-            lines += [[], *self.stack(document.preview, screen)]
         if document.suggestion:
             advice, command = document.suggestion
-            lines += screen.paragraph(advice)
+            lines += [[], *screen.paragraph(advice)]
             lines.append([Segment(f"  {display_command(command)}", BOLD)])  # unwrapped, for copying
         return lines
 
@@ -86,12 +87,13 @@ class _Printer:
                 from sdpa_cli.render.terminal.grids import MatrixPrinter
 
                 return MatrixPrinter(block, self.options, screen).draw()
-            case b.MatrixChain() | b.HeadConcat():
+            case b.MatrixChain() | b.HeadConcat() | b.Lesson():
                 return []
             case MapSet():
                 printer = MapPrinter(block, self.options, screen)
+                lines = printer.draw()
                 self.map_notes += printer.notes()
-                return printer.draw()
+                return lines
             case b.Section(blocks, title, remark):
                 if not title:
                     return self.stack(blocks, screen)

@@ -107,10 +107,10 @@ class MatrixPrinter:
             lines.append(
                 [Segment(label, BOLD), *first, Segment(" … " if first else "", DIM), *strip]
             )
-        which = f"all {count}" if count == self.columns else f"the first {count} of {self.columns}"
+        which = f"{count} of {self.columns}" if count < self.columns else f"all {count}"
         legend = [
             Segment(" " * self.left),
-            Segment(f"strips: {which}, {self.scale.bottom:.2g} ", DIM),
+            Segment(f"shades show {which} numbers, from {self.scale.bottom:.2g} ", DIM),
             *(self._strip_cell(level) for level in range(0, 256, 31)),
             Segment(f" {self.scale.top:.2g}", DIM),
         ]

@@ -47,6 +47,7 @@ class MapPrinter:
     def __init__(self, result: MapSet, options: RenderOptions, screen: Screen) -> None:
         self.result, self.options, self.screen = result, options, screen
         self.style, self.top = options.style, options.top
+        self._shows_head_links = False
         if self.style == "text":
             self.scale = extent_scale(shading.text_extent(result), options, screen.theme)
         else:
@@ -70,7 +71,8 @@ class MapPrinter:
             return self._signed_heatmap()
         if result.focus is not None or (len(result.queries) == 1 and result.places):
             headline = f"How much {captions.query_name(result)} attends to each {result.level}."
-            return self._each_map(headline, self._row_bars, self._legend(colour_bar=False))
+            footer = self._legend(colour_bar=False) + self._focus_links()
+            return self._each_map(headline, self._row_bars, footer)
         if shading.ranks_passages(result) and not self.options.all:
             return self._passage_ranking()
         return self._heatmap()
@@ -78,7 +80,8 @@ class MapPrinter:
     def notes(self) -> list[str]:
         """Notes on how to read the maps, for the document's footer."""
         is_whole = self._uses_thumbnails() or not self._needs_summary()
-        return captions.notes(self.result, is_whole and self.style in ("heatmap", "text"))
+        shows_sinks = is_whole and self.style in ("heatmap", "text")
+        return captions.notes(self.result, shows_sinks, self._shows_head_links)
 
     def _uses_thumbnails(self) -> bool:
         """Thumbnails are for more heads than anyone would read as tables, and need 256 colours."""
@@ -135,9 +138,10 @@ class MapPrinter:
             footer = self._legend(bool(screen.depth), masked="") + screen.paragraph(advice)
             return self._each_map(headline, lambda map_: self._links_by_query(map_, top), footer)
         remark = ""
-        if result.attention != "cross":
-            first = f", or on the first {result.level}," if result.sink else ""
-            remark = f"A {result.level}'s weight on itself{first} doesn't count for \"most\"."
+        if result.attention != "cross" and not table.head_links:
+            first = f" and the first {result.level}" if result.sink else ""
+            remark = f'"Most" leaves out the {result.level} itself{first}.'
+        self._shows_head_links = bool(table.head_links)
         footer = self._legend(bool(screen.depth) or not table.has_numbers, remark=remark)
         footer += table.column_legend()
         if not table.has_numbers:
@@ -267,6 +271,22 @@ class MapPrinter:
                 line.append(Segment(" itself", DIM))
             lines.append(line)
         return lines
+
+    def _focus_links(self) -> list[Line]:
+        """The single heads in which the only row's word has its clearest links."""
+        result, links = self.result, self.result.head_links
+        if not links:
+            return []
+        self._shows_head_links, keys = True, captions.labels(result, result.keys, True)
+        columns = [
+            b.TextColumn("", [f"  → {keys[link.key]}" for link in links], "<", "strong"),
+            b.TextColumn("", [f"{link.weight:.2f}" for link in links]),
+            b.TextColumn("", [f"in head {captions.head_name(*link[:2])}" for link in links], "<"),
+        ]
+        lead = self.screen.paragraph(
+            "That is a mean of many heads. Its clearest links in one head:"
+        )
+        return [*lead, *draw_table(b.Table(columns), self.options, self.screen), []]
 
     def _links_by_query(self, map_: Map, top: int) -> list[Line]:
         """A line for each query, with its `top` links."""

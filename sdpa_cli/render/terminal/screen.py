@@ -47,6 +47,7 @@ class Screen(NamedTuple):
     width: int = 120
     depth: Depth = 0
     theme: Theme = "dark"
+    can_pause: bool = False  # someone is there to press a key
 
     @classmethod
     def of_stdout(cls, options: RenderOptions) -> "Screen":
@@ -65,7 +66,8 @@ class Screen(NamedTuple):
             depth = 16_777_216
         else:
             depth = 256 if term.endswith(("256color", "kitty", "ghostty", "alacritty")) else 16
-        return cls(max(width or 80, 20), depth, options.theme or "dark")
+        can_pause = sys.stdin.isatty() and sys.stdout.isatty() and not options.all
+        return cls(max(width or 80, 20), depth, options.theme or "dark", can_pause)
 
     def narrowed(self, by: int) -> "Screen":
         return self._replace(width=self.width - by)

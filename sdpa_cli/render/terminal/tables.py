@@ -32,6 +32,7 @@ from sdpa_cli.render.terminal.screen import (
 from sdpa_cli.text import captions
 from sdpa_cli.types import SPECIAL, Map, MapSet, Part
 from sdpa_cli.types import blocks as b
+from sdpa_cli.types.maps import HeadLink
 
 MAX_HEADER_LINES = 7
 
@@ -141,7 +142,9 @@ class MapTable:
             self.columns = self.targets = [label.partition(" ")[0] for label in self.columns]
         self.is_sink: list[bool] = result.idle.tolist()
         self.label_width = max(map(cell_len, self.rows))
-        linked = {link.key for map_ in result.maps for link in result.shown_links(map_, top)}
+        self.head_links = result.head_links if top == 1 else ()
+        links = [link for map_ in result.maps for link in result.shown_links(map_, top)]
+        linked = {link.key for link in self.head_links or links}
         self.target_width = max((cell_len(self.targets[key]) for key in linked), default=0)
 
         number_width = 4
@@ -178,9 +181,12 @@ class MapTable:
         self.digits = len(str(max(len(self.rows), len(self.columns)) - 1)) if by_index else 0
         self.numbers_rows = by_index and not self.result.has_long_units
         left = self.label_width + 1 + (self.digits + 1 if self.numbers_rows else 0)
-        self.links_start = left + sum(self.widths) + 2
-        link_width = self.target_width + 1 + len(self._number(self.scale.top))
-        if self.links_start + link_width > self.screen.width:
+        self.links_start = left + sum(self.widths) + (1 if cell == 4 else 2)
+        numbers = [f" {self._number(self.scale.top)}", *map(self._in_head, self.head_links)]
+        self.target_room = self.screen.width - self.links_start - max(map(len, numbers))
+        self.target_room = min(self.target_room, self.target_width)
+        # Beside a head link, a long word may lose its end so that the cells keep their numbers.
+        if self.target_room < min(self.target_width, 8 if self.head_links and cell == 4 else 99):
             return False
         self.header = staggered_header(self._headings(left))
         widest = max(map(line_width, self.header))
@@ -197,11 +203,11 @@ class MapTable:
             )
             for key in range(0, len(self.columns), step)
         ]
-        title = "attends most to"
+        title = "clearest in one head" if self.head_links else "attends most to"
         if self.scale.is_signed:
             title = "matters most" if self.result.measure == "effect" else "largest"
         if self.links_start + len(title) > self.screen.width:
-            title = "most"
+            title = "in one head" if self.head_links else "most"
         return [*headings, Heading(self.links_start, 0, title, DIM)]
 
     def _number(self, weight: float) -> str:
@@ -211,9 +217,17 @@ class MapTable:
             return f"{weight:.3f}"
         return formatting.format_weight(weight, 3 if self.cell == 5 else 2)
 
+    def _in_head(self, link: HeadLink) -> str:
+        return f" {formatting.format_weight(link.weight)} {captions.head_name(*link[:2])}"
+
     def draw(self, map_: Map) -> list[Line]:
         links: list[list[Line]] = [[] for _ in self.rows]
-        for query, key, weight in self.result.shown_links(map_, self.top):
+        for link in self.head_links:
+            target = pad(truncate(self.targets[link.key], self.target_room), self.target_room)
+            links[link.query].append([Segment(target, BOLD), Segment(self._in_head(link))])
+        for query, key, weight in (
+            [] if self.head_links else self.result.shown_links(map_, self.top)
+        ):
             target = pad(self.targets[key], self.target_width)
             style = DIM if self.is_sink[key] else BOLD
             links[query].append([Segment(target, style), Segment(f" {self._number(weight)}")])
@@ -239,7 +253,7 @@ class MapTable:
                 else:
                     line.append(self.screen.swatch(scale, level, self.cell))
             first, *more = wrap(links[row], self.screen.width - self.links_start, "  ")
-            lines.append([*line, Segment("  "), *first])
+            lines.append([*line, Segment(" " * (self.links_start - line_width(line))), *first])
             lines += [[Segment(" " * self.links_start), *rest] for rest in more]
         return lines
 

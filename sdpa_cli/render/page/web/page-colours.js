@@ -3,16 +3,12 @@
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 let theme = "light";
 
-const hex = (colour) => `#${colour.toString(16).padStart(6, "0")}`;
 const short = (weight, decimals) => (weight.toFixed(decimals) >= 1 ? weight.toFixed(weight < 10 ? 1 : 0) : weight.toFixed(decimals).slice(1));
 const truncate = (label, maxLength) => ([...label].length > maxLength ? `${[...label].slice(0, maxLength - 1).join("")}…` : label);
 const bidiIsolate = (label) => element("bdi", {}, label); // so that right-to-left words keep their order
 // With 8 bits, only a small weight holds a third decimal.
 const fixed = (weight) => weight.toFixed(data.bits === 8 && weight >= 0.06 ? 2 : 3);
 
-// Black or white, whichever has more contrast by WCAG's relative luminance.
-const linear = (channel) => ((channel / 255 + 0.055) / 1.055) ** 2.4;
-const textColour = (c) => (0.2126 * linear(c >> 16) + 0.7152 * linear((c >> 8) & 255) + 0.0722 * linear(c & 255) > 0.179 ? "#000" : "#fff");
 const colourAt = (share, grey) => data.colourMaps[grey ? `${theme} grey` : theme][Math.round(Math.min(share, 1) * 255)];
 
 // Spread over many words, most weights are tiny, so there colour follows the square root.
@@ -43,10 +39,4 @@ function paint(canvas, map, block, colour) {
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
-}
-
-// Gives an element this background, and a text colour that is readable on it. Null clears both.
-function setFill(target, colour) {
-  target.style.background = colour === null ? "" : hex(colour);
-  target.style.color = colour === null ? "" : textColour(colour);
 }
