@@ -108,3 +108,11 @@ def ranges(numbers: Sequence[int], dash: str = "–") -> str:
         first, *rest = (number for _, number in pairs)
         pieces.append(f"{first}{dash}{rest[-1]}" if rest else str(first))
     return ",".join(pieces)
+
+
+def display_answer(answer: str, length: int = 40) -> str:
+    """An answer that is safe to print, and visible even if it is only white space."""
+    if not answer.strip():
+        signs = (c if c < " " else "␣" if c == " " else f"‹{code_point(c)}›" for c in answer)
+        answer = "".join(signs)
+    return printable(shorten(answer, length))

@@ -90,7 +90,7 @@ async def test_the_mouse(app, pilot):
     assert_shows(app, layer=0, head=2)
     await pilot.click(TextPane, offset=(10, 1))
     assert "thought →" in screen(app)
-    await pilot.click(MapPane, offset=(10, 4))
+    await pilot.click(MapPane, offset=(10, 6))
     assert (app.session.query, app.session.key) == (2, 0)
 
 
@@ -217,7 +217,7 @@ def edited(session, text):
 
 
 @pytest.mark.parametrize("options", [{}, {"level": "token", "special": "keep"}])
-def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options):
+def test_opens_on_the_clearest_links_and_follows_them_through_an_edit(real, options):
     model = sdpa_cli.load(real("minilm"))
     session = Session(model, THOMAS, InputOptions(), Selection(**options))
     seen = []
@@ -225,8 +225,7 @@ def test_opens_on_the_sharp_links_and_follows_them_through_an_edit(real, options
         seen.append(chosen(session))
         assert session.result.maps[0].weights[session.query, session.key] > 0.3
         session.next_head_link()
-    assert chosen(session) == seen[0]
-    assert (1, 3, "he", "thomas") in [(*one[:3], one[3].lower()) for one in seen]
+    assert len(set(seen)) == 3 and seen[0] == (1, 3, "he", "Thomas")
 
     while chosen(session)[2] != "he":
         session.next_head_link()

@@ -55,6 +55,7 @@ class LinkQuery(NamedTuple):
     source: str
     target: str | None
     top: int
+    may_add_start: bool = True  # a start token, where the first word would be the attention sink
 
 
 class HeadLink(NamedTuple):
@@ -300,7 +301,7 @@ def find(
     )
     key = None if target is None else target[0]
     may_hit_sink = axes.sink and key in (None, 0)
-    if may_hit_sink and model.start_token is not None:
+    if may_hit_sink and query.may_add_start and model.start_token is not None:
         if plan.selection.special == "keep":  # the start token shifts every position
             query = LinkQuery(
                 _shift(query.source), query.target and _shift(query.target), query.top

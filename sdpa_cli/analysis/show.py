@@ -33,6 +33,7 @@ from sdpa_cli.types import (
     AttentionActivations,
     Detail,
     Map,
+    MapAxes,
     MapSet,
     OutputLimit,
     OutputNeeds,
@@ -68,6 +69,7 @@ class Attention(AnalysisResult):
         self.queries, self.keys, self.maps = result.queries.labels, result.keys.labels, result.maps
         # For a terminal. It may run the model, so it is called only for display.
         self.suggest: Callable[[], Suggestion | None] | None = None
+        self.lacks_head_links = False  # they weren't looked for, though the map could have them
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle without the callables, which hold the model."""
@@ -107,7 +109,7 @@ class Attention(AnalysisResult):
         maps = self.result
         if needs.detail and maps.detail:
             maps = maps.detail.tokens
-        elif needs.detail and self._rerun:
+        elif self._rerun and (needs.detail or (needs.head_links and self.lacks_head_links)):
             return self._rerun(needs)
         needs.check(len(maps.maps), len(maps.queries), len(maps.keys))
         return self
@@ -204,17 +206,11 @@ class _Request:
         largest = 1 if needs.detail else 0
         axes = self.axes[largest]
         needs.check(self.plans[largest].map_count, len(axes.queries), len(axes.keys))
-        self.finder = self._link_finder(model) if needs.head_links else None
-
-    def _link_finder(self, model: LoadedModel) -> HeadLinkFinder | None:
-        """Only for a short text's mean of several heads, word by word."""
-        plan, axes = self.plans[0], self.axes[0]
-        whole = replace(plan.selection, layer="all", head="all", focus=None)
-        is_plain_mean = len(plan.every_head) > 1 and replace(whole, special="column") == Selection()
-        if not is_plain_mean or self.is_long or len(axes.keys) > MAX_LINKED_WORDS or axes.is_phrase:
-            return None
-        all_rows = map_axes(model, replace(plan, selection=whole), self.tokenized)
-        return HeadLinkFinder(*all_rows, plan.chosen)
+        self._can_have_links = _can_have_head_links(plan, self.axes[0]) and not self.is_long
+        self.finder = None
+        if needs.head_links and self._can_have_links:
+            all_rows = replace(plan, selection=replace(plan.selection, focus=None))
+            self.finder = HeadLinkFinder(*map_axes(model, all_rows, self.tokenized), plan.chosen)
 
     def result(self, maps: list[list[Map]], source: Source | None = None) -> Attention:
         """Build the result from the maps of each plan."""
@@ -225,7 +221,9 @@ class _Request:
         elif self.finder and main.focus is not None:
             links = self.finder.links_of(main.focus, FOCUS_LINKS)
             main = replace(main, head_links=[link._replace(query=0) for link in links])
-        return Attention(main, self.plans[0].selection.each is not None, self._rerun)
+        result = Attention(main, self.plans[0].selection.each is not None, self._rerun)
+        result.lacks_head_links = self._can_have_links and not self.finder
+        return result
 
     def _detail(self, main: MapSet, by_head: MapSet, overall: MapSet | None = None) -> Detail:
         if by_head.places or by_head.has_long_units:
@@ -234,6 +232,13 @@ class _Request:
             return Detail.ungrouped(main)
         rows, columns = group_sides(self.tokenized, main.attention, "word")
         return Detail(by_head, rows.axis, columns.axis, rows.sizes, columns.sizes, overall)
+
+
+def _can_have_head_links(plan: Plan, axes: MapAxes) -> bool:
+    """Only a short text's mean of several heads, word by word, is shown with single heads."""
+    rest = replace(plan.selection, layer="all", head="all", focus=None, special="column")
+    is_plain_mean = len(plan.every_head) > 1 and rest == Selection()
+    return is_plain_mean and len(axes.keys) <= MAX_LINKED_WORDS and not axes.is_phrase
 
 
 def _detail_plans(plan: Plan) -> list[Plan]:
@@ -411,7 +416,9 @@ class CachedPass:
         token_maps = plan.reducer().of_all(self._layers_for(selection.view))
         maps = axes.with_maps([pooling.map_of(one) for one in token_maps])
         rerun = partial(attention_maps, self._model, plan, self._text)
-        return Attention(maps, selection.each is not None, rerun)
+        result = Attention(maps, selection.each is not None, rerun)
+        result.lacks_head_links = _can_have_head_links(plan, axes)
+        return result
 
     def head_links(self) -> list[HeadLink]:
         plan = self.plan(Selection())

@@ -120,6 +120,13 @@ def as_texts(value: object) -> list[str] | None:
     return [str(text) for text in texts]
 
 
+def as_phrases(value: Iterable[str] | None) -> list[str] | None:
+    phrases = None if value is None else [value] if isinstance(value, str) else list(value)
+    if phrases is not None and not (phrases and all(isinstance(one, str) for one in phrases)):
+        raise InputError("phrases is a list of one or more strings from the text.")
+    return phrases
+
+
 def load_conversation(messages: object, encoding: str | None, listener: Listener) -> Conversation:
     """Read and validate a conversation, from a path or from the messages themselves."""
     from sdpa_cli.readers.conversations import parse_conversation, read_conversation
@@ -132,5 +139,6 @@ def load_conversation(messages: object, encoding: str | None, listener: Listener
         name = "messages="
         conversation = parse_conversation(messages, name, listener.note)
     for number, message in enumerate(conversation.finished().messages, 1):
-        check_text(message.content, f"Message {number} of {name}")
+        if message.content:
+            check_text(message.content, f"Message {number} of {name}")
     return conversation

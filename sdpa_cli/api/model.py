@@ -7,7 +7,7 @@ Each method imports its analysis when it is called, so that `sdpa show` starts q
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from sdpa_cli.analysis.show import (
     Suggestion,
@@ -20,6 +20,7 @@ from sdpa_cli.api.arguments import (
     ChatMessages,
     PathLike,
     as_path,
+    as_phrases,
     as_text,
     as_texts,
     check_type,
@@ -43,7 +44,10 @@ from sdpa_cli.options import (
     Indices,
     InputOptions,
     Level,
+    Method,
     ModelOptions,
+    Patch,
+    Piece,
     ReadOptions,
     RenderOptions,
     Rows,
@@ -304,7 +308,10 @@ class Model:
         truncate: bool = False,
         task: TaskName | None = None,
         like: str | None = None,
+        answer: str | None = None,
+        versus: str | None = None,
         focus: str | None = None,
+        each: Literal["layer"] | None = None,
         top: int | None = None,
         theme: Theme | None = None,
         title: str | None = None,
@@ -318,6 +325,9 @@ class Model:
         Args:
             task: What to predict. Default: inferred from the checkpoint and the text.
             like: For an embedding model, the text to compare with.
+            answer, versus: Also give the `probability` and `score` of this answer, as `why` does.
+                For task="likelihood", `versus` is another text.
+            each: "layer" for the logit lens: the answers after each layer, in `layers`.
             focus: Only this word of a token classifier, or this one of several masks.
             top: How many answers to list.
 
@@ -330,7 +340,14 @@ class Model:
         target_options = collect(TargetOptions, keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
         result = predict(
-            self.loaded, text, input_options, target_options, top, self._naming, self._listener
+            self.loaded,
+            text,
+            input_options,
+            target_options,
+            top,
+            self._naming,
+            self._listener,
+            each == "layer",
         )
         return Result(result, render_options, self._listener)
 
@@ -353,8 +370,20 @@ class Model:
         answer: str | None = None,
         versus: str | None = None,
         focus: str | None = None,
+        from_: str | None = None,
+        to: str | None = None,
+        at: str | None = None,
         by: By = "word",
+        method: Method = "occlusion",
+        runs: int | None = None,
+        seed: int = 0,
+        phrases: Sequence[str] | None = None,
+        within: str | None = None,
+        together: bool = False,
+        each: Piece | None = None,
         against: str | None = None,
+        patch: Patch = "output",
+        through: str | None = None,
         layer: Indices = "all",
         head: Indices = "all",
         top: int | None = None,
@@ -365,18 +394,32 @@ class Model:
     ) -> "Result[Attribution[Any]]":
         """Measure what the model's answer depends on, as `sdpa why` does.
 
-        It changes one thing at a time and runs the model again. An effect is the answer's `score`
+        It changes the text or the model, and runs it again. An effect is the answer's `score`
         (usually its log-odds) minus the score after the change. `effects` is in the text's order,
-        or [queries, keys] for links, or [layers, heads] for heads.
+        or [queries, keys] for links, [layers, heads], [layers] for MLPs, or [layers, words].
 
-        Args:
-            by: A unit of text such as "word": delete each one (leave-one-out occlusion).
+        What to change:
+            by: A unit of text such as "word", or "part" for documents: delete it (occlusion).
                 "link": hide one word from another (attention knockout).
-                "head": set a head's output to zero (zero-ablation).
-            against: With by="head", use the head's output on this text, which must have as many
-                tokens, instead of zero (activation patching).
-            answer: The label, word or reply to explain. Default: the model's best.
+                "head" or "mlp": set its output to zero (zero-ablation).
+                "layer": patch the residual stream at each word. It needs `against`.
+            phrases: Stretches of the text to use as the units. All else stays.
+            within: Only the units of this part, such as "text", "pair" or "system".
+            together: Change all that is chosen at once, for one row.
+            against: Take the values from this text, which must have as many tokens, instead of
+                zeros (activation patching).
+            patch: Which activation of each head to patch.
+            through: Path patching: to these heads, such as "9.9,10.0", or to "logits".
+
+        How to measure:
+            method: "occlusion" changes one thing at a time. "shapley" gives Shapley values.
+            runs, seed: The most runs. With too few for exact Shapley values, they are sampled.
+            each: Explain each sentence or word of a reply, and give its sources in `replies`.
+
+        What to explain:
+            answer: The label, word or reply. Default: the model's best.
             versus: Score the answer against this one, instead of against all others.
+            from_, to, at: The attention from one word to another, in a head such as "1.3".
             layer, head: The heads to knock out, ablate or patch.
             top: How many of the largest effects to print. `rows` always has all.
 
@@ -387,9 +430,17 @@ class Model:
 
         text, input_options = self._read_input("why", keywords)
         target_options = collect(TargetOptions, keywords)
-        why_options = collect(WhyOptions, keywords)
+        why_options = collect(WhyOptions, keywords | {"phrases": as_phrases(phrases)})
         render_options = collect(RenderOptions, keywords | {"top": 1})
-        result = why(self.loaded, text, input_options, target_options, why_options, self._listener)
+        result = why(
+            self.loaded,
+            text,
+            input_options,
+            target_options,
+            why_options,
+            self._naming,
+            self._listener,
+        )
         return Result(result, render_options, self._listener)
 
     @checked(ignore="style top")

@@ -7,7 +7,7 @@ need NumPy are inside the functions, so that `--help` is quick.
 import os
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -76,6 +76,9 @@ def show(
     ROW_FORMATS,
     helps={
         "focus": "Only this word of a token classifier, or this one of several masks.",
+        "answer": "Also give the probability and the score of this answer.",
+        "versus": "Score the answer against this one. For --task likelihood, another text.",
+        "each": "{choices}: the logit lens, which gives the answers after each layer.",
         "top": "How many answers to list.",
     },
     common="model pair like answer versus each generate top output json",
@@ -83,10 +86,11 @@ def show(
 def predict(
     model_options: ModelOptions,
     input_options: Annotated[InputOptions, Only("pair bos chat system messages generate truncate")],
-    target_options: Annotated[TargetOptions, Only("task like focus")],
+    target_options: Annotated[TargetOptions, Only("task like answer versus focus")],
     render_options: FigureOptions,
     destination: Destination,
     text: TextArgument = None,
+    each: Literal["layer"] | None = None,
     top: int | None = None,
     encoding: str | None = None,
 ) -> None:
@@ -99,7 +103,8 @@ def predict(
     Examples:
       sdpa predict "Not a single boring minute" -m sst2
       sdpa predict "The capital of France is [MASK]." -m bert
-      sdpa predict "Who wrote it?" --pair "Ada wrote it in 1843." -m squad
+      sdpa predict "The Eiffel Tower is in the city of" -m gpt2 --each layer
+      sdpa predict "She is here" --versus "She are here" --task likelihood -m gpt2
       sdpa predict "A man plays a guitar" --like "Someone makes music"
     """
     from sdpa_cli.cli.io import Output, read_prompt
@@ -108,20 +113,23 @@ def predict(
     prompt, input_options = read_prompt(text, input_options, encoding, output.path)
     model = sdpa_cli.load(**vars(model_options))
     options = non_defaults(input_options, target_options, render_options)
-    output.write(model.predict(prompt, top=top, **options))
+    output.write(model.predict(prompt, each=each, top=top, **options))
 
 
 @command(
     ROW_FORMATS,
     helps={
         "focus": "The word of a token classifier to explain, or one of several masks.",
+        "each": "{choices}. Cite the sources of each piece of the reply.",
+        "from_": "Explain the attention from this word to that of --to, in place of an answer.",
+        "to": "The word that it attends to.",
         "top": "How many of the largest effects to list. JSON and CSV have all.",
         "layer": "The layers of --by head and --by link, from 0: 3 or 0,2 or 4-7 or -1 or all.",
         "attention": "{choices}. Which heads of an encoder-decoder. Default: cross.",
         "generate": "Explain the reply that the model generates, of up to N tokens.",
         "target": "Explain this as the model's reply. The same as --answer.",
     },
-    common="model by method answer versus generate output json",
+    common="model by method answer generate each output json",
 )
 def why(
     model_options: ModelOptions,
@@ -135,17 +143,15 @@ def why(
 ) -> None:
     """What did that answer depend on: which words, links or heads?
 
-    It changes one thing at a time, runs the model again, and measures how the answer's score
-    moves. The methods are leave-one-out occlusion of words, attention knockout of links, and
-    zero-ablation or activation patching of heads: see --by and --against.
+    It changes the text or the model, runs it again, and measures how the answer's score moves.
 
     \b
     Examples:
       sdpa why "Not a single boring minute" -m sst2
-      sdpa why "Not a single boring minute" -m sst2 --by link
-      sdpa why "A man is playing a guitar" --like "Someone is making music"
+      sdpa why "Bad acting, bad script, bad music." -m sst2 --method shapley
+      sdpa why "the red car hit a tall tree" --from red --to car
       sdpa why "The capital of France is" -m gpt2 --answer Paris --by head
-      sdpa why --messages chat.json -m smollm2 --generate 30 --by paragraph
+      sdpa why --messages chat.json -m smollm2 --by part --each sentence
     """
     from sdpa_cli.cli.io import Output, read_prompt
 

@@ -5,6 +5,7 @@ given or generated reply.
 """
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from sdpa_cli.engine.reduce import Heads, Reducer, has_head_pairs, select_heads
 from sdpa_cli.engine.run import encode
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import plural, quote
-from sdpa_cli.options import InputOptions, Message, Selection
+from sdpa_cli.options import InputOptions, Selection
 from sdpa_cli.text.limits import Strings, check_text, describe_losses, splitting_advice, truncate
 from sdpa_cli.text.words import needs_space
 from sdpa_cli.types import Kind, Mask, Part, TokenizedInput, Tokens
+
+if TYPE_CHECKING:
+    from sdpa_cli.text.chat import Chat
 
 # Generation settings that make transformers depart from greedy decoding even without sampling,
 # each with the value at which it has no effect.
@@ -233,8 +237,7 @@ def _encode(model: LoadedModel, strings: Strings, options: InputOptions) -> Toke
     if options.is_chat:
         from sdpa_cli.text.chat import encode_chat
 
-        awaits_reply = options.conversation.awaits_reply
-        tokens = encode_chat(tokenizer, _messages(strings, options), awaits_reply)
+        tokens = encode_chat(tokenizer, _chat(strings, options))
     else:
         tokens = tokenizer.encode(strings["text"], strings.get("pair"))
         if model.sizes.form == "decoder" and "pair" not in strings:
@@ -306,9 +309,18 @@ def _reserved_for_reply(model: LoadedModel, options: InputOptions) -> int:
     return (options.generate or 0) if is_conversation else 0
 
 
-def _messages(strings: Strings, options: InputOptions) -> dict[Part, Message]:
-    roles = options.conversation.roles
-    return {part: Message(roles[part], text) for part, text in strings.items()}
+def _chat(strings: Strings, options: InputOptions) -> "Chat":
+    """The conversation with these contents. A message that isn't among them is dropped."""
+    from sdpa_cli.text.chat import Chat
+
+    conversation = options.conversation
+    messages = {
+        part: message._replace(content=strings.get(part, ""))
+        for part, message in conversation.by_part.items()
+        if part in strings or "tool_calls" in message.extra
+    }
+    settings = conversation.awaits_reply, conversation.tools
+    return Chat(tuple(messages.values()), tuple(messages), *settings)
 
 
 def _roles(strings: Strings, options: InputOptions) -> Strings:
@@ -345,8 +357,7 @@ def _tokenizer_warnings(
     if options.is_chat and "text" in strings:
         from sdpa_cli.text.chat import chat_warnings
 
-        awaits_reply = options.conversation.awaits_reply
-        return chat_warnings(tokenizer, _messages(strings, options), awaits_reply)
+        return chat_warnings(tokenizer, _chat(strings, options))
     notices = tokenizer.pair_warnings() if "pair" in strings else []
     for text in strings.values():
         notices += tokenizer.doubts(text)

@@ -1,11 +1,12 @@
 """Run an input once, then many variants of it, recomputing only what each variant can change.
 
 A variant is the same input with hooks, or an edited text. One with hooks starts at its first
-hooked layer. In a decoder, the tokens before the first change reuse the KV cache.
+hooked layer. In a decoder, the tokens before the first change reuse the KV cache: that of the
+unchanged input, or of the variant before it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import TypeVar
 
 import numpy as np
@@ -88,12 +89,36 @@ class CleanRun:
 
     def with_text(self, edited: ModelInput) -> ModelInput:
         """The variant for an edited text."""
-        network, old, new = self.model.network, self.input.tokens.ids, edited.tokens.ids
+        return edited._replace(cached=self._shared_tokens(self.input, edited))
+
+    def _shared_tokens(self, earlier: ModelInput, later: ModelInput) -> int:
+        """How many leading tokens `later` can take from the KV cache of `earlier`."""
+        network, old, new = self.model.network, earlier.tokens.ids, later.tokens.ids
         if not network.causal or not network.same_rotation(len(old), len(new)):
-            return edited
+            return 0
         pairs = enumerate(zip(old, new, strict=False))
         shared = next((position for position, (a, b) in pairs if a != b), len(old))
-        return edited._replace(cached=min(shared, *edited.read))
+        return min(shared, *later.read)
+
+    def _share_prefixes(self, variants: Iterable[ModelInput]) -> Iterator[ModelInput]:
+        """Let an edited text reuse the keys of the one before it, if they share more tokens."""
+        previous = self.input
+        for one in variants:
+            shared = 0 if one.hooks else self._shared_tokens(previous, one)
+            yield one._replace(cached=shared, follows=True) if shared > one.cached else one
+            previous = one
+
+    def _batches(self, group: list[ModelInput], count: int) -> list[list[int]]:
+        """Deal the variants' indices to `count` cores."""
+        if not any(one.follows for one in group):
+            # Interleaved, so that each core gets both early and late start layers.
+            return [list(range(first, len(group), count)) for first in range(count)]
+        totals = np.cumsum([_cost(one) for one in group])
+        cores = (totals - 1) * count // totals[-1]
+        batches = [np.flatnonzero(cores == core).tolist() for core in np.unique(cores)]
+        for first, *_ in batches:
+            group[first] = self.with_text(group[first]._replace(follows=False))
+        return batches
 
     def run_variants(
         self,
@@ -130,21 +155,23 @@ class CleanRun:
             show_progress(len(results) + sum(list(done.values())))
 
         with ThreadPool() as pool:
-            for group in _split_by_cost(variants, pool.size * TOKENS_PER_CORE):
+            for group in _split_by_cost(
+                self._share_prefixes(variants), pool.size * TOKENS_PER_CORE
+            ):
                 is_small = sum(map(_cost, group)) < 64 * pool.size
-                count = 1 if is_small else min(pool.size, len(group))
-                # Interleaved, so that each core gets both early and late start layers.
-                batches = [group[first::count] for first in range(count)]
+                indices = self._batches(group, 1 if is_small else min(pool.size, len(group)))
                 done.clear()
-                measured = pool.map(run_and_measure, batches, report)
-                results += [measured[n % count][n // count] for n in range(len(group))]
+                batches = [[group[n] for n in own] for own in indices]
+                measured = chain.from_iterable(pool.map(run_and_measure, batches, report))
+                by_index = dict(zip(chain.from_iterable(indices), measured, strict=True))
+                results += [by_index[n] for n in range(len(group))]
                 show_progress(len(results))
         return results
 
 
 def _cost(variant: ModelInput) -> int:
-    """Its tokens. A cached token counts half, since its keys and values are still copied."""
-    return len(variant.tokens) + len(variant.decoder_ids or ()) - variant.cached // 2
+    """Its tokens. A cached token counts a little, since its keys and values are still copied."""
+    return len(variant.tokens) + len(variant.decoder_ids or ()) - variant.cached * 7 // 8
 
 
 def _split_by_cost(variants: Iterable[ModelInput], limit: int) -> Iterator[list[ModelInput]]:

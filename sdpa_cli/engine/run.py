@@ -166,6 +166,15 @@ def attention_layers(
 # Final states
 
 
+class Pattern(NamedTuple):
+    """A head whose attention weights are read in place of the model's final states."""
+
+    kind: Kind
+    layer: int
+    head: int
+    keys: Sequence[int] = ()  # the positions whose weights are summed for the answer
+
+
 class ModelInput(NamedTuple):
     """The input of a whole model, and the positions where its answer is read."""
 
@@ -173,10 +182,12 @@ class ModelInput(NamedTuple):
     decoder_ids: list[int] | None  # for an encoder-decoder
     read: Sequence[int]  # positions in the last stack that runs
     strings: Mapping[Part, str] = {}  # that the tokens came from, for an answer that quotes them
-    # These three are as in `InputSequence`. `engine.interventions` sets them.
+    pattern: Pattern | None = None  # the run stops there, and gives [positions read, keys]
+    # These are as in `InputSequence`. `engine.interventions` sets them.
     hooks: Hooks = NO_HOOKS
     cached: int = 0
     start_layer: int = 0
+    follows: bool = False
 
 
 def final_states(model: LoadedModel, inputs: Sequence[ModelInput]) -> list[Array]:
@@ -209,7 +220,13 @@ def run_batch(
     """`final_states` for one batch. With a `cache`, all must have hooks in the same stack."""
     sequences = [
         InputSequence(
-            one.tokens.ids, one.tokens.segments, one.read, one.cached, one.start_layer, one.hooks
+            one.tokens.ids,
+            one.tokens.segments,
+            one.read,
+            one.cached,
+            one.start_layer,
+            one.hooks,
+            one.follows,
         )
         for one in inputs
     ]
@@ -230,5 +247,28 @@ def run_batch(
             for sequence, one in zip(sequences, inputs, strict=True)
         ]
     forward = run(model, sequences, cache=cache, encoder_output=encoder_output)
+    if inputs[0].pattern:
+        return _run_to_pattern(model, forward, inputs, inputs[0].pattern, on_attention)
     states = run_to_end(model, forward, on_attention)
     return np.split(states, list(accumulate(len(one.read) for one in inputs[:-1])))
+
+
+def _run_to_pattern(
+    model: LoadedModel,
+    forward: Forward,
+    inputs: Sequence[ModelInput],
+    pattern: Pattern,
+    on_attention: OnAttention | None,
+) -> list[Array]:
+    rows: list[Array] = []
+    with model.running():
+        while len(rows) < len(inputs):
+            attention = next(forward)
+            if on_attention:
+                on_attention(attention)
+            if (attention.spec.kind, attention.spec.index) == (pattern.kind, pattern.layer):
+                for index, weights in zip(attention.texts, attention.weights, strict=True):
+                    read = np.subtract(inputs[index].read, inputs[index].cached)
+                    rows.append(weights[pattern.head, read])
+                    model.check_finite(rows[-1])
+    return rows

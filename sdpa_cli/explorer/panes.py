@@ -1,5 +1,6 @@
 """The explorer's three panes: the heads, the chosen head's map, and the shaded text."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -19,14 +20,12 @@ from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Scale, extent_scale, map_scale, sink_scale
 from sdpa_cli.render.shading import ShadedRow
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, pad, truncate, wrap
-from sdpa_cli.render.terminal.tables import Heading, staggered_header
 from sdpa_cli.render.terminal.text import shaded_words
 from sdpa_cli.text import captions
 from sdpa_cli.types.blocks import Extent
 
 CURSOR = Style(bold=True, color="#000000", bgcolor="#ff9147")
 ACCENT = Style(bold=True, color="#ff9147")
-HEADER_LINES = 4  # about as many as the labels of the columns are spread over
 
 
 def _scroll(visible: range, cursor: int, count: int, room: int) -> range:
@@ -188,14 +187,14 @@ class MapPane(Pane):
         room = screen.width - margin - 1
         width = min(max(room // len(keys), 2), 8)  # of a cell
         self.columns = _scroll(self.columns, session.key, len(keys), room // width)
-        headings = []
+        # In narrow cells, the labels take turns on several lines. Each starts at its column.
+        turns = min(math.ceil(9 / width), math.ceil((max(map(cell_len, keys)) + 1) / width))
+        lines = [[Segment(" " * (margin + 1 + turn * width))] for turn in range(turns)]
         for index, key in enumerate(self.columns):
-            start = margin + 1 + index * width
             label = keys[key].partition(" ")[0] if result.has_long_units else keys[key]
-            label = truncate(label, min(HEADER_LINES * width - 1, screen.width - start))
+            label = pad(pad(truncate(label, turns * width - 1), width, "^"), turns * width)
             style = ACCENT if key == session.key else DIM if is_sink[key] else None
-            headings.append(Heading(start, width, label, style))
-        lines = staggered_header(headings)
+            lines[index % turns].append(Segment(label, style))
         self.rows = _scroll(self.rows, session.query, len(queries), self.size.height - len(lines))
         self.border_title = "rows attend to columns" + (", in %" if width == 3 else "")
         legend = f"0 to {scale.top:.2f}"

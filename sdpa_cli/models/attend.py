@@ -112,10 +112,12 @@ def _with_kv_cache(
     if spec.kind == "cross":
         return _by_head(new[group.encoder_tokens], group)
     new = _by_head(new[group.tokens], group)
-    if not group.cached:
-        return new
-    prefix = batch.cache[point][None, :, : group.cached].repeat(count, axis=0)
-    return np.concatenate([prefix, new], axis=2)
+    if group.cached:
+        follows = batch.sequences[group.sequences.start].follows
+        prefix = (batch.previous[name] if follows else batch.cache[point])[:, : group.cached]
+        new = np.concatenate([np.broadcast_to(prefix, (count, *prefix.shape)), new], axis=2)
+    batch.previous[name] = new[-1]
+    return new
 
 
 BLOCK_ROWS = 128  # enough for matrix products at full speed, few enough to waste little on a mask

@@ -60,6 +60,7 @@ class InputSequence(NamedTuple):
     cached: int = 0  # leading tokens that don't run, since the cache has their keys and values
     start_layer: int = 0  # above 0, its residual stream at that layer is taken from the cache
     hooks: Hooks = NO_HOOKS
+    follows: bool = False  # its cached tokens are those of the sequence before it in the batch
 
 
 class EncoderOutput(NamedTuple):
@@ -110,6 +111,7 @@ class PackedBatch:
         if self.chunk:
             self.full_lengths = [len(self.chunk.rows)]
         self.groups = self._find_groups()
+        self.previous: dict[HookName, Array] = {}  # k and v of the sequence that ran last
         self._hooks: dict[HookPoint, dict[int, Hook]] = defaultdict(dict)
         for number, one in enumerate(sequences):
             for point, hook in one.hooks.items():
@@ -118,10 +120,12 @@ class PackedBatch:
     def _find_groups(self) -> list[Group]:
         count = len(self.sequences)
         sources = self.encoder_output.lengths[:count] if self.encoder_output else [0] * count
-        sizes = zip(self.lengths, sources, (one.cached for one in self.sequences), strict=True)
+        # A sequence that follows another needs that one's keys first, so it has its own group.
+        prefixes = ((one.cached, one.follows * n) for n, one in enumerate(self.sequences))
+        sizes = zip(self.lengths, sources, prefixes, strict=True)
         groups = []
         first = token = source = 0
-        for (length, source_length, cached), members in groupby(sizes):
+        for (length, source_length, (cached, _)), members in groupby(sizes):
             size = len(list(members))
             tokens = slice(token, token + size * length)
             encoder_tokens = slice(source, source + size * source_length)
@@ -164,7 +168,10 @@ class PackedBatch:
         start = 0 if point.name in ("k", "v") else group.cached
         pieces = list(x)
         positions = [np.arange(start, start + x.shape[2])] * len(pieces)
-        return np.stack(pieces) if _apply(hooks, pieces, positions) else x
+        if not _apply(hooks, pieces, positions):
+            return x
+        heads = max(map(len, pieces))  # a hook may give each query head its own keys or values
+        return np.stack([piece.repeat(heads // len(piece), axis=0) for piece in pieces])
 
 
 def _apply(hooks: Mapping[int, Hook], pieces: list[Array], positions: list[Ints]) -> bool:

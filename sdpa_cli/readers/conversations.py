@@ -3,20 +3,24 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import printable, quote, shorten
-from sdpa_cli.options import Conversation, Message
+from sdpa_cli.options import Conversation, Message, join_with_spans
 from sdpa_cli.readers.lines import Note, display_name, join_pieces, read_lines
 
 ROLES = ("system", "user", "assistant", "tool", "developer")
+CONVERSATION_KEYS = ("messages", "conversations")
+SETTING_KEYS = ("system", "documents", "tools")  # beside the messages
 MAX_CONVERSATION = 8_000_000  # characters of JSON
 
 _EXAMPLE = '{"role": "user", "content": "Who slept?"}'
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
+_TOOL_KEYS = ("tool_calls", "tool_call_id", "name")  # of a message; they go to the chat template
 # Keys whose content a chat template would put in the prompt. Any other unused key gets a notice.
-_UNSUPPORTED = ("documents", "tools", "functions", "tool_calls", "function_call", "images")
+_UNSUPPORTED = ("functions", "function_call", "images")
 
 
 def read_conversation(path: str, encoding: str | None, note: Note) -> Conversation:
@@ -35,7 +39,7 @@ def read_conversation(path: str, encoding: str | None, note: Note) -> Conversati
         given = json.loads("\n".join(lines))
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":
-            advice = "--messages takes one conversation, with all its messages in one list."
+            advice = "--messages takes one conversation. For one on each line, use `sdpa batch`."
         where = f"line {error.lineno}, column {error.colno}"
         raise InputError(f"{name} isn't valid JSON at {where}. {advice}") from None
     except (RecursionError, ValueError):
@@ -47,14 +51,18 @@ def read_conversation(path: str, encoding: str | None, note: Note) -> Conversati
 def parse_conversation(
     given: object, name: str, note: Note, file: str | None = None
 ) -> Conversation:
-    """Validate a list of messages, bare or under "messages". `name` is its name in errors."""
+    """Validate a conversation in OpenAI's or ShareGPT's form. `name` is its name in errors."""
+    if isinstance(given, list) and given and all(map(_has_messages, given)):
+        if len(given) > 1:
+            raise InputError(f"{name} holds {len(given):,} conversations. Use `sdpa batch`.")
+        (given,) = given
     wrapper = given if isinstance(given, Mapping) else {"messages": given}
-    entries = wrapper.get("messages")
-    if not isinstance(entries, Sequence) or isinstance(entries, str | bytes) or not entries:
+    entries = wrapper.get("messages") or wrapper.get("conversations")
+    if not _is_list(entries) or not entries:
         raise InputError(
             f'{name} has no list of messages. Give one, bare or under "messages": [{_EXAMPLE}].'
         )
-    unused = _unused_keys(wrapper, ("messages", "system"), name)
+    unused = _unused_keys(wrapper, CONVERSATION_KEYS + SETTING_KEYS, name)
     messages = []
     if system := wrapper.get("system"):
         messages.append(_message({"role": "system", "content": system}, f'The "system" of {name}'))
@@ -62,15 +70,50 @@ def parse_conversation(
         what = f"Message {number} of {name}"
         if not isinstance(entry, Mapping):
             raise InputError(f"{what} is {_describe(entry)}. Write it as {_EXAMPLE}.")
-        unused += _unused_keys(entry, ("role", "content"), what)
+        unused += _unused_keys(entry, ("role", "content", "from", "value", *_TOOL_KEYS), what)
         messages.append(_message(entry, what))
     if all(message.role != "user" for message in messages):
         raise InputError(f'{name} has no message whose role is "user". Add one.')
     if unused:
         keys = shorten(", ".join(map(quote, dict.fromkeys(unused))), 200)
-        note(f"In {name}, only roles and contents reach the model. Not used: {keys}.")
-    reply = messages.pop().content if messages[-1].role == "assistant" else None
-    return Conversation(tuple(messages), reply, file)
+        note(f"In {name}, these keys don't reach the model: {keys}.")
+    is_reply = messages[-1].role == "assistant" and "tool_calls" not in json.loads(
+        messages[-1].extra
+    )
+    reply = messages.pop().content if is_reply else None
+    after_system = int(messages[0].role == "system")
+    messages[after_system:after_system] = _documents(wrapper.get("documents") or [], name)
+    tools = wrapper.get("tools") or None
+    if tools and not _is_list(tools):
+        raise InputError(f'The "tools" of {name} are {_describe(tools)}. Give a list of functions.')
+    return Conversation(tuple(messages), reply, file, json.dumps(tools))
+
+
+def _is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _has_messages(value: object) -> bool:
+    return isinstance(value, Mapping) and any(key in value for key in CONVERSATION_KEYS)
+
+
+def _documents(given: object, name: str) -> list[Message]:
+    """Each is a string, or an object with "text" and perhaps "title"."""
+    documents = []
+    for number, entry in enumerate(given if _is_list(given) else [None], 1):
+        fields = dict(entry) if isinstance(entry, Mapping) else {"text": entry}
+        text = fields.pop("text", None)
+        if (
+            not isinstance(text, str)
+            or not text.strip()
+            or type(fields.get("title", "")) is not str
+        ):
+            raise InputError(
+                f"Document {number} of {name} has no text. Give a list of strings, or of objects "
+                'such as {"title": "Bridges", "text": "It opened in 1931."}.'
+            )
+        documents.append(Message("document", text, json.dumps(fields)))
+    return documents
 
 
 def _unused_keys(given: Mapping[Any, Any], used: Sequence[str], what: str) -> list[str]:
@@ -86,21 +129,28 @@ def _unused_keys(given: Mapping[Any, Any], used: Sequence[str], what: str) -> li
 
 
 def _message(entry: Mapping[str, Any], what: str) -> Message:
+    if "from" in entry and "role" not in entry:
+        role = _SHAREGPT_ROLES.get(str(entry["from"]), entry["from"])
+        entry = {**entry, "role": role, "content": entry.get("value")}
+    extra = {key: entry[key] for key in _TOOL_KEYS if entry.get(key)}
+    if "tool_calls" in extra and not entry.get("content"):
+        entry = {**entry, "content": ""}
     for key in ("role", "content"):
         if key not in entry:
             raise InputError(f'{what} has no "{key}". Write it as {_EXAMPLE}.')
     role, content = entry["role"], entry["content"]
     if role not in ROLES:
         raise InputError(f"{what} has the role {_describe(role)}. Use one of {', '.join(ROLES)}.")
+    pieces: tuple[tuple[int, int], ...] = ()
     if isinstance(content, list):  # OpenAI's form: [{"type": "text", "text": …}]
         texts: list[Any] = [isinstance(part, Mapping) and part.get("text") for part in content]
         if all(isinstance(text, str) for text in texts):
-            content = "\n".join(texts)
+            content, pieces = join_with_spans(texts, "\n")
     if not isinstance(content, str):
         raise InputError(f"{what} has {_describe(content)} as its content. Give it a string.")
-    if not content.strip():
+    if not content.strip() and (role != "assistant" or "tool_calls" not in extra):
         raise InputError(f"{what} is empty. Give it some content, or remove it.")
-    return Message(role, content)
+    return Message(role, content if content.strip() else "", json.dumps(extra, default=str), pieces)
 
 
 def _describe(value: object) -> str:

@@ -7,7 +7,7 @@ from sdpa_cli.formatting import printable
 from sdpa_cli.options import Conversation
 from sdpa_cli.types.blocks import ShellCommand
 
-_SHORT_FLAGS = {"model": "-m", "layer": "-l", "head": "-H"}
+_FLAGS = {"model": "-m", "layer": "-l", "head": "-H", "from_": "--from", "phrases": "--phrase"}
 _ESCAPES = {"\\": r"\\", "'": r"\'", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 MAX_ARGUMENT = 200  # characters; a longer text is displayed as a placeholder
 
@@ -26,8 +26,7 @@ def display_command(command: ShellCommand) -> str:
     conversation = command.options.get("messages")
     if not isinstance(conversation, Conversation) or conversation.file:
         return line
-    messages = [message._asdict() for message in conversation.finished().messages]
-    stdin = json.dumps(messages, ensure_ascii=False)
+    stdin = json.dumps(conversation.as_json(), ensure_ascii=False)
     if len(stdin) > 2 * MAX_ARGUMENT:
         return f"{line} < THE_SAME_MESSAGES"
     return f"{line} <<< {_quote(stdin)}"
@@ -38,9 +37,9 @@ def _arguments(command: ShellCommand) -> list[str]:
     for name, value in command.options.items():
         if isinstance(value, Conversation):
             value = value.file or "-"
-        arguments.append(_SHORT_FLAGS.get(name, f"--{name.replace('_', '-')}"))
-        if value is not True:
-            arguments.append(str(value))
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        for item in value if isinstance(value, list) else [value]:
+            arguments += [flag] if item is True else [flag, str(item)]
     return arguments
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -23,7 +23,15 @@ from sdpa_cli.types import Part, Tokens
 TIMEOUT = 3  # seconds
 MAX_ADDED = 200_000  # characters that a template may add; far more than fit in MAX_TOKENS
 
-Messages = Mapping[Part, Message]
+
+class Chat(NamedTuple):
+    """What a chat template is given."""
+
+    messages: tuple[Message, ...]  # and documents
+    parts: tuple[Part, ...]  # the name of each
+    add_generation_prompt: bool
+    tools: str  # as JSON
+
 
 _USE_PLAIN_TEXT = "Give a plain text, without --chat, --system or --messages."
 
@@ -38,65 +46,90 @@ class _Location(NamedTuple):
     part: Part
     start: int
     end: int
-    offset: int  # where the unstripped message would start
+    offsets: Sequence[int]  # in the message, of each character from `start` to `end`
 
 
-def encode_chat(tokenizer: Tokenizer, messages: Messages, add_generation_prompt: bool) -> Tokens:
+def encode_chat(tokenizer: Tokenizer, chat: Chat) -> Tokens:
     """Tokenize a conversation. Tokens outside the messages' contents are marked as special."""
-    chat = _render(tokenizer, tuple(messages.values()), add_generation_prompt)
-    locations = _locate(tokenizer, messages, add_generation_prompt, chat)
+    rendered = _render(tokenizer, chat)
+    locations = _locate(tokenizer, chat, rendered)
     ends = [location.end for location in locations]
-    tokens = tokenizer.encode(chat, template=False)
+    tokens = tokenizer.encode(rendered, template=False)
     for index, span in enumerate(tokens.spans):
         message = bisect_right(ends, span[0]) if span else len(locations)
         if span and message < len(locations) and span[1] > locations[message].start:
-            tokens.parts[index], start, end, offset = locations[message]
-            tokens.spans[index] = (max(span[0], start) - offset, min(span[1], end) - offset)
+            tokens.parts[index], start, end, offsets = locations[message]
+            first, last = max(span[0], start) - start, min(span[1], end) - start
+            tokens.spans[index] = offsets[first], max(offsets[last], offsets[first] + 1)
         else:
             tokens.spans[index], tokens.parts[index] = None, "special"
             tokens.names[index] = tokenizer.name(tokens.ids[index])
     return tokens
 
 
-def _locate(
-    tokenizer: Tokenizer, messages: Messages, add_generation_prompt: bool, chat: str
-) -> list[_Location]:
-    """Find each message in `chat`.
+def _locate(tokenizer: Tokenizer, chat: Chat, rendered: str) -> list[_Location]:
+    """Find each message in the rendered chat, as it is or escaped as JSON.
 
     A message may repeat the template's own words. So the template is rendered again with
     placeholders for contents, which shows how much of its own text comes before each message.
     """
-    placeholders = [Message(m.role, f"\ue000{n}\ue001") for n, m in enumerate(messages.values())]
-    skeleton = _render(tokenizer, tuple(placeholders), add_generation_prompt)
-    pieces = re.split(r"\ue000(\d+)\ue001", skeleton)
-    parts, end = list(messages), 0
-    locations: dict[Part, _Location] = {}
+    placeholders = tuple(
+        message._replace(content=message.content and f"\ue000{n}\ue001")
+        for n, message in enumerate(chat.messages)
+    )
+    pieces = re.split(
+        r"\ue000(\d+)\ue001", _render(tokenizer, chat._replace(messages=placeholders))
+    )
+    end = 0
+    locations: dict[int, _Location] = {}
     for before, number in zip(pieces[::2], pieces[1::2], strict=False):
-        part = parts[int(number) % len(parts)]
-        content = messages[part].content
-        start = chat.find(stripped := content.strip(), end + len(before))
-        if start < 0:
-            break
-        end = start + len(stripped)
-        locations.setdefault(part, _Location(part, start, end, start - content.index(stripped)))
-    for n, (part, message) in enumerate(messages.items(), 1):
-        if part not in locations:
-            what = "the text" if len(parts) == 1 else f"or drops message {n} ({message.role})"
-            advice = _USE_PLAIN_TEXT if len(parts) == 1 else "Change that message, or remove it."
-            raise TemplateError(f"This model's chat template rewrites {what}. {advice}")
+        index = int(number) % len(chat.messages)
+        content = chat.messages[index].content
+        written, lead = content.strip(), len(content) - len(content.lstrip())
+        offsets: Sequence[int] = range(lead, lead + len(written) + 1)
+        if (start := rendered.find(written, end + len(before))) < 0:
+            escaped = [json.dumps(letter, ensure_ascii=False)[1:-1] for letter in written]
+            offsets = [n for n, one in zip(offsets, [*escaped, " "], strict=True) for _ in one]
+            written = "".join(escaped)
+            if (start := rendered.find(written, end + len(before))) < 0:
+                break
+        end = start + len(written)
+        locations.setdefault(index, _Location(chat.parts[index], start, end, offsets))
+
+    for index, message in enumerate(chat.messages):
+        if index in locations or not message.content:
+            continue
+        if message.role == "document" and not takes_documents(tokenizer):
+            raise InputError(
+                "This model's chat template ignores documents. Put their text in a message, or "
+                "use `sdpa why --by part`, which puts them before the question."
+            )
+        what, advice = f"or drops message {index + 1} ({message.role})", "Change it, or remove it."
+        if len(chat.messages) == 1:
+            what, advice = "the text", _USE_PLAIN_TEXT
+        raise TemplateError(f"This model's chat template rewrites {what}. {advice}")
     return list(locations.values())
 
 
-def chat_warnings(
-    tokenizer: Tokenizer, messages: Messages, add_generation_prompt: bool
-) -> list[Notice]:
-    """A warning if this conversation's tokens depend on the version of transformers."""
+def takes_documents(tokenizer: Tokenizer) -> bool:
+    """Whether the chat template writes a document into the prompt."""
+    messages = Message("document", "\ue000", '{"title": "a"}'), Message("user", "a")
+    chat = Chat(messages, ("document1", "text"), True, "null")
+    return "documents" in _template(tokenizer) and "\ue000" in _render(tokenizer, chat)
+
+
+def chat_warnings(tokenizer: Tokenizer, chat: Chat) -> list[Notice]:
+    """A warning if the template drops tools, or the tokens depend on transformers' version."""
+    has_calls = any("tool_calls" in json.loads(one.extra) for one in chat.messages)
+    for key, is_used in (("tools", chat.tools != "null"), ("tool_calls", has_calls)):
+        if is_used and key not in _template(tokenizer):
+            text = f"This model's chat template ignores {key}, so the model doesn't see them."
+            return [Notice("tools-ignored", text)]
     for role in sorted(tokenizer.roles.keys() - tokenizer.template_tokens.keys()):
         if role in _template(tokenizer):
             found = f"The chat template uses {role}, which they don't name"
             return [ambiguity(f"{found}. sdpa leaves it out, and transformers 4 has a default")]
-    chat = _render(tokenizer, tuple(messages.values()), add_generation_prompt)
-    return tokenizer.doubts(chat, template=False)
+    return tokenizer.doubts(_render(tokenizer, chat), template=False)
 
 
 def _template(tokenizer: Tokenizer) -> str:
@@ -113,18 +146,21 @@ def _template(tokenizer: Tokenizer) -> str:
 
 
 @lru_cache(maxsize=4)
-def _render(
-    tokenizer: Tokenizer, messages: tuple[Message, ...], add_generation_prompt: bool
-) -> str:
-    source = _template(tokenizer)
+def _render(tokenizer: Tokenizer, chat: Chat) -> str:
+    source, messages, documents = _template(tokenizer), [], []
+    for role, content, extra, _ in chat.messages:
+        if role == "document":
+            documents.append(json.loads(extra) | {"text": content})
+        else:
+            messages.append({"role": role, "content": content} | json.loads(extra))
     variables = {
         **tokenizer.template_tokens,
-        "messages": [message._asdict() for message in messages],
-        "add_generation_prompt": add_generation_prompt,
-        "tools": None,
-        "documents": None,
+        "messages": messages,
+        "add_generation_prompt": chat.add_generation_prompt,
+        "tools": json.loads(chat.tools),
+        "documents": documents or None,
     }
-    max_length = MAX_ADDED + sum(2 * len(message.content) + 100 for message in messages)
+    max_length = MAX_ADDED + 2 * len(json.dumps(variables))
     reply = _jinja_process(os.getpid()).request(
         source=source, variables=variables, timeout=TIMEOUT, max_length=max_length
     )

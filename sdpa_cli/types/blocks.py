@@ -18,6 +18,8 @@ from sdpa_cli.types.maps import MapSet
 Medium = Literal["terminal", "figure", "page"]
 Tone = Literal["plain", "strong", "faint"]
 
+NO_SOURCE = "[no source]"
+
 
 class Extent(NamedTuple):
     """The range of a colour scale or a bar: 0 to `top`, or −top to top if it is signed."""
@@ -131,6 +133,7 @@ class HeadGrid(NamedTuple):
     marked: Sequence[tuple[int, int]] = ()  # (layer, head) of the cells to outline
     small: bool = False  # one of many grids: figures and pages draw its colours without numbers
     ends: tuple[str, str] = ("", "")  # labels for the low and the high end of the colour bar
+    columns: Sequence[str] = ()  # labels in place of the heads' numbers, such as words
 
 
 class Matrix(NamedTuple):
@@ -144,6 +147,42 @@ class Matrix(NamedTuple):
     # A terminal wraps a wide matrix into at most this many parts, or else draws colour strips.
     max_parts: int = 2
     masked: Mask | None = None
+    outlined: Sequence[tuple[int, int]] = ()  # the row and column of each cell to outline
+
+
+class CitedPiece(NamedTuple):
+    text: str
+    sources: Sequence[int]  # keys of `Citations.sources`
+    drop: float  # in its log-odds, without them
+
+
+class Citations(NamedTuple):
+    """A reply whose pieces cite numbered sources. On a page, a piece lights up its sources."""
+
+    pieces: Sequence[CitedPiece]
+    sources: Mapping[int, str]
+
+    def as_paragraphs(self) -> "Section":
+        marks = ("".join(f"[{n}]" for n in piece.sources) or NO_SOURCE for piece in self.pieces)
+        reply = " ".join(
+            f"{piece.text} {mark}" for piece, mark in zip(self.pieces, marks, strict=True)
+        )
+        listed = (Paragraph(f"[{number}] {text}") for number, text in self.sources.items())
+        return Section([Paragraph(reply, "strong"), Paragraph(""), *listed])
+
+
+class Series(NamedTuple):
+    name: str
+    values: Sequence[float]  # from 0 at the bottom of the chart to 1 at its top
+    ticks: Mapping[float, str]
+
+
+class LineCharts(NamedTuple):
+    """A small line chart for each series, over the same x axis. Terminals skip it."""
+
+    x_name: str
+    x_labels: Sequence[str]
+    series: Sequence[Series]
 
 
 def decimals_needed(numbers: Array, most: int) -> int:
@@ -218,8 +257,8 @@ class Panels(NamedTuple):
     across: int = 2
 
 
-Diagram = MatrixChain | HeadConcat
-Text = Paragraph | AnnotatedWords | ShadedText
+Diagram = MatrixChain | HeadConcat | LineCharts
+Text = Paragraph | AnnotatedWords | ShadedText | Citations
 Block = Text | Table | HeadGrid | Matrix | Diagram | Lesson | MapSet | Section | Panels
 
 

@@ -235,11 +235,13 @@ def read_strings(record: Record, *others: str) -> tuple[dict[str, str], dict[str
 
 
 def suggestion_record(command: ShellCommand) -> Record:
-    """Return a suggested command as JSON. An option is True, a string or a conversation."""
-    options = {
-        name: asdict(value) if isinstance(value, Conversation) else value is True or str(value)
-        for name, value in command.options.items()
-    }
+    """Return a suggested command as JSON. An option is True, strings or a conversation."""
+    options: Record = {}
+    for name, value in command.options.items():
+        if isinstance(value, Conversation):
+            options[name] = asdict(value)
+        else:
+            options[name] = value if value is True or isinstance(value, list) else str(value)
     return {"name": command.name, "text": command.text, "options": options}
 
 
@@ -249,7 +251,14 @@ def read_suggestion(stored: Record | None) -> ShellCommand | None:
         return None
     options = dict(stored["options"])
     if isinstance(chat := options.get("messages"), dict):
-        messages = tuple(Message(str(role), str(content)) for role, content in chat["messages"])
+        messages = tuple(Message(*message) for message in chat["messages"])
         reply, file = (chat[key] and str(chat[key]) for key in ("reply", "file"))
-        options["messages"] = Conversation(messages, reply, file)
+        options["messages"] = Conversation(messages, reply, file, chat["tools"])
     return ShellCommand(str(stored["name"]), str(stored["text"]), options)
+
+
+def round_probability(probability: float | None) -> float | None:
+    """Six decimals, or three significant digits where that is more: a long reply's is tiny."""
+    if probability is None:
+        return None
+    return round(probability, 6) if probability >= 1e-4 else float(f"{probability:.3g}")

@@ -8,7 +8,7 @@ from sdpa_cli.types.activations import Kind
 Span = tuple[int, int]
 Part = str
 """The input string that a token came from: `text`, `pair`, `target` or `generated`, and in a
-conversation also `system`, `turn1`, `turn2` … Tokens that a template adds are `special`.
+conversation also `system`, `turn1` … and `document1` … Tokens that a template adds are `special`.
 """
 
 

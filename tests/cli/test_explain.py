@@ -70,7 +70,9 @@ def test_follows_one_word():
     record = sdpa("explain", FOX, "-m", "textbook", "--json").json
     lines = [
         line.replace("▇", "").split()
-        for line in sdpa("explain", FOX, "-m", "textbook", "--focus", "fox").out.splitlines()
+        for line in sdpa(
+            "explain", FOX, "-m", "textbook", "--focus", "fox", "--why-scale"
+        ).out.splitlines()
     ]
     for key, dot, weight in zip(FOX.split(), record["dot"][3], record["weights"][3], strict=True):
         assert [

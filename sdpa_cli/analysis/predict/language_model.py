@@ -1,4 +1,4 @@
-"""The tasks that choose from the vocabulary: filling a mask, and predicting the next token."""
+"""The tasks that choose from the vocabulary: a mask, the next token, and a text's likelihood."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import (
+    Choice,
     Location,
     Metric,
     PredictionRow,
@@ -15,6 +16,7 @@ from sdpa_cli.analysis.predict.task import (
     Shift,
     Target,
     Task,
+    input_key,
     joint_score,
     log_odds,
     log_softmax,
@@ -24,11 +26,12 @@ from sdpa_cli.engine.inputs import (
     append_generated,
     decoder_prefix,
     encode_reply,
+    prepare_prompt,
     reply_ignored_notice,
 )
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import group_by_word
-from sdpa_cli.engine.run import ModelInput
+from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.models.tasks import Transform
@@ -78,6 +81,9 @@ class LanguageModelTask(Task):
         """The score of a one-token answer in each run."""
         rows = self.logit_rows(np.concatenate(states))
         return [softmax_score(row, answer, versus, self.model.tokenizer.name) for row in rows]
+
+    def choice(self, token: int) -> Choice:
+        return Choice(token, lambda x: log_softmax(self.head(x[:1])[0]), self.model.tokenizer.name)
 
     def token_texts(self, ids: list[int]) -> list[str]:
         """Each token as it is written after the prompt, with its leading space."""
@@ -146,6 +152,7 @@ class FillMask(LanguageModelTask):
             subject=f"{self.mask}#{mask + 1}" if count > 1 else "",
             protected=self._masks,
             answer_tokens=self.token_texts([answer]),
+            choice=self.choice(answer),
         )
 
     def check_answers(self, varying: Collection[str]) -> None:
@@ -226,6 +233,10 @@ class NextToken(LanguageModelTask):
     def target(self) -> Target:
         answer, ids = self._answer()
         target = Target(answer, self._metric(ids), answer_tokens=self.token_texts(ids))
+        decoded, tokens = self.model.tokenizer.continuation(self.prompt.tokens.ids[-8:], ids)
+        target = replace(
+            target, decoded=decoded, decoded_spans=tokens.spans, choice=self.choice(ids[0])
+        )
         versus = self.target_options.versus
         if versus is None:
             return replace(target, is_cut_off=len(ids) == self.input_options.generate)
@@ -310,3 +321,76 @@ class NextToken(LanguageModelTask):
         differs = next(n for n, token in enumerate(best) if token != answer[n])
         text, _ = self.model.tokenizer.continuation([], best[: differs + 1])
         return joint_score(odds, text.lstrip(" ") + "…")
+
+
+@dataclass(eq=False)
+class Likelihood(Task):
+    """The log-probability of each word of a text.
+
+    A decoder reads its start token first. A masked LM predicts each token with that one masked,
+    which gives the pseudo-log-likelihood of Salazar et al. 2020.
+    """
+
+    head: Transform
+    mask: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.prompt = self._prepare(self.prompt.strings["text"])
+        versus = self.target_options.versus
+        self._versus = None if versus is None else self._prepare(versus)
+        self.notices += self._versus.notices if self._versus else []
+
+    @property
+    def name(self) -> TaskName:
+        return "likelihood"
+
+    def _prepare(self, text: str) -> TokenizedInput:
+        if not self.mask and self.model.start_token is None and not self.input_options.is_chat:
+            raise InputError(
+                f"{self.model.name} has no start token to predict the first word from."
+            )
+        return prepare_prompt(self.model, text, replace(self.input_options, bos=not self.mask))
+
+    def model_input(self, prompt: TokenizedInput) -> ModelInput:
+        return self._runs(prompt)[0]
+
+    def _runs(self, prompt: TokenizedInput) -> list[ModelInput]:
+        """Together, they are read once for each token that isn't special."""
+        tokens = prompt.tokens
+        positions = [n for n, part in enumerate(tokens.parts) if part != "special"]
+        if not self.mask:
+            return [ModelInput(tokens, None, [n - 1 for n in positions])]
+        mask_id = self.model.tokenizer.id_of(self.mask) or 0
+        masked = ([*tokens.ids[:n], mask_id, *tokens.ids[n + 1 :]] for n in positions)
+        pairs = zip(masked, positions, strict=True)
+        return [ModelInput(replace(tokens, ids=ids), None, [n]) for ids, n in pairs]
+
+    def model_inputs(self) -> list[ModelInput]:
+        return [run for one in (self.prompt, self._versus) if one for run in self._runs(one)]
+
+    def _rows(self, prompt: TokenizedInput) -> list[PredictionRow]:
+        runs = self._runs(prompt)
+        if any(input_key(run) not in self.cache for run in runs):
+            self.cache.update(
+                zip(map(input_key, runs), final_states(self.model, runs), strict=True)
+            )
+        states = np.concatenate([self.cache[input_key(run)] for run in runs])
+        ids, logs = np.array(prompt.tokens.ids), np.zeros(len(prompt.tokens))
+        positions = np.flatnonzero([part != "special" for part in prompt.tokens.parts])
+        for start in range(0, len(states), CHUNK_ROWS):
+            some, chunk = positions[start : start + CHUNK_ROWS], states[start : start + CHUNK_ROWS]
+            logs[some] = log_softmax(self.head(chunk))[np.arange(len(some)), ids[some]]
+        words = group_by_word(prompt.strings, prompt.tokens)
+        sums = np.add.reduceat(logs, words.starts).tolist()
+        rows = zip(words.axis.labels, words.axis.spans, sums, strict=True)
+        return [PredictionRow(word=word, span=span, score=log) for word, span, log in rows if span]
+
+    def predict(self, top: int | None) -> list[PredictionRow]:
+        return self._rows(self.prompt)
+
+    def versus_score(self) -> float | None:
+        return sum(row.score or 0 for row in self._rows(self._versus)) if self._versus else None
+
+    def target(self) -> Target:
+        raise InputError("A likelihood has no one answer. Leave out --each.")

@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 
 import numpy as np
 
-from sdpa_cli.analysis.predict.language_model import NextToken, precompute_logits
+from sdpa_cli.analysis.predict import lens
+from sdpa_cli.analysis.predict.language_model import Likelihood, NextToken, precompute_logits
 from sdpa_cli.analysis.predict.selection import available_tasks, dry_run, make_task
-from sdpa_cli.analysis.predict.task import PredictionRow, Task, input_key
+from sdpa_cli.analysis.predict.task import PredictionRow, Task, input_key, no_shift
 from sdpa_cli.analysis.predict.task_heads import NULL_LABELS, Classification
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
 from sdpa_cli.formatting import (
     as_label,
-    code_point,
+    display_answer,
     model_name,
     one_line,
     percent,
     printable,
+    quote,
     shorten,
 )
 from sdpa_cli.options import InputOptions, TargetOptions, TaskName, messages_record, non_defaults
@@ -34,6 +36,7 @@ from sdpa_cli.types.result import (
     read_notices,
     read_strings,
     read_suggestion,
+    round_probability,
     rounded_rows,
     suggestion_record,
 )
@@ -42,6 +45,8 @@ DEFAULT_LABELS = 20  # how many of a classifier's labels are displayed without -
 TEXTS_PER_MATMUL = 64  # whose logits are in memory at once; each may be as wide as the vocabulary
 TIE = 1e-4  # a relative difference of two probabilities that float32 rounding can cause
 
+_ASKED = ("answer", "answer_tokens", "versus", "probability", "score", "versus_score", "layers")
+
 _TITLES: dict[TaskName, str] = {
     "classification": "The class of the text",
     "score": "The model's score",
@@ -49,12 +54,14 @@ _TITLES: dict[TaskName, str] = {
     "question": "The answer in the passage",
     "mask": "The missing word",
     "next": "The next token",
+    "likelihood": "How likely the text is",
     "similarity": "How alike the two texts are",
 }
 _NOTES: dict[TaskName, str] = {
     "score": "The model's raw output, which is not a probability. Higher means more.",
     "tokens": "A word has the label of its first token.",
     "question": "The probability of a span is that of its start times that of its end.",
+    "likelihood": "A word's score is its log-probability. A longer text gets a lower total.",
     "similarity": "The cosine of two embeddings is 1 for the same text, near 0 for unrelated ones.",
 }
 
@@ -73,16 +80,28 @@ class Prediction(AnalysisResult):
     multi_label: bool = False
     top: int | None = None
     command: b.ShellCommand | None = None  # the `why` command that explains the best answer
+    # The keys of the record among _ASKED: for --answer, --versus, --each layer and a likelihood.
+    asked: Record = field(default_factory=dict)
 
     @property
     def answer(self) -> str | None:
-        """The first row's answer."""
-        return self.rows[0].answer
+        """The answer that was asked about, or else the first row's."""
+        return self.asked.get("answer", self.rows[0].answer)
+
+    @property
+    def score(self) -> float | None:
+        """The score of the answer that was asked about, of a likelihood, or of the first row."""
+        return self.asked.get("score", self.rows[0].score)
+
+    @property
+    def layers(self) -> list[Record]:
+        """The logit lens: each layer's best `rows`, and the answer's `probability` and `rank`."""
+        return list(self.asked.get("layers", []))
 
     @property
     def probability(self) -> float | None:
-        """The first row's probability. None for a score or a similarity."""
-        return self.rows[0].probability
+        """The probability of `answer`. None for a score or a similarity."""
+        return self.asked.get("probability", self.rows[0].probability)
 
     @property
     def values(self) -> Array:
@@ -100,7 +119,7 @@ class Prediction(AnalysisResult):
     @property
     def shown(self) -> int:
         """How many rows of each table are displayed."""
-        if self.task == "tokens":
+        if self.task in ("tokens", "likelihood"):
             return len(self.rows)
         return self.top or (DEFAULT_LABELS if self.task == "classification" else len(self.rows))
 
@@ -108,6 +127,8 @@ class Prediction(AnalysisResult):
     def notes(self) -> list[str]:
         """How to read the rows."""
         notes = [_NOTES[self.task]] if self.task in _NOTES else []
+        if self.layers:
+            return [lens.NOTE]
         if self.multi_label:
             notes.append("Each label is a separate yes or no, so these needn't sum to 100%.")
         if any("\ufffd" in (row.answer or "") for row in self.rows):
@@ -120,6 +141,8 @@ class Prediction(AnalysisResult):
     def summary(self) -> str:
         """The best answer in a few words that are safe to print."""
         best = self.rows[0]
+        if self.task == "likelihood" or ("score" in self.asked and not self.layers):
+            return self._score_phrase()
         if self.task == "tokens":
             labelled = (row for row in self.rows if row.answer not in NULL_LABELS)
             listed = ", ".join(f"{row.word} {row.answer}" for row in labelled)
@@ -132,6 +155,25 @@ class Prediction(AnalysisResult):
         if self.multi_label and best.probability <= 0.5:
             return f"no label applies (the highest is {label}, at {percent(best.probability)})"
         return f"{label} ({percent(best.probability)})"
+
+    def _score_phrase(self) -> str:
+        asked, score = self.asked, f"{float(self.asked['score']):+.2f}".replace("-", "−")
+        if self.task == "likelihood":
+            if "versus_score" not in asked:
+                return f"a log-probability of {score}"
+            return f"{'more' if asked['score'] > 0 else 'less'} likely than the other, by {score}"
+        name = f'"{display_answer(asked["answer"] or "")}"'
+        if asked["probability"] is None:
+            return f"a score of {score} for {name}"
+        versus = f' against "{display_answer(asked["versus"])}"' if asked["versus"] else ""
+        return f"{name} ({percent(asked['probability'])}), with log-odds of {score}{versus}"
+
+    def mean_settings(self) -> Record:
+        given = {"versus": self.asked.get("versus") is not None, "answer": "answer" in self.asked}
+        return {"task": self.task} | given
+
+    def named_words(self) -> dict[str, str]:
+        return {name: self.asked[name] for name in ("answer", "versus") if self.asked.get(name)}
 
     def as_array(self) -> Array:
         """`values`; for a classifier in the order of `labels`, so that many can be stacked."""
@@ -154,6 +196,7 @@ class Prediction(AnalysisResult):
             **messages_record(self.roles),
             "task": self.task,
             **{key: value for key, value in optional.items() if value},
+            **self.asked,
             "rows": rounded_rows(rows),
             "warnings": self.warnings,
         }
@@ -174,6 +217,7 @@ class Prediction(AnalysisResult):
             multi_label=bool(record.get("multi_label")),
             top=max(int(record["top"]), 1) if "top" in record else None,
             command=read_suggestion(record.get("suggestion")),
+            asked={key: record[key] for key in _ASKED if key in record},
         )
 
     def with_top(self, top: int) -> "Prediction":
@@ -181,12 +225,29 @@ class Prediction(AnalysisResult):
 
     def table(self) -> list[Record]:
         generated = {part: text for part, text in self.strings.items() if part == "generated"}
-        rows = self.record(top=1)["rows"]
-        return [row | {"model": model_name(self.model)} | generated for row in rows]
+        rows, own = self.record(top=1)["rows"], {}
+        if self.layers:
+            rows = [
+                {"layer": layer["layer"], "best": layer["rows"][0]["answer"]}
+                | {
+                    "answer": self.answer,
+                    "probability": layer["probability"],
+                    "rank": layer["rank"],
+                }
+                for layer in self.layers
+            ]
+        elif self.asked:  # prefixed, since each row has an answer or a score of its own
+            keys = (
+                key for key in ("answer", "versus", "probability", "score") if key in self.asked
+            )
+            own = {f"asked_{key}": self.asked[key] for key in keys}
+        return [row | {"model": model_name(self.model)} | generated | own for row in rows]
 
     def manifest_fields(self) -> Record:
         if generated := self.strings.get("generated", "").strip():
             return {"answer": generated, "summary": f'"{display_answer(generated, 120)}"'}
+        if self.task == "likelihood":
+            return {"score": self.score, "summary": self.summary()}
         (best,) = rounded_rows([{} if self.task == "tokens" else asdict(self.rows[0])])
         keys = (key for key in ("answer", "probability", "score") if best.get(key) is not None)
         return {key: best[key] for key in keys} | {"summary": self.summary()}
@@ -199,8 +260,16 @@ class Prediction(AnalysisResult):
         rankings = [self.rows] if self.task == "tokens" else _rankings(self.task, self.rows)
         for number, rows in enumerate(rankings, 1):
             blocks.append(_table(rows[: self.shown], f"mask {number}" if len(rankings) > 1 else ""))
+        if self.layers:
+            blocks = lens.lens_blocks(self.layers, self.asked["answer"], self.top)
+        elif self.asked:
+            subject = "The text has" if self.task == "likelihood" else "You asked about"
+            if "versus_score" in self.asked:
+                subject = f'Against "{one_line(self.asked["versus"], 200)}", the text is'
+            phrase = self._score_phrase().replace(" than the other", "")
+            blocks.append(b.Paragraph(f"{subject} {phrase}.", "strong"))
         return b.Document(
-            _TITLES[self.task],
+            "The answer after each layer" if self.layers else _TITLES[self.task],
             blocks,
             model_name(self.model),
             [] if medium == "terminal" else input_paragraphs(self.strings),
@@ -248,20 +317,13 @@ def _table(rows: list[PredictionRow], title: str) -> b.Table:
             answers = [display_answer(a if len(a) <= 40 else f"{a[:18]} … {a[-19:]}") for a in full]
         columns.append(b.TextColumn("label" if columns else "answer", answers, "<", "strong"))
     if rows[0].probability is None:
-        columns.append(b.TextColumn("score", [f"{row.score:.4f}" for row in rows], tone="strong"))
+        scores = [f"{row.score:.4f}" for row in rows]
+        columns.append(b.TextColumn("score", scores, tone="strong"))
     else:
         values = [row.probability or 0 for row in rows]
         columns.append(b.BarColumn("probability", list(map(percent, values)), values, b.Extent(1)))
     faint = [n for n, row in enumerate(rows) if row.word is not None and row.answer in NULL_LABELS]
     return b.Table(columns, faint, title)
-
-
-def display_answer(answer: str, length: int = 40) -> str:
-    """An answer that is safe to print, and visible even if it is only white space."""
-    if not answer.strip():
-        signs = (c if c < " " else "␣" if c == " " else f"‹{code_point(c)}›" for c in answer)
-        answer = "".join(signs)
-    return printable(shorten(answer, length))
 
 
 def input_paragraphs(strings: Mapping[str, str]) -> list[b.Paragraph]:
@@ -287,10 +349,13 @@ def predict(
     top: int | None,
     model_options: Mapping[str, object],
     listener: Listener,
+    each_layer: bool = False,
 ) -> Prediction:
     """The model's answer to one text. `model_options` name the model in a suggested command."""
     tasks = available_tasks(model, target_options, listener)
-    return _run(make_task(model, text, input_options, target_options, tasks), top, model_options)
+    limited_by = "`predict --each layer`" if each_layer else ""
+    task = make_task(model, text, input_options, target_options, tasks, limited_by)
+    return _run(task, top, model_options, each_layer)
 
 
 def check_predict(
@@ -353,18 +418,48 @@ def answer_hint(
     return f"The model's answer: {prediction.summary()}. See what that depends on:", command
 
 
-def _run(task: Task, top: int | None, model_options: Mapping[str, object]) -> Prediction:
+def _asked(task: Task, rows: list[PredictionRow], top: int | None, each_layer: bool) -> Record:
+    """The keys of the record for --answer, --versus, --each layer and --task likelihood."""
+    options = task.target_options
+    if isinstance(task, Likelihood) and not each_layer:
+        score, other = sum(row.score or 0 for row in rows), task.versus_score()
+        if other is None:
+            return {"score": round(score, 6)}
+        scores = {"score": round(score - other, 6), "versus_score": round(other, 6)}
+        return {"versus": options.versus} | scores
+    if options.answer is None and options.versus is None and not each_layer:
+        return {}
+    target, measured = task.target(), []
+    for metric in filter(None, (target.metric, target.versus_metric)):
+        inputs = metric.model_input(task.prompt, no_shift)
+        measured += metric.score([inputs], [task.hidden_states(inputs)])
+    result = measured[0].against(measured[1]) if measured[1:] else measured[0]
+    asked: Record = {"answer": target.answer, "answer_tokens": list(target.answer_tokens)}
+    asked |= {"versus": target.versus, "probability": round_probability(result.probability)}
+    if each_layer and len(target.answer_tokens) > 1:
+        first = quote(target.answer_tokens[0].strip())
+        text = f"The answer has several tokens, and the layers are read for its first, {first}."
+        task.notices.append(Notice("first-token", text))
+    layers = {"layers": lens.logit_lens(task, target, top)} if each_layer else {}
+    return asked | {"score": round(result.score, 6)} | layers
+
+
+def _run(
+    task: Task, top: int | None, model_options: Mapping[str, object], each_layer: bool = False
+) -> Prediction:
     multi_label = isinstance(task, Classification) and task.multi_label
     with task.model.running():  # at least two answers, to notice a tie
         rankings = _rankings(task.name, task.predict(top and max(top, 2)))
+        asked = _asked(task, rankings[0], top, each_layer)
     if not multi_label:
         task.notices += filter(None, map(_tie_warning, rankings))
-    rows = [row for ranking in rankings for row in ranking[:top]]
+    listed = None if task.name == "likelihood" else top
+    rows = [row for ranking in rankings for row in ranking[:listed]]
 
     strings, target_options = input_strings(task), task.target_options
     if isinstance(task, NextToken) and task.input_options.generate:
         strings["generated"], _ = task.generate()
-    if task.input_options.reply is not None:
+    if task.input_options.reply is not None and target_options.answer is None:
         text = "This is how the model would begin in place of the assistant's closing message."
         task.notices.append(Notice("reply-left-out", text))
         # Without --answer, `why` would explain that closing message.
@@ -372,6 +467,7 @@ def _run(task: Task, top: int | None, model_options: Mapping[str, object]) -> Pr
     options = {**model_options, **non_defaults(task.input_options, target_options)}
     is_unlabelled = task.name == "tokens" and all(row.answer in NULL_LABELS for row in rows)
     can_explain = len(" ".join(strings.values()).split()) > 1 and not is_unlabelled
+    can_explain &= task.name != "likelihood"
     return Prediction(
         model=task.model.name,
         revision=task.model.revision,
@@ -382,6 +478,7 @@ def _run(task: Task, top: int | None, model_options: Mapping[str, object]) -> Pr
         notices=task.notices,
         multi_label=multi_label,
         top=top,
+        asked=asked,
         command=b.ShellCommand("why", strings["text"], options) if can_explain else None,
     )
 

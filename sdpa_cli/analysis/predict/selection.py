@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from sdpa_cli.analysis.predict.language_model import FillMask, NextToken, mask_token
+from sdpa_cli.analysis.predict.language_model import FillMask, Likelihood, NextToken, mask_token
 from sdpa_cli.analysis.predict.task import Task
 from sdpa_cli.analysis.predict.task_heads import (
     Classification,
@@ -34,6 +34,8 @@ _DESCRIPTIONS: dict[TaskName, tuple[str, str]] = {
     "question": ("find the answer to a question in a passage", "squad"),
     "mask": ("fill in a masked word", "bert"),
     "next": ("predict the next token", "gpt2"),
+    "likelihood": ("give a text's likelihood", "gpt2"),
+    "attention": ("answer with an attention weight, which is for `sdpa why --from`", "minilm"),
     "similarity": ("say how alike two texts are", "minilm"),
 }
 # The fields of TargetOptions that each task uses.
@@ -45,6 +47,7 @@ _TARGET_OPTIONS: dict[TaskName, tuple[str, ...]] = {
     "mask": ("answer", "versus", "focus"),
     "next": ("answer", "versus"),
     "similarity": ("like",),
+    "likelihood": ("versus",),
 }
 # By a part of the transformers class name. The first task is the usual one.
 _CLASS_TASKS: dict[str, tuple[TaskName, ...]] = {
@@ -111,6 +114,12 @@ def trained_tasks(model: LoadedModel) -> Tasks:
 def available_tasks(model: LoadedModel, options: TargetOptions, listener: Listener) -> Tasks:
     """`trained_tasks`, preceded by similarity if this is a sentence-transformers model."""
     tasks, folder = trained_tasks(model), model.folder
+    if options.task == "likelihood" and not model.sizes.decoder:  # it is never the default
+        heads = TaskHeads(model.network, model.weights, model.config)
+        if "next" in tasks and (head := heads.lm_head()):
+            return {"likelihood": partial(Likelihood, head=head)}
+        if "mask" in tasks and (head := heads.masked_lm_head()):
+            return {"likelihood": partial(Likelihood, head=head, mask=mask_token(model))}
     # The pooling files may need a download, so look for them only if they could matter.
     is_wanted = options.like is not None or options.task == "similarity"
     if folder and (is_wanted or not tasks or folder.has(MODULES)) and is_embedder(folder, listener):

@@ -6,8 +6,8 @@ scores it on any variant of the input.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -53,6 +53,7 @@ class Score(NamedTuple):
     score: float  # log-odds; a logit difference with --versus; or the raw output or the cosine
     probability: float | None = None
     best: str | None = None  # the model's top answer, if that isn't the target
+    parts: Sequence[float] = ()  # for an answer of several tokens, the log-odds of each
 
     def against(self, versus: "Score") -> "Score":
         """Combine two log-odds into log P(answer) − log P(versus)."""
@@ -70,6 +71,14 @@ class Metric(NamedTuple):
     queries: Sequence[int] | None = None
 
 
+class Choice(NamedTuple):
+    """An answer that is one label or one token among all, for the logit lens."""
+
+    answer: int
+    log_probabilities: Callable[[Array], Array]  # of all, from the states that the metric reads
+    name: Callable[[int], str]
+
+
 @dataclass(frozen=True)
 class Target:
     """The answer that `why` explains."""
@@ -82,6 +91,10 @@ class Target:
     protected: Sequence[Location] = ()  # what the metric needs, so it can't be deleted
     answer_tokens: Sequence[str] = ()  # for a language model: the tokens, with their spaces
     is_cut_off: bool = False  # generation reached its limit before the answer ended
+    decoded: str = ""  # for a language model: the text of the tokens, and the span of each in it
+    decoded_spans: Sequence[Span | None] = ()
+    choice: Choice | None = None
+    details: Mapping[str, str] = field(default_factory=dict)  # more keys for the record
 
 
 @dataclass(eq=False)
@@ -214,4 +227,4 @@ def softmax_score(
 def joint_score(odds: Sequence[float], best: str | None) -> Score:
     """The log-odds that several choices are all made, from the log-odds of each."""
     total = sum(log_sigmoid(min(one, MAX_LOG_ODDS)) for one in odds)
-    return Score(total - math.log(-math.expm1(total)), math.exp(total), best)
+    return Score(total - math.log(-math.expm1(total)), math.exp(total), best, odds)

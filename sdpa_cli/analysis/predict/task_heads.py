@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import (
+    Choice,
     Location,
     Metric,
     PredictionRow,
@@ -103,7 +104,7 @@ class Classification(Task):
 
     def predict(self, top: int | None) -> list[PredictionRow]:
         (logits,) = self.logits([self.hidden_states()])
-        logs = -np.logaddexp(0, -logits.astype(float)) if self.multi_label else log_softmax(logits)
+        logs = self._log_probabilities(self.hidden_states())
         order = np.argsort(-logits, kind="stable")[:top].tolist()
         return [PredictionRow(answer=self.labels[n], probability=math.exp(logs[n])) for n in order]
 
@@ -113,7 +114,14 @@ class Classification(Task):
             lambda: int(self.logits([self.hidden_states()]).argmax()),
         )
         versus_label = None if versus is None else self.labels[versus]
-        return Target(self.labels[answer], self._metric(answer, versus), versus_label)
+        choice = Choice(answer, self._log_probabilities, self.labels.__getitem__)
+        return Target(
+            self.labels[answer], self._metric(answer, versus), versus_label, choice=choice
+        )
+
+    def _log_probabilities(self, states: Array) -> Array:
+        (logits,) = self.logits([states])
+        return -np.logaddexp(0, -logits.astype(float)) if self.multi_label else log_softmax(logits)
 
     @property
     def target_reuses_run(self) -> bool:
@@ -215,6 +223,7 @@ class TokenClassification(Task):
             None if versus is None else self.labels[versus],
             subject=quote(number_repeats(self._words)[word]),
             protected=[self._locations[word]],
+            choice=Choice(answer, lambda x: log_softmax(self.head(x)[0]), self.labels.__getitem__),
         )
 
     def check_answers(self, varying: Collection[str]) -> None:

@@ -1,25 +1,32 @@
-"""`why`: change one thing at a time, run the model again, and measure the answer's score.
+"""`why`: change the input or the model, run it again, and measure the answer's score.
 
-occlusion   delete a word, sentence or other unit of the text
-knockout    block the attention from one word to another
-ablation    zero-ablate a head, or patch in its output from another text
+occlusion       delete words, sentences or other units of the text
+knockout        block the attention from one word to another
+patching        zero-ablate heads or MLPs, or patch in their values from another text
+
+experiment      runs the changes, alone or in the subsets that `shapley` draws
+attribution     the result, with a subclass for each kind of change
 """
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, get_args
 
 from sdpa_cli.analysis.predict.selection import available_tasks, dry_run, make_task
 from sdpa_cli.analysis.predict.task import Task
-from sdpa_cli.analysis.why.ablation import ablate_heads
+from sdpa_cli.analysis.why.attention_link import AttentionLink, check_link_options, link_task
 from sdpa_cli.analysis.why.attribution import Attribution
 from sdpa_cli.analysis.why.knockout import knock_out_links
 from sdpa_cli.analysis.why.occlusion import occlude
+from sdpa_cli.analysis.why.patching import patch
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.reduce import select_heads
+from sdpa_cli.engine.reduce import Heads, select_heads
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.options import By, InputOptions, Selection, TargetOptions, WhyOptions
+from sdpa_cli.options import By, InputOptions, Selection, TargetOptions, Unit, WhyOptions
 from sdpa_cli.types import Kind
+
+_DELETIONS = (*get_args(Unit), "part")
 
 
 def why(
@@ -28,14 +35,23 @@ def why(
     input_options: InputOptions,
     target_options: TargetOptions,
     options: WhyOptions,
+    naming: Mapping[str, object],
     listener: Listener,
 ) -> Attribution[Any]:
+    """`naming` has the options that named the model, for a suggested command."""
+    _check_options(options, target_options)
+    if options.by == "part" and "document" in input_options.conversation.roles.values():
+        from sdpa_cli.text.chat import takes_documents
+
+        model.ready_for_chat()
+        if not takes_documents(model.tokenizer):
+            inline = input_options.conversation.with_documents_inline()
+            input_options = replace(input_options, messages=inline, system=None)
+            text = inline.strings["text"]
     task, plan = _task_and_plan(model, text, input_options, target_options, options, listener)
-    if options.by == "head":
-        return ablate_heads(task, plan, options)
-    if options.by == "link":
-        return knock_out_links(task, plan, options)
-    return occlude(task, plan, options, options.by)
+    if options.by in _DELETIONS:
+        return occlude(task, plan, options, naming)
+    return (knock_out_links if options.by == "link" else patch)(task, plan, options)
 
 
 def check_why(
@@ -47,14 +63,59 @@ def check_why(
     varying: Collection[str],
 ) -> None:
     """Refuse options that would fail for every text of a batch. Each text sets those `varying`."""
-    if options.by == "turn" and input_options.system is None:
-        raise InputError("--by turn needs several messages. Add --system, or use --by word.")
+    _check_options(options, target_options)
+    if _explains_link(target_options):
+        check_link_options(model, input_options, target_options)
+        return
 
     def attempt(text: str) -> None:
         task, _ = _task_and_plan(model, text, input_options, target_options, options, listener)
         task.check_answers(varying)
 
     dry_run(model, attempt)
+
+
+def _explains_link(target: TargetOptions) -> bool:
+    return target.task == "attention" or (target.from_, target.to, target.at) != (None,) * 3
+
+
+def _check_options(options: WhyOptions, target: TargetOptions) -> None:
+    by, is_patched = options.by, options.against is not None
+    is_deletion = by in _DELETIONS
+    problems = {
+        "--against patches activations. Add --by head, mlp or layer.": (
+            is_patched and by not in ("head", "mlp", "layer")
+        ),
+        "--by layer patches from another text. Add --against TEXT.": by == "layer"
+        and not is_patched,
+        "--patch and --through are for --by head, and need --against TEXT.": (
+            (options.patch != "output" or options.through is not None)
+            and not (by == "head" and is_patched)
+        ),
+        "--phrase names the units itself. Leave out --by.": options.phrases and by != "word",
+        "--within and --each are for words and other units of text. Change --by.": (
+            (options.within is not None or options.each) and not is_deletion
+        ),
+        "--together makes one change of all. Leave out --method and --each.": (
+            options.together and (options.method == "shapley" or options.each)
+        ),
+        "--together takes phrases or heads. Leave it out for --by link.": (
+            options.together and by == "link"
+        ),
+        "--each explains the pieces of one reply. Leave out --versus.": (
+            options.each and target.versus is not None
+        ),
+        "--runs is 1 or more, and --seed 0 or more.": (
+            options.runs is not None and options.runs < 1
+        )
+        or options.seed < 0,
+        "why explains one answer, so --task likelihood is only for predict.": (
+            target.task == "likelihood"
+        ),
+    }
+    for message, applies in problems.items():
+        if applies:
+            raise InputError(message)
 
 
 def _task_and_plan(
@@ -65,24 +126,48 @@ def _task_and_plan(
     options: WhyOptions,
     listener: Listener,
 ) -> tuple[Task, Plan]:
-    if options.against is not None and options.by != "head":
-        raise InputError("--against patches heads. Add --by head, or leave it out.")
-    tasks = available_tasks(model, target_options, listener)
-    # Hooks on heads need the whole text in one pass, which lowers the limit on its length.
-    limited_by = f"`why --by {options.by}`" if options.by in ("head", "link") else ""
-    task = make_task(model, text, input_options, target_options, tasks, limited_by)
+    task: Task
+    if _explains_link(target_options):
+        task = link_task(model, text, input_options, target_options)
+    else:
+        tasks = available_tasks(model, target_options, listener)
+        # Hooks need the whole text in one pass, which lowers the limit on its length.
+        limited_by = "" if options.by in _DELETIONS else f"`why --by {options.by}`"
+        task = make_task(model, text, input_options, target_options, tasks, limited_by)
+    if options.each and task.name != "next":
+        raise InputError(f"--each explains a reply, and {model.name} writes none. Try -m smollm2.")
     kind = _attention_kind(task, options.by)
     heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name)
-    return task, Plan(input_options, Selection(options.layer, options.head), kind, heads, [])
+    if isinstance(task, AttentionLink):
+        heads = _heads_before(task, options.by, heads)
+    return task, Plan(task.input_options, Selection(options.layer, options.head), kind, heads, [])
+
+
+def _heads_before(task: AttentionLink, by: By, heads: Heads) -> Heads:
+    """The heads that can change an attention weight. A deletion is shown beside its own head."""
+    _, layer, head, _ = task.pattern
+    if by in _DELETIONS:
+        return {layer: [head]}
+    last = layer if by == "layer" else layer - 1
+    if earlier := {index: own for index, own in heads.items() if index <= last}:
+        return earlier
+    raise InputError(
+        f"None of these layers comes before head {layer}.{head}, so none can change it. Choose a "
+        "later head with --at, or use --by word."
+    )
 
 
 def _attention_kind(task: Task, by: By) -> Kind:
     """The kind of attention to change, or for occlusion, to report beside the effects."""
     form, asked = task.model.sizes.form, task.input_options.attention
-    allowed: list[Kind] = ["cross", "encoder", "decoder"] if by == "head" else ["cross"]
+    choices: dict[str, list[Kind]] = {
+        "head": ["cross", "encoder", "decoder"],
+        "mlp": ["decoder", "encoder"],
+    }
+    allowed = choices.get(by, ["cross"])
     if form != "encoder-decoder":
         allowed = [form]
-    elif by == "link" or not task.model_input(task.prompt).decoder_ids:
+    elif by in ("link", "layer") or not task.model_input(task.prompt).decoder_ids:
         allowed = ["encoder"]
     if asked is not None and asked not in allowed:
         raise InputError(

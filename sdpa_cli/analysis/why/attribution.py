@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from sdpa_cli.analysis.predict.prediction import display_answer, input_paragraphs
+from sdpa_cli.analysis.predict.prediction import input_paragraphs
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import model_name, percent, printable
+from sdpa_cli.formatting import display_answer, model_name, percent, printable
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array
 from sdpa_cli.types import blocks as b
@@ -21,6 +21,7 @@ from sdpa_cli.types.result import (
     Record,
     read_notices,
     read_strings,
+    round_probability,
     rounded_rows,
 )
 
@@ -42,6 +43,8 @@ class Row:
     effect: float | None  # the score before, minus the score after
     probability: float | None  # of the answer, after the change
     flips_to: str | None  # the model's best answer after the change, if that differs from before
+    # For a Shapley value. `probability` and `flips_to` are still those of this change alone.
+    standard_error: float | None = None
 
 
 RowType = TypeVar("RowType", bound=Row)
@@ -56,6 +59,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
     handles: ClassVar[Sequence[str]]  # values of --by
     row_type: type[RowType]
     effects: Array
+    labels: list[str]  # of the first axis of `effects`
 
     def __init__(self, record: Record, notices: Sequence[Notice]) -> None:
         self._record, self.notices = record, notices
@@ -69,7 +73,13 @@ class Attribution(AnalysisResult, Generic[RowType]):
         self._model_answer: str | None = record.get("model_answer")
         self._top: int | None = record.get("top")
         names = [field.name for field in fields(self.row_type)]
-        self.rows = [self.row_type(**{name: row[name] for name in names}) for row in record["rows"]]
+        self.rows = [
+            self.row_type(**{name: row[name] for name in names if name in row})
+            for row in record["rows"]
+        ]
+        self.method, self.is_together = record.get("method", "occlusion"), record.get("together")
+        self.baseline: float | None = record.get("baseline")
+        self.total = None if self.baseline is None else self.score - self.baseline
         if self.rows[0].effect is None:
             raise ValueError("it has no effects")
 
@@ -89,10 +99,10 @@ class Attribution(AnalysisResult, Generic[RowType]):
     def record(self, top: int) -> Record:
         rows = self._record["rows"]
         return self._record | {
-            "probability": _round_probability(self.probability),
+            "probability": round_probability(self.probability),
             "score": round(self.score, 6),
             "rows": [
-                rounded | {"probability": _round_probability(row["probability"])}
+                rounded | {"probability": round_probability(row["probability"])}
                 for row, rounded in zip(rows, rounded_rows(rows), strict=True)
             ],
             "warnings": self.warnings,
@@ -103,7 +113,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
         entry: Record = {"score": round(self.score, 6)}
         summary = f"a score of {self.score:.3f}"
         if self.probability is not None:
-            entry = {"answer": self.answer, "probability": _round_probability(self.probability)}
+            entry = {"answer": self.answer, "probability": round_probability(self.probability)}
             summary = f"{self._quote(self.answer)} ({percent(self.probability)})"
         if self._model_answer:
             entry = {"answer": self._model_answer}
@@ -148,21 +158,33 @@ class Attribution(AnalysisResult, Generic[RowType]):
         """Which part of the model was changed, for the line under the title."""
         return []
 
+    def suggestion(self) -> tuple[str, b.ShellCommand] | None:
+        return None
+
+    @property
+    def noun(self) -> str:
+        """What each row changes."""
+        return self.by
+
     def describe(self, medium: b.Medium) -> b.Document:
         blocks, notes = self.body(medium)
         # A figure is seen without its command line. Occlusion shows the text in any case.
-        needs_text = medium != "terminal" and self.by in ("link", "head")
+        needs_text = medium != "terminal" and self.by in ("link", "head", "mlp", "layer")
         lead = input_paragraphs(self.strings) if needs_text else []
         remarks = []
         if self._model_answer:
             remarks = [f"Left to itself, {self._model_answers(self._model_answer)}."]
-        if self._is_long_reply and self.versus is None:
+        is_cited = "replies" in self._record  # the citations show the reply themselves
+        if self._is_long_reply and self.versus is None and not is_cited:
             blocks.insert(0, self._reply(remarks))
-        else:
+        elif not is_cited:
             lead += [b.Paragraph(remark) for remark in remarks]
         subject = " · ".join([model_name(self.model), *self.scope()])
         notes = [self._define_effect(), *notes]
-        return b.Document(self._title(), blocks, subject, lead, notes, self.notices)
+        suggestion = self.suggestion()
+        return b.Document(
+            self._title(), blocks, subject, lead, notes, self.notices, suggestion=suggestion
+        )
 
     def _reply(self, remarks: list[str]) -> b.Section:
         answer = self.answer or ""
@@ -174,6 +196,10 @@ class Attribution(AnalysisResult, Generic[RowType]):
 
     def _title(self) -> str:
         subject = printable(self._record.get("subject", ""))
+        if self.task == "attention":
+            return f"Why does {subject} link {self._quote(self.answer)} ({self.probability:.3f})?"
+        if "replies" in self._record:
+            return "Where did each part of the reply come from?"
         if self._is_distance:
             return "What does the embedding of this text depend on?"
         if self.task == "similarity":
@@ -189,6 +215,21 @@ class Attribution(AnalysisResult, Generic[RowType]):
         return f"{title} for {subject}?" if subject else f"{title}?"
 
     def _define_effect(self) -> str:
+        if self.method == "shapley":
+            is_sampled = any(row.standard_error for row in self.rows)
+            runs = f"{self._record['runs']:,} runs"
+            how = (
+                f"Sampled from {runs}; ± is one standard error"
+                if is_sampled
+                else f"Exact, from {runs}"
+            )
+            score = "the score" if self.probability is None or self.versus else "the log-odds"
+            return (
+                f"Effect: the Shapley value, which is a {self.noun}'s mean effect on {score} over "
+                f"all orders of removing {self.noun}s. {how}."
+            )
+        if self.task == "attention":
+            return "Effect: the fall in the log-odds of that weight. Below 0, the weight rises."
         if self._is_distance:
             return "Effect: how far the cosine with the whole text's embedding falls from 1."
         if self.probability is None:
@@ -225,6 +266,8 @@ class Attribution(AnalysisResult, Generic[RowType]):
     @property
     def _target(self) -> str:
         """What the effects are on, for use in a sentence."""
+        if self.task == "attention":
+            return "the weight"
         if self.probability is None:
             return "the similarity" if self.task == "similarity" else "the score"
         if self._is_long_reply:
@@ -234,7 +277,9 @@ class Attribution(AnalysisResult, Generic[RowType]):
     def _quote(self, answer: str | None) -> str:
         """Words are quoted, and a classifier's labels aren't."""
         text = display_answer(answer or "", 200)
-        return text if self.task in ("classification", "tokens", "score") else f'"{text}"'
+        return (
+            text if self.task in ("classification", "tokens", "score", "attention") else f'"{text}"'
+        )
 
     def _model_answers(self, answer: str) -> str:
         """A different reply is known only up to its first different token, and ends in "…"."""
@@ -280,10 +325,16 @@ class Attribution(AnalysisResult, Generic[RowType]):
         return [row for row in self.rows[: self._top or default] if row.effect is not None]
 
     def tied_rows(self) -> list[RowType]:
-        """The rows whose effect is printed like the largest."""
+        """The rows whose effect is printed like the largest, or is within two standard errors."""
         largest = self._format_effect(self.rows[0])
         measured = [row for row in self.rows if row.effect is not None]
-        return [row for row in measured if self._format_effect(row) == largest]
+        best, error = self.rows[0].effect or 0, self.rows[0].standard_error or 0
+        return [
+            row
+            for row in measured
+            if self._format_effect(row) == largest
+            or abs(best - (row.effect or 0)) < 2 * math.hypot(error, row.standard_error or 0)
+        ]
 
     def _format_effect(self, row: Row) -> str:
         return _signed(row.effect or 0, 3 if abs(self.rows[0].effect or 0) < 1 else 2)
@@ -291,10 +342,22 @@ class Attribution(AnalysisResult, Generic[RowType]):
     def effect_column(self, rows: Sequence[Row]) -> b.BarColumn:
         effects, extent = [row.effect or 0 for row in rows], self.extent()
         extent = extent if min(effects) < 0 else b.Extent(extent.top, "amount")
-        return b.BarColumn("effect", [self._format_effect(row) for row in rows], effects, extent)
+        texts, errors = (
+            [self._format_effect(row) for row in rows],
+            [r.standard_error or 0 for r in rows],
+        )
+        if not any(errors):
+            return b.BarColumn("effect", texts, effects, extent)
+        decimals = len(texts[0].partition(".")[2])
+        texts = [
+            f"{text} ± {error:.{decimals}f}" for text, error in zip(texts, errors, strict=True)
+        ]
+        return b.BarColumn("effect", texts, effects, extent, errors=errors)
 
     def outcome_columns(self, rows: Sequence[Row], change: str) -> list[b.Column]:
         """The effect, the answer after the `change` ("without it"), and any new best answer."""
+        if self.method == "shapley":  # the outcome of one change alone would be misread here
+            return [self.effect_column(rows)]
         heading = change if self.versus is None else f"score {change}"
         after = b.TextColumn(
             heading, [self._value(row.effect or 0, row.probability) for row in rows]
@@ -312,20 +375,30 @@ class Attribution(AnalysisResult, Generic[RowType]):
         """The answer's probability, or its score where the effect isn't one on the probability."""
         if probability is None or self.versus is not None:
             return _number(self.score - effect, 3 if probability is None else 2)
-        return percent(probability)
+        return f"{probability:.3f}" if self.task == "attention" else percent(probability)
 
     def conclusion(self, change: str, among: str = "") -> str:
         """Which row matters most, if any. `change` is like "without {}", with a gap for "it"."""
         first, tied = self.rows[0], [self.name_of(row) for row in self.tied_rows()]
         effect = self._format_effect(first)
+        if self.is_together:
+            sentence = f"{change.format(self.name_of(first))}, {self._consequence(first)}."
+            return sentence[0].upper() + sentence[1:]
         names = " and ".join(tied) if len(tied) < 3 else f"{tied[0]} and {len(tied) - 1} others"
         if not self.has_finding:
             if not float(effect.replace("−", "-")):
-                return f"No {self.by} makes a difference."
+                return f"No {self.noun} makes a difference."
             whose = f"{names} tie for" if tied[1:] else f"{names} has"
-            return f"No single {self.by} matters: {whose} the largest effect, only {effect}."
+            return f"No single {self.noun} matters: {whose} the largest effect, only {effect}."
         verb, pronoun = ("tie", "any one of them") if tied[1:] else ("matters most", "it")
         sentence = f"{among}{names} {verb}: {change.format(pronoun)}, {self._consequence(first)}."
+        if self.method == "shapley":
+            verb = "can't be told apart" if tied[1:] and first.standard_error else verb
+            sentence = (
+                f"{among}{names} {verb}, at {effect}. The effects add up to the score "
+                f"({_number(self.score, 2)}), minus that with no {self.noun} left "
+                f"({_number(self.baseline or 0, 2)})."
+            )
         return sentence[0].upper() + sentence[1:]
 
     def _consequence(self, row: Row) -> str:
@@ -346,16 +419,13 @@ class Attribution(AnalysisResult, Generic[RowType]):
         return text
 
 
+def format_effect(effect: float) -> str:
+    return _signed(effect, 2 if abs(effect) >= 0.1 else 3)
+
+
 def _number(number: float, decimals: int) -> str:
     return f"{number:z.{decimals}f}".replace("-", "−")
 
 
 def _signed(number: float, decimals: int) -> str:
     return f"{number:+z.{decimals}f}".replace("-", "−")
-
-
-def _round_probability(probability: float | None) -> float | None:
-    """Six decimals, or three significant digits where that is more: a long reply's is tiny."""
-    if probability is None:
-        return None
-    return round(probability, 6) if probability >= 1e-4 else float(f"{probability:.3g}")

@@ -100,7 +100,9 @@ class Excerpt:
             gap, speaker = "\n\n" if self._roles else "\n", self._roles.get(piece.part, "")
             if is_same_part:
                 gap, speaker = self._strings[piece.part][before.span[1] : piece.span[0]], ""
-                gap = " " if is_after_gap and not numbered else gap
+                if gap.strip() and not is_after_gap:  # the text between two phrases
+                    spans.append(b.TextSpan(first_words(gap, 12), None, " "))
+                gap = " " if gap.strip() or (is_after_gap and not numbered) else gap
             elif index and self._pieces[index - 1].part == piece.part:  # its beginning is left out
                 spans.append(ellipsis._replace(gap=gap if spans else "", speaker=speaker))
                 gap, speaker = " ", ""

@@ -1,42 +1,83 @@
-"""Score the target answer on the unchanged input, and then on each of many variants."""
+"""Score the target answer on the unchanged input, and then after each of many changes.
+
+A module of this package says what its changes are, and how to make the input for any subset of
+them. This one chooses the subsets that --method needs, and turns their scores into effects.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
 
 from sdpa_cli.analysis.predict.prediction import input_strings
 from sdpa_cli.analysis.predict.task import Metric, Score, Task, input_key, no_shift
+from sdpa_cli.analysis.why import citations, shapley
+from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.interventions import CleanRun
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import HookName
 from sdpa_cli.options import WhyOptions, messages_record
+from sdpa_cli.types import Array
 from sdpa_cli.types.result import SCHEMA, Record
 
 MAX_OPERATIONS = 1e14
 """Floating-point operations for one text: about a quarter of an hour on two cores."""
 
 SLOW = 1e11  # operations. They take about a second, which is worth a progress bar
+DEFAULT_RUNS, RUNS_PER_CHANGE = 512, 8  # for Shapley values; the larger of the two applies
+MAX_RUNS = 100_000
+INTERACTING = 4  # the pairs among this many of the strongest changes are tried
 
-MakeVariants = Callable[[Metric, CleanRun], Iterable[ModelInput]]
+MakeVariants = Callable[[Metric, CleanRun, Sequence[Subset]], Iterable[ModelInput]]
+"""Gives the input for each subset of changes. The subsets are sorted by their first change."""
 
 
-def check_cost(task: Task, count: int, noun: str, layers: float, advice: str) -> float:
-    """Estimate the operations for `count` variants that run `layers` each, and refuse too many."""
+class Changes(NamedTuple):
+    """Things that can be deleted, ablated or patched, in the order of their layers."""
+
+    size: int
+    make_variants: MakeVariants
+    cost: float  # of one run, from `check_cost`
+    inert: Collection[int] = ()  # those that are known to change nothing, and so needn't run
+
+
+def planned_runs(options: WhyOptions, count: int, noun: str) -> int:
+    """The most runs that `count` changes will take. Refuses a --runs that is too low."""
+    if options.method == "shapley":
+        fewest = shapley.fewest_runs(count)
+        runs = min(options.runs or max(DEFAULT_RUNS, RUNS_PER_CHANGE * count), 2**count)
+    else:
+        runs = fewest = 2 if options.together else count + 1
+    if (options.runs or fewest) < fewest:
+        raise InputError(f"{count:,} {noun} need at least {fewest:,} runs. Raise --runs.")
+    if options.method == "shapley" and runs > MAX_RUNS:
+        raise InputError(f"That is {runs:,} runs, and the limit is {MAX_RUNS:,}. Lower --runs.")
+    return runs
+
+
+def check_cost(
+    task: Task, options: WhyOptions, count: int, noun: str, layers: float, advice: str
+) -> float:
+    """Estimate the operations of one run through `layers`, and refuse too many runs."""
     sizes, tokens = task.model.sizes, len(task.prompt.tokens)
     # A layer has about 12 matrices of width × width. In a narrow one, the other steps dominate.
     per_token = max(24 * sizes.width**2, 1e5) + 4 * tokens * max(sizes.width, 64)
-    operations = count * layers * tokens * per_token
+    cost = layers * tokens * per_token
     if task.model.network.causal:
-        operations /= 2  # the tokens before a change don't run again
-    if operations > MAX_OPERATIONS:
-        times = operations / MAX_OPERATIONS
+        cost /= 2  # the tokens before a change don't run again
+    runs = planned_runs(options, count, noun)
+    if (times := runs * cost / MAX_OPERATIONS) > 1:
         excess = f"{times:,.1f} times" if times >= 1.1 else "just over"
+        advice = f"fewer --runs, {advice}" if options.method == "shapley" else advice
         raise InputError(
-            f"Running {tokens:,} tokens again for each of {count:,} {noun} is {excess} the limit "
+            f"{runs:,} runs of {tokens:,} tokens, for {count:,} {noun}, are {excess} the limit "
             f"of `why`, which is about a quarter of an hour on two cores. Use {advice}."
         )
-    return operations
+    return cost
 
 
 @dataclass(eq=False)
@@ -56,14 +97,16 @@ class Experiment:
                 model_input = task.model_input(task.prompt)
                 task.cache[input_key(model_input)] = self._run_once(model_input).states
             self.target = target = task.target()
+            self._pieces = citations.split_reply(target, self.options.each)
             # --versus has a metric of its own if it needs another run, as a longer answer does.
             self._metrics = [one for one in (target.metric, target.versus_metric) if one]
             self.clean_runs = [
                 self._run_once(metric.model_input(task.prompt, no_shift), metric.queries)
                 for metric in self._metrics
             ]
-            pairs = zip(self._metrics, self.clean_runs, strict=True)
-            (self._clean,) = _combine([one.score([run.input], [run.states]) for one, run in pairs])
+        self.clean = self.score_of(self.clean_runs)
+        self._scores: dict[Subset, Score] = {(): self.clean}
+        self.findings: Record = {}  # keys for the record, besides its rows
 
     def _run_once(self, model_input: ModelInput, queries: Sequence[int] | None = None) -> CleanRun:
         queries = queries or model_input.read
@@ -71,26 +114,123 @@ class Experiment:
             self._runs[key] = CleanRun(self.task.model, model_input, queries, self.save)
         return self._runs[key]
 
-    def measure(
-        self, make_variants: MakeVariants, count: int, noun: str, operations: float
-    ) -> list[Record]:
-        """Run `count` variants, and return the outcome of each."""
+    def score_of(self, runs: Sequence[CleanRun]) -> Score:
+        """The score of one input, given its run for each metric."""
+        pairs = zip(self._metrics, runs, strict=True)
+        with self.task.model.running():
+            return _combine([self._scorer(one)([run.input], [run.states]) for one, run in pairs])[0]
+
+    def _scorer(self, metric: Metric) -> Callable[[list[ModelInput], list[Array]], list[Score]]:
+        """Like `metric.score`, but a score's `parts` are those of the reply's pieces."""
+
+        def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
+            return [citations.by_piece(one, self._pieces) for one in metric.score(inputs, states)]
+
+        return score
+
+    def measure(self, changes: Changes, subsets: Iterable[Subset]) -> list[Score]:
+        """The score after each subset of changes. No subset is run twice."""
+        subsets = [tuple(n for n in subset if n not in changes.inert) for subset in subsets]
+        # In this order, neighbours share the longest prefixes of a text.
+        new = sorted(set(subsets) - self._scores.keys(), key=lambda one: (*one, changes.size))
         scores: list[list[Score]] = []
-        is_slow = operations * len(self._metrics) > SLOW
-        with self.task.model.progress("Changing", count, noun, is_slow) as show_progress:
+        is_slow = len(new) * changes.cost * len(self._metrics) > SLOW
+        with self.task.model.progress("Running", len(new), "runs", is_slow) as show_progress:
 
             def report(done: float) -> None:
-                show_progress(int((len(scores) * count + done) / len(self._metrics)))
+                show_progress(int((len(scores) * len(new) + done) / len(self._metrics)))
 
             for metric, clean in zip(self._metrics, self.clean_runs, strict=True):
-                scores.append(
-                    clean.run_variants(make_variants(metric, clean), metric.score, report)
-                )
-        return [self.outcome(score) for score in _combine(scores)]
+                variants = changes.make_variants(metric, clean, new)
+                scores.append(clean.run_variants(variants, self._scorer(metric), report))
+        self._scores.update(zip(new, _combine(scores), strict=True))
+        return [self._scores[subset] for subset in subsets]
 
-    def outcome(self, after: Score | None = None) -> Record:
-        """A row's `effect`, `probability` and `flips_to`. By default, those of no change."""
-        before, after = self._clean, after or self._clean
+    def attribute(self, changes: Changes, units: Sequence[int] = ()) -> list[Record]:
+        """The outcome of each change, or with --together of all at once.
+
+        `units` has each change's position among the units of a text, if it is a deletion.
+        """
+        everything = tuple(range(changes.size))
+        if self.options.together:
+            return [self._outcome(*self.measure(changes, [everything]))]
+        if self.options.method == "shapley":
+            effects, errors = self._shapley_values(changes)
+        alone = self.measure(changes, [(n,) for n in everything])
+        outcomes = [self._outcome(score) for score in alone]
+        if self.options.method == "shapley":
+            for outcome, effect, error in zip(outcomes, effects[:, 0], errors[:, 0], strict=True):
+                outcome |= {"effect": float(effect), "standard_error": float(error)}
+        else:
+            effects = _numbers([self.clean]) - _numbers(alone)
+
+        if self._pieces:
+            self.findings["replies"] = self._replies(changes, units, effects[:, 1:])
+        if units and self.options.method == "shapley":
+            self.findings["interaction"] = self._interaction(changes, units, effects[:, 0])
+        if self.options.method == "shapley":
+            self.add_baseline(changes)
+        return outcomes
+
+    def add_baseline(self, changes: Changes) -> None:
+        """Record the score after all changes at once."""
+        (after,) = self.measure(changes, [tuple(range(changes.size))])
+        self.findings["baseline"] = round(after.score, 6)
+
+    def has_room_for(self, runs: int) -> bool:
+        return len(self._scores) + runs <= (self.options.runs or MAX_RUNS)
+
+    def _shapley_values(self, changes: Changes) -> tuple[Array, Array]:
+        """The values and their standard errors, as [changes, the answer and each of its pieces]."""
+        count, runs = changes.size, planned_runs(self.options, changes.size, "changes")
+        if runs < 2**count:  # keep some for checking each citation, and for the interactions
+            kept = len(self._pieces) + INTERACTING * (INTERACTING - 1) // 2
+            runs = max(runs - kept, shapley.fewest_runs(count))
+        subsets = shapley.sample_subsets(count, (runs - 2) // 2, self.options.seed)
+        others = [shapley.complement(subset, count) for subset in subsets]
+        scores = _numbers(self.measure(changes, [(), tuple(range(count)), *subsets, *others]))
+        after_subsets, after_others = np.split(scores[2:], 2)
+        return shapley.estimate(subsets, after_others - after_subsets, scores[0] - scores[1], count)
+
+    def _interaction(self, changes: Changes, units: Sequence[int], values: Array) -> Record | None:
+        """The two units whose joint effect differs most from the sum of their own effects."""
+        singles = self.measure(changes, [(n,) for n in range(changes.size)])
+        alone = self.clean.score - _numbers(singles)[:, 0]
+        strongest = np.argsort(-np.maximum(abs(values), abs(alone)), kind="stable")[:INTERACTING]
+        pairs = list(combinations(sorted(strongest.tolist()), 2))
+        if not pairs or not self.has_room_for(len(set(pairs) - self._scores.keys())):
+            return None
+        joint = self.clean.score - _numbers(self.measure(changes, pairs))[:, 0]
+        best = int(abs(joint - [alone[list(pair)].sum() for pair in pairs]).argmax())
+        return {
+            "positions": [units[n] for n in pairs[best]],
+            "alone": [round(float(alone[n]), 6) for n in pairs[best]],
+            "together": round(float(joint[best]), 6),
+        }
+
+    def _replies(self, changes: Changes, units: Sequence[int], effects: Array) -> list[Record]:
+        """Each piece of the reply with its sources, which are checked by deleting them."""
+        candidates = [citations.candidates(own) for own in effects.T]
+        subsets = [tuple(sorted(own)) for own in candidates]
+        if not self.has_room_for(needed := len(set(subsets) - self._scores.keys())):
+            runs = len(self._scores) + needed
+            raise InputError(f"Checking each citation takes {runs:,} runs in all. Raise --runs.")
+        replies = []
+        for index, after in enumerate(self.measure(changes, subsets)):
+            piece, score = self._pieces[index], self.clean.parts[index]
+            drop = score - after.parts[index]
+            is_supported = drop >= citations.MIN_DROP
+            replies.append(
+                {"label": piece.label, "span": piece.span, "score": round(score, 6)}
+                | {"effects": dict(zip(units, effects[:, index].round(6).tolist(), strict=True))}
+                | {"sources": [units[n] for n in candidates[index]] if is_supported else []}
+                | {"drop": round(drop, 6) if is_supported else 0.0}
+            )
+        return replies
+
+    def _outcome(self, after: Score) -> Record:
+        """A row's `effect`, `probability` and `flips_to`."""
+        before = self.clean
         flips_to = None if after.best == before.best else after.best or self.target.answer
         effect = before.score - after.score
         return {"effect": effect, "probability": after.probability, "flips_to": flips_to}
@@ -107,25 +247,35 @@ class Experiment:
             **input_strings(task),
             **messages_record(task.prompt.roles),
             "task": task.name,
+            **target.details,
             "answer": target.answer,
             "answer_tokens": list(target.answer_tokens),
             "versus": target.versus,
-            "probability": self._clean.probability,
-            "score": self._clean.score,
-            "model_answer": self._clean.best,
+            "probability": self.clean.probability,
+            "score": self.clean.score,
+            "model_answer": self.clean.best,
             "subject": target.subject,
             "generate": options.generate,
             "cut_off": target.is_cut_off,
             "first_token_only": task.name == "next" and options.is_chat and not is_given,
             "by": self.options.by,
+            "method": self.options.method,
+            "together": self.options.together,
+            "runs": len(self._scores),
             "top": self.options.top,
             "attention": plan.kind,
             "layers": plan.layers,
             "heads": plan.heads,
             "pairs": plan.pairs and [list(pair) for pair in plan.pairs],
+            **self.findings,
             **extra,
             "rows": sorted(rows, key=lambda row: (row["effect"] is None, -abs(row["effect"] or 0))),
         }
+
+
+def _numbers(scores: Sequence[Score]) -> Array:
+    """[runs, the answer and each of its pieces]"""
+    return np.array([(one.score, *one.parts) for one in scores])
 
 
 def _combine(scores: list[list[Score]]) -> list[Score]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from sdpa_cli.analysis.predict.task import Metric, Task
 from sdpa_cli.analysis.why.attribution import Attribution, Row
-from sdpa_cli.analysis.why.experiment import Experiment, check_cost
+from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
+from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.interventions import CleanRun
 from sdpa_cli.engine.pooling import group_by_level
@@ -24,13 +25,14 @@ from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import Record
 
 
-def block_attention(heads: list[int], queries: slice, keys: slice) -> Hook:
-    """A hook on the scores that masks these keys from these queries."""
+def block_attention(heads: list[int], links: list[tuple[slice, slice]]) -> Hook:
+    """A hook on the scores that masks the keys of each link from its queries."""
 
     def hook(scores: Array, positions: Ints) -> Array:
         scores = scores.copy()
-        rows = slice(queries.start - positions[0], queries.stop - positions[0])
-        scores[heads, rows, keys] = -np.inf
+        for queries, keys in links:
+            rows = slice(queries.start - positions[0], queries.stop - positions[0])
+            scores[heads, rows, keys] = -np.inf
         return scores
 
     return hook
@@ -45,7 +47,7 @@ def knock_out_links(task: Task, plan: Plan, options: WhyOptions) -> "Knockout":
 
     count = len(words) * (len(words) + 1) // 2 if model.network.causal else len(words) ** 2
     advice = "--by word, a shorter text, or only the last layers (-l)"
-    cost = check_cost(task, count, "links", model.sizes.layers - plan.layers[0], advice)
+    cost = check_cost(task, options, count, "links", model.sizes.layers - plan.layers[0], advice)
     experiment = Experiment(task, plan, options, save=["resid_pre"])
     masks = [experiment.clean_runs[0].masked[layer] for layer in plan.layers]
     links = [
@@ -58,17 +60,18 @@ def knock_out_links(task: Task, plan: Plan, options: WhyOptions) -> "Knockout":
             "No word here has a link to knock out. Give a longer text, or use --by head."
         )
 
-    def make_variants(metric: Metric, clean: CleanRun) -> Iterator[ModelInput]:
-        for query, key in links:
+    def make_variants(
+        metric: Metric, clean: CleanRun, subsets: Sequence[Subset]
+    ) -> Iterator[ModelInput]:
+        for subset in subsets:
+            blocked = [(tokens[links[n][0]], tokens[links[n][1]]) for n in subset]
             hooks = {
-                HookPoint("scores", layer, plan.kind): block_attention(
-                    heads, tokens[query], tokens[key]
-                )
+                HookPoint("scores", layer, plan.kind): block_attention(heads, blocked)
                 for layer, heads in plan.chosen.items()
             }
-            yield clean.with_hooks(hooks, first_position=tokens[query].start)
+            yield clean.with_hooks(hooks, first_position=blocked[0][0].start)
 
-    outcomes = experiment.measure(make_variants, len(links), "links", cost)
+    outcomes = experiment.attribute(Changes(len(links), make_variants, cost))
     rows = [
         {"query": words.labels[q], "key": words.labels[k], "query_index": q, "key_index": k} | one
         for (q, k), one in zip(links, outcomes, strict=True)
@@ -106,7 +109,7 @@ class Knockout(Attribution[LinkRow]):
     def __init__(self, record: Record, notices: Sequence[Notice]) -> None:
         super().__init__(record, notices)
         words = self._read_words(record)
-        self.queries = self.keys = words.labels
+        self.labels = self.queries = self.keys = words.labels
         self.effects = np.full((len(words), len(words)), np.nan)
         for row in self.rows:
             self.effects[row.query_index, row.key_index] = row.effect

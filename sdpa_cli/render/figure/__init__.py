@@ -96,6 +96,10 @@ class _Composer:
                 return self.draw(b.Paragraph(" · ".join(f"{word} {note}" for word, note in items)))
             case b.ShadedText():
                 return charts.draw_shaded_text(block, palette)
+            case b.Citations():
+                return self.draw(block.as_paragraphs())
+            case b.LineCharts():
+                return charts.draw_line_charts(block, palette)
             case b.Table():
                 return titled(block.title, charts.draw_table(block, palette), palette)
             case b.HeadGrid():

@@ -1,13 +1,16 @@
-"""The `Table`, `HeadGrid` and `ShadedText` blocks in a figure."""
+"""The `Table`, `HeadGrid`, `LineCharts` and `ShadedText` blocks in a figure."""
 
+import math
 from collections.abc import Collection
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
+
+import numpy as np
 
 from sdpa_cli import formatting
 from sdpa_cli.render.colours import Scale, blend, colour_map, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.layout import GridAxis, Palette, colour_bar, colour_bar_name, grid
-from sdpa_cli.render.figure.scene import Box, Cells, Label, Scene
+from sdpa_cli.render.figure.scene import Box, Cells, Curve, Label, Scene
 from sdpa_cli.types import blocks as b
 
 ROW_HEIGHT, TEXT_SIZE, HEADING_SIZE = 17, 9.5, 8.5  # of a table, in points
@@ -110,6 +113,8 @@ def draw_head_grid(block: b.HeadGrid, palette: Palette) -> Scene:
     scale = palette.scale(block.extent)
     rows = GridAxis([str(layer) for layer in block.layers], "layer")
     columns = GridAxis([str(head) for head in block.heads], "head")
+    if block.columns:
+        columns = GridAxis(block.columns)
     cell, numbers = 13, []
     if not block.small:
         cell = 24 if len(block.layers) <= 16 else 20
@@ -121,6 +126,32 @@ def draw_head_grid(block: b.HeadGrid, palette: Palette) -> Scene:
     name = colour_bar_name(block.measure, block.ends)
     scene.beside(colour_bar(scale, max(scene.height - top, 70), palette, name), 8, top)
     return scene
+
+
+def draw_line_charts(charts: b.LineCharts, palette: Palette) -> Scene:
+    whole, width, height, left, top = Scene(), 220, 120, 42, 22
+    xs = left + width * (np.arange(len(charts.x_labels)) + 0.5) / len(charts.x_labels)
+    step = math.ceil(len(xs) / 14)
+    for name, values, ticks in charts.series:
+        scene = Scene(left + width, top + height + 32)
+        scene.add(Label(left, 6, name, 10, palette.text, bold=True))
+        for value, text in ticks.items():
+            y = top + height * (1 - value)
+            scene.add(Label(left - 6, y, text, 8, palette.muted, 1))
+            scene.add(Box(left, y, width, 0.3, palette.faint))
+        for x, text in zip(xs[::step], charts.x_labels[::step], strict=True):
+            scene.add(Label(x, top + height + 11, text, 8, palette.muted, 0.5))
+        scene.add(
+            Label(left + width / 2, top + height + 25, charts.x_name, 8.5, palette.muted, 0.5)
+        )
+        points = np.column_stack([xs, top + height * (1 - np.array(values))])
+        for start, end in pairwise(points):
+            scene.add(
+                Curve(start[0], start[1], np.linspace((0, 0), end - start, 4), 1.8, palette.primary)
+            )
+        scene.add(*(Box(x - 2.2, y - 2.2, 4.4, 4.4, palette.primary) for x, y in points))
+        whole.beside(scene, 20 if whole.width else 0)
+    return whole
 
 
 def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:

@@ -62,7 +62,16 @@ def _matrix_panel(matrix: b.Matrix, tokens: int, palette: Palette) -> Panel:
     if not _has_strips(matrix):
         texts = _number_texts(matrix.numbers) if tokens <= MAX_NUMBERED else []
         headings = GridAxis(matrix.columns or [""] * columns)
-        return grid(colours, GridAxis(matrix.rows), headings, palette, cell, texts)
+        return grid(
+            colours,
+            GridAxis(matrix.rows),
+            headings,
+            palette,
+            cell,
+            texts,
+            matrix.outlined,
+            signed=True,
+        )
 
     empty = np.full((rows, 1), palette.background)  # a grid only for its row labels
     scene, left, top, _ = grid(empty, GridAxis(matrix.rows), GridAxis([""]), palette, cell)

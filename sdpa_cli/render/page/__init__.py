@@ -102,13 +102,15 @@ class _Report:
                 return tag("div", *pairs, class_="pairs")
             case b.ShadedText():
                 return self._shaded_text(block)
+            case b.Citations():
+                return _citations(block)
             case b.Table():
                 return _scrollable(self._table(block), block.title)
             case b.HeadGrid():
                 return _scrollable(self._head_grid(block), block.title)
             case b.Matrix():
                 return _scrollable(self._matrix(block))
-            case b.MatrixChain() | b.HeadConcat() | b.Lesson():
+            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.Lesson():
                 return self._image(block)
             case MapSet():
                 cells = len(block.maps) * len(block.queries) * len(block.keys)
@@ -217,22 +219,31 @@ class _Report:
         ]
         classes = f"grid {grid.extent.kind}{' small' if grid.small else ''}"
         note = f"{'' if any(grid.ends) else grid.measure} · layers ↓ heads →"
-        table = _labelled_grid(cells, map(str, grid.layers), map(str, grid.heads), classes)
+        if grid.columns:
+            classes, note = f"{classes} upright", note.replace("heads →", "words →")
+        columns = grid.columns or map(str, grid.heads)
+        table = _labelled_grid(cells, map(str, grid.layers), columns, classes)
         return table + self._colour_bar(grid.extent, note, grid.ends)
 
     def _matrix(self, matrix: b.Matrix) -> str:
         decimals = b.decimals_needed(matrix.numbers, matrix.decimals)
         as_strips = matrix.columns is None and matrix.numbers.shape[1] > SHORT_VECTOR
 
-        def cell(number: float) -> str:
+        def cell(row: int, column: int, number: float) -> str:
             text = format_number(number, decimals)
+            if matrix.masked is not None and matrix.masked[row, column]:
+                return tag("td", "×", class_="faint")
             if number == float("-inf"):
                 return tag("td", text, class_="faint")
-            fill = self._fill(number, matrix.extent)
-            return tag("td", style=fill, title=text) if as_strips else tag("td", text, style=fill)
+            fill, mark = self._fill(number, matrix.extent), (row, column) in matrix.outlined
+            if as_strips:
+                return tag("td", style=fill, title=text)
+            return tag("td", text, style=fill, class_="marked" * mark)
 
-        cells = [[cell(number) for number in row] for row in matrix.numbers.tolist()]
-        classes = "grid strips" if as_strips else "grid"
+        rows = enumerate(matrix.numbers.tolist())
+        cells = [[cell(i, j, number) for j, number in enumerate(row)] for i, row in rows]
+        classes = f"grid {matrix.extent.kind}" + " strips" * as_strips
+        classes += " upright" * (max(map(len, matrix.columns or [""])) > 8)
         table = _labelled_grid(cells, matrix.rows, matrix.columns or (), classes)
         return table + (self._colour_bar(matrix.extent) if as_strips else "")
 
@@ -279,6 +290,25 @@ class _Report:
         alt = " ".join(dict.fromkeys(label.text for label in scene.labels() if label.bold))
         width = round(scene.width * 96 / 72)  # from points to CSS pixels
         return f'<img alt="{escape(alt)}" width="{width}" src="data:image/png;base64,{png}">'
+
+
+def _citations(citations: b.Citations) -> str:
+    """The reply and its sources. Style rules light a piece's sources, so no script is needed."""
+    pieces = []
+    for text, sources, drop in citations.pieces:
+        marks = "".join(f"[{number}]" for number in sources) or b.NO_SOURCE
+        classes = " ".join(f"cites-{number}" for number in sources) or "unsupported"
+        title = f"Without its sources, its log-odds fall by {drop:.1f}" if sources else ""
+        content = escape(text), " ", tag("small", marks)
+        pieces.append(tag("span", *content, class_=classes, title=title, tabindex="0") + " ")
+    rules, listed = [], []
+    for number, text in citations.sources.items():
+        rules.append(f".citations:has(.cites-{number}:is(:hover, :focus)) .source-{number}")
+        listed.append(tag("p", f"[{number}] {escape(text)}", class_=f"source source-{number}"))
+    style = tag("style", f"{','.join(rules)} {{ background: var(--lit); }}") if rules else ""
+    return tag(
+        "div", style, tag("p", *pieces, class_="reply", dir="auto"), *listed, class_="citations"
+    )
 
 
 def _light_dark(light: Colour, dark: Colour) -> str:

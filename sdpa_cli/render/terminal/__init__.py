@@ -43,6 +43,8 @@ class _Printer:
         lines = self.stack([*title, *document.lead], screen)
         is_map = False  # a map's own headline and legend need no blank line around them
         for block in document.blocks:
+            if isinstance(block, b.Diagram):
+                continue
             is_map = isinstance(block, MapSet)
             if screen.can_pause and document.in_steps and block is not document.blocks[0]:
                 lines.append([Segment(PAUSE)] if isinstance(block, b.Section) else [])
@@ -77,6 +79,8 @@ class _Printer:
                 from sdpa_cli.render.terminal.text import draw_shaded_text
 
                 return draw_shaded_text(block, self.options, screen)
+            case b.Citations():
+                return self.draw(block.as_paragraphs(), screen)
             case b.Table():
                 return screen.title(block.title) + draw_table(block, self.options, screen)
             case b.HeadGrid():
@@ -87,7 +91,7 @@ class _Printer:
                 from sdpa_cli.render.terminal.grids import MatrixPrinter
 
                 return MatrixPrinter(block, self.options, screen).draw()
-            case b.MatrixChain() | b.HeadConcat() | b.Lesson():
+            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.Lesson():
                 return []
             case MapSet():
                 printer = MapPrinter(block, self.options, screen)

@@ -27,6 +27,15 @@ def draw_head_grid(grid: HeadGrid, options: RenderOptions, screen: Screen) -> li
     header = "".join(f"{head:>{cell}}".ljust(cell * step) for head in grid.heads[::step])
 
     lines = [[Segment("   " + header, DIM)]]
+    if grid.columns:
+        starts = range(4, screen.width, cell)
+        labels = zip(starts, grid.columns, strict=False)
+        lines = staggered_header(
+            [
+                Heading(x, cell - 1, truncate(text, min(screen.width - x, 12)), BOLD)
+                for x, text in labels
+            ]
+        )
     for layer, row, levels in zip(grid.layers, texts, scale.levels(grid.scores), strict=True):
         line = [Segment(f"{layer:>2} ", DIM)]
         for text, level in zip(row, levels.tolist(), strict=True):
@@ -35,7 +44,7 @@ def draw_head_grid(grid: HeadGrid, options: RenderOptions, screen: Screen) -> li
             else:
                 line.append(screen.swatch(scale, level, cell))
         lines.append(line)
-    axes = "  layers ↓ heads →"
+    axes = f"  layers ↓ {'words' if grid.columns else 'heads'} →"
     if not any(grid.ends):
         return [*lines, [Segment("   "), *screen.colour_bar(scale, 8), Segment(axes, DIM)]]
     return [[Segment(f" {axes}", DIM)], *lines, [], *screen.labelled_colour_bar(scale, grid.ends)]

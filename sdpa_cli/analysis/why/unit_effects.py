@@ -1,0 +1,324 @@
+"""The result of `why` for words and other units of a text, and its citations for a reply."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import get_args
+
+import numpy as np
+
+from sdpa_cli.analysis.why.attribution import DEFAULT_TOP, Attribution, Row, format_effect
+from sdpa_cli.analysis.why.excerpt import MAX_WORDS, Excerpt, Piece, drop_common_starts, first_words
+from sdpa_cli.errors import Notice
+from sdpa_cli.formatting import model_name, plural, printable, quote, shorten
+from sdpa_cli.options import Unit
+from sdpa_cli.text import captions
+from sdpa_cli.text.words import find_words, number_repeats
+from sdpa_cli.types import MapSet, Part, Span
+from sdpa_cli.types import blocks as b
+from sdpa_cli.types.result import Record, read_suggestion
+
+DEFAULT_PASSAGES = 16  # rows for the passages of a prompt, without --top
+QUOTED_WORDS = 80  # of the passage that matters most
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnitRow(Row):
+    label: str
+    part: Part
+    index: int  # within the part
+    position: int  # through all parts: the printed @N, and its place in `effects`
+    span: Span
+    tokens: int
+    attention: float  # that it gets from the positions where the answer is read
+
+
+class UnitEffects(Attribution[UnitRow]):
+    """`labels`, `effects` and `attention` are in the text's order. NaN marks what has to stay."""
+
+    handles = (*get_args(Unit), "phrase", "part")
+    row_type = UnitRow
+
+    def __init__(self, record: Record, notices: Sequence[Notice]) -> None:
+        super().__init__(record | {"rows": _with_positions(record)}, notices)
+        self._in_order = sorted(self.rows, key=lambda row: row.position)
+        self.labels = [row.label for row in self._in_order]
+        self.effects = np.array([row.effect for row in self._in_order], float)
+        self.attention = np.array([row.attention for row in self._in_order])
+        self.replies: list[Record] = record.get("replies", [])
+        if self._has_short_units:
+            names = number_repeats(self.labels)
+        else:
+            names = captions.numbered_excerpts(drop_common_starts(self.labels))
+        self._names = [captions.display_name(name) for name in names]
+        self._is_prompt = self.task == "next" and not self._has_short_units
+        self._sink = self._in_order[0] if record.get("sink") else None
+
+    @property
+    def _has_short_units(self) -> bool:
+        is_short = max(map(len, self.labels)) <= captions.MAX_LABEL
+        return self.by == "word" or self.is_together or (self.by == "phrase" and is_short)
+
+    def name_of(self, row: UnitRow) -> str:
+        return f'"{self._names[row.position]}"'
+
+    def body(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
+        if self.replies:
+            return self._citations(medium)
+        rows = self.top_rows(DEFAULT_PASSAGES if self._is_prompt else DEFAULT_TOP)
+        findings = b.Section([b.Paragraph(finding) for finding in self._findings()])
+        blocks: list[b.Block] = [self._table(rows, medium), findings]
+        notes, first = self._notes(len(rows)), rows[0]
+        if self.is_together:
+            return blocks, notes
+        if self._has_short_units or medium != "terminal":
+            shaded, is_shortened = self._shaded_text(rows, medium)
+            blocks.insert(0, shaded)
+            if is_shortened:
+                notes.append(f"… stands for omitted text. --top {len(self.rows)} shows all.")
+        elif self._is_prompt and self.has_finding and "…" in self.name_of(first):
+            passage = b.Paragraph(first_words(first.label, QUOTED_WORDS))
+            blocks.insert(1, b.Section([passage], f"@{first.position}", "has the largest effect:"))
+        return blocks, notes
+
+    def _notes(self, listed: int) -> list[str]:
+        unit = self.by
+        kind = "Cross-attention" if self._record.get("attention") == "cross" else "Attention"
+        attention = (
+            f"{kind}: the share that a {unit} gets where the answer is read, in the mean of "
+            f"{self.heads_caption() or 'the chosen heads'}."
+        )
+        if unit != "word":
+            attention += f" A longer {unit} gets more, so compare it with its number of words."
+        if self._is_prompt:
+            attention += " Attention sinks inflate some passages too: trust the effect."
+        if self._sink:
+            attention += (
+                " A decoder's first word is an attention sink, so it has no bar; --bos avoids that."
+            )
+        if self.task == "attention":
+            attention = f"Attention: the weight that each {unit} gets in the same row of that head."
+        notes = [attention]
+        if self.method == "occlusion" and not self.is_together:
+            caveat = (
+                f"Each {unit} is deleted alone, so if two say the same, neither seems to matter."
+            )
+            notes.insert(0, caveat)
+        if self._record.get("first_token_only"):
+            notes.insert(0, "This is only the reply's first token. --generate 30 covers all of it.")
+        if listed < sum(row.effect is not None for row in self.rows):
+            notes.append(
+                f"The table has the {listed} largest effects of {plural(len(self.rows), unit)}. "
+                "--top N lists more, and --json all."
+            )
+        return notes
+
+    def _shaded_text(self, rows: list[UnitRow], medium: b.Medium) -> tuple[b.ShadedText, bool]:
+        """The text, shaded by effect, and whether some of it is omitted."""
+        pieces = [Piece(row.label, row.part, row.span, row.effect) for row in self._in_order]
+        excerpt = Excerpt(pieces, self.strings, self.roles)
+        strongest = [row.position for row in rows]
+        limit = sys.maxsize if (self._top or 0) >= len(pieces) else MAX_WORDS[medium]
+        select = excerpt.of_words if self._has_short_units else excerpt.of_passages
+        spans = select(strongest, limit)
+        return b.ShadedText(spans, self.extent(), self.scale_ends()), excerpt.is_shortened
+
+    def _table(self, rows: list[UnitRow], medium: b.Medium) -> b.Table:
+        if not self._is_prompt:
+            outcomes = self.outcome_columns(rows, "without it")
+            return b.Table([*self._name_columns(rows), *outcomes, self._attention_column(rows)])
+        rows = sorted(rows, key=lambda row: row.position)  # a prompt's passages stay in its order
+        effect = self.effect_column(rows)
+        if medium == "terminal" and -min(effect.values) < effect.extent.top / 32:
+            # The negative effects are too small for a bar, so the positive ones get the full width.
+            values = [max(value, 0) for value in effect.values]
+            effect = effect._replace(values=values, extent=b.Extent(effect.extent.top, "amount"))
+        return b.Table([*self._name_columns(rows), effect, self._attention_column(rows)])
+
+    def _name_columns(self, rows: list[UnitRow]) -> list[b.Column]:
+        names = [self._names[row.position] for row in rows]
+        if self._has_short_units:
+            return [b.TextColumn(self.by, names, tone="strong")]
+        lengths = [f"{len(find_words(row.label)):,}" for row in rows]
+        columns: list[b.Column] = [
+            b.TextColumn(self.by, names, "<", "strong"),
+            b.TextColumn("words", lengths, tone="faint"),
+        ]
+        if self.roles and self._is_prompt:
+            parts = pairwise(["", *(row.part for row in rows)])
+            roles = ["" if part == previous else self.roles[part] for previous, part in parts]
+            columns.insert(0, b.TextColumn("", roles, "<", "faint"))
+        return columns
+
+    def _attention_column(self, rows: list[UnitRow]) -> b.BarColumn:
+        largest = max((row.attention for row in self.rows if row is not self._sink), default=1)
+        texts = [f"{row.attention:.3f}" for row in rows]
+        values = [0 if row is self._sink else row.attention for row in rows]
+        return b.BarColumn("attention", texts, values, b.Extent(largest), quiet=True)
+
+    def _findings(self) -> list[str]:
+        """What matters most, whether attention says the same, and what couldn't be measured."""
+        measured = [row for row in self.rows if row.effect is not None]
+        kept = [row for row in self.rows if row.effect is None]
+        among = f"of the {self.by}s that can be deleted, " if kept else ""
+        findings = [self.conclusion("without {}", among)]
+        if self.misses_redundancy():
+            findings.append(
+                f"Deleting all {self.by}s has an effect of {format_effect(self.total or 0)}, far "
+                "more than their single effects suggest."
+            )
+        findings += self._interaction()
+        if self.has_finding and self.task != "attention":
+            findings += self._compare_with_attention(measured, " of these" if kept else "")
+        if kept and self.task != "attention":
+            most = max(kept, key=lambda row: row.attention)
+            others = f" and {len(kept) - 1} more" if kept[1:] else ""
+            findings.append(
+                f"The answer needs {self.name_of(most)} (attention {most.attention:.3f}){others}, "
+                "which can't be deleted to measure an effect."
+            )
+        return findings
+
+    def misses_redundancy(self) -> bool:
+        """Whether the single effects add up to far less than that of deleting everything."""
+        if self.method != "occlusion" or self.is_together or self.total is None:
+            return False
+        explained = np.nansum(np.maximum(self.effects * np.sign(self.total), 0))
+        return abs(self.total) >= 10 * self.min_effect and bool(explained < abs(self.total) / 2)
+
+    def suggestion(self) -> tuple[str, b.ShellCommand] | None:
+        command = read_suggestion(self._record.get("suggestion"))
+        is_unclear = self.misses_redundancy() or not self.has_finding
+        is_unclear |= any(not reply["sources"] for reply in self.replies)
+        if command and is_unclear and self.method == "occlusion" and len(self.rows) > 1:
+            return f"Shapley values also find {self.by}s that stand in for each other:", command
+        return None
+
+    def _interaction(self) -> list[str]:
+        """The strongest pair, if its interaction is larger than any one Shapley value."""
+        if not (pair := self._record.get("interaction")):
+            return []
+        departure = abs(pair["together"] - sum(pair["alone"]))
+        if departure < max(abs(self.rows[0].effect or 0), 10 * self.min_effect):
+            return []
+        first, second = (self.name_of(self._in_order[n]) for n in pair["positions"])
+        one, other, both = map(format_effect, (*pair["alone"], pair["together"]))
+        is_redundant = abs(pair["together"]) > sum(map(abs, pair["alone"]))
+        verb = "stand in for each other" if is_redundant else "act together"
+        return [
+            f"{first} and {second} {verb}: deleting one has an effect of {one} or {other}, and "
+            f"deleting both, {both}."
+        ]
+
+    def _citations(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
+        """The reply with numbered citations, and the cited units."""
+        cited = list(dict.fromkeys(unit for reply in self.replies for unit in reply["sources"]))
+        passages = {number: self._in_order[unit].label for number, unit in enumerate(cited, 1)}
+        citations = b.Citations(
+            [
+                b.CitedPiece(
+                    printable(" ".join(reply["label"].split())),
+                    [cited.index(unit) + 1 for unit in reply["sources"]],
+                    float(reply["drop"]),
+                )
+                for reply in self.replies
+            ],
+            {number: first_words(text, QUOTED_WORDS) for number, text in passages.items()},
+        )
+        notes = [
+            f"A {self.by} is cited if it has one of the largest effects, and deleting the cited "
+            "ones together cuts the odds of those words to a twentieth or less. That shows what "
+            "the model used, not that the words are true."
+        ]
+        blocks: list[b.Block] = [citations]
+        if medium != "terminal":
+            blocks.append(self._effects_by_piece(cited, citations))
+            notes.append("In the grid, each row is a piece of the reply. Citations are outlined.")
+        return blocks, notes
+
+    def _effects_by_piece(self, cited: list[int], citations: b.Citations) -> b.Matrix:
+        effects = np.array([reply["effects"] for reply in self.replies], float)
+        by_size = np.argsort(-np.nan_to_num(abs(effects)).max(axis=0), kind="stable").tolist()
+        shown = sorted({*cited, *by_size[:DEFAULT_PASSAGES]})
+        names = [
+            f"[{cited.index(unit) + 1}] {self._names[unit]}" if unit in cited else self._names[unit]
+            for unit in shown
+        ]
+        effects = effects[:, shown]
+        return b.Matrix(
+            np.nan_to_num(effects),
+            [shorten(piece.text, 40) for piece in citations.pieces],
+            names,
+            b.Extent(float(np.nanmax(abs(effects), initial=5)), "signed"),
+            decimals=1,
+            masked=np.isnan(effects),
+            outlined=[
+                (row, shown.index(unit))
+                for row, reply in enumerate(self.replies)
+                for unit in reply["sources"]
+            ],
+        )
+
+    def manifest_fields(self) -> Record:
+        if not self.replies:
+            return super().manifest_fields()
+        unsupported = [reply["label"] for reply in self.replies if not reply["sources"]]
+        summary = f"{len(unsupported)} of {len(self.replies)} with no source"
+        summary += f": {quote(unsupported[0])}" if unsupported else ""
+        return {"summary": summary, "unsupported": len(unsupported)}
+
+    def table(self) -> MapSet | list[Record]:
+        """With --each, a line for each piece of the reply and each unit."""
+        if not self.replies:
+            return super().table()
+        return [
+            {"reply": reply["label"], "reply_score": reply["score"], "drop": reply["drop"]}
+            | {"label": row.label, "position": row.position, "effect": effect}
+            | {"cited": row.position in reply["sources"], "model": model_name(self.model)}
+            for reply in self.replies
+            for row, effect in zip(self._in_order, reply["effects"], strict=True)
+        ]
+
+    def _compare_with_attention(self, ranked: list[UnitRow], among: str) -> list[str]:
+        candidates = [row for row in ranked if row is not self._sink]
+        if len(candidates) < 2:
+            return []
+        if ranked[0] is self._sink:
+            return [
+                f"Attention can't confirm that, since the first {self.by} is an attention sink."
+            ]
+        most = max(candidates, key=lambda row: row.attention)
+        name = self.name_of(most)
+        if self._sink and self._sink.attention > most.attention:
+            among += f" after the first {self.by}, an attention sink"
+        if most in self.tied_rows():
+            return [f"Attention agrees: {name} also gets the most{among}."]
+        if abs(most.effect or 0) > 0.8 * abs(ranked[0].effect or 0):
+            return [
+                f"Attention roughly agrees: {name} gets the most{among}, and its effect is nearly "
+                "as large."
+            ]
+        finding = (
+            f"Attention disagrees: {name} gets the most{among}, yet its effect is only number "
+            f"{ranked.index(most) + 1} of {len(ranked)}."
+        )
+        is_longest = all(most.tokens > row.tokens for row in ranked if row is not most)
+        return [
+            f"{finding} It is also the longest." if self.by != "word" and is_longest else finding
+        ]
+
+
+def _with_positions(record: Record) -> list[Record]:
+    """The rows with a `position`, which older records lack, and with each span as a tuple."""
+    parts, rows = list(record), record["rows"]  # a record lists its parts in the text's order
+    in_order = sorted((parts.index(row["part"]), row["index"]) for row in rows)
+    positions = {(parts[part], index): n for n, (part, index) in enumerate(in_order)}
+    return [
+        row
+        | {
+            "span": tuple(row["span"]),
+            "position": row.get("position", positions[row["part"], row["index"]]),
+        }
+        for row in rows
+    ]
