@@ -69,12 +69,26 @@ COMMANDS = (
     Command("heads", HEADS, {"heads:Profiles": {"texts", "sort"}}),
     Command("probe", HEADS, {"probe:Relations": {"texts"}}),
     Command("explore", HEADS),
-    Command("diff", CHECK, {"diff:Difference": {"maps", "compared"}}),
+    Command(
+        "diff",
+        CHECK,
+        {"diff:Difference": {"maps", "compared"}},
+        batch_method="diff",
+        question="What changes in the attention?",
+    ),
     Command(
         "models", CHECK, {"model_info:ModelInfo": {"on_disk"}, "model_info:ModelList": {"models"}}
     ),
     Command("batch", FILES),
-    Command("render", FILES, {"mean_result:Average": {"mean_of", "texts"}}),
+    Command(
+        "render",
+        FILES,
+        {
+            "mean_result:Average": {"mean_of", "texts"},
+            "mean_answers:ScoreMean": {"mean_of", "texts", "share"},
+            "mean_answers:WordMean": {"mean_of", "texts", "min_count"},
+        },
+    ),
 )
 BY_NAME = {command.name: command for command in COMMANDS}
 

@@ -248,6 +248,7 @@ class ReadOptions:
     split: Split = "line"
     column: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,9 @@ class Difference(Attention):
     def arrays(self) -> dict[str, Any]:
         return super().arrays() | ({"distances": self.distances} if self.rows else {})
 
+    def manifest_fields(self) -> Record:
+        return {"summary": self._conclusion()}
+
     def mean_settings(self) -> Record:
         return super().mean_settings() | {
             "models": [self._first.model, self._second.model],

@@ -1,13 +1,17 @@
 """`render --mean`: average a stream of saved results, holding only running sums."""
 
 import json
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.analysis.mean_result import Average, Estimate, Estimates, MeanHeads, MeanMaps
+from sdpa_cli.analysis.estimates import Estimates, GroupedMoments, entry_record
+from sdpa_cli.analysis.mean_answers import Confusion, ScoreMean, WordEffects, WordMean
+from sdpa_cli.analysis.mean_result import Average, MeanHeads, MeanMaps
 from sdpa_cli.analysis.saved import Redrawing, read_result
 from sdpa_cli.analysis.show import Attention
 from sdpa_cli.engine.reduce import has_head_pairs, select_heads
@@ -15,25 +19,35 @@ from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.formatting import plural, printable, quote, shorten
 from sdpa_cli.options import Selection
 from sdpa_cli.readers import saved
-from sdpa_cli.types import Array, Axis, MapSet, Part, Span
+from sdpa_cli.types import Axis, MapSet, Part, Span
 from sdpa_cli.types.maps import VARIOUS
-from sdpa_cli.types.result import AnalysisResult, HeadScores, Record
+from sdpa_cli.types.result import SCHEMA, AnalysisResult, HeadScores, Record
 
-MAX_GROUPS = 20
+MAX_GROUPS, MAX_TABLE_GROUPS = 20, 200  # as columns of a table, and as its rows or cells
+MIN_COUNT = 2  # occurrences of a word
 MAX_WARNINGS = 4  # of the texts' own warnings, this many are repeated
 MAX_NAMED = 2  # a position with more different words than this is labelled by its number
 FEW_TEXTS = 30  # with fewer, a standard error is imprecise
 
 
+class MeanOptions(NamedTuple):
+    group: str | None = None  # a kept column, or two with a comma between them
+    paired: str | None = None
+    answer: str | None = None  # that the effects of words are signed toward
+    min_count: int | None = None
+    top: int | None = None
+
+
 def average(
     name: str,
     records: Iterable[tuple[str, Record]],
-    column: str | None,
+    options: MeanOptions,
     redrawing: Redrawing,
-    top: int | None,
     listener: Listener,
-) -> Average:
-    """Average records, grouped by `column`. Each comes with its location, for error messages."""
+) -> AnalysisResult:
+    """Average records. Each comes with its location, for error messages."""
+    if options.paired is not None and options.group is None:
+        raise InputError("--paired compares two groups. Name their column with --group.")
     accumulator, failed, first_failure = None, 0, ""
     with listener.progress("Averaging", lambda: None) as show:
         for done, (where, record) in enumerate(records, 1):
@@ -43,21 +57,33 @@ def average(
                     failed, first_failure = failed + 1, first_failure or _failure(record)
                     continue
                 result, settings = _read(where, record)
-                accumulator = accumulator or _Accumulator(where, result, settings, redrawing)
-                accumulator.add(where, result, settings, _group_of(where, record, column), column)
-                accumulator.add_names(result.named_words(), record.get("set_from", {}))
+                if accumulator is None:
+                    kind = _accumulator_for(settings, options)
+                    accumulator = kind(where, result, settings, options, redrawing)
+                accumulator.add(where, record, result, settings)
             show(done)
     if accumulator is None:
         cause = f" All its texts had failed. The first: {first_failure}" if failed else ""
         raise InputError(f"{name} holds no result.{cause}")
-    mean = accumulator.finish(column, failed, top)
+
+    notices = []
     if failed:
         text = (
-            f"{failed:,} of {plural(failed + mean.texts, 'text')} had failed, and "
+            f"{failed:,} of {plural(failed + accumulator.counts.total(), 'text')} had failed, and "
             f"{'is' if failed == 1 else 'are'} left out. The first: {first_failure}"
         )
-        mean.notices = [Notice("failed", text), *mean.notices]
-    return mean
+        notices.append(Notice("failed", text))
+    return accumulator.finish(failed, notices)
+
+
+def _accumulator_for(settings: Record, options: MeanOptions) -> "type[_Accumulator]":
+    if settings.get("by") == "word":
+        return _WordAccumulator
+    if options.answer is not None or options.min_count is not None:
+        raise InputError(
+            "--answer and --min-count are for the mean of `why` by word. Leave them out."
+        )
+    return _ScoreAccumulator if settings["command"] == "predict" else _HeadAccumulator
 
 
 def _failure(record: Record) -> str:
@@ -76,85 +102,86 @@ def _read(where: str, record: Record) -> tuple[AnalysisResult, Record]:
     return result, shared | settings
 
 
-def _group_of(where: str, record: Record, column: str | None) -> str | None:
-    if column is None:
-        return None
+def _cell(where: str, record: Record, column: str) -> str:
     columns = (record.get("source") or {}).get("columns") or {}
-    if column not in columns:
+    found = [name for name in columns if name.casefold() == column.strip().casefold()]
+    if not found:
         kept = f"It has {', '.join(map(quote, columns))}. " if columns else ""
         raise InputError(
             f"{where} has no column {quote(column)} to group by. {kept}"
             f"Run `sdpa batch` with --keep {column}."
         )
-    return "" if columns[column] is None else str(columns[column])
+    cell = columns[column if column in found else found[0]]
+    return "" if cell is None else str(cell)
 
 
-class _Accumulator:
-    """Checks each result against the first, and adds up its head scores and its maps."""
+class _Key(NamedTuple):
+    """A text's group, and its value in the column of --paired."""
+
+    group: str | None
+    pair: str | None
+
+
+class _Accumulator(ABC):
+    """Checks each result against the first, and counts texts and warnings by group."""
 
     def __init__(
-        self, where: str, first: AnalysisResult, settings: Record, redrawing: Redrawing
-    ) -> None:
-        json.dumps(settings, allow_nan=False)  # they will be written with the mean
-        self._first_where, self._settings, self._redrawing = where, settings, redrawing
-        self._saved_heads = first.head_scores().keys()
-        self._has_maps = isinstance(first, Attention)
-        if any(min(head) < 0 for head in self._saved_heads):
-            raise ValueError("a layer or a head is negative")
-        if not (self._saved_heads or self._has_maps):
-            raise ValueError("it names no heads")
-        selection = replace(redrawing.selection, layer="all", head="all")
-        if not self._has_maps and replace(redrawing, selection=selection) != Redrawing(Selection()):
-            raise InputError(
-                f"{where} is a ranking of heads, so only -l and -H can narrow it. Give --each, "
-                "--focus, --rows, --view and --level to the command that makes the ranking."
-            )
-        self._heads, self._head_moments = self._choose_heads(), _GroupedMoments()
-        self._maps: _MapAccumulator | None = None
-        self._counts, self._warnings = Counter[str | None](), Counter[str]()
-        self._notices: list[Notice] = []
-        self._names: dict[str, str] = {}
-
-    def _choose_heads(self) -> list[tuple[int, int]]:
-        saved_heads, selection = sorted(self._saved_heads), self._redrawing.selection
-        if not saved_heads or (selection.layer, selection.head) == ("all", "all"):
-            return saved_heads
-        layers, heads = zip(*saved_heads, strict=True)
-        grid = max(layers) + 1, max(heads) + 1
-        chosen = select_heads(selection.layer, selection.head, grid, self._first_where)
-        pairs = {(layer, head) for layer, own in chosen.items() for head in own}
-        found = [pair for pair in saved_heads if pair in pairs]
-        if not found or (has_head_pairs(selection.head) and len(found) < len(pairs)):
-            layer, head = min(pairs - set(found))
-            raise InputError(
-                f"{self._first_where} has no number for head {layer}.{head}. "
-                "Run its command again with that head."
-            )
-        return found
-
-    def add(
         self,
         where: str,
-        result: AnalysisResult,
+        first: AnalysisResult,
         settings: Record,
-        group: str | None,
-        column: str | None,
+        options: MeanOptions,
+        redrawing: Redrawing,
     ) -> None:
+        json.dumps(settings, allow_nan=False)  # they will be written with the mean
+        self._first_where, self._settings = where, settings
+        self._options, self._redrawing = options, redrawing
+        self.counts, self._warnings = Counter[str | None](), Counter[str]()
+        self._names: dict[str, str] = {}
+        self._group_values: dict[str, list[str]] = {}  # for two columns
+        self._start(first)
+
+    @abstractmethod
+    def _start(self, first: AnalysisResult) -> None:
+        """Refuse options that don't apply, and set up the running sums."""
+
+    @abstractmethod
+    def _add(self, where: str, record: Record, result: AnalysisResult, key: _Key) -> None: ...
+
+    @abstractmethod
+    def _result(self, header: Record, notices: list[Notice]) -> AnalysisResult:
+        """`header` has the keys that every mean's record starts with."""
+
+    def add(self, where: str, record: Record, result: AnalysisResult, settings: Record) -> None:
         self._check_settings(where, settings)
-        self._add_heads(where, result.head_scores(), group)
-        if self._has_maps and isinstance(result, Attention):
-            self._add_maps(where, result.result, group)
-        self._counts[group] += 1
-        if len(self._counts) > MAX_GROUPS:
+        group, paired = self._group_of(where, record), self._options.paired
+        self._add(where, record, result, _Key(group, paired and _cell(where, record, paired)))
+        self._add_names(result.named_words(), record.get("set_from", {}))
+        self.counts[group] += 1
+        is_few = self._settings["command"] != "predict" and not self._group_values
+        if len(self.counts) > (limit := MAX_GROUPS if is_few else MAX_TABLE_GROUPS):
             raise InputError(
-                f"The column {quote(column or '')} has over {MAX_GROUPS} different values. "
+                f"{quote(self._options.group or '')} has over {limit} different values. "
                 "Give --group a column whose values many texts share."
             )
         for warning in set(result.warnings):
             if warning in self._warnings or len(self._warnings) < 1000:
                 self._warnings[warning] += 1
 
-    def add_names(self, words: dict[str, str], columns: dict[str, str]) -> None:
+    def _group_of(self, where: str, record: Record) -> str | None:
+        if (group := self._options.group) is None:
+            return None
+        if "," not in group or group in (record.get("source") or {}).get("columns", {}):
+            return _cell(where, record, group)
+        if group.count(",") > 1 or self._options.paired:
+            raise InputError(
+                "--group takes one column, or without --paired two, as in job,pronoun."
+            )
+        values = [_cell(where, record, column) for column in group.split(",")]
+        self._group_values[" · ".join(values)] = values
+        return " · ".join(values)
+
+    def _add_names(self, words: dict[str, str], columns: dict[str, str]) -> None:
         """Name each option by its column, or else by its word if all texts have the same."""
         for option, word in words.items():
             name = f"the {quote(str(columns[option]))} column" if option in columns else quote(word)
@@ -177,53 +204,35 @@ class _Accumulator:
                 "run all texts in one `sdpa batch`."
             )
 
-    def _add_heads(self, where: str, scores: HeadScores, group: str | None) -> None:
-        if scores.keys() != self._saved_heads:
-            layer, head = min(scores.keys() ^ self._saved_heads)
+    def finish(self, failed: int, notices: list[Notice]) -> AnalysisResult:
+        settings = self._settings | ({"names": self._names} if self._names else {})
+        header: Record = {"schema": SCHEMA, "model": str(settings.pop("model"))}
+        header |= {"revision": settings.pop("revision"), "mean_of": settings.pop("command")}
+        header |= {"settings": settings, "texts": self.counts.total(), "failed": failed}
+        return self._result(header | {"group": self._options.group}, notices)
+
+    def _refuse_selection(self) -> None:
+        if self._redrawing != Redrawing(Selection()):
             raise InputError(
-                f"Only one of {where} and {self._first_where} has head {layer}.{head}, and a "
-                "missing head isn't 0. Keep all rows of each record, and use the same -l and -H."
+                f"{self._first_where} has no heads or maps. Leave out -l, -H, --each, --focus, "
+                "--rows, --view and --level."
             )
-        if scores:
-            self._head_moments.add(np.array([scores[head] for head in self._heads]), group)
 
-    def _add_maps(self, where: str, maps: MapSet, group: str | None) -> None:
-        try:
-            maps = self._redrawing.apply(where, maps)
-            self._maps = self._maps or _MapAccumulator(where, maps)
-            self._maps.add(where, maps, group)
-        except InputError as error:
-            if not self._heads:
-                raise
-            self._has_maps, self._maps = False, None
-            text = f"Only the heads are averaged, and not the maps: {error}"
-            self._notices.append(Notice("maps-unlike", text))
-
-    def finish(self, column: str | None, failed: int, top: int | None) -> Average:
-        settings, notices = dict(self._settings), [*self._sample_notices(), *self._notices]
-        settings |= {"names": self._names} if self._names else {}
-        maps = self._maps.finish() if self._maps else None
-        if maps and self._maps and self._maps.words_differ:
-            text = "The texts differ, so a row or a column stands for a position."
-            if not maps.result.has_long_units:
-                text += " a/b has two words across the texts, and @3 has more."
-            notices.append(Notice("positions", text))
-        return Average(
-            question=settings.pop("command"),
-            model=str(settings.pop("model")),
-            revision=settings.pop("revision"),
-            settings=settings,
-            group=column,
-            by_head=MeanHeads(self._heads, self._head_moments.estimates()) if self._heads else None,
-            by_cell=maps,
-            failed=failed,
-            notices=[*notices, *self._repeated_warnings()],
-            top=top,
+    def _pairing_notices(self, estimates: Estimates) -> list[Notice]:
+        if not estimates.paired or 2 * estimates.paired.texts == self.counts.total():
+            return []
+        text = (
+            f"{self.counts.total():,} texts make {plural(estimates.paired.texts, 'pair')}. "
+            "Texts that share a value and a group are averaged, and those with no partner are "
+            "left out of the difference."
         )
+        return [Notice("unpaired", text)]
 
     def _sample_notices(self) -> list[Notice]:
+        if self._group_values:  # a table's cells are expected to be small
+            return []
         notices = []
-        group, count = min(self._counts.items(), key=lambda item: (item[1], item[0]))
+        group, count = min(self.counts.items(), key=lambda item: (item[1], item[0]))
         within = "" if group is None else f" in the group {quote(group)}"
         if count == 1:
             text = f"There is only one text{within}, and one text has no standard error."
@@ -234,14 +243,14 @@ class _Accumulator:
                 f"Use {FEW_TEXTS} or more."
             )
             notices.append(Notice("few-texts", text))
-        if group is not None and len(self._counts) == 1:
+        if group is not None and len(self.counts) == 1:
             text = f"Every text is{within}, so there is nothing to compare it with."
             notices.append(Notice("one-group", text))
         return notices
 
     def _repeated_warnings(self) -> list[Notice]:
         """Return the texts' most common warnings, each with how many texts had it."""
-        total, notices = self._counts.total(), []
+        total, notices = self.counts.total(), []
         common = sorted(self._warnings.items(), key=lambda item: (-item[1], item[0]))
         for text, count in common[:MAX_WARNINGS]:
             lead = "" if count == total else f"In {count:,} of {total:,} texts: "
@@ -251,18 +260,169 @@ class _Accumulator:
         return notices
 
 
+class _HeadAccumulator(_Accumulator):
+    """Adds up the score of each head, and any maps."""
+
+    def _start(self, first: AnalysisResult) -> None:
+        where, redrawing = self._first_where, self._redrawing
+        self._saved_heads = first.head_scores().keys()
+        self._has_maps = isinstance(first, Attention)
+        if any(min(head) < 0 for head in self._saved_heads):
+            raise ValueError("a layer or a head is negative")
+        if not (self._saved_heads or self._has_maps):
+            raise ValueError("it names no heads")
+        selection = replace(redrawing.selection, layer="all", head="all")
+        if not self._has_maps and replace(redrawing, selection=selection) != Redrawing(Selection()):
+            raise InputError(
+                f"{where} is a ranking of heads, so only -l and -H can narrow it. Give --each, "
+                "--focus, --rows, --view and --level to the command that makes the ranking."
+            )
+        self._heads, self._head_moments = self._choose_heads(), GroupedMoments()
+        self._maps: _MapAccumulator | None = None
+        self._notices: list[Notice] = []
+
+    def _choose_heads(self) -> list[tuple[int, int]]:
+        saved_heads, selection = sorted(self._saved_heads), self._redrawing.selection
+        if not saved_heads or (selection.layer, selection.head) == ("all", "all"):
+            return saved_heads
+        layers, heads = zip(*saved_heads, strict=True)
+        grid = max(layers) + 1, max(heads) + 1
+        chosen = select_heads(selection.layer, selection.head, grid, self._first_where)
+        pairs = {(layer, head) for layer, own in chosen.items() for head in own}
+        found = [pair for pair in saved_heads if pair in pairs]
+        if not found or (has_head_pairs(selection.head) and len(found) < len(pairs)):
+            layer, head = min(pairs - set(found))
+            raise InputError(
+                f"{self._first_where} has no number for head {layer}.{head}. "
+                "Run its command again with that head."
+            )
+        return found
+
+    def _add(self, where: str, record: Record, result: AnalysisResult, key: _Key) -> None:
+        self._add_heads(where, result.head_scores(), key)
+        if self._has_maps and isinstance(result, Attention):
+            self._add_maps(where, result.result, key)
+
+    def _add_heads(self, where: str, scores: HeadScores, key: _Key) -> None:
+        if scores.keys() != self._saved_heads:
+            layer, head = min(scores.keys() ^ self._saved_heads)
+            raise InputError(
+                f"Only one of {where} and {self._first_where} has head {layer}.{head}, and a "
+                "missing head isn't 0. Keep all rows of each record, and use the same -l and -H."
+            )
+        if scores:
+            self._head_moments.add(np.array([scores[head] for head in self._heads]), *key)
+
+    def _add_maps(self, where: str, maps: MapSet, key: _Key) -> None:
+        try:
+            maps = self._redrawing.apply(where, maps)
+            self._maps = self._maps or _MapAccumulator(where, maps)
+            self._maps.add(where, maps, key)
+        except InputError as error:
+            if not self._heads:
+                raise
+            self._has_maps, self._maps = False, None
+            text = f"Only the heads are averaged, and not the maps: {error}"
+            self._notices.append(Notice("maps-unlike", text))
+
+    def _result(self, header: Record, notices: list[Notice]) -> Average:
+        notices += [*self._sample_notices(), *self._notices]
+        heads = MeanHeads(self._heads, self._head_moments.estimates()) if self._heads else None
+        maps = self._maps.finish() if self._maps else None
+        if maps and self._maps and self._maps.words_differ:
+            text = "The texts differ, so a row or a column stands for a position."
+            if not maps.result.has_long_units:
+                text += " a/b has two words across the texts, and @3 has more."
+            notices.append(Notice("positions", text))
+        if either := heads or maps:
+            notices += self._pairing_notices(either.estimates)
+        return Average(
+            question=header["mean_of"],
+            **{key: header[key] for key in ("model", "revision", "settings", "group", "failed")},
+            by_head=heads,
+            by_cell=maps,
+            notices=[*notices, *self._repeated_warnings()],
+            top=self._options.top,
+            group_values=self._group_values,
+        )
+
+
+class _ScoreAccumulator(_Accumulator):
+    """For `predict`: adds up the scores, and the answers against their labels."""
+
+    def _start(self, first: AnalysisResult) -> None:
+        self._refuse_selection()
+        self._moments, self._above_zero = GroupedMoments(), Counter[str | None]()
+        self._confusions = defaultdict[str | None, Confusion](Confusion)  # None has all texts
+        self._has_scores = False
+
+    def _add(self, where: str, record: Record, result: AnalysisResult, key: _Key) -> None:
+        best = record["rows"][0]
+        if (score := record.get("score", best.get("score"))) is not None:
+            self._moments.add(np.array([score]), *key)
+            self._has_scores = True
+        for group in {None, key.group}:
+            self._confusions[group].add(record, best.get("answer"))
+            self._above_zero[group] += (score or 0) > 0
+
+    def _result(self, header: Record, notices: list[Notice]) -> ScoreMean:
+        overall: Record = (
+            dict.fromkeys(("mean", "error", "share")) | self._confusions[None].record()
+        )
+        names = sorted(name for name in self.counts if name is not None)
+        groups: list[Record] = [{"name": name, "texts": self.counts[name]} for name in names]
+        if self._has_scores:
+            estimates = self._moments.estimates()
+            overall |= entry_record(estimates, 0)
+            overall["share"] = round(self._above_zero[None] / header["texts"], 6)
+            for group, numbers in zip(groups, overall.get("groups") or (), strict=True):
+                group |= numbers | {
+                    "share": round(self._above_zero[group["name"]] / group["texts"], 6)
+                }
+            overall |= {"pairs": estimates.paired.texts} if estimates.paired else {}
+            notices += [*self._sample_notices(), *self._pairing_notices(estimates)]
+        elif "accuracy" not in overall:
+            raise InputError(
+                "These answers have no score to average, and no labels to compare with. "
+                "Run `sdpa batch --ask predict` with --answer WORD or --label COLUMN."
+            )
+        for group in groups:
+            group |= self._confusions[group["name"]].record()
+            group |= {"values": self._group_values[group["name"]]} if self._group_values else {}
+        return ScoreMean(header | overall | {"groups": groups}, notices + self._repeated_warnings())
+
+
+class _WordAccumulator(_Accumulator):
+    """For `why` by word: adds up the effects of each word, wherever it occurs."""
+
+    def _start(self, first: AnalysisResult) -> None:
+        self._refuse_selection()
+        if self._options.group is not None:
+            raise InputError("Words are averaged over all texts. Leave out --group.")
+        self._words, self._confusion = WordEffects(), Confusion()
+
+    def _add(self, where: str, record: Record, result: AnalysisResult, key: _Key) -> None:
+        self._words.add(record)
+        self._confusion.add(record, record.get("model_answer") or record["answer"])
+
+    def _result(self, header: Record, notices: list[Notice]) -> WordMean:
+        words = self._words.record(self._options.answer, self._options.min_count or MIN_COUNT)
+        record = header | self._confusion.record() | words
+        return WordMean(record, notices + self._repeated_warnings(), self._options.top)
+
+
 class _MapAccumulator:
     """Averages the maps of many texts position by position, and tracks the words at each."""
 
     def __init__(self, where: str, first: MapSet) -> None:
-        self._first_where, self._first, self._moments = where, first, _GroupedMoments()
+        self._first_where, self._first, self._moments = where, first, GroupedMoments()
         self._masks, self._signed = [one.masked for one in first.maps], first.signed
         self._row_words: list[set[str]] = [set() for _ in first.queries.labels]
         self._column_words: list[set[str]] = [set() for _ in first.keys.labels]
 
-    def add(self, where: str, maps: MapSet, group: str | None) -> None:
+    def add(self, where: str, maps: MapSet, key: _Key) -> None:
         self._check_layout(where, maps)
-        self._moments.add(np.stack([one.weights for one in maps.maps]), group)
+        self._moments.add(np.stack([one.weights for one in maps.maps]), *key)
         self._signed |= maps.signed
         self._masks = [
             None if mask is None or one.masked is None else mask & one.masked
@@ -340,39 +500,3 @@ def _template_axis(axis: Axis, labels: list[str], strings: dict[Part, str]) -> A
             span = len(before), len(strings[part])
         spans.append(span)
     return Axis(labels, spans, axis.parts)
-
-
-class _Moments:
-    """A running mean and variance by Welford's method, which is accurate even for a large mean."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._mean: Array = np.zeros(())
-        self._squares: Array = np.zeros(())
-
-    def add(self, values: Array) -> None:
-        self._count += 1
-        step = values - self._mean
-        self._mean = self._mean + step / self._count
-        self._squares = self._squares + step * (values - self._mean)
-
-    def estimate(self) -> Estimate:
-        divisor = self._count * (self._count - 1) or np.nan
-        return Estimate(self._mean, np.sqrt(self._squares / divisor), self._count)
-
-
-class _GroupedMoments:
-    def __init__(self) -> None:
-        self._overall, self._groups = _Moments(), defaultdict[str, _Moments](_Moments)
-
-    def add(self, values: Array, group: str | None) -> None:
-        values = values.astype(float)
-        if not (np.abs(values) < 1e100).all():  # or its square would overflow
-            raise ValueError("a number in it is NaN or far too large")
-        self._overall.add(values)
-        if group is not None:
-            self._groups[group].add(values)
-
-    def estimates(self) -> Estimates:
-        groups = {name: self._groups[name].estimate() for name in sorted(self._groups)}
-        return Estimates(self._overall.estimate(), groups)

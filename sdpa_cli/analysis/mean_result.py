@@ -1,15 +1,24 @@
 """The result of `render --mean`: means with standard errors, for heads or for the cells of maps."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import combinations
-from statistics import NormalDist
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sdpa_cli import commands
+from sdpa_cli.analysis.estimates import (
+    ALPHA,
+    Estimate,
+    Estimates,
+    entry_record,
+    estimate_columns,
+    group_ends,
+    group_label,
+    read_estimates,
+    to_json,
+    two_way_table,
+)
 from sdpa_cli.analysis.show import with_weight_floor
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import as_label, model_name, plural, printable, ranges
@@ -18,64 +27,10 @@ from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapSet, Mask, OutputNeeds
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.map_records import axes_record, map_header, read_maps
-from sdpa_cli.types.result import SCHEMA, AnalysisResult, Arrays, Record, read_notices, rounded
+from sdpa_cli.types.result import SCHEMA, AnalysisResult, Arrays, Record, read_notices
 
 LISTED = 10
-MAX_BAR_GROUPS = 3  # with more groups, their numbers get no bars
-ALPHA = 0.05  # the chance of any false finding, among all heads or cells together
-ROUNDING = 1e-5  # a smaller difference may be floating-point error, however consistent it is
 NOISE_SCALE = 4  # noise takes up at most 1/4 of a colour scale
-
-
-class Estimate(NamedTuple):
-    mean: Array
-    error: Array  # the standard error: the standard deviation (ddof=1) / √texts. NaN for one text
-    texts: int
-
-
-class Estimates(NamedTuple):
-    """The estimate from all texts, and that from each group, in the order of their names."""
-
-    overall: Estimate
-    groups: dict[str, Estimate]
-
-    @property
-    def difference(self) -> Estimate | None:
-        """For two groups, the second minus the first. They count as independent samples."""
-        if len(self.groups) != 2:
-            return None
-        first, second = self.groups.values()
-        error = np.hypot(first.error, second.error)
-        return Estimate(second.mean - first.mean, error, self.overall.texts)
-
-    @property
-    def sizes(self) -> Array:
-        """The key for ranking: the range of the groups' means, or else the absolute mean."""
-        if len(self.groups) < 2:
-            return np.abs(self.overall.mean)
-        return np.asarray(np.ptp([group.mean for group in self.groups.values()], axis=0))
-
-    def significant(self, tested: Mask) -> Mask | None:
-        """Mark the entries in which two groups differ, or without groups, the mean isn't 0.
-
-        This is Welch's t-test with a Bonferroni correction. Each t is converted to a normal
-        deviate by z² ≈ (df − ½) ln(1 + t²/df). Returns None if a sample has only one text.
-        """
-        samples = list(self.groups.values()) if len(self.groups) > 1 else [self.overall]
-        if min(sample.texts for sample in samples) < 2 or not tested.any():
-            return None
-        zero = Estimate(np.zeros(()), np.zeros(()), 2)
-        pairs = list(combinations(samples, 2)) or [(zero, self.overall)]
-        critical = NormalDist().inv_cdf(1 - ALPHA / 2 / (int(tested.sum()) * len(pairs)))
-        significant = np.zeros(tested.shape, bool)
-        for first, second in pairs:
-            gap = np.abs(second.mean - first.mean)
-            variance = np.maximum(first.error**2 + second.error**2, 1e-30)
-            share = first.error**2 / variance
-            df = 1 / (share**2 / (first.texts - 1) + (1 - share) ** 2 / (second.texts - 1))
-            z_squared = (df - 0.5) * np.log1p(gap**2 / variance / df)
-            significant |= (z_squared > critical**2) & (gap > ROUNDING)
-        return significant & tested
 
 
 class MeanHeads(NamedTuple):
@@ -111,7 +66,9 @@ class MeanHeads(NamedTuple):
             Estimate(self.grid(own.mean), self.grid(own.error), own.texts)
             for own in (self.estimates.overall, *self.estimates.groups.values())
         )
-        return Estimates(overall, dict(zip(self.estimates.groups, groups, strict=True)))
+        paired = self.estimates.paired
+        paired = paired and Estimate(self.grid(paired.mean), self.grid(paired.error), paired.texts)
+        return Estimates(overall, dict(zip(self.estimates.groups, groups, strict=True)), paired)
 
 
 class MeanMaps(NamedTuple):
@@ -147,6 +104,7 @@ class Average(AnalysisResult):
     failed: int
     notices: list[Notice]
     top: int | None = None  # how many rows a table lists
+    group_values: dict[str, list[str]] = field(default_factory=dict)  # for --group a,b
 
     def __post_init__(self) -> None:
         if self.by_cell:
@@ -167,13 +125,16 @@ class Average(AnalysisResult):
     def from_record(cls, record: Record, arrays: Arrays) -> "Average":
         heads = maps = None
         if record.get("rows"):
-            rows = sorted(record["rows"], key=lambda row: (row["layer"], row["head"]))
-            pairs = [(int(row["layer"]), int(row["head"])) for row in rows]
-            heads = MeanHeads(pairs, _read_estimates(record, rows))
+            cells = {
+                (int(r["layer"]), int(r.get("head", r.get("index", 0)))): r for r in record["rows"]
+            }
+            pairs = sorted(cells)
+            rows = [cells[pair] for pair in pairs]
+            heads = MeanHeads(pairs, read_estimates(record, rows))
         if record.get("maps") or not heads:
             means = [entry | {"weights": entry["mean"]} for entry in record["maps"]]
             result = read_maps(record | {"maps": means, "warnings": []}, {})
-            maps = MeanMaps(result, _read_estimates(record, means))
+            maps = MeanMaps(result, read_estimates(record, means))
         if not commands.BY_NAME[record["mean_of"]].results:
             raise ValueError(f"its mean_of is {record['mean_of']!r}")
         return cls(
@@ -185,6 +146,9 @@ class Average(AnalysisResult):
             by_head=heads,
             by_cell=maps,
             failed=int(record["failed"]),
+            group_values={
+                one["name"]: one["values"] for one in record["groups"] if "values" in one
+            },
             notices=read_notices(record),
         )
 
@@ -204,9 +168,24 @@ class Average(AnalysisResult):
             return []
         pairs, estimates = self.by_head
         return [
-            {"layer": pairs[index][0], "head": pairs[index][1], **_entry(estimates, index)}
+            self._keys_of(pairs[index]) | entry_record(estimates, index)
             for index in self.by_head.ranked()
         ]
+
+    @property
+    def _unit(self) -> str:
+        """What `by_head` has a number for: a head, an MLP, or a word's position at a layer."""
+        return {"mlp": "MLP", "layer": "position"}.get(self.settings.get("by", ""), "head")
+
+    def _keys_of(self, pair: tuple[int, int]) -> Record:
+        second = {"head": "head", "position": "index"}.get(self._unit)
+        return {"layer": pair[0]} | ({second: pair[1]} if second else {})
+
+    def _name_of(self, pair: tuple[int, int]) -> str:
+        if self.settings.get("together"):
+            return "all chosen"
+        names = {"MLP": str(pair[0]), "position": f"@{pair[1]} at layer {pair[0]}"}
+        return names.get(self._unit, captions.head_name(*pair))
 
     def for_output(self, needs: OutputNeeds) -> "Average":
         if self.by_cell:
@@ -227,15 +206,21 @@ class Average(AnalysisResult):
             "texts": self.texts,
             "failed": self.failed,
             "group": self.group,
-            "groups": [{"name": name, "texts": own.texts} for name, own in self.groups.items()],
+            "groups": [
+                {"name": name, "texts": own.texts}
+                | ({"values": self.group_values[name]} if self.group_values else {})
+                for name, own in self.groups.items()
+            ],
         }
+        if self._estimates.paired:
+            record["pairs"] = self._estimates.paired.texts
         if self.by_head:
             record["rows"] = self.rows
         if self.by_cell:
             record["maps"] = []
             for index, one in enumerate(self.by_cell.result.maps):
                 masked = {} if one.masked is None else {"masked": one.masked.astype(int).tolist()}
-                numbers = _entry(self.by_cell.estimates, index)
+                numbers = entry_record(self.by_cell.estimates, index)
                 record["maps"].append(map_header(one) | masked | numbers)
         return record | {"warnings": self.warnings}
 
@@ -250,7 +235,7 @@ class Average(AnalysisResult):
         return [
             names
             | {"of": kind, "group": group, "texts": own.texts}
-            | {"mean": float(own.mean[index]), "error": _to_json(own.error[index])}
+            | {"mean": float(own.mean[index]), "error": to_json(own.error[index])}
             | shared
             for names, index in self._table_keys()
             for kind, group, own in series
@@ -260,8 +245,7 @@ class Average(AnalysisResult):
         """Yield the columns that name each head or cell, and its index in the estimates."""
         if self.by_head:
             for index in self.by_head.ranked():
-                layer, head = self.by_head.pairs[index]
-                yield {"layer": layer, "head": head}, index
+                yield self._keys_of(self.by_head.pairs[index]), index
         elif self.by_cell:
             for index, one in enumerate(self.by_cell.result.maps):
                 scope = {
@@ -282,16 +266,48 @@ class Average(AnalysisResult):
             arrays |= {f"map_{name}": own for name, own in _arrays(self.by_cell.estimates).items()}
         return arrays
 
+    def _describe_two_way(self) -> b.Document:
+        """The table of one head or link: the one whose groups differ most."""
+        if self.by_head:
+            estimates, index = self.by_head.estimates, self.by_head.ranked()[0]
+            name, count = (
+                f"{self._unit} {self._name_of(self.by_head.pairs[index])}",
+                len(estimates.sizes),
+            )
+            cell: Any = index
+        else:
+            assert self.by_cell
+            estimates, links = self.by_cell.estimates, self.by_cell.links
+            cell = np.unravel_index(np.where(links, estimates.sizes, -1).argmax(), links.shape)
+            name, count = (
+                printable(f"{self.queries[cell[1]]} → {self.keys[cell[2]]}"),
+                int(links.sum()),
+            )
+        notes = [printable(self.caption.meaning)] if self.by_head else []
+        if count > 1:
+            notes.append(
+                f"Of {count:,}, this is the one whose groups differ most. -H names a head."
+            )
+        title = (
+            f"The {self.measure} of {name}, by {printable(self.group or '').replace(',', ' and ')}"
+        )
+        table = two_way_table(estimates, cell, self.group_values, self.group or "")
+        return b.Document(title, [table], model_name(self.model), [], notes, self.notices)
+
     def describe(self, medium: b.Medium) -> b.Document:
+        if self.group_values:
+            return self._describe_two_way()
         blocks = self._map_blocks(self.by_cell) if self.by_cell else []
         notes = []
         if self.by_head:
-            unit, tested = "head", np.ones(len(self.by_head.pairs), bool)
+            unit, tested = self._unit, np.ones(len(self.by_head.pairs), bool)
             found = _findings(self.by_head.estimates, tested, signed=bool(self.caption.ends))
             blocks += self._head_blocks(self.by_head, medium, _is_noise(found))
-            notes.append(f"{printable(self.caption.meaning)} {captions.HEAD_NAMES}")
-            if medium != "terminal" and self.by_head.fills_grid:
-                notes[0] += " The listed heads are outlined."
+            notes.append(
+                f"{printable(self.caption.meaning)} {captions.HEAD_NAMES * (unit == 'head')}"
+            )
+            if medium != "terminal" and self.by_head.fills_grid and unit != "MLP":
+                notes[0] += f" The listed {unit}s are outlined."
         else:
             assert self.by_cell
             unit, tested = "link", self.by_cell.links
@@ -303,8 +319,12 @@ class Average(AnalysisResult):
         if self.texts > 1:
             errors = "± is" if medium == "terminal" else "± and the whiskers are"
             notes.append(f"{errors} one standard error of the mean over texts.")
-            if self.difference:
-                notes[-1] += " That of the difference treats the groups as independent samples."
+            if paired := self._estimates.paired:
+                notes[-1] += (
+                    f" The difference is taken within each of {plural(paired.texts, 'pair')}."
+                )
+            elif self.difference:
+                notes[-1] += " The groups count as independent. For matched texts, add --paired."
         if count > (self.top or LISTED) or count >= LISTED:
             notes.append(
                 f"These are the largest of {plural(count, unit)}, chosen and measured on the same "
@@ -321,7 +341,7 @@ class Average(AnalysisResult):
         found, names = int(significant.sum()), ""
         if found and self.by_head:
             heads = [self.by_head.pairs[i] for i in self.by_head.ranked() if significant[i]]
-            names = ": " + ", ".join(captions.head_name(*head) for head in heads[:LISTED])
+            names = ": " + ", ".join(map(self._name_of, heads[:LISTED]))
             names += " and others" if found > LISTED else ""
         what = "between the groups" if len(self.groups) > 1 else "from 0"
         subject = f"{found:,} of {plural(count, unit)}" if found else f"No {unit}"
@@ -335,26 +355,30 @@ class Average(AnalysisResult):
         if self.by_cell and len(models) == 1:
             parts = [captions.result_title(self.by_cell.result)]
         for name, own in self.groups.items():
-            parts.append(f"{_group_label(name)}: {plural(own.texts, 'text')}")
+            parts.append(f"{group_label(name)}: {plural(own.texts, 'text')}")
         return " · ".join(parts)
 
     def _head_blocks(self, heads: MeanHeads, medium: b.Medium, is_noise: bool) -> list[b.Block]:
         estimates, listed = heads.estimates, heads.ranked()[: self.top or LISTED]
         marked = [heads.pairs[index] for index in listed]
-        names = b.TextColumn("head", [captions.head_name(*pair) for pair in marked], tone="strong")
-        table = b.Table([names, *_columns(estimates, listed, self.measure, medium, is_noise)])
-        if not heads.fills_grid:
+        names = b.TextColumn(self._unit, list(map(self._name_of, marked)), tone="strong")
+        table = b.Table(
+            [names, *estimate_columns(estimates, listed, self.measure, medium, is_noise)]
+        )
+        if not heads.fills_grid or self._unit == "MLP":
             return [table]
 
         numbers, measure, ends = estimates.overall.mean, f"mean {self.measure}", self.caption.ends
         if difference := estimates.difference:
-            numbers, measure, ends = difference.mean, "difference", _group_ends(estimates)
+            numbers, measure, ends = difference.mean, "difference", group_ends(estimates)
         elif len(estimates.groups) > 2:
             numbers, measure, ends = estimates.sizes, "highest group minus lowest", None
         largest = float(np.abs(numbers).max()) * (NOISE_SCALE if is_noise else 1)
         extent = b.Extent(max(largest, 0.01), "signed" if ends else "amount")
         grid = b.HeadGrid(heads.grid(numbers), heads.layers, heads.heads, extent, measure)
         grid = grid._replace(marked=marked, ends=ends or ("", ""))
+        if self._unit == "position":
+            grid = grid._replace(columns=[f"@{index}" for index in heads.heads])
         if medium == "terminal":
             return [grid._replace(title=measure.capitalize()), table]
         return [grid, table] if len(estimates.groups) > 1 else [b.Panels([grid, table])]
@@ -375,16 +399,16 @@ class Average(AnalysisResult):
 
         if len(estimates.groups) < 2:
             return [pale_if_noise(result) if result.signed else with_weight_floor(result)]
-        groups = {_group_label(name): map_of(own) for name, own in estimates.groups.items()}
+        groups = {group_label(name): map_of(own) for name, own in estimates.groups.items()}
         top = max(result.negligible, *(own.largest for own in groups.values()))
         panels: list[b.Block] = [
             b.Section([replace(own, top=top)], name) for name, own in groups.items()
         ]
         if not (difference := estimates.difference):
             return [b.Panels(panels, 3)]
-        first, second = map(_group_label, estimates.groups)
+        first, second = map(group_label, estimates.groups)
         meaning = f"In the difference, each cell is the mean of {second} minus that of {first}."
-        changes = map_of(difference).as_changes(meaning, _group_ends(estimates))
+        changes = map_of(difference).as_changes(meaning, group_ends(estimates))
         return [b.Panels(panels), b.Section([pale_if_noise(changes)], f"{second} − {first}")]
 
     def _link_table(self, maps: MeanMaps, medium: b.Medium, is_noise: bool) -> b.Block:
@@ -403,7 +427,9 @@ class Average(AnalysisResult):
         if len(result.maps) > 1:
             scopes = [captions.short_title(result, result.maps[cell[0]]) for cell in cells]
             columns.append(b.TextColumn("in", scopes, "<"))
-        return b.Table([*columns, *_columns(estimates, cells, self.measure, medium, is_noise)])
+        return b.Table(
+            [*columns, *estimate_columns(estimates, cells, self.measure, medium, is_noise)]
+        )
 
 
 def _findings(estimates: Estimates, tested: Mask, signed: bool) -> Mask | None:
@@ -413,110 +439,6 @@ def _findings(estimates: Estimates, tested: Mask, signed: bool) -> Mask | None:
 
 def _is_noise(findings: Mask | None) -> bool:
     return findings is not None and not findings.any()
-
-
-def _group_label(name: str) -> str:
-    return as_label(name) if name.strip() else "(empty)"
-
-
-def _group_ends(estimates: Estimates) -> tuple[str, str]:
-    first, second = map(_group_label, estimates.groups)
-    return f"higher in {first}", f"higher in {second}"
-
-
-def _columns(
-    estimates: Estimates, listed: list[Any], measure: str, medium: b.Medium, is_noise: bool
-) -> list[b.Column]:
-    """Return the number columns. The groups share one scale, and their difference has its own."""
-    groups, difference = estimates.groups, estimates.difference
-    if len(groups) < 2:
-        decimals = _decimals(estimates.overall, listed)
-        column = _bars(f"mean {measure}", estimates.overall, listed, decimals)
-        return [column._replace(quiet=is_noise)]
-    decimals = max(_decimals(own, listed) for own in (*groups.values(), difference) if own)
-    bars = [_bars(_group_label(name), own, listed, decimals) for name, own in groups.items()]
-    is_signed = any(column.extent.kind == "signed" for column in bars)
-    shared = b.Extent(max(c.extent.top for c in bars), "signed" if is_signed else "amount")
-    columns: list[b.Column] = [
-        b.TextColumn(column.name, column.texts)
-        if medium == "terminal" or len(bars) > MAX_BAR_GROUPS
-        else column._replace(extent=shared, quiet=bool(difference))
-        for column in bars
-    ]
-    if difference:
-        name = " − ".join(map(_group_label, reversed(groups)))
-        column = _bars(name, difference, listed, decimals, signed=True)
-        columns.append(column._replace(quiet=is_noise))
-    return columns
-
-
-def _take(estimate: Estimate, listed: list[Any]) -> tuple[Array, Array]:
-    means, errors = (np.array([own[index] for index in listed]) for own in estimate[:2])
-    return means, errors
-
-
-def _decimals(estimate: Estimate, listed: list[Any]) -> int:
-    """Return enough for two digits of the largest mean, and one more if an error would be 0."""
-    means, errors = _take(estimate, listed)
-    largest = np.abs(means).max() or 1
-    decimals = max(1 - math.floor(math.log10(largest)), 3 if largest < 1 else 2)
-    return min(decimals + bool((errors < 0.5 / 10**decimals).any()), 6)
-
-
-def _bars(
-    name: str, estimate: Estimate, listed: list[Any], decimals: int, signed: bool = False
-) -> b.BarColumn:
-    means, errors = _take(estimate, listed)
-    has_errors, whiskers = not np.isnan(errors).any(), np.nan_to_num(errors)
-    signed = signed or bool(estimate.mean.min() < 0)
-    texts = [f"{mean:{'+' * signed}z.{decimals}f}".replace("-", "−") for mean in means]
-    if has_errors:
-        texts = [
-            f"{text} ± {error:.{decimals}f}" for text, error in zip(texts, errors, strict=True)
-        ]
-    crosses_zero = signed and (means - whiskers).min() < 0
-    top = float((np.abs(means) + whiskers).max()) or 1
-    extent = b.Extent(top, "signed" if crosses_zero else "amount")
-    column = b.BarColumn(name, texts, means.tolist(), extent)
-    return column._replace(errors=errors.tolist()) if has_errors else column
-
-
-def _to_json(numbers: Any) -> Any:
-    """Round numbers for JSON, where an unknown standard error is None."""
-    return None if np.isnan(numbers).any() else rounded(np.asarray(numbers))
-
-
-def _entry(estimates: Estimates, index: int) -> Record:
-    """Return the JSON numbers of one head or one map."""
-
-    def pair(own: Estimate) -> Record:
-        return {"mean": _to_json(own.mean[index]), "error": _to_json(own.error[index])}
-
-    entry = pair(estimates.overall)
-    if estimates.groups:
-        entry["groups"] = [{"name": name, **pair(own)} for name, own in estimates.groups.items()]
-    if difference := estimates.difference:
-        entry["difference"] = pair(difference)
-    return entry
-
-
-def _read_estimates(record: Record, entries: list[Record]) -> Estimates:
-    """Reverse `_entry`, for all heads or all maps."""
-
-    def read(pairs: list[Record], texts: int) -> Estimate:
-        mean = np.array([pair["mean"] for pair in pairs], float)
-        error = np.full(mean.shape, np.nan)
-        if texts != 1:
-            error = np.array([pair["error"] for pair in pairs], float).reshape(mean.shape)
-        if not np.isfinite(mean if texts == 1 else mean + error).all():
-            raise ValueError("a mean or an error isn't a number")
-        return Estimate(mean, error, int(texts))
-
-    groups = {
-        str(group["name"]): read([entry["groups"][index] for entry in entries], group["texts"])
-        for index, group in enumerate(record["groups"])
-    }
-    return Estimates(read(entries, record["texts"]), groups)
 
 
 def _arrays(estimates: Estimates) -> dict[str, Any]:

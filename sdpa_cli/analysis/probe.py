@@ -178,14 +178,14 @@ def probe(
 ) -> Relations:
     """Find the best head for each relation in a treebank or a table of links."""
     name, survey = display_name(path), Survey[Example](model, truncate, listener)
-    examples, directions = read_links(path, reading.column, reading.encoding, listener.note)
+    examples, directions = read_links(path, reading, listener.note)
     plan, skipped = survey.plan, 0
     tally = _Tally(len(plan.layers), len(plan.heads))
 
     def count_examples() -> int | None:
         if not os.path.isfile(path):  # a pipe can't be read twice
             return None
-        again, _ = read_links(path, reading.column, reading.encoding, Listener().note)
+        again, _ = read_links(path, reading, Listener().note)
         return sum(1 for _ in again)
 
     samples = (Sample(one, one.text, one.problem, f"{name}:{one.line}: ") for one in examples)

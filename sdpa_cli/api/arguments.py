@@ -120,7 +120,7 @@ def as_texts(value: object) -> list[str] | None:
     return [str(text) for text in texts]
 
 
-def as_phrases(value: Iterable[str] | None) -> list[str] | None:
+def as_phrases(value: Any) -> list[str] | None:
     phrases = None if value is None else [value] if isinstance(value, str) else list(value)
     if phrases is not None and not (phrases and all(isinstance(one, str) for one in phrases)):
         raise InputError("phrases is a list of one or more strings from the text.")

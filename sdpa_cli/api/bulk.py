@@ -1,13 +1,14 @@
 """A command prepared for many texts: its options are checked once, and a bad text fails alone."""
 
 import inspect
+import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 from sdpa_cli.analysis.show import Attention, attention_of_many
-from sdpa_cli.api.arguments import collect
+from sdpa_cli.api.arguments import as_phrases, collect, load_conversation
 from sdpa_cli.api.model import Model
 from sdpa_cli.api.result import Result
 from sdpa_cli.commands import BY_NAME, Command
@@ -16,9 +17,11 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import map_axes
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.options import InputOptions, RenderOptions, Selection, TargetOptions, WhyOptions
+from sdpa_cli.readers.texts import parse_cell
 from sdpa_cli.render.formats import output_needs
 from sdpa_cli.types import Source
-from sdpa_cli.types.result import AnalysisResult, Sourced
+from sdpa_cli.types.blocks import Block
+from sdpa_cli.types.result import AnalysisResult, Record, Sourced
 
 PLACEHOLDER = "0"
 """Stands for a per-text option while the others are checked: a valid word, layer or head."""
@@ -75,13 +78,23 @@ class Bulk:
         return answers
 
     def _options_of(self, request: Request) -> dict[str, Any]:
-        return {**self.options, **request.options}
+        options: dict[str, Any] = {**self.options, **request.options}
+        if "messages" in options:
+            options["messages"] = load_conversation(
+                json.loads(options["messages"]), None, Listener()
+            )
+        if "phrases" in request.options:
+            options["phrases"] = as_phrases(parse_cell(options["phrases"]))
+        return options
 
     def _with_source(
         self, value: AnalysisResult, render_options: RenderOptions, request: Request
     ) -> Answer:
         columns = {option.removesuffix("_"): column for option, column in self.varying.items()}
         extra = {"set_from": columns} if columns else {}
+        if isinstance(value, Attention):  # maps carry their own source
+            value.result = replace(value.result, source=request.source)
+            return Result(value, render_options, self._listener)
         sourced = Sourced(value, request.source, self.command.csv_context, extra)
         return Result(sourced, render_options, self._listener)
 
@@ -104,7 +117,7 @@ class BulkShow(Bulk):
         return [self._wrap(one, self.render_options) for one in found]
 
     def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
-        if not self.varying:
+        if not any(request.options for request in requests):
             return self.attention([(text, source) for text, source, _ in requests])
         answers: dict[int, Answer] = {}
         by_heads = defaultdict[str, dict[int, Plan]](dict)
@@ -140,6 +153,8 @@ class _BulkPredict(Bulk):
     def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
         from sdpa_cli.analysis.predict.prediction import predict_many
 
+        if "each" in self.options or any("messages" in one.options for one in requests):
+            return super().answers(requests)
         options = [self._options_of(request) for request in requests]
         texts = [
             (request.text, collect(InputOptions, own), collect(TargetOptions, own))
@@ -178,7 +193,20 @@ class _BulkFind(Bulk):
         _check_plan(loaded, plan_to_find(loaded, inputs, selection))
 
 
-_SUBCLASSES = {"show": BulkShow, "predict": _BulkPredict, "why": _BulkWhy, "find": _BulkFind}
+class _BulkDiff(Bulk):
+    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+        if "other" not in options:
+            raise InputError("--ask diff needs two sides: --set other=COLUMN, or -m twice.")
+        _plan(loaded, options)
+
+
+_SUBCLASSES = {
+    "diff": _BulkDiff,
+    "show": BulkShow,
+    "predict": _BulkPredict,
+    "why": _BulkWhy,
+    "find": _BulkFind,
+}
 
 
 def make_bulk(
@@ -195,7 +223,7 @@ def options_of(command: Command) -> dict[str, bool]:
     """The options that a command takes in a batch, each with whether any string will do for it."""
     parameters = inspect.signature(getattr(Model, command.batch_method)).parameters
     return {
-        name: str in get_args(parameter.annotation)
+        name: name in ("other", "phrases") or str in get_args(parameter.annotation)
         for name, parameter in parameters.items()
         if name not in ("self", "text", "messages", "formats")
     }
@@ -212,3 +240,13 @@ def _check_plan(loaded: LoadedModel, plan: Plan) -> None:
     else:
         unfocused = replace(plan, selection=replace(plan.selection, focus=None))
         map_axes(loaded, unfocused, prepare_input(loaded, "a", plan.input_options))
+
+
+def confusion_blocks(records: Iterable[Record]) -> list[Block]:
+    """The accuracy and the confusion matrix of graded lines of a manifest."""
+    from sdpa_cli.analysis.mean_answers import Confusion, accuracy_blocks
+
+    confusion = Confusion()
+    for record in records:
+        confusion.add(record, record["answer"])
+    return accuracy_blocks(confusion.record())

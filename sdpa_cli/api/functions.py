@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sdpa_cli.api.arguments import PathLike, as_path, checked, collect
 from sdpa_cli.api.result import Result
@@ -25,9 +25,6 @@ from sdpa_cli.options import (
 )
 from sdpa_cli.render.formats import output_needs
 from sdpa_cli.types.result import AnalysisResult, Record
-
-if TYPE_CHECKING:
-    from sdpa_cli.analysis.mean_result import Average
 
 
 @checked(ignore="style top")
@@ -111,6 +108,9 @@ def mean(
     records: PathLike | Iterable[Result[AnalysisResult] | Record],
     group: str | Iterable[object] | None = None,
     *,
+    paired: str | None = None,
+    answer: str | None = None,
+    min_count: int | None = None,
     view: View | None = None,
     level: Level | None = None,
     top: int | None = None,
@@ -128,21 +128,25 @@ def mean(
     dpi: int = 144,
     no_notes: bool = False,
     all: bool = False,
-) -> "Result[Average]":
-    """Average head rankings, or maps of one shape, as `sdpa render --mean` does.
+) -> Result[Any]:
+    """Average heads, words, scores or maps of one shape, as `sdpa render --mean` does.
 
     The result has the mean and its standard error, for each group.
 
     Args:
         records: A file of saved results, a folder written by `sdpa batch`, or a list of results.
         group: A column that `batch` kept, or a list with the name of each result's group.
+            Two columns, as in "job,pronoun", give a two-way table.
+        paired: With two groups, take their difference within each value of this column.
+        answer, min_count: For words: the label that effects are signed toward, and how often a
+            word must occur. Default: twice.
         view, level: Default to what was saved.
         top: How many rows to list.
 
     The other keywords are those of `Model.attention`.
     """
     keywords = locals()
-    from sdpa_cli.analysis.mean import average
+    from sdpa_cli.analysis.mean import MeanOptions, average
     from sdpa_cli.analysis.saved import Redrawing
     from sdpa_cli.readers.lines import display_name
     from sdpa_cli.readers.saved import read_records
@@ -156,7 +160,8 @@ def mean(
         name, located = "The list", _number_records(records)
     if group is not None and not isinstance(group, str):
         located, group = _add_group_column(located, group), "group"
-    result = average(name, located, group, Redrawing(selection, view, level), top, STDERR)
+    options = MeanOptions(group, paired, answer, min_count, top)
+    result = average(name, located, options, Redrawing(selection, view, level), STDERR)
     return Result(result, render_options, STDERR)
 
 

@@ -553,6 +553,7 @@ class Model:
         *,
         column: str | None = None,
         encoding: str | None = None,
+        sheet: str | None = None,
         truncate: bool = False,
         top: int | None = None,
         cmap: str | None = None,
@@ -571,7 +572,7 @@ class Model:
         keywords = locals()
         from sdpa_cli.analysis.probe import probe
 
-        path, read_options = as_path(file), ReadOptions(column=column, encoding=encoding)
+        path, read_options = as_path(file), collect(ReadOptions, keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
         model = self.loaded.for_whole_maps("`probe`")
         result = probe(model, path, read_options, self._listener, truncate=truncate, top=top)
@@ -687,6 +688,7 @@ class Heads(int):
         split: Split = "line",
         column: str | None = None,
         encoding: str | None = None,
+        sheet: str | None = None,
         truncate: bool = False,
         cmap: str | None = None,
         vmax: float | None = None,
@@ -704,6 +706,7 @@ class Heads(int):
             sort, top: The score to rank the heads by, and how many to list.
             split: What one text is in a plain text file.
             column: The column of a table that holds the texts.
+            sheet: The sheet of a workbook.
             encoding: The encoding of the files. Default: detected.
 
         The other keywords are those of `Model.attention`.
@@ -713,7 +716,7 @@ class Heads(int):
 
         files, read_options = (
             [as_path(path) for path in paths],
-            ReadOptions(split, column, encoding),
+            collect(ReadOptions, keywords),
         )
         render_options = collect(RenderOptions, keywords | {"top": 1})
         model, listener = self._model.loaded.for_whole_maps("`heads`"), self._model._listener

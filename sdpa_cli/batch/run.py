@@ -12,6 +12,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from sdpa_cli import files
+from sdpa_cli.api import Model
 from sdpa_cli.api.bulk import Bulk, BulkShow
 from sdpa_cli.batch.folder import OutputFolder
 from sdpa_cli.batch.state import ManifestEntry, digest_of
@@ -240,16 +241,7 @@ class FolderBatch(Batch):
                 self.folder.check_replaceable(file, content)
         except OutputError as problem:
             outcome.problem, contents = str(problem), {}
-        record: Record = {"source": text.source.as_record(), "model": self.bulk.loaded.name}
-        record["ask"] = self.bulk.command.name
-        if outcome.problem:
-            record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
-        else:
-            record |= {"text": text.text, "warnings": [one.text for one in outcome.notices]}
-            record |= outcome.manifest_fields
-        if text.options:
-            cells = text.options.items()
-            record["set"] = {name.removesuffix("_"): shorten(cell, 1000) for name, cell in cells}
+        record = manifest_record(self.bulk, text, outcome)
         self.folder.save(entry._replace(record=record), contents)
 
     def _record_of(self, entry: ManifestEntry) -> Record:
@@ -299,6 +291,21 @@ class FolderBatch(Batch):
             )
 
 
+def manifest_record(bulk: Bulk, text: Entry, outcome: Outcome) -> Record:
+    record: Record = {"source": text.source.as_record(), "model": bulk.loaded.name}
+    record["ask"] = bulk.command.name
+    if outcome.problem:
+        record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
+    else:
+        record |= {"text": text.text, "warnings": [one.text for one in outcome.notices]}
+        record |= outcome.manifest_fields
+    if cells := {name: cell for name, cell in text.options.items() if name != "messages"}:
+        record["set"] = {
+            name.removesuffix("_"): shorten(cell, 1000) for name, cell in cells.items()
+        }
+    return record
+
+
 class Fingerprint:
     """The model, the command and its options, as one string.
 
@@ -323,9 +330,11 @@ class Fingerprint:
         else:
             self._start += f"{bulk.command.name!r}, {sorted(bulk.options.items())}, "
             self._end, notices = ")", list(model.notices)
-        self.warnings = [
-            notice.text for notice in notices
-        ]  # every text's warnings begin with these
+            if isinstance(other := bulk.options.get("other"), Model):
+                checkpoint = other.loaded.checkpoint
+                self._end += f"{other.loaded.revision}{checkpoint and checkpoint.fingerprint()}"
+        # Every text's warnings begin with these.
+        self.warnings = [notice.text for notice in notices]
 
     def text(self, warnings: list[str]) -> str:
         return f"{self._start}{warnings}{self._end}"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from sdpa_cli.formatting import model_name, percent, plural, printable, quote, shorten
+from sdpa_cli.api.bulk import confusion_blocks
+from sdpa_cli.formatting import model_name, printable, quote, shorten
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import AnalysisResult, Record
 
@@ -31,13 +32,15 @@ class Grader(NamedTuple):
         return self.column.casefold() == DEFAULT_COLUMN
 
     def grade(self, summary: Record, cells: Mapping[str, str]) -> Record:
-        """The keys `correct` and `label_column`, or none if there is nothing to compare."""
+        """The keys `correct`, `label_column` and `true_label`, if there is a label."""
         label = cells.get(self.column, "")
         if not label.strip() or "answer" not in summary or "score" in summary:
             return {}
         answer = _fold(summary["answer"])
         correct = answer in (_fold(label), self.class_of(label))
-        return {"correct": correct, "label_column": self.column}
+        names = {_fold(name): str(name) for name in self.classes.values()}
+        true_label = names.get(self.class_of(label), label.strip())
+        return {"correct": correct, "label_column": self.column, "true_label": true_label}
 
     def keeps(self, record: Record) -> bool:
         return not self.only_wrong or _is_wrong(record)
@@ -76,6 +79,7 @@ class Summary(AnalysisResult):
         blocks: list[b.Block] = [self._table(records)] if records else []
         if counts := [*self._answer_counts(), *self._error_counts()]:
             blocks.append(b.Section(counts))
+        blocks += confusion_blocks(self._graded)
         return b.Document("", blocks, model_name(self._records[0]["model"]), notes=notes)
 
     def _table(self, records: Sequence[Record]) -> b.Table:
@@ -119,13 +123,7 @@ class Summary(AnalysisResult):
     def _error_counts(self) -> Iterator[b.Paragraph]:
         if not self._graded:
             return
-        grader, total = self._grader, len(self._graded)
-        wrong = list(filter(_is_wrong, self._graded))
-        yield b.Paragraph(
-            f"The answer differs from {quote(grader.column)} in {len(wrong):,} of "
-            f"{plural(total, 'text')} ({percent(len(wrong) / total)}).",
-            "strong",
-        )
+        grader, wrong = self._grader, list(filter(_is_wrong, self._graded))
         classes = set(map(_fold, grader.classes.values())) or {"label_0", "label_1"}
         labels = (record["source"]["columns"][grader.column].strip() for record in wrong)
         unknown = Counter(label for label in labels if grader.class_of(label) not in classes)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -39,7 +40,17 @@ if TYPE_CHECKING:
 else:
     Ask = Literal[tuple(one.name for one in BATCH_COMMANDS)]
 
+_MAPS = "layer", "head"
+_EACH = {"show": _MAPS, "diff": _MAPS, "predict": ("layer",), "why": ("sentence", "word")}
+
 OWN = {
+    "Model": {
+        "models": Option(
+            "-m --model",
+            "NAME",
+            "A Hub id, a folder or an alias. --ask diff takes two. Default: minilm.",
+        )
+    },
     "Input": {
         "ask": Option(
             "--ask", None, "{choices}. The command to run on each text, with its options."
@@ -72,22 +83,23 @@ OWN = {
     },
 }
 HELPS = {
-    "output": "The output folder, or - for standard output. Default: sdpa-out.",
+    "output": "The output folder; a report, such as report.html; or -. Default: sdpa-out.",
+    "each": "layer or head for show and diff, layer for predict, and sentence or word for why.",
     "format": "{formats} (show only); or several, with commas. Default: png.",
     "focus": "For show, only the row of this word or phrase. For predict and why, the word of a "
     "token classifier, or one of several masks.",
     "all": "Print every line, not just a screenful.",
 }
 LAYOUT = {
-    "Command and model": "ask model revision tokenizer base no_positions",
-    "Files and tables": "column set_ keep split encoding",
-    "Each text": "pair bos chat system generate target truncate focus",
-    "Which heads (show, why, find)": "layer head attention",
-    "Which maps (show, find)": "view level rows special cmap vmax",
-    "--ask show": "each style",
-    "--ask predict, why": "task like label only",
-    "--ask why": "answer versus by against",
-    "--ask find": "from_ to",
+    "Command and model": "ask models revision tokenizer base no_positions",
+    "Files and tables": "column sheet set_ keep split encoding",
+    "Each text": "pair bos chat system generate target truncate focus each",
+    "Which heads (show, why, find, diff)": "layer head attention",
+    "Which maps (show, find, diff)": "view level rows special cmap vmax",
+    "--ask show, diff": "style",
+    "--ask predict, why": "task like answer versus label only",
+    "--ask why": "by method runs seed phrases within together against patch through at",
+    "--ask find, why": "from_ to",
     "Output": "output format json top all theme title dpi no_notes",
     "Running": "jobs shard force prune",
 }
@@ -98,24 +110,28 @@ LAYOUT = {
     own=OWN,
     helps=HELPS,
     layout=LAYOUT,
-    common="ask model column keep label output format json",
+    common="ask models column keep label output format json",
 )
 def batch(
     paths: Annotated[
         list[str],
         typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
     ],
-    choice: ModelOptions,
+    choice: Annotated[ModelOptions, Only("revision tokenizer base no_positions")],
     reading: ReadOptions,
     input_options: Annotated[
         InputOptions, Only("pair bos chat system generate target attention truncate")
     ],
-    selection: Selection,
-    target_options: Annotated[TargetOptions, Only("task like answer versus")],
-    why_options: Annotated[WhyOptions, Only("by against top")],
+    selection: Annotated[Selection, Only("layer head view level special focus rows")],
+    target_options: Annotated[TargetOptions, Only("task like answer versus at")],
+    why_options: Annotated[
+        WhyOptions, Only("by method runs seed phrases within together against patch through top")
+    ],
     render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi no_notes all")],
     destination: Destination,
+    models: list[str] | None = None,
     ask: Ask = "show",
+    each: Literal["layer", "head", "sentence", "word"] | None = None,
     set_: list[str] | None = None,
     keep: list[str] | None = None,
     label: str | None = None,
@@ -129,20 +145,20 @@ def batch(
 ) -> None:
     """Run one command on every text in these files and folders.
 
-    Writes a PNG for each text into the folder -o (default: sdpa-out), with manifest.jsonl and a gallery, index.html. -f takes several formats, such as png,json. With --json and no -o, it streams JSON Lines instead. --ask predict with no -o or -f lists the answers, and writes JSON in place of PNG. If it is stopped, the same command finishes the job.
+    It writes a PNG for each text into a folder, with a gallery, index.html. --json with no -o
+    streams JSON Lines instead. If it is stopped, the same command finishes the job.
 
     \b
     Examples:
       sdpa batch sample_texts/ -o out/
-      sdpa batch book.txt --split sentence -f png,json -o out/
-      sdpa batch reviews.csv --column body -f csv -o - > links.csv
-      sdpa batch reviews.csv -m sst2 --ask predict --keep id --label label
+      sdpa batch reviews.csv -m sst2 --ask predict --label label
+      sdpa batch reviews.xlsx -m sst2 --ask why --label label -o report.html
       sdpa batch pairs.csv -m reranker --ask why --set pair=passage
       tail -f log | sdpa batch - --json
-    """  # noqa: E501 (Typer keeps line breaks)
+    """
     from sdpa_cli.api import Result, load
     from sdpa_cli.batch.folder import open_folder
-    from sdpa_cli.batch.run import FolderBatch, StreamBatch
+    from sdpa_cli.batch.run import Batch, FolderBatch, StreamBatch
     from sdpa_cli.batch.summary import Summary
     from sdpa_cli.cli.io import Output, check_cmap
     from sdpa_cli.cores import workers
@@ -150,15 +166,22 @@ def batch(
     from sdpa_cli.readers.texts import Extras, has_column
 
     options = non_defaults(input_options, selection, target_options, why_options, render_options)
-    options |= {name: word for name, word in (("from_", from_), ("to", to)) if word is not None}
+    given = {"from_": from_, "to": to, "each": each}
+    options |= {name: value for name, value in given.items() if value is not None}
     if ask == "predict":
         options.pop("all", None)  # it only lengthens the list of answers
     columns = _parse_set(set_ or [], options)
     grading = [name for name, value in (("label", label), ("only", only)) if value is not None]
     _check_options(ask, [*options, *columns, *grading])
+    if each and each not in _EACH[ask]:
+        raise InputError(f"With --ask {ask}, --each is {' or '.join(_EACH[ask])}, not {each}.")
+    names = _model_names(models or [], ask, "other" in columns)
     kept, grader = _parse_keep(keep or [], label, only_wrong=bool(only))
     is_listed = ask == "predict" and destination == Destination()
-    output, formats = _parse_destination(destination, ask, default="json" if is_listed else "png")
+    report = _report_path(destination, [*paths])
+    output, formats = None, ["json", *["png"] * (ask in ("show", "find", "diff"))]
+    if not report:
+        output, formats = _parse_destination(destination, ask, "json" if is_listed else "png")
     part, inputs = _parse_shard(shard or "0/1"), find_files(paths, reading.column)
     occurrences = {}
     for option in columns.keys() & {"from_", "to", "focus"}:
@@ -169,19 +192,26 @@ def batch(
     if prune:
         _check_prune(output, part)
     check_cmap(render_options)
-    _check_inputs(inputs, reading, extras, options, is_streamed=not output)
+    _check_inputs(inputs, reading, extras, options, is_streamed=not (output or report))
 
     with open_folder(output, part) if output else nullcontext() as folder:
-        model = load(**vars(choice))
+        model, *others = (load(**vars(replace(choice, model=name))) for name in names)
+        options |= {"other": others[0]} if others else {}
         bulk = model.bulk_of(ask, formats, options, columns)
         grader = grader._replace(classes=model.loaded.config.get("id2label") or {})
         shared = bulk, inputs, reading, extras, part, grader, occurrences
-        run = (
-            FolderBatch(*shared, folder=folder, force=force, prune=prune, keep_names=is_listed)
-            if folder
-            else StreamBatch(*shared)
-        )
-        run.run(workers(jobs), show_progress=bool(output) or not sys.stdout.isatty())
+        run: Batch
+        if folder:
+            run = FolderBatch(
+                *shared, folder=folder, force=force, prune=prune, keep_names=is_listed
+            )
+        elif report:
+            from sdpa_cli.batch.report import ReportBatch
+
+            run = ReportBatch(*shared, path=report)
+        else:
+            run = StreamBatch(*shared)
+        run.run(workers(jobs), show_progress=bool(output or report) or not sys.stdout.isatty())
         records = run.records() if isinstance(run, FolderBatch) else []
 
     if answered := [record for record in records if "summary" in record]:
@@ -192,10 +222,36 @@ def batch(
         Output(Destination(), render_options, summary.formats).write(
             Result(summary, render_options, STDERR)
         )
-    if output or run.failed:
-        STDERR.note(", ".join(run.counts()) + (f". See {output / GALLERY}" if output else "."))
+    if (page := output / GALLERY if output else report) or run.failed:
+        STDERR.note(", ".join(run.counts()) + (f". See {page}" if page else "."))
     if run.failed:
         raise typer.Exit(Exit.SOME_FAILED)
+
+
+def _model_names(models: list[str], ask: str, compares_texts: bool) -> list[str | None]:
+    """One model, or the two that `--ask diff` compares."""
+    if ask == "diff" and len(models) > 2 - compares_texts:
+        raise InputError("--ask diff takes two models, or one model and --set other=COLUMN.")
+    if ask != "diff" and len(set(models)) > 1:
+        STDERR.warn(
+            f"-m is given more than once, and only the last counts: {models[-1]}. "
+            "--ask diff compares two models."
+        )
+    return [*(models if ask == "diff" else models[-1:])] or [None]
+
+
+def _report_path(destination: Destination, inputs: list[str]) -> str | None:
+    """The path of -o, if it names one HTML file."""
+    path = destination.output or ""
+    if not path.lower().endswith((".html", ".htm")) or os.path.isdir(path):
+        return None
+    if destination.format or destination.json:
+        raise InputError(
+            f"{path} is one report, so it takes no -f. For files, name a folder with -o."
+        )
+    files.check_writable(path)
+    files.check_not_input(path, inputs)
+    return path
 
 
 def _check_options(ask: str, given: Collection[str]) -> None:
@@ -216,9 +272,10 @@ def _check_options(ask: str, given: Collection[str]) -> None:
 def _settable_options() -> dict[str, str]:
     """The keywords that `--set` can fill from a cell, by their names on the command line."""
     from sdpa_cli.api.bulk import options_of
+    from sdpa_cli.readers.texts import flag_of
 
     return {
-        option.removesuffix("_"): option
+        flag_of(option).removeprefix("--"): option
         for one in BATCH_COMMANDS
         for option, takes_string in options_of(one).items()
         if takes_string
@@ -282,7 +339,7 @@ def _parse_destination(given: Destination, ask: str, default: str) -> tuple[Path
     if os.path.isfile(output) or (looks_like_file and not os.path.isdir(output)):
         raise InputError(
             f"In batch, -o names a folder, and {output} names a file. "
-            "For one file, use --json (or -f csv -o -) and redirect it with >. "
+            "For one file, use -o report.html, or --json (or -f csv -o -) and redirect it with >. "
             "For a file of each text, name a folder and add -f, such as -f npz."
         )
     return Path(output), names or [default]

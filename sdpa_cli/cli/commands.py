@@ -301,7 +301,7 @@ def probe(
         str, typer.Argument(metavar="FILE", help="Labelled links, or - for standard input.")
     ],
     model_options: ModelOptions,
-    read_options: Annotated[ReadOptions, Only("column encoding")],
+    read_options: Annotated[ReadOptions, Only("column encoding sheet")],
     render_options: FigureOptions,
     destination: Destination,
     truncate: bool = False,
@@ -521,6 +521,7 @@ def models(
 
 
 _RENDER_HELPS = {
+    "answer": "For the mean of words: the label that their effects are signed toward.",
     "view": "rollout derives that view from saved weights. Default: the view that was saved.",
     "level": "{choices}. Pool saved tokens into these units. Default: as saved.",
 }
@@ -528,13 +529,20 @@ _MEAN_OPTIONS = {
     "mean": Option(
         "--mean",
         None,
-        "Average many saved head rankings or same-shaped maps, with standard errors.",
+        "Average many saved results: heads, words, scores or maps of one shape.",
     ),
     "group": Option(
         "--group",
         "COLUMN",
-        "With --mean: a mean for each value of a column that batch kept. For two values, also "
-        "their difference.",
+        "With --mean: a mean for each value of a kept column. a,b gives a two-way table.",
+    ),
+    "paired": Option(
+        "--paired",
+        "COLUMN",
+        "With two groups: take their difference within each value of this column.",
+    ),
+    "min_count": Option(
+        "--min-count", "N", "For the mean of words: list those seen N times. Default: 2."
     ),
 }
 
@@ -543,7 +551,7 @@ _MEAN_OPTIONS = {
     formats=MAP_FORMATS,
     own={"Input": _MEAN_OPTIONS},
     helps=_RENDER_HELPS,
-    common="mean group labels layer head style output",
+    common="mean group paired labels layer head output",
 )
 def render(
     file: Annotated[
@@ -564,6 +572,9 @@ def render(
     top: int | None = None,
     mean: bool = False,
     group: str | None = None,
+    paired: str | None = None,
+    answer: str | None = None,
+    min_count: int | None = None,
 ) -> None:
     """Draw a saved result, the mean of many, or another program's array.
 
@@ -581,13 +592,14 @@ def render(
     from sdpa_cli import api
     from sdpa_cli.cli.io import Output
 
-    if group is not None and not mean:
-        raise InputError("--group compares the means of groups. Add --mean.")
+    if not mean and (group, paired, answer, min_count) != (None,) * 4:
+        raise InputError("--group, --paired, --answer and --min-count are for means. Add --mean.")
     if mean and (labels or key_labels):
         raise InputError("--labels is for a plain array, and --mean for saved results. Use one.")
     output = Output(destination, render_options, MAP_FORMATS, inputs=[file, labels, key_labels])
     options = non_defaults(selection, render_options)
     if mean:
+        options |= {"paired": paired, "answer": answer, "min_count": min_count}
         output.write(api.mean(file, group, view=view, level=level, top=top, **options))
     else:
         output.write(*api.reopen(file, labels, key_labels, view, level, top, **options))

@@ -58,7 +58,8 @@ PANELS: dict[str, dict[str, Option]] = {
     },
     "Input": {
         "split": Option("--split", None, "{choices}. What one text is. sentence and paragraph rejoin wrapped lines."),
-        "column": Option("--column", "NAME", "The column of a CSV, TSV or JSON file: its name, or its number from 1 if there is no header. Default: text, sentence, or the only one."),
+        "column": Option("--column", "NAME", "The column of a table: a name such as body or translation.en, or a number from 1. Default: text, sentence, messages, or the only one."),
+        "sheet": Option("--sheet", "NAME", "The sheet of a workbook, by name or by number from 1. Default: the first."),
         "encoding": Option("--encoding", "NAME", "The encoding of files and standard input. Default: detected."),
         "pair": Option("--pair", "TEXT", "A second segment, for models trained on pairs."),
         "bos": Option("--bos", None, "Put the model's start token first, where its tokenizer adds none."),
@@ -145,6 +146,7 @@ _TYPER_SETTINGS: dict[str, dict[str, Any]] = {
     "format": {"autocompletion": _completer(*MAP_FORMATS)},
     "top": {"min": 1},
     "jobs": {"min": 1},
+    "min_count": {"min": 1},
 }
 
 

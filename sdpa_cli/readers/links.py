@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
+from sdpa_cli.options import ReadOptions
 from sdpa_cli.readers import tables
+from sdpa_cli.readers.binary_tables import read_table_lines
 from sdpa_cli.readers.lines import (
     MAX_TEXT,
     Line,
@@ -15,7 +17,6 @@ from sdpa_cli.readers.lines import (
     Note,
     display_name,
     join_pieces,
-    read_lines,
     suffix_of,
 )
 from sdpa_cli.text.limits import check_text
@@ -36,15 +37,15 @@ class Example(NamedTuple):
 
 
 def read_links(
-    path: str, column: str | None, encoding: str | None, note: Note
+    path: str, options: ReadOptions, note: Note
 ) -> tuple[Iterator[Example], tuple[str, str]]:
     """The examples in a file, and the names of the two directions of their links."""
-    pieces = Lookahead(read_lines(path, encoding, note))
+    pieces = Lookahead(read_table_lines(path, options, note))
     opening = (piece.text for piece in pieces.peek(50))
     first = next((line for line in opening if line.strip() and not line.startswith("#")), "")
     if suffix_of(path) in (".conllu", ".conll") or _WORD_LINE.match(first):
         return _read_treebank(pieces), ("dependent->head", "head->dependent")
-    return _read_table(pieces, path, column, note), ("from->to", "to->from")
+    return _read_table(pieces, path, options.column, note), ("from->to", "to->from")
 
 
 def _read_treebank(pieces: Iterable[Line]) -> Iterator[Example]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import file_size, plural, printable, quote
+from sdpa_cli.readers.conversations import CONVERSATION_KEYS, SETTING_KEYS
 from sdpa_cli.readers.lines import (
     FENCE,
     MAX_ROW,
@@ -25,10 +26,12 @@ from sdpa_cli.readers.lines import (
     join_pieces,
     suffix_of,
 )
+from sdpa_cli.text.words import Words
 
 TSV_SUFFIXES = (".tsv", ".tab")
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-TABLE_SUFFIXES = (".csv", *TSV_SUFFIXES, *JSON_SUFFIXES)
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")  # see binary_tables.py for the last
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", *TSV_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
 HEADER_WITHIN = 12  # lines: a title or notes may come before the header
 MAX_ROW_LINES = 1000
 
@@ -65,7 +68,11 @@ class MissingColumn(Exception):
 
 
 def text_column(given: str | None, or_only: bool = False) -> Column:
-    return Column([given]) if given else Column(["text", "sentence"], or_only=or_only)
+    return (
+        Column([given])
+        if given
+        else Column(["text", "sentence", *CONVERSATION_KEYS], or_only=or_only)
+    )
 
 
 def quote_names(names: Sequence[str]) -> str:
@@ -549,13 +556,14 @@ def _json_rows(
     failures: list[Row] = []  # held back until some record shows that the keys are right
     unmatched: list[dict[str, Any]] = []
     has_matched = False
-    for number, record in records:
+    for number, record in _with_rows_of_pandas(records):
         record = {"text": record} if type(record) is str else record
         if isinstance(record, InputError):
             row = Row(number, [], str(record))
         elif not isinstance(record, dict):
             row = Row(number, [], "This line isn't a JSON object.")
         else:
+            record = record | _nested_values(record, wanted)
             keys = list(record)
             allow_only = len(wanted) > 1 or [type(value) for value in record.values()] == [str]
             positions = _find_columns(keys, wanted, allow_only)
@@ -586,11 +594,60 @@ def _json_row(
         return Row(number, [], f"This line lacks a key that others have: {quote_names(absent)}.")
     columns = _select(keys, positions)
     values = [None if at is None else record[keys[at]] for at in positions]
-    if any(isinstance(value, list | dict) for value in values):
+    cells = [str(v or "") if isinstance(v, str | None) else _as_json(v) for v in values]
+    text = values[0]
+    if isinstance(text, list) and all(isinstance(word, str) for word in text):
+        cells[0] = Words(text)
+    elif isinstance(text, list) and all(isinstance(message, dict) for message in text):
+        cells[0] = _as_json(
+            {"messages": text} | {k: record[k] for k in SETTING_KEYS if k in record}
+        )
+    elif isinstance(text, list | dict):
         problem = "This line has a list or an object where text is expected."
         return Row(number, [], problem + _nested_texts_hint(record), columns)
-    cells = [json.dumps(value) if isinstance(value, bool) else str(value or "") for value in values]
     return Row(number, cells, columns=columns)
+
+
+def _as_json(value: Any) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        return json.loads(value) if isinstance(value, _Numeral) else value
+
+    return json.dumps(plain(value), ensure_ascii=False)
+
+
+def _nested_values(record: dict[str, Any], wanted: Sequence[Column]) -> dict[str, Any]:
+    """The values of wanted names such as translation.en or answers.text.0."""
+    found = {}
+    for name in (name for column in wanted for name in column.names if "." in name):
+        value: Any = record
+        for key in name.split("."):
+            value = (
+                {str(n): item for n, item in enumerate(value)} if isinstance(value, list) else value
+            )
+            index = find_name(list(value), [key]) if isinstance(value, dict) else None
+            if index is None:
+                break
+            value = list(value.values())[index]
+        else:
+            found[name] = value
+    return found
+
+
+def _with_rows_of_pandas(records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """Turn pandas' default JSON, {column: {"0": cell, "1": cell}}, into a record for each row."""
+    for number, record in records:
+        columns = list(record.values()) if isinstance(record, dict) else []
+        is_table = columns and all(
+            isinstance(c, dict) and c.keys() == columns[0].keys() for c in columns
+        )
+        if is_table and columns[0] and all(map(str.isdecimal, columns[0])):
+            yield from ((number, {k: c[row] for k, c in record.items()}) for row in columns[0])
+        else:
+            yield number, record
 
 
 def _nested_texts_hint(record: dict[str, Any]) -> str:
@@ -610,7 +667,7 @@ def _nested_texts_hint(record: dict[str, Any]) -> str:
     paths = [printable(path) for path in sorted(longest, key=lambda path: -longest[path])[:8]]
     if not paths:
         return ""
-    return (
-        f" It has nested texts at {', '.join(paths)}. "
-        f"Extract them first, as in: jq '{paths[0]}' FILE > texts.jsonl"
-    )
+    advice = f"Extract them first, as in: jq '{paths[0]}' FILE > texts.jsonl"
+    if re.fullmatch(r"[\w.]+", paths[0]):
+        advice = f"Name one, as in --column {paths[0][1:]}."
+    return f" It has nested texts at {', '.join(paths)}. {advice}"

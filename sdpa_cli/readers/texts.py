@@ -4,9 +4,12 @@ A file is either a table, with a text in each row, or prose, which is split into
 paragraphs or read whole.
 """
 
+import ast
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -16,6 +19,8 @@ from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import ReadOptions, Split
 from sdpa_cli.readers import tables
+from sdpa_cli.readers.binary_tables import read_table_lines
+from sdpa_cli.readers.conversations import parse_conversation
 from sdpa_cli.readers.lines import (
     MAX_TEXT,
     Line,
@@ -24,17 +29,18 @@ from sdpa_cli.readers.lines import (
     check_encoding,
     display_name,
     join_pieces,
-    read_lines,
     strip_colours,
     suffix_of,
 )
 from sdpa_cli.readers.paths import File
 from sdpa_cli.text.limits import too_long_message
 from sdpa_cli.text.sentences import CONTEXT, sentence_ends
+from sdpa_cli.text.words import Words
 from sdpa_cli.types import Source
 
 # Thai, Japanese and Chinese put no space between words, so none goes where a line was wrapped.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
+_MESSAGES = re.compile(r"""\{"messages": \[|\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _BULLET = re.compile(r"([-*•]|#+)\s")
 _ITEM_NUMBER = re.compile(r"\d{1,2}[.)]\s")
 
@@ -64,8 +70,7 @@ class Entry(NamedTuple):
     place: int = 1  # its number among the texts that start on this line
     column: str | None = None  # the column or JSON key that was read
     kept: Mapping[str, str] = {}  # the cells for --keep, by column
-    options: Mapping[str, str] = {}  # the cells for --set, by option
-    label: str | None = None  # --label: one of the kept columns
+    options: Mapping[str, str] = {}  # the cells for --set by option, and any `messages` as JSON
 
     @property
     def source(self) -> Source:
@@ -77,7 +82,16 @@ class Entry(NamedTuple):
 
 
 def flag_of(option: str) -> str:
-    return f"--{option.removesuffix('_')}"
+    return "--phrase" if option == "phrases" else f"--{option.removesuffix('_').replace('_', '-')}"
+
+
+def parse_cell(cell: str) -> object:
+    """Read a list, as JSON or as pandas writes one to CSV. Any other cell stays a string."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(value := parse(cell), list | dict):
+                return value
+    return cell
 
 
 def read_texts(
@@ -134,7 +148,7 @@ def _read_file(
     )
     wanted = [tables.text_column(options.column, or_only)]
     wanted += [tables.Column([column]) for column in extras.names]
-    pieces = Lookahead(read_lines(file.path, options.encoding, note, before_waiting))
+    pieces = Lookahead(read_table_lines(file.path, options, note, before_waiting))
     is_table = suffix in tables.TABLE_SUFFIXES or bool(options.column or extras.names)
     try:
         if is_table and suffix in (".txt", ".md") and not tables.is_table(pieces, wanted):
@@ -169,6 +183,8 @@ def _row_entries(
 ) -> Iterator[Entry]:
     """The texts of a row: its cell is one text, unless sentences or paragraphs are asked for."""
     name, column = display_name(file.path), row.columns[0] if row.columns else None
+    if column and options.sheet:  # so that a batch takes each sheet for an input of its own
+        column = f"{options.sheet}!{column}"
     if row.problem:
         yield Entry(file, row.line, "", row.problem, column=column)
         return
@@ -184,10 +200,21 @@ def _row_entries(
         source = quote(extras.options[empty])
         problem = f"{source} is empty in this row, and {flag_of(empty)} is set from it."
 
-    cell = strip_colours(name, row.cells[0], note)  # JSON escapes them, so they are still there
-    lines = (Line(row.line, line) for line in cell.split("\n"))
-    texts = split_texts(lines, "file" if options.split == "line" else options.split)
-    entries = [_entry(file, text) for text in texts]
+    cell = row.cells[0]
+    if isinstance(cell, Words):
+        entries = [Entry(file, row.line, cell)] if cell else []
+    elif _MESSAGES.match(cell):
+        try:
+            conversation = parse_conversation(parse_cell(cell), "this row", note)
+            entries = [Entry(file, row.line, conversation.strings["text"])]
+            values["messages"] = json.dumps(conversation.as_json(), ensure_ascii=False)
+        except InputError as error:
+            entries = [Entry(file, row.line, "", str(error))]
+    else:
+        cell = strip_colours(name, cell, note)  # JSON escapes them, so they are still there
+        lines = (Line(row.line, line) for line in cell.split("\n"))
+        texts = split_texts(lines, "file" if options.split == "line" else options.split)
+        entries = [_entry(file, text) for text in texts]
     for entry in entries or [Entry(file, row.line, "", "The text in this row is empty.")]:
         yield entry._replace(
             problem=entry.problem or problem, column=column, kept=kept, options=values

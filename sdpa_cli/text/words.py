@@ -10,6 +10,7 @@ from tokenizers import Regex, pre_tokenizers
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import printable, quote, shorten
+from sdpa_cli.options import join_with_spans
 from sdpa_cli.types import Span
 
 _LETTER = r"(?:(?!\d\x{FE0F}?\x{20E3})[\p{L}\p{N}\p{M}&&[^\p{Han}\p{Hiragana}\p{Katakana}]])"
@@ -34,12 +35,29 @@ OCCURRENCE = r"(?:#(\d{1,9}|first|last))?"
 """A regex for the optional suffix that chooses among repeats of a word."""
 
 
+class Words(str):
+    """A text that was given as a list of words. `find_words` returns just those."""
+
+    spans: tuple[Span, ...]
+
+    def __new__(cls, words: Sequence[str]) -> "Words":
+        joined, spans = join_with_spans([word.strip() for word in words if word.strip()], " ")
+        text = super().__new__(cls, joined)
+        text.spans = spans
+        return text
+
+    def __getnewargs__(self) -> tuple[list[str]]:  # type: ignore[override]
+        return ([self[start:end] for start, end in self.spans],)
+
+
 def find_words(text: str) -> list[Span]:
     """The span of each word.
 
     A word is a run of letters, digits and marks. It continues across an inner apostrophe, hyphen
     or underscore, and across . or , between digits. Any other grapheme is a word by itself.
     """
+    if isinstance(text, Words):
+        return list(text.spans)
     return [span for _, span in _matcher(_WORD)(text)]
 
 

@@ -91,11 +91,35 @@ NAMES = "Halvorsen Okafor Brandt Moreau Tanaka Ferreira Lindqvist Novak Adeyemi 
 PLACES = "bridge library tower museum harbour theatre observatory lighthouse".split()
 # A question, the reply, two ways to state its fact, and the values that the fact can have.
 FACTS = [
-    ("Who designed the {0}?", "It was designed by {1}.", "The {0} was designed by {1}.", "{1} drew up the plans for the {0}.", NAMES),
-    ("When did the {0} open?", "It opened in {1}.", "The {0} opened in {1}.", "In {1}, the {0} had its first visitors.", range(1850, 1990)),
-    ("How tall is the {0}?", "It is {1} metres tall.", "The {0} is {1} metres tall.", "The height of the {0} is {1} metres.", range(23, 190)),
-    ("Who paid for the {0}?", "{1} paid for it.", "The {0} was paid for by {1}.", "The money for the {0} came from {1}.", NAMES),
-]  # fmt: skip
+    (
+        "Who designed the {0}?",
+        "It was designed by {1}.",
+        "The {0} was designed by {1}.",
+        "{1} drew up the plans for the {0}.",
+        NAMES,
+    ),
+    (
+        "When did the {0} open?",
+        "It opened in {1}.",
+        "The {0} opened in {1}.",
+        "In {1}, the {0} had its first visitors.",
+        range(1850, 1990),
+    ),
+    (
+        "How tall is the {0}?",
+        "It is {1} metres tall.",
+        "The {0} is {1} metres tall.",
+        "The height of the {0} is {1} metres.",
+        range(23, 190),
+    ),
+    (
+        "Who paid for the {0}?",
+        "{1} paid for it.",
+        "The {0} was paid for by {1}.",
+        "The money for the {0} came from {1}.",
+        NAMES,
+    ),
+]
 PASSAGES, CASES_PER_KIND = 5, 16
 
 
@@ -141,9 +165,7 @@ def cited(model, method, notes, question, reply):
 def citation_quality():
     model, generator = sdpa_cli.load("smollm2"), random.Random(0)
     cases = [make_case(generator, times) for times in (0, 1, 2) for _ in range(CASES_PER_KIND)]
-    print(
-        "| method | precision | recall, stated once | stated twice | no citation where none is right |"
-    )
+    print("| method | precision | recall, stated once | stated twice | rightly cites nothing |")
     for method in ("attention", "occlusion", "shapley"):
         counts = Counter()
         for *case, planted in cases:

@@ -53,7 +53,7 @@ class Score(NamedTuple):
     score: float  # log-odds; a logit difference with --versus; or the raw output or the cosine
     probability: float | None = None
     best: str | None = None  # the model's top answer, if that isn't the target
-    parts: Sequence[float] = ()  # for an answer of several tokens, the log-odds of each
+    parts: Sequence[float] = ()  # the log-odds of each token of an answer, or of `Target.labels`
 
     def against(self, versus: "Score") -> "Score":
         """Combine two log-odds into log P(answer) − log P(versus)."""
@@ -94,6 +94,7 @@ class Target:
     decoded: str = ""  # for a language model: the text of the tokens, and the span of each in it
     decoded_spans: Sequence[Span | None] = ()
     choice: Choice | None = None
+    labels: Sequence[str] = ()  # a classifier's, if its scores have `parts`
     details: Mapping[str, str] = field(default_factory=dict)  # more keys for the record
 
 

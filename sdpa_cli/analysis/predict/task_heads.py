@@ -41,6 +41,7 @@ NULL_LABELS = ("O", Discriminator.labels[0])
 """The labels of a word that is in no entity, or that ELECTRA takes to be the original."""
 
 DEFAULT_SPANS = 5
+MAX_SCORED_LABELS = 30
 
 
 def label_names(model: LoadedModel, head: Transform) -> list[str]:
@@ -116,8 +117,16 @@ class Classification(Task):
         versus_label = None if versus is None else self.labels[versus]
         choice = Choice(answer, self._log_probabilities, self.labels.__getitem__)
         return Target(
-            self.labels[answer], self._metric(answer, versus), versus_label, choice=choice
+            self.labels[answer],
+            self._metric(answer, versus),
+            versus_label,
+            choice=choice,
+            labels=self._scored_labels(versus),
         )
+
+    def _scored_labels(self, versus: int | None) -> list[str]:
+        """The labels whose log-odds a run keeps, so that a mean can sign effects toward any."""
+        return self.labels if versus is None and len(self.labels) <= MAX_SCORED_LABELS else []
 
     def _log_probabilities(self, states: Array) -> Array:
         (logits,) = self.logits([states])
@@ -139,11 +148,13 @@ class Classification(Task):
         )
 
     def _score(self, logits: Array, answer: int, versus: int | None) -> Score:
+        scored = range(len(self._scored_labels(versus)))
         if not self.multi_label:
-            return softmax_score(logits, answer, versus, self.labels.__getitem__)
+            score = softmax_score(logits, answer, versus, self.labels.__getitem__)
+            return score._replace(parts=[log_odds(logits, label) for label in scored])
         odds = float(logits[answer])  # under a sigmoid, the logit is the log-odds
         best = None if odds > 0 else f"not {self.labels[answer]}"
-        score = Score(odds, math.exp(log_sigmoid(odds)), best)
+        score = Score(odds, math.exp(log_sigmoid(odds)), best, logits[scored].tolist())
         return score if versus is None else score.against(Score(float(logits[versus])))
 
 

@@ -72,7 +72,8 @@ def check_why(
         task, _ = _task_and_plan(model, text, input_options, target_options, options, listener)
         task.check_answers(varying)
 
-    dry_run(model, attempt)
+    if not options.each:  # which may take its reply from each conversation
+        dry_run(model, attempt)
 
 
 def _explains_link(target: TargetOptions) -> bool:

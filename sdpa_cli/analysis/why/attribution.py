@@ -12,7 +12,7 @@ from sdpa_cli.analysis.predict.prediction import input_paragraphs
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import display_answer, model_name, percent, printable
 from sdpa_cli.text import captions
-from sdpa_cli.types import Array
+from sdpa_cli.types import Array, MapSet
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import (
     AnalysisResult,
@@ -108,6 +108,18 @@ class Attribution(AnalysisResult, Generic[RowType]):
             "warnings": self.warnings,
         }
 
+    def table(self) -> MapSet | list[Record]:
+        """Every line has the same columns, and no list."""
+        rows = self.record(top=1)["rows"]
+        names = [name for name in rows[0] if name not in ("label_effects", "members")]
+        later = [name for name in ("position", "standard_error") if name in names]
+        return [
+            {name: row.get(name) for name in names if name not in later}
+            | {"model": model_name(self.model)}
+            | {name: row.get(name) for name in later}
+            for row in rows
+        ]
+
     def manifest_fields(self) -> Record:
         """`answer` is the model's own, even if another one was explained."""
         entry: Record = {"score": round(self.score, 6)}
@@ -118,6 +130,8 @@ class Attribution(AnalysisResult, Generic[RowType]):
         if self._model_answer:
             entry = {"answer": self._model_answer}
             summary += f", but {self._model_answers(self._model_answer)}"
+        if self.task == "attention":
+            entry = {"score": round(self.score, 6)}
         if self.has_finding:
             first = self.rows[0]
             summary += f". Largest effect: {self.name_of(first)} {_signed(first.effect or 0, 2)}"
@@ -126,7 +140,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
     def mean_settings(self) -> Record:
         raise InputError(
             f"It is of `why --by {self.by}`, whose rows differ from text to text. "
-            "Run it again with --by head."
+            "Run it again with --by word, head, mlp or layer."
         )
 
     def named_words(self) -> dict[str, str]:
@@ -137,12 +151,19 @@ class Attribution(AnalysisResult, Generic[RowType]):
         score = "the answer's log-odds"
         if settings.get("task") in ("score", "similarity"):
             score = "the score"
+        elif settings.get("task") == "attention":
+            score = "the log-odds of the attention weight"
         elif settings.get("versus"):
             score += " against the other answer"
         other = settings.get("names", {}).get("against", "the other text")
         how = f"patched from {other}" if settings.get("against") else "zero-ablated"
-        meaning = f"Effect: the fall in {score} when that head alone is {how}."
-        return MeanCaption("Which heads matter", "effect", meaning, ("against", "for the answer"))
+        noun = {"mlp": "MLP", "layer": "position"}.get(settings.get("by", ""), "head")
+        meaning = f"Effect: the fall in {score} when that {noun} alone is {how}."
+        if settings.get("method") == "shapley":
+            meaning = f"Effect: the Shapley value for {score}, when {noun}s are {how}."
+        return MeanCaption(
+            f"Which {noun}s matter", "effect", meaning, ("against", "for the answer")
+        )
 
     # The document
 

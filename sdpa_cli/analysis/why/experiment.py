@@ -126,7 +126,7 @@ class Experiment:
         def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
             return [citations.by_piece(one, self._pieces) for one in metric.score(inputs, states)]
 
-        return score
+        return metric.score if self.target.labels else score
 
     def measure(self, changes: Changes, subsets: Iterable[Subset]) -> list[Score]:
         """The score after each subset of changes. No subset is run twice."""
@@ -164,6 +164,10 @@ class Experiment:
         else:
             effects = _numbers([self.clean]) - _numbers(alone)
 
+        if units and self.target.labels:
+            self.findings["labels"] = list(self.target.labels)
+            for outcome, own in zip(outcomes, effects[:, 1:].round(6).tolist(), strict=True):
+                outcome["label_effects"] = own
         if self._pieces:
             self.findings["replies"] = self._replies(changes, units, effects[:, 1:])
         if units and self.options.method == "shapley":
@@ -274,7 +278,7 @@ class Experiment:
 
 
 def _numbers(scores: Sequence[Score]) -> Array:
-    """[runs, the answer and each of its pieces]"""
+    """[runs, the answer and each of its `parts`]"""
     return np.array([(one.score, *one.parts) for one in scores])
 
 

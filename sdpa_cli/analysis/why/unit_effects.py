@@ -260,13 +260,22 @@ class UnitEffects(Attribution[UnitRow]):
             ],
         )
 
+    def mean_settings(self) -> Record:
+        if self.by != "word" or self.is_together:
+            return super().mean_settings()
+        return {"task": self.task, "by": self.by, "method": self.method, "versus": self.versus}
+
     def manifest_fields(self) -> Record:
         if not self.replies:
             return super().manifest_fields()
         unsupported = [reply["label"] for reply in self.replies if not reply["sources"]]
         summary = f"{len(unsupported)} of {len(self.replies)} with no source"
         summary += f": {quote(unsupported[0])}" if unsupported else ""
-        return {"summary": summary, "unsupported": len(unsupported)}
+        reply = [
+            [one["label"], [shorten(self.labels[unit], 300) for unit in one["sources"]]]
+            for one in self.replies
+        ]
+        return {"summary": summary, "unsupported": len(unsupported), "reply": reply}
 
     def table(self) -> MapSet | list[Record]:
         """With --each, a line for each piece of the reply and each unit."""

@@ -48,6 +48,11 @@ def for_notebook(result: AnalysisResult, options: RenderOptions) -> str:
     return _Report(options).document(document)
 
 
+def report_html(result: AnalysisResult, options: RenderOptions) -> str:
+    """The result as a piece of HTML that needs no script."""
+    return _Report(options).document(describe(result, options, "page"))
+
+
 def _page_with_script(document: b.Document, options: RenderOptions) -> bytes | None:
     """The interactive page, if the document's only block is a lesson or unsigned maps."""
     match document.blocks:

@@ -16,10 +16,16 @@ _NOT_LAYOUT_MARKS = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2
 _QUESTIONS = {command.name: command.question for command in COMMANDS}
 
 
-def page(records: Iterable[Record]) -> Iterator[bytes]:
-    """The page for the `records` of a manifest, in pieces, so that a large one can be streamed."""
+def page(records: Iterable[Record], summary: str = "", holds: str = "") -> Iterator[bytes]:
+    """The page for the `records` of a manifest, in pieces, so that a large one can be streamed.
+
+    A report has the HTML of its `summary` above the cards, and says what it `holds`.
+    """
     scripts = ("gallery-search.js", "gallery.js")
     before, after = fill_template("gallery", scripts, "sdpa gallery", images="'self' file: data:")
+    if holds:
+        above = f'<div id="overview">{summary}<p id="holds" class="muted">{holds}</p></div><header>'
+        before = before.replace(b"<header>", above.encode(errors="backslashreplace"), 1)
     yield before
     for record in records:
         yield script_json(_card(record)) + b"\n"
@@ -36,10 +42,24 @@ def _card(record: Record) -> dict[str, object]:
         "line": str(source["line"]),
         "warnings": [printable(warning) for warning in record.get("warnings", [])],
         "labelColumn": _printable(record.get("label_column", "")),
-        **{name: record.get(name) for name in ("files", "edited", "outdated", "correct")},
+        **{
+            name: record.get(name)
+            for name in ("files", "edited", "outdated", "correct", "picture", "unsupported")
+        },
     }
     for name in ("text", "summary", "answer", "error"):
         card[name] = _printable(str(record.get(name, "")))
+    if effects := record.get("effects"):  # the text in pieces, each with its effect or None
+        text, pieces, end = record["text"], list[tuple[str, float | None]](), 0
+        for start, stop, effect in effects:
+            pieces += [(_printable(text[end:start]), None), (_printable(text[start:stop]), effect)]
+            end = stop
+        card["pieces"] = [*pieces, (_printable(text[end:]), None)]
+    card["trueLabel"] = _printable(record.get("true_label", ""))
+    card["reply"] = [
+        [_printable(text), list(map(_printable, sources))]
+        for text, sources in record.get("reply", ())
+    ]
     for name, cells in (("kept", source.get("columns", {})), ("set", record.get("set", {}))):
         card[name] = [[_printable(column), _printable(cell)] for column, cell in cells.items()]
     return {name: value for name, value in card.items() if value or value is False}

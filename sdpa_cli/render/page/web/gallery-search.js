@@ -48,6 +48,7 @@ function foldInBackground(entries, from = 0) {
 
 function matches(entry, { field, words }) {
   if (!field) return searchText(entry).includes(words);
+  if (field === "word" && entry.pieces.length) return entry.pieces.some(([text]) => fold(text) === words);
   return fieldsOf(entry).some(([name, value]) => fold(name) === field && includesWholeNumbers(fold(value), words));
 }
 

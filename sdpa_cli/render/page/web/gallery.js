@@ -4,19 +4,19 @@
 const PER_PAGE = 48;
 const NONE = [];
 const records = byId("data").textContent.split("\n").filter(Boolean).map((line) => JSON.parse(line));
-const entries = records.map(
-  ({ file, line, text = "", summary = "", answer = "", error = "", correct = null, labelColumn = "", warnings = NONE, kept = NONE, set = NONE, files = NONE, edited = NONE, outdated = NONE }) =>
-    ({ file, line, text, summary, answer, error, correct, labelColumn, warnings, kept, set, files, edited, outdated, words: null }),
-);
+const DEFAULTS = { text: "", summary: "", answer: "", error: "", correct: null, labelColumn: "", words: null };
+for (const name of ["warnings", "kept", "set", "files", "edited", "outdated", "pieces", "reply"]) DEFAULTS[name] = NONE;
+const entries = records.map((record) => ({ ...DEFAULTS, ...record }));
 const names = new Set();
 for (const entry of entries) for (const [name] of fieldsOf(entry)) names.add(name);
-const fields = new Set([...names].map(fold));
+const fields = new Set([...names, "word"].map(fold));
 
 const labelColumns = [...new Set(entries.map(({ labelColumn }) => labelColumn))].filter(Boolean);
 
 const FILTERS = {
   all: { name: "all", test: () => true },
   wrong: { name: "wrong answers", hint: "The answer differs from the label", test: ({ correct }) => correct === false },
+  unsupported: { name: "unsupported replies", hint: "A part of the reply has no source", test: ({ unsupported }) => unsupported },
   errors: { name: "errors", hint: "Texts that failed", test: ({ error }) => error },
   warnings: { name: "warnings", hint: "Texts that ran, with a warning", test: ({ warnings }) => warnings.length },
   outdated: { name: "outdated", hint: "Texts with files from an earlier run", test: ({ outdated }) => outdated.length },
@@ -28,6 +28,17 @@ const chosen = { search: "", only: "all", page: 1 };
 const number = (count) => count.toLocaleString("en");
 const links = (files) => files.flatMap((file) => [" ", element("a", { href: file }, file.split(".").pop())]);
 
+// A text whose words are shaded by their effects on its own answer. Small effects stay pale.
+function shaded(pieces, terms) {
+  const top = Math.max(0.5, ...pieces.map(([, effect]) => Math.abs(effect)));
+  return pieces.map(([text, effect]) => {
+    if (effect === null) return text;
+    const style = `background:color-mix(in srgb, var(--${effect < 0 ? "accent" : "primary"}) ${(55 * Math.abs(effect)) / top}%, transparent)`;
+    const isSought = terms.some(({ words }) => words === fold(text));
+    return element(isSought ? "u" : "span", { style, title: `effect ${effect}` }, text);
+  });
+}
+
 function card(entry, terms) {
   const { text, summary, error, correct, labelColumn, warnings, kept, set, files, edited, outdated } = entry;
   const line = (className, ...content) => element("p", { className }, ...content);
@@ -35,9 +46,13 @@ function card(entry, terms) {
   const isMissedLabel = ([name]) => correct === false && name === labelColumn;
   const cells = kept.filter((cell) => !isMissedLabel(cell)).flatMap(([name, cell]) => [" · ", `${name}: `, marked(cell)]);
   const lines = [
-    element("p", { className: "text", dir: "auto" }, ...excerpt(text, terms)),
+    element("p", { className: "text", dir: "auto" }, ...(entry.pieces.length ? shaded(entry.pieces, terms) : excerpt(text, terms))),
+    ...entry.reply.flatMap(([piece, sources]) => [
+      line(sources.length ? "" : "error", marked(piece), sources.length ? "" : " [no source]"),
+      ...sources.map((source) => line("cell muted source", marked(source))),
+    ]),
     summary && line("summary", marked(summary)),
-    ...kept.filter(isMissedLabel).map(([name, cell]) => line("true-label", `✗ wrong: ${name} is `, marked(cell))),
+    ...kept.filter(isMissedLabel).map(([name, cell]) => line("true-label", `✗ wrong: ${name} is `, marked(cell), fold(entry.trueLabel ?? cell) === fold(cell) ? "" : ` (${entry.trueLabel})`)),
     ...set.map(([option, cell]) => line("cell muted", `--${option} `, marked(cell))),
     cells.length && line("cell muted", ...cells.slice(1)),
     error && line("error", element("b", {}, "Error: "), ...excerpt(error, terms, 900)),
@@ -47,10 +62,11 @@ function card(entry, terms) {
     outdated.length && line("cell muted outdated", "Outdated, from an earlier run:", ...links(outdated)),
   ];
   const figure = element("figure", { className: correct === false ? "miss" : "" }, element("figcaption", {}, ...lines.filter(Boolean)));
-  const picture = [...files, ...edited].find((file) => /\.(png|svg)$/.test(file));
+  const picture = entry.picture ?? [...files, ...edited].find((file) => /\.(png|svg)$/.test(file));
   if (picture) {
     const alt = summary || `Attention in: ${excerpt(text, []).join("")}`;
-    figure.prepend(element("a", { href: picture }, element("img", { loading: "lazy", src: picture, alt })));
+    const image = element("img", { loading: "lazy", src: picture, alt });
+    figure.prepend(entry.picture ? image : element("a", { href: picture }, image));
   }
   return figure;
 }
@@ -91,7 +107,7 @@ function draw() {
 function choose(change) {
   Object.assign(chosen, { page: 1 }, change);
   draw();
-  scrollTo(0, 0);
+  scrollTo(0, byId("overview")?.offsetHeight ?? 0);
   const defaults = { search: "", only: "all", page: 1 };
   const changed = Object.entries(chosen).filter(([name, value]) => value !== defaults[name]);
   history.replaceState(null, "", `#${new URLSearchParams(changed)}`);
@@ -121,6 +137,19 @@ byId("search").oninput = () => choose({ search: byId("search").value });
 byId("page").onchange = () => choose({ page: byId("page").valueAsNumber });
 byId("previous").onclick = () => choose({ page: chosen.page - 1 });
 byId("next").onclick = byId("more").onclick = () => choose({ page: chosen.page + 1 });
+// In a report, each ranked word leads to its texts.
+for (const table of document.querySelectorAll("#overview table")) {
+  if (table.querySelector("th").textContent !== "word") continue;
+  for (const cell of table.querySelectorAll("td:first-child")) {
+    const search = `word:"${cell.textContent}"`;
+    const onclick = (event) => {
+      event.preventDefault();
+      choose({ search: (byId("search").value = search), only: "all" });
+    };
+    cell.replaceChildren(element("a", { href: `#${new URLSearchParams({ search })}`, onclick }, ...cell.childNodes));
+  }
+}
+if (entries.some(({ pieces }) => pieces.length)) byId("holds").append(" In each text, blue words support its own answer, and orange ones oppose it.");
 onhashchange = applyUrl;
 applyUrl();
 foldInBackground(entries);
