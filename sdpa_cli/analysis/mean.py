@@ -53,7 +53,7 @@ def average(
         for done, (where, record) in enumerate(records, 1):
             with saved.report_damage(where):
                 saved.check_schema(where, record)
-                if "error" in record:
+                if saved.is_failure(record):
                     failed, first_failure = failed + 1, first_failure or _failure(record)
                     continue
                 result, settings = _read(where, record)

@@ -77,7 +77,7 @@ def reopen(
     for record in saved.parse_records(name, content, listener.note):
         with saved.report_damage(name):
             saved.check_schema(name, record)
-        if "error" in record:
+        if saved.is_failure(record):
             listener.note(f"Skipping a text that had failed: {record['error']}")
         else:
             results.append(_reopen_record(name, record, redrawing, top))

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
@@ -53,9 +53,12 @@ class Bulk:
         command: Command,
         formats: Sequence[str],
         options: dict[str, Any],
-        varying: Mapping[str, str] = {},
+        varying: Collection[str] = (),
     ) -> None:
-        """`options` hold for all texts. `varying` maps those of each `Request` to their columns."""
+        """`options` hold for all texts. Each `Request` has its own of those named in `varying`.
+
+        If `varying` maps each to the column that it came from, the records say so.
+        """
         self.command, self.formats, self.options, self.varying = command, formats, options, varying
         self._listener = model._listener
         self._check(model.loaded, options | dict.fromkeys(varying, PLACEHOLDER))
@@ -90,7 +93,8 @@ class Bulk:
     def _with_source(
         self, value: AnalysisResult, render_options: RenderOptions, request: Request
     ) -> Answer:
-        columns = {option.removesuffix("_"): column for option, column in self.varying.items()}
+        pairs = self.varying.items() if isinstance(self.varying, Mapping) else ()
+        columns = {option.removesuffix("_"): column for option, column in pairs}
         extra = {"set_from": columns} if columns else {}
         if isinstance(value, Attention):  # maps carry their own source
             value.result = replace(value.result, source=request.source)
@@ -214,7 +218,7 @@ def make_bulk(
     name: str,
     formats: Sequence[str],
     options: dict[str, Any],
-    varying: Mapping[str, str],
+    varying: Collection[str],
 ) -> Bulk:
     return _SUBCLASSES.get(name, Bulk)(model, BY_NAME[name], formats, options, varying)
 

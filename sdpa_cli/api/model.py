@@ -5,7 +5,7 @@ Each method imports its analysis when it is called, so that `sdpa show` starts q
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -644,7 +644,7 @@ class Model:
         return BulkShow(self, BY_NAME["show"], formats, non_defaults(*records))
 
     def bulk_of(
-        self, ask: str, formats: Sequence[str], options: dict[str, Any], varying: Mapping[str, str]
+        self, ask: str, formats: Sequence[str], options: dict[str, Any], varying: Collection[str]
     ) -> "Bulk":
         """Like `bulk`, for any command of `batch --ask`. Each text sets the `varying` options."""
         from sdpa_cli.api.bulk import make_bulk

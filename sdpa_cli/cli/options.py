@@ -82,7 +82,7 @@ PANELS: dict[str, dict[str, Option]] = {
         "scale": Option("--scale", "S", "What QKᵀ is multiplied by, such as 0.5 or 1/8. Default: 1/√dₖ."),
     },
     "Which answer": {
-        "by": Option("--by", None, "{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (ablation), and a layer is patched."),
+        "by": Option("--by", None, "{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (zero-ablation), and a layer takes its values from --against (activation patching)."),
         "method": Option("--method", None, "{choices}. Change one thing at a time; or many, for Shapley values, which survive repeated evidence."),
         "runs": Option("--runs", "N", "The most runs. Shapley values are exact if N is at least 2 to the power of the units, and else sampled. Default: 512, or 8 for each unit."),
         "seed": Option("--seed", "N", "The seed for sampling Shapley values."),

@@ -139,6 +139,11 @@ def report_damage(name: str) -> Iterator[None]:
         ) from error
 
 
+def is_failure(record: Record) -> bool:
+    """Whether `batch` wrote this for a text that failed. In a mean, "error" is a number."""
+    return isinstance(record.get("error"), str)
+
+
 def check_schema(name: str, record: Any) -> Record:
     """Return the record, if it is an object whose schema this version reads."""
     with report_damage(name):

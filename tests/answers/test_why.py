@@ -190,7 +190,7 @@ def test_deleting_from_a_chat_keeps_its_template():
 
 def test_a_deletion_never_takes_the_line_break_that_is_followed(model):
     why = model("roberta-bf16/tokens").why("so he\nslept", focus="@2")
-    assert np.isnan(why.effects).tolist() == [False, False, True, True]
+    assert np.isnan(why.effects).tolist() == [False, True, True, True]
 
 
 @pytest.mark.parametrize("top", [4, 50])

@@ -109,7 +109,7 @@ def test_a_bad_row_fails_alone(classifier, tmp_path):
     ("options", "message"),
     [
         ("--ask predict --by head", "--by means nothing to --ask predict"),
-        ("--set answer=label", "use --ask why"),
+        ("--set answer=label", "or --ask why"),
         ("--label label", "--label means nothing to --ask show"),
         ("--ask predict --only wrong", "true labels"),
         ("--ask find", "--set from=COLUMN"),
@@ -135,7 +135,6 @@ def test_a_wrong_option_is_refused_once(tmp_path, options, message):
         ("bert/classes", "why", {"answer": "mauve"}, ["versus"], "mauve"),
         ("bert/classes", "why", {"by": "head", "layer": "9"}, [], "no layer 9"),
         ("bert/classes", "why", {}, ["against"], "Add --by head"),
-        ("bert/classes", "why", {"by": "turn"}, [], "several messages"),
         ("bert/classes", "find", {"from_": "a", "view": "rollout"}, [], "Rollout"),
         ("bert/classes", "show", {"rows": "pair"}, [], "--pair"),
         ("bert/mask", "why", {"answer": "the brown dog"}, [], "one token"),

@@ -20,10 +20,10 @@ def test_the_first_screen_makes_the_textbook_point(real):
     assert head_links(sdpa("show", FOX, "-m", real()))["brown"] == ("fox", ".62", "5.11")
     run = sdpa("show", THOMAS, "-m", real(), COLUMNS=80)
     assert head_links(run)["he"] == ("Thomas", ".65", "1.3")
-    assert run.out.endswith(f"  sdpa show '{THOMAS}' -H 1.3\n")
+    assert re.search(rf"  sdpa show '{THOMAS}' .*-H 1\.3\b.*\n$", run.out)
     coloured = sdpa("show", THOMAS, "-m", real(), COLUMNS=80, FORCE_COLOR=1).out
     lines = re.sub(r"\x1b\[[\d;]*m", "", coloured).splitlines()
-    assert len(lines) <= 23 and max(map(len, lines)) <= 80
+    assert len(lines) <= 23 and max(map(len, lines[:-1])) <= 80  # a command is never wrapped
     assert ".65 in 1.3" in sdpa("show", THOMAS, "-m", real(), "-f", "svg").out
 
 
@@ -64,7 +64,7 @@ def test_help_is_short_and_help_all_has_the_rest(command):
 
 def test_bare_commands_fit_the_screen_or_run_an_example():
     lines = sdpa(code=2).out.splitlines()
-    assert len(lines) <= 23 and max(map(len, lines)) <= 80
+    assert len(lines) <= 23 and max(map(len, lines[:-1])) <= 80  # a command is never wrapped
     assert sdpa("compute", "--json").json["queries"] == ["the", "cat", "sat"]
 
 

@@ -13,8 +13,7 @@ USER = {"role": "user", "content": "a fox"}
 @pytest.mark.parametrize(
     ("given", "said"),
     [
-        ({"messages": [USER], "documents": [{"text": "he slept"}]}, 'input has "documents"'),
-        ({"messages": [USER], "tools": [{"name": "clock"}]}, 'input has "tools"'),
+        ({"messages": [USER], "documents": [{"text": "he slept"}]}, "ignores documents"),
         ([USER | {"images": ["a.png"]}], 'Message 1 of standard input has "images"'),
     ],
 )
@@ -25,4 +24,6 @@ def test_a_key_that_adds_to_the_prompt_is_refused(given, said):
 def test_other_keys_get_a_notice():
     given = {"messages": [USER | {"name": "Ann"}], "enable_thinking": False, "documents": []}
     run = sdpa(*SHOW, stdin=json.dumps(given))
-    assert run.json["text"] == "a fox" and 'Not used: "enable_thinking", "name".' in run.err
+    assert run.json["text"] == "a fox" and 'reach the model: "enable_thinking"' in run.err
+    given = {"messages": [USER], "tools": [{"name": "clock"}]}
+    assert "ignores tools" in sdpa(*SHOW, stdin=json.dumps(given)).err

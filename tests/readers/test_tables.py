@@ -60,7 +60,7 @@ def test_naming_the_column(tmp_path):
 def test_a_bad_row_fails_alone(tmp_path):
     files = {
         "a.csv": "id,text\n1,x,y\n2,\n3,fine\n",
-        "a.jsonl": '\n{"text": [1]}\n{"text\n{"text": "fine"}\n',
+        "a.jsonl": '\n{"text": {"a": 1}}\n{"text\n{"text": "fine"}\n',
     }
     found, err = batch(tmp_path, files, code=1)
     assert found == dict.fromkeys(files, [(2, None), (3, None), (4, "fine")])

@@ -114,7 +114,9 @@ def test_a_stored_result_opens_whole(path):
 @pytest.mark.parametrize("release", RELEASES, ids=short)
 def test_every_flag_is_still_there(release):
     for command, flags in json.loads((release / "flags.json").read_text()).items():
-        today = flags_in(sdpa(*command.split(), "--help", **SETTINGS).out)
+        today = flags_in(
+            sdpa(*command.split(), "--help-all" if command else "--help", **SETTINGS).out
+        )
         assert flags and set(flags) <= set(today), command
 
 

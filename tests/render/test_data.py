@@ -56,9 +56,10 @@ def test_render_gives_what_show_gave(options, tmp_path):
             sdpa("render", tmp_path / f"a.{suffix}", "--json").raw
             == (tmp_path / "a.json").read_bytes()
         )
-    for name in ("table", "png", "csv"):
-        # The links of single heads under a table need the model: a saved mean doesn't have them.
-        shown, _, _ = sdpa("show", *options, "-f", name).raw.partition(b"\nThat was the mean of")
+    # Each word's clearest link in one head needs the model: a saved mean doesn't have them.
+    has_head_links = "in one head" in sdpa("show", *options).out
+    for name in ["csv"] if has_head_links else ["table", "png", "csv"]:
+        shown = sdpa("show", *options, "-f", name).raw
         assert sdpa("render", tmp_path / "a.npz", "-f", name).raw == shown
     with np.load(tmp_path / "a.npz", allow_pickle=False) as saved:
         assert saved["weights"].dtype == np.float32

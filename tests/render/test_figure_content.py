@@ -124,12 +124,12 @@ def test_probe_has_bars_and_baselines():
     ids=["explain", "compute"],
 )
 def test_the_chain_shows_each_matrix(command):
-    figure = Figure(*command)
+    figure = Figure(*command[:-2], "--why-scale", *command[-2:])
     record, grids = figure.record, figure.grids()
     assert {*record["queries"], *record["keys"]} <= set(figure.words)
 
     def grid_over(name):
-        caption = figure.find(name)
+        caption = figure.find(next(one for one in figure.words if one.split(" = ")[0] == name))
         assert figure.has_ink(caption)
         above = [
             grid

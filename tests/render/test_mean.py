@@ -228,7 +228,7 @@ def test_records_that_differ_in_kind_are_refused(saved):
         ([why, why | {"against": "a"}], "with --against"),
         ([why, show], "has the command show"),
         ([why, why | {"rows": why["rows"][:3]}], "a missing head isn't 0"),
-        ([sdpa_cli.load(GPT2).why(TEXTS[0]).to_dict()], "--by head"),
+        ([sdpa_cli.load(GPT2).why(TEXTS[0], by="link").to_dict()], "--by word, head"),
         ([why | {"rows": [{"layer": 0}]}], "isn't a whole result"),
         ([show, show | {"view": "rollout"}], "has the view rollout"),
         ([show, longer], "6 × 7"),

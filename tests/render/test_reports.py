@@ -1,10 +1,10 @@
-"""The static pages of `find`, `heads`, `probe` and `explain`, in a real browser."""
+"""The static pages of `find`, `heads` and `probe`, in a real browser."""
 
 import numpy as np
 import pytest
 
 import sdpa_cli
-from tests.support import BERT, FOX, HOSTILE, sdpa
+from tests.support import BERT, FOX, sdpa
 
 
 @pytest.fixture
@@ -46,14 +46,6 @@ def test_probe_escapes_html(page_and_record):
     assert page.locator("img").count() == 0
 
 
-def test_explain_shows_its_weights_and_diagram(page_and_record):
-    page, record = page_and_record("explain", FOX, "--title", f"<b>{HOSTILE}")
-    weights = page.locator("section", has=page.locator("h2", has_text="Weights")).locator("table")
-    np.testing.assert_allclose(np.array(cells(weights), float), record["weights"], atol=6e-5)
-    assert page.evaluate("document.images[0].naturalWidth") > 500
-    assert page.inner_text("h1") == f"<b>{HOSTILE}"
-
-
 def test_a_notebook_shows_the_blocks_and_keeps_its_own_style(visit, tmp_path):
     result = sdpa_cli.load(BERT).find(FOX, "fox", "a", theme="dark")
     notebook = f"<meta charset=utf-8><p id=own>mine</p>{result._repr_html_()}"
@@ -63,10 +55,3 @@ def test_a_notebook_shows_the_blocks_and_keeps_its_own_style(visit, tmp_path):
     colour = "(element) => getComputedStyle(element).color"
     assert page.locator("#own").evaluate(colour) == "rgb(0, 0, 0)"
     assert page.locator(".sdpa h1").evaluate(colour) == "rgb(236, 238, 242)"
-
-
-def test_a_number_with_no_bar_stays_in_its_column(page_and_record):
-    page, _ = page_and_record("explain", FOX, "--focus", "fox")
-    rows = cells(page.locator("table", has_text="entropy"))
-    assert "entropy" in rows[-1][0]
-    assert [bool(text) for text in rows[-1]] == [bool(text) for text in rows[0]]

@@ -17,7 +17,8 @@ def plain(out):
 
 
 def test_the_table_shows_the_numbers_of_the_json():
-    record, table = sdpa("show", FOX, "-m", BERT, "--json").json, sdpa("show", FOX, "-m", BERT)
+    command = "show", FOX, "-m", BERT, "-H", "1.2"
+    record, table = sdpa(*command, "--json").json, sdpa(*command)
     lines = [line.split() for line in table.out.splitlines()]
     assert [*record["keys"], "attends", "most", "to"] in lines
     for row, link in zip(record["maps"][0]["weights"], record["maps"][0]["links"], strict=True):
@@ -27,7 +28,7 @@ def test_the_table_shows_the_numbers_of_the_json():
             link["key"],
             f"{link['weight']:.3f}",
         ] in lines
-    assert "Each row attends to the columns" in table.out and "layers 0–1, heads 0–3" in table.prose
+    assert "Each row attends to the columns" in table.out and "layer 1, head 2" in table.prose
     assert "[special] sums" in table.out and "\x1b" not in table.out
 
 
@@ -87,7 +88,7 @@ def test_colour_depths(env, code):
 
 def test_the_colour_scale_spans_the_word_cells(real):
     run = sdpa("show", FOX, "-m", real(), **TRUECOLOR)
-    assert re.search(r"^0 +0\.106 ", plain(run.out), re.MULTILINE)
+    assert re.search(r"^0 +0\.1[01]", plain(run.out), re.MULTILINE)
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ class Task(ABC):
         """The same run on another prompt of equal length, for activation patching."""
         if inputs.decoder_ids:
             return self.input_at(other.tokens, inputs.read)
-        return ModelInput(other.tokens, None, inputs.read)
+        return ModelInput(other.tokens, None, inputs.read, other.strings)
 
     def check_answers(self, varying: Collection[str]) -> None:  # noqa: B027 (optional to override)
         """Refuse an --answer or --versus that would fail for every text of a batch.

@@ -228,12 +228,14 @@ class TokenClassification(Task):
             rows = self.head(np.concatenate(states))
             return [softmax_score(row, answer, versus, self.labels.__getitem__) for row in rows]
 
+        # A line break would be deleted along with a neighbour, so both neighbours stay.
+        reach = int(self._words[word].isspace())
         return Target(
             self.labels[answer],
             Metric(model_input, score),
             None if versus is None else self.labels[versus],
             subject=quote(number_repeats(self._words)[word]),
-            protected=[self._locations[word]],
+            protected=self._locations[max(word - reach, 0) : word + reach + 1],
             choice=Choice(answer, lambda x: log_softmax(self.head(x)[0]), self.labels.__getitem__),
         )
 

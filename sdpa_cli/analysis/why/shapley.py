@@ -37,9 +37,11 @@ def sample_subsets(count: int, pairs: int, seed: int) -> list[Subset]:
     Every single change is included. The other sizes share the rest equally.
     """
     random, subsets = np.random.default_rng(seed), list[Subset]()
-    for size in range(1, count // 2 + 1):
+    # The sizes with few subsets go first, so that the others get what those can't use.
+    sizes = sorted(range(1, count // 2 + 1), key=lambda size: (size > 1, _population(count, size)))
+    for index, size in enumerate(sizes):
         population = _population(count, size)
-        share = count if size == 1 else (pairs - len(subsets)) // (count // 2 + 1 - size)
+        share = count if size == 1 else (pairs - len(subsets)) // (len(sizes) - index)
         drawn: dict[Subset, None] = {}
         if population <= 4 * share:
             listed = list(combinations(range(count), size))[:population]

@@ -1,5 +1,6 @@
 """The result of `why` for words and other units of a text, and its citations for a reply."""
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -241,10 +242,8 @@ class UnitEffects(Attribution[UnitRow]):
         effects = np.array([reply["effects"] for reply in self.replies], float)
         by_size = np.argsort(-np.nan_to_num(abs(effects)).max(axis=0), kind="stable").tolist()
         shown = sorted({*cited, *by_size[:DEFAULT_PASSAGES]})
-        names = [
-            f"[{cited.index(unit) + 1}] {self._names[unit]}" if unit in cited else self._names[unit]
-            for unit in shown
-        ]
+        marks = {unit: f"[{number}] " for number, unit in enumerate(cited, 1)}
+        names = [marks.get(n, "") + re.sub(r"^@\d+ ", "", self._names[n]) for n in shown]
         effects = effects[:, shown]
         return b.Matrix(
             np.nan_to_num(effects),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sdpa_cli.analysis.predict.task import Location, Shift, Task
 from sdpa_cli.engine.inputs import retokenize
-from sdpa_cli.engine.pooling import group_by_level
+from sdpa_cli.engine.pooling import Grouping, group_by_level, group_by_word
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import Unit, WhyOptions
@@ -42,14 +42,7 @@ def find_units(task: Task, options: WhyOptions, level: Unit | None) -> list[Text
     parts = [part for part in prompt.strings if within in (None, part)]
     if level:
         groups = group_by_level(prompt.strings, prompt.tokens, level)
-        columns = zip(
-            groups.axis.parts, groups.axis.spans, groups.starts, groups.sizes, strict=True
-        )
-        return [
-            TextUnit(part, span, range(start, start + size))
-            for part, span, start, size in columns
-            if span and part in parts
-        ]
+        return [unit for unit in _units_of(groups) if unit.part in parts]
     if options.phrases:
         locations = [_find_phrase(prompt, parts, phrase) for phrase in options.phrases]
     else:
@@ -60,6 +53,15 @@ def find_units(task: Task, options: WhyOptions, level: Unit | None) -> list[Text
             phrase = quote(prompt.strings[part][slice(*span)])
             raise InputError(f"{phrase} overlaps another --phrase. Give phrases that are apart.")
     return [TextUnit(*location, tokens_in(prompt, location)) for location in locations]
+
+
+def _units_of(groups: Grouping) -> list[TextUnit]:
+    columns = zip(groups.axis.parts, groups.axis.spans, groups.starts, groups.sizes, strict=True)
+    return [
+        TextUnit(part, span, range(start, start + size))
+        for part, span, start, size in columns
+        if span
+    ]
 
 
 def _find_phrase(prompt: TokenizedInput, parts: list[Part], given: str) -> Location:
@@ -106,8 +108,9 @@ def _conversation_parts(task: Task) -> list[Location]:
 
 
 def tokens_in(prompt: TokenizedInput, location: Location) -> list[int]:
-    places = enumerate(zip(prompt.tokens.parts, prompt.tokens.spans, strict=True))
-    return [n for n, (part, span) in places if span and overlaps((part, span), [location])]
+    """The tokens of the words there. A word's first token may be just the space before it."""
+    words = _units_of(group_by_word(prompt.strings, prompt.tokens))
+    return [n for word in words if overlaps(word[:2], [location]) for n in word.tokens]
 
 
 def overlaps(location: Location, others: Sequence[Location]) -> bool:
