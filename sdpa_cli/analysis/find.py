@@ -201,7 +201,25 @@ class Ranking(AnalysisResult):
             self._notes(rows),
             self.notices,
             suggestion=(f"See the best one{which}:", self.command) if self.command else None,
+            second_suggestion=self._why(),
         )
+
+    def _why(self) -> tuple[str, b.ShellCommand] | None:
+        """The `why` command for the best link, where that explains the same number."""
+        axes, best = self.frame, self.best
+        if not self.command or not best or self.target is None:
+            return None
+        options = dict(self.command.options)
+        source = options.pop("focus")
+        del options["layer"], options["head"]
+        if options.keys() - {"model", "revision", "tokenizer", "base", "bos", "pair"}:
+            return None
+        if not all(axes.keys.spans[place] for place in self.target):
+            return None
+        target = _focus_name(axes.keys, self.target)
+        link = {"from_": source, "to": target, "at": captions.head_name(best.layer, best.head)}
+        command = b.ShellCommand("why", self.command.text, options | link)
+        return "See which other words make it look there:", command
 
     def _title(self) -> str:
         axes = self.frame
@@ -434,11 +452,14 @@ def _shift(name: str) -> str:
     return f"@{int(found[1]) + 1}{last}{name[found.end() :]}"
 
 
+def _focus_name(axis: Axis, places: Sequence[int]) -> str:
+    name = number_repeats(axis.labels)[places[0]]
+    return name if name.replace("#", "").isalnum() and not places[1:] else index_name(places)
+
+
 def _show_options(plan: Plan, axes: MapAxes, source: MapAxes, best: HeadLink) -> dict[str, object]:
     """Return the options with which `show` prints the best link."""
     selection = replace(plan.selection, layer="all", head="all", each=None)
-    places = source.places_of(0)
-    name = number_repeats(axes.queries.labels)[places[0]]
-    focus = name if name.replace("#", "").isalnum() and not places[1:] else index_name(places)
+    focus = _focus_name(axes.queries, source.places_of(0))
     options = non_defaults(plan.input_options, selection)
     return options | {"layer": best.layer, "head": best.head, "focus": focus}

@@ -281,3 +281,4 @@ class Document(NamedTuple):
     notices: Sequence[Notice] = ()
     in_steps: bool = False  # a terminal waits for a key between its sections
     suggestion: tuple[str, ShellCommand] | None = None  # what to try next, and its command
+    second_suggestion: tuple[str, ShellCommand] | None = None

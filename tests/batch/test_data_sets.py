@@ -137,6 +137,7 @@ def test_accuracy_and_words_toward_each_label(folder):  # noqa: F811
         "the",
         "slept",
         "fox",
+        '"',
     }
 
 

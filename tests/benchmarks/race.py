@@ -2,11 +2,12 @@
 
     python -m tests.benchmarks.race [PART ...]
 
-The parts are show, onnx, batch, writing, long, prompt, pictures, why and earlier.
+The parts are show, onnx, batch, writing, long, prompt, pictures, why, patching, shapley and
+earlier.
 
 It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
-`onnx` also needs onnx and onnxruntime. `why` needs TransformerLens, in this environment or in that
-of the Python in $LENS_PYTHON. `earlier` races `show` against the program in $EARLIER_SDPA.
+`onnx` also needs onnx and onnxruntime. `why` also races TransformerLens, if $LENS_PYTHON is a
+Python that has it. `earlier` races against the sdpa program in $EARLIER_SDPA.
 """
 
 import json
@@ -75,10 +76,27 @@ def show(work):
 
 
 def earlier(work):
-    programs = SDPA, os.environ["EARLIER_SDPA"]
-    runs = in_turn(62, *(partial(run, program, "show", FOX) for program in programs))
-    seconds = ([one.seconds for one in side[1:]] for side in runs)
-    row("`show`, whole process, against an earlier sdpa", *seconds)
+    (work / "texts.txt").write_text("\n".join(sentences(500)))
+    (work / "few.txt").write_text("\n".join(sentences(100)))
+    heads = "why", IOI, "-m", "gpt2", "--bos", "--answer", "Mary", "--by", "head"
+    races = {
+        "`show`, minilm": (21, "show", FOX),
+        "`show`, gpt2": (7, "show", FOX, "-m", "gpt2"),
+        "500 sentences to JSON": (3, "batch", work / "texts.txt", "--json"),
+        "100 PNGs": (3, "batch", work / "few.txt", "--force", "-o", "FOLDER"),
+        "512 tokens, bert": (3, "show", " ".join(sentences(60)), "-m", "bert", "--truncate"),
+        "32 tokens generated": (3, "predict", STORY, "-m", "smollm2", "--generate", "32"),
+        "144 heads patched": (3, *heads, "--against", SWAPPED),
+        "144 heads zeroed": (3, *heads),
+        "60 words deleted": (3, "why", REVIEW, "-m", "sst2"),
+    }
+    for title, (rounds, *arguments) in races.items():
+        sides = [
+            partial(run, program, *(work / folder if one == "FOLDER" else one for one in arguments))
+            for program, folder in ((SDPA, "now"), (os.environ["EARLIER_SDPA"], "then"))
+        ]
+        seconds = ([one.seconds for one in side[1:]] for side in in_turn(rounds + 1, *sides))
+        row(f"{title}, whole process, against an earlier sdpa", *seconds)
 
 
 def onnx(work):
@@ -211,25 +229,85 @@ def pictures(work):
     row("200 sentences to 200 PNGs, whole process", *in_turn(3, ours, theirs))
 
 
+def last_numbers(done):
+    return [float(number) for number in done.said.splitlines()[-1].split()]
+
+
+def warm_why(title, alias, options, task, *texts):
+    """Returns the largest effect on each side."""
+    name = facts(alias)["model"]
+    ours = partial(run, sys.executable, HERE / "why_ours.py", name, json.dumps(options))
+    theirs = partial(run, sys.executable, HERE / "why_peer.py", task, name, "warm", *texts)
+    sides = [np.array([last_numbers(one) for one in side]) for side in in_turn(3, ours, theirs)]
+    row(f"{title}, start-up excluded, {alias}", *(side[:, 1] for side in sides))
+    return [side[0, 0] for side in sides]
+
+
+def patching(work):
+    zeroed = {"text": IOI, "bos": True, "answer": "Mary", "versus": "John", "by": "head"}
+    patched = zeroed | {"against": SWAPPED}
+    for title, *race in [
+        ("144 heads zeroed", zeroed, "heads", IOI),
+        ("144 heads patched", patched, "heads", IOI, SWAPPED),
+        ("`--by layer`", patched | {"by": "layer"}, "layers", IOI, SWAPPED),
+        ("`--through logits`", patched | {"through": "logits"}, "logits", IOI, SWAPPED),
+    ]:
+        ours, theirs = warm_why(title, "gpt2", *race)
+        if abs(ours - theirs) > 1e-3:
+            sys.exit(f"{title}: the largest effects differ, {ours} and {theirs}")
+
+
+def subsets_of(units, runs):
+    """What is left of the units in each run, sampled as `why` samples them."""
+    from sdpa_cli.analysis.why.shapley import complement, sample_subsets
+
+    subsets = [(), *sample_subsets(len(units), runs // 2 - 1, 0)]
+    subsets += [complement(subset, len(units)) for subset in subsets]
+    return [[units[n] for n in subset] for subset in subsets]
+
+
+def shapley(work):
+    from transformers import AutoTokenizer
+
+    words = REVIEW.split()[:20]
+    options = {"text": " ".join(words), "method": "shapley", "runs": 256}
+    texts = [" ".join(left) for left in subsets_of(words, 256)]
+    warm_why("256 runs of 20 words", "sst2", options, "reviews", json.dumps(texts))
+
+    passages, reply = [" ".join(sentences(16)[n::8]) for n in range(8)], "It is an object."
+    question = "What is a function?"
+    content = [{"type": "text", "text": text} for text in (*passages, question)]
+    options = {"messages": [{"role": "user", "content": content}], "target": reply, "by": "part"}
+    tokenizer = AutoTokenizer.from_pretrained(facts("smollm2")["model"])
+    chats = [
+        [{"role": "user", "content": "\n".join([*left, question])}]
+        for left in subsets_of(passages, 64)
+    ]
+    texts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    options |= {"method": "shapley", "runs": 64}
+    warm_why("64 runs over 8 passages", "smollm2", options, "prompts", json.dumps(texts), reply)
+
+
 def why(work):
     gpt2, sst2 = facts("gpt2")["model"], facts("sst2")["model"]
     heads = IOI, "-m", gpt2, "--bos", "--answer", "Mary", "--versus", "John", "--by", "head"
     patching = (*heads, "--against", SWAPPED)
     hooks = sys.executable, HERE / "why_peer.py"
-    lens = os.environ.get("LENS_PYTHON", sys.executable), HERE / "lens_peer.py"
     races = {
         "144 heads of gpt2 patched, against hooks": (
             patching,
-            (*hooks, "heads", gpt2, IOI, SWAPPED),
+            (*hooks, "heads", gpt2, "once", IOI, SWAPPED),
         ),
-        "the same, against TransformerLens": (patching, (*lens, gpt2, IOI, SWAPPED)),
-        "144 heads of gpt2 zeroed, against hooks": (heads, (*hooks, "heads", gpt2, IOI)),
-        "60 words deleted, sst2": ((REVIEW, "-m", sst2), (*hooks, "words", sst2, REVIEW)),
+        "144 heads of gpt2 zeroed, against hooks": (heads, (*hooks, "heads", gpt2, "once", IOI)),
+        "60 words deleted, sst2": ((REVIEW, "-m", sst2), (*hooks, "words", sst2, "once", REVIEW)),
     }
+    if python := os.environ.get("LENS_PYTHON"):
+        lens = python, HERE / "lens_peer.py", gpt2, IOI, SWAPPED
+        races["144 heads of gpt2 patched, against TransformerLens"] = patching, lens
     for title, (options, peer) in races.items():
         ours, theirs = in_turn(5, partial(run, SDPA, "why", *options), partial(run, *peer))
         record = json.loads(subprocess.check_output([SDPA, "why", *options, "--json"]))
-        largest, peers = abs(record["rows"][0]["effect"]), float(theirs[0].said.split()[-1])
+        largest, peers = abs(record["rows"][0]["effect"]), last_numbers(theirs[0])[0]
         if abs(largest - peers) > 1e-3:
             sys.exit(f"{title}: the largest effects differ, {largest} and {peers}")
         seconds = ([one.seconds for one in side] for side in (ours, theirs))
@@ -238,7 +316,8 @@ def why(work):
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (show, onnx, batch, writing, long, prompt, pictures, why)
+        part.__name__: part
+        for part in (show, onnx, batch, writing, long, prompt, pictures, why, patching, shapley)
     }
     if "EARLIER_SDPA" in os.environ:
         parts["earlier"] = earlier

@@ -1,35 +1,50 @@
-"""`why`'s peers: what a skilled user writes with transformers. `race.py` runs it."""
+"""`why`'s peers: what a skilled user writes with transformers. `race.py` runs it.
 
+    why_peer.py TASK MODEL once|warm TEXT [OTHER TEXT]
+
+It prints the largest effect, and the seconds of its last pass. `warm` makes a pass beforehand.
+"""
+
+import json
 import sys
+import time
+from contextlib import ExitStack
 
 import torch
 import transformers
 
-task, name, text = sys.argv[1:4]
+task, name, passes, *texts = sys.argv[1:]
 tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+is_classifier = task in ("words", "reviews")
+kind = "AutoModelForSequenceClassification" if is_classifier else "AutoModelForCausalLM"
+model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).eval()
 
 
-def heads(against=None):
-    """A pre-hook on each W_O edits one head in each row of a batch: a layer's heads to a pass."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
-    count = model.config.n_head
+def scores(prompt, rows):
+    """log P(Mary) − log P(John), for so many copies of the prompt."""
     answer, versus = (tokenizer.encode(word)[0] for word in (" Mary", " John"))
+    ids = torch.tensor([tokenizer.encode(tokenizer.bos_token + prompt)] * rows)
+    logits = model(ids, logits_to_keep=1, use_cache=False).logits[:, -1]
+    return logits[:, answer] - logits[:, versus]
+
+
+def inputs_of(modules, prompt):
+    seen = {}
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(
+                module.register_forward_pre_hook(lambda own, given: seen.update({own: given[0]}))
+            )
+        scores(prompt, 1)
+    return seen
+
+
+def heads(text, against=None, freeze=False):
+    """A pre-hook on each W_O edits one head in each row of a batch: a layer's heads to a pass."""
+    count = model.config.n_head
     projections = [block.attn.c_proj for block in model.transformer.h]
-
-    def scores(prompt, rows):
-        ids = torch.tensor([tokenizer.encode(tokenizer.bos_token + prompt)] * rows)
-        logits = model(ids, logits_to_keep=1, use_cache=False).logits[:, -1]
-        return logits[:, answer] - logits[:, versus]
-
-    theirs = {}
-    if against:
-        hooks = [
-            projection.register_forward_pre_hook(lambda own, given: theirs.update({own: given[0]}))
-            for projection in projections
-        ]
-        scores(against, 1)
-        for hook in hooks:
-            hook.remove()
+    theirs = inputs_of(projections, against) if against else {}
+    clean = inputs_of(projections, text) if freeze else {}
 
     def edit(own, given):
         mixed = given[0].unflatten(-1, (count, -1)).clone()
@@ -38,25 +53,73 @@ def heads(against=None):
             mixed[head, :, head] = other
         return mixed.flatten(-2)
 
+    def keep(own, given):
+        return clean[own].expand_as(given[0])
+
     whole, effects = scores(text, 1), []
-    for projection in projections:
-        with projection.register_forward_pre_hook(edit):
+    for layer, projection in enumerate(projections):
+        with ExitStack() as hooks:
+            hooks.enter_context(projection.register_forward_pre_hook(edit))
+            for later in projections[layer + 1 :] if freeze else ():
+                hooks.enter_context(later.register_forward_pre_hook(keep))
             effects.append(whole - scores(text, count))
     return torch.cat(effects)
 
 
-def words():
-    """All deletions, in batches of 32. They are of nearly one length, so little is padding."""
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
-    whole = text.split()
-    texts = [text, *(" ".join(whole[:n] + whole[n + 1 :]) for n in range(len(whole)))]
-    batches = (texts[start : start + 32] for start in range(0, len(texts), 32))
-    inputs = (tokenizer(batch, padding=True, return_tensors="pt") for batch in batches)
-    logits = torch.cat([model(**given).logits for given in inputs])
+def logits(text, against):
+    """Path patching to the logits: later heads keep their clean outputs."""
+    return heads(text, against, freeze=True)
+
+
+def layers(text, against):
+    """The residual stream at each token: a layer's tokens to a pass."""
+    theirs = inputs_of(model.transformer.h, against)
+    rows = torch.arange(len(tokenizer.encode(text)))
+
+    def edit(own, given):
+        stream = given[0].clone()
+        stream[rows, rows + 1] = theirs[own][0, 1:]
+        return stream, *given[1:]
+
+    whole, effects = scores(text, 1), []
+    for block in model.transformer.h:
+        with block.register_forward_pre_hook(edit):
+            effects.append(whole - scores(text, len(rows)))
+    return torch.cat(effects)
+
+
+def in_batches(texts, size):
+    """Sorted by length, so that little is padding."""
+    texts = sorted(texts, key=len, reverse=True)
+    for start in range(0, len(texts), size):
+        yield tokenizer(texts[start : start + size], padding=True, return_tensors="pt")
+
+
+def reviews(listed):
+    """The fall in log-odds from the longest of these texts to each."""
+    logits = torch.cat([model(**given).logits for given in in_batches(json.loads(listed), 32)])
     odds = (logits[:, 0] - logits[:, 1]) * (logits[0, 0] - logits[0, 1]).sign()
     return odds[0] - odds[1:]
 
 
+def words(text):
+    whole = text.split()
+    shorter = (" ".join(whole[:n] + whole[n + 1 :]) for n in range(len(whole)))
+    return reviews(json.dumps([text, *shorter]))
+
+
+def prompts(listed, reply):
+    """The reply's log-probability after each prompt. Only its own logits are computed."""
+    tokenizer.padding_side, ids = "left", torch.tensor(tokenizer.encode(reply))
+    totals = []
+    for given in in_batches([prompt + reply for prompt in json.loads(listed)], 8):
+        logs = model(**given, logits_to_keep=len(ids) + 1, use_cache=False).logits.log_softmax(-1)
+        totals.append(logs[:, torch.arange(len(ids)), ids].sum(-1))
+    return torch.cat(totals)[:1] - torch.cat(totals)
+
+
 with torch.inference_mode():
-    effects = heads(*sys.argv[4:]) if task == "heads" else words()
-print(float(effects.abs().max()), file=sys.stderr)
+    for _ in range(2 if passes == "warm" else 1):
+        start = time.perf_counter()
+        effects = globals()[task](*texts)
+print(float(effects.abs().max()), time.perf_counter() - start, file=sys.stderr)

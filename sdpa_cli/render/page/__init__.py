@@ -86,8 +86,7 @@ class _Report:
             parts.append(tag("h1", escape(document.title), dir="auto"))
         parts += map(self.draw, [b.Paragraph(document.subject, "faint"), *document.lead])
         parts += [tag("div", self.draw(block)) for block in document.blocks]
-        if document.suggestion:
-            advice, command = document.suggestion
+        for advice, command in filter(None, (document.suggestion, document.second_suggestion)):
             code = tag("pre", escape(display_command(command)))
             parts.append(tag("div", tag("p", escape(advice)), code))
         notes = [tag("p", escape(note), class_="faint") for note in document.notes]

@@ -59,8 +59,7 @@ class _Printer:
         if footer and not is_map:
             lines.append([])
         lines += self.stack(footer, screen)
-        if document.suggestion:
-            advice, command = document.suggestion
+        for advice, command in filter(None, (document.suggestion, document.second_suggestion)):
             lines += [[], *screen.paragraph(advice)]
             lines.append([Segment(f"  {display_command(command)}", BOLD)])  # unwrapped, for copying
         return lines

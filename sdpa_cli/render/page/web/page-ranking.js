@@ -54,6 +54,9 @@ function rankingNotes(listed, i, j) {
   if (listed.some(({ neighbour }) => neighbour)) {
     notes.push("neighbour: this head looks at the next or previous position from most words, whatever is there.");
   }
+  if (data.view === "weights" && !data.cross) {
+    notes.push(`To see which other words make the first head look there, run sdpa why on this text with --from, --to and --at ${nameOf(listed[0].n)}.`);
+  }
   if (data.bits === 8) notes.push("This large page rounds its weights, so close heads may change places.");
   return notes;
 }

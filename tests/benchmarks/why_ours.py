@@ -1,0 +1,15 @@
+"""Time the second of two calls to `why`, and print its largest effect. `race.py` runs it."""
+
+import json
+import sys
+import time
+
+import numpy as np
+
+import sdpa_cli
+
+model, options = sdpa_cli.load(sys.argv[1]), json.loads(sys.argv[2])
+for _ in range(2):
+    start = time.perf_counter()
+    effects = model.why(**options).effects
+print(np.nanmax(abs(effects)), time.perf_counter() - start, file=sys.stderr)
