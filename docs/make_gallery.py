@@ -24,6 +24,10 @@ IMAGES = Path(__file__).with_name("images")
 FOX = "a quick brown fox"
 THOMAS = "Thomas thought the appointment was tomorrow, so he slept in"
 DRINK = "When Mary and John went to the store, {} gave a drink to"
+PATCHING = [
+    *["why", DRINK.format("John"), "--against", DRINK.format("Mary"), "-m", "gpt2", "--bos"],
+    *["--answer", "Mary", "--versus", "John", "--top", "6", "--no-notes"],
+]
 FIGURES = {
     "heatmap": [
         "show",
@@ -47,10 +51,19 @@ FIGURES = {
         *["why", "--messages", Path(__file__).with_name("examples") / "chat.json", "-m", "smollm2"],
         *["--generate", "30", "--by", "paragraph"],
     ],
-    "circuit": [
-        *["why", DRINK.format("John"), "--against", DRINK.format("Mary"), "-m", "gpt2", "--bos"],
-        *["--by", "head", "--answer", "Mary", "--versus", "John", "--top", "9"],
+    "citations": [
+        *[
+            "why",
+            "--messages",
+            Path(__file__).with_name("examples") / "notes.json",
+            "-m",
+            "smollm2",
+        ],
+        *["--by", "part", "--each", "sentence", "--method", "shapley"],
     ],
+    "layers": [*PATCHING, "--by", "layer"],
+    "circuit": [*PATCHING, "--by", "head", "--through", "logits"],
+    "senders": [*PATCHING, "--by", "head", "--through", "7.3,7.9,8.6,8.10", "--patch", "v"],
 }
 TERMINAL = (
     '<pre style="display:inline-block;margin:0;padding:14px 18px;background:{background};'

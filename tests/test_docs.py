@@ -125,7 +125,7 @@ def test_the_help_of_why_names_its_methods():
 
 def test_the_example_of_a_new_command_works_alone_in_batch_and_in_render(tmp_path):
     package = shutil.copytree(ROOT / "sdpa_cli", tmp_path / "sdpa_cli")
-    page = (ROOT / "docs" / "adding-a-command.md").read_text("utf-8")
+    page = (ROOT / "docs" / "development.md").read_text("utf-8")
     analysis, method, function, row = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (package / "analysis" / "lengths.py").write_text(analysis, "utf-8")
     for file, piece, following in [

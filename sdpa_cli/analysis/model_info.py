@@ -29,7 +29,7 @@ _CHECKED_ON = {"real": "real and tiny checkpoints", "tiny": "tiny random checkpo
 
 @dataclass
 class ModelInfo(AnalysisResult):
-    """The result of `sdpa models NAME`. docs/checkpoints.md explains the keys of `facts`."""
+    """The result of `sdpa models NAME`. docs/models.md explains the main keys of `facts`."""
 
     formats = ("table", "json")
     notices = ()

@@ -54,7 +54,7 @@ def heads(text, against=None, freeze=False):
         return mixed.flatten(-2)
 
     def keep(own, given):
-        return clean[own].expand_as(given[0])
+        return clean[own].repeat(count, 1, 1)
 
     whole, effects = scores(text, 1), []
     for layer, projection in enumerate(projections):
