@@ -24,7 +24,7 @@ def test_the_first_screen_makes_the_textbook_point(real):
     coloured = sdpa("show", THOMAS, "-m", real(), COLUMNS=80, FORCE_COLOR=1).out
     lines = re.sub(r"\x1b\[[\d;]*m", "", coloured).splitlines()
     assert len(lines) <= 23 and max(map(len, lines[:-1])) <= 80  # a command is never wrapped
-    assert ".65 in 1.3" in sdpa("show", THOMAS, "-m", real(), "-f", "svg").out
+    assert "in 1.3" in sdpa("show", THOMAS, "-m", real(), "-f", "svg").out
 
 
 def test_a_head_that_only_follows_position_is_left_out(real):

@@ -135,13 +135,16 @@ def _head_links(result: MapSet, top: float, palette: Palette) -> Scene:
     scene.add(Label(0, top - 9, "clearest link in one head", 8.5, palette.muted))
     for rank, (layer, head, query, key, weight) in enumerate(links):
         y = top + cell / 2 + (rows[query] if result.focus is None else rank * 1.6 * size)
-        text = f"{formatting.format_weight(weight)} in {captions.head_name(layer, head)}"
+        # Two labels, because each is then reused from the glyph cache.
+        number, x = formatting.format_weight(weight), bars + 50 * weight + 4
+        name = f"in {captions.head_name(layer, head)}"
         scene.add(
             Label(left, y, queries[query], size, palette.text, 1),
             Label(left + 0.9 * size, y, "→", size, palette.muted, 0.5),
             Label(left + 1.8 * size, y, keys[key], size, palette.text, bold=True),
             Box(bars, y - size / 2, 50 * weight, size, palette.accent),
-            Label(bars + 50 * weight + 4, y, text, 0.9 * size, palette.muted),
+            Label(x, y, number, 0.9 * size, palette.muted),
+            Label(x + (0.57 * len(number) + 0.05) * size, y, name, 0.9 * size, palette.muted),
         )
         scene.height = max(scene.height, y + size)
     return scene
