@@ -46,7 +46,7 @@ class Batch(ABC):
     occurrences: dict[str, str] = field(default_factory=dict)  # such as #last, by option of --set
 
     def __post_init__(self) -> None:
-        self.written = self.skipped = self.filtered = self.failed = self._graded = 0
+        self.written = self.skipped = self.filtered = self.failed = self._graded = self._wrong = 0
         self._show_progress: Callable[[int], None] = lambda done: None
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Batch(ABC):
     def counts(self) -> list[str]:
         """What the run did, for its last message."""
         others = {"already done": self.skipped, "left out by --only": self.filtered}
-        others["failed"] = self.failed
+        others |= {"answered wrongly": self._wrong, "failed": self.failed}
         listed = (f"{count:,} {what}" for what, count in others.items() if count)
         return [f"{plural(self.written, 'text')} written", *listed]
 
@@ -107,6 +107,7 @@ class Batch(ABC):
             else:
                 STDERR.warn(job.text.locate(notice.text))
         self._graded += "correct" in outcome.manifest_fields
+        self._wrong += outcome.manifest_fields.get("correct") is False
         if outcome.problem:
             STDERR.error(job.text.locate(outcome.problem))
             self.failed += 1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 
 from sdpa_cli.api.bulk import confusion_blocks
-from sdpa_cli.formatting import model_name, printable, quote, shorten
+from sdpa_cli.formatting import model_name, plural, printable, quote, shorten
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import AnalysisResult, Record
 
@@ -128,9 +128,13 @@ class Summary(AnalysisResult):
         labels = (record["source"]["columns"][grader.column].strip() for record in wrong)
         unknown = Counter(label for label in labels if grader.class_of(label) not in classes)
         if unknown and all(_fold(record["answer"]) in classes for record in self._graded):
-            listed = ", ".join(f"{quote(label)} {n:,}" for label, n in unknown.most_common(5))
+            listed = ", ".join(
+                f"{quote(x)} ({plural(n, 'text')})" for x, n in unknown.most_common(5)
+            )
+            own = ", ".join(f"{n} = {name}" for n, name in [*grader.classes.items()][:MAX_CLASSES])
             yield b.Paragraph(
                 f"The model doesn't have these labels, so they count as wrong: {listed}."
+                + (f" Its own are {printable(own)}." if own else "")
             )
 
 

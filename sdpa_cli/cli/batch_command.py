@@ -67,7 +67,8 @@ OWN = {
         "label": Option(
             "--label",
             "COLUMN",
-            "The column of true labels, as names or indices. Default: a kept column called label.",
+            "The column of true labels, as names or indices, for the accuracy. Default: label, if "
+            "--keep names it.",
         ),
         "only": Option(
             "--only", None, "{choices}: keep only answers that differ from their label."
@@ -110,7 +111,7 @@ LAYOUT = {
     own=OWN,
     helps=HELPS,
     layout=LAYOUT,
-    common="ask models column keep label output format json",
+    common="ask models column set_ keep label only output format json",
 )
 def batch(
     paths: Annotated[
@@ -339,8 +340,9 @@ def _parse_destination(given: Destination, ask: str, default: str) -> tuple[Path
     if os.path.isfile(output) or (looks_like_file and not os.path.isdir(output)):
         raise InputError(
             f"In batch, -o names a folder, and {output} names a file. "
-            "For one file, use -o report.html, or --json (or -f csv -o -) and redirect it with >. "
-            "For a file of each text, name a folder and add -f, such as -f npz."
+            "For one file, use -o report.html, or --json (or -f csv -o -) and redirect it with >; "
+            "--top 1 gives one line for each text. "
+            "For a file of each text, name a folder and add -f, such as -f json."
         )
     return Path(output), names or [default]
 

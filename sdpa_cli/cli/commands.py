@@ -129,7 +129,7 @@ def predict(
         "generate": "Explain the reply that the model generates, of up to N tokens.",
         "target": "Explain this as the model's reply. The same as --answer.",
     },
-    common="model by method answer generate each output json",
+    common="model messages by method answer against from_ to at each output json",
 )
 def why(
     model_options: ModelOptions,
@@ -152,6 +152,7 @@ def why(
       sdpa why "the red car hit a tall tree" --from red --to car
       sdpa why "The capital of France is" -m gpt2 --answer Paris --by head
       sdpa why --messages chat.json -m smollm2 --by part --each sentence
+      sdpa why "Paris is in" --against "London is in" -m gpt2 --by layer
     """
     from sdpa_cli.cli.io import Output, read_prompt
 
@@ -181,8 +182,8 @@ def explain(
     """Where does a weight come from? One head, step by step.
 
     Of the heads that -l and -H allow, it takes the one with the strongest link between two words
-    that are not neighbours. The rows are always tokens; --level says whether --focus names a word
-    or a token.
+    that are not neighbours. The rows are always tokens. To focus on a single token, add
+    --level token.
 
     \b
     Examples:
@@ -539,7 +540,7 @@ _MEAN_OPTIONS = {
     "paired": Option(
         "--paired",
         "COLUMN",
-        "With two groups: take their difference within each value of this column.",
+        "The column that matches the texts of two groups into pairs, such as job.",
     ),
     "min_count": Option(
         "--min-count", "N", "For the mean of words: list those seen N times. Default: 2."

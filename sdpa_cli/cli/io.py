@@ -57,8 +57,8 @@ def read_text(words: list[str] | None, encoding: str | None = None) -> str:
             )
         if "." in text and os.path.isfile(text):
             STDERR.warn(
-                f"{text} is a file, but its name is used as the text. For its content, use < or "
-                "`sdpa batch`."
+                f"{text} is a file, but its name is used as the text. For one text in a file, "
+                "use <; for a conversation, --messages; and for many texts, `sdpa batch`."
             )
     elif not words and sys.stdin.isatty():
         raise InputError('Give a text, such as "a quick brown fox", or pipe one in.')

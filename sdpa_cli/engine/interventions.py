@@ -1,5 +1,7 @@
 """Run an input once, then many variants of it, recomputing only what each variant can change.
 
+The hooks that ablate or patch are in analysis/why/patching.py.
+
 A variant is the same input with hooks, or an edited text. One with hooks starts at its first
 hooked layer. In a decoder, the tokens before the first change reuse the KV cache: that of the
 unchanged input, or of the variant before it.

@@ -109,7 +109,7 @@ def _documents(given: object, name: str) -> list[Message]:
             or type(fields.get("title", "")) is not str
         ):
             raise InputError(
-                f"Document {number} of {name} has no text. Give a list of strings, or of objects "
+                f'Document {number} of {name} has no "text". Give a list of strings, or of objects '
                 'such as {"title": "Bridges", "text": "It opened in 1931."}.'
             )
         documents.append(Message("document", text, json.dumps(fields)))

@@ -44,7 +44,7 @@ _NOT_GUESSED = ("cp1251", "cp932", "gb18030")
 
 _FILE_KINDS = {
     "pdf": "a PDF. Extract its text first, for example with pdftotext",
-    "xls xlsx ods": "a workbook. Name it .xlsx or .ods, or save the sheet as CSV",
+    "xls xlsx ods": "a workbook. Give `sdpa batch` its .xlsx or .ods path, or save it as CSV",
     "doc docx odt rtf": "a word-processor document. Save its text as .txt",
     "zip": "a zip archive, a workbook or a document. Unpack it, or save it as .txt or .csv",
     "tar gz bz2 xz zst 7z rar": "a compressed file or an archive. Unpack it first",

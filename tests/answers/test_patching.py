@@ -101,6 +101,7 @@ def test_predict_scores_an_answer_as_why_does(model):
     ("options", "advice"),
     [
         ({"by": "layer"}, "--against"),
+        ({"from_": "in", "to": "dog", "head": "1.1"}, "with --at"),
         ({"by": "head", "patch": "q"}, "--against"),
         ({"by": "head", "against": TEXT, "through": "1.0"}, "--patch q"),
         ({"by": "head", "against": TEXT, "through": "0.0", "patch": "q"}, "later"),

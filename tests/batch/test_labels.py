@@ -42,7 +42,7 @@ def test_a_kept_column_of_predictions_is_not_taken_for_the_labels(batch, tmp_pat
     rows = "text,Label,prediction", f"{FOX},good,Good", f"{FOX},neutral,Good", f"{HE},good,Bad"
     run = batch("--keep Label,prediction", *rows)
     assert "The answer is wrong in 2 of 3" in run.prose and marked_lines(run) == ["3", "4"]
-    assert 'count as wrong: "neutral" 1.' in run.prose
+    assert 'count as wrong: "neutral" (1 text). Its own are 0 = ' in run.prose
     again = batch("--keep Label,prediction --label label --all", *rows)
     assert again.out == run.out and "3 already done" in again.err
 

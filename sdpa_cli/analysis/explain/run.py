@@ -238,7 +238,7 @@ def _head_choice(example: _Example, candidates: int) -> str:
     source = "one word" if example.focus is None else quote(axis_labels(frame)[0][example.query])
     return (
         f"Of {candidates} heads, this one has the strongest link from {source} to another word "
-        f"({', '.join(excluded)} aside): {example.link}, {example.weight:.2f}. "
+        f"(ignoring {' and '.join(excluded)}): {example.link}, {example.weight:.2f}. "
         "-l and -H choose another."
     )
 

@@ -263,11 +263,15 @@ class Prediction(AnalysisResult):
         if self.layers:
             blocks = lens.lens_blocks(self.layers, self.asked["answer"], self.top)
         elif self.asked:
-            subject = "The text has" if self.task == "likelihood" else "You asked about"
+            subject = "The text has" if self.task == "likelihood" else "The answer scored is"
+            phrase, versus = self._score_phrase(), self.asked.get("versus") or ""
             if "versus_score" in self.asked:
-                subject = f'Against "{one_line(self.asked["versus"], 200)}", the text is'
-            phrase = self._score_phrase().replace(" than the other", "")
+                subject = "The text is"
+                phrase = phrase.replace("the other", f'"{one_line(versus, 200)}"')
+                phrase += " in log-probability"
             blocks.append(b.Paragraph(f"{subject} {phrase}.", "strong"))
+            if self.task == "next" and len(versus.split()) > len(self.asked["answer"].split()):
+                blocks.append(b.Paragraph("To compare two whole texts, add --task likelihood."))
         return b.Document(
             "The answer after each layer" if self.layers else _TITLES[self.task],
             blocks,

@@ -83,15 +83,20 @@ def _explains_link(target: TargetOptions) -> bool:
 def _check_options(options: WhyOptions, target: TargetOptions) -> None:
     by, is_patched = options.by, options.against is not None
     is_deletion = by in _DELETIONS
+    patches_part = options.patch != "output" or options.through is not None
     problems = {
         "--against patches activations. Add --by head, mlp or layer.": (
             is_patched and by not in ("head", "mlp", "layer")
         ),
         "--by layer patches from another text. Add --against TEXT.": by == "layer"
         and not is_patched,
-        "--patch and --through are for --by head, and need --against TEXT.": (
-            (options.patch != "output" or options.through is not None)
-            and not (by == "head" and is_patched)
+        "--patch and --through are for heads. Add --by head.": patches_part and by != "head",
+        "--patch and --through take values from another text. Add --against TEXT.": (
+            patches_part and not is_patched
+        ),
+        "-l and -H choose the heads to change. Name the head of the link with --at, as in "
+        "--at 2.8.": (
+            _explains_link(target) and is_deletion and (options.layer, options.head) != ("all",) * 2
         ),
         "--phrase names the units itself. Leave out --by.": options.phrases and by != "word",
         "--within and --each are for words and other units of text. Change --by.": (

@@ -220,7 +220,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
         if self.task == "attention":
             return f"Why does {subject} link {self._quote(self.answer)} ({self.probability:.3f})?"
         if "replies" in self._record:
-            return "Where did each part of the reply come from?"
+            return "What in the prompt supports the reply?"
         if self._is_distance:
             return "What does the embedding of this text depend on?"
         if self.task == "similarity":
@@ -252,7 +252,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
         if self.task == "attention":
             return "Effect: the fall in the log-odds of that weight. Below 0, the weight rises."
         if self._is_distance:
-            return "Effect: how far the cosine with the whole text's embedding falls from 1."
+            return "Effect: 1 minus the cosine similarity with the unchanged text."
         if self.probability is None:
             return f"Effect: how much {self._target} falls with the change. Below 0, it rises."
         if self.versus is not None:
@@ -416,9 +416,9 @@ class Attribution(AnalysisResult, Generic[RowType]):
         if self.method == "shapley":
             verb = "can't be told apart" if tied[1:] and first.standard_error else verb
             sentence = (
-                f"{among}{names} {verb}, at {effect}. The effects add up to the score "
-                f"({_number(self.score, 2)}), minus that with no {self.noun} left "
-                f"({_number(self.baseline or 0, 2)})."
+                f"{among}{names} {verb}, at {effect}. Together, the effects take the score from "
+                f"{_number(self.baseline or 0, 2)} with no {self.noun} to "
+                f"{_number(self.score, 2)} with all."
             )
         return sentence[0].upper() + sentence[1:]
 

@@ -136,8 +136,8 @@ class ComponentEffects(Attribution[ComponentRow]):
         notes = [captions.HEAD_NAMES] if self.by == "head" else []
         if self._record.get("through"):
             notes.append(
-                "Path patching gives a head its output on the other text, while all other heads "
-                "keep theirs. So only paths that pass through no other head count."
+                "Path patching replaces one head's output with that on the other text, and "
+                "freezes all other heads. So only paths that pass through no other head count."
             )
         elif "against" in self.strings:
             what = {"layer": "the residual stream that enters a layer, at one word,"}

@@ -46,7 +46,7 @@ class Component(NamedTuple):
 
 
 def replace_heads(heads: Sequence[int], source: Array | None, count: int) -> Hook:
-    """A hook that takes these of `count` heads from `source`, or zeroes them if that is None."""
+    """A hook that patches these of `count` heads from `source`, or ablates them if it is None."""
 
     def hook(activation: Array, positions: Ints) -> Array:
         # Heads that share keys and values each get a copy, so that only these heads change.

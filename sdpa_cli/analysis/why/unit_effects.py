@@ -99,7 +99,7 @@ class UnitEffects(Attribution[UnitRow]):
                 " A decoder's first word is an attention sink, so it has no bar; --bos avoids that."
             )
         if self.task == "attention":
-            attention = f"Attention: the weight that each {unit} gets in the same row of that head."
+            attention = f"Attention: how much the first word attends to each {unit}, in that head."
         notes = [attention]
         if self.method == "occlusion" and not self.is_together:
             caveat = (
@@ -193,7 +193,7 @@ class UnitEffects(Attribution[UnitRow]):
         is_unclear = self.misses_redundancy() or not self.has_finding
         is_unclear |= any(not reply["sources"] for reply in self.replies)
         if command and is_unclear and self.method == "occlusion" and len(self.rows) > 1:
-            return f"Shapley values also find {self.by}s that stand in for each other:", command
+            return f"If two {self.by}s say the same thing, use Shapley values:", command
         return None
 
     def _interaction(self) -> list[str]:
@@ -228,8 +228,8 @@ class UnitEffects(Attribution[UnitRow]):
             {number: first_words(text, QUOTED_WORDS) for number, text in passages.items()},
         )
         notes = [
-            f"A {self.by} is cited if it has one of the largest effects, and deleting the cited "
-            "ones together cuts the odds of those words to a twentieth or less. That shows what "
+            f"The {self.by}s with the largest effects are cited, if deleting them makes those "
+            "words at least 20 times less likely (in odds). That shows what "
             "the model used, not that the words are true."
         ]
         blocks: list[b.Block] = [citations]
