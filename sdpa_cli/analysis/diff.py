@@ -178,7 +178,7 @@ class Difference(Attention):
                 f"elsewhere, averaged over the rows. {captions.BEST_OF_MANY}"
             )
             if self._first.model != self._second.model:
-                notes[0] += " Heads correspond only if one model was fine-tuned from the other."
+                notes[0] += " Heads correspond only if one model was derived from the other."
         lead.append(b.Paragraph(self._conclusion()))
         return b.Document(title, blocks, self._subject(), lead, notes, self.notices)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from sdpa_cli import models
-from sdpa_cli.checkpoint import cache, names
+from sdpa_cli.checkpoint import cache, names, ollama
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.checkpoint.resolve import Checkpoint, Resolver
@@ -87,10 +87,10 @@ class ModelList(AnalysisResult):
         columns = _columns(aliased, "model", "layers × heads", "on disk")
         blocks: list[Block] = [Table([aliases, *columns])]
         if others := [row for row in self.models if not row["alias"]]:
-            blocks.append(Table(_columns(others, "also in the cache", "", "")))
+            blocks.append(Table(_columns(others, "also on this disk", "", "")))
         advice = (
-            f"The default is {self.default}. -m also takes a folder or any Hub id of these "
-            f"types: {', '.join(self.types)}."
+            f"The default is {self.default}. -m also takes a folder, a GGUF file, or any Hub id of "
+            f"these types: {', '.join(self.types)}."
         )
         return Document("", blocks, printable(advice), notes=[f"Cache: {printable(self.cache)}"])
 
@@ -120,6 +120,9 @@ def list_models() -> ModelList:
     for folder in cache.complete_models():
         with suppress(ModelError):  # an unsupported model
             cached[folder.model] = _basic_facts(folder)
+    for name in ollama.manifests():
+        with suppress(ModelError):
+            cached[name] = _basic_facts(Resolver(ModelOptions(name), Listener()).base)
     rows = [
         {"alias": alias, **cached.pop(model, {"model": model, "on_disk": False})}
         for alias, model in names.ALIASES.items()
@@ -191,6 +194,7 @@ def _add_file_facts(resolver: Resolver, facts: Record) -> None:
 
     weights, shards = resolver.weight_files(), resolver.base.weight_files()
     form = "pickle" if shards[0].endswith(".bin") else "safetensors"
+    form = "GGUF" if resolver.config.get("gguf") else form
     facts["weights"] = f"{form}, {len(shards)} shards" if len(shards) > 1 else form
     tokenizer = resolver.tokenizer_folder()
     vocabulary = tokenizer.tokenizer_files()

@@ -231,7 +231,10 @@ class _Request:
         if main.is_phrase:  # a page of tokens has no row for it
             return Detail.ungrouped(main)
         rows, columns = group_sides(self.tokenized, main.attention, "word")
-        return Detail(by_head, rows.axis, columns.axis, rows.sizes, columns.sizes, overall)
+        keys, sizes = columns.axis, columns.sizes
+        if sum(sizes) < len(by_head.keys):  # a learned sink
+            keys, sizes = keys.with_special(by_head.keys.labels[-1]), [*sizes, 1]
+        return Detail(by_head, rows.axis, keys, rows.sizes, sizes, overall)
 
 
 def _can_have_head_links(plan: Plan, axes: MapAxes) -> bool:

@@ -16,7 +16,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """Return the object in a JSON file, or {} if the file doesn't exist."""
     try:
         values = json.loads(path.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, RecursionError) as problem:
         raise ModelError(f"{path} can't be read ({problem}). Fetch or save it again.") from problem

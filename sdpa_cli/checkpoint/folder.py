@@ -8,6 +8,7 @@ from typing import Self
 
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
+from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import ModelError
 
 FileStamp = tuple[str, int, int]  # name, size, and modification time in nanoseconds
@@ -68,11 +69,16 @@ class Folder:
 
     def config(self) -> Config:
         if not self.has(names.CONFIG):
+            for file in sorted(self.path.glob("*.gguf")):
+                raise ModelError(f"{self.model} is a folder. Name the GGUF file in it: -m {file}")
             raise ModelError(
                 f"{self.model} has no {names.CONFIG}. Name a model or folder written by "
                 "save_pretrained()."
             )
         return Config(self.model, read_json(self.get(names.CONFIG)))
+
+    def weights(self) -> Weights:
+        return Weights.open(self.model, [self.path / name for name in self.weight_files()])
 
     def has_weights(self) -> bool:
         return any(map(self.has, names.WEIGHT_FILES))

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from huggingface_hub import constants, errors, file_download, utils
+from huggingface_hub import HfApi, constants, errors, file_download, utils
 from huggingface_hub.file_download import HfFileMetadata, as_extended_path
 
 from sdpa_cli import __version__, files
@@ -54,6 +54,15 @@ def open_folder(
         if not repo.has_any([subfolder + name for name in markers]):
             return None
     return HubFolder(model, repo.commit, repo.snapshot / subfolder, subfolder, repo=repo)
+
+
+def list_files(repo_id: str, revision: str | None, listener: Listener) -> list[str]:
+    repo = Repository(repo_id, revision or "main", listener)
+    with repo.reporting(repo_id):
+        info = HfApi(headers=_headers()).model_info(
+            repo_id, revision=revision, timeout=_read_timeout()
+        )
+    return [file.rfilename for file in info.siblings or ()]
 
 
 def add_to_snapshot(folder: Folder, wanted: Sequence[str], listener: Listener) -> None:

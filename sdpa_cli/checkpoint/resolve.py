@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sdpa_cli.checkpoint import cache, names
+from sdpa_cli.checkpoint import cache, names, ollama
 from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.errors import FetchError, InputError, Listener, ModelError, NoAdapterError
@@ -206,6 +206,10 @@ class Resolver:
             has_weights = folder.has_adapter() or folder.has_full_model()
             return has_weights and (not needs_tokenizer or cache.is_tokenizer_known(folder))
 
+        if found := _find_gguf(name, revision, self._listener, download=not self._config_only):
+            if self.adapter:
+                raise ModelError("An adapter can't be applied to a GGUF file.")
+            return found
         try:
             return locate(name, revision, _CONFIGS, is_complete, self._listener)
         except FetchError:
@@ -220,6 +224,33 @@ class Resolver:
                     )
                     return folder
             raise
+
+
+def _find_gguf(
+    name: str, revision: str | None, listener: Listener, download: bool
+) -> Folder | None:
+    """The model, if `name` is a GGUF file, one of Ollama's models, or owner/repo:TAG."""
+    path = Path(os.path.expanduser(name))
+    is_file = name.lower().endswith(".gguf") and not os.path.isdir(path)
+    is_file |= os.path.isfile(path) and path.name.startswith("sha256-")  # one of Ollama's blobs
+    is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*:\w[\w./-]*", name) and not os.path.exists(path)
+    if not (is_file or is_on_hub or name.startswith(ollama.PREFIX)):
+        return None
+
+    from sdpa_cli.checkpoint import gguf_model
+
+    if is_on_hub:
+        _check_revision(revision)
+        with _importing_hub():
+            return gguf_model.from_hub(name, revision, listener, download)
+    if revision:
+        raise InputError(f"--revision is for models on the Hub, and {name} is on this disk.")
+    return gguf_model.from_file(name, path if is_file else ollama.find(name))
+
+
+def _check_revision(revision: str | None) -> None:
+    if revision and (not re.fullmatch(r"\w[\w./-]*", revision) or ".." in revision):
+        raise InputError(f"--revision takes a branch, tag or commit, not {quote(revision)}.")
 
 
 def locate(
@@ -240,7 +271,7 @@ def locate(
             raise InputError(f"--revision is for models on the Hub, and {name} is a folder.")
         return Folder(f"./{name}" if name in names.ALIASES else name, None, path)
     if os.path.isfile(path) and not is_alias:
-        raise ModelError(f"{name} is a file. Name the folder that holds it.")
+        raise ModelError(f"{name} is a file, and not a GGUF one. Name the folder that holds it.")
 
     repo_id, subfolder = _split_id(name)
     is_nested = subfolder or re.search(r"/checkpoint-\d+/?$", name)
@@ -252,8 +283,7 @@ def locate(
             f"There is no folder {quote(name)}, and that isn't a Hub id (owner/name). "
             "Check the path, or see `sdpa models`."
         )
-    if revision and (not re.fullmatch(r"\w[\w./-]*", revision) or ".." in revision):
-        raise InputError(f"--revision takes a branch, tag or commit, not {quote(revision)}.")
+    _check_revision(revision)
 
     cached = _cached_folders(name, revision)
     for folder in filter(is_complete, cached):
@@ -269,7 +299,8 @@ def locate(
             return remote
     raise ModelError(
         f"{repo_id}/{subfolder}".removesuffix("/") + f" has no {markers[0]} on the Hub. Name a "
-        "repository, or a folder in one (owner/name/folder), written by save_pretrained()."
+        "repository, or a folder in one (owner/name/folder), written by save_pretrained(). "
+        "For a GGUF file, add its type, as in owner/name:Q4_K_M."
     )
 
 
@@ -278,7 +309,7 @@ def fetch_optional(folder: Folder, files: Iterable[str], listener: Listener) -> 
 
     Returns the names that may or may not exist, because the Hub couldn't be reached.
     """
-    if folder.revision is None:
+    if folder.revision is None or folder.path.is_file():  # a GGUF file needs no other
         return []
     unknown = [name for name in dict.fromkeys(files) if not cache.is_known(folder, name)]
     # The names may come from the model's own modules.json, so none may lead out of the folder.

@@ -19,7 +19,10 @@ from sdpa_cli.formatting import file_size
 from sdpa_cli.types import Array, Ints
 
 Stored = NDArray[Any]
-"""A tensor in its file's dtype: float32, float16, or bfloat16 viewed as uint16."""
+"""A tensor in its file's dtype: float32, float16, or bfloat16 viewed as uint16.
+
+A quantised tensor is [..., blocks]. Its dtype has one field, named for its type: a block's bytes.
+"""
 
 DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
@@ -35,11 +38,26 @@ def upcast(stored: Stored) -> Array:
     """Convert a stored tensor to aligned float32, copying it only if necessary."""
     if is_blas_ready(stored):
         return stored
+    if stored.dtype.names:
+        return _dequantise(stored, *stored.dtype.names)
     if stored.dtype.kind == "u":  # a BF16 number is the upper half of a float32
         bits = stored.astype(np.uint32)
         bits <<= 16
         return bits.view(np.float32)
     return stored.astype(np.float32)
+
+
+def _dequantise(stored: Stored, type_name: str) -> Array:
+    from gguf import quants
+
+    blocks = stored[type_name].reshape(stored.size, -1)
+    numbers: Array = getattr(quants, type_name).dequantize_blocks(blocks)
+    return numbers.reshape(*stored.shape[:-1], -1)
+
+
+def shape_of(stored: Stored) -> tuple[int, ...]:
+    """The shape that a tensor has once it is upcast."""
+    return (len(stored), *upcast(stored[:1]).shape[1:]) if stored.dtype.names else stored.shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,21 +130,23 @@ class Weights:
 
     def widened(self, room: int) -> "Weights":
         """Upcast tensors in advance, up to `room` bytes of copies. This speeds up generation."""
-        wanted: dict[str, Stored] = {}
+        wanted: dict[str, tuple[int, ...]] = {}
         for name, tensor in self.tensors.items():
-            if (
-                not isinstance(tensor, str)
-                and not is_blas_ready(tensor)
-                and 4 * tensor.size <= room
-            ):
-                wanted[name], room = tensor, room - 4 * tensor.size
+            if isinstance(tensor, str) or is_blas_ready(tensor) or ".experts." in name:
+                continue
+            if 4 * math.prod(shape := shape_of(tensor)) <= room:
+                wanted[name], room = shape, room - 4 * math.prod(shape)
         # One large array gets huge pages, which are several times quicker to fill.
-        free = np.empty(sum(tensor.size for tensor in wanted.values()), np.float32)
+        free = np.empty(sum(map(math.prod, wanted.values())), np.float32)
         tensors = dict(self.tensors)
-        for name, tensor in wanted.items():
-            copy, free = free[: tensor.size].reshape(tensor.shape), free[tensor.size :]
+        for name, shape in wanted.items():
+            tensor, size = Weights(self.model, self.tensors).stored(name), math.prod(shape)
+            copy, free = free[:size].reshape(shape), free[size:]
             if tensor.dtype.kind == "u":
                 np.left_shift(tensor, 16, out=copy.view(np.uint32), dtype=np.uint32)
+            elif tensor.dtype.names:
+                for start in range(0, len(tensor), 256):
+                    copy[start : start + 256] = upcast(tensor[start : start + 256])
             else:
                 copy[...] = tensor
             tensors[name] = copy

@@ -111,7 +111,7 @@ LAYOUT = {
     own=OWN,
     helps=HELPS,
     layout=LAYOUT,
-    common="ask models column set_ keep label only output format json",
+    common="ask models column set_ label output format json",
 )
 def batch(
     paths: Annotated[

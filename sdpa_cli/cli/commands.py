@@ -129,7 +129,7 @@ def predict(
         "generate": "Explain the reply that the model generates, of up to N tokens.",
         "target": "Explain this as the model's reply. The same as --answer.",
     },
-    common="model messages by method answer against from_ to at each output json",
+    common="model by method answer against each output json",
 )
 def why(
     model_options: ModelOptions,
@@ -150,9 +150,8 @@ def why(
       sdpa why "Not a single boring minute" -m sst2
       sdpa why "Bad acting, bad script, bad music." -m sst2 --method shapley
       sdpa why "the red car hit a tall tree" --from red --to car
-      sdpa why "The capital of France is" -m gpt2 --answer Paris --by head
       sdpa why --messages chat.json -m smollm2 --by part --each sentence
-      sdpa why "Paris is in" --against "London is in" -m gpt2 --by layer
+      sdpa why "Paris is in" --against "London is in" -m gpt2 --by head
     """
     from sdpa_cli.cli.io import Output, read_prompt
 

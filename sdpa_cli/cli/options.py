@@ -50,7 +50,7 @@ class Option(NamedTuple):
 # fmt: off
 PANELS: dict[str, dict[str, Option]] = {
     "Model": {
-        "model": Option("-m --model", "NAME", "A Hub id, a folder, or an alias such as bert or gpt2: see `sdpa models`. Default: minilm."),
+        "model": Option("-m --model", "NAME", "A Hub id, a folder, a GGUF file, ollama:NAME, or an alias such as gpt2: see `sdpa models`. Default: minilm."),
         "revision": Option("--revision", "REV", "A branch, tag or commit of a Hub model."),
         "tokenizer": Option("--tokenizer", "NAME", "Take the tokenizer from this folder, alias or Hub id."),
         "base": Option("--base", "NAME", "The base model of a LoRA adapter. Default: the one that the adapter names."),
@@ -83,7 +83,7 @@ PANELS: dict[str, dict[str, Option]] = {
     },
     "Which answer": {
         "by": Option("--by", None, "{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (zero-ablation), and a layer takes its values from --against (activation patching)."),
-        "method": Option("--method", None, "{choices}. occlusion changes one thing at a time. shapley changes combinations, so repeated evidence still gets credit."),
+        "method": Option("--method", None, "{choices}. Change one thing at a time, or combinations, to credit repeated evidence."),
         "runs": Option("--runs", "N", "The most runs. Shapley values of n units are exact if N ≥ 2ⁿ, and estimated otherwise. Default: 512 or 8n, whichever is more."),
         "seed": Option("--seed", "N", "The seed for sampling Shapley values."),
         "phrases": Option("--phrase", "TEXT", "Use this stretch of the text as a unit, and keep all else. May be repeated."),

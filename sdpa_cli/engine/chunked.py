@@ -16,7 +16,7 @@ from sdpa_cli.engine import run as runner
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.maps import GramCache, LayerView
-from sdpa_cli.engine.pooling import Pooling, renormalize_map
+from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.threads import ThreadPool
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.batch import Cache, Chunk, HookPoint, InputSequence, PackedBatch
@@ -211,7 +211,7 @@ class _BlockPooler:
         rows = [pooling.tokens_of(row) for row in range(len(pooling.queries))]
         if self._is_rollout:
             rows = [slice(token, token + 1) for token in range(length)]
-        self._shape = len(rows), length if self._is_rollout else len(pooling.keys)
+        self._shape = len(rows), length if self._is_rollout else pooling.token_columns
         self._row_sizes = np.array([row.stop - row.start for row in rows], np.float32)[:, None]
         self.row_of = np.full(length, -1)  # each token's row in the map; −1 if it isn't shown
         for number, row in enumerate(rows):
@@ -234,7 +234,7 @@ class _BlockPooler:
         maps = self._reducer.add(layer)
         if self._is_rollout:
             return [self._pooling.map_of(replace(one, weights=one.weights[None])) for one in maps]
-        return [renormalize_map(one) if self._pooling.rescales else one for one in maps]
+        return list(map(self._pooling.finished_map, maps))
 
     def _sum(self, positions: Ints, maps: list[Array]) -> _BlockSums:
         shown = np.flatnonzero(self.row_of[positions] >= 0)

@@ -197,8 +197,7 @@ def open_checkpoint(checkpoint: Checkpoint) -> LoadedModel:
     base = checkpoint.base
     config = base.config()
     network = models.build(config)
-    files = [base.path / name for name in base.weight_files()]
-    weights = network.find(Weights.open(base.model, files))
+    weights = network.find(base.weights())
     base_rows = _embedding_rows(network, weights)
     if checkpoint.adapter:
         from sdpa_cli.checkpoint.lora import AdaptedWeights
@@ -213,7 +212,7 @@ def open_checkpoint(checkpoint: Checkpoint) -> LoadedModel:
         ).build()
     tokenizer = _load_tokenizer(checkpoint)
     notices = [
-        Notice("config", f"In the config.json of {base.model}, {text}", general=True)
+        Notice("config", f"In the {config.file} of {base.model}, {text}", general=True)
         for text in config.cautions
     ]
     if tokenizer.conventions.kind not in CLASSES:
@@ -261,6 +260,13 @@ def _num_labels(weights: Weights) -> int | None:
 
 def _load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     folder = checkpoint.tokenizer
+    if folder.path.is_file():
+        from sdpa_cli.checkpoint.gguf_model import GgufModel
+        from sdpa_cli.text.gguf_tokenizer import from_gguf
+
+        assert isinstance(folder, GgufModel)
+        backend, config = from_gguf(folder.model, folder.content.metadata)
+        return Tokenizer(folder.path, config, backend)
     model_type = checkpoint.tokenizer_model_config().get("model_type")
     settings, added_tokens = checkpoint.tokenizer_settings()
     vocabulary = folder.path / folder.tokenizer_files()[0]

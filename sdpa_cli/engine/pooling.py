@@ -29,7 +29,7 @@ from sdpa_cli.types import (
     TokenizedInput,
     Tokens,
 )
-from sdpa_cli.types.maps import REPLY
+from sdpa_cli.types.maps import LEARNED_SINK, REPLY
 
 if TYPE_CHECKING:
     from sdpa_cli.engine.inputs import Plan
@@ -162,7 +162,9 @@ class Pooling:
     Every row then still sums to 1. `queries` and `keys` are the axes of the pooled map.
     """
 
-    def __init__(self, queries: Grouping, keys: Grouping, special: Special) -> None:
+    def __init__(
+        self, queries: Grouping, keys: Grouping, special: Special, learned_sink: bool = False
+    ) -> None:
         self._query_starts, self._key_starts = queries.starts, keys.starts
         self._sizes = queries.sizes
         # The groups that get a row or a column, and those summed into the [special] column.
@@ -176,10 +178,11 @@ class Pooling:
 
         self.queries, self.keys = queries.axis.take(self._rows), keys.axis.take(self._columns)
         if self._special:
-            words = self.keys
-            self.keys = Axis(
-                [*words.labels, SPECIAL], [*words.spans, None], [*words.parts, "special"]
-            )
+            self.keys = self.keys.with_special(SPECIAL)
+        self.token_columns = len(self.keys)  # those that `columns_of` gives
+        self._adds_sink = learned_sink and not self.rescales
+        if self._adds_sink:
+            self.keys = self.keys.with_special(LEARNED_SINK)
 
     def weights(self, x: Array) -> Array:
         """[..., query tokens, key tokens] → [..., rows, columns]"""
@@ -205,8 +208,17 @@ class Pooling:
         return np.concatenate([words, x[..., self._special].sum(-1, keepdims=True)], axis=-1)
 
     def finished(self, rows: Array) -> Array:
-        """Rescale rows to sum to 1 if special tokens were dropped. Call it after all averaging."""
+        """Make rows sum to 1, after all averaging: rescale them, or add a learned sink's share."""
+        if self._adds_sink:
+            rest: Array = np.maximum(1 - rows.sum(axis=-1, keepdims=True), 0)
+            return np.concatenate([rows, rest], axis=-1)
         return _normalize(rows) if self.rescales else rows
+
+    def finished_map(self, pooled: Map) -> Map:
+        if self._adds_sink:
+            masked = None if pooled.masked is None else np.pad(pooled.masked, ((0, 0), (0, 1)))
+            return replace(pooled, weights=self.finished(pooled.weights), masked=masked)
+        return renormalize_map(pooled) if self.rescales else pooled
 
     def masked(self, mask: Mask | None) -> Mask | None:
         """Pool a mask. A cell is masked if all of its token pairs are."""
@@ -218,8 +230,7 @@ class Pooling:
     def map_of(self, batch: Map, text: int = 0) -> Map:
         """Pool one text's map, out of weights [texts, query tokens, key tokens]."""
         weights = self.columns_of(self.pool_queries(batch.weights[text]))
-        pooled = replace(batch, weights=weights, masked=self.masked(batch.masked))
-        return renormalize_map(pooled) if self.rescales else pooled
+        return self.finished_map(replace(batch, weights=weights, masked=self.masked(batch.masked)))
 
     def tokens_of(self, row: int) -> slice:
         """The query tokens of a row."""
@@ -280,8 +291,9 @@ def map_axes(
     """The axes of an input's maps, and the pooling onto them. `groupings` overrides --level."""
     selection = plan.selection
     queries, keys = groupings or group_sides(tokenized, plan.kind, selection.level)
-    pooling = Pooling(queries, keys, selection.special)
-    sink = model.network.causal and tokenized.tokens.parts[0] != "special"
+    learned_sink = model.network.has_learned_sinks
+    pooling = Pooling(queries, keys, selection.special, learned_sink)
+    sink = model.network.causal and tokenized.tokens.parts[0] != "special" and not learned_sink
     axes = MapAxes(
         model=model.name,
         revision=model.revision,

@@ -75,7 +75,11 @@ def _attend_group(
     if spec.relative:
         bias = relative_bias(spec.relative, q, k)
     scores = hook("scores", score(q, repeat_kv(k, heads), spec.scale, visible, bias, spec.softcap))
-    pattern = hook("pattern", softmax(scores))
+    if spec.sinks is None:
+        pattern = hook("pattern", softmax(scores))
+    else:
+        sinks = np.broadcast_to(spec.sinks[:, None, None], (sequences, heads, queries, 1))
+        pattern = hook("pattern", softmax(np.concatenate([scores, sinks], axis=-1))[..., :-1])
     output = hook("z", pattern @ repeat_kv(v, heads))
     _by_head(z[group.tokens], group)[...] = output
 
@@ -179,8 +183,13 @@ def _attend_chunk(
                 scores += relative_bias(spec.relative, q[block, head], keys[head], head, rows.start)
             if is_masked:
                 apply_mask(scores[:, maskable.start - columns.start :], visible)
-            terms = softmax_numerator(scores, SAFE_EXPONENT)
-            totals = terms @ ones[columns]
+            if spec.sinks is None:
+                terms = softmax_numerator(scores, SAFE_EXPONENT)
+                totals = terms @ ones[columns]
+            else:
+                scores = np.pad(scores, ((0, 0), (0, 1)), constant_values=spec.sinks[head])
+                terms = softmax_numerator(scores)
+                terms, totals = terms[:, :-1], terms.sum(axis=1, keepdims=True)
             z[block, head] = terms @ values[head // heads_per_key, columns] / totals
             if len(reported):
                 weights[head, :, columns] = terms[reported] / totals[reported]

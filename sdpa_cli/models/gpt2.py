@@ -37,6 +37,7 @@ class Gpt2(Network):
         self.activate = activation(config, config.get("activation_function", "gelu_new"))
         self.tied = config.get("tie_word_embeddings", True)
         self.scale = (width // heads) ** -0.5 if config.get("scale_attn_weights", True) else 1.0
+        self.transposed = not config.get("gguf")
         self.scales_by_depth = config.get("scale_attn_by_inverse_layer_idx", False)
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
@@ -45,7 +46,7 @@ class Gpt2(Network):
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"h.{index}"
         qkv, out, up, down = (
-            Linear(layer / name, transposed=True)
+            Linear(layer / name, self.transposed)
             for name in ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
         )
         normed = layer_norm(layer / "ln_1", x, self.eps)

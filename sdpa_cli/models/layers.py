@@ -48,7 +48,7 @@ def _matmul_transposed(x: Array, matrix: Stored) -> Array:
     if is_blas_ready(matrix):
         return x @ matrix.T
     y = np.zeros((len(x), len(matrix)), np.float32)
-    if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous:
+    if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous and not matrix.dtype.names:
         # Copying dominates here, and takes half as long when it follows the file's order.
         step = math.ceil(SLICE / len(matrix))
         for start in range(0, matrix.shape[1], step):

@@ -1,6 +1,9 @@
-"""Llama, Mistral and Qwen: RMSNorm, rotary embeddings, grouped queries and a gated MLP."""
+"""Llama and its variants: RMSNorm, rotary embeddings, grouped queries and a gated MLP."""
 
+from collections.abc import Collection
 from typing import Any, ClassVar
+
+import numpy as np
 
 from sdpa_cli.checkpoint.config import MAX_HEADS, MAX_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
@@ -23,7 +26,9 @@ class Llama(Network):
     defaults: ClassVar[dict[str, Any]] = {}
     scale: float | None = None
     softcap: float | None = None
-    normed = False  # Q and K are normalised head by head
+    normed = False  # Q and K are normalised
+    residual_scale = 1.0  # multiplies the output of each sublayer
+    unrotated: Collection[int] = ()  # the layers that have no rotary embeddings
 
     def __init__(self, config: Config) -> None:
         config = config.with_defaults(**self.defaults)
@@ -36,6 +41,7 @@ class Llama(Network):
         self.activate = activation(config, config.get(self.activation_key, "silu"))
         self.tied = config.get("tie_word_embeddings", False)
         self.causal = is_causal(config)
+        self.is_interleaved = config.get("gguf_interleaved", False)
         self.types = self.read_layer_types(config)
         self.rotaries = self.read_rotaries(config)
         biased = self.read_biases(config)
@@ -64,9 +70,9 @@ class Llama(Network):
         layer = w / f"layers.{index}"
         normed = self.norm(layer / "input_layernorm", x)
         attn_out = yield from self.attention(layer / "self_attn", batch, index, normed)
-        x = batch.drop_unread(x + attn_out)
+        x = batch.drop_unread(x + self.residual_scale * attn_out)
         mlp_out = self.mlp(layer / "mlp", self.norm(layer / "post_attention_layernorm", x))
-        x += batch.hook("mlp_out", index, mlp_out)
+        x += self.residual_scale * batch.hook("mlp_out", index, mlp_out)
         return x
 
     def final_norm(self, w: Weights, batch: PackedBatch, x: Array) -> Array:
@@ -78,7 +84,11 @@ class Llama(Network):
         if q.shape[-1] != self.head_size:
             raise ValueError(f"heads of {q.shape[-1]} numbers, for a head_dim of {self.head_size}")
         if self.normed:
-            q, k = self.norm(w / "q_norm", q), self.norm(w / "k_norm", k)
+            q, k = self.qk_norm(w / "q_norm", q), self.qk_norm(w / "k_norm", k)
+        if self.is_interleaved:  # back to the order of transformers
+            q, k = (np.concatenate([one[..., ::2], one[..., 1::2]], axis=-1) for one in (q, k))
+        if is_rotated := index not in self.unrotated:
+            q, k = map(rotary.at(batch), (q, k))
         spec = AttentionSpec(
             "self",
             index,
@@ -87,12 +97,16 @@ class Llama(Network):
             causal=self.causal,
             window=self.window if self.types[index] == SLIDING else None,
             softcap=self.softcap,
-            rotated=rotary.size,
-            gain=rotary.gain,
+            rotated=rotary.size if is_rotated else 0,
+            gain=rotary.gain if is_rotated else 1,
             normed=self.normed,
+            sinks=w["sinks"] if self.has_learned_sinks else None,
         )
-        rotate = rotary.at(batch)
-        return (yield from attend(batch, spec, x, rotate(q), rotate(k), v))
+        return (yield from attend(batch, spec, x, q, k, v))
+
+    def qk_norm(self, w: Weights, x: Array) -> Array:
+        """Normalise Q or K of [tokens, heads, d], head by head."""
+        return self.norm(w, x)
 
     def project(self, w: Weights, batch: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
         """Q, K and V, as [tokens, heads, d]."""
@@ -146,3 +160,40 @@ class Qwen3(Qwen2):
 
     def read_biases(self, config: Config) -> tuple[str, ...]:
         return QKVO if config.get("attention_bias") else ()
+
+
+class SmolLM3(Llama):
+    """Every fourth layer has no rotary embeddings (NoPE)."""
+
+    defaults: ClassVar = {
+        "num_key_value_heads": 4,
+        "rope_theta": 2_000_000,
+        "tie_word_embeddings": True,
+        "max_position_embeddings": 32_768,
+    }
+
+    def __init__(self, config: Config) -> None:
+        config.expect("use_sliding_window", False)
+        super().__init__(config)
+        layers, interval = range(self.sizes.layers), config.count("no_rope_layer_interval", 4)
+        has_rope = config.get("no_rope_layers", [(index + 1) % interval for index in layers])
+        if not isinstance(has_rope, list) or len(has_rope) < len(layers):
+            config.refuse("no_rope_layers that isn't a list with an entry for each layer")
+        self.unrotated = {index for index in layers if not has_rope[index]}
+
+
+class Granite(Llama):
+    """Four constants scale the embeddings, the scores, the sublayers' outputs and the logits."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.scale = config.number("attention_multiplier", 1)
+        self.residual_scale = config.number("residual_multiplier", 1)
+        self.embedding_scale = config.number("embedding_multiplier", 1)
+        self.logits_divisor = config.number("logits_scaling", 1, above=0)
+
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        return self.token_embeddings(w, batch.ids) * self.embedding_scale
+
+    def logits(self, w: Weights, hidden: Array) -> Array:
+        return super().logits(w, hidden) / self.logits_divisor

@@ -22,6 +22,7 @@ class NeoX(Network):
         self.causal = is_causal(config)
         self.eps = config.number("layer_norm_eps", 1e-5)
         self.activate = activation(config, config.get("hidden_act", "gelu"))
+        self.is_gguf = config.get("gguf", False)
         self.parallel = config.get("use_parallel_residual", True)
         self.tied = config.get("tie_word_embeddings", False)
         if not config.get("attention_bias", True):
@@ -31,8 +32,11 @@ class NeoX(Network):
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"
         normed = layer_norm(layer / "input_layernorm", x, self.eps)
-        qkv = Linear(layer / "attention.query_key_value")(normed)  # interleaved by head
-        q, k, v = np.split(split_heads(qkv, self.sizes.heads), 3, axis=2)
+        qkv = Linear(layer / "attention.query_key_value")(normed)
+        if self.is_gguf:
+            q, k, v = np.split(split_heads(qkv, 3 * self.sizes.heads), 3, axis=1)
+        else:  # interleaved by head
+            q, k, v = np.split(split_heads(qkv, self.sizes.heads), 3, axis=2)
         out, rotary = Linear(layer / "attention.dense"), self.rotaries[FULL]
         rotate = rotary.at(batch)
         spec = AttentionSpec(

@@ -8,7 +8,7 @@ import numpy as np
 
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Config
-from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.checkpoint.weights import Weights, shape_of
 from sdpa_cli.errors import InputError, ModelError
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.batch import PackedBatch
@@ -56,6 +56,7 @@ class Network(ABC):
     takes_pairs = False
     tied = True  # the language-model head shares the token embeddings
     causal = False  # True for decoder-only models, unless their config makes them bidirectional
+    has_learned_sinks = False  # so a head's weights on the tokens sum to less than 1
     unused_tensors: tuple[str, ...] = ()  # name suffixes of tensors that the config turns off
     rotaries: Mapping[str, "Rotary"] = {}  # by type of layer
 
@@ -87,7 +88,7 @@ class Network(ABC):
     def find(self, weights: Weights) -> Weights:
         """Find the network's tensors, under any prefix such as `bert.` or `model.`."""
         found = weights.without(self.unused_tensors).beside(f"{self.table}.weight")
-        shape = found.stored(f"{self.table}.weight").shape
+        shape = shape_of(found.stored(f"{self.table}.weight"))
         width = self.embedding_width or self.sizes.width
         if shape[1:] != (width,):
             raise ModelError(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sdpa_cli.formatting import model_name, printable, ranges, shorten
 from sdpa_cli.text.words import find_words, index_name, number_repeats
 from sdpa_cli.types import SPECIAL, Axis, Kind, Map, MapAxes, MapSet, Part
-from sdpa_cli.types.maps import REPLY, VARIOUS
+from sdpa_cli.types.maps import LEARNED_SINK, REPLY, VARIOUS
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
 BEST_OF_MANY = "The best of many heads may be best by chance. Check it on other texts."
@@ -255,9 +255,12 @@ def notes(axes: MapSet, sinks_shown: bool = True, head_links_shown: bool = False
     if head_links_shown:
         layer, head = axes.head_links[0][:2]
         marks.append(f"{head_name(layer, head)} is layer {layer}, head {head}.")
-    if keys.special.any() and sinks_shown:
-        what = f"{SPECIAL} sums the" if keys.labels[-1] == SPECIAL else "The grey columns are"
+    has_learned_sink = (keys.labels[-1], keys.parts[-1]) == (LEARNED_SINK, "special")
+    if keys.special.sum() > has_learned_sink and sinks_shown:
+        what = f"{SPECIAL} sums the" if SPECIAL in keys.labels[-2:] else "The grey columns are"
         marks.append(f"{what} tokens that the model adds.")
+    if has_learned_sink and sinks_shown:
+        marks.append(f"{LEARNED_SINK} is the weight that the model gives to no token.")
     if marks:
         lines.append(" ".join(marks))
     if axes.has_long_units:

@@ -276,3 +276,13 @@ def _added_token(token: Any, special: bool) -> AddedToken:
         names = ("single_word", "lstrip", "rstrip", "normalized", "special")
         options |= {name: token[name] for name in names if name in token}
     return AddedToken(token_text(token), **{"normalized": not options["special"]} | options)
+
+
+def implied_merges(ranked: list[str], ids: dict[str, int]) -> list[tuple[str, str]]:
+    """SentencePiece lists no merges: any two pieces that spell a third are merged."""
+    return [
+        (piece[:cut], piece[cut:])
+        for piece in ranked
+        for cut in range(len(piece) - 1, 0, -1)
+        if piece[:cut] in ids and piece[cut:] in ids
+    ]

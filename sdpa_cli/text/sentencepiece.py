@@ -22,6 +22,7 @@ from sdpa_cli.text.pipeline import (
     Stages,
     add_tokens,
     class_stages,
+    implied_merges,
     post_processor,
     require_id,
     unigram_stages,
@@ -119,16 +120,10 @@ def _model(proto: Any, config: TokenizerConfig) -> models.Model:
     if config.kind in UNIGRAM_CLASSES:
         raise ValueError(f"it is a BPE model, and {config.kind}Tokenizer takes unigrams")
 
-    # SentencePiece lists no merges: any two pieces that spell a third are merged. The generic
-    # class ranks the merges by score, and the others by id.
+    # The generic class ranks the merges by score, and the others by id.
     if config.auto_class == GENERIC:
         pieces = sorted(pieces, key=lambda scored: -scored[1])
-    merges = [
-        (piece[:cut], piece[cut:])
-        for piece, _ in pieces
-        for cut in range(len(piece) - 1, 0, -1)
-        if piece[:cut] in ids and piece[cut:] in ids
-    ]
+    merges = implied_merges([piece for piece, _ in pieces], ids)
     return models.BPE(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=byte_fallback)
 
 

@@ -41,12 +41,17 @@ class Tokenizer:
     _marian: "Marian | None" = None
     _as_saved: tokenizers.Tokenizer | None = None  # tokenizer.json, if its class changed it
 
-    def __init__(self, file: Path, config: TokenizerConfig) -> None:
-        """`file` is tokenizer.json, a vocabulary file or a SentencePiece model."""
+    def __init__(
+        self, file: Path, config: TokenizerConfig, backend: tokenizers.Tokenizer | None = None
+    ) -> None:
+        """`file` is tokenizer.json, a vocabulary file or a SentencePiece model.
+
+        For a GGUF file, `backend` is already built.
+        """
         _check_supported(file, config)
         self.conventions = config
         try:
-            self._backend = backend = self._load(file, config)
+            self._backend = backend = backend or self._load(file, config)
             self._has_segments = config.has_segments
             self._differences = list(_known_differences(file, backend, config))
         except Exception as error:  # the library raises nothing narrower

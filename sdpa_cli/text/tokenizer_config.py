@@ -57,7 +57,7 @@ _MODEL_TYPES = {
     "GPT2": ("gpt2",),
     "GPTNeoX": ("gpt_neox",),
     "Llama": ("llama", "phi3", *_MISTRALS),
-    "Qwen2": ("qwen2", "qwen3"),
+    "Qwen2": ("qwen2", "qwen3", "qwen3_moe"),
     "Gemma": ("gemma2", "gemma3", "gemma3_text"),
     "T5": ("t5", "mt5"),
     "Marian": ("marian",),
@@ -90,7 +90,8 @@ class TokenizerConfig(NamedTuple):
     def auto_class(self) -> str:
         """The class that AutoTokenizer uses. For some model types it ignores the named one."""
         is_unnamed_llama = self.model_type == "llama" and not self.settings.get("tokenizer_class")
-        if is_unnamed_llama or self.model_type in (*_MISTRALS, "modernbert", "phi3"):
+        generic_types = *_MISTRALS, "modernbert", "phi3", "granite", "olmo2", "olmo3"
+        if is_unnamed_llama or self.model_type in generic_types:
             return GENERIC
         return "Qwen2" if self.model_type == "qwen2" else self.kind
 

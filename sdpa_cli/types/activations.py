@@ -47,7 +47,8 @@ class AttentionSpec:
     relative: RelativeEmbeddings | None = None  # for a bias that also depends on Q and K
     rotated: int = 0  # how many dimensions of Q and K carry rotary positions
     gain: float = 1  # what rotary scaling multiplies those by
-    normed: bool = False  # Q and K were normalised head by head (QK-norm)
+    normed: bool = False  # Q and K were normalised (QK-norm)
+    sinks: Array | None = None  # [heads]: a learned score in each softmax, which has no key
 
 
 class AttentionActivations(NamedTuple):

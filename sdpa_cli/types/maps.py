@@ -12,6 +12,7 @@ from sdpa_cli.types.activations import Array, Kind, Mask
 from sdpa_cli.types.tokens import Part, Span
 
 SPECIAL = "[special]"  # the label of the column that sums all special tokens
+LEARNED_SINK = "[sink]"  # that of the weight which gpt-oss gives to no token
 VARIOUS = "(various)"  # the label, in a mean, of a sentence that differs from text to text
 REPLY = ("generated", "target")
 """The parts that can hold a model's reply."""
@@ -30,6 +31,10 @@ class Axis:
 
     def take(self, indices: Sequence[int]) -> "Axis":
         return Axis(*([column[i] for i in indices] for column in vars(self).values()))
+
+    def with_special(self, label: str) -> "Axis":
+        """Append an entry that is no part of the text."""
+        return Axis([*self.labels, label], [*self.spans, None], [*self.parts, "special"])
 
     def place_of(self, other: "Axis", index: int) -> int:
         """Return the index on this axis of entry `index` of another axis over the same text."""

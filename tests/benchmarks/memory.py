@@ -14,8 +14,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import gguf
 import numpy as np
 
+from tests import gguf_writer
 from tests.benchmarks.measure import SDPA, long_prompt, run, sentences
 
 LLAMA_1B = {
@@ -29,7 +31,7 @@ LLAMA_1B = {
 }
 
 
-def make_llama(folder):
+def llama_shapes():
     shapes = {"embed_tokens": (128_256, 2048), "norm": (2048,)}
     for layer in range(16):
         block = {"input_layernorm": (2048,), "post_attention_layernorm": (2048,)}
@@ -40,7 +42,11 @@ def make_llama(folder):
             "mlp.down_proj": (2048, 8192),
         }
         shapes |= {f"layers.{layer}.{name}": shape for name, shape in block.items()}
-    header, end = {}, 0
+    return shapes
+
+
+def make_llama(folder):
+    shapes, header, end = llama_shapes(), {}, 0
     for name, shape in shapes.items():
         start, end = end, end + 2 * math.prod(shape)
         header[f"model.{name}.weight"] = {
@@ -56,6 +62,29 @@ def make_llama(folder):
             (numbers.view(np.uint32) >> 16).astype(np.uint16).tofile(file)
     (folder / "config.json").write_text(json.dumps(LLAMA_1B))
     shutil.copy(Path(__file__).parents[1] / "tiny/llama-bf16/tokenizer.json", folder)
+
+
+def make_gguf(folder):
+    """The same Llama, with random blocks of Q4_K."""
+    kind, random = gguf.GGMLQuantizationType.Q4_K, np.random.default_rng(0)
+    writer = gguf.GGUFWriter(folder / "llama.gguf", "llama")
+    sizes = {"block_count": 16, "embedding_length": 2048, "context_length": 2048}
+    sizes |= {"attention.head_count": 32, "attention.head_count_kv": 8}
+    metadata = gguf_writer.vocabulary(folder, {"bos_token_id": 0, "eos_token_id": 2}, "gpt-2")
+    for key, value in (metadata | {f"llama.{key}": n for key, n in sizes.items()}).items():
+        if value is not None:
+            gguf_writer.add_value(writer, key, value)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 16)
+    for name, shape in llama_shapes().items():
+        name = names.get_name(f"model.{name}") + ".weight"
+        if len(shape) == 1:
+            writer.add_tensor(name, np.ones(shape, np.float32))
+            continue
+        blocks = random.integers(0, 256, (shape[0], shape[1] // 256, 144), np.uint8)
+        blocks[..., :4] = np.float16([1e-4, 7e-4]).view(np.uint8)  # the scales of a block
+        writer.add_tensor(name, blocks.reshape(shape[0], -1), raw_dtype=kind)
+    gguf_writer.finish(writer)
+    return folder / "llama.gguf"
 
 
 def measure(title, *arguments):
@@ -89,6 +118,8 @@ def main(work):
         work,
     )
 
+    measure("the same as a GGUF file of Q4_K", "show", "a quick brown fox", "-m", make_gguf(work))
+
     text, _ = long_prompt(2064)
     measure("`show`, 2,048 tokens, smollm2", "show", text, "-m", "smollm2")
     text, reply = long_prompt(8000)
@@ -98,6 +129,10 @@ def main(work):
     for count in (10, 40):
         words = " ".join(" ".join(sentences(20)).replace(",", "").split()[:count])
         measure(f"`why --by link`, {count} words, minilm", "why", words, "--by", "link")
+
+    for runs in (256, 4096):
+        options = "--method", "shapley", "--runs", str(runs)
+        measure(f"Shapley values, 40 words, {runs:,} runs, minilm", "why", words, *options)
 
     short = [" ".join(sentence.split()[:8]) for sentence in sentences(1000)]
     for output in (["--json"], ["-f", "json", "-o", work / "out"]):

@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.race [PART ...]
 
-The parts are show, onnx, batch, writing, long, prompt, pictures, why, patching, shapley and
-earlier.
+The parts are show, onnx, batch, writing, long, prompt, pictures, why, patching, shapley, gguf
+and earlier. `gguf` needs llama.cpp.
 
 It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
 `onnx` also needs onnx and onnxruntime. `why` also races TransformerLens, if $LENS_PYTHON is a
@@ -288,6 +288,15 @@ def shapley(work):
     warm_why("64 runs over 8 passages", "smollm2", options, "prompts", json.dumps(texts), reply)
 
 
+def gguf(work):
+    from tests.reference.check_gguf import quantised_smollm2
+
+    models = quantised_smollm2(work, "Q4_K_M"), facts("smollm2")["model"]
+    runs = in_turn(8, *(partial(run, SDPA, "show", FOX, "-m", model) for model in models))
+    seconds = ([one.seconds for one in side[1:]] for side in runs)
+    row("`show`, whole process, smollm2 as Q4_K_M, against its safetensors", *seconds)
+
+
 def why(work):
     gpt2, sst2 = facts("gpt2")["model"], facts("sst2")["model"]
     heads = IOI, "-m", gpt2, "--bos", "--answer", "Mary", "--versus", "John", "--by", "head"
@@ -317,7 +326,19 @@ def why(work):
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (show, onnx, batch, writing, long, prompt, pictures, why, patching, shapley)
+        for part in (
+            show,
+            onnx,
+            batch,
+            writing,
+            long,
+            prompt,
+            pictures,
+            why,
+            patching,
+            shapley,
+            gguf,
+        )
     }
     if "EARLIER_SDPA" in os.environ:
         parts["earlier"] = earlier

@@ -1,6 +1,7 @@
 """A mock of the Hugging Face Hub on 127.0.0.1, with faults that a test can inject."""
 
 import hashlib
+import json
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from tests.support import FOX, TINY
 
 COMMIT = "1234567890" * 4
 WEIGHTS = "model.safetensors"
-IN_LFS = ".safetensors", ".bin"  # the Hub gives a SHA-256 as the ETag of these files only
+IN_LFS = ".safetensors", ".bin", ".gguf"  # the Hub gives a SHA-256 as the ETag of these files only
 SHOW = "show", FOX, "--json", "-m", "owner/model"
 
 
@@ -40,6 +41,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         hub = self.server
+        if self.path == "/api/models/owner/model":
+            listed = {"id": "owner/model", "siblings": [{"rfilename": n} for n in hub.files]}
+            body = json.dumps(listed).encode()
+            self.answer(200, {"Content-Length": len(body)})
+            self.wfile.write(body)
+            return
         if self.path.startswith("/api/"):  # huggingface_hub's own look-ups, which may fail
             self.answer(404, {})
             return

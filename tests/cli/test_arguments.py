@@ -125,7 +125,8 @@ def test_the_figure_of_find_says_that_there_is_a_start_token():
 def test_the_command_that_find_prints_runs_the_same_text(tmp_path):
     text = "it's\ta \\n\nquick\u200f fox"
     find = "find", text, "-m", GPT2, "--from", "fox", "--to", "quick"
-    done = shell(f"{sdpa(*find).out.splitlines()[-1]} --json > a.json", tmp_path)
+    show, why = (line for line in sdpa(*find).out.splitlines() if line.startswith("  sdpa "))
+    done = shell(f"{show} --json > a.json && {why} --json > why.json", tmp_path)
     assert done.returncode == 0, done.stderr
     shown, best = (
         sdpa("render", tmp_path / "a.json", "--json"),
@@ -133,5 +134,7 @@ def test_the_command_that_find_prints_runs_the_same_text(tmp_path):
     )
     assert shown.json["text"] == text
     np.testing.assert_allclose(shown.weights[0, best["key_index"]], best["weight"], atol=2e-6)
+    weight = sdpa("render", tmp_path / "why.json", "--json").json["probability"]
+    assert weight == pytest.approx(best["weight"], abs=2e-6)
     long = sdpa("find", "a fox " * 50, "-m", "textbook", "--from", "@1").out
     assert long.splitlines()[-1].split()[:3] == ["sdpa", "show", "THE_SAME_TEXT"]

@@ -24,7 +24,9 @@ def assert_parity(name, folder, tmp_path):
         if kind != "self":
             options = ["--target", TARGET, "--attention", kind]
         sdpa("show", TEXT, "-m", folder, *options, *EVERY_HEAD, "-o", tmp_path / "a.npz")
-        weights = np.load(tmp_path / "a.npz")["weights"].reshape(expected[kind].shape)
+        weights = np.load(tmp_path / "a.npz")["weights"]
+        np.testing.assert_allclose(weights.sum(axis=-1), 1, atol=1e-5)
+        weights = weights[..., : -1 if name == "gpt-oss" else None].reshape(expected[kind].shape)
         np.testing.assert_allclose(weights, expected[kind], atol=1e-4, rtol=0)
         assert expected[kind][..., -1, :].max() > 3 / weights.shape[-1], "too near uniform to tell"
 

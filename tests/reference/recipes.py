@@ -39,6 +39,14 @@ DEBERTA = SIZES | {  # what microsoft/deberta-v2-xlarge and deberta-v3-base have
     "layer_norm_eps": 1e-7,
 }
 LLAMA = SIZES | {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 128}
+EXPERTS = {"num_experts_per_tok": 2}
+OLMO = {"num_key_value_heads": 2, "max_position_embeddings": 128}
+GRANITE = {
+    "attention_multiplier": 0.3,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 2.0,
+}
 GEMMA = LLAMA | {"num_hidden_layers": 3, "sliding_window": 5, "query_pre_attn_scalar": 12}
 GPT2 = {"n_embd": 16, "n_layer": 2, "n_head": 4, "n_inner": 24, "n_positions": 64}
 T5 = {
@@ -269,6 +277,26 @@ RECIPES = {
     ),
     "qwen2-yarn": rotary("Qwen2ForCausalLM", LLAMA, {"rope_theta": 20.0, "rope_scaling": YARN}),
     "qwen3": rotary("Qwen3ForCausalLM", LLAMA, {"rope_theta": 1000.0}),
+    "qwen3-moe": rotary(
+        "Qwen3MoeForCausalLM",
+        LLAMA | EXPERTS | {"num_experts": 4, "moe_intermediate_size": 8, "norm_topk_prob": True},
+        {"rope_theta": 1000.0},
+    ),
+    "gpt-oss": rotary(
+        "GptOssForCausalLM",
+        LLAMA | EXPERTS | {"num_local_experts": 4, "sliding_window": 5, "intermediate_size": 8},
+        {"rope_theta": 100.0, "rope_scaling": YARN | {"truncate": False}},
+    ),
+    "smollm3": rotary(
+        "SmolLM3ForCausalLM", LLAMA | {"num_hidden_layers": 4}, {"rope_theta": 100.0}
+    ),
+    "granite": rotary("GraniteForCausalLM", LLAMA | GRANITE, {"rope_theta": 100.0}),
+    "olmo2": rotary("Olmo2ForCausalLM", SIZES | OLMO, {"rope_theta": 100.0}),
+    "olmo3": rotary(
+        "Olmo3ForCausalLM",
+        SIZES | OLMO | {"num_hidden_layers": 4, "sliding_window": 5},
+        {"rope_theta": 500_000.0, "rope_scaling": YARN},
+    ),
     "gemma2": rotary(
         "Gemma2ForCausalLM", GEMMA | {"attn_logit_softcapping": 4.0}, {"rope_theta": 100.0}
     ),

@@ -19,6 +19,7 @@ from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapAxes, Mask, OutputNeeds
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.map_records import axes_record, read_axes
+from sdpa_cli.types.maps import LEARNED_SINK
 from sdpa_cli.types.result import SCHEMA, AnalysisResult, Arrays, Record, read_notices, rounded
 
 MAX_ROWS = 20  # of a matrix in the walkthrough
@@ -438,7 +439,14 @@ def _score_steps(result: Explanation, rows: slice) -> list[_Step]:
             text = (
                 "This model adds a bias: a learned number for each distance between query and key."
             )
-            steps.append(_Step("Position bias", "+", text, result.bias[rows], heading="bias"))
+            name = "Position bias"
+            if result.keys[-1] == LEARNED_SINK:
+                name = "Learned sink"
+                text = (
+                    f"This head has a learned score for attending to no token. {LEARNED_SINK} "
+                    "stands for it: its key and value are 0, and its bias is that score."
+                )
+            steps.append(_Step(name, "+", text, result.bias[rows], heading="bias"))
             total = "The scaled scores plus that bias."
         scores = scores + result.bias[rows]
         steps.append(_Step("With bias", "=", total, scores))

@@ -178,7 +178,8 @@ def _find_example(
     frame = replace(frame, notices=notices + ([SINK_WARNING] if frame.sink else []))
 
     priorities, strongest = _link_priorities(frame, key_words, focus), -1.0
-    for _, layer in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
+    for _, computed in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
+        layer = _with_sink_as_key(computed)
         for head in plan.chosen.get(layer.spec.index, ()):
             links = layer.weights[0, head] * priorities
             if links.max() > strongest:
@@ -187,6 +188,23 @@ def _find_example(
                 priority = priorities[query, key]
                 best = _Example(tokenized, frame, focus, layer, head, query, key, priority)
     return best
+
+
+def _with_sink_as_key(layer: AttentionActivations) -> AttentionActivations:
+    """A learned sink is the same as one more key and value of zeros, with its score as a bias."""
+    if layer.spec.sinks is None:
+        return layer
+    k, v = (np.pad(one, ((0, 0), (0, 0), (0, 1), (0, 0))) for one in (layer.k, layer.v))
+    weights = np.append(layer.weights, 1 - layer.weights.sum(axis=-1, keepdims=True), axis=-1)
+    bias = np.zeros_like(weights[0])
+    bias[..., -1] = layer.spec.sinks[:, None]
+    return layer._replace(
+        spec=replace(layer.spec, bias=lambda queries, keys: bias),
+        k=k,
+        v=v,
+        weights=weights.clip(0),
+        masked=None if layer.masked is None else np.pad(layer.masked, ((0, 0), (0, 1))),
+    )
 
 
 def _focused_token(
@@ -220,7 +238,9 @@ def _link_priorities(frame: MapAxes, words: Grouping, focus: int | None) -> Arra
     if frame.attention != "cross":
         word = np.repeat(np.arange(len(words.sizes)), words.sizes)
         distance = np.abs(word[:, None] - word)
-        priorities *= np.select([distance == 0, distance == 1], [0, NEIGHBOUR_PRIORITY], 1)
+        priorities[:, : len(word)] *= np.select(
+            [distance == 0, distance == 1], [0, NEIGHBOUR_PRIORITY], 1
+        )
     return priorities
 
 

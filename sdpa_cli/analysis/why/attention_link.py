@@ -73,6 +73,8 @@ def _score(inputs: ModelInput, rows: Array) -> Score:
     assert inputs.pattern
     row, keys = rows.mean(axis=0, dtype=float), list(inputs.pattern.keys)
     weight, rest = float(row[keys].sum()), float(np.delete(row, keys).sum())
+    if (learned_sink := 1 - weight - rest) > 1e-5:
+        rest += learned_sink
     return Score(math.log(max(weight, TINY)) - math.log(max(rest, TINY)), weight)
 
 
