@@ -29,7 +29,7 @@ def test_gives_what_show_prints(tmp_path):
         (4, 5),
         np.float32,
     )
-    assert "attends most to" in repr(result)
+    assert "attends most to" in str(result)
     for name in ("png", "html", "npz"):
         result.save(tmp_path / f"a.{name}", theme="dark")
         assert (tmp_path / f"a.{name}").read_bytes() == sdpa(
@@ -40,8 +40,8 @@ def test_gives_what_show_prints(tmp_path):
 def test_takes_one_text_and_numpy_indices():
     model = sdpa_cli.load(BERT)
     assert model.attention(FOX, layer=np.int64(1), head=np.arange(2)).maps[0].heads == [0, 1]
-    with pytest.raises(sdpa_cli.SdpaError, match="one string"):
-        model.explain([FOX, FOX])
+    with pytest.raises(sdpa_cli.SdpaError, match="takes a string"):
+        model.explain(3)
 
 
 def test_each_stacks_the_maps():
@@ -90,7 +90,7 @@ def test_each_method_gives_what_its_command_does(command, tmp_path, monkeypatch)
     call, arguments = CALLS[command]
     result = call(sdpa_cli.load(BERT))
     assert result.to_dict() == sdpa(command, *arguments, "-m", BERT, "--json").json
-    assert repr(result) == sdpa(command, *arguments, "-m", BERT, COLUMNS=120).out
+    assert str(result) == sdpa(command, *arguments, "-m", BERT, COLUMNS=120).out
     result.save("a.png")
     assert (tmp_path / "a.png").read_bytes() == sdpa(
         command, *arguments, "-m", BERT, "-f", "png"
@@ -160,8 +160,8 @@ def test_help_shows_every_released_keyword_with_its_type(name):
 
 def test_released_keywords_that_have_no_effect_are_still_accepted():
     model = sdpa_cli.load(GPT2)
-    assert repr(model.find(FOX, "fox", style="arcs", all=True)) == repr(model.find(FOX, "fox"))
-    assert repr(model.predict(FOX, all=True)) == repr(model.predict(FOX))
+    assert str(model.find(FOX, "fox", style="arcs", all=True)) == str(model.find(FOX, "fox"))
+    assert str(model.predict(FOX, all=True)) == str(model.predict(FOX))
 
 
 def test_results_pickle_without_their_model(tmp_path):
@@ -188,26 +188,12 @@ def test_results_pickle_without_their_model(tmp_path):
         copy = pickle.loads(pickled)
         assert copy.to_dict() == result.to_dict()
         assert np.array_equal(copy, result, equal_nan=True)
-        assert repr(copy) and copy.encode("html").content
+        assert str(copy) and copy.encode("html").content
 
 
 def test_a_prediction_has_the_probability_of_its_answer():
     result = sdpa_cli.load(GPT2).predict(FOX)
     assert result.probability == pytest.approx(result.to_dict()["rows"][0]["probability"], abs=1e-6)
-
-
-def test_loading_an_object_gives_a_short_message():
-    class Module:
-        def __repr__(self):
-            return "Linear(768, 768)\n" * 100
-
-    class BertModel(Module):
-        def save_pretrained(self, folder): ...
-
-    for given, advice in [(BertModel(), "BertModel.*save_pretrained"), (Module(), "or a path")]:
-        with pytest.raises(sdpa_cli.SdpaError, match=advice) as caught:
-            sdpa_cli.load(given)
-        assert len(str(caught.value)) < 200
 
 
 def test_numpys_error_handling_is_unchanged_between_layers():

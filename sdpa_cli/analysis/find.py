@@ -117,6 +117,10 @@ class Ranking(AnalysisResult):
     def with_top(self, top: int) -> "Ranking":
         return replace(self, top=top)
 
+    @property
+    def labels(self) -> list[str]:
+        return [f"layer {layer}" for layer in self.layers]
+
     def as_array(self) -> Array:
         return self.scores
 

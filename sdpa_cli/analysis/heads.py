@@ -84,6 +84,10 @@ class Profiles(SurveyResult):
         texts = plural(self.texts, "built-in paragraph" if self.built_in_texts else "text")
         return f"What each {'encoder head' if self.encoder_only else 'head'} does, over {texts}"
 
+    @property
+    def labels(self) -> list[str]:
+        return [f"layer {layer}" for layer in range(len(self.scores["self"]))]
+
     def as_array(self) -> Array:
         """[layers, heads, scores]"""
         return np.stack([self.scores[name] for name in SCORES], axis=-1)

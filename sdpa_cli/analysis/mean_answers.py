@@ -216,6 +216,10 @@ class ScoreMean(_AnswerMean):
         self.groups = {group["name"]: group for group in record["groups"]}
         self.difference: Record | None = record.get("difference")
 
+    @property
+    def labels(self) -> list[str]:
+        return list(self.groups) or ["all"]
+
     def as_array(self) -> Array:
         return np.array([group["mean"] for group in self.groups.values()] or [self.mean], float)
 

@@ -158,6 +158,14 @@ class Average(AnalysisResult):
     def mean_settings(self) -> Record:
         raise InputError("It is a mean already. Leave out --mean to draw it.")
 
+    @property
+    def labels(self) -> list[str]:
+        if self.by_cell and not self.by_head:
+            maps = self.by_cell.result
+            titles = [captions.short_title(maps, one) for one in maps.maps]
+            return titles if self.mean.ndim == 3 else self.queries
+        return [f"layer {layer}" for layer in self.layers]
+
     def as_array(self) -> Array:
         return self.mean
 

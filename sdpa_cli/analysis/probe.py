@@ -73,6 +73,10 @@ class Relations(SurveyResult):
     def accuracies(self) -> Array:
         return np.array([row.accuracy for row in self.rows])
 
+    @property
+    def labels(self) -> list[str]:
+        return [row.relation for row in self.rows]
+
     def as_array(self) -> Array:
         return self.accuracies
 

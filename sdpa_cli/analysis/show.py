@@ -102,6 +102,11 @@ class Attention(AnalysisResult):
             grid[layers.index(one.layers[0]), heads.index(one.heads[0])] = one.weights
         return grid
 
+    @property
+    def labels(self) -> list[str]:
+        titles = [captions.short_title(self.result, one) for one in self.maps]
+        return titles if self._stacked else self.queries
+
     def as_array(self) -> Array:
         return self.weights
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
-from functools import wraps
+from functools import partial, wraps
 from numbers import Integral, Real
 from types import UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, ParamSpec, TypeVar, Union, cast, get_args, get_origin
 
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import shorten
@@ -63,6 +63,25 @@ def checked(ignore: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
+def one_or_many(method: Callable[P, T]) -> Callable[P, T]:
+    """Let a method take a list, an array or a column in place of its text, and return a list."""
+
+    @wraps(method)
+    def call(model: object, text: object = None, *args: Any, **kwargs: Any) -> Any:
+        single = partial(cast("Any", method), model)
+        if (texts := as_texts(text)) is None:
+            return single(text, *args, **kwargs)
+        results = []
+        for index, one in enumerate(texts):
+            try:
+                results.append(single(one, *args, **kwargs))
+            except InputError as error:
+                raise InputError(f"texts[{index}]: {error}") from error
+        return results
+
+    return cast("Callable[P, T]", call)
+
+
 def check_type(name: str, value: object, annotation: Any) -> None:
     """Raise `InputError`, naming what is wanted, unless `value` matches the annotation."""
     is_union = get_origin(annotation) in (Union, UnionType)
@@ -96,12 +115,8 @@ def as_text(value: object, method: str) -> str:
     """Check that `value` is one string. `method` is the caller's name, for the message."""
     if value is None:
         raise InputError(f"{method}() takes a text, or a conversation as messages=.")
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        raise InputError(f"Give a conversation to {method}() as messages=.")
     if not isinstance(value, str):
-        raise InputError(
-            f"{method}() takes one string, not {type(value).__name__}. Call it for each text."
-        )
+        raise InputError(f"{method}() takes a string, not {type(value).__name__}.")
     return value
 
 
@@ -114,7 +129,7 @@ def as_texts(value: object) -> list[str] | None:
     texts = list(value)
     for index, text in enumerate(texts):
         if isinstance(text, Mapping):
-            raise InputError("Give a conversation to attention() as messages=.")
+            raise InputError("Give a conversation as messages=.")
         if not isinstance(text, str):
             raise InputError(f"texts[{index}] is {shorten(repr(text))}, and not a string.")
     return [str(text) for text in texts]

@@ -5,9 +5,11 @@ Each method imports its analysis when it is called, so that `sdpa show` starts q
 """
 
 import os
+import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
 from sdpa_cli.analysis.show import (
     Suggestion,
@@ -27,13 +29,15 @@ from sdpa_cli.api.arguments import (
     checked,
     collect,
     load_conversation,
+    one_or_many,
 )
 from sdpa_cli.api.result import Result
+from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.checkpoint.names import ALIASES
 from sdpa_cli.commands import BY_NAME
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.inputs import make_plan
-from sdpa_cli.errors import FetchError, InputError, Listener, Notice
+from sdpa_cli.errors import FetchError, InputError, Listener, Notice, OutputError
 from sdpa_cli.messages import STDERR
 from sdpa_cli.models.network import has_classifier
 from sdpa_cli.options import (
@@ -82,11 +86,27 @@ FALLBACK = Notice(
 )
 
 
+@runtime_checkable
+class Saveable(Protocol):
+    """A model or a tokenizer of transformers, PEFT or sentence-transformers."""
+
+    def save_pretrained(self, folder: str, /) -> object: ...
+
+
+def _save_into(folder: str, thing: Saveable) -> str:
+    """Working from a saved copy, sdpa never touches torch or the live weights."""
+    try:
+        thing.save_pretrained(folder)
+    except OSError as error:
+        raise OutputError(f"Can't write a temporary copy: {error}. Set TMPDIR.") from error
+    return folder
+
+
 def load(
-    model: PathLike | None = None,
+    model: PathLike | Saveable | None = None,
     revision: str | None = None,
     *,
-    tokenizer: PathLike | None = None,
+    tokenizer: PathLike | Saveable | None = None,
     base: PathLike | None = None,
     no_positions: bool = False,
     may_fall_back: bool = False,
@@ -95,19 +115,17 @@ def load(
     """Load a model or a LoRA adapter, downloading it if it isn't in the cache.
 
     Args:
-        model: An alias such as "bert", a Hub id or a folder. Default: $SDPA_MODEL, or "minilm".
+        model: An alias such as "bert", a Hub id, a folder, a GGUF file, or a transformers model in
+            memory. Default: $SDPA_MODEL, or "minilm".
         revision: A branch, tag or commit of a Hub model.
-        tokenizer: Another model or folder to take the tokenizer from.
+        tokenizer: Another model or folder to take the tokenizer from, or one in memory.
         base: The model under a LoRA adapter. Default: the one that the adapter names.
         no_positions: Leave the positional encoding out of the "textbook" model.
         may_fall_back: Use the untrained "textbook" model if the default can't be downloaded.
         listener: Receives warnings and progress. By default they go to standard error.
     """
-    if hasattr(model, "save_pretrained"):
-        raise InputError(
-            f"load() takes a name or a folder, not a {type(model).__name__} in memory. Save the "
-            "model and its tokenizer with save_pretrained(folder), and load that folder."
-        )
+    if isinstance(model, Saveable) or isinstance(tokenizer, Saveable):
+        return _load_from_memory(model, revision, tokenizer, base, listener)
     check_type("no_positions", no_positions, bool)
     name = os.environ.get("SDPA_MODEL") if model is None else as_path(model)
     tokenizer, base = (None if part is None else as_path(part) for part in (tokenizer, base))
@@ -125,11 +143,38 @@ def load(
     return Model(loaded, naming, listener)
 
 
+def _load_from_memory(
+    model: PathLike | Saveable | None,
+    revision: str | None,
+    tokenizer: PathLike | Saveable | None,
+    base: PathLike | None,
+    listener: Listener,
+) -> "Model":
+    """Load from a temporary folder, which is removed along with the model."""
+    from tempfile import TemporaryDirectory
+
+    folder, name = TemporaryDirectory(prefix="sdpa-", ignore_cleanup_errors=True), None
+    if isinstance(tokenizer, Saveable):
+        tokenizer = _save_into(folder.name, tokenizer)
+    if isinstance(model, Saveable):
+        name, origin = f"{type(model).__name__} in memory", getattr(model, "name_or_path", None)
+        model = _save_into(folder.name, model)
+        if not (tokenizer or origin or Folder(model, None, Path(model)).has_tokenizer()):
+            raise InputError("Give the model's tokenizer too: load(model, tokenizer=tokenizer).")
+        tokenizer = None if tokenizer == model else tokenizer or origin
+    opened = load(model, revision, tokenizer=tokenizer, base=base, listener=listener)
+    weakref.finalize(opened.loaded.network, folder.cleanup)
+    if not name:
+        return opened
+    return Model(replace(opened.loaded, name=name), {"model": "SAVED_MODEL"}, listener)
+
+
 class Model:
     """A loaded model. `name` is its name, and `layers` and `heads` are its sizes.
 
     A keyword has the same meaning in every method that takes it. `attention` describes the
-    shared ones. A wrong text, option or path raises `SdpaError`.
+    shared ones. Given a list of texts, a method returns a list. A wrong text, option or path
+    raises `SdpaError`.
     """
 
     def __init__(
@@ -237,10 +282,11 @@ class Model:
         result.suggest = suggest
         return Result(result, render_options, self._listener)
 
+    @one_or_many
     @checked()
     def diff(
         self,
-        text: str | None = None,
+        text: str | Iterable[str] | None = None,
         other: "str | Model | None" = None,
         *,
         pair: str | None = None,
@@ -294,10 +340,11 @@ class Model:
         result.listed = max(result.listed, top)
         return Result(result, render_options, self._listener)
 
+    @one_or_many
     @checked(ignore="all")
     def predict(
         self,
-        text: str | None = None,
+        text: str | Iterable[str] | None = None,
         *,
         pair: str | None = None,
         bos: bool = False,
@@ -351,10 +398,11 @@ class Model:
         )
         return Result(result, render_options, self._listener)
 
+    @one_or_many
     @checked(ignore="all")
     def why(
         self,
-        text: str | None = None,
+        text: str | Iterable[str] | None = None,
         *,
         pair: str | None = None,
         bos: bool = False,
@@ -443,10 +491,11 @@ class Model:
         )
         return Result(result, render_options, self._listener)
 
+    @one_or_many
     @checked(ignore="style top")
     def explain(
         self,
-        text: str | None = None,
+        text: str | Iterable[str] | None = None,
         *,
         all_heads: bool = False,
         why_scale: bool = False,
@@ -494,10 +543,11 @@ class Model:
         result = replace(explain(model, plan, text, needs), why_scale=why_scale)
         return Result(result, render_options, self._listener)
 
+    @one_or_many
     @checked(ignore="style all")
     def find(
         self,
-        text: str | None = None,
+        text: str | Iterable[str] | None = None,
         from_: str | None = None,
         to: str | None = None,
         *,

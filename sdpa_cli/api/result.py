@@ -1,20 +1,25 @@
 """`Result`: what the API returns. It prints, saves, converts to NumPy and shows in a notebook."""
 
+import io
 import json
 import os
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from importlib import import_module
+from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from sdpa_cli import files
 from sdpa_cli.api.arguments import PathLike, as_path, checked
-from sdpa_cli.errors import Listener
+from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.options import RenderOptions, Style, Theme
-from sdpa_cli.render import formats
+from sdpa_cli.render import data, formats
 from sdpa_cli.render.formats import Encoded
 from sdpa_cli.types import Array
 from sdpa_cli.types.result import AnalysisResult
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 ResultType = TypeVar("ResultType", bound=AnalysisResult, covariant=True)
 
@@ -73,7 +78,7 @@ class Result(Generic[ResultType]):
     @checked()
     def save(
         self,
-        path: PathLike,
+        path: PathLike | IO[Any],
         format: str | None = None,
         *,
         style: Style | None = None,
@@ -86,18 +91,51 @@ class Result(Generic[ResultType]):
         all: bool | None = None,
         no_notes: bool | None = None,
     ) -> None:
-        """Write a file, by default in the format of its suffix. The keywords are as in `encode`."""
+        """Write to a path or an open file. The other keywords are as in `encode`.
+
+        The default format is that of the file's suffix.
+        """
         keywords = locals()
-        output = os.path.expanduser(as_path(path))
-        files.check_writable(output)
+        if hasattr(path, "write"):
+            output = str(getattr(path, "name", ""))
+            if not (format or formats.format_of_path(output)):
+                raise InputError('Name the format for an open file, as in save(file, "png").')
+        else:
+            output = os.path.expanduser(as_path(path))
+            files.check_writable(output)
         format = formats.choose(format, output, self.value.formats)
         encoded = self.encode(format, **{k: keywords[k] for k in vars(self.render_options)})
         for notice in encoded.notices:
             self._listener.warn(notice.text)
-        files.write(output, encoded.content)
+        if not hasattr(path, "write"):
+            files.write(output, encoded.content)
+        elif not isinstance(path, io.TextIOBase):
+            path.write(encoded.content)
+        elif format in ("png", "pdf", "npz"):
+            raise InputError(f'{format} is binary. Open the file with "wb".')
+        else:
+            path.write(encoded.content.decode())
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the figure into a matplotlib Axes, or else a new one of pyplot. Returns the Axes."""
+        from sdpa_cli.render import figure
+
+        return figure.plot(self.value, self.render_options, ax)
+
+    def to_frame(self) -> Any:
+        """Return a pandas DataFrame: the rows of a ranking, or a line for each cell of a map."""
+        try:
+            pandas = import_module("pandas")
+        except ImportError:
+            raise InputError("to_frame() needs pandas: pip install pandas") from None
+        return pandas.DataFrame(data.frame_rows(self.value))
+
+    def __str__(self) -> str:
+        return self.encode("table").content.decode()
 
     def __repr__(self) -> str:
-        return self.encode("table").content.decode()
+        shape = " × ".join(map(str, self.value.as_array().shape))
+        return f"<sdpa {type(self.value).__name__}, {shape}. print() shows it>"
 
     def _repr_html_(self) -> str:
         from sdpa_cli.render.page import for_notebook

@@ -100,6 +100,25 @@ def _rows_csv(rows: list[Record], source: Source | None) -> bytes:
     return _csv([[*origin, *rows[0]], *lines])
 
 
+def frame_rows(result: AnalysisResult) -> list[Record]:
+    """The data of CSV, with exact numbers and with text as it is."""
+    table = result.table()
+    if not isinstance(table, MapSet):
+        return list(map(_split_span, table))
+    queries, keys = table.queries.labels, table.keys.labels
+    return [
+        {"layer": _only(map_.layers), "head": _only(map_.heads)}
+        | {"query_index": i, "query": queries[i], "key_index": j, "key": keys[j], "weight": weight}
+        | {"masked": map_.masked is not None and bool(map_.masked[i, j])}
+        for map_ in table.maps
+        for (i, j), weight in np.ndenumerate(map_.weights)
+    ]
+
+
+def _only(numbers: list[int]) -> int | None:
+    return numbers[0] if len(numbers) == 1 else None
+
+
 def _split_span(row: Record) -> Record:
     """Replace the key `span` with `start` and `end`, in the same position."""
     flat: Record = {}

@@ -147,7 +147,10 @@ class AnalysisResult(ABC):
         return {"meta": self.record(top=1)}
 
     def as_array(self) -> Array:
-        """Return what `numpy.asarray` gives: by default, the numbers in the record's rows."""
+        """Return what `numpy.asarray` gives: by default, the numbers in the record's rows.
+
+        A result of the API also has `labels`, which name the first axis.
+        """
         rows = self.record(top=1)["rows"]
         return np.array([[v for v in row.values() if isinstance(v, int | float)] for row in rows])
 

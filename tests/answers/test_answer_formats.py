@@ -99,7 +99,7 @@ def test_predict_in_every_format(model, name):
 @pytest.mark.parametrize("name", TASKS)
 def test_the_screen_has_the_largest_effect_for_every_task(model, name, by):
     result = model(name).why(**{"text": SHORT} | TASKS[name], by=by)
-    effect, screen = result.rows[0].effect, repr(result).replace("−", "-")
+    effect, screen = result.rows[0].effect, str(result).replace("−", "-")
     assert f"{effect:+.2f}" in screen or f"{effect:+.3f}" in screen
 
 
@@ -111,9 +111,9 @@ def test_a_span_in_csv_is_numbers(model):
 
 def test_markup_on_the_screen_is_left_as_it_is(model):
     text = f"{HOSTILE}\nso he slept"
-    assert HOSTILE in repr(model("bert/classes").why(text, by="line"))
-    assert "[/b]" in repr(model("bert/embed-cls").why(SHORT, like=HOSTILE))
-    assert "[/b]" in repr(model("bert/question").predict("who", pair="[/b]", top=20))
+    assert HOSTILE in str(model("bert/classes").why(text, by="line"))
+    assert "[/b]" in str(model("bert/embed-cls").why(SHORT, like=HOSTILE))
+    assert "[/b]" in str(model("bert/question").predict("who", pair="[/b]", top=20))
 
 
 @pytest.mark.parametrize("by", BYS)
@@ -132,8 +132,8 @@ def test_a_checkpoints_hostile_labels_stay_text(folder, page_of, tmp_path, quest
     labels = {n: f"=<img src=x>[/b]$_$\x1b[2J{n}" for n in range(3)}
     write_json(copy / "config.json", config | {"id2label": labels})
     result = getattr(sdpa_cli.load(copy), question)(SHORT)
-    assert "[/b]$_$" in repr(result)
-    assert "\x1b" not in repr(result)
+    assert "[/b]$_$" in str(result)
+    assert "\x1b" not in str(result)
     assert not any(cell.startswith("=") for row in csv_rows(result) for cell in row.values())
     assert ElementTree.fromstring(result.encode("svg").content).tag.endswith("svg")
     assert page_of(result).locator("img[src=x]").count() == 0

@@ -34,7 +34,7 @@ def test_every_next_token_is_visible():
 def test_a_word_that_cannot_be_deleted_is_named(model):
     why = model("bert/mask").why("the quick [MASK] slept")
     (mask,) = (row for row in why.rows if row.label == "[MASK]" or row.effect is None)
-    said = " ".join(repr(why).split())
+    said = " ".join(str(why).split())
     assert "Of the words that can be deleted" in said
     assert f'needs "{mask.label}" (attention {mask.attention:.3f})' in said
 

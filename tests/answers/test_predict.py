@@ -166,10 +166,10 @@ def test_show_gives_a_classifiers_answer(folder, model, expected):
     assert label in shown
     assert f"{probability:.1%}" in shown
     assert "sdpa why" in shown
-    assert "sdpa why" not in repr(model("bert/mask").attention(TEXT))
+    assert "sdpa why" not in str(model("bert/mask").attention(TEXT))
 
 
 def test_show_gives_attention_even_where_there_is_no_answer(folder, tmp_path):
     copy = shutil.copytree(folder("bert/classes"), tmp_path / "copy")
     shutil.copy(folder("bert/regression") / "config.json", copy)  # it names too few labels
-    assert "Thomas" in repr(sdpa_cli.load(copy).attention(TEXT))
+    assert "Thomas" in str(sdpa_cli.load(copy).attention(TEXT))

@@ -99,6 +99,6 @@ def test_every_format_has_every_step():
 def test_a_long_text_is_abridged_with_a_note():
     text = " ".join(f"w{n}" for n in range(300))
     joining = sdpa_cli.load("textbook").explain(text, all_heads=True, focus="w200")
-    assert "Only the 14 strongest keys" in " ".join(repr(joining).split())
-    assert len(repr(joining).splitlines()) < 50
+    assert "Only the 14 strongest keys" in " ".join(str(joining).split())
+    assert len(str(joining).splitlines()) < 50
     assert "Only 14 rows" in joining.encode("svg").content.decode()

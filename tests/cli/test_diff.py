@@ -151,7 +151,7 @@ def test_a_tiny_change_is_stated_as_tiny_and_drawn_pale(tmp_path):
     nearly = altered("bert", tmp_path, layer_norm_eps=1e-3)
     result = sdpa_cli.load(BERT).diff(FOX, sdpa_cli.load(nearly))
     assert 1e-5 < abs(result.weights).max() < 4e-4
-    screen = " ".join(repr(result).split())
+    screen = " ".join(str(result).split())
     assert "No weight on a word changes by as much as 0.01" in screen
     assert "+0.01" in sdpa("diff", FOX, "-m", BERT, "-m", nearly, FORCE_COLOR=1).prose
 

@@ -61,7 +61,7 @@ def test_each_step_follows_from_the_last_and_the_weights_equal_show(name, option
 def test_describes_each_architecture(model, present, absent):
     for focus in (None, "fox"):
         explanation = sdpa_cli.load(model).explain(FOX, layer=0, head=-1, focus=focus)
-        prose = " ".join(repr(explanation).split()).replace("shared", "")
+        prose = " ".join(str(explanation).split()).replace("shared", "")
         assert [words for words in present if words not in prose] == []
         assert [words for words in absent if words in prose] == []
 

@@ -60,7 +60,7 @@ def test_every_command_says_that_positions_are_off(command):
 
 def test_a_difference_says_which_side_has_none():
     bare = sdpa_cli.load("textbook", no_positions=True)
-    screen = repr(sdpa_cli.load("textbook").diff(FOX, bare))
+    screen = str(sdpa_cli.load("textbook").diff(FOX, bare))
     assert "Only the second model has no positions" in screen
     assert NOTICE not in screen
 

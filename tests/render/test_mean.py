@@ -153,7 +153,7 @@ def test_any_number_of_groups_is_drawn_and_opens_again(name, kinds, saved, tmp_p
     assert list(result.groups) == sorted(set(kinds))
     assert (result.difference is not None) == (len(set(kinds)) == 2)
     assert b"<b>" not in result.encode("html").content
-    assert "overstates" in repr(result) and b"nan" not in result.encode("svg").content
+    assert "overstates" in str(result) and b"nan" not in result.encode("svg").content
     result.save(tmp_path / "mean.npz")
     (again,) = sdpa_cli.api.reopen(tmp_path / "mean.npz")
     np.testing.assert_allclose(again.mean, result.mean, atol=1e-6)
@@ -167,7 +167,7 @@ def test_only_a_real_difference_between_groups_is_reported(saved):
     def conclusion(shift):
         scores = random.normal(0.5, 0.05, (20, 2, 4))
         scores[10:, 1, 2] += shift
-        return repr(sdpa_cli.mean([with_scores(saved, own) for own in scores], group=list(groups)))
+        return str(sdpa_cli.mean([with_scores(saved, own) for own in scores], group=list(groups)))
 
     # At a 5% level, more than 8 false findings in 60 has a chance of 0.3%. Uncorrected, expect 20.
     assert sum("No head differs" not in conclusion(0) for _ in range(60)) <= 8
@@ -189,7 +189,7 @@ def test_the_threshold_is_that_of_students_t(t, differs, saved):
     spread = np.array([-2, -1, 0, 1, 2]) / 100  # the difference has a standard error of 0.01
     records = [with_scores(saved, np.full((2, 4), 0.5 + n)) for n in [*spread, *spread + t / 100]]
     result = sdpa_cli.mean(records, group=list("aaaaabbbbb"), head="0.0")
-    assert ("No head differs" not in repr(result)) == differs
+    assert ("No head differs" not in str(result)) == differs
 
 
 def test_a_whisker_spans_one_error_on_either_side(saved, visit, tmp_path):

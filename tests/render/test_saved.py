@@ -144,5 +144,5 @@ def test_results_pickle_without_their_model():
     others = model.diff(FOX, "a slow fox"), model.find(FOX, "fox"), sdpa_cli.mean([maps, maps])
     for result in (maps, *others):
         pickled = pickle.dumps(result)
-        assert repr(result).startswith(repr(pickle.loads(pickled)))  # but for a next command
+        assert str(result).startswith(str(pickle.loads(pickled)))  # but for a next command
         assert b"LoadedModel" not in pickled

@@ -148,6 +148,17 @@ class Explanation(AnalysisResult):
         needs.check(4, len(self.queries), len(self.keys), smaller)
         return self
 
+    @property
+    def labels(self) -> list[str]:
+        return self.queries
+
+    def table(self) -> list[Record]:
+        return [
+            {"query_index": i, "query": self.queries[i], "key_index": j, "key": self.keys[j]}
+            | {"dot": self.dot[i, j], "score": self.scores[i, j], "weight": weight}
+            for (i, j), weight in np.ndenumerate(self.weights)
+        ]
+
     def as_array(self) -> Array:
         return self.weights
 

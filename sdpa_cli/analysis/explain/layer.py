@@ -65,6 +65,18 @@ class LayerExplanation(AnalysisResult):
         check_size(needs, *self.weights.shape)
         return self
 
+    @property
+    def labels(self) -> list[str]:
+        return [f"head {head}" for head in range(len(self.weights))]
+
+    def table(self) -> list[Record]:
+        queries, keys = self.frame.queries.labels, self.frame.keys.labels
+        return [
+            {"head": head, "query_index": i, "query": queries[i], "key_index": j, "key": keys[j]}
+            | {"weight": weight}
+            for (head, i, j), weight in np.ndenumerate(self.weights)
+        ]
+
     def as_array(self) -> Array:
         return self.weights
 

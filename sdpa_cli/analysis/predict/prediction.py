@@ -112,9 +112,9 @@ class Prediction(AnalysisResult):
 
     @property
     def labels(self) -> list[str]:
-        """A classifier's labels in alphabetical order. Empty for other tasks."""
-        is_classifier = self.task == "classification"
-        return sorted(row.answer or "" for row in self.rows) if is_classifier else []
+        """The words or answers of the rows. A classifier's are in alphabetical order."""
+        names = [row.word or row.answer or "" for row in self.rows]
+        return sorted(names) if self.task == "classification" else names
 
     @property
     def shown(self) -> int:
@@ -177,7 +177,7 @@ class Prediction(AnalysisResult):
 
     def as_array(self) -> Array:
         """`values`; for a classifier in the order of `labels`, so that many can be stacked."""
-        if not self.labels:
+        if self.task != "classification":
             return self.values
         return self.values[np.argsort([row.answer or "" for row in self.rows], kind="stable")]
 

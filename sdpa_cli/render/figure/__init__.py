@@ -5,6 +5,7 @@ shapes, which `png` or `vector` then encodes. pyplot's layout engines are too sl
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from sdpa_cli.errors import Notice
 from sdpa_cli.formatting import printable
@@ -18,12 +19,27 @@ from sdpa_cli.types import MapSet
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import AnalysisResult
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 MARGIN = 16
 PARAGRAPH_WIDTH = 440
 
 
 def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
     return encode(lay_out(describe(result, options, "figure"), options), options, name)
+
+
+def plot(result: AnalysisResult, options: RenderOptions, ax: "Axes | None") -> "Axes":
+    from sdpa_cli.render.figure import vector
+
+    scene = lay_out(describe(result, options, "figure"), options)
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(figsize=(scene.width / 72, scene.height / 72)).add_axes((0, 0, 1, 1))
+    vector.draw_into(ax, scene, Palette(options).background)
+    return ax
 
 
 def lay_out(document: b.Document, options: RenderOptions) -> Scene:

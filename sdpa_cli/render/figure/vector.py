@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.patches import PathPatch
@@ -49,6 +50,39 @@ def encode(scene: Scene, background: Colour, name: str) -> bytes:
                 figure.add_artist(artist)
         figure.savefig(buffer, format=name, metadata=_NO_DATE[name])
     return buffer.getvalue()
+
+
+def draw_into(ax: Axes, scene: Scene, background: Colour) -> None:
+    """Fill a user's Axes with the scene, in data units of one point."""
+    ax.set(xlim=(0, scene.width), ylim=(scene.height, 0), aspect="equal")
+    ax.set_axis_off()
+    shapes = Box(0, 0, scene.width, scene.height, background), *scene.shapes
+    ax.add_artist(_Scaled([artist for shape in shapes for artist in _artists(shape)], ax))
+
+
+class _Scaled(Artist):
+    """Draws artists with their text and lines scaled to the current size of an Axes."""
+
+    def __init__(self, artists: list[Any], ax: Axes) -> None:
+        super().__init__()
+        self._ax = ax
+        self._sizes = {
+            one: one.get_fontsize() if isinstance(one, Text) else one.get_linewidth()
+            for one in artists
+        }
+        for artist in artists:
+            artist.set(figure=ax.figure, transform=ax.transData, clip_box=ax.bbox)
+
+    def draw(self, renderer: Any) -> None:
+        scale = self._ax.transData.get_matrix()[0, 0] / renderer.points_to_pixels(1)
+        for artist, size in self._sizes.items():
+            if isinstance(artist, Text):
+                artist.set(fontsize=size * scale, parse_math=False, usetex=False)
+            else:
+                artist.set_linewidth(size * scale)
+        with matplotlib.rc_context({"text.hinting": "none"}):  # as the text was measured
+            for artist in self._sizes:
+                artist.draw(renderer)
 
 
 def _artists(shape: Shape) -> Iterator[Artist]:
