@@ -115,3 +115,9 @@ with IPython.core.completer.provisionalcompleter():
     assert "Thomas" in page.data["text/html"] and "0.648" in frame.data["text/plain"]
     assert "image/png" in plot.data
     assert all(name in names.text for name in ("load", "why", "method="))
+
+
+def test_heads_takes_texts(tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(TEXTS))
+    model = sdpa_cli.load(GPT2)
+    np.testing.assert_array_equal(model.heads(pd.Series(TEXTS)), model.heads(tmp_path / "a.txt"))

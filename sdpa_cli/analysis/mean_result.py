@@ -162,7 +162,7 @@ class Average(AnalysisResult):
     def labels(self) -> list[str]:
         if self.by_cell and not self.by_head:
             maps = self.by_cell.result
-            titles = [captions.short_title(maps, one) for one in maps.maps]
+            titles = [captions.map_title(maps, one) for one in maps.maps]
             return titles if self.mean.ndim == 3 else self.queries
         return [f"layer {layer}" for layer in self.layers]
 

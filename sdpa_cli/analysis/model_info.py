@@ -194,7 +194,7 @@ def _add_file_facts(resolver: Resolver, facts: Record) -> None:
 
     weights, shards = resolver.weight_files(), resolver.base.weight_files()
     form = "pickle" if shards[0].endswith(".bin") else "safetensors"
-    form = "GGUF" if resolver.config.get("gguf") else form
+    form = resolver.config.get("gguf", form)
     facts["weights"] = f"{form}, {len(shards)} shards" if len(shards) > 1 else form
     tokenizer = resolver.tokenizer_folder()
     vocabulary = tokenizer.tokenizer_files()

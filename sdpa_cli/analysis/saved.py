@@ -29,6 +29,7 @@ from sdpa_cli.readers.matrices import read_grid, read_labels
 from sdpa_cli.text.words import looks_special
 from sdpa_cli.types import Array, Axis, Detail, Map, MapSet, Mask, Part, Tokens
 from sdpa_cli.types.map_records import read_source
+from sdpa_cli.types.maps import LEARNED_SINK
 from sdpa_cli.types.result import AnalysisResult, Record, Sourced
 
 _STARTS_LIKE_CSV = re.compile(rb"\s*(,|[-+]?\.?\d)")  # as numpy.savetxt and pandas write it
@@ -294,7 +295,8 @@ def _rollout(name: str, stored: MapSet, selection: Selection) -> MapSet:
             f"{name} holds {stored.view}, and {selection.view} can't be derived from that: it "
             f"needs the model. Use `sdpa show --view {selection.view}`."
         )
-    whole = stored.level == "token" and stored.queries == stored.keys and stored.special != "drop"
+    is_square = stored.keys in (stored.queries, stored.queries.with_special(LEARNED_SINK))
+    whole = stored.level == "token" and is_square and stored.special != "drop"
     if not whole or stored.attention == "cross" or selection.each == "head":
         raise InputError(
             "Rollout multiplies whole layers of self-attention, token by token. Save them with "

@@ -104,7 +104,7 @@ class Attention(AnalysisResult):
 
     @property
     def labels(self) -> list[str]:
-        titles = [captions.short_title(self.result, one) for one in self.maps]
+        titles = [captions.map_title(self.result, one) for one in self.maps]
         return titles if self._stacked else self.queries
 
     def as_array(self) -> Array:

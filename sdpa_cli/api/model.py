@@ -4,6 +4,7 @@ A method's keywords are the options of its command, and `batch` reads them from 
 Each method imports its analysis when it is called, so that `sdpa show` starts quickly.
 """
 
+import json
 import os
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -732,7 +733,7 @@ class Heads(int):
     @checked(ignore="style all")
     def __call__(
         self,
-        *paths: PathLike,
+        *paths: PathLike | Iterable[str],
         sort: HeadScore | None = None,
         top: int | None = None,
         split: Split = "line",
@@ -752,7 +753,7 @@ class Heads(int):
         The result has `rows`, and `scores`, which maps each pattern to an array [layers, heads].
 
         Args:
-            paths: Files or folders of texts. Default: a few built-in paragraphs.
+            paths: Files or folders of texts, or lists of texts. Default: built-in paragraphs.
             sort, top: The score to rank the heads by, and how many to list.
             split: What one text is in a plain text file.
             column: The column of a table that holds the texts.
@@ -762,13 +763,26 @@ class Heads(int):
         The other keywords are those of `Model.attention`.
         """
         keywords = locals()
+        from tempfile import TemporaryDirectory
+
         from sdpa_cli.analysis.heads import heads
 
-        files, read_options = (
-            [as_path(path) for path in paths],
-            collect(ReadOptions, keywords),
-        )
+        read_options = collect(ReadOptions, keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
         model, listener = self._model.loaded.for_whole_maps("`heads`"), self._model._listener
-        result = heads(model, files, read_options, listener, truncate=truncate, sort=sort, top=top)
+        with TemporaryDirectory() as folder:
+            files = [
+                _as_file(given, Path(folder, f"list-{n}.jsonl")) for n, given in enumerate(paths)
+            ]
+            result = heads(
+                model, files, read_options, listener, truncate=truncate, sort=sort, top=top
+            )
         return Result(result, render_options, listener)
+
+
+def _as_file(given: object, spare: Path) -> str:
+    """A path as it is, or a list of texts written to the `spare` one."""
+    if (texts := as_texts(given)) is None:
+        return as_path(given)
+    spare.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return str(spare)

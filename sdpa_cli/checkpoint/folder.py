@@ -69,8 +69,15 @@ class Folder:
 
     def config(self) -> Config:
         if not self.has(names.CONFIG):
-            for file in sorted(self.path.glob("*.gguf")):
-                raise ModelError(f"{self.model} is a folder. Name the GGUF file in it: -m {file}")
+            if found := [f"-m {file}" for file in sorted(self.path.glob("*.gguf"))]:
+                raise ModelError(
+                    f"{self.model} is a folder. Name a file: {', or '.join(found[:8])}"
+                )
+            if (self.path / "manifests").is_dir():
+                raise ModelError(
+                    f"{self.model} is Ollama's folder. Set OLLAMA_MODELS to it, and use "
+                    "-m ollama:NAME. `sdpa models` then lists the names."
+                )
             raise ModelError(
                 f"{self.model} has no {names.CONFIG}. Name a model or folder written by "
                 "save_pretrained()."

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
+from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 
 from sdpa_cli.checkpoint.weights import DTYPES, Stored, truncation_error
 from sdpa_cli.errors import ModelError
@@ -61,6 +61,12 @@ def _read_part(path: Path) -> Gguf:
         ) from error
 
 
+def quantisation(metadata: dict[str, Any]) -> str:
+    """The name of the file's mix of types, such as Q4_K_M, if it gives one."""
+    known = {int(one): one.name.partition("_")[2] for one in LlamaFileType}
+    return known.get(metadata.get("general.file_type", -1), "")
+
+
 class _Parser:
     def __init__(self, path: Path, data: mmap.mmap) -> None:
         self._path, self._data, self._at = path, data, 0
@@ -80,7 +86,8 @@ class _Parser:
         start = math.ceil(self._at / alignment) * alignment
         tensors = {
             name: self._view(name, shape, kind, start + offset)
-            for name, (shape, kind, offset) in listed.items()
+            # From the file's end, so that an error gives the whole size of one that is cut off.
+            for name, (shape, kind, offset) in reversed(listed.items())
         }
         return Gguf(metadata, tensors)
 

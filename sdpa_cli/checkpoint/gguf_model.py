@@ -167,7 +167,7 @@ class GgufModel(Folder):
         settings |= {
             "model_type": MODEL_TYPES[name],
             "architectures": ["ForCausalLM"],
-            "gguf": True,
+            "gguf": f"GGUF {gguf_file.quantisation(metadata)}".strip(),
             "gguf_interleaved": name in _INTERLEAVED,
             "head_dim": head_size,
             "tie_word_embeddings": "output.weight" not in tensors,

@@ -140,6 +140,8 @@ class Resolver:
         """From --tokenizer, else the first of the model, its parents and its base that has one."""
         if name := self._options.tokenizer:
             try:
+                if found := _find_gguf(name, None, self._listener, download=True):
+                    return found
                 return locate(name, None, _VOCABULARIES, cache.has_usable_tokenizer, self._listener)
             except ModelError as error:
                 raise ModelError(f"--tokenizer can't be used. {error}") from error
@@ -232,7 +234,9 @@ def _find_gguf(
     """The model, if `name` is a GGUF file, one of Ollama's models, or owner/repo:TAG."""
     path = Path(os.path.expanduser(name))
     is_file = name.lower().endswith(".gguf") and not os.path.isdir(path)
-    is_file |= os.path.isfile(path) and path.name.startswith("sha256-")  # one of Ollama's blobs
+    if os.path.isfile(path) and name not in names.ALIASES:
+        with suppress(OSError), path.open("rb") as file:
+            is_file |= file.read(4) == b"GGUF"
     is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*:\w[\w./-]*", name) and not os.path.exists(path)
     if not (is_file or is_on_hub or name.startswith(ollama.PREFIX)):
         return None
@@ -272,6 +276,9 @@ def locate(
         return Folder(f"./{name}" if name in names.ALIASES else name, None, path)
     if os.path.isfile(path) and not is_alias:
         raise ModelError(f"{name} is a file, and not a GGUF one. Name the folder that holds it.")
+
+    if f"{ollama.PREFIX}{name}" in (ollama.manifests() if ":" in name else ()):
+        raise ModelError(f"{name} is one of Ollama's models. Use -m {ollama.PREFIX}{name}")
 
     repo_id, subfolder = _split_id(name)
     is_nested = subfolder or re.search(r"/checkpoint-\d+/?$", name)

@@ -48,7 +48,7 @@ OWN = {
         "models": Option(
             "-m --model",
             "NAME",
-            "A Hub id, a folder or an alias. --ask diff takes two. Default: minilm.",
+            "A Hub id, folder, GGUF file or alias. --ask diff takes two. Default: minilm.",
         )
     },
     "Input": {

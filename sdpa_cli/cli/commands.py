@@ -373,7 +373,7 @@ _DIFF_OPTIONS = {
     "models": Option(
         "-m --model",
         "NAME",
-        "A Hub id, a folder or an alias. Give it twice to compare two models. Default: minilm.",
+        "A Hub id, folder, GGUF file or alias. Give it twice to compare models. Default: minilm.",
     ),
     "revisions": Option("--revision", "REV", f"A branch, tag or commit. {_TWICE}"),
     "tokenizers": Option("--tokenizer", "NAME", f"Take the tokenizer from here. {_TWICE}"),
@@ -500,7 +500,7 @@ def models(
     destination: Annotated[Destination, Only("json")],
     parts: Annotated[ModelOptions, Only("revision tokenizer base")],
     name: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="An alias, a Hub id or a folder.")
+        str | None, typer.Argument(metavar="[MODEL]", help="An alias, Hub id, folder or GGUF file.")
     ] = None,
 ) -> None:
     """What can I run, and what is on my disk?

@@ -162,10 +162,11 @@ def _divide(total: Map, count: int) -> Map:
 def _rollout_step(below: Map | None, layer: Map) -> Map:
     """Attention rollout (Abnar and Zuidema 2020): (A + I) / 2 @ the rollout of the layers below."""
     rows, columns = layer.weights.shape[-2:]
-    step = (layer.weights + np.eye(columns, dtype=layer.weights.dtype)) / 2
+    step = (layer.weights + np.eye(rows, columns, dtype=layer.weights.dtype)) / 2
     if below is None:
         return replace(layer, weights=step)
-    weights, masked = step @ below.weights, None
+    weights, masked = step[..., :rows] @ below.weights, None
+    weights[..., rows:] += step[..., rows:]  # the column of a learned sink, in a saved map
     if below.masked is not None and layer.masked is not None:
         # Over several layers, attention reaches beyond the sliding window.
         reached = (weights > 0).reshape(-1, rows, columns).any(axis=0)

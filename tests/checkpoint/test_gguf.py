@@ -119,6 +119,7 @@ def test_a_damaged_file(file):
     for size in (0, 3, 30, 2000, len(whole) - 100):
         file.write_bytes(whole[:size])
         assert "cut off" in refused("show", FOX, "-m", file, code=3)
+    assert f"of its {len(whole):,} bytes" in refused("show", FOX, "-m", file, code=3)
     kind = whole.index(b"token_embd.weight") + len("token_embd.weight") + 20
     file.write_bytes(whole[:kind] + bytes([Type.IQ4_XS]) + whole[kind + 1 :])
     assert "as IQ4_XS" in refused("show", FOX, "-m", file, code=3)
@@ -135,6 +136,10 @@ def test_ollama(file, tmp_path):
     record = sdpa("show", FOX, "-m", "ollama:tiny", "--json", OLLAMA_MODELS=root).json
     expected = sdpa("show", FOX, "-m", LLAMA, "--json").json["maps"][0]["weights"]
     np.testing.assert_allclose(record["maps"][0]["weights"], expected, atol=1e-4)
+    sdpa("show", FOX, "-m", LLAMA, "--tokenizer", "ollama:tiny", OLLAMA_MODELS=root)
+    assert "-m ollama:tiny:latest" in refused(
+        "show", FOX, "-m", "tiny:latest", OLLAMA_MODELS=root, code=3
+    )
     assert "ollama:tiny:latest" in sdpa("models", OLLAMA_MODELS=root).out
     said = refused("show", FOX, "-m", "ollama:tiny:1b", OLLAMA_MODELS=root, code=3)
     assert "It has ollama:tiny:latest" in said

@@ -62,3 +62,17 @@ def test_the_odds_of_a_link_count_the_sink():
 def test_every_command_draws_it(command):
     for name in ("table", "png", "html"):
         assert sdpa(command[0], SHORT, *command[1:], "-m", MODEL, "-f", name).raw
+
+
+def test_rollout_of_a_saved_map():
+    tokens = "--level", "token", "--special", "keep", "--json"
+    saved = sdpa("show", SHORT, "-m", MODEL, "--each", "layer", *tokens).raw
+    live = sdpa("show", SHORT, "-m", MODEL, "--view", "rollout", *tokens).weights
+    again = sdpa("render", "-", "--view", "rollout", "--json", stdin=saved).weights
+    np.testing.assert_allclose(again, live, atol=1e-5)
+
+
+def test_the_page_keeps_it_apart_from_special_tokens(visit, tmp_path):
+    sdpa("show", SHORT, "--bos", "-m", MODEL, "-o", tmp_path / "a.html")
+    text = visit(tmp_path / "a.html").inner_text("body")
+    assert "[sink] is the weight" in text and "[special] sums" in text

@@ -161,7 +161,8 @@ class Knockout(Attribution[LinkRow]):
         table = b.Table(
             [b.TextColumn("link", links, "<", "strong"), *self.outcome_columns(rows, "without it")]
         )
-        notes = [
+        notes = ["The first word's only link, to itself, isn't tested."] if masked[0, 0] else []
+        notes += [
             "Attention knockout blocks one link at a time, and its weight goes to the rest of the "
             "row. If two links carry the same information, neither seems to matter. Links of "
             "special tokens stay."

@@ -40,8 +40,10 @@ async function decodeWeights() {
 function buildAxis({ labels, names, parts, sizes, passages }, special) {
   const axis = { labels: [], names: [], parts: [], sizes: [], indices: [], passages: [], isQuery: [] };
   const kept = parts.filter((part) => special === "keep" || part !== "special").length;
+  let hasSink = false; // a learned one, which is the last key
   labels.forEach((label, i) => {
     let index = special === "column" ? kept : -1;
+    if (special === "column" && label === "[sink]" && parts[i] === "special") return (hasSink = true);
     if (special === "keep" || parts[i] !== "special") {
       index = axis.labels.push(label) - 1;
       axis.names.push(names[i]);
@@ -52,11 +54,13 @@ function buildAxis({ labels, names, parts, sizes, passages }, special) {
     }
     axis.indices.push(...Array(sizes[i]).fill(index));
   });
-  if (axis.indices.includes(kept)) {
-    axis.labels.push("[special]");
-    axis.names.push("[special]");
+  const append = (label) => {
+    axis.names.push(label);
     axis.parts.push("special");
-  }
+    return axis.labels.push(label) - 1;
+  };
+  if (axis.indices.includes(kept)) append("[special]");
+  if (hasSink) axis.indices.push(append("[sink]"));
   const tokens = axis.labels.map(() => []);
   axis.indices.forEach((index, token) => tokens[index]?.push(token));
   return { ...axis, tokens, headings: headingsOf(axis.parts) };

@@ -58,8 +58,10 @@ function chooseWords(i, j) {
 function greyColumnsNote({ columns, grey }) {
   if (!grey.includes(true)) return "";
   const lines = [];
-  if (columns.parts.includes("special")) {
-    const what = columns.labels.at(-1) === "[special]" ? "[special] sums" : "Special tokens are";
+  const hasSink = columns.labels.at(-1) === "[sink]";
+  if (hasSink) lines.push("[sink] is the weight that the model gives to no token.");
+  if (columns.parts.slice(0, hasSink ? -1 : undefined).includes("special")) {
+    const what = columns.labels.slice(-2).includes("[special]") ? "[special] sums" : "Special tokens are";
     lines.push(`${what} the tokens that the model adds around a text. They act as attention sinks.`);
   }
   if (data.sink) lines.push("With no start token, a decoder's first word acts as an attention sink. --bos adds a start token.");
