@@ -37,7 +37,9 @@ torch.onnx.export(
     dynamo=False,
 )
 
-# The graph is optimised once, here, so that no run pays for it.
+# The graph is optimised once, here, so that no run pays for it. Its weights go into a file of their
+# own, which a run maps into memory instead of copying.
 options = onnxruntime.SessionOptions()
 options.optimized_model_filepath = str(folder / "model.onnx")
+options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")
 onnxruntime.InferenceSession(folder / "exported.onnx", options)

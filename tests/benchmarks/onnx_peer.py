@@ -13,6 +13,8 @@ tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
 options = onnxruntime.SessionOptions()
 options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 options.intra_op_num_threads = len(os.sched_getaffinity(0))
+if task == "show":  # repacking the weights pays only over many texts
+    options.add_session_config_entry("session.disable_prepacking", "1")
 session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
 
 
