@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import sdpa_cli
+from sdpa_cli.api import catalogue, reopen
 from tests.support import BERT, FOX, GPT2, environment, sdpa
 
 
@@ -121,7 +122,7 @@ def test_heads_is_also_a_number():
         lambda model: model.find(FOX, "fox", top=0),
         lambda model: model.find(FOX, "fox", each="layer"),
         lambda model: model.heads(sort="size"),
-        lambda model: model.heads(["a list"]),
+        lambda model: model.heads([3]),
         lambda model: model.probe("no-such.csv"),
         lambda model: model.explain(FOX, view="rollout"),
     ],
@@ -217,3 +218,48 @@ finally:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment())
     assert (done.stderr.split()[-1], len(done.stdout.splitlines())) == (b"True", 40)
+
+
+def test_top_at_saving_shortens_a_ranking():
+    model = sdpa_cli.load(BERT)
+    long, short = (model.find(FOX, "fox", "quick", top=top) for top in (5, 2))
+    assert long.encode("table", top=2).content == short.encode("table").content
+    assert str(long) != str(short)
+
+
+def test_a_result_of_a_batch_reopens_with_its_attributes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    options = "-m", BERT, "--from", "fox", "--to", "quick", "--json"
+    (tmp_path / "a.json").write_bytes(sdpa("batch", "-", "--ask", "find", *options, stdin=FOX).raw)
+    (result,) = reopen("~/a.json")
+    expected = sdpa_cli.load(BERT).find(FOX, "fox", "quick")
+    assert result.labels == expected.labels
+    np.testing.assert_allclose(np.asarray(result), expected.scores, atol=1e-6)
+    with pytest.raises(sdpa_cli.SdpaError, match="view can't be"):
+        reopen("~/a.json", view="sideways")
+
+
+def test_the_list_of_models_has_a_repr():
+    assert repr(catalogue()) == "<sdpa ModelList. print() shows it>"
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(sdpa_cli.SdpaError, match="jpg"):
+        sdpa_cli.load(BERT).attention(FOX, formats=["jpg"])
+
+
+def test_a_list_of_groups_can_be_paired_by_a_kept_column(tmp_path):
+    (tmp_path / "a.csv").write_text("text,id\na fox,1\na dog,1\nthe fox,2\nthe dog,2\n")
+    options = "-m", BERT, "--ask", "find", "--from", "@0", "--to", "@1", "--keep", "id", "--json"
+    records = sdpa("batch", tmp_path / "a.csv", *options).records
+    result = sdpa_cli.mean(records, ["fox", "dog", "fox", "dog"], paired="id")
+    assert result.to_dict()["texts"] == 4 and "pair" in str(result)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mean_refuses_unlike_settings_in_either_order(order):
+    model = sdpa_cli.load(GPT2)
+    options = {"by": "head", "against": "a brown quick fox", "answer": "a"}
+    results = [model.why(FOX, **options), model.why(FOX, through="logits", **options)]
+    with pytest.raises(sdpa_cli.SdpaError, match="through"):
+        sdpa_cli.mean(results[::order])

@@ -298,3 +298,11 @@ async def test_opens_on_exact_heads_and_the_sentences_of_one_part(app, pilot):
     await pilot.press("tab", "up", "l", "tab", "right")
     assert app.session.query == 1
     assert_shows(app, **asked)
+
+
+@with_explorer()
+async def test_saving_to_standard_output_is_refused(app, pilot):
+    await pilot.press("w")
+    app.query_one(Input).value = "-"
+    await pilot.press("enter")
+    assert "Name a file." in screen(app)

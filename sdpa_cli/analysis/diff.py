@@ -186,7 +186,7 @@ class Difference(Attention):
         maps = self.result
         if maps.largest < maps.negligible:
             return f"No weight on a {maps.level} changes by as much as {maps.negligible:.2g} here."
-        links = [(link, one) for one in maps.maps for link in maps.links(one, 1, maps.idle)]
+        links = [(link, one) for one in maps.maps for link in maps.links(one, 1, maps.sink_mask)]
         if not links:
             return "Only the rows of special tokens change."
         link, where = max(links, key=lambda found: abs(found[0].weight))

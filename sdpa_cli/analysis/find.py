@@ -58,7 +58,7 @@ class LinkQuery(NamedTuple):
     may_add_start: bool = True  # a start token, where the first word would be the attention sink
 
 
-class HeadLink(NamedTuple):
+class RankedHead(NamedTuple):
     layer: int
     head: int
     weight: float
@@ -67,7 +67,7 @@ class HeadLink(NamedTuple):
     neighbour: bool  # the head attends to the previous or next position, whatever word is there
 
     @classmethod
-    def from_record(cls, row: Record) -> "HeadLink":
+    def from_record(cls, row: Record) -> "RankedHead":
         layer, head, key_index = int(row["layer"]), int(row["head"]), int(row["key_index"])
         weight, key = float(row["weight"]), str(row["key"])
         return cls(layer, head, weight, key, key_index, bool(row["neighbour"]))
@@ -79,8 +79,8 @@ class Ranking(AnalysisResult):
 
     frame: MapAxes  # its only row is the --from word
     target: Sequence[int] | None  # the keys of --to
-    rows: list[HeadLink]
-    best: HeadLink  # without --to, the strongest head that isn't positional
+    rows: list[RankedHead]
+    best: RankedHead  # without --to, the strongest head that isn't positional
     scores: Array
     layers: list[int]
     heads: list[int]
@@ -91,7 +91,7 @@ class Ranking(AnalysisResult):
 
     @classmethod
     def from_record(cls, record: Record, arrays: Arrays) -> "Ranking":
-        rows = [HeadLink.from_record(row) for row in record["rows"]]
+        rows = [RankedHead.from_record(row) for row in record["rows"]]
         is_old = "keys" not in record
         target = record.get("to_places", None if record["to"] is None else [rows[0].key_index])
         layers = [int(n) for n in record.get("layers") or sorted({row.layer for row in rows})]
@@ -105,7 +105,7 @@ class Ranking(AnalysisResult):
             frame=_axes_from_rows(record, rows) if is_old else read_axes(record),
             target=target and [int(key) for key in target],
             rows=rows,
-            best=HeadLink.from_record(record.get("best", record["rows"][0])),
+            best=RankedHead.from_record(record.get("best", record["rows"][0])),
             scores=scores,
             layers=layers,
             heads=heads,
@@ -241,7 +241,7 @@ class Ranking(AnalysisResult):
             title += ", with special tokens dropped"
         return title
 
-    def _notes(self, rows: list[HeadLink]) -> list[str]:
+    def _notes(self, rows: list[RankedHead]) -> list[str]:
         notes = [captions.HEAD_NAMES]
         if self.scores.size - np.isnan(self.scores).sum() != 1:
             notes.append(captions.BEST_OF_MANY)
@@ -254,7 +254,7 @@ class Ranking(AnalysisResult):
             )
         return notes
 
-    def _table(self, rows: list[HeadLink], extent: b.Extent, medium: b.Medium) -> b.Table:
+    def _table(self, rows: list[RankedHead], extent: b.Extent, medium: b.Medium) -> b.Table:
         axes, columns = self.frame, list[b.Column]()
         if self.target is None:
             keys = [row.key_index for row in rows]
@@ -280,7 +280,7 @@ class Ranking(AnalysisResult):
         return b.Table(columns, faint, "Strongest (outlined in the map)")
 
 
-def _axes_from_rows(record: Record, rows: list[HeadLink]) -> MapAxes:
+def _axes_from_rows(record: Record, rows: list[RankedHead]) -> MapAxes:
     """Rebuild the axes of an older record, which names only the keys that it lists."""
     strings, roles = read_strings(record)
     known = {row.key_index: row.key for row in rows}
@@ -312,9 +312,9 @@ def plan_to_find(model: LoadedModel, input_options: InputOptions, selection: Sel
 
 
 def find(
-    model: LoadedModel, plan: Plan, text: str, query: LinkQuery, naming: Mapping[str, object]
+    model: LoadedModel, plan: Plan, text: str, query: LinkQuery, model_flags: Mapping[str, object]
 ) -> Ranking:
-    """Rank the heads. `naming` has the options that named the model, for the suggested command."""
+    """Rank the heads. `model_flags` has the model's options, for the suggested command."""
     tokenized = prepare_input(model, text, plan.input_options)
     all_rows = replace(plan, selection=replace(plan.selection, rows=None))
     axes, pooling = map_axes(model, all_rows, tokenized)
@@ -330,7 +330,7 @@ def find(
             )
         input_options, notices = replace(plan.input_options, bos=True), [*plan.notices, ADDED_START]
         plan = replace(plan, input_options=input_options, notices=notices)
-        return find(model, plan, text, query, naming)
+        return find(model, plan, text, query, model_flags)
 
     source = select_rows(axes, plan.selection.rows, query.source, "--from")
     row, own_key = source.places_of(0)[0], source.own_key(0)
@@ -352,12 +352,12 @@ def find(
         is_ahead = axes.causal and own_key is not None and key is not None and key > own_key
         raise _masked_error(query, is_ahead)
 
-    def link_at(layer: int, head: int, word: int) -> HeadLink:
+    def link_at(layer: int, head: int, word: int) -> RankedHead:
         weight, is_positional = float(weights[layer, head, word]), False
         if own_key is not None and abs(word - own_key) == 1:
             usual = to_neighbours[layer, head, int(word > own_key)]
             is_positional = bool(usual >= POSITIONAL_SHARE * max(weight, 0.5))
-        return HeadLink(
+        return RankedHead(
             plan.layers[layer], plan.heads[head], weight, labels[word], word, is_positional
         )
 
@@ -374,7 +374,9 @@ def find(
         scores=weights[..., keys].max(axis=-1),
         layers=plan.layers,
         heads=plan.heads,
-        command=b.ShellCommand("show", text, {**naming, **_show_options(plan, axes, source, best)}),
+        command=b.ShellCommand(
+            "show", text, {**model_flags, **_show_options(plan, axes, source, best)}
+        ),
         notices=[
             notice for notice in axes.notices if notice.code != SINK_NOTICE.code or may_hit_sink
         ],
@@ -461,7 +463,9 @@ def _focus_name(axis: Axis, places: Sequence[int]) -> str:
     return name if name.replace("#", "").isalnum() and not places[1:] else index_name(places)
 
 
-def _show_options(plan: Plan, axes: MapAxes, source: MapAxes, best: HeadLink) -> dict[str, object]:
+def _show_options(
+    plan: Plan, axes: MapAxes, source: MapAxes, best: RankedHead
+) -> dict[str, object]:
     """Return the options with which `show` prints the best link."""
     selection = replace(plan.selection, layer="all", head="all", each=None)
     focus = _focus_name(axes.queries, source.places_of(0))

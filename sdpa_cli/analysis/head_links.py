@@ -22,7 +22,7 @@ class HeadLinkFinder:
 
     def __init__(self, axes: MapAxes, pooling: Pooling, chosen: Heads) -> None:
         self._pooling, self._chosen, self._is_cross = pooling, chosen, axes.attention == "cross"
-        self._is_pair = is_word(axes.queries)[:, None] & is_word(axes.keys) & ~axes.idle
+        self._is_pair = is_word(axes.queries)[:, None] & is_word(axes.keys) & ~axes.sink_mask
         queries, keys = (np.array([*map(fold, axis.labels)]) for axis in (axes.queries, axes.keys))
         self._candidates = self._is_pair & (self._is_cross | (queries[:, None] != keys))
         shape = self._candidates.shape
@@ -33,7 +33,9 @@ class HeadLinkFinder:
         if not (heads := self._chosen.get(layer.spec.index)):
             return
         weights = self._pooling.weights(layer.weights[text, heads])  # [heads, queries, keys]
-        scores = (weights if self._is_cross else weights - self._usual(weights)) * self._candidates
+        scores = (
+            weights if self._is_cross else weights - self._mean_by_offset(weights)
+        ) * self._candidates
         best = scores.argmax(axis=0)
         improves = scores.max(axis=0) > self._scores
         self._scores[improves] = scores.max(axis=0)[improves]
@@ -43,7 +45,7 @@ class HeadLinkFinder:
             np.take(heads, best[improves]),
         )
 
-    def _usual(self, weights: Array) -> Array:
+    def _mean_by_offset(self, weights: Array) -> Array:
         """For each cell, the mean of the other pairs of words on its diagonal."""
         heads, rows, columns = weights.shape
         diagonal = np.arange(columns) - np.arange(rows)[:, None] + rows

@@ -12,7 +12,7 @@ import numpy as np
 from sdpa_cli.analysis.estimates import Estimates, GroupedMoments, entry_record
 from sdpa_cli.analysis.mean_answers import Confusion, ScoreMean, WordEffects, WordMean
 from sdpa_cli.analysis.mean_result import Average, MeanHeads, MeanMaps
-from sdpa_cli.analysis.saved import Redrawing, read_result
+from sdpa_cli.analysis.saved import MapOptions, read_result
 from sdpa_cli.analysis.show import Attention
 from sdpa_cli.engine.reduce import has_head_pairs, select_heads
 from sdpa_cli.errors import InputError, Listener, Notice
@@ -42,7 +42,7 @@ def average(
     name: str,
     records: Iterable[tuple[str, Record]],
     options: MeanOptions,
-    redrawing: Redrawing,
+    map_options: MapOptions,
     listener: Listener,
 ) -> AnalysisResult:
     """Average records. Each comes with its location, for error messages."""
@@ -59,7 +59,7 @@ def average(
                 result, settings = _read(where, record)
                 if accumulator is None:
                     kind = _accumulator_for(settings, options)
-                    accumulator = kind(where, result, settings, options, redrawing)
+                    accumulator = kind(where, result, settings, options, map_options)
                 accumulator.add(where, record, result, settings)
             show(done)
     if accumulator is None:
@@ -131,11 +131,11 @@ class _Accumulator(ABC):
         first: AnalysisResult,
         settings: Record,
         options: MeanOptions,
-        redrawing: Redrawing,
+        map_options: MapOptions,
     ) -> None:
         json.dumps(settings, allow_nan=False)  # they will be written with the mean
         self._first_where, self._settings = where, settings
-        self._options, self._redrawing = options, redrawing
+        self._options, self._map_options = options, map_options
         self.counts, self._warnings = Counter[str | None](), Counter[str]()
         self._names: dict[str, str] = {}
         self._group_values: dict[str, list[str]] = {}  # for two columns
@@ -190,10 +190,11 @@ class _Accumulator(ABC):
 
     def _check_settings(self, where: str, settings: Record) -> None:
         first = self._first_where
-        for name, expected in self._settings.items():
-            if (value := settings.get(name)) == expected:
+        for name in self._settings | settings:
+            value, expected = settings.get(name), self._settings.get(name)
+            if value == expected:
                 continue
-            if isinstance(value, bool):
+            if isinstance(value, bool) or isinstance(expected, bool):
                 given, not_given = (where, first) if value else (first, where)
                 cause = f"{given} was run with --{name}, and {not_given} without"
             else:
@@ -212,7 +213,7 @@ class _Accumulator(ABC):
         return self._result(header | {"group": self._options.group}, notices)
 
     def _refuse_selection(self) -> None:
-        if self._redrawing != Redrawing(Selection()):
+        if self._map_options != MapOptions(Selection()):
             raise InputError(
                 f"{self._first_where} has no heads or maps. Leave out -l, -H, --each, --focus, "
                 "--rows, --view and --level."
@@ -264,15 +265,17 @@ class _HeadAccumulator(_Accumulator):
     """Adds up the score of each head, and any maps."""
 
     def _start(self, first: AnalysisResult) -> None:
-        where, redrawing = self._first_where, self._redrawing
+        where, map_options = self._first_where, self._map_options
         self._saved_heads = first.head_scores().keys()
         self._has_maps = isinstance(first, Attention)
         if any(min(head) < 0 for head in self._saved_heads):
             raise ValueError("a layer or a head is negative")
         if not (self._saved_heads or self._has_maps):
             raise ValueError("it names no heads")
-        selection = replace(redrawing.selection, layer="all", head="all")
-        if not self._has_maps and replace(redrawing, selection=selection) != Redrawing(Selection()):
+        selection = replace(map_options.selection, layer="all", head="all")
+        if not self._has_maps and replace(map_options, selection=selection) != MapOptions(
+            Selection()
+        ):
             raise InputError(
                 f"{where} is a ranking of heads, so only -l and -H can narrow it. Give --each, "
                 "--focus, --rows, --view and --level to the command that makes the ranking."
@@ -282,7 +285,7 @@ class _HeadAccumulator(_Accumulator):
         self._notices: list[Notice] = []
 
     def _choose_heads(self) -> list[tuple[int, int]]:
-        saved_heads, selection = sorted(self._saved_heads), self._redrawing.selection
+        saved_heads, selection = sorted(self._saved_heads), self._map_options.selection
         if not saved_heads or (selection.layer, selection.head) == ("all", "all"):
             return saved_heads
         layers, heads = zip(*saved_heads, strict=True)
@@ -315,7 +318,7 @@ class _HeadAccumulator(_Accumulator):
 
     def _add_maps(self, where: str, maps: MapSet, key: _Key) -> None:
         try:
-            maps = self._redrawing.apply(where, maps)
+            maps = self._map_options.apply(where, maps)
             self._maps = self._maps or _MapAccumulator(where, maps)
             self._maps.add(where, maps, key)
         except InputError as error:

@@ -78,7 +78,7 @@ class MeanMaps(NamedTuple):
     @property
     def links(self) -> Mask:
         """[maps, queries, keys]: the cells that are neither masked nor of an attention sink."""
-        links = np.ones(self.estimates.overall.mean.shape, bool) & ~self.result.idle
+        links = np.ones(self.estimates.overall.mean.shape, bool) & ~self.result.sink_mask
         for own, one in zip(links, self.result.maps, strict=True):
             if one.masked is not None:
                 own[one.masked] = False

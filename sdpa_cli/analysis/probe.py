@@ -5,7 +5,6 @@ is the other word that it attends to most.
 """
 
 import math
-import os
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, replace
 
@@ -20,6 +19,7 @@ from sdpa_cli.formatting import as_label, model_name, plural
 from sdpa_cli.options import ReadOptions
 from sdpa_cli.readers.lines import display_name
 from sdpa_cli.readers.links import Example, read_links
+from sdpa_cli.readers.paths import is_stream
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Ints, TokenizedInput
 from sdpa_cli.types import blocks as b
@@ -49,13 +49,11 @@ class Relation:
     other_head: int
     other_accuracy: float
     # Early releases didn't store the rest.
-    tied: int | None = (
-        None  # how many heads reach `accuracy`; this one has most weight on the links
-    )
+    # How many heads reach `accuracy`. Of those, this one gives the links the most weight.
+    tied: int | None = None
     other_tied: int | None = None
-    p_value: float | None = (
-        None  # that any head does this well, if none is better than the baseline
-    )
+    # The chance that some head does this well, if none is truly better than the baseline.
+    p_value: float | None = None
 
     @property
     def beats_baseline(self) -> bool:
@@ -119,7 +117,7 @@ class Relations(SurveyResult):
         ]
         if any((row.tied or 1) > 1 for row in self.rows):
             notes.append(
-                "1 of N: so many heads are right equally often, and the one shown gives the links "
+                "1 of N: N heads are right equally often, and the one shown gives the links "
                 "the most weight."
             )
         if any(row.count < FEW_LINKS for row in self.rows):
@@ -187,7 +185,7 @@ def probe(
     tally = _Tally(len(plan.layers), len(plan.heads))
 
     def count_examples() -> int | None:
-        if not os.path.isfile(path):  # a pipe can't be read twice
+        if is_stream(path):  # a pipe can't be read twice
             return None
         again, _ = read_links(path, reading, Listener().note)
         return sum(1 for _ in again)

@@ -36,7 +36,7 @@ _STARTS_LIKE_CSV = re.compile(rb"\s*(,|[-+]?\.?\d)")  # as numpy.savetxt and pan
 
 
 @dataclass(frozen=True)
-class Redrawing:
+class MapOptions:
     """The options of `render` that change saved maps. None means as they were saved."""
 
     selection: Selection
@@ -59,7 +59,7 @@ def reopen(
     path: str,
     labels: str | None,
     key_labels: str | None,
-    redrawing: Redrawing,
+    map_options: MapOptions,
     top: int | None,
     listener: Listener,
 ) -> list[AnalysisResult]:
@@ -69,19 +69,17 @@ def reopen(
         raise InputError(f"{name} is a folder. Name one file in it, or add --mean to average all.")
     content = saved.read_saved(path)
     if maps := _import_array(path, content, labels, key_labels, listener):
-        maps = redrawing.apply(name, maps, is_array=True)
+        maps = map_options.apply(name, maps, is_array=True)
         return [Attention(maps, stacked=len(maps.maps) > 1)]
     if labels or key_labels:
         raise InputError(f"--labels is for a plain .npy, .npz or .csv array, and {name} isn't one.")
 
     results = []
     for record in saved.parse_records(name, content, listener.note):
-        with saved.report_damage(name):
-            saved.check_schema(name, record)
         if saved.is_failure(record):
             listener.note(f"Skipping a text that had failed: {record['error']}")
         else:
-            results.append(_reopen_record(name, record, redrawing, top))
+            results.append(_reopen_record(name, record, map_options, top))
     if not results:
         raise InputError(f"{name} holds no result.")
     return results
@@ -96,13 +94,13 @@ def read_result(name: str, record: Record) -> tuple[commands.Command, AnalysisRe
 
 
 def _reopen_record(
-    name: str, record: Record, redrawing: Redrawing, top: int | None
+    name: str, record: Record, map_options: MapOptions, top: int | None
 ) -> AnalysisResult:
     command, result = read_result(name, record)
     if isinstance(result, Attention):
-        result = result.with_maps(redrawing.apply(name, result.result))
+        result = result.with_maps(map_options.apply(name, result.result))
         return result.with_top(top) if top else result
-    if redrawing != Redrawing(Selection()):
+    if map_options != MapOptions(Selection()):
         raise InputError(
             f"{name} holds no maps of one text, so it is drawn as it was saved. Leave out -l, -H, "
             "--each, --focus, --rows, --view and --level."

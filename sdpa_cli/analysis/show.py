@@ -268,13 +268,15 @@ def attention_maps(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds
     return request.result(_run(model, [request])[0])
 
 
-def head_suggestion(maps: MapSet, plan: Plan, naming: Mapping[str, object]) -> Suggestion | None:
-    """The command that shows the first of `head_links`. `naming` has the model's options."""
+def head_suggestion(
+    maps: MapSet, plan: Plan, model_flags: Mapping[str, object]
+) -> Suggestion | None:
+    """The command that shows the first of `head_links`. `model_flags` has the model's options."""
     if not maps.head_links:
         return None
     link, selection = maps.head_links[0], replace(plan.selection, layer="all", head="all")
     queries, keys = (captions.labels(maps, axis, True) for axis in (maps.queries, maps.keys))
-    options = {**naming, **non_defaults(plan.input_options, selection)}
+    options = {**model_flags, **non_defaults(plan.input_options, selection)}
     options["head"] = captions.head_name(link.layer, link.head)
     advice = f"See {queries[link.query]} → {keys[link.key]} in its own head:"
     return advice, b.ShellCommand("show", maps.text, options)

@@ -63,7 +63,7 @@ class Bulk:
         self._listener = model._listener
         self._check(model.loaded, options | dict.fromkeys(varying, PLACEHOLDER))
         self.loaded = replace(model.loaded, listener=Listener())  # no progress bar for each text
-        self._model = Model(self.loaded, model._naming, Listener())
+        self._model = Model(self.loaded, model._model_flags, Listener())
 
     def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
         """Raise InputError for options that would fail on every text, and fetch what they need."""
@@ -164,7 +164,7 @@ class _BulkPredict(Bulk):
             (request.text, collect(InputOptions, own), collect(TargetOptions, own))
             for request, own in zip(requests, options, strict=True)
         ]
-        found = predict_many(self.loaded, texts, self.options.get("top"), self._model._naming)
+        found = predict_many(self.loaded, texts, self.options.get("top"), self._model._model_flags)
         return [
             one
             if isinstance(one, InputError)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from sdpa_cli.api.arguments import PathLike, as_path, checked, collect
+from sdpa_cli.api.arguments import PathLike, as_path, check_type, checked, collect
 from sdpa_cli.api.result import Result
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
@@ -18,7 +18,6 @@ from sdpa_cli.options import (
     RenderOptions,
     Rows,
     Selection,
-    Special,
     Style,
     Theme,
     View,
@@ -64,7 +63,7 @@ def compute(
     return Result(result, render_options, STDERR)
 
 
-@checked()
+@checked(ignore="special")
 def reopen(
     path: PathLike,
     labels: str | None = None,
@@ -76,7 +75,6 @@ def reopen(
     layer: Indices = "all",
     head: Indices = "all",
     each: Each | None = None,
-    special: Special = "column",
     focus: str | None = None,
     rows: Rows | None = None,
     style: Style = "heatmap",
@@ -96,14 +94,19 @@ def reopen(
     keywords = locals()
     from sdpa_cli.analysis import saved
 
+    check_type("view", view, View | None)  # `checked` leaves out positional arguments
+    check_type("level", level, Level | None)
+    check_type("top", top, int | None)
     render_options = collect(RenderOptions, keywords | {"top": top or 1})
-    selection = Selection(layer, head, each, special=special, focus=focus, rows=rows)
-    redrawing = saved.Redrawing(selection, view, level)
-    results = saved.reopen(as_path(path), labels, key_labels, redrawing, top, STDERR)
+    selection = Selection(layer, head, each, focus=focus, rows=rows)
+    map_options = saved.MapOptions(selection, view, level)
+    results = saved.reopen(
+        os.path.expanduser(as_path(path)), labels, key_labels, map_options, top, STDERR
+    )
     return [Result(result, render_options, STDERR) for result in results]
 
 
-@checked()
+@checked(ignore="special")
 def mean(
     records: PathLike | Iterable[Result[AnalysisResult] | Record],
     group: str | Iterable[object] | None = None,
@@ -117,7 +120,6 @@ def mean(
     layer: Indices = "all",
     head: Indices = "all",
     each: Each | None = None,
-    special: Special = "column",
     focus: str | None = None,
     rows: Rows | None = None,
     style: Style = "heatmap",
@@ -147,12 +149,12 @@ def mean(
     """
     keywords = locals()
     from sdpa_cli.analysis.mean import MeanOptions, average
-    from sdpa_cli.analysis.saved import Redrawing
+    from sdpa_cli.analysis.saved import MapOptions
     from sdpa_cli.readers.lines import display_name
     from sdpa_cli.readers.saved import read_records
 
     render_options = collect(RenderOptions, keywords | {"top": 1})
-    selection = Selection(layer, head, each, special=special, focus=focus, rows=rows)
+    selection = Selection(layer, head, each, focus=focus, rows=rows)
     if isinstance(records, str | os.PathLike):
         path = os.path.expanduser(as_path(records))
         name, located = display_name(path), read_records(path, STDERR.note)
@@ -161,7 +163,7 @@ def mean(
     if group is not None and not isinstance(group, str):
         located, group = _add_group_column(located, group), "group"
     options = MeanOptions(group, paired, answer, min_count, top)
-    result = average(name, located, options, Redrawing(selection, view, level), STDERR)
+    result = average(name, located, options, MapOptions(selection, view, level), STDERR)
     return Result(result, render_options, STDERR)
 
 
@@ -186,7 +188,9 @@ def _add_group_column(
             raise InputError(advice)
         where, record = entry
         if isinstance(record, dict) and "error" not in record:
-            record = record | {"source": {"file": "", "line": 0, "columns": {"group": name}}}
+            source = record.get("source") or {"file": "", "line": 0}
+            columns = source.get("columns", {}) | {"group": name}
+            record = record | {"source": source | {"columns": columns}}
         yield where, record
 
 

@@ -133,15 +133,15 @@ def load(
     options = ModelOptions(
         name or None, revision or None, tokenizer or None, base or None, no_positions
     )
-    naming = non_defaults(options)
+    model_flags = non_defaults(options)
     try:
         loaded = loading.load_model(options, listener)
     except FetchError as error:
-        if naming or not may_fall_back:
+        if model_flags or not may_fall_back:
             raise
         listener.warn(f"{error.cause} Falling back on the untrained textbook model.")
         loaded = loading.textbook(FALLBACK)
-    return Model(loaded, naming, listener)
+    return Model(loaded, model_flags, listener)
 
 
 def _load_from_memory(
@@ -179,10 +179,10 @@ class Model:
     """
 
     def __init__(
-        self, loaded: loading.LoadedModel, naming: dict[str, str], listener: Listener
+        self, loaded: loading.LoadedModel, model_flags: dict[str, str], listener: Listener
     ) -> None:
-        """`naming` has the options that chose the model, to repeat in suggested commands."""
-        self.loaded, self._naming, self._listener = loaded, naming, listener
+        """`model_flags` has the options that chose the model, to repeat in suggested commands."""
+        self.loaded, self._model_flags, self._listener = loaded, model_flags, listener
         self.name, self.layers = loaded.name, loaded.sizes.layers
 
     def __repr__(self) -> str:
@@ -276,9 +276,9 @@ class Model:
             if has_classifier(self.loaded.weights):
                 from sdpa_cli.analysis.predict.prediction import answer_hint
 
-                if hint := answer_hint(self.loaded, text, input_options, self._naming):
+                if hint := answer_hint(self.loaded, text, input_options, self._model_flags):
                     return hint
-            return head_suggestion(result.result, plan, self._naming)
+            return head_suggestion(result.result, plan, self._model_flags)
 
         result.suggest = suggest
         return Result(result, render_options, self._listener)
@@ -393,7 +393,7 @@ class Model:
             input_options,
             target_options,
             top,
-            self._naming,
+            self._model_flags,
             self._listener,
             each == "layer",
         )
@@ -487,7 +487,7 @@ class Model:
             input_options,
             target_options,
             why_options,
-            self._naming,
+            self._model_flags,
             self._listener,
         )
         return Result(result, render_options, self._listener)
@@ -589,7 +589,7 @@ class Model:
         text, input_options = self._read_input("find", keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
         plan = plan_to_find(self.loaded, input_options, collect(Selection, keywords))
-        result = find(self.loaded, plan, text, LinkQuery(str(from_), to, top), self._naming)
+        result = find(self.loaded, plan, text, LinkQuery(str(from_), to, top), self._model_flags)
         return Result(result, render_options, self._listener)
 
     @property

@@ -73,7 +73,8 @@ class Result(Generic[ResultType]):
         """
         keywords = locals()
         overrides = {k: keywords[k] for k in vars(self.render_options) if keywords[k] is not None}
-        return formats.encode(self.value, replace(self.render_options, **overrides), format)
+        value = self.value if top is None else self.value.with_top(top)
+        return formats.encode(value, replace(self.render_options, **overrides), format)
 
     @checked()
     def save(
@@ -134,8 +135,9 @@ class Result(Generic[ResultType]):
         return self.encode("table").content.decode()
 
     def __repr__(self) -> str:
-        shape = " × ".join(map(str, self.value.as_array().shape))
-        return f"<sdpa {type(self.value).__name__}, {shape}. print() shows it>"
+        array = self.value.as_array()
+        shape = ", " + " × ".join(map(str, array.shape)) if array.size else ""
+        return f"<sdpa {type(self.value).__name__}{shape}. print() shows it>"
 
     def _repr_html_(self) -> str:
         from sdpa_cli.render.page import for_notebook

@@ -25,7 +25,7 @@ from sdpa_cli.batch import inputs
 from sdpa_cli.batch.state import ManifestEntry, Removal, State, Version, digest_of
 from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.readers.paths import GALLERY, MANIFEST, RECORD_FOLDER, File, is_stream, location_of
-from sdpa_cli.readers.texts import Entry
+from sdpa_cli.readers.texts import InputText
 from sdpa_cli.types import Source
 
 Status = Literal["files", "outdated", "edited"]
@@ -98,7 +98,7 @@ class OutputFolder:
 
     # Entries
 
-    def entry_for(self, text: Entry, cut: str) -> ManifestEntry:
+    def entry_for(self, text: InputText, cut: str) -> ManifestEntry:
         """A new entry for this text, with its name and input but no key or record yet."""
         file = text.file
         if file not in self._labels:
@@ -151,7 +151,7 @@ class OutputFolder:
     ) -> Iterator[tuple[ManifestEntry, dict[str, Status], bool]]:
         """Each entry, with its outputs and whether its input has gone. `given` are the run's files.
 
-        Of an earlier run's stream, only the errors count as gone.
+        For a pipe that an earlier run read, failed texts count as gone, and results stay.
         """
         gone = self.state.inputs.gone(given)
         known = self.state.inputs.by_label.values()
@@ -175,7 +175,7 @@ class OutputFolder:
 
     # Following texts that have moved
 
-    def align(self, given: Sequence[File], texts: Iterable[Entry], cut: str) -> None:
+    def align(self, given: Sequence[File], texts: Iterable[InputText], cut: str) -> None:
         """Rename the outputs of texts that have moved, and remove those of texts that have gone.
 
         `texts` are those of the `given` files, none of which is a stream. They are read only if
@@ -265,7 +265,7 @@ class OutputFolder:
         return bool(share and share >= 0.5)
 
     def _has_twin(self, file: File) -> bool:
-        """Whether the folder came here from beside a file of this name, which still exists."""
+        """Whether the output folder was moved, and the file's former path still has a file."""
         former = {item.absolute for item in self.state.inputs.at(file)} - {location_of(file.path)}
         return any(map(os.path.exists, former))
 

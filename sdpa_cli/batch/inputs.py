@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from sdpa_cli.files import STDIO
 from sdpa_cli.readers.paths import File, is_stream, location_of, slug
-from sdpa_cli.readers.texts import Entry
+from sdpa_cli.readers.texts import InputText
 
 NAME = re.compile(r"[a-z0-9-]+_(?P<tag>[0-9a-f]{6})_(?P<position>[0-9z]+)_[a-z0-9-]+")
 WHOLE_FILE = "0000000"  # the position of an error that concerns a whole file
@@ -136,11 +136,11 @@ def name_prefix(file: File, label: str) -> str:
     return f"{_sortable(file.argument + 1, 2)}-{file.slug}_{tag_of(label)}_"
 
 
-def name_suffix(text: Entry) -> str:
+def name_suffix(text: InputText) -> str:
     return f"{position_of(text)}_{slug(text.text, 40) or 'text'}"
 
 
-def position_of(text: Entry) -> str:
+def position_of(text: InputText) -> str:
     return _sortable(text.line, 7) + (f"z{_sortable(text.place, 3)}" if text.place > 1 else "")
 
 

@@ -13,7 +13,7 @@ from sdpa_cli.batch.run import Batch, manifest_record
 from sdpa_cli.batch.workers import Job, Outcome
 from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.formatting import plural, shorten
-from sdpa_cli.readers.texts import Entry
+from sdpa_cli.readers.texts import InputText
 from sdpa_cli.render import data
 from sdpa_cli.render.page import gallery, report_html
 from sdpa_cli.types.result import Record
@@ -62,7 +62,7 @@ class ReportBatch(Batch):
     def _has_words(self) -> bool:
         return self.bulk.command.name == "why" and self.bulk.options.get("by", "word") == "word"
 
-    def _job_for(self, text: Entry) -> Job:
+    def _job_for(self, text: InputText) -> Job:
         self._jobs += 1
         return Job(text, self.bulk.formats if self._jobs <= MAX_PICTURES else ["json"])
 

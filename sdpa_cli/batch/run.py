@@ -24,7 +24,7 @@ from sdpa_cli.messages import STDERR
 from sdpa_cli.options import ReadOptions
 from sdpa_cli.readers.lines import display_name
 from sdpa_cli.readers.paths import GALLERY, MANIFEST, File, is_stream
-from sdpa_cli.readers.texts import NO_EXTRAS, Entry, Extras, count_texts, read_texts
+from sdpa_cli.readers.texts import NO_EXTRAS, Extras, InputText, count_texts, read_texts
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS, stream_item
 from sdpa_cli.render.page import gallery
@@ -50,7 +50,7 @@ class Batch(ABC):
         self._show_progress: Callable[[int], None] = lambda done: None
 
     @abstractmethod
-    def _job_for(self, text: Entry) -> Job:
+    def _job_for(self, text: InputText) -> Job:
         """The work that is left for a text. A job with no formats is skipped."""
 
     @abstractmethod
@@ -92,7 +92,7 @@ class Batch(ABC):
 
     def _read(
         self, inputs: Sequence[File], note: Callable[[str], None], on_wait: Callable[[], None]
-    ) -> Iterator[Entry]:
+    ) -> Iterator[InputText]:
         for text in read_texts(inputs, self.reading, note, on_wait, self.extras):
             if self.occurrences and not text.problem:
                 chosen = {name: text.options[name] + end for name, end in self.occurrences.items()}
@@ -130,7 +130,7 @@ class StreamBatch(Batch):
 
     _csv_header = b""
 
-    def _job_for(self, text: Entry) -> Job:
+    def _job_for(self, text: InputText) -> Job:
         return Job(text, self.bulk.formats)
 
     def _write(self, job: Job, outcome: Outcome) -> None:
@@ -190,7 +190,7 @@ class FolderBatch(Batch):
 
     def _read(
         self, inputs: Sequence[File], note: Callable[[str], None], on_wait: Callable[[], None]
-    ) -> Iterator[Entry]:
+    ) -> Iterator[InputText]:
         """All texts of a file get the column of its first good one: a bad line may have none."""
         for file, texts in groupby(super()._read(inputs, note, on_wait), lambda text: text.file):
             first, column = [], file.column
@@ -202,7 +202,7 @@ class FolderBatch(Batch):
             for text in chain(first, texts):
                 yield text if text.column == column else text._replace(column=column)
 
-    def _job_for(self, text: Entry) -> Job:
+    def _job_for(self, text: InputText) -> Job:
         entry = self.folder.entry_for(text, self._cut)
         if self.keep_names:
             self._names.append(entry.name)
@@ -224,7 +224,7 @@ class FolderBatch(Batch):
         outputs = self.folder.outputs(entry)
         return [one for one in self.bulk.formats if outputs.get(_file_name(entry, one)) != "files"]
 
-    def _key(self, text: Entry, entry: ManifestEntry, warnings: list[str]) -> str:
+    def _key(self, text: InputText, entry: ManifestEntry, warnings: list[str]) -> str:
         """A hash of all that decides a text's outputs. It is a stored format."""
         parts: list[object] = [self._fingerprint.text(warnings), entry.origin, text.text]
         if text.kept or text.options:
@@ -292,7 +292,7 @@ class FolderBatch(Batch):
             )
 
 
-def manifest_record(bulk: Bulk, text: Entry, outcome: Outcome) -> Record:
+def manifest_record(bulk: Bulk, text: InputText, outcome: Outcome) -> Record:
     record: Record = {"source": text.source.as_record(), "model": bulk.loaded.name}
     record["ask"] = bulk.command.name
     if outcome.problem:

@@ -19,7 +19,7 @@ from sdpa_cli.api.bulk import Bulk, Request
 from sdpa_cli.batch.state import ManifestEntry
 from sdpa_cli.batch.summary import Grader
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.readers.texts import Entry
+from sdpa_cli.readers.texts import InputText
 from sdpa_cli.render import data, formats
 from sdpa_cli.types.result import AnalysisResult, Record
 
@@ -29,7 +29,7 @@ CHUNK_WEIGHTS = 4_000_000
 
 
 class Job(NamedTuple):
-    text: Entry
+    text: InputText
     formats: Sequence[str]  # those still to be made
     entry: ManifestEntry | None = None  # in an output folder
 

@@ -50,7 +50,7 @@ def open_folder(
     """A folder on the Hub, or None if it has none of the files in `markers`."""
     model = f"{repo_id}/{subfolder}".removesuffix("/")
     repo = Repository(repo_id, revision, listener)
-    with repo.reporting(model):
+    with repo.translate_errors(model):
         if not repo.has_any([subfolder + name for name in markers]):
             return None
     return HubFolder(model, repo.commit, repo.snapshot / subfolder, subfolder, repo=repo)
@@ -58,7 +58,7 @@ def open_folder(
 
 def list_files(repo_id: str, revision: str | None, listener: Listener) -> list[str]:
     repo = Repository(repo_id, revision or "main", listener)
-    with repo.reporting(repo_id):
+    with repo.translate_errors(repo_id):
         info = HfApi(headers=_headers()).model_info(
             repo_id, revision=revision, timeout=_read_timeout()
         )
@@ -83,18 +83,18 @@ class HubFolder(Folder):
     repo: "Repository" = field(kw_only=True, compare=False)
 
     def has(self, name: str) -> bool:
-        with self.repo.reporting(self.model):
+        with self.repo.translate_errors(self.model):
             return self.repo.metadata(self.subfolder + name) is not None
 
     def size(self, name: str) -> int:
-        with self.repo.reporting(self.model):
+        with self.repo.translate_errors(self.model):
             metadata = self.repo.metadata(self.subfolder + name)
         return (metadata and metadata.size) or 0
 
     def existing(self, files: Sequence[str]) -> list[str]:
         """Also records the absent files in the cache, so that later runs needn't ask again."""
         found = super().existing(files)
-        with self.repo.reporting(self.model):
+        with self.repo.translate_errors(self.model):
             for name in set(files) - set(found):
                 marker = cache.absence_marker(self, name)
                 marker.parent.mkdir(parents=True, exist_ok=True)
@@ -102,7 +102,7 @@ class HubFolder(Folder):
         return found
 
     def get(self, name: str) -> Path:
-        with self.repo.reporting(self.model):
+        with self.repo.translate_errors(self.model):
             self.repo.download(self.subfolder + name, lambda received: None)
             if not cache.snapshot(self.repo.id, self.repo.revision):
                 self.repo.write_ref()
@@ -111,7 +111,7 @@ class HubFolder(Folder):
     def download(self, files: Sequence[str], title: str = "") -> None:
         sizes = {name: self.size(name) for name in files if not self.local.has(name)}
         listener, total, done = self.repo.listener, sum(sizes.values()), 0
-        with self.repo.reporting(self.model):
+        with self.repo.translate_errors(self.model):
             if sizes:
                 what = f"{title or self.model} ({file_size(total)})"
                 listener.note(f"Downloading {what} into the cache. This happens once.")
@@ -291,7 +291,7 @@ class Repository:
         return file_download.hf_hub_url(self.id, path, revision=self.commit or self.revision)
 
     @contextmanager
-    def reporting(self, model: str) -> Iterator[None]:
+    def translate_errors(self, model: str) -> Iterator[None]:
         """Pass the library's log (such as retries) to the listener; raise errors as FetchError."""
 
         def forward(record: logging.LogRecord) -> bool:

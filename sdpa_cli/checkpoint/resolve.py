@@ -3,10 +3,11 @@
 A name is looked up as a local folder, then in the cache, and last on the Hub.
 """
 
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -186,7 +187,7 @@ class Resolver:
         if not name:
             raise ModelError(f"{who} doesn't name its base. {advice}")
         is_folder = os.path.isdir(os.path.expanduser(name))
-        # PEFT doesn't know our aliases, so there such a name was a folder. Only gpt2 is both.
+        # A base such as "bert" was a local folder, since PEFT has no aliases. gpt2 is a Hub id.
         if not (given or is_folder or name == "gpt2") and name.lower() in names.ALIASES:
             raise ModelError(f"{who} needs the folder {quote(name)}, which isn't here. {advice}")
         is_original = names.hub_id(name) == names.hub_id(adapter.base)
@@ -332,7 +333,8 @@ def fetch_optional(folder: Folder, files: Iterable[str], listener: Listener) -> 
 def _importing_hub() -> Iterator[None]:
     """huggingface_hub parses its environment variables on import, so a malformed one fails here."""
     try:
-        yield
+        with redirect_stdout(io.StringIO()):  # it also prints the error, where JSON belongs
+            yield
     except ValueError as error:
         raise FetchError(f"Can't use the Hub: an HF_ variable is malformed ({error}).") from error
 

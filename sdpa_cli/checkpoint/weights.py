@@ -84,14 +84,14 @@ class Weights:
 
     def __getitem__(self, name: str) -> Array:
         tensor = upcast(self.stored(name))
-        if name.endswith("weight") and (factors := self.update(name.removesuffix("weight"))):
+        if name.endswith("weight") and (factors := self.lora_factors(name.removesuffix("weight"))):
             return tensor + upcast(factors[0]) @ factors[1]
         return tensor
 
     def get(self, name: str) -> Array | None:
         return self[name] if name in self else None  # noqa: SIM401
 
-    def update(self, layer: str = "") -> tuple[Stored, Array] | None:
+    def lora_factors(self, layer: str = "") -> tuple[Stored, Array] | None:
         """A layer's LoRA factors, up [out, rank] and down [rank, in], or None."""
         if f"{layer}lora_up" not in self:
             return None
@@ -124,11 +124,11 @@ class Weights:
                 f"{self.model} has {len(stored)} rows in {table}, and this text needs row "
                 f"{ids.max()}. Its tokenizer, config and weights don't belong together."
             )
-        if factors := self.update(f"{table}."):
+        if factors := self.lora_factors(f"{table}."):
             return upcast(stored[ids]) + upcast(factors[0][ids]) @ factors[1]
         return upcast(stored[ids])
 
-    def widened(self, room: int) -> "Weights":
+    def with_float32_copies(self, room: int) -> "Weights":
         """Upcast tensors in advance, up to `room` bytes of copies. This speeds up generation."""
         wanted: dict[str, tuple[int, ...]] = {}
         for name, tensor in self.tensors.items():

@@ -57,7 +57,9 @@ def run(arguments: list[str]) -> None:
     # Typer inspects every command that it is given, so give it only the one that will run.
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     is_short = bool(command.common) and not {"-h", "--help"}.isdisjoint(arguments)
-    epilog = f"These are the common options. `sdpa {name} --help-all` lists all." * is_short
+    epilog = (
+        f"These are the common options. `sdpa {name} --help-all` lists all." if is_short else None
+    )
     app.command(context_settings=HELP_FLAGS, epilog=epilog)(command.callback(is_short))
     arguments = ["--help" if word == "--help-all" else word for word in arguments]
     app(arguments, prog_name=f"sdpa {name}")

@@ -169,7 +169,7 @@ def batch(
     options = non_defaults(input_options, selection, target_options, why_options, render_options)
     given = {"from_": from_, "to": to, "each": each}
     options |= {name: value for name, value in given.items() if value is not None}
-    if ask == "predict":
+    if ask not in ("show", "diff"):
         options.pop("all", None)  # it only lengthens the list of answers
     columns = _parse_set(set_ or [], options)
     grading = [name for name, value in (("label", label), ("only", only)) if value is not None]
@@ -180,7 +180,7 @@ def batch(
     kept, grader = _parse_keep(keep or [], label, only_wrong=bool(only))
     is_listed = ask == "predict" and destination == Destination()
     report = _report_path(destination, [*paths])
-    output, formats = None, ["json", *["png"] * (ask in ("show", "find", "diff"))]
+    output, formats = None, ["json", "png"] if ask in ("show", "find", "diff") else ["json"]
     if not report:
         output, formats = _parse_destination(destination, ask, "json" if is_listed else "png")
     part, inputs = _parse_shard(shard or "0/1"), find_files(paths, reading.column)
@@ -189,7 +189,7 @@ def batch(
         found = re.fullmatch(r"(.+)(#(?:first|last|[0-9]+))", columns[option])
         if found and not has_column(inputs[0], reading, Extras(kept), found[0]):
             columns[option], occurrences[option] = found.groups()
-    extras = Extras(kept, columns)
+    extras = Extras(kept, columns, grader.column if label else None)
     if prune:
         _check_prune(output, part)
     check_cmap(render_options)
@@ -231,7 +231,7 @@ def batch(
 
 def _model_names(models: list[str], ask: str, compares_texts: bool) -> list[str | None]:
     """One model, or the two that `--ask diff` compares."""
-    if ask == "diff" and len(models) > 2 - compares_texts:
+    if ask == "diff" and len(models) > (1 if compares_texts else 2):
         raise InputError("--ask diff takes two models, or one model and --set other=COLUMN.")
     if ask != "diff" and len(set(models)) > 1:
         STDERR.warn(

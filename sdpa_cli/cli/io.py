@@ -151,7 +151,7 @@ def _print_in_steps(steps: list[bytes]) -> None:
         files.write(files.STDIO, step)
         if number < len(steps):
             prompt = f"Step {number} of {len(steps)}. Enter: next step · a: all the rest · q: quit"
-            files.write(files.STDIO, b"\n" + prompt.encode() * waits)
+            files.write(files.STDIO, f"\n{prompt}".encode() if waits else b"\n")
             key = typer.getchar().lower() if waits else "a"
             files.write(files.STDIO, b"\r" + b" " * len(prompt) + b"\r")
             if key == "q":

@@ -28,7 +28,7 @@ def generate(
     if count >= UPCAST_FROM:
         # In a batch, a worker on each core makes its own copies at the same time.
         budget = cores.spare_memory() // max(4, 2 * cores.available())
-        model = replace(model, weights=model.weights.widened(budget))
+        model = replace(model, weights=model.weights.with_float32_copies(budget))
     cache: Cache = {}
 
     def save_kv(attention: AttentionActivations) -> None:

@@ -360,7 +360,7 @@ def _tokenizer_warnings(
         return chat_warnings(tokenizer, _chat(strings, options))
     notices = tokenizer.pair_warnings() if "pair" in strings else []
     for text in strings.values():
-        notices += tokenizer.doubts(text)
+        notices += tokenizer.ambiguity_warnings(text)
     return notices[:1]
 
 

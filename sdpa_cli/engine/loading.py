@@ -92,7 +92,7 @@ class LoadedModel:
 
     def ready_for_chat(self) -> list[Notice]:
         """Fetch the files that --chat needs. A cache filled by another program may lack them."""
-        settings = self.tokenizer.conventions.settings
+        settings = self.tokenizer.config.settings
         token_lists = () if "added_tokens_decoder" in settings else names.TOKEN_LISTS
         notices = self._fetch([names.CHAT_TEMPLATE, *token_lists], "the chat")
         if names.CHAT_TEMPLATE in self.unreachable and "chat_template" not in settings:
@@ -215,9 +215,9 @@ def open_checkpoint(checkpoint: Checkpoint) -> LoadedModel:
         Notice("config", f"In the {config.file} of {base.model}, {text}", general=True)
         for text in config.cautions
     ]
-    if tokenizer.conventions.kind not in CLASSES:
+    if tokenizer.config.kind not in CLASSES:
         text = (
-            f"sdpa doesn't know {tokenizer.conventions.settings['tokenizer_class']}, so it follows "
+            f"sdpa doesn't know {tokenizer.config.settings['tokenizer_class']}, so it follows "
             "tokenizer.json alone. transformers may give other tokens."
         )
         notices.append(Notice("tokenizer-class", text, general=True))

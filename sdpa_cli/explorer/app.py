@@ -159,7 +159,7 @@ class Explorer(App[None]):
 
         query = captions.labels(result, result.queries, True)[session.query]
         key = captions.labels(result, result.keys, True)[session.key]
-        is_masked = shown.masked is not None and shown.masked[session.query, session.key]
+        is_masked = shown.mask[session.query, session.key]
         weight = "masked" if is_masked else f"{shown.weights[session.query, session.key]:.3f}"
         warnings = " ".join(notice.text for notice in result.notices)
         remark = printable(message or warnings), "bold" if message else "dim"

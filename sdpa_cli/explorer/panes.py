@@ -181,7 +181,7 @@ class MapPane(Pane):
     def draw(self, screen: Screen) -> list[Line]:
         session, result, shown = self.session, self.session.result, self.session.result.maps[0]
         scale, grey = map_scale(result, self.render_options, screen.theme), sink_scale(screen.theme)
-        is_sink = result.idle
+        is_sink = result.sink_mask
         queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
         margin = min(max(map(cell_len, queries)), max(screen.width // 6, 4))
         room = screen.width - margin - 1
@@ -209,7 +209,7 @@ class MapPane(Pane):
                 weight, colours = float(shown.weights[query, key]), grey if is_sink[key] else scale
                 text = _cell_text(weight, width)
                 style = screen.fill(colours, int(colours.levels(weight)))
-                if shown.masked is not None and shown.masked[query, key]:
+                if shown.mask[query, key]:
                     text, style = MASKED, DIM
                 if (query, key) == self.cursor():
                     text, style = text or "[]", CURSOR
@@ -242,8 +242,8 @@ class TextPane(Pane):
         session, result, query = self.session, self.session.result, self.session.query
         shown, is_cross = result.maps[0], result.attention == "cross"
         weights = shown.weights[query]
-        masked = np.zeros(len(weights), bool) if shown.masked is None else shown.masked[query]
-        extent = Extent(float(weights[~result.idle].max(initial=0)))
+        masked = shown.mask[query]
+        extent = Extent(float(weights[~result.sink_mask].max(initial=0)))
         scale = extent_scale(extent, self.render_options, screen.theme)
         words = []
         shaded = shaded_words(result, ShadedRow(query, weights, masked), screen, scale)

@@ -19,7 +19,7 @@ MAX_SEARCHED_WORDS = 250
 """For head links. At 650 words, the search takes GPT-2 as long as the forward pass."""
 
 
-class HeadLink(NamedTuple):
+class Position(NamedTuple):
     """A head, and a cell of its map."""
 
     layer: int
@@ -48,7 +48,7 @@ class Session:
         self._words = self._cache.attention(Selection()).result
         self._is_short = max(len(self._words.queries), len(self._words.keys)) <= MAX_SEARCHED_WORDS
         self._head_links = self._cache.head_links() if self._is_short else []
-        self._head_link: HeadLink | None = None  # the last one that was jumped to
+        self._head_link: Position | None = None  # the last one that was jumped to
 
         plan = self._cache.plan(selection)
         self.layer = plan.layers[0] if len(plan.layers) == 1 else ALL
@@ -120,7 +120,8 @@ class Session:
                 query = result.queries.place_of(words.queries, found.query)
                 key = result.keys.place_of(words.keys, found.key)
                 if key not in result.own_keys(query):
-                    links.append(HeadLink(found.layer, found.head, query, key))
+                    links.append(Position(found.layer, found.head, query, key))
+        links = list(dict.fromkeys(links))  # links between words may join the same two sentences
         if not links:
             return "No single head makes a clear link here."
         index = (links.index(self._head_link) + 1) % len(links) if self._head_link in links else 0
@@ -144,6 +145,8 @@ class Session:
 
     def save(self, path: str, render_options: RenderOptions) -> list[str]:
         """Write what `show` would for the current map, and return any warnings."""
+        if path == files.STDIO:
+            raise InputError("Name a file. Standard output is this screen.")
         files.check_writable(path)
         result = Result(self._attention, render_options, Listener())
         encoded = result.encode(formats.choose(None, path))

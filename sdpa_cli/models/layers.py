@@ -26,7 +26,7 @@ class Linear:
 
     def __call__(self, x: Array) -> Array:
         y = _matmul_transposed(x, self._stored())
-        if factors := self.w.update():
+        if factors := self.w.lora_factors():
             up, down = factors
             y += x @ down.T @ upcast(up).T
         if "bias" in self.w:
@@ -34,7 +34,7 @@ class Linear:
         return y
 
     def matrix(self) -> Array:
-        if factors := self.w.update():
+        if factors := self.w.lora_factors():
             up, down = factors
             return upcast(self._stored()) + upcast(up) @ down
         return upcast(self._stored())

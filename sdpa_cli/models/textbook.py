@@ -58,9 +58,9 @@ class WholeWords(Tokenizer):
     """One token per word, with no vocabulary: words that share letters get similar vectors."""
 
     def __init__(self) -> None:
-        self.conventions, self.roles, self.unknown = TokenizerConfig("", {}, {}), {}, None
+        self.config, self.roles, self.unknown = TokenizerConfig("", {}, {}), {}, None
 
-    def doubts(self, text: str, template: bool = True) -> list[Notice]:
+    def ambiguity_warnings(self, text: str, template: bool = True) -> list[Notice]:
         return []
 
     def encode(self, text: str, pair: str | None = None, template: bool = True) -> Tokens:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.options import Conversation, Message, join_with_spans
 from sdpa_cli.readers.lines import Note, display_name, join_pieces, read_lines
+from sdpa_cli.readers.paths import is_stream
 
 ROLES = ("system", "user", "assistant", "tool", "developer")
 CONVERSATION_KEYS = ("messages", "conversations")
@@ -20,7 +20,7 @@ _EXAMPLE = '{"role": "user", "content": "Who slept?"}'
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 _TOOL_KEYS = ("tool_calls", "tool_call_id", "name")  # of a message; they go to the chat template
 # Keys whose content a chat template would put in the prompt. Any other unused key gets a notice.
-_UNSUPPORTED = ("functions", "function_call", "images")
+UNSUPPORTED_KEYS = ("functions", "function_call", "images")
 
 
 def read_conversation(path: str, encoding: str | None, note: Note) -> Conversation:
@@ -44,8 +44,7 @@ def read_conversation(path: str, encoding: str | None, note: Note) -> Conversati
         raise InputError(f"{name} isn't valid JSON at {where}. {advice}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{name} isn't a list of messages. {advice}") from None
-    can_reread = path != STDIO and os.path.isfile(path)
-    return parse_conversation(given, name, note, path if can_reread else None)
+    return parse_conversation(given, name, note, None if is_stream(path) else path)
 
 
 def parse_conversation(
@@ -117,10 +116,10 @@ def _documents(given: object, name: str) -> list[Message]:
 
 
 def _unused_keys(given: Mapping[Any, Any], used: Sequence[str], what: str) -> list[str]:
-    """The other keys that have a value. Raises InputError for those in _UNSUPPORTED."""
+    """The other keys that have a value. Raises InputError for those in UNSUPPORTED_KEYS."""
     keys = [str(key) for key in given if key not in used and given[key] not in (None, "", [], {})]
     for key in keys:
-        if key in _UNSUPPORTED:
+        if key in UNSUPPORTED_KEYS:
             raise InputError(
                 f'{what} has "{key}", which sdpa can\'t pass to the chat template. '
                 'Remove that key, and put any text of it in a message\'s "content".'

@@ -20,7 +20,7 @@ from sdpa_cli.readers.lines import (
     suffix_of,
 )
 from sdpa_cli.text.limits import check_text
-from sdpa_cli.text.words import find_words, select_word
+from sdpa_cli.text.words import Words, find_words, select_word
 from sdpa_cli.types import Span
 
 _WORD_LINE = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){7}")
@@ -96,7 +96,8 @@ def _read_table(
             if row.problem:
                 yield Example(row.line, problem=row.problem)
             else:
-                yield _parse_link(row.line, *(cell.strip() for cell in row.cells))
+                cells = (cell if isinstance(cell, Words) else cell.strip() for cell in row.cells)
+                yield _parse_link(row.line, *cells)
     except tables.MissingColumn as table:
         raise InputError(
             f"{display_name(path)} must be CoNLL-U, or have the columns {column or 'text'}, from "

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import file_size, plural, printable, quote
-from sdpa_cli.readers.conversations import CONVERSATION_KEYS, SETTING_KEYS
+from sdpa_cli.readers.conversations import CONVERSATION_KEYS, SETTING_KEYS, UNSUPPORTED_KEYS
 from sdpa_cli.readers.lines import (
     FENCE,
     MAX_ROW,
@@ -197,7 +197,8 @@ class _HeaderSearch:
             if above and above[-1].number < line.number - 1:
                 above = []
             for delimiter, names in self._splits(line):
-                # A title is an "only column" too, so that rule needs another column to match.
+                # A title also looks like a lone column, so a lone column isn't taken as the text
+                # unless other wanted columns match.
                 positions = _find_columns(names, self._wanted, allow_only=len(self._wanted) > 1)
                 if positions is None:
                     continue
@@ -380,13 +381,14 @@ def _csv_rows(lines: Lookahead, header: _Header, note_guess: Note) -> Iterator[R
             continue
         used, cells = [line], None
         if '"' in line.text:
-            # Lines that a failed search has crossed start none of their own: that keeps it linear.
+            # Search each line for a closing quote once at most, so that reading takes linear time.
             source = lines if line.number >= scanned_to else Lookahead([])
             count, cells = _parse_quoted(line, source, delimiter)
             used += source.peek(count - 1)
         if len(used) > 1:
             widths = {len(other.text.split(delimiter)) for other in used if other.text.strip()}
-            # Many TSV files never quote, so there whole rows between two quotes stay rows.
+            # If every line between the quotes is a whole row, the quotes are part of the text.
+            # That is common in TSV files, which often use no quoting.
             if cells and widths == {width} != {1} and (delimiter == "\t" or len(cells) != width):
                 cells = None
             if not has_noted and (cells is None or min(widths) >= width):
@@ -600,7 +602,8 @@ def _json_row(
         cells[0] = Words(text)
     elif isinstance(text, list) and all(isinstance(message, dict) for message in text):
         cells[0] = _as_json(
-            {"messages": text} | {k: record[k] for k in SETTING_KEYS if k in record}
+            {"messages": text}
+            | {k: record[k] for k in SETTING_KEYS + UNSUPPORTED_KEYS if k in record}
         )
     elif isinstance(text, list | dict):
         problem = "This line has a list or an object where text is expected."

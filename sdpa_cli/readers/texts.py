@@ -15,7 +15,6 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import ReadOptions, Split
 from sdpa_cli.readers import tables
@@ -32,7 +31,7 @@ from sdpa_cli.readers.lines import (
     strip_colours,
     suffix_of,
 )
-from sdpa_cli.readers.paths import File
+from sdpa_cli.readers.paths import File, is_stream
 from sdpa_cli.text.limits import too_long_message
 from sdpa_cli.text.sentences import CONTEXT, sentence_ends
 from sdpa_cli.text.words import Words
@@ -60,7 +59,7 @@ class Extras(NamedTuple):
 NO_EXTRAS = Extras()
 
 
-class Entry(NamedTuple):
+class InputText(NamedTuple):
     """One text and where it came from, or the problem that kept it from being read."""
 
     file: File
@@ -100,7 +99,7 @@ def read_texts(
     note: Note,
     before_waiting: Callable[[], None] = lambda: None,
     extras: Extras = NO_EXTRAS,
-) -> Iterator[Entry]:
+) -> Iterator[InputText]:
     """Yield every text in order. A row or file that can't be read yields an entry with a `problem`.
 
     Raises InputError if there is no text at all.
@@ -123,7 +122,7 @@ def count_texts(
     files: Sequence[File], options: ReadOptions, extras: Extras = NO_EXTRAS
 ) -> int | None:
     """The number of texts, for a progress bar. None for a pipe, which can be read only once."""
-    if not all(file.path != STDIO and os.path.isfile(file.path) for file in files):
+    if any(is_stream(file.path) for file in files):
         return None
     return sum(1 for _ in read_texts(files, options, lambda message: None, extras=extras))
 
@@ -140,7 +139,7 @@ def has_column(file: File, options: ReadOptions, extras: Extras, name: str) -> b
 
 def _read_file(
     file: File, options: ReadOptions, extras: Extras, note: Note, before_waiting: Callable[[], None]
-) -> Iterator[Entry]:
+) -> Iterator[InputText]:
     name, suffix = display_name(file.path), suffix_of(file.path)
     # With --set, the one column that is left over is the text. --keep alone doesn't imply that.
     or_only = (bool(extras.options) or not extras.kept) and not any(
@@ -168,25 +167,25 @@ def _read_file(
         for _, on_line in groupby(entries, lambda entry: entry.line):
             yield from (entry._replace(place=place) for place, entry in enumerate(on_line, 1))
     except tables.MissingColumn as table:
-        yield Entry(file, 0, "", _missing_column_message(name, table, options.column, extras))
+        yield InputText(file, 0, "", _missing_column_message(name, table, options.column, extras))
     except InputError as error:
-        yield Entry(file, 0, "", str(error))
+        yield InputText(file, 0, "", str(error))
 
 
-def _entry(file: File, text: Line) -> Entry:
+def _entry(file: File, text: Line) -> InputText:
     problem = too_long_message("The text", text.text) if text.partial else None
-    return Entry(file, text.number, text.text, problem)
+    return InputText(file, text.number, text.text, problem)
 
 
 def _row_entries(
     file: File, row: tables.Row, options: ReadOptions, extras: Extras, note: Note
-) -> Iterator[Entry]:
+) -> Iterator[InputText]:
     """The texts of a row: its cell is one text, unless sentences or paragraphs are asked for."""
     name, column = display_name(file.path), row.columns[0] if row.columns else None
     if column and options.sheet:  # so that a batch takes each sheet for an input of its own
         column = f"{options.sheet}!{column}"
     if row.problem:
-        yield Entry(file, row.line, "", row.problem, column=column)
+        yield InputText(file, row.line, "", row.problem, column=column)
         return
     usual = tables.text_column(options.column).names
     if extras.options and tables.find_name(row.columns[:1], usual) is None:
@@ -202,20 +201,20 @@ def _row_entries(
 
     cell = row.cells[0]
     if isinstance(cell, Words):
-        entries = [Entry(file, row.line, cell)] if cell else []
+        entries = [InputText(file, row.line, cell)] if cell else []
     elif _MESSAGES.match(cell):
         try:
             conversation = parse_conversation(parse_cell(cell), "this row", note)
-            entries = [Entry(file, row.line, conversation.strings["text"])]
+            entries = [InputText(file, row.line, conversation.strings["text"])]
             values["messages"] = json.dumps(conversation.as_json(), ensure_ascii=False)
         except InputError as error:
-            entries = [Entry(file, row.line, "", str(error))]
+            entries = [InputText(file, row.line, "", str(error))]
     else:
         cell = strip_colours(name, cell, note)  # JSON escapes them, so they are still there
         lines = (Line(row.line, line) for line in cell.split("\n"))
         texts = split_texts(lines, "file" if options.split == "line" else options.split)
         entries = [_entry(file, text) for text in texts]
-    for entry in entries or [Entry(file, row.line, "", "The text in this row is empty.")]:
+    for entry in entries or [InputText(file, row.line, "", "The text in this row is empty.")]:
         yield entry._replace(
             problem=entry.problem or problem, column=column, kept=kept, options=values
         )

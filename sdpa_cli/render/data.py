@@ -142,8 +142,7 @@ def _maps_csv(result: MapSet) -> bytes:
         scope = [ranges(numbers, "..").replace(",", " ") for numbers in (map_.layers, map_.heads)]
         pairs = [" ".join(f"{a}.{b}" for a, b in map_.every_head())] if has_pairs else []
         last = [*pairs, *kept.values()]
-        mask = np.zeros(map_.weights.shape) if map_.masked is None else map_.masked
-        masked = mask.astype(int).tolist()
+        masked = map_.mask.astype(int).tolist()
         lines = (
             (*origin, *scope, i, queries[i], j, keys[j], f"{weight:.6f}", masked[i][j], *last)
             for i, row in enumerate(map_.weights.tolist())

@@ -72,7 +72,7 @@ def _is_prose(block: Block) -> bool:
 
 def output_needs(names: Sequence[str], options: RenderOptions) -> OutputNeeds:
     """The size limits of these formats, and whether any needs every head at token level."""
-    limits = []
+    names, limits = [parse_format(name) for name in names], []
     for name in names:
         max_cells = FORMATS[name].max_cells if options.style == "heatmap" else None
         limits.append(OutputLimit(f"{name} output", FORMATS[name].max_numbers, max_cells))

@@ -43,7 +43,7 @@ def is_relative(result: MapSet) -> bool:
 
 def shaded_rows(result: MapSet, map_: Map) -> list[ShadedRow]:
     """A row for each query, or a single row of the attention that each key receives."""
-    masked = np.zeros(map_.weights.shape, bool) if map_.masked is None else map_.masked
+    masked = map_.mask
     if not merges_rows(result):
         return [ShadedRow(query, row, masked[query]) for query, row in enumerate(map_.weights)]
     if result.rows:  # the mean over tokens, taken before any rescaling for --special drop
@@ -53,7 +53,7 @@ def shaded_rows(result: MapSet, map_: Map) -> list[ShadedRow]:
     else:
         received = map_.weights.sum(axis=0) / np.maximum((~masked).sum(axis=0), 1)
     if is_relative(result):
-        words = np.flatnonzero(~result.idle)
+        words = np.flatnonzero(~result.sink_mask)
         distances = np.abs(np.arange(len(masked))[:, None] - words)
         received[words] = _over_expected(map_.weights[:, words], ~masked[:, words], distances)
     return [ShadedRow(None, received, np.asarray(masked.all(axis=0)))]
@@ -120,7 +120,7 @@ def ranks_passages(result: MapSet) -> bool:
 
 def grey_columns(result: MapSet) -> Mask:
     """The keys left off the colour scale: attention sinks, and the query's own passages."""
-    grey = result.idle.copy()
+    grey = result.sink_mask.copy()
     if ranks_passages(result):
         grey[[key for row in range(len(result.queries)) for key in result.own_keys(row)]] = True
     return grey

@@ -170,8 +170,7 @@ def continues_word(axis: Axis, index: int) -> bool:
     if this[0] < before[1]:
         return True
     letters = axis.labels[index - 1][-1:] + axis.labels[index][:1]
-    uses_spaces = letters < "\u2e80"  # Chinese and Japanese scripts start here
-    return this[0] == before[1] and letters.isalnum() and uses_spaces
+    return this[0] == before[1] and letters.isalnum() and len(find_words(letters)) == 1
 
 
 def word_counts(axis: Axis) -> list[str]:
@@ -223,7 +222,7 @@ def reply_line(axes: MapAxes) -> str:
 
 def links_caption(result: MapSet, top: int) -> str:
     """What a list of links shows. It completes "Each …"."""
-    aside = " (the first aside)" if result.sink else ""
+    aside = " (leaving out the first)" if result.sink else ""
     if result.signed:  # a word's link to itself counts too
         largest = f"largest {result.measure}" if top == 1 else f"{top} largest {result.measure}s"
         return f"{result.level}'s {largest}, of either sign{aside}"

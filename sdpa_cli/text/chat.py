@@ -129,11 +129,11 @@ def chat_warnings(tokenizer: Tokenizer, chat: Chat) -> list[Notice]:
         if role in _template(tokenizer):
             found = f"The chat template uses {role}, which they don't name"
             return [ambiguity(f"{found}. sdpa leaves it out, and transformers 4 has a default")]
-    return tokenizer.doubts(_render(tokenizer, chat), template=False)
+    return tokenizer.ambiguity_warnings(_render(tokenizer, chat), template=False)
 
 
 def _template(tokenizer: Tokenizer) -> str:
-    source = tokenizer.conventions.settings.get("chat_template")
+    source = tokenizer.config.settings.get("chat_template")
     if isinstance(source, list):
         named = (entry for entry in source if isinstance(entry, dict))
         source = next((t.get("template") for t in named if t.get("name") == "default"), None)

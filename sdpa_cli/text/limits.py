@@ -20,7 +20,7 @@ Strings = dict[Part, str]
 # allowed: they are common in scraped text. Compiled on first use, which is slow.
 _FORBIDDEN = "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]"
 
-# No abbreviation that `--split sentence` knows is this long, so it is sure to split here.
+# A place where `--split sentence` always splits: none of its abbreviations has five letters.
 _SENTENCE_BREAK = r"([a-z]{5}\.|[!?])\s+[A-Z]|[。！？]\w"
 
 

@@ -49,7 +49,7 @@ class Tokenizer:
         For a GGUF file, `backend` is already built.
         """
         _check_supported(file, config)
-        self.conventions = config
+        self.config = config
         try:
             self._backend = backend = backend or self._load(file, config)
             self._has_segments = config.has_segments
@@ -105,9 +105,9 @@ class Tokenizer:
     @cached_property
     def template_tokens(self) -> dict[str, str]:
         """The special tokens that a chat template can use. The generic class has no defaults."""
-        if not pipeline.is_generic(self._backend, self.conventions):
+        if not pipeline.is_generic(self._backend, self.config):
             return self.roles
-        return {role: self.roles[role] for role in self.conventions.named_tokens}
+        return {role: self.roles[role] for role in self.config.named_tokens}
 
     def encode(self, text: str, pair: str | None = None, template: bool = True) -> Tokens:
         """Tokenize a text or a pair. `template` adds the model's special tokens around it."""
@@ -197,7 +197,7 @@ class Tokenizer:
                 tokens.spans[index] = (start, len(text))
         return text, tokens
 
-    def doubts(self, text: str, template: bool = True) -> list[Notice]:
+    def ambiguity_warnings(self, text: str, template: bool = True) -> list[Notice]:
         """A warning if tokenizer.json alone, or another transformers, gives other tokens."""
         if self._as_saved:
             ours, saved = (
@@ -219,7 +219,7 @@ class Tokenizer:
 
     def pair_warnings(self) -> list[Notice]:
         """A warning if transformers 5 would omit the token_type_ids that the model trained with."""
-        config = self.conventions
+        config = self.config
         is_generic = config.kind == GENERIC and config.model_type in ("bert", "electra", "albert")
         if (is_generic or config.kind == "Albert") and "model_input_names" not in config.settings:
             return [ambiguity("sdpa passes token_type_ids for a pair, and transformers 5 has none")]

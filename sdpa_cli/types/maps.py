@@ -62,6 +62,11 @@ class Map:
     # The (layer, head) pairs, if they aren't the whole product of `layers` and `heads`.
     pairs: list[tuple[int, int]] | None = None
 
+    @property
+    def mask(self) -> Mask:
+        """`masked`, or all False if there is none. Don't write to it."""
+        return np.broadcast_to(False, self.weights.shape) if self.masked is None else self.masked
+
     def every_head(self) -> list[tuple[int, int]]:
         return self.pairs or [(layer, head) for layer in self.layers for head in self.heads]
 
@@ -164,7 +169,7 @@ class MapAxes:
         return self.focus is not None and len(self.places_of(0)) > 1
 
     @property
-    def idle(self) -> Mask:
+    def sink_mask(self) -> Mask:
         """The columns that act as attention sinks. They are left out of every colour scale."""
         sinks = self.keys.special
         sinks[0] |= self.sink and not sinks[1:].all()
@@ -191,7 +196,7 @@ class MapAxes:
 
     def shown_links(self, shown: Map, top: int = 1) -> list[Link]:
         """Return the `links` to display: none to an attention sink, and no negligible one."""
-        links = self.links(shown, top, skipped=self.idle)
+        links = self.links(shown, top, skipped=self.sink_mask)
         if shown.signed:
             return [link for link in links if not self.other or abs(link.weight) >= 5e-4]
         floors = self.negligible * shown.weights.sum(axis=1)  # an imported row may not sum to 1
@@ -257,7 +262,7 @@ class MapSet(MapAxes):
     @property
     def largest(self) -> float:
         """The largest absolute number outside the attention sinks."""
-        columns = ~self.idle
+        columns = ~self.sink_mask
         return max(float(abs(one.weights).max(axis=0)[columns].max(initial=0)) for one in self.maps)
 
     @property

@@ -151,7 +151,7 @@ class AnalysisResult(ABC):
 
         A result of the API also has `labels`, which name the first axis.
         """
-        rows = self.record(top=1)["rows"]
+        rows = self.record(top=1).get("rows", [])
         return np.array([[v for v in row.values() if isinstance(v, int | float)] for row in rows])
 
     def for_output(self, needs: OutputNeeds) -> "AnalysisResult":
@@ -179,6 +179,17 @@ class Sourced(AnalysisResult):
         self._result, self.source = result, source
         self._context, self._extra = context, extra or {}
         self.notices = result.notices
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._result, name)
+
+    def as_array(self) -> Array:
+        return self._result.as_array()
+
+    def with_top(self, top: int) -> "Sourced":
+        return Sourced(self._result.with_top(top), self.source, self._context, self._extra)
 
     def record(self, top: int) -> Record:
         record = self._result.record(top)

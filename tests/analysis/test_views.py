@@ -28,6 +28,8 @@ def test_contribution(name, kind):
     for which, chosen in (("all", heads), ("some", heads[SOME_HEADS])):
         expected = stored[f"contribution_{kind}_{which}"]
         by_layer = model.attention(TEXT, head=chosen, each="layer", **options)
+        if by_layer.keys[-1] == "[sink]":  # a learned sink has no value, so it contributes nothing
+            expected = np.pad(expected, ((0, 0), (0, 0), (0, 1)))
         np.testing.assert_allclose(by_layer.weights, expected, atol=1e-4, rtol=0)
         mean = model.attention(TEXT, head=chosen, **options)
         np.testing.assert_allclose(mean.weights, expected.mean(axis=0), atol=1e-4, rtol=0)

@@ -11,7 +11,7 @@ from sdpa_cli.api.bulk import Request
 from sdpa_cli.errors import InputError
 from sdpa_cli.types import Source
 from tests.reference.task_cases import CASES, LAYOUTS, assemble
-from tests.support import BERT, FOX, SCHEMA, manifest, refused, sdpa
+from tests.support import BERT, FOX, GPT2, SCHEMA, manifest, refused, sdpa
 
 TEXTS = [FOX, "the dog slept in, so he was late", "the fox slept", FOX]
 OTHERS = ["the dog slept", "a fox was late", "so he was", "the brown dog"]
@@ -216,3 +216,16 @@ def test_the_name_of_a_column_as_an_option_gets_a_warning(tmp_path):
     batch = "batch", tmp_path / "t.csv", "-m", BERT, "--json", "--pair"
     assert "--set pair=passage" in sdpa(*batch, "passage").err
     assert sdpa(*batch, "a dog").err == ""
+
+
+@pytest.mark.parametrize("options", [("why",), ("find", "--from", "fox")])
+def test_all_is_taken_by_every_command(options):
+    run = sdpa("batch", "-", "-m", GPT2, "--ask", *options, "--all", "--json", stdin=FOX)
+    assert run.json["text"] == FOX
+
+
+def test_a_mistyped_label_column_is_blamed_on_its_option(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na fox,1\n")
+    options = "-m", GPT2, "--ask", "predict", "--label", "lable", "--json"
+    said = refused("batch", tmp_path / "a.csv", *options)
+    assert "--label" in said and "--keep" not in said

@@ -16,7 +16,7 @@ from sdpa_cli.batch.summary import Grader
 from sdpa_cli.batch.workers import Job, Workers, compute
 from sdpa_cli.cores import workers
 from sdpa_cli.readers.paths import File
-from sdpa_cli.readers.texts import Entry
+from sdpa_cli.readers.texts import InputText
 from tests.support import BERT, FOX, THOMAS, TINY, refused, sdpa, start
 
 TEXTS = ["hi", THOMAS, FOX, "a slow brown dog", "so", *(f"{n} dogs saw {n * n}" for n in range(40))]
@@ -93,7 +93,7 @@ def test_there_are_no_more_workers_than_texts_or_cores(platform, cores, bursts, 
     ) as running:
         for burst in bursts:
             for line in range(burst):
-                running.add(Job(Entry(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
+                running.add(Job(InputText(File("-", 0, "stdin"), line + 1, FOX), ["json"]))
             running.drain()
     assert started == pools and len(answered) == sum(bursts)
 

@@ -7,7 +7,19 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import BERT, FOX, HOSTILE, SDPA, THOMAS, TINY, environment, refused, sdpa, start
+from tests.support import (
+    BERT,
+    FOX,
+    GPT2,
+    HOSTILE,
+    SDPA,
+    THOMAS,
+    TINY,
+    environment,
+    refused,
+    sdpa,
+    start,
+)
 
 REFERENCE = np.load(TINY / "bert" / "reference.npz")["self"]  # of THOMAS with a pair
 
@@ -240,3 +252,7 @@ def test_version_and_completion():
     assert sdpa("--version").out.startswith("sdpa 0.")
     asked = {"_SDPA_COMPLETE": "complete_bash", "COMP_WORDS": "sdpa show -m mo", "COMP_CWORD": 3}
     assert sdpa(**asked).out.split() == ["modernbert"]
+
+
+def test_a_token_that_continues_a_korean_word_is_marked():
+    assert "·한" in sdpa("show", "대한", "-m", GPT2, "--level", "token").out

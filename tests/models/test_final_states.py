@@ -42,7 +42,7 @@ def test_next_token_probabilities(name):
 @pytest.mark.parametrize("name", ["llama-bf16", "bert-classifier-f16"])
 def test_widened_weights_are_the_same_numbers(name, room):
     weights = load(TINY / name).weights
-    copies = weights.widened(room).tensors
+    copies = weights.with_float32_copies(room).tensors
     made = [key for key in copies if copies[key] is not weights.tensors[key]]
     assert bool(made) == bool(room) and sum(copies[key].nbytes for key in made) <= room
     for key in made:

@@ -59,7 +59,10 @@ def test_saving_changes_nothing_and_the_parts_fit_the_formula(stack):
     np.testing.assert_array_equal(states, stack.run(stack.text))
     for pattern, v, z in zip(*map(stack.points, ("pattern", "v", "z")), strict=True):
         values = cache[v].repeat(len(cache[z]) // len(cache[v]), axis=0)
-        assert_close(cache[pattern].sum(axis=-1), 1)
+        if stack.model.network.has_learned_sinks:  # the sink takes the rest
+            assert (cache[pattern].sum(axis=-1) < 1).all()
+        else:
+            assert_close(cache[pattern].sum(axis=-1), 1)
         assert_close(cache[pattern] @ values, cache[z])
     for after, before in zip(
         stack.points("resid_post"), stack.points("resid_pre")[1:], strict=False

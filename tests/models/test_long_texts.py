@@ -37,7 +37,8 @@ def test_every_head(name, shorten):
     expected = reference(name)["self"]
     pair = {} if name in DECODERS else {"pair": PAIR}
     options = {"level": "token", "special": "keep", "each": "head", **pair}
-    weights = sdpa_cli.load(TINY / name).attention(TEXT, **options).weights
+    result = sdpa_cli.load(TINY / name).attention(TEXT, **options)
+    weights = result.weights[..., :-1] if result.keys[-1] == "[sink]" else result.weights
     assert expected.shape[-1] > 2 * runner.CHUNK_TOKENS
     np.testing.assert_allclose(weights.reshape(expected.shape), expected, atol=1e-4, rtol=0)
 

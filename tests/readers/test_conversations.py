@@ -27,3 +27,10 @@ def test_other_keys_get_a_notice():
     assert run.json["text"] == "a fox" and 'reach the model: "enable_thinking"' in run.err
     given = {"messages": [USER], "tools": [{"name": "clock"}]}
     assert "ignores tools" in sdpa(*SHOW, stdin=json.dumps(given)).err
+
+
+def test_a_row_with_content_that_the_template_would_miss_is_refused(tmp_path):
+    row = {"messages": [{"role": "user", "content": "hello"}], "functions": [{"name": "f"}]}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    run = sdpa("batch", tmp_path / "a.jsonl", "-m", LLAMA, "--json", code=1)
+    assert '"functions"' in run.records[0]["error"]

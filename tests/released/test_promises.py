@@ -90,6 +90,10 @@ def test_a_command_gives_the_released_output(path):
     if path.stem == "probe" and path.parent.name == "1":
         rows = (today, stored) if path.suffix == ".csv" else (today[0]["rows"], stored[0]["rows"])
         forget_tied_heads(*rows)
+    if path.stem == "why-link":  # its effects are rounding errors, so their order varies
+        for output in (today, stored):
+            rows = output if path.suffix == ".csv" else output[0]["rows"]
+            rows.sort(key=lambda row: (row["query_index"], row["key_index"]))
     if path.name == "why-head.json":  # its two answers differ in length, which now gets a warning
         assert '--versus "a" is 2' in today[0]["warnings"].pop(0)
     assert_keeps(today, stored)

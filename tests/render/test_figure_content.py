@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.figures import Figure
-from tests.support import BERT, FOX, THOMAS
+from tests.support import BERT, FOX, GPT2, THOMAS
 
 SCORE_TITLES = {
     "previous": "share on the previous token",
@@ -165,3 +165,10 @@ def test_a_bar_that_runs_off_its_scale_is_marked():
     assert own > max(first, second)  # and a passage's attention to itself is off the scale
     marked = [text for text in figure.texts if text.words == "»"]
     assert [round(mark.y) for mark in marked] == [round(figure.find(f"{own:.3f}").y)]
+
+
+def test_shaded_words_in_hebrew_run_from_right_to_left():
+    words = ["שלום", "עולם", "גדול"]
+    figure = Figure("why", " ".join(words), "-m", GPT2)
+    first, second, third = (next(t.x for t in figure.texts if t.words == word) for word in words)
+    assert first > second > third

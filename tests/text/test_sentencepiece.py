@@ -39,8 +39,8 @@ def test_ids_match_transformers_5_and_differences_from_4_get_a_warning(name, tmp
         TEXTS, VERSION_4[name]["ids"], VERSION_5[name]["ids"], strict=True
     ):
         assert tokenizer.encode(text).ids == newer, text
-        assert tokenizer.doubts(text) or older == newer, text
-    assert not tokenizer.doubts(TEXTS[0])
+        assert tokenizer.ambiguity_warnings(text) or older == newer, text
+    assert not tokenizer.ambiguity_warnings(TEXTS[0])
     if "pair" in VERSION_4[name]:
         both = tokenizer.encode(*PAIR)
         assert [both.ids, both.segments] == VERSION_4[name]["pair"]
@@ -98,7 +98,7 @@ def test_the_real_t5_has_the_tokens_of_its_tokenizer_json(real, tmp_path):
         file = hf_hub_download(model.name, "spiece.model", local_dir=tmp_path)
     except OSError as problem:
         lacking(f"spiece.model couldn't be fetched: {problem}")
-    rebuilt = Tokenizer(Path(file), model.tokenizer.conventions)
+    rebuilt = Tokenizer(Path(file), model.tokenizer.config)
     lines = [line for path in SAMPLES.iterdir() for line in path.read_text("utf-8").splitlines()]
     for text in [*lines, *TEXTS]:
         assert rebuilt.encode(text) == model.tokenizer.encode(text)
@@ -122,7 +122,7 @@ def test_a_damaged_file_is_refused(name, file, kept, tmp_path):
 
 @pytest.mark.parametrize("name", ["albert", "marian"])
 def test_a_file_with_changed_bytes_works_or_is_refused(name, tmp_path):
-    conventions = tokenizer_of(name, tmp_path).conventions
+    config = tokenizer_of(name, tmp_path).config
     file = tmp_path / (PIECE_CASES[name].file or "source.spm")
     whole, rng, refusals = file.read_bytes(), random.Random(0), 0
     for _ in range(50):
@@ -130,7 +130,7 @@ def test_a_file_with_changed_bytes_works_or_is_refused(name, tmp_path):
         changed[rng.randrange(len(whole))] = rng.randrange(256)
         file.write_bytes(changed)
         try:
-            tokenizer = Tokenizer(file, conventions)
+            tokenizer = Tokenizer(file, config)
         except ModelError:
             refusals += 1
         else:

@@ -623,7 +623,7 @@ def _lesson(result: Explanation) -> b.Lesson:
         | {"labels": result.keys if side == "key" else result.queries}
         for step, side in steps
     ]
-    row = result.weights[result.row] * (~head.frame.idle if head else 1)
+    row = result.weights[result.row] * (~head.frame.sink_mask if head else 1)
     data |= {"queries": result.queries, "keys": result.keys, "place": place}
     data |= {"query": result.row, "key": int(row.argmax()), "visible": visible.tolist()}
     data |= {"scale": result.scale if is_scaled else size**-0.5, "scaling": scaling}

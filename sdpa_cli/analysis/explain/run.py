@@ -234,7 +234,7 @@ def _focused_token(
 def _link_priorities(frame: MapAxes, words: Grouping, focus: int | None) -> Array:
     """[queries, keys]: how good an example each link is. The best join two non-adjacent words."""
     queries = is_word(frame.queries) if focus is None else np.arange(len(frame.queries)) == focus
-    priorities = np.outer(queries, is_word(frame.keys) & ~frame.idle).astype(np.float32)
+    priorities = np.outer(queries, is_word(frame.keys) & ~frame.sink_mask).astype(np.float32)
     if frame.attention != "cross":
         word = np.repeat(np.arange(len(words.sizes)), words.sizes)
         distance = np.abs(word[:, None] - word)

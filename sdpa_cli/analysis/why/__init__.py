@@ -35,10 +35,10 @@ def why(
     input_options: InputOptions,
     target_options: TargetOptions,
     options: WhyOptions,
-    naming: Mapping[str, object],
+    model_flags: Mapping[str, object],
     listener: Listener,
 ) -> Attribution[Any]:
-    """`naming` has the options that named the model, for a suggested command."""
+    """`model_flags` has the options that named the model, for a suggested command."""
     _check_options(options, target_options)
     if options.by == "part" and "document" in input_options.conversation.roles.values():
         from sdpa_cli.text.chat import takes_documents
@@ -50,7 +50,7 @@ def why(
             text = inline.strings["text"]
     task, plan = _task_and_plan(model, text, input_options, target_options, options, listener)
     if options.by in _DELETIONS:
-        return occlude(task, plan, options, naming)
+        return occlude(task, plan, options, model_flags)
     return (knock_out_links if options.by == "link" else patch)(task, plan, options)
 
 

@@ -42,14 +42,14 @@ _NOT_DELETED = {"effect": None, "probability": None, "flips_to": None}
 
 
 def occlude(
-    task: Task, plan: Plan, options: WhyOptions, naming: Mapping[str, object]
+    task: Task, plan: Plan, options: WhyOptions, model_flags: Mapping[str, object]
 ) -> UnitEffects:
-    """Delete units of the prompt. `naming` has the model's options, for a suggested command."""
+    """Delete units of the prompt. `model_flags` are repeated in a suggested command."""
     prompt, sizes = task.prompt, task.model.sizes
     by = "phrase" if options.phrases else options.by
     units = find_units(task, options, next((one for one in get_args(Unit) if one == by), None))
     deletable = list(range(len(units)))
-    # A conversation may lose a whole message, and a text its only unit. A pair keeps both texts.
+    # Deleting a unit may empty a message or a single text, but never one text of a pair.
     if "pair" in prompt.strings and options.method == "occlusion" and not options.phrases:
         deletable = [
             n for n in deletable if all(map(str.strip, delete(prompt, [units[n]])[0].values()))
@@ -98,7 +98,7 @@ def occlude(
 
     given = non_defaults(task.input_options, task.target_options, options)
     command = b.ShellCommand(
-        "why", prompt.strings["text"], {**naming, **given, "method": "shapley"}
+        "why", prompt.strings["text"], {**model_flags, **given, "method": "shapley"}
     )
     sink = task.model.network.causal and list(units[0].tokens[:1]) == [0]
     record = experiment.record(rows, by=by, sink=sink, suggestion=suggestion_record(command))

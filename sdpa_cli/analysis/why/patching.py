@@ -34,7 +34,7 @@ _HOOK_NAMES: dict[Patch, HookName] = {
     "v": "v",
     "pattern": "pattern",
 }
-SENDERS_AT_ONCE = 64  # in path patching: for so many, what reaches the receivers is held at once
+SENDERS_AT_ONCE = 64  # path patching holds the receivers' inputs for this many senders at a time
 
 
 class Component(NamedTuple):
@@ -186,7 +186,7 @@ def _tokenize_against(task: Task, text: str) -> TokenizedInput:
 
 
 def _receivers(task: Task, plan: Plan, options: WhyOptions) -> Heads:
-    """The heads that --through names. None of them, for the logits."""
+    """The heads that --through names. For `--through logits`, there are none."""
     if options.through is None:
         return {}
     if options.through == "logits":

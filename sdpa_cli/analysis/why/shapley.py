@@ -22,7 +22,10 @@ def complement(subset: Subset, count: int) -> Subset:
 
 
 def fewest_runs(count: int) -> int:
-    """Runs for no change, for all, and with complements: for each one, and two of each size."""
+    """The size of the smallest sample.
+
+    It has the empty set, each single unit and two subsets of each larger size, with complements.
+    """
     return min(2 + 2 * count + 4 * (count // 2 - 1), 2**count)
 
 

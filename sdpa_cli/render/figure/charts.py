@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise, takewhile
 import numpy as np
 
 from sdpa_cli import formatting
+from sdpa_cli.render import shading
 from sdpa_cli.render.colours import Scale, blend, colour_map, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.layout import GridAxis, Palette, colour_bar, colour_bar_name, grid
@@ -200,6 +201,8 @@ def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:
     scene.height = y + line_height
     if len(speakers) > 1:
         scene.width = max(scene.width, right)
+    if not speakers and shading.is_right_to_left(" ".join(span.text for span in text.spans)):
+        scene.mirror()
     scene.below(_horizontal_colour_bar(scale, text.ends, palette), 8)
     return scene
 

@@ -271,6 +271,6 @@ def minus_signs(
     height = max(cell / 9, 0.5)
     x, y = cell / 5, (cell - height) / 2
     return [
-        Box(xs[j] + x, ys[i] + y, cell * 0.6, height, text_colour(int(colours[i, j])))
+        Box(xs[j] + x, ys[i] + y, cell * 0.6, height, text_colour(int(colours[i, j])), "minus")
         for i, j in marked.tolist()
     ]

@@ -12,7 +12,6 @@ from sdpa_cli.render.colours import Scale, map_scale, sink_scale, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.charts import draw_shaded_text, draw_table
 from sdpa_cli.render.figure.layout import (
-    MAX_NUMBERED,
     GridAxis,
     Palette,
     Panel,
@@ -61,7 +60,7 @@ def _cell_colours(
     result: MapSet, weights: Array, masked: Mask | None, scale: Scale, palette: Palette
 ) -> Ints:
     """The colours of `weights` [queries, keys]: grey for attention sinks, `BLANK` if masked."""
-    colours, is_sink = scale.colours(weights), result.idle
+    colours, is_sink = scale.colours(weights), result.sink_mask
     colours[:, is_sink] = sink_scale(palette.theme).colours(abs(weights[:, is_sink]))
     if masked is not None:
         colours[masked] = BLANK
@@ -105,7 +104,7 @@ def _heatmap_style(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     else:
         scene, top = _heatmaps(result, scale, palette)
         notes = [captions.cells_caption(result)]
-        if any(isinstance(shape, Box) and shape.kind == "outline" for shape in scene.shapes):
+        if scene.has("outline"):
             notes[0] += f" Outlined: each {captions.links_caption(result, palette.options.top)}."
     if any(map_.masked is not None for map_ in maps):
         notes.append("Hatched cells are masked: the model can't look there.")
@@ -113,7 +112,7 @@ def _heatmap_style(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     name: str = "weight" if result.view == "weights" else result.view
     if result.signed:
         name = colour_bar_name(result.measure, result.ends)
-        if is_sheet or size > (MAX_NUMBERED if len(maps) == 1 else 13):
+        if scene.has("minus"):
             notes.append("A dash marks a cell that is clearly below 0.")
     zoom = text_zoom(scene)
     height = min(max(scene.height - top, 70), 420 * zoom)
@@ -236,7 +235,7 @@ def _contact_sheet(
         weights = map_.weights
         colours = _cell_colours(result, weights, map_.masked, scale, palette)
         if block > 1:
-            sizes = np.where(colours == BLANK, -1, np.where(result.idle, 0, np.abs(weights)))
+            sizes = np.where(colours == BLANK, -1, np.where(result.sink_mask, 0, np.abs(weights)))
             kept = _max_pool_indices(sizes, block)
             colours, weights = colours[kept], weights[kept]
         thumbnail = Scene(columns * cell, rows * cell)
@@ -325,7 +324,9 @@ def _arcs(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> Scene:
         scene.add(Curve(start, query_y[query], points, width, colour, opacity))
 
     if (count <= MAX_FAINT_ARCS or len(queries) == 1) and not result.signed:  # grey has no sign
-        for query, key in np.argwhere((map_.weights > 0.03 * scale.top) & ~result.idle).tolist():
+        for query, key in np.argwhere(
+            (map_.weights > 0.03 * scale.top) & ~result.sink_mask
+        ).tolist():
             add_arc(query, key, palette.muted, 0.3 if len(queries) == 1 else 0.13)
     links = sorted(result.shown_links(map_, palette.options.top), key=lambda link: abs(link.weight))
     for query, key, weight in links:
@@ -341,7 +342,9 @@ def _arcs(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> Scene:
             scene.add(Label(start - 5, query_y[query], number, size * 0.85, palette.muted, 1))
     for key, colour in enumerate(palette.label_colours(result.keys)):
         scene.add(Label(start + span + 6, key_y[key], keys[key], size, colour, bold=key in linked))
-        if result.idle[key]:  # a sink's arcs would hide all others, so it gets a number instead
+        if result.sink_mask[
+            key
+        ]:  # a sink's arcs would hide all others, so it gets a number instead
             mean = f"{map_.weights[:, key].mean():{'+' * result.signed}.0%} on average"
             x = start + span + 12 + fonts.width(keys[key], size)
             scene.add(Label(x, key_y[key], mean, size * 0.75, palette.muted))

@@ -67,7 +67,7 @@ class Canvas:
         left, top, colour = self.px(box.x), self.px(box.y), _pixel(box.colour)
         right, bottom = self.px(box.x + box.width), self.px(box.y + box.height)
         area = self.pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
-        if box.kind == "filled":
+        if box.kind in ("filled", "minus"):
             area[:] = colour
         elif box.kind == "outline":
             line = max(self.px(1), 1)

@@ -25,7 +25,7 @@ class Box(NamedTuple):
     width: float
     height: float
     colour: Colour
-    kind: Literal["filled", "outline", "hatched"] = "filled"
+    kind: Literal["filled", "outline", "hatched", "minus"] = "filled"
 
 
 class Cells(NamedTuple):
@@ -97,6 +97,16 @@ class Scene:
 
     def beside(self, other: "Scene", gap: float = 0, y: float = 0) -> None:
         self.put(other, self.width + gap, y)
+
+    def mirror(self) -> None:
+        """Flip a scene of boxes and centred labels, so that it reads from right to left."""
+        self.shapes = [
+            shape._replace(x=self.width - shape.x - (shape.width if isinstance(shape, Box) else 0))
+            for shape in self.shapes
+        ]
+
+    def has(self, kind: str) -> bool:
+        return any(isinstance(shape, Box) and shape.kind == kind for shape in self.shapes)
 
     def labels(self) -> Iterator[Label]:
         return (shape for shape in self.shapes if isinstance(shape, Label))

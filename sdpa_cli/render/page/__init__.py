@@ -265,7 +265,7 @@ class _Report:
 
     def _signed_map(self, result: MapSet, map_: Map, extent: b.Extent) -> str:
         queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
-        is_small, is_sink = len(keys) > 32, result.idle
+        is_small, is_sink = len(keys) > 32, result.sink_mask
         # A narrow screen starts scrolled to the column that has the largest number.
         largest = (abs(map_.weights).max(axis=0) * ~is_sink).argmax()
 

@@ -71,7 +71,7 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         "view": result.view,
         "caveat": captions.BEST_OF_MANY,
         "meanRow": _mean_row(tokens),
-        "queryPassages": np.flatnonzero(shading.grey_columns(tokens) & ~tokens.idle).tolist(),
+        "queryPassages": np.flatnonzero(shading.grey_columns(tokens) & ~tokens.sink_mask).tolist(),
         "sink": result.sink and int((~result.keys.special).sum()) > 1,
         "vmax": options.vmax,
         "minTop": result.top or 0,

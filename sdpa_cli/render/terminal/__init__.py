@@ -52,7 +52,7 @@ class _Printer:
                 lines.append([])
             lines += self.draw(block, screen)
 
-        notes = [*dict.fromkeys(self.map_notes), *document.notes] * (not self.options.no_notes)
+        notes = [] if self.options.no_notes else [*dict.fromkeys(self.map_notes), *document.notes]
         footer = [b.Paragraph(document.subject)] if document.subject else []
         footer += [b.Paragraph(note, "faint") for note in notes]
         footer += [b.Paragraph(printable(notice.text)) for notice in document.notices]

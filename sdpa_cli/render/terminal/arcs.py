@@ -42,5 +42,5 @@ def draw_arcs(result: MapSet, map_: Map, screen: Screen, scale: Scale, top: int)
         ]
         lines.append([Segment(label, BOLD), Segment(number), *Segment.simplify(curves)])
         if line < len(keys):
-            lines[-1].append(Segment(f" {keys[line]}", DIM if result.idle[line] else BOLD))
+            lines[-1].append(Segment(f" {keys[line]}", DIM if result.sink_mask[line] else BOLD))
     return lines

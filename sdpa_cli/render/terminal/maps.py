@@ -310,7 +310,7 @@ class MapPrinter:
         """A bar for each link. A whole bar stands for `full`, or for the largest weight."""
         rows, keys = padded_labels(self.result, self.screen)
         width = max(min(self.screen.width - cell_len(rows[0] + keys[0]) - 12, 40), 1)
-        full, is_sink = max([full, *(link.weight for link in links)]) or 1, self.result.idle
+        full, is_sink = max([full, *(link.weight for link in links)]) or 1, self.result.sink_mask
         return [
             [
                 Segment(rows[query], BOLD),
@@ -351,7 +351,7 @@ class MapPrinter:
         Each key keeps at most `top` links, so that one popular word can't fill the list.
         """
         result = self.result
-        skipped = np.zeros(map_.weights.shape, bool) if map_.masked is None else map_.masked.copy()
+        skipped = map_.mask.copy()
         if not result.has_long_units:
             skipped[[is_space_or_punctuation(label) for label in result.queries.labels]] = True
             skipped[:, [is_space_or_punctuation(label) for label in result.keys.labels]] = True
@@ -406,12 +406,12 @@ class MapPrinter:
         lines = [*paragraph(f"What {captions.query_name(result)} attends to most."), [], *bars, []]
 
         row, own_keys, special = map_.weights[0], result.own_keys(0), result.keys.special
-        others = ~special if map_.masked is None else ~special & ~map_.masked[0]
+        others = ~special & ~map_.mask[0]
         others[[*own_keys, *(link.key for link in links)]] = False
         rest = []
         if own_keys and not special[own_keys].any():
             rest.append(f"itself {row[own_keys].sum():.3f}")
-        if result.sink and result.idle[0] and 0 not in own_keys:
+        if result.sink and result.sink_mask[0] and 0 not in own_keys:
             rest.append(f"the first {result.level} {row[0]:.3f}")
             others[0] = False
         if special.any():
@@ -478,7 +478,7 @@ class MapPrinter:
     def _thumbnail(self, map_: Map, width: int) -> list[Line]:
         """A map drawn in half blocks, with two rows on each line."""
         scale = self.scale._replace(sqrt=not self.result.signed)
-        grey, is_sink, weights = sink_scale(self.screen.theme), self.result.idle, map_.weights
+        grey, is_sink, weights = sink_scale(self.screen.theme), self.result.sink_mask, map_.weights
         levels = np.where(is_sink, grey.levels(abs(weights)), scale.levels(weights)).tolist()
 
         def fill(query: int, key: int) -> Style | None:

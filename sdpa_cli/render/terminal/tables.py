@@ -140,7 +140,7 @@ class MapTable:
         if result.has_long_units:
             self.rows = self._passage_labels()
             self.columns = self.targets = [label.partition(" ")[0] for label in self.columns]
-        self.is_sink: list[bool] = result.idle.tolist()
+        self.is_sink: list[bool] = result.sink_mask.tolist()
         self.label_width = max(map(cell_len, self.rows))
         self.head_links = result.head_links if top == 1 else ()
         links = [link for map_ in result.maps for link in result.shown_links(map_, top)]

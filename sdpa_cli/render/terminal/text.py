@@ -58,7 +58,7 @@ def draw_text_style(
         words, inner = shaded_words(result, row, screen, scale), screen.narrowed(cell_len(label))
         first, *more = wrap(words, inner.width)
         if max_lines and len(rows) == 1 and len(more) >= max_lines:
-            weights = np.where(result.idle, 0, np.abs(row.weights))
+            weights = np.where(result.sink_mask, 0, np.abs(row.weights))
             first, *more = _excerpts(words, weights, inner.width, max_lines)
             more += [[], *inner.paragraph(EXCERPT_NOTE, DIM)]
         margin = Segment(" " * (cell_len(label) - 2) + "│ " if label else "", BOLD)
@@ -69,7 +69,7 @@ def draw_text_style(
 def shaded_words(result: MapSet, row: ShadedRow, screen: Screen, scale: Scale) -> list[Line]:
     """Each key, shaded by its weight in `row`. Without colours, the weight follows it instead."""
     own_keys = [] if row.query is None else result.own_keys(row.query)
-    grey, is_sink, words = sink_scale(screen.theme), result.idle, []
+    grey, is_sink, words = sink_scale(screen.theme), result.sink_mask, []
     for key, label in enumerate(captions.labels(result, result.keys)):
         weight = float(row.weights[key])
         shade = screen.shade(grey, abs(weight)) if is_sink[key] else screen.shade(scale, weight)
