@@ -293,9 +293,7 @@ class UnitEffects(Attribution[UnitRow]):
         if len(candidates) < 2:
             return []
         if ranked[0] is self._sink:
-            return [
-                f"Attention can't confirm that, since the first {self.by} is an attention sink."
-            ]
+            return [f"The first {self.by} is an attention sink, so its attention confirms nothing."]
         most = max(candidates, key=lambda row: row.attention)
         name = self.name_of(most)
         if self._sink and self._sink.attention > most.attention:

@@ -11,9 +11,11 @@ from sdpa_cli.options import RenderOptions, Theme
 from sdpa_cli.render.colours import Colour, Scale, colour_map, extent_scale, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene
+from sdpa_cli.render.shading import is_right_to_left
 from sdpa_cli.types import Array, Axis, Ints
 from sdpa_cli.types.blocks import Extent
 
+LEFT_TO_RIGHT_MARK = "\u200e"
 MAX_NUMBERED = 32
 """Up to this many rows and columns, a heatmap's cells show their numbers."""
 
@@ -66,6 +68,9 @@ def paragraph(
         if len(lines) > max_lines:
             lines[max_lines - 1 :] = [lines[max_lines - 1].rpartition(" ")[0] + " …"]
             break
+    # A line takes its direction from its first letter, which in English may be of a quoted word.
+    if not text.isascii() and sum(map(is_right_to_left, text)) < sum(map(str.isalpha, text)) / 2:
+        lines = [LEFT_TO_RIGHT_MARK + line if is_right_to_left(line) else line for line in lines]
     scene = Scene(width, len(lines) * 1.35 * size)
     for index, line in enumerate(lines):
         scene.add(Label(0, (index + 0.5) * 1.35 * size, line, size, colour, bold=bold))
