@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from sdpa_cli.errors import InputError
 from sdpa_cli.types import Array, Mask
 
+SAFE_EXPONENT = 40  # e to this power is far from float32's limits, even summed over all keys
+
 
 def scaled_dot_product_attention(
     q: ArrayLike,
@@ -58,9 +60,9 @@ def score(
     softcap: float | None = None,
 ) -> Array:
     """The softmax's input, [..., queries, keys]: Q Kᵀ, scaled, biased, soft-capped and masked."""
-    scores: Array = q @ k.mT
-    if scale != 1:
-        scores *= 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    if scale is None:
+        scale = 1 / math.sqrt(q.shape[-1])
+    scores: Array = (q * scale) @ k.mT  # in a long text, Q has fewer numbers to scale than Q Kᵀ
     if bias is not None:
         scores += np.asarray(bias)
     if softcap is not None:
@@ -77,19 +79,18 @@ def apply_mask(scores: Array, visible: Mask) -> None:
 def softmax(scores: Array) -> Array:
     """Turn each row into positive weights that sum to 1, in place."""
     weights = softmax_numerator(scores)
-    # The largest term is now e⁰ = 1, so only a fully masked row sums to less. It stays zero.
-    weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+    totals = weights @ np.ones((weights.shape[-1], 1), weights.dtype)  # faster than sum()
+    weights /= np.where(totals, totals, 1)  # a fully masked row stays zero
     return weights
 
 
-def softmax_numerator(scores: Array, safe_exponent: float = 0) -> Array:
-    """exp(scores − max), in place.
+def softmax_numerator(scores: Array) -> Array:
+    """exp(scores), in place.
 
-    Subtracting each row's maximum changes no weight, and keeps exp from overflowing. That step is
-    skipped if every maximum is within ±`safe_exponent`.
+    If exp could overflow or vanish, each row's maximum is subtracted first. That changes no weight.
     """
     largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
-    if not safe_exponent or np.abs(largest).max() > safe_exponent:
+    if np.abs(largest).max(initial=0) > SAFE_EXPONENT:
         scores -= largest
     terms: Array = np.exp(scores, out=scores)
     return terms

@@ -1,6 +1,5 @@
 """The attention step that every architecture calls: softmax(QKᵀ/√dₖ)V, then W_O."""
 
-import math
 from collections.abc import Generator, Sequence
 
 import numpy as np
@@ -126,7 +125,6 @@ def _with_kv_cache(
 
 BLOCK_ROWS = 128  # enough for matrix products at full speed, few enough to waste little on a mask
 MAX_BLOCK_WEIGHTS = 2**24  # reported for one block of rows, in all heads together
-SAFE_EXPONENT = 40  # e to this power is far from float32's limits, even summed over all keys
 
 
 def _attend_chunk(
@@ -134,8 +132,8 @@ def _attend_chunk(
 ) -> Generator[AttentionActivations, None, None]:
     """Attention for one chunk of a long text, a block of rows and a head at a time, into `z`.
 
-    No [tokens, tokens] array is made, so memory grows with the length and not its square. Q is
-    scaled before the product and softmax divides after the one with V, which saves about a sixth.
+    No [tokens, tokens] array is made, so memory grows with the length and not its square. Softmax
+    divides after the product with V, where there are fewer numbers.
 
     A query also needs the keys of the other chunks. So this first yields its own keys and values,
     with no weights, and the caller fills `batch.cache` with those of the whole text before it
@@ -157,8 +155,7 @@ def _attend_chunk(
     step = BLOCK_ROWS
     if wanted.any():
         step = min(step, max(MAX_BLOCK_WEIGHTS // (heads * length), 16))
-    scale = 1 / math.sqrt(q.shape[-1]) if spec.scale is None else spec.scale
-    scaled_q, ones = q.swapaxes(0, 1) * scale, np.ones((length, 1), np.float32)
+    ones = np.ones((length, 1), np.float32)
     bias = spec.bias(length, length) if spec.bias else None  # a strided view, so it takes no memory
     is_masked = spec.causal or spec.window is not None
 
@@ -173,9 +170,9 @@ def _attend_chunk(
         weights = np.zeros((heads, len(reported), length), np.float32)
         for head in range(heads):
             scores = score(
-                scaled_q[head, block],
+                q[block, head],
                 keys[head // heads_per_key, columns],
-                scale=1,
+                spec.scale,
                 bias=None if bias is None else bias[head, rows, columns],
                 softcap=spec.softcap,
             )
@@ -184,7 +181,7 @@ def _attend_chunk(
             if is_masked:
                 apply_mask(scores[:, maskable.start - columns.start :], visible)
             if spec.sinks is None:
-                terms = softmax_numerator(scores, SAFE_EXPONENT)
+                terms = softmax_numerator(scores)
                 totals = terms @ ones[columns]
             else:
                 scores = np.pad(scores, ((0, 0), (0, 1)), constant_values=spec.sinks[head])
