@@ -33,17 +33,14 @@ class HeadLinkFinder:
         if not (heads := self._chosen.get(layer.spec.index)):
             return
         weights = self._pooling.weights(layer.weights[text, heads])  # [heads, queries, keys]
-        scores = (
-            weights if self._is_cross else weights - self._mean_by_offset(weights)
-        ) * self._candidates
-        best = scores.argmax(axis=0)
-        improves = scores.max(axis=0) > self._scores
-        self._scores[improves] = scores.max(axis=0)[improves]
+        usual = 0 if self._is_cross else self._mean_by_offset(weights)
+        scores = (weights - usual) * self._candidates
+        best, highest = scores.argmax(axis=0), scores.max(axis=0)
+        improves = highest > self._scores
+        self._scores[improves] = highest[improves]
         self._weights[improves] = np.take_along_axis(weights, best[None], 0)[0][improves]
-        self._layers[improves], self._heads[improves] = (
-            layer.spec.index,
-            np.take(heads, best[improves]),
-        )
+        self._layers[improves] = layer.spec.index
+        self._heads[improves] = np.take(heads, best[improves])
 
     def _mean_by_offset(self, weights: Array) -> Array:
         """For each cell, the mean of the other pairs of words on its diagonal."""

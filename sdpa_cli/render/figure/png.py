@@ -150,7 +150,7 @@ def _pixels(colours: Ints) -> Pixels:
     return (colours.astype(np.uint32) << 8 | 255).byteswap().view(np.uint32)
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=4096)
 def _glyphs(text: str, size: float, dpi: int, bold: bool, angle: float) -> tuple[Ints, int, int]:
     """The text's coverage of each pixel (0 to 255), and its corner's offset right and up."""
     face = fonts.lay_out(text, size, dpi, bold, angle)
