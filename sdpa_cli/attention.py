@@ -62,7 +62,8 @@ def score(
     """The softmax's input, [..., queries, keys]: Q Kᵀ, scaled, biased, soft-capped and masked."""
     if scale is None:
         scale = 1 / math.sqrt(q.shape[-1])
-    scores: Array = (q * scale) @ k.mT  # in a long text, Q has fewer numbers to scale than Q Kᵀ
+    # In a long text, Q has fewer numbers to scale than Q Kᵀ. A Python float keeps Q's precision.
+    scores: Array = (q * float(scale)) @ k.mT
     if bias is not None:
         scores += np.asarray(bias)
     if softcap is not None:

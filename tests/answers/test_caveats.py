@@ -16,6 +16,7 @@ def test_rounding_noise_is_not_reported_as_an_effect(folder):
     assert "No link makes a difference" in said
     assert "matters most:" not in said
     assert "▇" not in said
+    assert "fox 0 0 0 0 link effect" in said  # the last row names no word beside its zeros
 
 
 def test_a_trailing_space_gets_a_warning():
