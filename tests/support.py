@@ -117,7 +117,7 @@ def sdpa(*arguments, stdin=b"", code=0, cwd=None, **env):
     ending = forked(*how) if traits <= _worked and not os.environ.get("SDPA_TESTS_FRESH") else None
     exit_code, out, err = ending or afresh(*how)
     run = Run(exit_code, out, err.decode())
-    assert "Traceback" not in run.err
+    assert "Traceback" not in run.err, run.err
     assert run.code == code, run.err
     _worked.update(traits)
     return run
