@@ -225,6 +225,15 @@ def test_the_report_is_one_file_in_which_a_word_leads_to_its_texts(folder, visit
     assert page.locator("img").count() == 0
 
 
+@pytest.mark.parametrize("answer", ["red", "green"])
+def test_the_report_says_which_answer_its_colours_are_for(answer, folder, visit, tmp_path):  # noqa: F811
+    options = "--ask", "why", "--answer", answer, "-m", folder("bert/classes")
+    sdpa("batch", "-", *options, "-o", tmp_path / "a.html", stdin=TEXTS[0])
+    page = visit(tmp_path / "a.html")
+    assert "support the first answer named below it" in page.inner_text("#holds")
+    assert page.inner_text("figure .summary").startswith(answer)
+
+
 def test_a_large_report_says_how_many_texts_it_holds(tmp_path):
     count = report.MAX_CARDS + 3
     options = "--ask", "predict", "--answer", "in", "-m", GPT2, "-o", tmp_path / "a.html"

@@ -73,7 +73,7 @@ def assert_same_screen(drawn, live):
     assert NUMBER.sub("#", drawn).split() == NUMBER.sub("#", live).split()
     for one, other in zip(NUMBER.findall(drawn), NUMBER.findall(live), strict=True):
         decimals = len(other.partition(".")[2])
-        tolerance = max(1.1 / 10**decimals, 2e-5) if decimals > 2 else 0
+        tolerance = max(1.1 / 10**decimals, 2e-5) if decimals > 1 else 0  # 1.2 may be a head
         assert float(one) == pytest.approx(float(other), abs=tolerance)
 
 

@@ -137,7 +137,7 @@ class ComponentEffects(Attribution[ComponentRow]):
         if self._record.get("through"):
             notes.append(
                 "Path patching replaces one head's output with that on the other text, and "
-                "freezes all other heads. So only paths that pass through no other head count."
+                "freezes all other heads. So paths through other heads are left out."
             )
         elif "against" in self.strings:
             what = {"layer": "the residual stream that enters a layer, at one word,"}

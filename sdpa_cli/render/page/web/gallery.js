@@ -28,7 +28,7 @@ const chosen = { search: "", only: "all", page: 1 };
 const number = (count) => count.toLocaleString("en");
 const links = (files) => files.flatMap((file) => [" ", element("a", { href: file }, file.split(".").pop())]);
 
-// A text whose words are shaded by their effects on its own answer. Small effects stay pale.
+// A text whose words are shaded by their effects on the explained answer. Small effects stay pale.
 function shaded(pieces, terms) {
   const top = Math.max(0.5, ...pieces.map(([, effect]) => Math.abs(effect)));
   return pieces.map(([text, effect]) => {
@@ -149,7 +149,7 @@ for (const table of document.querySelectorAll("#overview table")) {
     cell.replaceChildren(element("a", { href: `#${new URLSearchParams({ search })}`, onclick }, ...cell.childNodes));
   }
 }
-if (entries.some(({ pieces }) => pieces.length)) byId("holds").append(" In each text, blue words support its own answer, and orange ones oppose it.");
+if (entries.some(({ pieces }) => pieces.length)) byId("holds").append(" In each text, blue words support the first answer named below it, and orange ones oppose it.");
 onhashchange = applyUrl;
 applyUrl();
 foldInBackground(entries);
