@@ -62,7 +62,7 @@ def score(
     """The softmax's input, [..., queries, keys]: Q Kᵀ, scaled, biased, soft-capped and masked."""
     if scale is None:
         scale = 1 / math.sqrt(q.shape[-1])
-    # In a long text, Q has fewer numbers to scale than Q Kᵀ. A Python float keeps Q's precision.
+    # Scale Q, which in a long text is smaller than Q Kᵀ. A NumPy float64 scale would upcast it.
     scores: Array = (q * float(scale)) @ k.mT
     if bias is not None:
         scores += np.asarray(bias)

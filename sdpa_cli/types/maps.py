@@ -198,7 +198,7 @@ class MapAxes:
         """Return the `links` to display: none to an attention sink, and no negligible one."""
         links = self.links(shown, top, skipped=self.sink_mask)
         if shown.signed:
-            return [link for link in links if abs(link.weight) >= 5e-4]  # less prints as 0
+            return [link for link in links if abs(link.weight) >= 5e-4]  # 0.001 when rounded
         floors = self.negligible * shown.weights.sum(axis=1)  # an imported row may not sum to 1
         return [link for link in links if link.weight >= floors[link.query]]
 

@@ -73,7 +73,8 @@ def assert_same_screen(drawn, live):
     assert NUMBER.sub("#", drawn).split() == NUMBER.sub("#", live).split()
     for one, other in zip(NUMBER.findall(drawn), NUMBER.findall(live), strict=True):
         decimals = len(other.partition(".")[2])
-        tolerance = max(1.1 / 10**decimals, 2e-5) if decimals > 1 else 0  # 1.2 may be a head
+        # One decimal must match exactly, since 1.2 may be the name of a head.
+        tolerance = max(1.1 / 10**decimals, 2e-5) if decimals > 1 else 0
         assert float(one) == pytest.approx(float(other), abs=tolerance)
 
 
