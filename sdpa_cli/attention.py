@@ -44,7 +44,7 @@ def scaled_dot_product_attention(
     try:
         visible = with_causal(_boolean_mask(mask), causal, q.shape[-2], k.shape[-2])
         weights = softmax(score(q, k, scale, visible, bias, softcap))
-        return weights @ v, weights
+        return grouped_matmul(weights, v), weights
     except ValueError as problem:  # NumPy couldn't broadcast
         raise InputError(
             f"The mask, the bias or the leading axes don't fit: {problem}"
@@ -63,7 +63,7 @@ def score(
     if scale is None:
         scale = 1 / math.sqrt(q.shape[-1])
     # Scale Q, which in a long text is smaller than Q Kᵀ. A NumPy float64 scale would upcast it.
-    scores: Array = (q * float(scale)) @ k.mT
+    scores = grouped_matmul(q * float(scale), k.mT)
     if bias is not None:
         scores += np.asarray(bias)
     if softcap is not None:
@@ -90,21 +90,30 @@ def softmax_numerator(scores: Array) -> Array:
 
     If exp could overflow or vanish, each row's maximum is subtracted first. That changes no weight.
     """
-    largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
-    if np.abs(largest).max(initial=0) > SAFE_EXPONENT:
-        scores -= largest
+    # The first test is only for speed: the maximum of each short row takes ten times as long.
+    if scores.min(initial=0) < -SAFE_EXPONENT or scores.max(initial=0) > SAFE_EXPONENT:
+        largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
+        if np.abs(largest).max() > SAFE_EXPONENT:
+            scores -= largest
     terms: Array = np.exp(scores, out=scores)
     return terms
 
 
-def repeat_kv(x: Array, heads: int) -> Array:
-    """Grouped-query attention: repeat keys or values of [..., key heads, keys, d] for each head."""
-    key_heads = x.shape[-3]
-    return x if key_heads in (1, heads) else x.repeat(heads // key_heads, axis=-3)
+def grouped_matmul(a: Array, b: Array) -> Array:
+    """a @ b. In grouped-query attention b has fewer heads, and each serves a group of a's."""
+    if not _is_grouped(a, b):
+        return a @ b
+    *texts, heads, rows, columns = a.shape
+    product = a.reshape(*texts, b.shape[-3], heads // b.shape[-3] * rows, columns) @ b
+    return product.reshape(*product.shape[:-3], heads, rows, b.shape[-1])
+
+
+def _is_grouped(a: Array, b: Array) -> bool:
+    return min(a.ndim, b.ndim) > 2 and a.shape[-3] > b.shape[-3] > 0
 
 
 def _check_matrices(*given: ArrayLike) -> tuple[Array, Array, Array]:
-    """Check the shapes of Q, K and V, and return them in one float type with as many heads."""
+    """Check the shapes of Q, K and V, and return them in one float type."""
     arrays = [np.asarray(matrix) for matrix in given]
     q, k, v = (a.astype(np.result_type(*arrays, np.float32), copy=False) for a in arrays)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
@@ -112,10 +121,9 @@ def _check_matrices(*given: ArrayLike) -> tuple[Array, Array, Array]:
             f"Q {q.shape}, K {k.shape} and V {v.shape} don't fit: "
             "Q and K need the same number of columns, K and V the same number of rows."
         )
-    if min(q.ndim, k.ndim, v.ndim) > 2 and q.shape[-3] > k.shape[-3] > 1:
-        if q.shape[-3] % k.shape[-3]:
-            raise InputError(f"{q.shape[-3]} query heads can't share {k.shape[-3]} key heads.")
-        k, v = repeat_kv(k, q.shape[-3]), repeat_kv(v, q.shape[-3])
+    for shared in (k, v):
+        if _is_grouped(q, shared) and q.shape[-3] % shared.shape[-3]:
+            raise InputError(f"{q.shape[-3]} query heads can't share {shared.shape[-3]} key heads.")
     return q, k, v
 
 

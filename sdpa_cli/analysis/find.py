@@ -390,7 +390,7 @@ def _measure(
     rows, neighbours, first = [], [], 0
     if len(tokenized.tokens) > MAX_FULL_MAP_TOKENS:
         first = pooling.keep_around(row, NEARBY)
-        layers = chunked_maps(model, tokenized.tokens, [plan], [pooling])
+        layers = chunked_maps(model, tokenized, [plan], [pooling])
         stacks: Iterator[Array] = (np.stack([one.weights for one in own]) for (own,) in layers)
     else:
         stacks = _whole_maps(model, plan, tokenized, pooling)

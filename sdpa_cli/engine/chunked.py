@@ -20,7 +20,16 @@ from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.threads import ThreadPool
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.batch import Cache, Chunk, HookPoint, InputSequence, PackedBatch
-from sdpa_cli.types import Array, AttentionActivations, AttentionSpec, Ints, Map, Mask, Tokens
+from sdpa_cli.text.limits import MAX_TOKENS
+from sdpa_cli.types import (
+    Array,
+    AttentionActivations,
+    AttentionSpec,
+    Ints,
+    Map,
+    Mask,
+    TokenizedInput,
+)
 
 Reduced = TypeVar("Reduced")
 
@@ -49,9 +58,9 @@ class _ChunkPass:
 
 
 class ChunkedRun:
-    """One long text. The keys and values of its first `cached` tokens are taken from `cache`.
+    """One long text. Its keys and values are written to `save_kv_to`.
 
-    Those of the whole text are written to `save_kv_to`, which may be `cache` itself.
+    With a `cache`, the tokens before the first that is needed don't run, up to `cached` of them.
     """
 
     def __init__(
@@ -60,10 +69,13 @@ class ChunkedRun:
         ids: Sequence[int],
         segments: Sequence[int] = (),
         cache: Cache | None = None,
-        cached: int = 0,
+        cached: int = MAX_TOKENS,
         save_kv_to: Cache | None = None,
     ) -> None:
-        self._model, self._sequence = model, InputSequence(ids, segments, cached=cached)
+        self._model, self._sequence = (
+            model,
+            InputSequence(ids, segments, cached=cached if cache else 0),
+        )
         self._prefix_cache, self._save_kv_to = cache or {}, save_kv_to
         self._layer_cache: Cache = {}  # the current layer's keys and values, for all chunks
         self.final_states: Array  # [positions read, width], once `attention` is exhausted
@@ -85,9 +97,10 @@ class ChunkedRun:
 
         `reduce` runs on the worker threads. With nothing to `read`, later layers don't run.
         """
-        sizes, sequence = self._model.sizes, self._sequence
+        sizes, cached = self._model.sizes, min([self._sequence.cached, *rows, *read])
+        sequence = self._sequence = self._sequence._replace(cached=cached)
         last = sizes.layers - 1 if read else max(layers)
-        is_slow = (len(sequence.ids) - sequence.cached) * sizes.layers * sizes.width**2 > 2e9
+        is_slow = (len(sequence.ids) - cached) * sizes.layers * sizes.width**2 > 2e9
         progress = self._model.progress("Attending", last + 1, "layers", is_slow)
         with ThreadPool() as pool, progress as show_progress:
 
@@ -161,10 +174,10 @@ def _concatenate_contiguous(pieces: list[Array], axis: int) -> Array:
 
 
 def chunked_maps(
-    model: LoadedModel, tokens: Tokens, plans: Sequence[Plan], poolings: Sequence[Pooling]
+    model: LoadedModel, text: TokenizedInput, plans: Sequence[Plan], poolings: Sequence[Pooling]
 ) -> Iterator[list[list[Map]]]:
     """`engine.maps.maps_by_layer` for a long text."""
-    poolers = [_BlockPooler(*pair, len(tokens)) for pair in zip(plans, poolings, strict=True)]
+    poolers = [_BlockPooler(*pair, len(text.tokens)) for pair in zip(plans, poolings, strict=True)]
     rows = np.flatnonzero(np.max([pooler.row_of for pooler in poolers], axis=0) >= 0)
     grams: GramCache = {}  # the same for all blocks of a layer
 
@@ -173,7 +186,7 @@ def chunked_maps(
         block = LayerView(attention, plans[0].selection.view, grams)
         return [pooler.pool_block(block, attention.positions) for pooler in poolers]
 
-    chunked = ChunkedRun(model, tokens.ids, tokens.segments)
+    chunked = ChunkedRun(model, text.tokens.ids, text.tokens.segments, text.kv_cache)
     for spec, blocks in chunked.attention(plans[0].layers, rows.tolist(), pool_block):
         yield [
             pooler.finish_layer(spec, [block[number] for block in blocks])

@@ -4,7 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from sdpa_cli import cores
+from sdpa_cli.engine.chunked import ChunkedRun
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.run import is_long, run, run_to_end
 from sdpa_cli.errors import ModelError
@@ -19,34 +22,22 @@ def generate(
     prompt: Sequence[int],
     count: int,
     encoder_output: EncoderOutput | None = None,
-) -> list[int]:
-    """Return up to `count` tokens that follow `prompt`, stopping after an end token."""
+) -> tuple[list[int], Cache]:
+    """Return up to `count` tokens that follow `prompt`, stopping after an end token.
+
+    The KV cache is returned too. It covers every token but the last.
+    """
     network, ids, banned = model.network, list(prompt), _banned_sequences(model)
     end_tokens = model.end_tokens
     if count < 1:
-        return []
+        return [], {}
     if count >= UPCAST_FROM:
         # In a batch, a worker on each core makes its own copies at the same time.
         budget = cores.spare_memory() // max(4, 2 * cores.available())
         model = replace(model, weights=model.weights.with_float32_copies(budget))
-    cache: Cache = {}
 
-    def save_kv(attention: AttentionActivations) -> None:
-        layer, kind = attention.spec.index, attention.spec.kind
-        cache[HookPoint("k", layer, kind)] = attention.k[0]
-        cache[HookPoint("v", layer, kind)] = attention.v[0]
-
-    def last_state(cached: int) -> Array:
-        read = [len(ids) - 1]
-        if is_long(model, len(ids)):
-            from sdpa_cli.engine.chunked import ChunkedRun
-
-            return ChunkedRun(model, ids, (), cache, cached, save_kv_to=cache).states(read)
-        sequence = InputSequence(ids, read=read, cached=cached)
-        forward = run(model, [sequence], cache=cache, encoder_output=encoder_output)
-        return run_to_end(model, forward, save_kv)
-
-    state = last_state(cached=0)  # a long prompt shows its own progress
+    room = len(prompt) + count - 1
+    state, cache = _prefill(model, ids, room, encoder_output)  # a long one shows its own progress
     with model.running(), model.progress("Writing", count, "tokens") as show_progress:
         for written in range(1, count + 1):
             (logits,) = network.logits(model.weights, state)
@@ -57,9 +48,37 @@ def generate(
             show_progress(written)
             if ids[-1] in end_tokens or written == count:
                 break
-            is_cache_valid = network.same_rotation(len(ids) - 1, len(ids))
-            state = last_state(cached=len(ids) - 1 if is_cache_valid else 0)
-    return ids[len(prompt) :]
+            if network.same_rotation(len(ids) - 1, len(ids)):
+                step = InputSequence(ids, cached=len(ids) - 1, extends_cache=True)
+                forward = run(model, [step], cache=cache, encoder_output=encoder_output)
+                state = run_to_end(model, forward)
+            else:
+                state, cache = _prefill(model, ids, room, encoder_output)
+    return ids[len(prompt) :], cache
+
+
+def _prefill(
+    model: LoadedModel, ids: list[int], room: int, encoder_output: EncoderOutput | None
+) -> tuple[Array, Cache]:
+    """Run a prompt. Returns its last state, and a KV cache with room for `room` tokens in all."""
+    cache: Cache = {}
+    read = [len(ids) - 1]
+
+    def save_kv(attention: AttentionActivations) -> None:
+        layer, kind = attention.spec.index, attention.spec.kind
+        cache[HookPoint("k", layer, kind)] = attention.k[0]
+        cache[HookPoint("v", layer, kind)] = attention.v[0]
+
+    if is_long(model, len(ids)):
+        state = ChunkedRun(model, ids, save_kv_to=cache).states(read)
+    else:
+        forward = run(model, [InputSequence(ids, read=read)], encoder_output=encoder_output)
+        state = run_to_end(model, forward, save_kv)
+    for point, saved in cache.items():
+        if point.kind != "cross":  # whose keys are the encoder's, and don't grow
+            cache[point] = np.empty((len(saved), room, saved.shape[2]), np.float32)
+            cache[point][:, : len(ids)] = saved
+    return state, cache
 
 
 def _banned_sequences(model: LoadedModel) -> list[list[int]]:

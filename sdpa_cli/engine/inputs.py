@@ -11,7 +11,7 @@ import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import Heads, Reducer, has_head_pairs, select_heads
-from sdpa_cli.engine.run import encode
+from sdpa_cli.engine.run import encode, is_long
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.options import InputOptions, Selection
@@ -421,12 +421,14 @@ def append_generated(model: LoadedModel, prompt: TokenizedInput, max_new: int) -
         start, encoded = decoder_prefix(model), encode(model, [prompt.tokens])
         forced = start[1:]
     count = min(max_new, model.room - len(start))
-    ids = generate(model, start, count, encoded)
+    ids, cache = generate(model, start, count, encoded)
     notices = []
     if count < max_new and not model.end_tokens.intersection(ids[-1:]):
         cut = f"Generation stopped after {plural(count, 'token')}, at the limit of {model.room:,}."
         notices.append(Notice("generation-stopped", cut))
     text, tokens = model.tokenizer.continuation(start, forced + ids)
+    if is_long(model, len(start)) and model.network.same_rotation(len(start), len(start + ids)):
+        prompt = replace(prompt, kv_cache=cache)
     return _append(model, prompt, "generated", text, tokens, notices)
 
 

@@ -41,13 +41,14 @@ class CleanRun:
         model_input: ModelInput,
         queries: Sequence[int] = (),
         save: Collection[HookName] = (),
+        kv_cache: Cache | None = None,  # of a long prompt that has run already
     ) -> None:
         self.model, self.input, self._queries = model, model_input, list(queries)
         self.cache: Cache = {}
         self.attention: list[Array] = []
         self.masked: list[Mask | None] = []
         self._is_chunked = is_long(model, len(model_input.tokens)) and not save
-        self.states = self._run_chunked() if self._is_chunked else self._run(save)
+        self.states = self._run_chunked(kv_cache) if self._is_chunked else self._run(save)
 
     def _run(self, save: Collection[HookName]) -> Array:
         model = self.model
@@ -70,10 +71,10 @@ class CleanRun:
         (states,) = run_batch(model, [self.input._replace(hooks=hooks)], on_attention=record)
         return states
 
-    def _run_chunked(self) -> Array:
+    def _run_chunked(self, kv_cache: Cache | None) -> Array:
         model, tokens = self.model, self.input.tokens
         save_kv_to = self.cache if model.network.causal else None
-        chunked = ChunkedRun(model, tokens.ids, tokens.segments, save_kv_to=save_kv_to)
+        chunked = ChunkedRun(model, tokens.ids, tokens.segments, kv_cache, save_kv_to=save_kv_to)
         for _, sums in chunked.attention(
             range(model.sizes.layers),
             self._queries,

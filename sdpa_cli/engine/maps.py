@@ -28,7 +28,7 @@ def maps_by_layer(
     if is_long(model, len(text.tokens)):
         from sdpa_cli.engine.chunked import chunked_maps
 
-        yield from chunked_maps(model, text.tokens, plans, poolings)
+        yield from chunked_maps(model, text, plans, poolings)
         return
     first, reducers = plans[0], [plan.reducer() for plan in plans]
     for _, attention in attention_layers(model, [text], first.kind, first.layers[-1]):

@@ -190,14 +190,20 @@ class ModelInput(NamedTuple):
     follows: bool = False
 
 
-def final_states(model: LoadedModel, inputs: Sequence[ModelInput]) -> list[Array]:
-    """The final hidden states of each input, as [positions read, width]."""
+def final_states(
+    model: LoadedModel, inputs: Sequence[ModelInput], kv_cache: Cache | None = None
+) -> list[Array]:
+    """The final hidden states of each input, as [positions read, width].
+
+    A long input takes the keys and values before its first position read from any `kv_cache`.
+    """
     states: dict[int, Array] = {}
     for index, one in enumerate(inputs):
         if is_long(model, len(one.tokens)):
             from sdpa_cli.engine.chunked import ChunkedRun
 
-            states[index] = ChunkedRun(model, one.tokens.ids, one.tokens.segments).states(one.read)
+            chunked = ChunkedRun(model, one.tokens.ids, one.tokens.segments, kv_cache)
+            states[index] = chunked.states(one.read)
     for has_decoder in (False, True):
         indices = [
             index

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 import numpy as np
 
 from sdpa_cli import ops
-from sdpa_cli.attention import apply_mask, repeat_kv, score, softmax, softmax_numerator
+from sdpa_cli.attention import apply_mask, grouped_matmul, score, softmax, softmax_numerator
 from sdpa_cli.models.batch import Group, HookName, HookPoint, PackedBatch
 from sdpa_cli.models.layers import Linear, split_heads
 from sdpa_cli.models.positions import relative_bias
@@ -61,7 +61,7 @@ def _attend_group(
     """Attention for sequences of one length, written into their rows of `z`."""
 
     def hook(name: HookName, activation: Array) -> Array:
-        return batch.hook_heads(HookPoint(name, spec.index, spec.kind), group, activation)
+        return batch.hook_heads(name, spec, group, activation)
 
     q = hook("q", _by_head(q[group.tokens], group))  # [sequences, heads, queries, dₖ]
     k = hook("k", _with_kv_cache(batch, group, spec, "k", k))
@@ -73,13 +73,13 @@ def _attend_group(
     bias = spec.bias(queries, keys) if spec.bias else None
     if spec.relative:
         bias = relative_bias(spec.relative, q, k)
-    scores = hook("scores", score(q, repeat_kv(k, heads), spec.scale, visible, bias, spec.softcap))
+    scores = hook("scores", score(q, k, spec.scale, visible, bias, spec.softcap))
     if spec.sinks is None:
         pattern = hook("pattern", softmax(scores))
     else:
         sinks = np.broadcast_to(spec.sinks[:, None, None], (sequences, heads, queries, 1))
         pattern = hook("pattern", softmax(np.concatenate([scores, sinks], axis=-1))[..., :-1])
-    output = hook("z", pattern @ repeat_kv(v, heads))
+    output = hook("z", grouped_matmul(pattern, v))
     _by_head(z[group.tokens], group)[...] = output
 
     return AttentionActivations(
@@ -115,9 +115,13 @@ def _with_kv_cache(
     if spec.kind == "cross":
         return _by_head(new[group.encoder_tokens], group)
     new = _by_head(new[group.tokens], group)
+    first = batch.sequences[group.sequences.start]
+    if first.extends_cache:
+        extended = batch.cache[point][None, :, : len(first.ids)]
+        extended[:, :, group.cached :] = new
+        return extended
     if group.cached:
-        follows = batch.sequences[group.sequences.start].follows
-        prefix = (batch.previous[name] if follows else batch.cache[point])[:, : group.cached]
+        prefix = (batch.previous[name] if first.follows else batch.cache[point])[:, : group.cached]
         new = np.concatenate([np.broadcast_to(prefix, (count, *prefix.shape)), new], axis=2)
     batch.previous[name] = new[-1]
     return new

@@ -1,9 +1,10 @@
 """Tokens, and where in the input each one came from."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from sdpa_cli.errors import Notice
-from sdpa_cli.types.activations import Kind
+from sdpa_cli.types.activations import Array, Kind
 
 Span = tuple[int, int]
 Part = str
@@ -48,6 +49,7 @@ class TokenizedInput:
     produced: Tokens | None = None  # that decoder's output, one step ahead of its input
     notices: list[Notice] = field(default_factory=list)
     roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
+    kv_cache: dict[Any, Array] | None = None  # left by --generate, so a long prompt runs only once
 
     def sides(self, kind: Kind) -> tuple[Tokens, Tokens]:
         """The tokens that label the rows and the columns of this kind of attention.

@@ -14,7 +14,7 @@ if side == "ours":
     prompt = model.tokenizer.encode(text).ids
 
     def write(count):
-        return generate(model, prompt, count)
+        return generate(model, prompt, count)[0]
 else:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -50,6 +50,33 @@ def test_generation(name, shorten):
     assert ids[len(reference(name)["ids"]) :] == reference(name)["generated"].tolist()
 
 
+@pytest.mark.parametrize("name", DECODERS)
+def test_the_kv_cache_that_generation_leaves_changes_nothing(name, shorten):
+    model = sdpa_cli.load(TINY / name)
+
+    def results():
+        rows = model.attention(TEXT, generate=GENERATED, rows="reply", each="head").weights
+        why = model.why(TEXT, generate=GENERATED)
+        return rows, model.predict(TEXT, generate=GENERATED).values, why.effects, why.attention
+
+    whole = results()
+    shorten()
+    for expected, found in zip(whole, results(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("method", "options"), [("attention", {"rows": "reply"}), ("predict", {})])
+def test_a_long_prompt_runs_once(method, options, shorten, monkeypatch):
+    model, embedded = sdpa_cli.load(TINY / "mistral"), []
+    embed = model.loaded.network.embed
+    monkeypatch.setattr(
+        model.loaded.network, "embed", lambda w, batch: embedded.append(batch) or embed(w, batch)
+    )
+    shorten()
+    getattr(model, method)(STORY, generate=2, **options)
+    assert [batch.positions[0] for batch in embedded].count(0) == 1
+
+
 @pytest.mark.parametrize("name", ["modernbert", "qwen2-window", "mistral"])
 @pytest.mark.parametrize(
     "options",

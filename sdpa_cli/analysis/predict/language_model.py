@@ -155,6 +155,10 @@ class FillMask(LanguageModelTask):
             choice=self.choice(answer),
         )
 
+    @property
+    def target_reuses_run(self) -> bool:
+        return len(self._masks) == 1
+
     def check_answers(self, varying: Collection[str]) -> None:
         self.model_inputs()  # refuses a text with no mask
         self.check_lookups(partial(self._token_id, 0), varying)
@@ -218,10 +222,12 @@ class NextToken(LanguageModelTask):
     def predict(self, top: int | None) -> list[PredictionRow]:
         return self.top_tokens(self.logits[0], top)
 
-    def generate(self) -> tuple[str, list[int]]:
+    @cached_property
+    def generated(self) -> tuple[str, list[int]]:
         """The text that --generate writes, and its token ids without a closing end token."""
         whole = append_generated(self.model, self.prompt, self.input_options.generate or 0)
         self.notices += whole.notices[len(self.prompt.notices) :]
+        self.kv_cache = whole.kv_cache
         if whole.produced:
             ids = whole.produced.ids[len(decoder_prefix(self.model)) - 1 :]
         else:
@@ -279,7 +285,7 @@ class NextToken(LanguageModelTask):
         if reply is not None:
             return reply.strip(), self._token_ids(reply, "--target")
         if self.input_options.generate:
-            return self.generate()
+            return self.generated
         best = int(self.logits.argmax())
         return self.model.tokenizer.name(best), [best]
 

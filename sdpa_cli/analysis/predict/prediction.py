@@ -451,6 +451,9 @@ def _asked(task: Task, rows: list[PredictionRow], top: int | None, each_layer: b
 def _run(
     task: Task, top: int | None, model_options: Mapping[str, object], each_layer: bool = False
 ) -> Prediction:
+    strings, target_options = input_strings(task), task.target_options
+    if isinstance(task, NextToken) and task.input_options.generate:
+        strings["generated"], _ = task.generated  # first, since that leaves a KV cache
     multi_label = isinstance(task, Classification) and task.multi_label
     with task.model.running():  # at least two answers, to notice a tie
         rankings = _rankings(task.name, task.predict(top and max(top, 2)))
@@ -460,9 +463,6 @@ def _run(
     listed = None if task.name == "likelihood" else top
     rows = [row for ranking in rankings for row in ranking[:listed]]
 
-    strings, target_options = input_strings(task), task.target_options
-    if isinstance(task, NextToken) and task.input_options.generate:
-        strings["generated"], _ = task.generate()
     if task.input_options.reply is not None and target_options.answer is None:
         text = "This is how the model would begin in place of the assistant's closing message."
         task.notices.append(Notice("reply-left-out", text))

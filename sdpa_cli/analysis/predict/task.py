@@ -17,6 +17,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
+from sdpa_cli.models.batch import Cache
 from sdpa_cli.options import InputOptions, TargetOptions, TaskName
 from sdpa_cli.types import Array, Part, Span, TokenizedInput, Tokens
 
@@ -110,6 +111,7 @@ class Task(ABC):
     def __post_init__(self) -> None:
         self.notices: list[Notice] = []
         self.cache: dict[Hashable, Array] = {}  # final hidden states, by `input_key`
+        self.kv_cache: Cache | None = None  # of the prompt, once --generate has run it
 
     @property
     @abstractmethod
@@ -141,7 +143,7 @@ class Task(ABC):
         """The final hidden states, [read positions, width], of the prompt or of another input."""
         inputs = inputs or self.model_input(self.prompt)
         if (key := input_key(inputs)) not in self.cache:
-            (self.cache[key],) = final_states(self.model, [inputs])
+            (self.cache[key],) = final_states(self.model, [inputs], self.kv_cache)
         return self.cache[key]
 
     def input_at(self, tokens: Tokens, read: Sequence[int]) -> ModelInput:

@@ -429,6 +429,10 @@ class Similarity(Task):
         metric = Metric(lambda prompt, shift: self.model_input(prompt), score)
         return Target(None, metric, subject="the whole text" if like is None else quote(like))
 
+    @property
+    def target_reuses_run(self) -> bool:
+        return True
+
     @cached_property
     def _reference(self) -> ModelInput:
         """What the text is compared with: --like, or else the unchanged text."""

@@ -111,7 +111,9 @@ class Experiment:
     def _run_once(self, model_input: ModelInput, queries: Sequence[int] | None = None) -> CleanRun:
         queries = queries or model_input.read
         if (key := (input_key(model_input), tuple(queries))) not in self._runs:
-            self._runs[key] = CleanRun(self.task.model, model_input, queries, self.save)
+            self._runs[key] = CleanRun(
+                self.task.model, model_input, queries, self.save, self.task.kv_cache
+            )
         return self._runs[key]
 
     def score_of(self, runs: Sequence[CleanRun]) -> Score:
