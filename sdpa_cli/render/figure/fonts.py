@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import matplotlib
@@ -114,9 +114,15 @@ def lay_out(text: str, size: float, dpi: float, bold: bool, angle: float = 0) ->
 @lru_cache(maxsize=8192)
 def _width_in_ems(text: str, bold: bool) -> float:
     if text.isascii():  # letter by letter, which is far quicker than shaping the text
-        return sum(_advance(pair, bold) for pair in zip(text, [*text[1:], ""], strict=False))
+        return letter_positions(text, bold)[-1]
     face = lay_out(text, 100, 72, bold)
     return (face.get_bitmap_offset()[0] + face.get_width_height()[0]) / 6400
+
+
+def letter_positions(text: str, bold: bool) -> list[float]:
+    """Where each letter of an ASCII text starts, and then where the last one ends, in ems."""
+    pairs = zip(text, [*text[1:], ""], strict=False)
+    return [0, *accumulate(_advance(pair, bold) for pair in pairs)]
 
 
 @cache

@@ -7,6 +7,7 @@ thousands of figures. For the same reason the file is written here: 1.7 ms again
 import math
 import struct
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from isal import isal_zlib
@@ -21,6 +22,8 @@ from sdpa_cli.types import Ints
 
 MAX_PIXELS = 250_000_000
 MAX_DEFAULT_PIXELS = 64_000_000  # without --dpi; a heatmap of 530 words has about 45 million
+MAX_CACHED_LETTER = 40  # the font size in pixels
+STRIP_ROWS = 64  # compressed at a time, which saves a copy of the whole picture
 
 Pixels = NDArray[np.uint32]
 """One number for each pixel, whose bytes are red, green, blue and 255."""
@@ -110,9 +113,9 @@ class Canvas:
     def label(self, label: Label) -> None:
         if not label.text:
             return
-        alpha, right, rise = _glyphs(label.text, label.size, self.dpi, label.bold, label.angle)
+        alpha, left, top = _text_bitmap(label.text, label.size, self.dpi, label.bold, label.angle)
         x, y = label.origin()
-        left, top = max(self.px(x) + right, 0), max(self.px(y) - rise, 0)
+        left, top = max(self.px(x) + left, 0), max(self.px(y) + top, 0)
         area = self.pixels[top : top + alpha.shape[0], left : left + alpha.shape[1]]
         if area.size:
             alpha = alpha[: area.shape[0], : area.shape[1]]
@@ -150,16 +153,48 @@ def _pixels(colours: Ints) -> Pixels:
     return (colours.astype(np.uint32) << 8 | 255).byteswap().view(np.uint32)
 
 
+class _Bitmap(NamedTuple):
+    alpha: Ints  # the text's coverage of each pixel, from 0 to 255
+    left: int  # of its corner, from the start of the baseline
+    top: int
+
+
 @lru_cache(maxsize=4096)
-def _glyphs(text: str, size: float, dpi: int, bold: bool, angle: float) -> tuple[Ints, int, int]:
-    """The text's coverage of each pixel (0 to 255), and its corner's offset right and up."""
+def _shaped(text: str, size: float, dpi: int, bold: bool, angle: float) -> _Bitmap:
+    """Draw text of any script with FreeType."""
     face = fonts.lay_out(text, size, dpi, bold, angle)
     face.draw_glyphs_to_bitmap()
     image = face.get_image()
     used = np.flatnonzero(image.any(axis=0))
     alpha = image[:, : used.max(initial=0) + 1].copy()  # trimmed on the right, so that it centres
-    rise = len(alpha) - round(face.get_descent() / 64) - 1
-    return alpha, face.get_bitmap_offset()[0] // 64, rise
+    top = round(face.get_descent() / 64) + 1 - len(alpha)
+    return _Bitmap(alpha, face.get_bitmap_offset()[0] // 64, top)
+
+
+@lru_cache(maxsize=4096)
+def _text_bitmap(text: str, size: float, dpi: int, bold: bool, angle: float) -> _Bitmap:
+    """Small ASCII text is put together from cached letters, in half the time of shaping it.
+
+    They are placed at three times the resolution, so that their spacing is even.
+    """
+    if not text.isascii() or size * dpi / 72 > MAX_CACHED_LETTER:
+        return _shaped(text, size, dpi, bold, angle)
+    em = 3 * size * dpi / 72
+    across, down = em * math.cos(math.radians(angle)), -em * math.sin(math.radians(angle))
+    letters = []
+    for letter, start in zip(text, fonts.letter_positions(text, bold), strict=False):
+        alpha, x, y = _shaped(letter, size, 3 * dpi, bold, angle)
+        letters.append((alpha, x + round(start * across), y + round(start * down)))
+    left, top = min(x for _, x, _ in letters) // 3, min(y for _, _, y in letters) // 3
+    right = math.ceil(max(x + alpha.shape[1] for alpha, x, _ in letters) / 3)
+    bottom = math.ceil(max(y + alpha.shape[0] for alpha, _, y in letters) / 3)
+    large = np.zeros((3 * (bottom - top), 3 * (right - left)), np.uint8)
+    for alpha, x, y in letters:
+        area = large[y - 3 * top :, x - 3 * left :][: alpha.shape[0], : alpha.shape[1]]
+        np.maximum(area, alpha, out=area)
+    rows = large[::3].astype(np.uint16) + large[1::3] + large[2::3]
+    sums = rows[:, ::3] + rows[:, 1::3] + rows[:, 2::3]
+    return _Bitmap((sums // 9).astype(np.uint8), left, top)
 
 
 @lru_cache(maxsize=1024)
@@ -174,20 +209,23 @@ def _blends(beneath: int, colour: Colour) -> Pixels:
 @lru_cache(maxsize=4096)
 def _number_tile(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixels, int]:
     """A cell's number, drawn on the cell's `colour`, and its height above the baseline."""
-    alpha, _, rise = _glyphs(text, size, dpi, False, 0)
-    return _blends(_pixel(colour), text_colour(colour)).take(alpha), rise
+    alpha, _, top = _shaped(text, size, dpi, False, 0)
+    return _blends(_pixel(colour), text_colour(colour)).take(alpha), -top
 
 
 def _png_file(pixels: Pixels, dpi: int) -> bytes:
     """ISA-L deflates these pictures in a tenth of zlib's time, and PNG's filters gain nothing."""
     height, width = pixels.shape
-    rows = np.empty((height, 1 + 4 * width), np.uint8)
-    rows[:, 0], rows[:, 1:] = 0, pixels.view(np.uint8)  # each row starts with its filter: none
+    compressor, compressed = isal_zlib.compressobj(2), []
+    rows = np.zeros((STRIP_ROWS, 1 + 4 * width), np.uint8)  # each starts with its filter: none
+    for strip in np.split(pixels, range(STRIP_ROWS, height, STRIP_ROWS)):
+        rows[: len(strip), 1:] = strip.view(np.uint8)
+        compressed.append(compressor.compress(rows[: len(strip)].data))
     per_metre = round(dpi / 0.0254)
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0),
         b"pHYs" + struct.pack(">IIB", per_metre, per_metre, 1),
-        b"IDAT" + isal_zlib.compress(rows.data, 2),
+        b"".join([b"IDAT", *compressed, compressor.flush()]),
         b"IEND",
     )
     pieces = [b"\x89PNG\r\n\x1a\n"]
