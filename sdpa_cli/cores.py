@@ -1,12 +1,21 @@
-"""The processor cores and the memory that this process may use."""
+"""The processor cores and the memory that this process may use, and a thread for each core."""
 
 import math
 import os
 import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 MAX_WINDOWS_WORKERS = 61  # the most processes that Windows can wait for
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 
 def available() -> int:
@@ -39,3 +48,41 @@ def spare_memory() -> int:
         )
         spare = min(spare, most - used)
     return spare
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class ThreadPool:
+    """BLAS parallelises only matrix products. This covers the rest, since NumPy frees the GIL."""
+
+    def __init__(self) -> None:
+        # Where BLAS was limited to fewer threads, as in a worker of `batch`, so is the pool.
+        limits = [library["num_threads"] for library in _blas().info()]
+        self.size: int = min([available(), *limits])
+        self._executor = ThreadPoolExecutor(self.size)
+        self._cancelled = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Don't wait after an error or Ctrl-C: each thread stops at `raise_if_cancelled`."""
+        self._cancelled = True
+        self._executor.shutdown(wait=False, cancel_futures=True)
+
+    def raise_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise CancelledError
+
+    def map(
+        self, work: Callable[[Item], Output], items: Sequence[Item], on_wait: Callable[[], None]
+    ) -> list[Output]:
+        """Run `work` on each item, and call `on_wait` ten times a second until all are done."""
+        with _blas().limit(limits=1 if len(items) > 1 else None):
+            futures = [self._executor.submit(work, item) for item in items]
+            while wait(futures, timeout=0.1).not_done:
+                on_wait()
+        return [future.result() for future in futures]

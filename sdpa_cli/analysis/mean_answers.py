@@ -64,10 +64,8 @@ def accuracy_blocks(record: Record) -> list[b.Block]:
     text = f"Accuracy: {share}. The answer is wrong in {wrong:,} of {plural(total, 'text')}."
     if not record["confusion"]:
         return [b.Paragraph(text, "strong")]
-    labels, counts = (
-        list(map(as_label, record["confusion"]["labels"])),
-        record["confusion"]["counts"],
-    )
+    labels = list(map(as_label, record["confusion"]["labels"]))
+    counts = record["confusion"]["counts"]
     extent = b.Extent(float(max(map(max, counts))), "amount")
     columns: list[b.Column] = [b.TextColumn("true ↓  answer →", labels, tone="strong")]
     for label, own in zip(labels, zip(*counts, strict=True), strict=True):

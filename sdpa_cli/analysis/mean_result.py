@@ -278,19 +278,15 @@ class Average(AnalysisResult):
         """The table of one head or link: the one whose groups differ most."""
         if self.by_head:
             estimates, index = self.by_head.estimates, self.by_head.ranked()[0]
-            name, count = (
-                f"{self._unit} {self._name_of(self.by_head.pairs[index])}",
-                len(estimates.sizes),
-            )
+            name = f"{self._unit} {self._name_of(self.by_head.pairs[index])}"
+            count = len(estimates.sizes)
             cell: Any = index
         else:
             assert self.by_cell
             estimates, links = self.by_cell.estimates, self.by_cell.links
             cell = np.unravel_index(np.where(links, estimates.sizes, -1).argmax(), links.shape)
-            name, count = (
-                printable(f"{self.queries[cell[1]]} → {self.keys[cell[2]]}"),
-                int(links.sum()),
-            )
+            name = printable(f"{self.queries[cell[1]]} → {self.keys[cell[2]]}")
+            count = int(links.sum())
         notes = [printable(self.caption.meaning)] if self.by_head else []
         if count > 1:
             notes.append(

@@ -309,7 +309,7 @@ def attention_in_threads(
     model: LoadedModel, plan: Plan, texts: Sequence[str], needs: OutputNeeds
 ) -> list[Attention]:
     """Return the maps of each text, using all cores. Processes would have to copy every array."""
-    from sdpa_cli.engine.threads import ThreadPool
+    from sdpa_cli.cores import ThreadPool
 
     results: dict[int, Attention] = {}
     quiet = replace(model, listener=Listener())  # no progress bar for each text

@@ -530,15 +530,13 @@ class Model:
         other keywords are those of `attention`.
         """
         keywords = locals()
-        from sdpa_cli.analysis.explain.run import explain, explain_layer
+        from sdpa_cli.analysis.explain import explain, explain_layer
 
         text, input_options = self._read_input("explain", keywords)
         render_options = collect(RenderOptions, keywords)
         plan = make_plan(self.loaded, input_options, collect(Selection, keywords))
-        model, needs = (
-            self.loaded.for_whole_maps("`explain`"),
-            output_needs(formats, render_options),
-        )
+        model = self.loaded.for_whole_maps("`explain`")
+        needs = output_needs(formats, render_options)
         if all_heads:
             return Result(explain_layer(model, plan, text, needs), render_options, self._listener)
         result = replace(explain(model, plan, text, needs), why_scale=why_scale)

@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from sdpa_cli import ops
+from sdpa_cli.cores import ThreadPool
 from sdpa_cli.engine import run as runner
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.maps import GramCache, LayerView
 from sdpa_cli.engine.pooling import Pooling
-from sdpa_cli.engine.threads import ThreadPool
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.batch import Cache, Chunk, HookPoint, InputSequence, PackedBatch
 from sdpa_cli.text.limits import MAX_TOKENS
@@ -72,10 +72,8 @@ class ChunkedRun:
         cached: int = MAX_TOKENS,
         save_kv_to: Cache | None = None,
     ) -> None:
-        self._model, self._sequence = (
-            model,
-            InputSequence(ids, segments, cached=cached if cache else 0),
-        )
+        self._model = model
+        self._sequence = InputSequence(ids, segments, cached=cached if cache else 0)
         self._prefix_cache, self._save_kv_to = cache or {}, save_kv_to
         self._layer_cache: Cache = {}  # the current layer's keys and values, for all chunks
         self.final_states: Array  # [positions read, width], once `attention` is exhausted

@@ -13,10 +13,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from sdpa_cli.cores import ThreadPool
 from sdpa_cli.engine.chunked import ChunkedRun
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.run import ModelInput, is_long, run_batch
-from sdpa_cli.engine.threads import ThreadPool
 from sdpa_cli.models.batch import Cache, HookName, HookPoint, Hooks, save_to
 from sdpa_cli.types import Array, AttentionActivations, Kind, Mask
 

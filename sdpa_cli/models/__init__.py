@@ -23,8 +23,8 @@ ARCHITECTURES = {
     "llama": "llama.Llama",
     "mistral": "llama.Mistral",
     "ministral": "llama.Mistral",
-    "ministral3": "ministral.Ministral3",
-    "mistral3": "ministral.Ministral3",
+    "ministral3": "llama.Ministral3",
+    "mistral3": "llama.Ministral3",
     "phi3": "phi.Phi3",
     "qwen2": "llama.Qwen2",
     "qwen3": "llama.Qwen3",
@@ -40,7 +40,7 @@ ARCHITECTURES = {
     "t5": "t5.T5",
     "mt5": "t5.MT5",
     "bart": "bart.Bart",
-    "marian": "marian.Marian",
+    "marian": "bart.Marian",
 }
 
 _PHI3_CLASS = r"modeling_phi3\.Phi3(Model|ForCausalLM|For(Sequence|Token)Classification)"

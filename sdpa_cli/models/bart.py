@@ -1,6 +1,8 @@
-"""BART: a BERT-like encoder, and a decoder that adds a causal mask and cross-attention to it."""
+"""BART and Marian: a BERT-like encoder, and a decoder with a causal mask and cross-attention."""
 
 import math
+
+import numpy as np
 
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.weights import Weights
@@ -15,7 +17,7 @@ from sdpa_cli.models.network import (
     read_layers_and_heads,
     read_width,
 )
-from sdpa_cli.types import Array, AttentionSpec
+from sdpa_cli.types import Array, AttentionSpec, Ints
 
 EPS = 1e-5
 FIRST_POSITION = 2
@@ -65,3 +67,27 @@ class Bart(EncoderDecoder):
     def logits(self, w: Weights, hidden: Array) -> Array:
         bias = w.beside("final_logits_bias").get("final_logits_bias")
         return super().logits(w, hidden) + (0 if bias is None else bias)
+
+
+class Marian(Bart):
+    """The OPUS translators: BART's layers, with sinusoidal position encodings."""
+
+    position_scheme = "sinusoidal"
+    takes_pairs = False
+
+    def __init__(self, config: Config) -> None:
+        config.expect("share_encoder_decoder_embeddings", True)
+        super().__init__(config)
+
+    def embed(self, w: Weights, batch: PackedBatch) -> Array:
+        stack = w / batch.stack
+        x = self.token_embeddings(w, batch.ids) * self.gain
+        if "embed_positions.weight" in stack:  # older files store the sinusoids
+            return x + stack.rows("embed_positions", batch.positions)
+        return x + _sinusoids(batch.positions, self.sizes.width)
+
+
+def _sinusoids(positions: Ints, width: int) -> Array:
+    """[positions, width]: the sines in the first half, and the cosines in the second."""
+    angles = np.outer(positions, 10_000 ** (-np.arange(0, width, 2) / width))
+    return np.hstack([np.sin(angles), np.cos(angles[:, : width // 2])], dtype=np.float32)

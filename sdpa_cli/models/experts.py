@@ -83,10 +83,8 @@ class GptOss(Mixture):
             yarn = {"rope_type": "yarn", "factor": 32, "truncate": False, ORIGINAL_LENGTH: 4096}
             config = config.with_settings(rope_scaling=yarn)
         super().__init__(config)
-        self.alpha, self.limit = (
-            config.number("swiglu_alpha", 1.702),
-            config.number("swiglu_limit", 7),
-        )
+        self.alpha = config.number("swiglu_alpha", 1.702)
+        self.limit = config.number("swiglu_limit", 7)
 
     def read_layer_types(self, config: Config) -> list[str]:
         return layer_types(config, self.sizes.layers, lambda index: index % 2 == 0)

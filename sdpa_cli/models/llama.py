@@ -12,7 +12,7 @@ from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm, split_heads
 from sdpa_cli.models.network import Network, Sizes, activation, is_causal, standard_sizes
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
-from sdpa_cli.models.rotary import Rotary, full_head_rotary, shared_rope
+from sdpa_cli.models.rotary import ORIGINAL_LENGTH, Rotary, full_head_rotary, shared_rope
 from sdpa_cli.types import Array, AttentionSpec
 
 QKVO = ("q", "k", "v", "o")
@@ -197,3 +197,34 @@ class Granite(Llama):
 
     def logits(self, w: Weights, hidden: Array) -> Array:
         return super().logits(w, hidden) / self.logits_divisor
+
+
+class Ministral3(Mistral):
+    """Mistral with YaRN, and queries that are scaled up at large positions."""
+
+    defaults: ClassVar = {
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 262_144,
+    }
+
+    def __init__(self, config: Config) -> None:
+        if config.get("model_type") == "mistral3":  # it also takes images
+            config.expect("is_causal", True)
+            tied = config.get("tie_word_embeddings", True)
+            config = config.section("text_config").with_settings(tie_word_embeddings=tied)
+            if (inner := config.get("model_type", "mistral")) != "ministral3":
+                config.refuse(f"mistral3 around a text model of type {inner}")
+        super().__init__(config)
+        rope = shared_rope(config)
+        self.beta, self.trained = rope.number("llama_4_scaling_beta"), rope.count(ORIGINAL_LENGTH)
+
+    def read_layer_types(self, config: Config) -> list[str]:
+        return [SLIDING] * self.sizes.layers
+
+    def project(self, w: Weights, batch: PackedBatch, x: Array) -> tuple[Array, Array, Array]:
+        """Scale Q by 1 + β·ln(1 + ⌊position / trained length⌋), to keep attention sharp."""
+        q, k, v = super().project(w, batch, x)
+        q *= 1 + self.beta * np.log1p(batch.positions // self.trained)[:, None, None]
+        return q, k, v

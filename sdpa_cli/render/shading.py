@@ -165,10 +165,8 @@ def passage_table(result: MapSet, map_: Map, count: int, max_length: int) -> b.T
     _, weights, masked = shaded_rows(result, map_)[0]
     visible, grey = np.flatnonzero(~masked), grey_columns(result)
     keys = sorted(visible[np.argsort(-weights[visible], kind="stable")][:count].tolist())
-    names, shares = (
-        captions.long_unit_labels(result, result.keys, max_length),
-        weights[keys].tolist(),
-    )
+    names = captions.long_unit_labels(result, result.keys, max_length)
+    shares = weights[keys].tolist()
     columns: list[b.Column] = [
         b.TextColumn(result.level, [names[key] for key in keys], "<", "strong"),
         b.TextColumn("words", captions.word_counts(result.keys.take(keys)), tone="faint"),

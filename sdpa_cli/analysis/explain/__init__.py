@@ -1,1 +1,282 @@
-"""`explain`: the attention formula step by step, for one head or for all heads of a layer."""
+"""`explain`: run a model, and pick the head and the token that make a good example.
+
+The results are in `head`, and for --all-heads in `layer`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from sdpa_cli.analysis.explain.head import (
+    SINK_WARNING,
+    Architecture,
+    Explanation,
+    ModelHead,
+    apply_formula,
+    axis_labels,
+)
+from sdpa_cli.analysis.explain.layer import LayerExplanation, check_size
+from sdpa_cli.analysis.head_links import is_word
+from sdpa_cli.engine.inputs import Plan, prepare_input
+from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.pooling import Grouping, group_by_token, group_sides, map_axes
+from sdpa_cli.engine.run import attention_layers, query_tokens
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.formatting import quote
+from sdpa_cli.models.positions import relative_terms
+from sdpa_cli.options import LONG_LEVELS, Selection
+from sdpa_cli.text import captions
+from sdpa_cli.text.selection import merge_entries, select_range
+from sdpa_cli.types import (
+    Array,
+    AttentionActivations,
+    MapAxes,
+    Mask,
+    OutputNeeds,
+    TokenizedInput,
+)
+
+NEIGHBOUR_PRIORITY = 2**-20  # a link between adjacent words wins only if there is no other
+
+
+@dataclass(frozen=True)
+class _Example:
+    """The strongest eligible link among the chosen heads, and the layer that has it."""
+
+    tokenized: TokenizedInput
+    frame: MapAxes  # over all tokens
+    focus: int | None
+    layer: AttentionActivations
+    head: int
+    query: int
+    key: int
+    priority: float  # 1 for a link between distant words, down to 0 for an ineligible one
+
+    @property
+    def row(self) -> int:
+        return self.query if self.focus is None else self.focus
+
+    @property
+    def mask(self) -> Mask | None:
+        return None if self.layer.masked is None else ~self.layer.masked
+
+    @property
+    def weight(self) -> float:
+        return float(self.layer.weights[0, self.head, self.query, self.key])
+
+    @property
+    def link(self) -> str:
+        """Such as "he → Thomas". Empty if there was no eligible link."""
+        queries, keys = axis_labels(self.frame)
+        return f"{queries[self.query]} → {keys[self.key]}" if self.priority * self.weight else ""
+
+
+def explain(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> Explanation:
+    """The steps of one head, with the activations of a real forward pass."""
+    example = _find_example(model, plan, text, partial(needs.check, 4, smaller="a shorter text"))
+    frame, layer, index, spec = example.frame, example.layer, example.head, example.layer.spec
+    heads, key_heads = layer.q.shape[1], layer.k.shape[1]
+    inputs = query_tokens(example.tokenized, plan.kind)
+    head = ModelHead(
+        frame=frame,
+        layer=spec.index,
+        index=index,
+        key_head=index // (heads // key_heads),
+        architecture=Architecture(
+            layers=model.sizes.grid(plan.kind)[0],
+            heads=heads,
+            key_heads=key_heads,
+            positions=model.network.position_scheme,
+            causal=spec.causal,
+            window=spec.window,
+            rotary_dimensions=spec.rotated,
+            rotary_gain=float(spec.gain),
+            qk_norm=spec.normed,
+        ),
+        ids=inputs.ids,
+        tokens=captions.labels(frame, group_by_token(example.tokenized.strings, inputs).axis),
+        embeddings=model.network.token_embeddings(model.weights, np.array(inputs.ids)),
+        x=layer.x[0],
+        choice=_head_choice(example, len(plan.every_head)),
+    )
+    q, k, v = layer.q[0, index], layer.k[0, head.key_head], layer.v[0, head.key_head]
+    scale = 1 / float(np.sqrt(q.shape[1])) if spec.scale is None else spec.scale
+    bias = spec.bias(len(q), len(k))[index] if spec.bias else None
+    terms = relative_terms(spec.relative, q, k, index) if spec.relative else {}
+    if terms:
+        bias = np.sum(list(terms.values()), axis=0)
+    steps = apply_formula(q, k, v, scale, example.mask, bias, spec.softcap)
+    steps["weights"] = layer.weights[0, index]  # the forward pass's own, to the last bit
+    queries, keys = axis_labels(frame)
+    return Explanation(
+        queries=queries,
+        keys=keys,
+        q=q,
+        k=k,
+        v=v,
+        scale=scale,
+        mask=example.mask,
+        bias=bias,
+        terms=terms,
+        softcap=spec.softcap,
+        row=example.row,
+        focused=example.focus is not None,
+        head=head,
+        notices=frame.notices,
+        **steps,
+    )
+
+
+def explain_layer(
+    model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds
+) -> LayerExplanation:
+    """All heads of one layer, and how their outputs are combined."""
+    _, heads = model.sizes.grid(plan.kind)
+    example = _find_example(model, plan, text, partial(check_size, needs, heads))
+    layer, project = example.layer, example.layer.spec.projection
+    outputs = layer.output[0].astype(np.float32)
+    concatenated = np.concatenate(list(outputs), axis=1)
+    with model.running():
+        output, w_o = project(concatenated), project.matrix().T
+        bias = project(np.zeros_like(concatenated[:1]))[0]
+        bands = zip(outputs, np.split(w_o, heads), strict=True)  # each head has its rows of W_O
+        norms = np.stack([np.linalg.norm(head @ band, axis=1) for head, band in bands])
+    model.check_finite(output)
+    return LayerExplanation(
+        frame=example.frame,
+        layer=layer.spec.index,
+        weights=layer.weights[0],
+        mask=example.mask,
+        v=layer.v[0],
+        head_outputs=outputs,
+        w_o=w_o,
+        output_bias=bias,
+        output=output,
+        added=norms,
+        row=example.row,
+        focused=example.focus is not None,
+        choice=_layer_choice(example, plan, heads),
+        notices=example.frame.notices,
+    )
+
+
+def _find_example(
+    model: LoadedModel, plan: Plan, text: str, check_size: Callable[[int, int], None]
+) -> _Example:
+    """Run the model. `check_size(queries, keys)` may refuse the text before that."""
+    if plan.selection.level in LONG_LEVELS:
+        raise InputError(
+            f"explain follows single tokens, so it has no --level {plan.selection.level}. "
+            "Use word or token here, or `sdpa show`."
+        )
+    tokenized = prepare_input(model, text, plan.input_options)
+    all_tokens = replace(plan.selection, level="token", special="keep", focus=None)
+    frame, _ = map_axes(model, replace(plan, selection=all_tokens), tokenized)
+    check_size(len(frame.queries), len(frame.keys))
+    query_words, key_words = group_sides(tokenized, plan.kind, "word")
+    focus, focus_notices = _focused_token(frame, query_words, plan.selection)
+    notices = [notice for notice in frame.notices if notice.code != "sink"] + focus_notices
+    frame = replace(frame, notices=notices + ([SINK_WARNING] if frame.sink else []))
+
+    priorities, strongest = _link_priorities(frame, key_words, focus), -1.0
+    for _, computed in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
+        layer = _with_sink_as_key(computed)
+        for head in plan.chosen.get(layer.spec.index, ()):
+            links = layer.weights[0, head] * priorities
+            if links.max() > strongest:
+                strongest = links.max()
+                query, key = divmod(int(links.argmax()), links.shape[1])
+                priority = priorities[query, key]
+                best = _Example(tokenized, frame, focus, layer, head, query, key, priority)
+    return best
+
+
+def _with_sink_as_key(layer: AttentionActivations) -> AttentionActivations:
+    """A learned sink is the same as one more key and value of zeros, with its score as a bias."""
+    if layer.spec.sinks is None:
+        return layer
+    k, v = (np.pad(one, ((0, 0), (0, 0), (0, 1), (0, 0))) for one in (layer.k, layer.v))
+    weights = np.append(layer.weights, 1 - layer.weights.sum(axis=-1, keepdims=True), axis=-1)
+    bias = np.zeros_like(weights[0])
+    bias[..., -1] = layer.spec.sinks[:, None]
+    return layer._replace(
+        spec=replace(layer.spec, bias=lambda queries, keys: bias),
+        k=k,
+        v=v,
+        weights=weights.clip(0),
+        masked=None if layer.masked is None else np.pad(layer.masked, ((0, 0), (0, 1))),
+    )
+
+
+def _focused_token(
+    frame: MapAxes, words: Grouping, selection: Selection
+) -> tuple[int | None, list[Notice]]:
+    """The token that --focus names, as in `show`. Of several tokens, the first is taken."""
+    if selection.focus is None:
+        return None, []
+    if selection.level == "token":
+        tokens = select_range(frame.queries, "token", selection.focus, "--focus")
+    else:
+        ordinary = np.flatnonzero(~words.axis.special).tolist()
+        run = select_range(words.axis.take(ordinary), "word", selection.focus, "--focus")
+        first_word, last_word = ordinary[run[0]], ordinary[run[-1]]
+        tokens = range(words.starts[first_word], words.starts[last_word] + words.sizes[last_word])
+    first = next((token for token in tokens if frame.queries.labels[token].strip()), tokens[0])
+    if len(tokens) == 1:
+        return first, []
+    (name,) = merge_entries(frame.queries.take(tokens), frame.strings).labels
+    text = (
+        f"{quote(name.strip())} is {len(tokens)} tokens, @{tokens[0]} to "
+        f"@{tokens[-1]}, and this follows @{first}. For another, use --level token --focus @N."
+    )
+    return first, [Notice("several-tokens", text)]
+
+
+def _link_priorities(frame: MapAxes, words: Grouping, focus: int | None) -> Array:
+    """[queries, keys]: how good an example each link is. The best join two non-adjacent words."""
+    queries = is_word(frame.queries) if focus is None else np.arange(len(frame.queries)) == focus
+    priorities = np.outer(queries, is_word(frame.keys) & ~frame.sink_mask).astype(np.float32)
+    if frame.attention != "cross":
+        word = np.repeat(np.arange(len(words.sizes)), words.sizes)
+        distance = np.abs(word[:, None] - word)
+        priorities[:, : len(word)] *= np.select(
+            [distance == 0, distance == 1], [0, NEIGHBOUR_PRIORITY], 1
+        )
+    return priorities
+
+
+def _head_choice(example: _Example, candidates: int) -> str:
+    """A sentence on why this head was picked."""
+    if candidates == 1:
+        return ""
+    if not example.link:
+        return "There is no link between two words to choose by, so this is the first head."
+    frame, excluded = example.frame, ["punctuation"]
+    if example.priority > NEIGHBOUR_PRIORITY and frame.attention != "cross":
+        excluded.append("neighbours")
+    if frame.sink:
+        excluded.append("the first word")
+    source = "one word" if example.focus is None else quote(axis_labels(frame)[0][example.query])
+    return (
+        f"Of {candidates} heads, this one has the strongest link from {source} to another word "
+        f"(ignoring {' and '.join(excluded)}): {example.link}, {example.weight:.2f}. "
+        "-l and -H choose another."
+    )
+
+
+def _layer_choice(example: _Example, plan: Plan, heads: int) -> str:
+    """Sentences on why this layer was picked, and on what -H has done."""
+    layer, sentences = example.layer.spec.index, []
+    if len(plan.layers) > 1 and example.link:
+        sentences.append(
+            "This is the layer of the head that explain would open: "
+            f"{captions.head_name(layer, example.head)}, where {example.link} is "
+            f"{example.weight:.2f}. -l chooses another."
+        )
+    elif len(plan.layers) > 1:
+        sentences.append("There is no link to choose by, so this is the first layer.")
+    if len(plan.chosen[layer]) < heads:
+        sentences.append(f"-H only chose the example: the layer's output takes all {heads} heads.")
+    return " ".join(sentences)

@@ -686,10 +686,8 @@ class _Walkthrough:
         q, k, v = _qkv_steps(result, self.rows, self.keys)
         sections.append(self._matrix(q, result.queries))
         sections += [self._matrix(step, result.keys, by_key=True) for step in (k, v)]
-        scores, (weights, output) = (
-            _score_steps(result, self.rows),
-            _output_steps(result, self.rows),
-        )
+        scores = _score_steps(result, self.rows)
+        (weights, output) = _output_steps(result, self.rows)
         if self.one_query:
             sections += [self._query_scores(scores), self._weighted_sum(output)]
         else:

@@ -195,10 +195,8 @@ class LayerExplanation(AnalysisResult):
             f"its own {size} rows of it, so the product adds up one vector from each head. Their "
             f"lengths, for {self._query}:"
         )
-        norms, strongest = (
-            self.added[:, self.row].tolist(),
-            self.weights[:, self.row].argmax(axis=1),
-        )
+        norms = self.added[:, self.row].tolist()
+        strongest = self.weights[:, self.row].argmax(axis=1)
         extent = b.Extent(max(norms) or 1, "amount")
         columns: list[b.Column] = [
             b.TextColumn("head", self._head_names, tone="strong"),

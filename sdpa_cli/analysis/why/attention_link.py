@@ -16,7 +16,7 @@ from sdpa_cli.analysis.predict.task import (
     Task,
     no_shift,
 )
-from sdpa_cli.analysis.why.units import tokens_in
+from sdpa_cli.analysis.why.occlusion import tokens_in
 from sdpa_cli.engine.inputs import prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import has_head_pairs, select_heads

@@ -363,10 +363,8 @@ class Attribution(AnalysisResult, Generic[RowType]):
     def effect_column(self, rows: Sequence[Row]) -> b.BarColumn:
         effects, extent = [row.effect or 0 for row in rows], self.extent()
         extent = extent if min(effects) < 0 else b.Extent(extent.top, "amount")
-        texts, errors = (
-            [self._format_effect(row) for row in rows],
-            [r.standard_error or 0 for r in rows],
-        )
+        texts = [self._format_effect(row) for row in rows]
+        errors = [r.standard_error or 0 for r in rows]
         if not any(errors):
             return b.BarColumn("effect", texts, effects, extent)
         decimals = len(texts[0].partition(".")[2])

@@ -63,10 +63,8 @@ def _shaded_column(column: b.ShadedColumn, palette: Palette) -> Scene:
 
 def _bar_column(column: b.BarColumn, faint: Collection[int], palette: Palette) -> Scene:
     """The numbers, and to their right the bars, with any error bars and baselines."""
-    scene, extent = (
-        _text_column(b.TextColumn(column.name, column.texts), faint, palette),
-        column.extent,
-    )
+    scene = _text_column(b.TextColumn(column.name, column.texts), faint, palette)
+    extent = column.extent
     left, width = scene.width + 8, 260 if column.marks else 120
     scene.width = left + width
     if column.marks:

@@ -13,8 +13,7 @@ from sdpa_cli.formatting import format_number, printable
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Colour, as_hex, colour_map, extent_scale, map_scale, text_colour
 from sdpa_cli.render.formats import Encoded, describe, output_needs
-from sdpa_cli.render.page.interactive import interactive_page
-from sdpa_cli.render.page.lesson import lesson_page
+from sdpa_cli.render.page.interactive import interactive_page, lesson_page
 from sdpa_cli.render.page.template import fill_template, read_assets
 from sdpa_cli.render.shell import display_command
 from sdpa_cli.text import captions

@@ -1,4 +1,4 @@
-"""The interactive page of attention maps. This writes the data that web/page-data.js reads."""
+"""The interactive pages. This writes the data that web/page-data.js and web/lesson.js read."""
 
 import base64
 import zlib
@@ -15,7 +15,7 @@ from sdpa_cli.render.colours import colour_map
 from sdpa_cli.render.page.template import fill_template, script_json
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Axis, Detail, Map, MapSet, Mask
-from sdpa_cli.types.blocks import Document
+from sdpa_cli.types.blocks import Document, Lesson
 
 SCRIPTS = (
     "page-data.js",
@@ -199,3 +199,18 @@ def _precision_note(bits: int, largest: float) -> str:
         "Each token's weight w is stored in 8 bits, to within 0.004 × √w: that is 0.004 at 1, "
         "and 0.0004 at 0.01. --json has six decimals."
     )
+
+
+def lesson_page(lesson: Lesson, document: Document, options: RenderOptions) -> bytes:
+    """The page of `explain` and `compute`."""
+    cmaps = {theme: options.cmap or theme for theme in ("light", "dark")}
+    cmaps |= {name: name for name in ("light signed", "dark signed")}
+    texts = {"formula": document.title, "subject": document.subject, **lesson.texts}
+    data = lesson.data | {
+        "texts": texts,
+        "notes": [*document.notes, *(printable(notice.text) for notice in document.notices)],
+        "theme": options.theme,
+        "colourMaps": {name: colour_map(cmap).tolist() for name, cmap in cmaps.items()},
+    }
+    before, after = fill_template("lesson", ("page-keyboard.js", "lesson.js"), document.title)
+    return before + script_json(data) + after

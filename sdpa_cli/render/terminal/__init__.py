@@ -1,6 +1,6 @@
 """Draw a document as lines of coloured text.
 
-`arcs`, `grids` and `text` are imported on first use, so that a plain `show` doesn't load them.
+`text` is imported on first use, so that a plain `show` doesn't load it.
 """
 
 from collections.abc import Iterable
@@ -83,11 +83,11 @@ class _Printer:
             case b.Table():
                 return screen.title(block.title) + draw_table(block, self.options, screen)
             case b.HeadGrid():
-                from sdpa_cli.render.terminal.grids import draw_head_grid
+                from sdpa_cli.render.terminal.tables import draw_head_grid
 
                 return screen.title(block.title) + draw_head_grid(block, self.options, screen)
             case b.Matrix():
-                from sdpa_cli.render.terminal.grids import MatrixPrinter
+                from sdpa_cli.render.terminal.tables import MatrixPrinter
 
                 return MatrixPrinter(block, self.options, screen).draw()
             case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.Lesson():

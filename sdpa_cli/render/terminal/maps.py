@@ -14,7 +14,7 @@ from sdpa_cli import formatting
 from sdpa_cli.formatting import plural
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render import shading
-from sdpa_cli.render.colours import extent_scale, map_scale, sink_scale
+from sdpa_cli.render.colours import Scale, extent_scale, map_scale, sink_scale
 from sdpa_cli.render.terminal.screen import (
     BAR,
     BOLD,
@@ -39,6 +39,10 @@ MAX_LINES = 60
 """Without --all, a map that needs more lines than this is summarized."""
 
 SUMMARY_LINKS = 20
+
+# A Braille character is U+2800 plus one bit for each of its 4 × 2 dots.
+_DOT_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
+_STYLES: list[Style | None] = [None, BAR + DIM, BAR, BAR + BOLD]  # from empty to strongest
 
 
 class MapPrinter:
@@ -202,8 +206,6 @@ class MapPrinter:
         )
 
     def _arcs_style(self) -> list[Line]:
-        from sdpa_cli.render.terminal.arcs import draw_arcs
-
         result, screen, top = self.result, self.screen, self.top
         headline = f"From left to right: each {captions.links_caption(result, top)}."
         return self._each_map(headline, lambda m: draw_arcs(result, m, screen, self.scale, top))
@@ -517,3 +519,37 @@ def padded_labels(
         for axis in (result.queries, result.keys)
     )
     return pad_all(rows, "<" if result.has_long_units else ">"), pad_all(keys)
+
+
+# The arcs style: curves between two columns of words, drawn in Braille dots
+
+
+def draw_arcs(result: MapSet, map_: Map, screen: Screen, scale: Scale, top: int) -> list[Line]:
+    rows, keys = padded_labels(result, screen, numbered=False)
+    width = max(min(screen.width - cell_len(rows[0] + keys[0]) - 7 - result.signed, 40), 2)
+    first = result.own_key(0) or 0  # each query stands level with its own key
+    height = max(first + len(rows), len(keys))
+    dots, strength = np.zeros((height, width), int), np.zeros((height, width), int)
+    numbers: dict[int, str] = {}  # each query's largest weight
+    for query, key, weight in result.shown_links(map_, top):
+        along = np.linspace(0, 1, 4 * (width + 2 * abs(key - query - first)))
+        smoothstep = along * along * (3 - 2 * along)
+        x = np.rint(along * (2 * width - 1)).astype(int)
+        y = np.rint((query + first + smoothstep * (key - query - first)) * 4 + 1).astype(int)
+        np.bitwise_or.at(dots, (y // 4, x // 2), _DOT_BITS[y % 4, x % 2])
+        np.maximum.at(strength, (y // 4, x // 2), 1 + scale.magnitude(weight) * 3 // 256)
+        numbers.setdefault(query, scale.format(weight, f"{weight:.2f}"))
+
+    lines = []
+    for line in range(height):
+        query = line - first
+        label = rows[query] if 0 <= query < len(rows) else " " * cell_len(rows[0])
+        number = f" {numbers.get(query, ''):>{4 + result.signed}} "
+        curves = [
+            Segment(chr(0x2800 + bits) if bits else " ", _STYLES[level])
+            for bits, level in zip(dots[line].tolist(), strength[line].tolist(), strict=True)
+        ]
+        lines.append([Segment(label, BOLD), Segment(number), *Segment.simplify(curves)])
+        if line < len(keys):
+            lines[-1].append(Segment(f" {keys[line]}", DIM if result.sink_mask[line] else BOLD))
+    return lines
