@@ -100,6 +100,11 @@ def format_number(number: float, decimals: int) -> str:
     return f"{number:.3e}" if abs(number) >= 1e9 else f"{number:z.{decimals}f}"
 
 
+def format_fixed(number: float, decimals: int, plus: bool = False) -> str:
+    """Fixed-point with a typographic minus, and with `plus`, a + before any other number."""
+    return f"{number:{'+' * plus}z.{decimals}f}".replace("-", "−")
+
+
 def ranges(numbers: Sequence[int], dash: str = "–") -> str:
     """[0, 1, 2, 5] → "0–2,5" """
     pieces = []

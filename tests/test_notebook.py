@@ -89,6 +89,12 @@ def test_a_plot_stays_in_its_axes():
     assert halves[0].min() == 255 and halves[1].min() < 100
 
 
+def test_a_plot_takes_the_options_for_drawing():
+    result = sdpa_cli.load(GPT2).attention(TEXTS[0])
+    whole, bare = (result.plot(Figure().subplots(), **own) for own in ({}, {"no_notes": True}))
+    assert bare.get_ylim()[0] < whole.get_ylim()[0]
+
+
 def test_saving_to_an_open_file():
     result, binary, text = sdpa_cli.load(BERT).attention(FOX), io.BytesIO(), io.StringIO()
     result.save(binary, "png")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.formatting import as_label
+from sdpa_cli.formatting import as_label, format_fixed
 from sdpa_cli.types import Array, Mask
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import Record, rounded
@@ -216,7 +216,7 @@ def bars(
     means, errors = _take(estimate, listed)
     has_errors, whiskers = not np.isnan(errors).all(), np.nan_to_num(errors)
     signed = signed or bool(estimate.mean.min() < 0)
-    texts = [f"{mean:{'+' * signed}z.{decimals}f}".replace("-", "−") for mean in means]
+    texts = [format_fixed(mean, decimals, plus=signed) for mean in means]
     if has_errors:
         texts = [
             text if np.isnan(error) else f"{text} ± {error:.{decimals}f}"

@@ -181,7 +181,8 @@ class WordMean(_AnswerMean):
             tables = [b.Paragraph(f"No word occurs {minimum}. Lower --min-count, or add texts.")]
         notes = [
             "Effect: how far the score of the named answer falls without the word, in the mean "
-            "over its occurrences. ± is one standard error. A rare word's mean is uncertain.",
+            "over its occurrences. ± is one standard error.",
+            "A mean under twice its error may be chance. Such rows, and tiny ones, are grey.",
             f"These are the strongest of the words that occur at least {minimum} (--min-count).",
         ]
         title = f"Which words drive the answer, over {plural(self.texts, 'text')}?"
@@ -201,7 +202,9 @@ class WordMean(_AnswerMean):
             column._replace(extent=column.extent._replace(top=max(column.extent.top, MIN_SCALE))),
         ]
         toward = "a higher score" if answer is None else display_answer(answer)
-        return b.Table(columns, title=f"For (+) and against (−) {toward}")
+        floors = np.fmax(2 * errors, np.abs(means).max() / 20)
+        grey = np.flatnonzero(np.abs(means) < floors).tolist()
+        return b.Table(columns, grey, f"For (+) and against (−) {toward}")
 
 
 class ScoreMean(_AnswerMean):

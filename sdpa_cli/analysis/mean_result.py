@@ -183,7 +183,7 @@ class Average(AnalysisResult):
     @property
     def _unit(self) -> str:
         """What `by_head` has a number for: a head, an MLP, or a word's position at a layer."""
-        return {"mlp": "MLP", "layer": "position"}.get(self.settings.get("by", ""), "head")
+        return captions.component_noun(self.settings.get("by"))
 
     def _keys_of(self, pair: tuple[int, int]) -> Record:
         second = {"head": "head", "position": "index"}.get(self._unit)
@@ -243,7 +243,7 @@ class Average(AnalysisResult):
         return [
             names
             | {"of": kind, "group": group, "texts": own.texts}
-            | {"mean": float(own.mean[index]), "error": to_json(own.error[index])}
+            | {"mean": to_json(own.mean[index]), "error": to_json(own.error[index])}
             | shared
             for names, index in self._table_keys()
             for kind, group, own in series

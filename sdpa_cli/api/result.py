@@ -71,10 +71,7 @@ class Result(Generic[ResultType]):
         The formats are table, json, csv, png, svg, pdf, html and, for maps, npz. Each keyword that
         is given overrides the one that the result was made with; see `Model.attention`.
         """
-        keywords = locals()
-        overrides = {k: keywords[k] for k in vars(self.render_options) if keywords[k] is not None}
-        value = self.value if top is None else self.value.with_top(top)
-        return formats.encode(value, replace(self.render_options, **overrides), format)
+        return formats.encode(*self._overridden(locals()), format)
 
     @checked()
     def save(
@@ -117,11 +114,33 @@ class Result(Generic[ResultType]):
         else:
             path.write(encoded.content.decode())
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the figure into a matplotlib Axes, or else a new one of pyplot. Returns the Axes."""
+    @checked()
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        style: Style | None = None,
+        top: int | None = None,
+        cmap: str | None = None,
+        vmax: float | None = None,
+        theme: Theme | None = None,
+        title: str | None = None,
+        no_notes: bool | None = None,
+    ) -> "Axes":
+        """Draw the figure into a matplotlib Axes, or else a new one of pyplot. Returns the Axes.
+
+        The keywords are as in `encode`.
+        """
+        keywords = locals()
         from sdpa_cli.render import figure
 
-        return figure.plot(self.value, self.render_options, ax)
+        return figure.plot(*self._overridden(keywords), ax)
+
+    def _overridden(self, keywords: dict[str, Any]) -> tuple[AnalysisResult, RenderOptions]:
+        """The result and its options for drawing, with those among `keywords` that aren't None."""
+        given = {k: keywords[k] for k in vars(self.render_options) if keywords.get(k) is not None}
+        value = self.value.with_top(given["top"]) if "top" in given else self.value
+        return value, replace(self.render_options, **given)
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame: the rows of a ranking, or a line for each cell of a map."""

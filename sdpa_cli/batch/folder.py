@@ -106,9 +106,7 @@ class OutputFolder:
                 self._identify(file, text.column)
         label, digest = self._labels[file], digest_of(text.text)
         name = inputs.name_prefix(file, label) + inputs.name_suffix(text)
-        if (
-            file in self._streams
-        ):  # each run brings other texts, which must not replace earlier ones
+        if file in self._streams:  # each run brings other texts, which mustn't replace earlier ones
             if text.options:
                 digest = digest_of(ascii((text.text, sorted(text.options.items()))))
             same = "tag = ? and position = ? and text_digest = ?"

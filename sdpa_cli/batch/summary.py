@@ -91,6 +91,9 @@ class Summary(AnalysisResult):
             name: _column(name, [source["columns"][name] for source in sources], 16)
             for name in sources[0].get("columns", {})
         }
+        if self._graded and (name := self._grader.column) in kept:  # class names, and not indices
+            labels = [one.get("true_label", one["source"]["columns"][name]) for one in records]
+            kept[name] = _column(name, labels, 16)
         columns += kept.values()
         if self._graded:
             columns.append(_column("", ["≠" * _is_wrong(one) for one in records], 1, "strong"))

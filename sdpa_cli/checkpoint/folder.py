@@ -160,6 +160,13 @@ class Folder:
             files += [*self.tokenizer_files(), *self.token_lists()]
         return self.stamps(files)
 
+    def embedder_fingerprint(self) -> list[FileStamp]:
+        """The same for the files of sentence-transformers, which change answers but no map."""
+        if self.revision or not self.has(names.MODULES):
+            return []
+        modules = sorted(f"{path.parent.name}/{path.name}" for path in self.path.glob("[0-9]*_*/*"))
+        return self.stamps([names.MODULES, names.EMBEDDER, names.PROMPTS, *modules])
+
     def stamps(self, files: Iterable[str]) -> list[FileStamp]:
         stats = [(name, (self.path / name).stat()) for name in files if self.has(name)]
         return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]

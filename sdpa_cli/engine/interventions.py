@@ -16,7 +16,7 @@ import numpy as np
 from sdpa_cli.cores import ThreadPool
 from sdpa_cli.engine.chunked import ChunkedRun
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.run import ModelInput, is_long, run_batch
+from sdpa_cli.engine.run import ModelInput, is_long, run_batch, split_by_cost
 from sdpa_cli.models.batch import Cache, HookName, HookPoint, Hooks, save_to
 from sdpa_cli.types import Array, AttentionActivations, Kind, Mask
 
@@ -158,9 +158,8 @@ class CleanRun:
             show_progress(len(results) + sum(list(done.values())))
 
         with ThreadPool() as pool:
-            for group in _split_by_cost(
-                self._share_prefixes(variants), pool.size * TOKENS_PER_CORE
-            ):
+            limit = pool.size * TOKENS_PER_CORE
+            for group in split_by_cost(self._share_prefixes(variants), _cost, limit):
                 is_small = sum(map(_cost, group)) < 64 * pool.size
                 indices = self._batches(group, 1 if is_small else min(pool.size, len(group)))
                 done.clear()
@@ -175,16 +174,3 @@ class CleanRun:
 def _cost(variant: ModelInput) -> int:
     """Its tokens. A cached token counts a little, since its keys and values are still copied."""
     return len(variant.tokens) + len(variant.decoder_ids or ()) - variant.cached * 7 // 8
-
-
-def _split_by_cost(variants: Iterable[ModelInput], limit: int) -> Iterator[list[ModelInput]]:
-    group: list[ModelInput] = []
-    total = 0
-    for variant in variants:
-        if group and total + _cost(variant) > limit:
-            yield group
-            group, total = [], 0
-        group.append(variant)
-        total += _cost(variant)
-    if group:
-        yield group

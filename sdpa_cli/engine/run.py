@@ -4,9 +4,9 @@
 read from. Hooks and their names are described in `models.batch`.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ BATCH_TOKENS = 1024
 CHUNK_TOKENS = 512
 """A longer text runs in chunks of at most this many tokens: see `engine.chunked`."""
 
+Item = TypeVar("Item")
 OnAttention = Callable[[AttentionActivations], None]
 
 
@@ -97,16 +98,24 @@ def split_into_batches(sizes: Sequence[tuple[int, int]]) -> Iterator[list[int]]:
 
     They are sorted by length, since texts of one length share a call of the attention formula.
     """
-    batch: list[int] = []
-    tokens = 0
-    for index in sorted(range(len(sizes)), key=sizes.__getitem__):
-        if batch and tokens + sum(sizes[index]) > BATCH_TOKENS:
-            yield batch
-            batch, tokens = [], 0
-        batch.append(index)
-        tokens += sum(sizes[index])
-    if batch:
-        yield batch
+    by_length = sorted(range(len(sizes)), key=sizes.__getitem__)
+    return split_by_cost(by_length, lambda index: sum(sizes[index]), BATCH_TOKENS)
+
+
+def split_by_cost(
+    items: Iterable[Item], cost: Callable[[Item], int], limit: int
+) -> Iterator[list[Item]]:
+    """Cut `items` into runs that cost `limit` at most. A costlier item is a run of its own."""
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        if group and total + cost(item) > limit:
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += cost(item)
+    if group:
+        yield group
 
 
 def encode(model: LoadedModel, texts: Sequence[Tokens]) -> EncoderOutput:

@@ -54,9 +54,7 @@ class Deberta(Bert):
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         x = self.token_embeddings(w, batch.ids)
-        if (
-            self.position_scheme == "learned"
-        ):  # published files have this table even if it is unused
+        if self.position_scheme == "learned":  # files have this table even if it is unused
             x += w.rows("embeddings.position_embeddings", batch.positions)
         if self.has_segments:
             x += w.rows("embeddings.token_type_embeddings", batch.segments)

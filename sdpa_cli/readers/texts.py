@@ -141,10 +141,9 @@ def _read_file(
     file: File, options: ReadOptions, extras: Extras, note: Note, before_waiting: Callable[[], None]
 ) -> Iterator[InputText]:
     name, suffix = display_name(file.path), suffix_of(file.path)
-    # With --set, the one column that is left over is the text. --keep alone doesn't imply that.
-    or_only = (bool(extras.options) or not extras.kept) and not any(
-        map(str.isdecimal, extras.names)
-    )
+    # With --set or --label, the one column left over is the text. --keep alone doesn't imply that.
+    takes_leftover = bool(extras.options or extras.label) or not extras.kept
+    or_only = takes_leftover and not any(map(str.isdecimal, extras.names))
     wanted = [tables.text_column(options.column, or_only)]
     wanted += [tables.Column([column]) for column in extras.names]
     pieces = Lookahead(read_table_lines(file.path, options, note, before_waiting))
@@ -188,7 +187,7 @@ def _row_entries(
         yield InputText(file, row.line, "", row.problem, column=column)
         return
     usual = tables.text_column(options.column).names
-    if extras.options and tables.find_name(row.columns[:1], usual) is None:
+    if (extras.options or extras.label) and tables.find_name(row.columns[:1], usual) is None:
         note(f"In {name}, the text is taken from {quote(row.columns[0])}.")
 
     first_option = 1 + len(extras.kept)

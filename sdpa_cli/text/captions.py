@@ -26,6 +26,11 @@ _VIEW_NOTES = {
 # Titles
 
 
+def component_noun(by: str | None) -> str:
+    """What one row of `why --by head`, `mlp` or `layer` changes."""
+    return {"mlp": "MLP", "layer": "position"}.get(by or "", "head")
+
+
 def head_name(layer: int, head: int) -> str:
     return f"{layer}.{head}"
 

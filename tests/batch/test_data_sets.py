@@ -150,6 +150,18 @@ def test_words_are_signed_toward_one_of_two_labels(real):
     assert (mean["answer"], found) == ("POSITIVE", pytest.approx(expected, abs=2e-3))
 
 
+def test_a_word_whose_mean_may_be_chance_is_grey():
+    record = sdpa("why", "the dog", "-m", GPT2, "--json").json
+    records = [
+        record | {"rows": [row | {"effect": effects[row["label"]]} for row in record["rows"]]}
+        for effects in ({"the": 1.0, "dog": 9.0}, {"the": 1.2, "dog": -5.0})
+    ]
+    stdin = "\n".join(map(json.dumps, records))
+    lines = sdpa("render", "-", "--mean", stdin=stdin, FORCE_COLOR="1").out.splitlines()
+    (steady,), (noisy,) = ([line for line in lines if n in line] for n in ("± 0.10", "± 7.00"))
+    assert noisy.count("\x1b[2m") > steady.count("\x1b[2m")
+
+
 def test_words_of_different_answers_are_not_mixed():
     rows = "text,next\nthe dog,so\nthe fox,in"
     run = sdpa(

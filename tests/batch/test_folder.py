@@ -3,12 +3,25 @@
 import json
 import re
 import resource
+import shutil
 import signal
 import time
 
 import pytest
 
-from tests.support import BERT, FOX, GPT2, HOSTILE, ROOT, altered, manifest, refused, sdpa, start
+from tests.support import (
+    BERT,
+    FOX,
+    GPT2,
+    HOSTILE,
+    ROOT,
+    TINY,
+    altered,
+    manifest,
+    refused,
+    sdpa,
+    start,
+)
 
 
 @pytest.fixture
@@ -115,6 +128,16 @@ def test_a_model_saved_again_is_redone(work):
         (folder / "config.json").read_text().replace("gelu", "relu")
     )
     batch("-m", folder)
+    assert len(rewritten(before, outputs(work))) == 3
+
+
+def test_answers_are_redone_when_the_pooling_changes(work):
+    folder = shutil.copytree(TINY / "embeddinggemma", work / "embedder")
+    command = "batch", "in.txt", "-m", folder, "--ask", "predict", "--like", "a dog"
+    sdpa(*command, "-o", "out", "-f", "json")
+    before = outputs(work)
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    sdpa(*command, "-o", "out", "-f", "json")
     assert len(rewritten(before, outputs(work))) == 3
 
 

@@ -38,6 +38,14 @@ def test_labels_are_names_in_any_case_or_indices(batch, ask):
         SCHEMA.validate(record)
 
 
+def test_the_column_beside_the_labels_is_the_text_and_indices_are_listed_by_name(batch):
+    run = batch("--label label", "review,label", f"{FOX},1", f"{HE},1")
+    assert 'the text is taken from "review"' in run.err
+    assert [line.split()[:3] for line in run.out.splitlines() if "≠" in line] == [
+        ["3", "Good", "≠"]
+    ]
+
+
 def test_a_kept_column_of_predictions_is_not_taken_for_the_labels(batch, tmp_path, visit):
     rows = "text,Label,prediction", f"{FOX},good,Good", f"{FOX},neutral,Good", f"{HE},good,Bad"
     run = batch("--keep Label,prediction", *rows)

@@ -38,6 +38,16 @@ REVIEW = (
     "yet I would gladly watch it again tomorrow"
 )
 
+# The least that a `show` on these libraries can take: it runs no model and prints nothing.
+LIBRARIES_ONLY = """
+import gc, os, sys
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"
+gc.disable()
+import numpy, tokenizers, typer
+tokenizers.Tokenizer.from_file(sys.argv[1])
+os._exit(0)
+"""
+
 # The best rate of one core while all are busy, for a product of the size that a model makes.
 MATMUL = """
 import time, numpy, threadpoolctl
@@ -121,6 +131,11 @@ def onnx(work):
             f"{title}, whole process, against ONNX Runtime",
             *([one.seconds for one in side[1:]] for side in runs),
         )
+
+    floor = partial(run, sys.executable, "-c", LIBRARIES_ONLY, work / "tokenizer.json")
+    runs = in_turn(22, floor, partial(run, *peer, "show", work, FOX))
+    seconds = ([one.seconds for one in side[1:]] for side in runs)
+    row("only NumPy, Typer and the tokenizer loaded, against ONNX Runtime's `show`", *seconds)
 
     (work / "texts.txt").write_text("\n".join(texts[:40]))
     by_token = "--level", "token", "--special", "keep", "--json"

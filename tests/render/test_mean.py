@@ -127,8 +127,7 @@ def test_csv_and_npz_have_the_numbers_of_json(saved):
     rows = mean(*options, "json").json["rows"]
     table = pd.read_csv(io.BytesIO(mean(*options, "csv").raw), dtype={"group": str})
     assert table.group[1:4].tolist() == ["007", "'=1+1", "'=1+1 − 007"]
-    means = [row["mean"] for row in rows]  # a tie at the sixth decimal may round either way
-    np.testing.assert_allclose(table[table.of == "all"]["mean"], means, 0, 1.1e-6)
+    assert table[table.of == "all"]["mean"].tolist() == [row["mean"] for row in rows]
     arrays = np.load(io.BytesIO(mean(*options, "npz").raw))
     for row in rows:
         place = row["layer"], row["head"]

@@ -18,6 +18,7 @@ from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
 from sdpa_cli.formatting import (
     as_label,
     display_answer,
+    format_fixed,
     model_name,
     one_line,
     percent,
@@ -157,7 +158,7 @@ class Prediction(AnalysisResult):
         return f"{label} ({percent(best.probability)})"
 
     def _score_phrase(self) -> str:
-        asked, score = self.asked, f"{float(self.asked['score']):+.2f}".replace("-", "−")
+        asked, score = self.asked, format_fixed(float(self.asked["score"]), 2, plus=True)
         if self.task == "likelihood":
             if "versus_score" not in asked:
                 return f"a log-probability of {score}"
@@ -332,10 +333,11 @@ def _table(rows: list[PredictionRow], title: str) -> b.Table:
 
 def input_paragraphs(strings: Mapping[str, str]) -> list[b.Paragraph]:
     """The input texts, for a figure or a page, which is seen without its command line."""
+    names = {name: name for name in ("system", "text", "pair", "like")} | {"against": "other text"}
     return [
-        b.Paragraph(f"{name}: {one_line(text, 300)}", "faint")
-        for name, text in strings.items()
-        if name in ("system", "text", "pair", "like", "against")
+        b.Paragraph(f"{names[part]}: {one_line(text, 300)}", "faint")
+        for part, text in strings.items()
+        if part in names
     ]
 
 

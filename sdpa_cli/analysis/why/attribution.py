@@ -10,7 +10,7 @@ import numpy as np
 
 from sdpa_cli.analysis.predict.prediction import input_paragraphs
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import display_answer, model_name, percent, printable
+from sdpa_cli.formatting import display_answer, format_fixed, model_name, percent, printable
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapSet
 from sdpa_cli.types import blocks as b
@@ -133,8 +133,8 @@ class Attribution(AnalysisResult, Generic[RowType]):
         if self.task == "attention":
             entry = {"score": round(self.score, 6)}
         if self.has_finding:
-            first = self.rows[0]
-            summary += f". Largest effect: {self.name_of(first)} {_signed(first.effect or 0, 2)}"
+            effect = format_fixed(self.rows[0].effect or 0, 2, plus=True)
+            summary += f". Largest effect: {self.name_of(self.rows[0])} {effect}"
         return entry | {"summary": summary}
 
     def mean_settings(self) -> Record:
@@ -157,7 +157,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
             score += " against the other answer"
         other = settings.get("names", {}).get("against", "the other text")
         how = f"patched from {other}" if settings.get("against") else "zero-ablated"
-        noun = {"mlp": "MLP", "layer": "position"}.get(settings.get("by", ""), "head")
+        noun = captions.component_noun(settings.get("by"))
         meaning = f"Effect: the fall in {score} when that {noun} alone is {how}."
         if settings.get("method") == "shapley":
             meaning = f"Effect: the Shapley value for {score}, when {noun}s are {how}."
@@ -258,7 +258,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
         if self.versus is not None:
             return (
                 f"Score: log P({self._quote(self.answer)}) − log P({self._quote(self.versus)}), "
-                f"which is {_number(self.score, 2)} with no change. Effect: how far it falls."
+                f"which is {format_fixed(self.score, 2)} with no change. Effect: how far it falls."
             )
         return (
             "Effect: the fall in the log-odds of the answer. At +0.7 the change halves its odds, "
@@ -358,7 +358,9 @@ class Attribution(AnalysisResult, Generic[RowType]):
         ]
 
     def _format_effect(self, row: Row) -> str:
-        return _signed(row.effect or 0, 3 if abs(self.rows[0].effect or 0) < 1 else 2)
+        return format_fixed(
+            row.effect or 0, 3 if abs(self.rows[0].effect or 0) < 1 else 2, plus=True
+        )
 
     def effect_column(self, rows: Sequence[Row]) -> b.BarColumn:
         effects, extent = [row.effect or 0 for row in rows], self.extent()
@@ -393,7 +395,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
     def _value(self, effect: float, probability: float | None) -> str:
         """The answer's probability, or its score where the effect isn't one on the probability."""
         if probability is None or self.versus is not None:
-            return _number(self.score - effect, 3 if probability is None else 2)
+            return format_fixed(self.score - effect, 3 if probability is None else 2)
         return f"{probability:.3f}" if self.task == "attention" else percent(probability)
 
     def conclusion(self, change: str, among: str = "") -> str:
@@ -415,8 +417,8 @@ class Attribution(AnalysisResult, Generic[RowType]):
             verb = "can't be told apart" if tied[1:] and first.standard_error else verb
             sentence = (
                 f"{among}{names} {verb}, at {effect}. Together, the effects take the score from "
-                f"{_number(self.baseline or 0, 2)} with no {self.noun} to "
-                f"{_number(self.score, 2)} with all."
+                f"{format_fixed(self.baseline or 0, 2)} with no {self.noun} to "
+                f"{format_fixed(self.score, 2)} with all."
             )
         return sentence[0].upper() + sentence[1:]
 
@@ -439,12 +441,4 @@ class Attribution(AnalysisResult, Generic[RowType]):
 
 
 def format_effect(effect: float) -> str:
-    return _signed(effect, 2 if abs(effect) >= 0.1 else 3)
-
-
-def _number(number: float, decimals: int) -> str:
-    return f"{number:z.{decimals}f}".replace("-", "−")
-
-
-def _signed(number: float, decimals: int) -> str:
-    return f"{number:+z.{decimals}f}".replace("-", "−")
+    return format_fixed(effect, 2 if abs(effect) >= 0.1 else 3, plus=True)

@@ -21,7 +21,7 @@ from sdpa_cli.engine.pooling import group_by_word
 from sdpa_cli.engine.reduce import Heads, has_head_pairs, select_heads
 from sdpa_cli.engine.run import ModelInput, Pattern
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import printable
+from sdpa_cli.formatting import format_fixed, printable
 from sdpa_cli.models.batch import Cache, Hook, HookName, HookPoint, save_to
 from sdpa_cli.options import Patch, WhyOptions
 from sdpa_cli.text import captions
@@ -324,12 +324,11 @@ class ComponentEffects(Attribution[ComponentRow]):
     def name_of(self, row: ComponentRow) -> str:
         if self.by == "layer" and not row.members:
             return f'"{self._names[row.index or 0]}" at layer {row.layer}'
-        noun = {"head": "head", "mlp": "MLP", "layer": "position"}[self.by]
-        return f"{noun}{'s' * (len(row.members) > 1)} {self._short_name(row)}"
+        return f"{self.noun}{'s' * (len(row.members) > 1)} {self._short_name(row)}"
 
     @property
     def noun(self) -> str:
-        return {"mlp": "MLP", "layer": "position"}.get(self.by, self.by)
+        return captions.component_noun(self.by)
 
     def scope(self) -> list[str]:
         patched, through = self._record.get("patch"), self._record.get("through")
@@ -349,7 +348,7 @@ class ComponentEffects(Attribution[ComponentRow]):
         names = b.TextColumn(self.noun, [self._short_name(row) for row in rows], tone="strong")
         columns = [names, *self.outcome_columns(rows, f"if {how}")]
         if abs(self._gap) >= self.min_effect:
-            shares = [f"{(row.effect or 0) / self._gap:z.0%}".replace("-", "−") for row in rows]
+            shares = [f"{format_fixed(100 * (row.effect or 0) / self._gap, 0)}%" for row in rows]
             columns.insert(2, b.TextColumn("of gap", shares))
         blocks: list[b.Block] = [b.Table(columns)]
         if self.effects.ndim == 2 and not np.isnan(self.effects).any():
@@ -374,12 +373,11 @@ class ComponentEffects(Attribution[ComponentRow]):
     def _both_scores(self) -> list[str]:
         if "against_score" not in self._record:
             return []
-        scores = (
-            f"The score is {self.score:z.2f}, and {self.score - self._gap:z.2f} on the other text"
-        )
+        own, other = format_fixed(self.score, 2), format_fixed(self.score - self._gap, 2)
+        scores = f"The score is {own}, and {other} on the other text"
         if abs(self._gap) < self.min_effect:
-            return [f"{scores}. With almost no gap, patching can show little.".replace("-", "−")]
-        return [f"{scores}: a gap of {self._gap:.2f}.".replace("-", "−")]
+            return [f"{scores}. With almost no gap, patching can show little."]
+        return [f"{scores}: a gap of {format_fixed(self._gap, 2)}."]
 
     def _notes(self) -> list[str]:
         notes = [captions.HEAD_NAMES] if self.by == "head" else []

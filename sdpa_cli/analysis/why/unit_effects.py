@@ -171,8 +171,8 @@ class UnitEffects(Attribution[UnitRow]):
         findings = [self.conclusion("without {}", among)]
         if self.misses_redundancy():
             findings.append(
-                f"Deleting all {self.by}s has an effect of {format_effect(self.total or 0)}, far "
-                "more than their single effects suggest."
+                f"Deleting all {self.by}s has an effect of {format_effect(self.total or 0)}, but "
+                "the effects of deleting each add up to far less."
             )
         findings += self._interaction()
         if self.has_finding and self.task != "attention":

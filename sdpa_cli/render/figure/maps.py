@@ -342,9 +342,7 @@ def _arcs(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> Scene:
             scene.add(Label(start - 5, query_y[query], number, size * 0.85, palette.muted, 1))
     for key, colour in enumerate(palette.label_colours(result.keys)):
         scene.add(Label(start + span + 6, key_y[key], keys[key], size, colour, bold=key in linked))
-        if result.sink_mask[
-            key
-        ]:  # a sink's arcs would hide all others, so it gets a number instead
+        if result.sink_mask[key]:  # its arcs would hide all others, so it gets a number instead
             mean = f"{map_.weights[:, key].mean():{'+' * result.signed}.0%} on average"
             x = start + span + 12 + fonts.width(keys[key], size)
             scene.add(Label(x, key_y[key], mean, size * 0.75, palette.muted))

@@ -14,7 +14,7 @@ from sdpa_cli.render.formats import Encoded, describe
 from sdpa_cli.render.shell import display_command
 from sdpa_cli.render.terminal.maps import MapPrinter
 from sdpa_cli.render.terminal.screen import BOLD, DIM, TONES, Line, Screen, line_width, wrap
-from sdpa_cli.render.terminal.tables import draw_table
+from sdpa_cli.render.terminal.tables import MatrixPrinter, draw_head_grid, draw_table
 from sdpa_cli.types import MapSet
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import AnalysisResult
@@ -83,12 +83,8 @@ class _Printer:
             case b.Table():
                 return screen.title(block.title) + draw_table(block, self.options, screen)
             case b.HeadGrid():
-                from sdpa_cli.render.terminal.tables import draw_head_grid
-
                 return screen.title(block.title) + draw_head_grid(block, self.options, screen)
             case b.Matrix():
-                from sdpa_cli.render.terminal.tables import MatrixPrinter
-
                 return MatrixPrinter(block, self.options, screen).draw()
             case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.Lesson():
                 return []
