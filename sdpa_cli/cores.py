@@ -78,7 +78,10 @@ class ThreadPool:
             raise CancelledError
 
     def map(
-        self, work: Callable[[Item], Output], items: Sequence[Item], on_wait: Callable[[], None]
+        self,
+        work: Callable[[Item], Output],
+        items: Sequence[Item],
+        on_wait: Callable[[], None] = lambda: None,
     ) -> list[Output]:
         """Run `work` on each item, and call `on_wait` ten times a second until all are done."""
         with _blas().limit(limits=1 if len(items) > 1 else None):

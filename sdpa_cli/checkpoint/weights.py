@@ -47,6 +47,17 @@ def upcast(stored: Stored) -> Array:
     return stored.astype(np.float32)
 
 
+def _upcast_into(copy: Array, stored: Stored) -> None:
+    """`upcast`, with no temporary array of the tensor's size."""
+    if stored.dtype.kind == "u":
+        np.left_shift(stored, 16, out=copy.view(np.uint32), dtype=np.uint32)
+    elif stored.dtype.names:
+        for start in range(0, len(stored), 256):
+            copy[start : start + 256] = upcast(stored[start : start + 256])
+    else:
+        copy[...] = stored
+
+
 def _dequantise(stored: Stored, type_name: str) -> Array:
     from gguf import quants
 
@@ -130,6 +141,8 @@ class Weights:
 
     def with_float32_copies(self, room: int) -> "Weights":
         """Upcast tensors in advance, up to `room` bytes of copies. This speeds up generation."""
+        from sdpa_cli.cores import ThreadPool
+
         wanted: dict[str, tuple[int, ...]] = {}
         for name, tensor in self.tensors.items():
             if isinstance(tensor, str) or is_blas_ready(tensor) or ".experts." in name:
@@ -138,19 +151,13 @@ class Weights:
                 wanted[name], room = shape, room - 4 * math.prod(shape)
         # One large array gets huge pages, which are several times quicker to fill.
         free = np.empty(sum(map(math.prod, wanted.values())), np.float32)
-        tensors = dict(self.tensors)
+        copies: dict[str, Array] = {}
         for name, shape in wanted.items():
-            tensor, size = Weights(self.model, self.tensors).stored(name), math.prod(shape)
-            copy, free = free[:size].reshape(shape), free[size:]
-            if tensor.dtype.kind == "u":
-                np.left_shift(tensor, 16, out=copy.view(np.uint32), dtype=np.uint32)
-            elif tensor.dtype.names:
-                for start in range(0, len(tensor), 256):
-                    copy[start : start + 256] = upcast(tensor[start : start + 256])
-            else:
-                copy[...] = tensor
-            tensors[name] = copy
-        return Weights(self.model, tensors, self.prefix)
+            copies[name], free = free[: math.prod(shape)].reshape(shape), free[math.prod(shape) :]
+        root = Weights(self.model, self.tensors)
+        with ThreadPool() as pool:
+            pool.map(lambda name: _upcast_into(copies[name], root.stored(name)), list(copies))
+        return Weights(self.model, {**self.tensors, **copies}, self.prefix)
 
     def without(self, endings: tuple[str, ...]) -> "Weights":
         kept = {name: t for name, t in self.tensors.items() if not name.endswith(endings)}
