@@ -24,7 +24,7 @@ from sdpa_cli.engine.pooling import (
     map_axes,
     select_rows,
 )
-from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
+from sdpa_cli.errors import InputError, Notice, SdpaError
 from sdpa_cli.formatting import model_name, one_line, printable, quote
 from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection, TargetOptions
 from sdpa_cli.text import captions
@@ -359,7 +359,7 @@ def _predict(side: _Side, text: str) -> Record | None:
     if input_options.generate or input_options.reply is not None or not trained_tasks(side.model):
         return None
     try:
-        prediction = predict(side.model, text, input_options, TargetOptions(), None, {}, Listener())
+        prediction = predict(side.model, text, input_options, TargetOptions(), None)
     except SdpaError:  # such as a masked LM and a text with no mask
         return None
     rows = prediction.record(top=1)["rows"]

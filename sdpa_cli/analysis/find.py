@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, product
 from typing import NamedTuple
@@ -311,10 +311,8 @@ def plan_to_find(model: LoadedModel, input_options: InputOptions, selection: Sel
     return make_plan(model, input_options, replace(selection, each="head"))
 
 
-def find(
-    model: LoadedModel, plan: Plan, text: str, query: LinkQuery, model_flags: Mapping[str, object]
-) -> Ranking:
-    """Rank the heads. `model_flags` has the model's options, for the suggested command."""
+def find(model: LoadedModel, plan: Plan, text: str, query: LinkQuery) -> Ranking:
+    """Rank the heads by their weight on one link."""
     tokenized = prepare_input(model, text, plan.input_options)
     all_rows = replace(plan, selection=replace(plan.selection, rows=None))
     axes, pooling = map_axes(model, all_rows, tokenized)
@@ -330,7 +328,7 @@ def find(
             )
         input_options, notices = replace(plan.input_options, bos=True), [*plan.notices, ADDED_START]
         plan = replace(plan, input_options=input_options, notices=notices)
-        return find(model, plan, text, query, model_flags)
+        return find(model, plan, text, query)
 
     source = select_rows(axes, plan.selection.rows, query.source, "--from")
     row, own_key = source.places_of(0)[0], source.own_key(0)
@@ -375,7 +373,7 @@ def find(
         layers=plan.layers,
         heads=plan.heads,
         command=b.ShellCommand(
-            "show", text, {**model_flags, **_show_options(plan, axes, source, best)}
+            "show", text, {**model.flags, **_show_options(plan, axes, source, best)}
         ),
         notices=[
             notice for notice in axes.notices if notice.code != SINK_NOTICE.code or may_hit_sink

@@ -13,7 +13,7 @@ from sdpa_cli.engine.inputs import Plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import group_by_token
 from sdpa_cli.engine.run import attention_layers
-from sdpa_cli.errors import InputError, Listener
+from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import as_label, format_weight, model_name, plural
 from sdpa_cli.ops import entropy
 from sdpa_cli.options import SCORES, HeadScore, ReadOptions
@@ -222,7 +222,6 @@ def heads(
     model: LoadedModel,
     paths: Sequence[str],
     reading: ReadOptions,
-    listener: Listener,
     *,
     truncate: bool,
     sort: HeadScore | None,
@@ -231,11 +230,11 @@ def heads(
     """Score every head on the texts in `paths`, or on built-in paragraphs if there are none."""
     if built_in_texts := not paths:
         paths, reading, truncate = [str(BUILT_IN_TEXTS)], ReadOptions("paragraph"), True
-    files, survey = find_files(paths), Survey[None](model, truncate, listener)
+    files, survey = find_files(paths), Survey[None](model, truncate, model.listener)
     plan = survey.plan
     means = _RunningMeans(len(plan.layers), len(plan.heads))
 
-    entries = read_texts(files, reading, listener.note)
+    entries = read_texts(files, reading, model.listener.note)
     samples = (Sample(None, entry.text, entry.problem, entry.locate("")) for entry in entries)
     for chunk in survey.chunks(samples, lambda: count_texts(files, reading)):
         texts = [tokenized for _, tokenized in chunk]

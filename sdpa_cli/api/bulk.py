@@ -63,7 +63,7 @@ class Bulk:
         self._listener = model._listener
         self._check(model.loaded, options | dict.fromkeys(varying, PLACEHOLDER))
         self.loaded = replace(model.loaded, listener=Listener())  # no progress bar for each text
-        self._model = Model(self.loaded, model._model_flags, Listener())
+        self._model = Model(self.loaded)
 
     def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
         """Raise InputError for options that would fail on every text, and fetch what they need."""
@@ -151,7 +151,7 @@ class _BulkPredict(Bulk):
         from sdpa_cli.analysis.predict.prediction import check_predict
 
         inputs = collect(InputOptions, options)
-        check_predict(loaded, inputs, collect(TargetOptions, options), self._listener)
+        check_predict(loaded, inputs, collect(TargetOptions, options))
         self.chunk_size = SMALL_CHUNK if inputs.generate else LARGE_CHUNK
 
     def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
@@ -164,7 +164,7 @@ class _BulkPredict(Bulk):
             (request.text, collect(InputOptions, own), collect(TargetOptions, own))
             for request, own in zip(requests, options, strict=True)
         ]
-        found = predict_many(self.loaded, texts, self.options.get("top"), self._model._model_flags)
+        found = predict_many(self.loaded, texts, self.options.get("top"))
         return [
             one
             if isinstance(one, InputError)
@@ -180,9 +180,7 @@ class _BulkWhy(Bulk):
         from sdpa_cli.analysis.why import check_why
 
         inputs, target = collect(InputOptions, options), collect(TargetOptions, options)
-        check_why(
-            loaded, inputs, target, collect(WhyOptions, options), self._listener, self.varying
-        )
+        check_why(loaded, inputs, target, collect(WhyOptions, options), self.varying)
 
 
 class _BulkFind(Bulk):

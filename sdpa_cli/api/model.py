@@ -133,15 +133,15 @@ def load(
     options = ModelOptions(
         name or None, revision or None, tokenizer or None, base or None, no_positions
     )
-    model_flags = non_defaults(options)
+    flags = non_defaults(options)
     try:
         loaded = loading.load_model(options, listener)
     except FetchError as error:
-        if model_flags or not may_fall_back:
+        if flags or not may_fall_back:
             raise
         listener.warn(f"{error.cause} Falling back on the untrained textbook model.")
         loaded = loading.textbook(FALLBACK)
-    return Model(loaded, model_flags, listener)
+    return Model(replace(loaded, flags=flags, listener=listener))
 
 
 def _load_from_memory(
@@ -167,7 +167,7 @@ def _load_from_memory(
     weakref.finalize(opened.loaded.network, folder.cleanup)
     if not name:
         return opened
-    return Model(replace(opened.loaded, name=name), {"model": "SAVED_MODEL"}, listener)
+    return Model(replace(opened.loaded, name=name, flags={"model": "SAVED_MODEL"}))
 
 
 class Model:
@@ -178,11 +178,8 @@ class Model:
     raises `SdpaError`.
     """
 
-    def __init__(
-        self, loaded: loading.LoadedModel, model_flags: dict[str, str], listener: Listener
-    ) -> None:
-        """`model_flags` has the options that chose the model, to repeat in suggested commands."""
-        self.loaded, self._model_flags, self._listener = loaded, model_flags, listener
+    def __init__(self, loaded: loading.LoadedModel) -> None:
+        self.loaded, self._listener = loaded, loaded.listener
         self.name, self.layers = loaded.name, loaded.sizes.layers
 
     def __repr__(self) -> str:
@@ -276,9 +273,9 @@ class Model:
             if has_classifier(self.loaded.weights):
                 from sdpa_cli.analysis.predict.prediction import answer_hint
 
-                if hint := answer_hint(self.loaded, text, input_options, self._model_flags):
+                if hint := answer_hint(self.loaded, text, input_options):
                     return hint
-            return head_suggestion(result.result, plan, self._model_flags)
+            return head_suggestion(result.result, plan, self.loaded.flags)
 
         result.suggest = suggest
         return Result(result, render_options, self._listener)
@@ -387,16 +384,7 @@ class Model:
         text, input_options = self._read_input("predict", keywords)
         target_options = collect(TargetOptions, keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
-        result = predict(
-            self.loaded,
-            text,
-            input_options,
-            target_options,
-            top,
-            self._model_flags,
-            self._listener,
-            each == "layer",
-        )
+        result = predict(self.loaded, text, input_options, target_options, top, each == "layer")
         return Result(result, render_options, self._listener)
 
     @one_or_many
@@ -481,15 +469,7 @@ class Model:
         target_options = collect(TargetOptions, keywords)
         why_options = collect(WhyOptions, keywords | {"phrases": as_phrases(phrases)})
         render_options = collect(RenderOptions, keywords | {"top": 1})
-        result = why(
-            self.loaded,
-            text,
-            input_options,
-            target_options,
-            why_options,
-            self._model_flags,
-            self._listener,
-        )
+        result = why(self.loaded, text, input_options, target_options, why_options)
         return Result(result, render_options, self._listener)
 
     @one_or_many
@@ -587,7 +567,7 @@ class Model:
         text, input_options = self._read_input("find", keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
         plan = plan_to_find(self.loaded, input_options, collect(Selection, keywords))
-        result = find(self.loaded, plan, text, LinkQuery(str(from_), to, top), self._model_flags)
+        result = find(self.loaded, plan, text, LinkQuery(str(from_), to, top))
         return Result(result, render_options, self._listener)
 
     @property
@@ -767,15 +747,13 @@ class Heads(int):
 
         read_options = collect(ReadOptions, keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
-        model, listener = self._model.loaded.for_whole_maps("`heads`"), self._model._listener
+        model = self._model.loaded.for_whole_maps("`heads`")
         with TemporaryDirectory() as folder:
             files = [
                 _as_file(given, Path(folder, f"list-{n}.jsonl")) for n, given in enumerate(paths)
             ]
-            result = heads(
-                model, files, read_options, listener, truncate=truncate, sort=sort, top=top
-            )
-        return Result(result, render_options, listener)
+            result = heads(model, files, read_options, truncate=truncate, sort=sort, top=top)
+        return Result(result, render_options, model.listener)
 
 
 def _as_file(given: object, spare: Path) -> str:

@@ -50,6 +50,7 @@ class LoadedModel:
     checkpoint: Checkpoint | None = None  # None for the textbook model
     notices: tuple[Notice, ...] = ()  # repeated in every result
     listener: Listener = field(default_factory=Listener)  # for later downloads and long passes
+    flags: dict[str, str] = field(default_factory=dict)  # that chose it, for suggested commands
     most_tokens: int = MAX_TOKENS  # sdpa's own limit on the length of an input
     limited_by: str = "sdpa"  # what an error names as the reason for that limit
     # Optional files that the Hub couldn't be asked for, and those fetched since loading. Copies of
@@ -138,9 +139,11 @@ class LoadedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without the weights: the other process maps the files again."""
+        kept = "notices", "listener", "flags", "unreachable"
+        state = {name: getattr(self, name) for name in kept}
         if not self.checkpoint:
-            return partial(textbook, has_positions=self.network.position_scheme != "none"), ()
-        state = {"notices": self.notices, "unreachable": self.unreachable}
+            has_positions = self.network.position_scheme != "none"
+            return partial(textbook, has_positions=has_positions), (), state
         return open_checkpoint, (self.checkpoint,), state
 
     def progress(

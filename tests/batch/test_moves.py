@@ -10,7 +10,6 @@ import pytest
 import sdpa_cli
 from sdpa_cli.api import Model
 from sdpa_cli.cli import app
-from sdpa_cli.errors import Listener
 from tests.released.commands import BATCHES
 from tests.support import ROOT, manifest, refused, sdpa, start
 
@@ -244,7 +243,7 @@ def test_a_warning_that_was_reworded_redoes_nothing(work, monkeypatch):
         textbook = sdpa_cli.load("textbook").loaded
         (notice,) = textbook.notices
         reworded = replace(textbook, notices=(notice._replace(text="Untrained."),))
-        earlier_release.setattr("sdpa_cli.api.load", lambda **_: Model(reworded, {}, Listener()))
+        earlier_release.setattr("sdpa_cli.api.load", lambda **_: Model(reworded))
         earlier_release.chdir(work)
         with pytest.raises(SystemExit):
             app.run(["batch", "A", "--jobs", "1", "-o", "out", "-f", "json"])

@@ -35,7 +35,6 @@ from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.models.tasks import Transform
-from sdpa_cli.options import TaskName
 from sdpa_cli.text.words import select_word
 from sdpa_cli.types import Array, TokenizedInput
 
@@ -106,11 +105,8 @@ def precompute_logits(tasks: Sequence[Task]) -> None:
 
 @dataclass(eq=False)
 class FillMask(LanguageModelTask):
+    name = "mask"
     mask: str  # the mask token
-
-    @property
-    def name(self) -> TaskName:
-        return "mask"
 
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
         mask_id = self.model.tokenizer.id_of(self.mask)
@@ -154,10 +150,6 @@ class FillMask(LanguageModelTask):
             answer_tokens=self.token_texts([answer]),
             choice=self.choice(answer),
         )
-
-    @property
-    def target_reuses_run(self) -> bool:
-        return len(self._masks) == 1
 
     def check_answers(self, varying: Collection[str]) -> None:
         self.model_inputs()  # refuses a text with no mask
@@ -203,15 +195,13 @@ class FillMask(LanguageModelTask):
 class NextToken(LanguageModelTask):
     """Next-token prediction. An answer of several tokens is scored with teacher forcing."""
 
+    name = "next"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         ends_in_text = self.model.sizes.form == "decoder" and self.prompt.tokens.parts[-1] == "text"
         if ends_in_text and self.prompt.strings["text"].endswith(" "):
             self.notices.append(TRAILING_SPACE)
-
-    @property
-    def name(self) -> TaskName:
-        return "next"
 
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
         return self._teacher_forced(prompt, [])
@@ -259,11 +249,6 @@ class NextToken(LanguageModelTask):
             )
             self.notices.append(Notice("unequal-answers", text))
         return replace(target, versus=versus.strip(), versus_metric=self._metric(versus_ids))
-
-    @property
-    def target_reuses_run(self) -> bool:
-        options = self.input_options
-        return self.target_options.answer is None and options.reply is None and not options.generate
 
     def check_answers(self, varying: Collection[str]) -> None:
         self._check_single_answer()
@@ -337,6 +322,7 @@ class Likelihood(Task):
     which gives the pseudo-log-likelihood of Salazar et al. 2020.
     """
 
+    name = "likelihood"
     head: Transform
     mask: str | None = None
 
@@ -346,10 +332,6 @@ class Likelihood(Task):
         versus = self.target_options.versus
         self._versus = None if versus is None else self._prepare(versus)
         self.notices += self._versus.notices if self._versus else []
-
-    @property
-    def name(self) -> TaskName:
-        return "likelihood"
 
     def _prepare(self, text: str) -> TokenizedInput:
         if not self.mask and self.model.start_token is None and not self.input_options.is_chat:

@@ -14,7 +14,7 @@ from sdpa_cli.analysis.predict.task import PredictionRow, Task, input_key, no_sh
 from sdpa_cli.analysis.predict.task_heads import NULL_LABELS, Classification
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.run import ModelInput, final_states
-from sdpa_cli.errors import InputError, Listener, Notice, SdpaError
+from sdpa_cli.errors import InputError, Notice, SdpaError
 from sdpa_cli.formatting import (
     as_label,
     display_answer,
@@ -353,25 +353,20 @@ def predict(
     input_options: InputOptions,
     target_options: TargetOptions,
     top: int | None,
-    model_options: Mapping[str, object],
-    listener: Listener,
     each_layer: bool = False,
 ) -> Prediction:
-    """The model's answer to one text. `model_options` name the model in a suggested command."""
-    tasks = available_tasks(model, target_options, listener)
+    """The model's answer to one text."""
+    tasks = available_tasks(model, target_options)
     limited_by = "`predict --each layer`" if each_layer else ""
     task = make_task(model, text, input_options, target_options, tasks, limited_by)
-    return _run(task, top, model_options, each_layer)
+    return _run(task, top, each_layer)
 
 
 def check_predict(
-    model: LoadedModel,
-    input_options: InputOptions,
-    target_options: TargetOptions,
-    listener: Listener,
+    model: LoadedModel, input_options: InputOptions, target_options: TargetOptions
 ) -> None:
     """Refuse options that would fail for every text of a batch."""
-    tasks = available_tasks(model, target_options, listener)
+    tasks = available_tasks(model, target_options)
     dry_run(
         model,
         lambda text: make_task(model, text, input_options, target_options, tasks).model_inputs(),
@@ -379,16 +374,13 @@ def check_predict(
 
 
 def predict_many(
-    model: LoadedModel,
-    texts: Sequence[tuple[str, InputOptions, TargetOptions]],
-    top: int | None,
-    model_options: Mapping[str, object],
+    model: LoadedModel, texts: Sequence[tuple[str, InputOptions, TargetOptions]], top: int | None
 ) -> list[Prediction | InputError]:
     """A prediction or an error for each text, from batched runs. All set the same options."""
     results: dict[int, Prediction | InputError] = {}
     tasks: dict[int, Task] = {}
     inputs: dict[Hashable, ModelInput] = {}
-    available = available_tasks(model, texts[0][2], Listener()) if texts else {}
+    available = available_tasks(model, texts[0][2]) if texts else {}
     for index, request in enumerate(texts):
         try:
             task = make_task(model, *request, available)
@@ -405,22 +397,22 @@ def predict_many(
             precompute_logits([tasks[index] for index in chunk])
         for index in chunk:
             try:
-                results[index] = _run(tasks.pop(index), top, model_options)  # frees its logits
+                results[index] = _run(tasks.pop(index), top)  # frees its logits
             except InputError as error:
                 results[index] = error
     return [results[index] for index in range(len(texts))]
 
 
 def answer_hint(
-    model: LoadedModel, text: str, input_options: InputOptions, model_options: Mapping[str, object]
+    model: LoadedModel, text: str, input_options: InputOptions
 ) -> tuple[str, b.ShellCommand] | None:
     """For `show` on a classifier: a line with its answer, and the `why` command to explain it."""
     plain = replace(input_options, generate=None, target=None, attention=None)
     try:
-        prediction = predict(model, text, plain, TargetOptions(), 1, model_options, Listener())
+        prediction = predict(model, text, plain, TargetOptions(), 1)
     except SdpaError:  # such as a question with no passage, whose attention is still worth seeing
         return None
-    command = b.ShellCommand("why", text, {**model_options, **non_defaults(plain)})
+    command = b.ShellCommand("why", text, {**model.flags, **non_defaults(plain)})
     return f"The model's answer: {prediction.summary()}. See what that depends on:", command
 
 
@@ -450,9 +442,7 @@ def _asked(task: Task, rows: list[PredictionRow], top: int | None, each_layer: b
     return asked | {"score": round(result.score, 6)} | layers
 
 
-def _run(
-    task: Task, top: int | None, model_options: Mapping[str, object], each_layer: bool = False
-) -> Prediction:
+def _run(task: Task, top: int | None, each_layer: bool = False) -> Prediction:
     strings, target_options = input_strings(task), task.target_options
     if isinstance(task, NextToken) and task.input_options.generate:
         strings["generated"], _ = task.generated  # first, since that leaves a KV cache
@@ -470,7 +460,7 @@ def _run(
         task.notices.append(Notice("reply-left-out", text))
         # Without --answer, `why` would explain that closing message.
         target_options = replace(target_options, answer=(rows[0].answer or "").strip() or None)
-    options = {**model_options, **non_defaults(task.input_options, target_options)}
+    options = {**task.model.flags, **non_defaults(task.input_options, target_options)}
     is_unlabelled = task.name == "tokens" and all(row.answer in NULL_LABELS for row in rows)
     can_explain = len(" ".join(strings.values()).split()) > 1 and not is_unlabelled
     can_explain &= task.name != "likelihood"

@@ -17,7 +17,7 @@ from sdpa_cli.analysis.predict.task_heads import (
 from sdpa_cli.checkpoint.names import MODULES
 from sdpa_cli.engine.inputs import make_plan, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.errors import InputError, Listener, Notice
+from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.models.embedder import Embedder, is_embedder
 from sdpa_cli.models.tasks import Classifier, Place, TaskHeads
 from sdpa_cli.options import Conversation, InputOptions, Selection, TargetOptions, TaskName
@@ -111,7 +111,7 @@ def trained_tasks(model: LoadedModel) -> Tasks:
     return {name: task for name, task in tasks.items() if name in trained}
 
 
-def available_tasks(model: LoadedModel, options: TargetOptions, listener: Listener) -> Tasks:
+def available_tasks(model: LoadedModel, options: TargetOptions) -> Tasks:
     """`trained_tasks`, preceded by similarity if this is a sentence-transformers model."""
     tasks, folder = trained_tasks(model), model.folder
     if options.task == "likelihood" and not model.sizes.decoder:  # it is never the default
@@ -122,8 +122,12 @@ def available_tasks(model: LoadedModel, options: TargetOptions, listener: Listen
             return {"likelihood": partial(Likelihood, head=head, mask=mask_token(model))}
     # The pooling files may need a download, so look for them only if they could matter.
     is_wanted = options.like is not None or options.task == "similarity"
-    if folder and (is_wanted or not tasks or folder.has(MODULES)) and is_embedder(folder, listener):
-        embedder = Embedder(folder, listener)
+    if (
+        folder
+        and (is_wanted or not tasks or folder.has(MODULES))
+        and is_embedder(folder, model.listener)
+    ):
+        embedder = Embedder(folder, model.listener)
         if embedder.is_cross_encoder:
             return _pooled_classifier(model, embedder)
         return {"similarity": partial(Similarity, embedder=embedder), **tasks}

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -103,6 +103,7 @@ class Target:
 class Task(ABC):
     """One task of a model, applied to one prompt. Warnings collect in `notices`."""
 
+    name: ClassVar[TaskName]
     model: LoadedModel
     prompt: TokenizedInput
     input_options: InputOptions
@@ -112,11 +113,7 @@ class Task(ABC):
         self.notices: list[Notice] = []
         self.cache: dict[Hashable, Array] = {}  # final hidden states, by `input_key`
         self.kv_cache: Cache | None = None  # of the prompt, once --generate has run it
-
-    @property
-    @abstractmethod
-    def name(self) -> TaskName:
-        """The value of --task."""
+        self.run: Callable[[ModelInput], Array] | None = None  # `why` sets it, to reuse each run
 
     @abstractmethod
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
@@ -130,11 +127,6 @@ class Task(ABC):
     def target(self) -> Target:
         """The answer named by --answer, or else the model's best."""
 
-    @property
-    def target_reuses_run(self) -> bool:
-        """Whether `target` picks its answer from the same run on which its metric scores it."""
-        return False
-
     def model_inputs(self) -> list[ModelInput]:
         """Every run that `predict` needs, so that the runs of many texts can be batched."""
         return [self.model_input(self.prompt)]
@@ -142,6 +134,8 @@ class Task(ABC):
     def hidden_states(self, inputs: ModelInput | None = None) -> Array:
         """The final hidden states, [read positions, width], of the prompt or of another input."""
         inputs = inputs or self.model_input(self.prompt)
+        if self.run:
+            return self.run(inputs)
         if (key := input_key(inputs)) not in self.cache:
             (self.cache[key],) = final_states(self.model, [inputs], self.kv_cache)
         return self.cache[key]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -73,16 +74,13 @@ def label_index(labels: Sequence[str], name: str, flag: str) -> int:
 class Classification(Task):
     """A softmax over the labels, or a sigmoid for each label of a multi-label classifier."""
 
+    name: ClassVar[TaskName] = "classification"
     head: Classifier
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.labels = label_names(self.model, self.head.logits)
         self.multi_label = self.model.config.get("problem_type") == "multi_label_classification"
-
-    @property
-    def name(self) -> TaskName:
-        return "classification"
 
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
         model, ids, pooling = self.model, prompt.tokens.ids, self.head.place
@@ -132,10 +130,6 @@ class Classification(Task):
         (logits,) = self.logits([states])
         return -np.logaddexp(0, -logits.astype(float)) if self.multi_label else log_softmax(logits)
 
-    @property
-    def target_reuses_run(self) -> bool:
-        return self.target_options.answer is None and self.target_options.versus is None
-
     def check_answers(self, varying: Collection[str]) -> None:
         self.check_lookups(partial(label_index, self.labels), varying)
 
@@ -161,9 +155,7 @@ class Classification(Task):
 class Scoring(Classification):
     """A reranker or a regression: the raw output is the answer. --answer picks one of several."""
 
-    @property
-    def name(self) -> TaskName:
-        return "score"
+    name = "score"
 
     def predict(self, top: int | None) -> list[PredictionRow]:
         scores = self.logits([self.hidden_states()])[0, :top].tolist()
@@ -184,6 +176,7 @@ class Scoring(Classification):
 class TokenClassification(Task):
     """Tagging, such as named entities. Each word gets the label of its first token."""
 
+    name = "tokens"
     head: Transform
 
     def __post_init__(self) -> None:
@@ -191,10 +184,6 @@ class TokenClassification(Task):
         self.labels = label_names(self.model, self.head)
         self._locations, self._first_tokens = _word_starts(self.prompt)
         self._words = [self.prompt.strings[part][slice(*span)] for part, span in self._locations]
-
-    @property
-    def name(self) -> TaskName:
-        return "tokens"
 
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
         """Of an encoder-decoder, only the encoder runs."""
@@ -270,6 +259,7 @@ def _word_starts(prompt: TokenizedInput) -> tuple[list[Location], list[int]]:
 class QuestionAnswering(Task):
     """Extractive QA. P(span) = P(start) × P(end), each a softmax over the passage's tokens."""
 
+    name = "question"
     head: Transform  # gives [tokens, 2]: the logits of start and end
 
     def __post_init__(self) -> None:
@@ -280,10 +270,6 @@ class QuestionAnswering(Task):
                 'Give that too: --pair "the passage".'
             )
         self._passage = self.prompt.strings["pair"]
-
-    @property
-    def name(self) -> TaskName:
-        return "question"
 
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
         passage = [n for n, part in enumerate(prompt.tokens.parts) if part == "pair"]
@@ -378,6 +364,7 @@ def _tokens_at(tokens: Tokens, location: Location) -> list[int]:
 class Similarity(Task):
     """The similarity between the embeddings of the text and of --like."""
 
+    name = "similarity"
     embedder: Embedder
 
     def __post_init__(self) -> None:
@@ -396,10 +383,6 @@ class Similarity(Task):
             self.notices.append(Notice("similarity", text, general=True))
         if self.embedder.prompts:
             self.notices.append(Notice("prompt", _prompt_warning(self.embedder), general=True))
-
-    @property
-    def name(self) -> TaskName:
-        return "similarity"
 
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
         """Pooling that uses a single token needs only that position."""
@@ -428,10 +411,6 @@ class Similarity(Task):
 
         metric = Metric(lambda prompt, shift: self.model_input(prompt), score)
         return Target(None, metric, subject="the whole text" if like is None else quote(like))
-
-    @property
-    def target_reuses_run(self) -> bool:
-        return True
 
     @cached_property
     def _reference(self) -> ModelInput:

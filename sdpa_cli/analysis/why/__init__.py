@@ -8,7 +8,7 @@ experiment      runs the changes, alone or in the subsets that `shapley` draws
 attribution     the result, with a subclass for each kind of change
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -22,7 +22,7 @@ from sdpa_cli.analysis.why.patching import patch
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import Heads, select_heads
-from sdpa_cli.errors import InputError, Listener
+from sdpa_cli.errors import InputError
 from sdpa_cli.options import By, InputOptions, Selection, TargetOptions, Unit, WhyOptions
 from sdpa_cli.types import Kind
 
@@ -35,10 +35,8 @@ def why(
     input_options: InputOptions,
     target_options: TargetOptions,
     options: WhyOptions,
-    model_flags: Mapping[str, object],
-    listener: Listener,
 ) -> Attribution[Any]:
-    """`model_flags` has the options that named the model, for a suggested command."""
+    """Measure the effect of each change that `options` names."""
     _check_options(options, target_options)
     if options.by == "part" and "document" in input_options.conversation.roles.values():
         from sdpa_cli.text.chat import takes_documents
@@ -48,9 +46,9 @@ def why(
             inline = input_options.conversation.with_documents_inline()
             input_options = replace(input_options, messages=inline, system=None)
             text = inline.strings["text"]
-    task, plan = _task_and_plan(model, text, input_options, target_options, options, listener)
+    task, plan = _task_and_plan(model, text, input_options, target_options, options)
     if options.by in _DELETIONS:
-        return occlude(task, plan, options, model_flags)
+        return occlude(task, plan, options)
     return (knock_out_links if options.by == "link" else patch)(task, plan, options)
 
 
@@ -59,7 +57,6 @@ def check_why(
     input_options: InputOptions,
     target_options: TargetOptions,
     options: WhyOptions,
-    listener: Listener,
     varying: Collection[str],
 ) -> None:
     """Refuse options that would fail for every text of a batch. Each text sets those `varying`."""
@@ -69,7 +66,7 @@ def check_why(
         return
 
     def attempt(text: str) -> None:
-        task, _ = _task_and_plan(model, text, input_options, target_options, options, listener)
+        task, _ = _task_and_plan(model, text, input_options, target_options, options)
         task.check_answers(varying)
 
     if not options.each:  # which may take its reply from each conversation
@@ -130,13 +127,12 @@ def _task_and_plan(
     input_options: InputOptions,
     target_options: TargetOptions,
     options: WhyOptions,
-    listener: Listener,
 ) -> tuple[Task, Plan]:
     task: Task
     if _explains_link(target_options):
         task = link_task(model, text, input_options, target_options)
     else:
-        tasks = available_tasks(model, target_options, listener)
+        tasks = available_tasks(model, target_options)
         # Hooks need the whole text in one pass, which lowers the limit on its length.
         limited_by = "" if options.by in _DELETIONS else f"`why --by {options.by}`"
         task = make_task(model, text, input_options, target_options, tasks, limited_by)

@@ -23,7 +23,7 @@ from sdpa_cli.engine.reduce import has_head_pairs, select_heads
 from sdpa_cli.engine.run import ModelInput, Pattern
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import as_label, quote
-from sdpa_cli.options import InputOptions, Selection, TargetOptions, TaskName, non_defaults
+from sdpa_cli.options import InputOptions, Selection, TargetOptions, non_defaults
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Axis, TokenizedInput
 
@@ -34,13 +34,10 @@ TINY = 1e-38  # a weight that float32 rounded to 0 counts as this
 class AttentionLink(Task):
     """The score is the log-odds of the link's weight, pooled into words as `show` pools it."""
 
+    name = "attention"
     pattern: Pattern
     query: Location
     key: Location
-
-    @property
-    def name(self) -> TaskName:
-        return "attention"
 
     def model_input(self, prompt: TokenizedInput, shift: Shift = no_shift) -> ModelInput:
         pattern = self.pattern._replace(keys=tokens_in(prompt, shift(self.key)))
@@ -108,7 +105,7 @@ def link_task(
             raise InputError(f"--at takes one head as layer.head, such as 1.3, not {quote(at)}.")
     plan = plan_to_find(model, inputs, Selection(head=at))
     query = LinkQuery(target.from_ or "", target.to, 1, may_add_start=target.at is None)
-    ranking = find(model, plan, text, query, {})
+    ranking = find(model, plan, text, query)
     assert ranking.command and ranking.target
     inputs = replace(inputs, bos=bool(ranking.command.options.get("bos")))
     best, axes = ranking.rows[0], ranking.frame

@@ -92,11 +92,10 @@ class Experiment:
     def __post_init__(self) -> None:
         task = self.task
         self._runs: dict[Hashable, CleanRun] = {}
+        task.run = lambda model_input: self._run_once(model_input).states
         with task.model.running():
-            if task.target_reuses_run:
-                model_input = task.model_input(task.prompt)
-                task.cache[input_key(model_input)] = self._run_once(model_input).states
             self.target = target = task.target()
+            task.run = None  # a reference cycle would keep these runs in memory
             self._pieces = citations.split_reply(target, self.options.each)
             # --versus has a metric of its own if it needs another run, as a longer answer does.
             self._metrics = [one for one in (target.metric, target.versus_metric) if one]

@@ -6,7 +6,7 @@ time, and Shapley values take many subsets.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, get_args
@@ -56,10 +56,8 @@ class TextUnit(NamedTuple):
     tokens: Sequence[int]  # their positions
 
 
-def occlude(
-    task: Task, plan: Plan, options: WhyOptions, model_flags: Mapping[str, object]
-) -> UnitEffects:
-    """Delete units of the prompt. `model_flags` are repeated in a suggested command."""
+def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
+    """Delete units of the prompt, and measure the answer's score."""
     prompt, sizes = task.prompt, task.model.sizes
     by = "phrase" if options.phrases else options.by
     units = find_units(task, options, next((one for one in get_args(Unit) if one == by), None))
@@ -113,7 +111,7 @@ def occlude(
 
     given = non_defaults(task.input_options, task.target_options, options)
     command = b.ShellCommand(
-        "why", prompt.strings["text"], {**model_flags, **given, "method": "shapley"}
+        "why", prompt.strings["text"], {**task.model.flags, **given, "method": "shapley"}
     )
     sink = task.model.network.causal and list(units[0].tokens[:1]) == [0]
     record = experiment.record(rows, by=by, sink=sink, suggestion=suggestion_record(command))
