@@ -345,7 +345,7 @@ def _subtract(first: Map, second: Map, columns: list[Match]) -> Map:
     for side, (attention, sign) in enumerate([(first, -1), (second, 1)]):
         present = [column for column, match in enumerate(columns) if match[side] is not None]
         change[:, present] += sign * attention.weights
-        masked[:, present] &= False if attention.masked is None else attention.masked
+        masked[:, present] &= attention.mask
     mask = masked if masked.any() else None
     return Map(first.layers, first.heads, change, mask, signed=True, pairs=first.pairs)
 

@@ -78,11 +78,8 @@ class MeanMaps(NamedTuple):
     @property
     def links(self) -> Mask:
         """[maps, queries, keys]: the cells that are neither masked nor of an attention sink."""
-        links = np.ones(self.estimates.overall.mean.shape, bool) & ~self.result.sink_mask
-        for own, one in zip(links, self.result.maps, strict=True):
-            if one.masked is not None:
-                own[one.masked] = False
-        return links
+        masked: Mask = np.stack([one.mask for one in self.result.maps])
+        return ~masked & ~self.result.sink_mask
 
 
 @dataclass(kw_only=True)

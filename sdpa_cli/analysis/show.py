@@ -152,10 +152,8 @@ class Attention(AnalysisResult):
             "keys": np.array(self.keys, str),
             "meta": self._record_with([map_header(one) for one in self.maps]),
         }
-        masks = [one.masked for one in self.maps]
-        if any(mask is not None for mask in masks):
-            unmasked = np.zeros(self.maps[0].weights.shape, bool)
-            arrays["masked"] = np.stack([unmasked if mask is None else mask for mask in masks])
+        if any(one.masked is not None for one in self.maps):
+            arrays["masked"] = np.stack([one.mask for one in self.maps])
         return arrays
 
     def mean_settings(self) -> Record:

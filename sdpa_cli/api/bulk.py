@@ -11,7 +11,7 @@ from sdpa_cli.analysis.show import Attention, attention_of_many
 from sdpa_cli.api.arguments import as_phrases, collect, load_conversation
 from sdpa_cli.api.model import Model
 from sdpa_cli.api.result import Result
-from sdpa_cli.commands import BY_NAME, Command
+from sdpa_cli.commands import Command
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import map_axes
@@ -202,23 +202,13 @@ class _BulkDiff(Bulk):
         _plan(loaded, options)
 
 
-_SUBCLASSES = {
+SUBCLASSES = {
     "diff": _BulkDiff,
     "show": BulkShow,
     "predict": _BulkPredict,
     "why": _BulkWhy,
     "find": _BulkFind,
 }
-
-
-def make_bulk(
-    model: Model,
-    name: str,
-    formats: Sequence[str],
-    options: dict[str, Any],
-    varying: Collection[str],
-) -> Bulk:
-    return _SUBCLASSES.get(name, Bulk)(model, BY_NAME[name], formats, options, varying)
 
 
 def options_of(command: Command) -> dict[str, bool]:

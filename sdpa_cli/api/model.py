@@ -676,9 +676,9 @@ class Model:
         self, ask: str, formats: Sequence[str], options: dict[str, Any], varying: Collection[str]
     ) -> "Bulk":
         """Like `bulk`, for any command of `batch --ask`. Each text sets the `varying` options."""
-        from sdpa_cli.api.bulk import make_bulk
+        from sdpa_cli.api.bulk import SUBCLASSES, Bulk
 
-        return make_bulk(self, ask, formats, options, varying)
+        return SUBCLASSES.get(ask, Bulk)(self, BY_NAME[ask], formats, options, varying)
 
     def _read_input(self, method: str, keywords: Mapping[str, Any]) -> tuple[str, InputOptions]:
         """Return the text and the input options among a method's arguments.

@@ -25,6 +25,7 @@ from sdpa_cli.types import (
     Map,
     MapAxes,
     Mask,
+    Part,
     Span,
     TokenizedInput,
     Tokens,
@@ -56,6 +57,30 @@ class Grouping(NamedTuple):
     def starts(self) -> list[int]:
         """The index of each group's first token."""
         return [0, *accumulate(self.sizes[:-1])]
+
+
+class TextUnit(NamedTuple):
+    """A word, a longer unit or a phrase of an input."""
+
+    part: Part
+    span: Span
+    tokens: Sequence[int]  # their positions
+    label: str
+
+    @property
+    def location(self) -> tuple[Part, Span]:
+        return self.part, self.span
+
+
+def text_units(text: TokenizedInput, level: Level = "word") -> list[TextUnit]:
+    """The words or longer units of an input, in order, without its special tokens."""
+    axis, sizes = grouping = group_by_level(text.strings, text.tokens, level)
+    columns = zip(axis.parts, axis.spans, grouping.starts, sizes, axis.labels, strict=True)
+    return [
+        TextUnit(part, span, range(start, start + size), label)
+        for part, span, start, size, label in columns
+        if span
+    ]
 
 
 def group_by_level(strings: Strings, tokens: Tokens, level: Level) -> Grouping:

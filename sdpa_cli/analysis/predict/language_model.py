@@ -30,7 +30,7 @@ from sdpa_cli.engine.inputs import (
     reply_ignored_notice,
 )
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.pooling import group_by_word
+from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
@@ -168,12 +168,10 @@ class FillMask(LanguageModelTask):
 
     def _focused(self) -> int:
         """The index of the mask named by --focus."""
-        axis = group_by_word(self.prompt.strings, self.prompt.tokens).axis
-        words = axis.take(np.flatnonzero(~axis.special).tolist())
-        word = select_word(words.labels, self.target_options.focus or "", "--focus")
-        start, end = words.spans[word] or (0, 0)
+        words, focus = text_units(self.prompt), self.target_options.focus or ""
+        word = words[select_word([one.label for one in words], focus, "--focus")]
         for mask, (part, span) in enumerate(self._masks):
-            if part == words.parts[word] and start <= span[0] < end:
+            if part == word.part and word.span[0] <= span[0] < word.span[1]:
                 return mask
         raise InputError(f'--focus names one of the masks here, as in --focus "{self.mask}#2".')
 
@@ -369,10 +367,10 @@ class Likelihood(Task):
         for start in range(0, len(states), CHUNK_ROWS):
             some, chunk = positions[start : start + CHUNK_ROWS], states[start : start + CHUNK_ROWS]
             logs[some] = log_softmax(self.head(chunk))[np.arange(len(some)), ids[some]]
-        words = group_by_word(prompt.strings, prompt.tokens)
-        sums = np.add.reduceat(logs, words.starts).tolist()
-        rows = zip(words.axis.labels, words.axis.spans, sums, strict=True)
-        return [PredictionRow(word=word, span=span, score=log) for word, span, log in rows if span]
+        return [
+            PredictionRow(word=word.label, span=word.span, score=float(logs[word.tokens].sum()))
+            for word in text_units(prompt)
+        ]
 
     def predict(self, top: int | None) -> list[PredictionRow]:
         return self._rows(self.prompt)

@@ -27,7 +27,7 @@ from sdpa_cli.analysis.predict.task import (
 )
 from sdpa_cli.engine.inputs import prepare_input
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.pooling import group_by_word
+from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable, quote, shorten
@@ -182,21 +182,24 @@ class TokenClassification(Task):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.labels = label_names(self.model, self.head)
-        self._locations, self._first_tokens = _word_starts(self.prompt)
-        self._words = [self.prompt.strings[part][slice(*span)] for part, span in self._locations]
+        self._units = text_units(self.prompt)
+        self._words = [unit.label for unit in self._units]
 
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
         """Of an encoder-decoder, only the encoder runs."""
-        return ModelInput(prompt.tokens, None, self._first_tokens)
+        return ModelInput(prompt.tokens, None, [unit.tokens[0] for unit in self._units])
 
     def predict(self, top: int | None) -> list[PredictionRow]:
         """One row for each word, in the text's order."""
         probabilities = np.exp(log_softmax(self.head(self.hidden_states())))
         rows = [
             PredictionRow(
-                word=word, span=span, answer=self.labels[p.argmax()], probability=float(p.max())
+                word=unit.label,
+                span=unit.span,
+                answer=self.labels[p.argmax()],
+                probability=float(p.max()),
             )
-            for word, (_, span), p in zip(self._words, self._locations, probabilities, strict=True)
+            for unit, p in zip(self._units, probabilities, strict=True)
         ]
         focus = self.target_options.focus
         return rows if focus is None else [rows[select_word(self._words, focus, "--focus")]]
@@ -207,10 +210,10 @@ class TokenClassification(Task):
         answer, versus = self.resolve_answers(partial(label_index, self.labels), lambda: best[word])
 
         def model_input(prompt: TokenizedInput, shift: Shift) -> ModelInput:
-            part, (start, _) = shift(self._locations[word])
-            for (word_part, (_, end)), token in zip(*_word_starts(prompt), strict=True):
-                if word_part == part and end > start:
-                    return ModelInput(prompt.tokens, None, [token])
+            part, (start, _) = shift(self._units[word].location)
+            for unit in text_units(prompt):
+                if unit.part == part and unit.span[1] > start:
+                    return ModelInput(prompt.tokens, None, [unit.tokens[0]])
             raise AssertionError("the target word is protected from deletion")
 
         def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
@@ -224,7 +227,9 @@ class TokenClassification(Task):
             Metric(model_input, score),
             None if versus is None else self.labels[versus],
             subject=quote(number_repeats(self._words)[word]),
-            protected=self._locations[max(word - reach, 0) : word + reach + 1],
+            protected=[
+                unit.location for unit in self._units[max(word - reach, 0) : word + reach + 1]
+            ],
             choice=Choice(answer, lambda x: log_softmax(self.head(x)[0]), self.labels.__getitem__),
         )
 
@@ -242,17 +247,6 @@ class TokenClassification(Task):
             text = "This follows the first word that has a label. --focus WORD chooses another."
             self.notices.append(Notice("first-focus", text))
         return labelled[0]
-
-
-def _word_starts(prompt: TokenizedInput) -> tuple[list[Location], list[int]]:
-    """The location of each word, and the position of its first token."""
-    words = group_by_word(prompt.strings, prompt.tokens)
-    locations, first_tokens = [], []
-    for part, span, first in zip(words.axis.parts, words.axis.spans, words.starts, strict=True):
-        if span:
-            locations.append((part, span))
-            first_tokens.append(first)
-    return locations, first_tokens
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.pooling import group_by_level
+from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.models.batch import Hook, HookPoint
@@ -40,10 +40,8 @@ def block_attention(heads: list[int], links: list[tuple[slice, slice]]) -> Hook:
 
 def knock_out_links(task: Task, plan: Plan, options: WhyOptions) -> "Knockout":
     model, prompt = task.model, task.prompt
-    grouping = group_by_level(prompt.strings, prompt.tokens, "word")
-    ordinary = [n for n, span in enumerate(grouping.axis.spans) if span]
-    words = grouping.axis.take(ordinary)
-    tokens = [slice(grouping.starts[n], grouping.starts[n] + grouping.sizes[n]) for n in ordinary]
+    words = text_units(prompt)
+    tokens = [slice(word.tokens[0], word.tokens[-1] + 1) for word in words]
 
     count = len(words) * (len(words) + 1) // 2 if model.network.causal else len(words) ** 2
     advice = "--by word, a shorter text, or only the last layers (-l)"
@@ -73,10 +71,11 @@ def knock_out_links(task: Task, plan: Plan, options: WhyOptions) -> "Knockout":
 
     outcomes = experiment.attribute(Changes(len(links), make_variants, cost))
     rows = [
-        {"query": words.labels[q], "key": words.labels[k], "query_index": q, "key_index": k} | one
+        {"query": words[q].label, "key": words[k].label, "query_index": q, "key_index": k} | one
         for (q, k), one in zip(links, outcomes, strict=True)
     ]
-    axis = {"keys": words.labels, "key_spans": words.spans, "key_parts": words.parts}
+    parts, spans, _, labels = map(list, zip(*words, strict=True))
+    axis = {"keys": labels, "key_spans": spans, "key_parts": parts}
     return Knockout(experiment.record(rows, causal=model.network.causal, **axis), task.notices)
 
 

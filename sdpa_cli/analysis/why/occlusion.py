@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -19,13 +19,13 @@ from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.analysis.why.unit_effects import UnitEffects
 from sdpa_cli.engine.inputs import Plan, retokenize
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.pooling import Grouping, group_by_level, group_by_word
+from sdpa_cli.engine.pooling import TextUnit, text_units
 from sdpa_cli.engine.run import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import Unit, WhyOptions, non_defaults
 from sdpa_cli.text.words import find_words
-from sdpa_cli.types import Part, Span, TokenizedInput
+from sdpa_cli.types import Part, TokenizedInput
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import Record, suggestion_record
 
@@ -48,14 +48,6 @@ _DEFAULT_SYSTEM = Notice(
 )
 
 
-class TextUnit(NamedTuple):
-    """A word, a longer unit or a phrase of the prompt."""
-
-    part: Part
-    span: Span
-    tokens: Sequence[int]  # their positions
-
-
 def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
     """Delete units of the prompt, and measure the answer's score."""
     prompt, sizes = task.prompt, task.model.sizes
@@ -75,7 +67,9 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
     shares = options.method == "shapley" and len(prompt.tokens) <= MAX_SHARING_TOKENS
     is_whole = task.name == "attention" or (shares and task.model.network.causal)
     experiment = Experiment(task, plan, options, save=["k"] if is_whole else [])
-    deletable = [n for n in deletable if not overlaps(units[n][:2], experiment.target.protected)]
+    deletable = [
+        n for n in deletable if not overlaps(units[n].location, experiment.target.protected)
+    ]
     if not deletable or (by == "turn" and len(prompt.strings) < 2):
         finer = "--by head" if by == "word" else "--by word"
         more = "several messages (--system, --messages)" if by == "turn" else "a longer text"
@@ -119,7 +113,7 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
 
 
 def _joining_notices(prompt: TokenizedInput, units: list[TextUnit]) -> dict[str, Notice]:
-    joining = [prompt.strings[u.part][slice(*u.span)] for u in units if joins_words(prompt, u)]
+    joining = [unit.label for unit in units if joins_words(prompt, unit)]
     text = (
         f"Deleting {', '.join(map(quote, dict.fromkeys(joining[:5])))} joins the words on "
         "either side, so its effect includes that of merging them."
@@ -131,9 +125,9 @@ def _unit_rows(experiment: Experiment, units: list[TextUnit]) -> list[Record]:
     """Each unit's text, its place, and the attention that it gets where the answer is read."""
     attention = np.array(experiment.clean_runs[0].attention)  # [layers, heads, keys]
     by_token = np.mean([attention[layer, head] for layer, head in experiment.plan.every_head], 0)
-    strings, rows, counts = experiment.task.prompt.strings, [], Counter[Part]()
-    for position, (part, span, tokens) in enumerate(units):
-        row = {"label": strings[part][slice(*span)], "part": part, "index": counts[part]}
+    rows, counts = [], Counter[Part]()
+    for position, (part, span, tokens, label) in enumerate(units):
+        row = {"label": label, "part": part, "index": counts[part]}
         row |= {"span": span, "tokens": len(tokens), "attention": float(by_token[tokens].sum())}
         rows.append(row | _NOT_DELETED | {"position": position})
         counts[part] += 1
@@ -156,8 +150,7 @@ def find_units(task: Task, options: WhyOptions, level: Unit | None) -> list[Text
         raise InputError(f"--within takes one of {', '.join(prompt.strings)}, not {quote(within)}.")
     parts = [part for part in prompt.strings if within in (None, part)]
     if level:
-        groups = group_by_level(prompt.strings, prompt.tokens, level)
-        return [unit for unit in _units_of(groups) if unit.part in parts]
+        return [unit for unit in text_units(prompt, level) if unit.part in parts]
     if options.phrases:
         locations = [_find_phrase(prompt, parts, phrase) for phrase in options.phrases]
     else:
@@ -167,15 +160,9 @@ def find_units(task: Task, options: WhyOptions, level: Unit | None) -> list[Text
         if overlaps((part, span), [later]):
             phrase = quote(prompt.strings[part][slice(*span)])
             raise InputError(f"{phrase} overlaps another --phrase. Give phrases that are apart.")
-    return [TextUnit(*location, tokens_in(prompt, location)) for location in locations]
-
-
-def _units_of(groups: Grouping) -> list[TextUnit]:
-    columns = zip(groups.axis.parts, groups.axis.spans, groups.starts, groups.sizes, strict=True)
     return [
-        TextUnit(part, span, range(start, start + size))
-        for part, span, start, size in columns
-        if span
+        TextUnit(part, span, tokens_in(prompt, (part, span)), prompt.strings[part][slice(*span)])
+        for part, span in locations
     ]
 
 
@@ -224,8 +211,9 @@ def _conversation_parts(task: Task) -> list[Location]:
 
 def tokens_in(prompt: TokenizedInput, location: Location) -> list[int]:
     """The tokens of the words there. A word's first token may be just the space before it."""
-    words = _units_of(group_by_word(prompt.strings, prompt.tokens))
-    return [n for word in words if overlaps(word[:2], [location]) for n in word.tokens]
+    return [
+        n for word in text_units(prompt) if overlaps(word.location, [location]) for n in word.tokens
+    ]
 
 
 def overlaps(location: Location, others: Sequence[Location]) -> bool:
@@ -239,7 +227,8 @@ def delete(prompt: TokenizedInput, units: Sequence[TextUnit]) -> tuple[dict[Part
     A unit goes with the white space before it, or after it if it comes first.
     """
     strings, cuts = dict(prompt.strings), []
-    for part, (start, end), _ in reversed(units):  # so that the earlier spans stay valid
+    for unit in reversed(units):  # so that the earlier spans stay valid
+        part, (start, end) = unit.location
         before, after = strings[part][:start], strings[part][end:]
         before, after = (before.rstrip(), after) if before.strip() else (before, after.lstrip())
         cuts.append((part, len(before), len(strings[part]) - len(before) - len(after)))

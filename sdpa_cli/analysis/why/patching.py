@@ -17,7 +17,7 @@ from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan, prepare_prompt
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.pooling import group_by_word
+from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.reduce import Heads, has_head_pairs, select_heads
 from sdpa_cli.engine.run import ModelInput, Pattern
 from sdpa_cli.errors import InputError, Notice
@@ -146,8 +146,7 @@ def _components(task: Task, plan: Plan, options: WhyOptions, below: int) -> list
     """What --by names, in the chosen layers that come before the layer `below`."""
     stack: Kind = "decoder" if plan.kind == "cross" else plan.kind
     components = []
-    words = group_by_word(task.prompt.strings, task.prompt.tokens)
-    ordinary = [n for n, span in enumerate(words.axis.spans) if span]
+    words = text_units(task.prompt)
     for layer, heads in plan.chosen.items():
         if options.by == "head" and layer < below:
             name = "z" if options.through else _HOOK_NAMES[options.patch]
@@ -156,11 +155,10 @@ def _components(task: Task, plan: Plan, options: WhyOptions, below: int) -> list
         elif options.by == "mlp":
             components.append(Component(HookPoint("mlp_out", layer, stack), [], {"layer": layer}))
         elif options.by == "layer":
-            for index, word in enumerate(ordinary):
-                start = words.starts[word]
-                row = {"layer": layer, "label": words.axis.labels[word], "index": index}
-                tokens = range(start, start + words.sizes[word])
-                components.append(Component(HookPoint("resid_pre", layer, stack), tokens, row))
+            point = HookPoint("resid_pre", layer, stack)
+            for index, word in enumerate(words):
+                row = {"layer": layer, "label": word.label, "index": index}
+                components.append(Component(point, word.tokens, row))
     if not components:
         raise InputError("None of these heads comes before those of --through. Choose later ones.")
     return components
