@@ -1,15 +1,26 @@
-"""A model in a GGUF file: find the file, and give its config and tensors transformers' names."""
+"""A model in a GGUF file, the format of llama.cpp, with transformers' names for its contents.
 
+The file is a header of typed key-value pairs, a list of tensors, and their aligned data. The `gguf`
+package dequantises the tensors. Its reader isn't used: it makes an array for each string of the
+vocabulary, and so takes 3 s for SmolLM2's header, where `_Parser` takes 0.07 s.
+"""
+
+import math
+import mmap
 import re
+import struct
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sdpa_cli.checkpoint import cache, gguf_file
+import numpy as np
+from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
+
+from sdpa_cli.checkpoint import cache
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.folder import Folder
-from sdpa_cli.checkpoint.weights import Stored, Weights, upcast
+from sdpa_cli.checkpoint.weights import DTYPES, Stored, Weights, truncation_error, upcast
 from sdpa_cli.errors import FetchError, Listener, ModelError
 
 MODEL_TYPES = {
@@ -107,14 +118,32 @@ _RENAMED = {
 }
 """The tensors of each architecture whose names differ from Llama's."""
 
+QUANTISED = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K MXFP4".split()
+_STRING, _ARRAY = 8, 9
+_NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_SPLIT = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+
+
+class Gguf(NamedTuple):
+    metadata: dict[str, Any]
+    tensors: dict[str, Stored]
+
 
 @dataclass(frozen=True)
 class GgufModel(Folder):
     """A GGUF file, in place of a model's folder. `path` is the file, or its first part."""
 
     @cached_property
-    def content(self) -> gguf_file.Gguf:
-        return gguf_file.read([Path(name) for name in self.weight_files()])
+    def content(self) -> Gguf:
+        """The metadata of the first part, and the tensors of all parts as mapped views."""
+        parts = [_read_part(Path(name)) for name in self.weight_files()]
+        if (count := parts[0].metadata.get("split.count") or 1) != len(parts):
+            raise ModelError(
+                f"{self.weight_files()[0]} is one of {count} parts. Put them in one folder, under "
+                "their own names, which end as in -00001-of-00002.gguf."
+            )
+        tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
+        return Gguf(parts[0].metadata, tensors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GgufModel, (self.model, self.revision, self.path)  # without the mapped tensors
@@ -132,7 +161,7 @@ class GgufModel(Folder):
     has_tokenizer = has_full_model = has_weights
 
     def weight_files(self) -> list[str]:
-        return [str(self.path.with_name(name)) for name in gguf_file.parts_of(self.path.name)]
+        return [str(self.path.with_name(name)) for name in _parts_of(self.path.name)]
 
     def tokenizer_files(self) -> tuple[str, ...]:
         return (str(self.path),)
@@ -167,7 +196,7 @@ class GgufModel(Folder):
         settings |= {
             "model_type": MODEL_TYPES[name],
             "architectures": ["ForCausalLM"],
-            "gguf": f"GGUF {gguf_file.quantisation(metadata)}".strip(),
+            "gguf": f"GGUF {_quantisation(metadata)}".strip(),
             "gguf_interleaved": name in _INTERLEAVED,
             "head_dim": head_size,
             "tie_word_embeddings": "output.weight" not in tensors,
@@ -217,6 +246,12 @@ class GgufModel(Folder):
         return Weights(self.model, tensors)
 
 
+def _quantisation(metadata: dict[str, Any]) -> str:
+    """The name of the file's mix of types, such as Q4_K_M, if it gives one."""
+    known = {int(one): one.name.partition("_")[2] for one in LlamaFileType}
+    return known.get(metadata.get("general.file_type", -1), "")
+
+
 def _implied_settings(name: str, given: Config, head_size: int) -> dict[str, Any]:
     """The settings that llama.cpp infers from the architecture and its sizes."""
     layers, rotated = given.count("block_count"), given.count("rope.dimension_count", head_size)
@@ -247,8 +282,11 @@ def _implied_settings(name: str, given: Config, head_size: int) -> dict[str, Any
     return settings
 
 
+# Finding the file
+
+
 def from_file(name: str, path: Path) -> GgufModel:
-    return GgufModel(name, None, path.absolute().with_name(gguf_file.parts_of(path.name)[0]))
+    return GgufModel(name, None, path.absolute().with_name(_parts_of(path.name)[0]))
 
 
 def from_hub(name: str, revision: str | None, listener: Listener, download: bool) -> GgufModel:
@@ -279,6 +317,14 @@ def from_hub(name: str, revision: str | None, listener: Listener, download: bool
     return GgufModel(name, remote.revision, remote.path / parts[0])
 
 
+def _parts_of(name: str) -> list[str]:
+    """The names of all parts of a split file, given any one. An ordinary file is its only part."""
+    if not (split := _SPLIT.fullmatch(name)):
+        return [name]
+    count = max(int(split[2]), 1)
+    return [f"{split[1]}-{n:05}-of-{split[2]}.gguf" for n in range(1, count + 1)]
+
+
 def _stem(file: str) -> str:
     return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", file)
 
@@ -290,4 +336,88 @@ def _tagged(name: str, files: list[str], tag: str) -> list[str]:
     found = {_stem(file): file for file in models if ending.search(_stem(file))}
     if len(found) > 1:
         raise ModelError(f"{name} could be {' or '.join(found)}. Put one of those after the colon.")
-    return [part for file in found.values() for part in gguf_file.parts_of(file)]
+    return [part for file in found.values() for part in _parts_of(file)]
+
+
+# Reading the file
+
+
+def _read_part(path: Path) -> Gguf:
+    try:
+        with path.open("rb") as file:
+            return _Parser(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).parse()
+    except OSError as error:
+        raise ModelError(f"{path} can't be read: {error.strerror}.") from error
+    except (struct.error, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        raise ModelError(
+            f"{path} is cut off or isn't a GGUF file. Delete it, and fetch or copy it again."
+        ) from error
+
+
+class _Parser:
+    def __init__(self, path: Path, data: mmap.mmap) -> None:
+        self._path, self._data, self._at = path, data, 0
+
+    def parse(self) -> Gguf:
+        magic, version, tensor_count, key_count = self._unpack("4sIQQ")
+        if magic != b"GGUF":
+            raise ValueError("another format")
+        if version not in (2, 3):
+            raise ModelError(
+                f"{self._path} is a GGUF file of version {version}. sdpa reads little-endian files "
+                "of versions 2 and 3. Convert the model again with llama.cpp."
+            )
+        metadata = {self._string(): self._value(*self._unpack("I")) for _ in range(key_count)}
+        listed = {self._string(): self._tensor_entry() for _ in range(tensor_count)}
+        alignment = max(metadata.get("general.alignment", 32), 1)
+        start = math.ceil(self._at / alignment) * alignment
+        tensors = {
+            name: self._view(name, shape, kind, start + offset)
+            # From the file's end, so that an error gives the whole size of one that is cut off.
+            for name, (shape, kind, offset) in reversed(listed.items())
+        }
+        return Gguf(metadata, tensors)
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from(f"<{layout}", self._data, self._at)
+        self._at += struct.calcsize(f"<{layout}")
+        return values
+
+    def _string(self) -> str:
+        start = self._at + 8
+        self._at = start + struct.unpack_from("<Q", self._data, self._at)[0]
+        return self._data[start : self._at].decode(errors="replace")
+
+    def _value(self, kind: int) -> Any:
+        if kind == _STRING:
+            return self._string()
+        if kind != _ARRAY:
+            return self._unpack(_NUMBERS[kind])[0]
+        kind, count = self._unpack("IQ")
+        if kind in _NUMBERS:
+            return list(self._unpack(f"{count}{_NUMBERS[kind]}"))
+        return [self._value(kind) for _ in range(count)]
+
+    def _tensor_entry(self) -> tuple[list[int], int, int]:
+        """A tensor's shape, type and offset. The file lists its fastest axis first."""
+        *sizes, kind, offset = self._unpack(f"{self._unpack('I')[0]}QIQ")
+        return sizes[::-1], kind, offset
+
+    def _view(self, name: str, shape: list[int], kind: int, start: int) -> Stored:
+        known = {int(one): one.name for one in GGMLQuantizationType}
+        dtype: np.dtype[Any]
+        if (type_name := known.get(kind, f"type {kind}")) in DTYPES:
+            dtype = np.dtype(DTYPES[type_name])
+        elif type_name in QUANTISED:
+            numbers, size = GGML_QUANT_SIZES[GGMLQuantizationType(kind)]
+            if not shape or shape[-1] % numbers:
+                raise ValueError("a row isn't whole blocks")
+            dtype, shape = np.dtype([(type_name, "u1", size)]), [*shape[:-1], shape[-1] // numbers]
+        else:
+            raise ModelError(
+                f"{self._path} stores {name} as {type_name}, which sdpa doesn't read. It reads "
+                f"{', '.join([*DTYPES, *QUANTISED])}. Use another quantisation, such as Q4_K_M."
+            )
+        if (end := start + math.prod(shape) * dtype.itemsize) > len(self._data):
+            raise truncation_error(self._path, len(self._data), end)
+        return np.ndarray(shape, dtype, self._data, start)
