@@ -76,9 +76,8 @@ def parse_conversation(
     if unused:
         keys = shorten(", ".join(map(quote, dict.fromkeys(unused))), 200)
         note(f"In {name}, these keys don't reach the model: {keys}.")
-    is_reply = messages[-1].role == "assistant" and "tool_calls" not in json.loads(
-        messages[-1].extra
-    )
+    last = messages[-1]
+    is_reply = last.role == "assistant" and "tool_calls" not in json.loads(last.extra)
     reply = messages.pop().content if is_reply else None
     after_system = int(messages[0].role == "system")
     messages[after_system:after_system] = _documents(wrapper.get("documents") or [], name)
@@ -101,12 +100,9 @@ def _documents(given: object, name: str) -> list[Message]:
     documents = []
     for number, entry in enumerate(given if _is_list(given) else [None], 1):
         fields = dict(entry) if isinstance(entry, Mapping) else {"text": entry}
-        text = fields.pop("text", None)
-        if (
-            not isinstance(text, str)
-            or not text.strip()
-            or type(fields.get("title", "")) is not str
-        ):
+        text: Any = fields.pop("text", None)
+        has_text = isinstance(text, str) and text.strip()
+        if not has_text or type(fields.get("title", "")) is not str:
             raise InputError(
                 f'Document {number} of {name} has no "text". Give a list of strings, or of objects '
                 'such as {"title": "Bridges", "text": "It opened in 1931."}.'

@@ -13,7 +13,7 @@ import select
 import sys
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
@@ -154,7 +154,7 @@ def check_encoding(encoding: str | None) -> None:
 
 
 class Lookahead(Iterator[Line]):
-    """An iterator of lines with `peek` and `put_back`. It reads no line before it is needed."""
+    """An iterator of lines with `peek`. It reads no line before it is needed."""
 
     def __init__(self, lines: Iterable[Line]) -> None:
         self._unread = iter(lines)
@@ -171,12 +171,9 @@ class Lookahead(Iterator[Line]):
                 self._buffer.append(line)
             yield self._buffer[index]
 
-    def put_back(self, lines: Sequence[Line]) -> None:
-        self._buffer.extendleft(reversed(lines))
-
 
 def _split_lines(name: str, texts: Iterable[str], note: Note) -> Iterator[Line]:
-    note = cache(note)
+    note = cache(note)  # so that each message is given once
 
     def line(text: str, partial: bool = False) -> Line:
         return Line(number, strip_colours(name, text.lstrip("\ufeff"), note), partial)

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
-from sdpa_cli.options import ReadOptions
+from sdpa_cli.options import ReadOptions, join_with_spans
 from sdpa_cli.readers import tables
 from sdpa_cli.readers.binary_tables import read_table_lines
 from sdpa_cli.readers.lines import (
@@ -81,9 +81,8 @@ def _parse_sentence(lines: Iterable[Line]) -> Example:
             problem = f"The HEAD column has {quote(head)}, and there is no such word here."
             return Example(number, problem=problem)
         links.append((relation, dependent, int(head) - 1))
-    starts = accumulate((len(word) + 1 for word in words), initial=0)
-    spans = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
-    return Example(first_line, " ".join(words), spans, links)
+    sentence, spans = join_with_spans(words, " ")
+    return Example(first_line, sentence, spans, links)
 
 
 def _read_table(

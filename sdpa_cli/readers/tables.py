@@ -50,7 +50,7 @@ class Column(NamedTuple):
 
     names: Sequence[str]  # the first of these that the table has; "2" may mean the second column
     required: bool = True
-    or_only: bool = False  # failing those, the only named column that isn't otherwise wanted
+    or_only: bool = False  # if it has none of them, take the one column that is left over
 
 
 class Row(NamedTuple):
@@ -68,11 +68,9 @@ class MissingColumn(Exception):
 
 
 def text_column(given: str | None, or_only: bool = False) -> Column:
-    return (
-        Column([given])
-        if given
-        else Column(["text", "sentence", *CONVERSATION_KEYS], or_only=or_only)
-    )
+    if given:
+        return Column([given])
+    return Column(["text", "sentence", *CONVERSATION_KEYS], or_only=or_only)
 
 
 def quote_names(names: Sequence[str]) -> str:
@@ -555,7 +553,7 @@ def _json_rows(
     records: Iterable[tuple[int, Any]], wanted: Sequence[Column], note_guess: Note
 ) -> Iterator[Row]:
     """A record without the wanted keys fails alone, unless none of the first records has them."""
-    failures: list[Row] = []  # held back until some record shows that the keys are right
+    held: list[Row] = []  # until some record shows that the keys are right
     unmatched: list[dict[str, Any]] = []
     has_matched = False
     for number, record in _with_rows_of_pandas(records):
@@ -576,13 +574,13 @@ def _json_rows(
                 has_matched = True
                 if len(keys) == 1 and find_name(keys, wanted[0].names) is None:
                     note_guess(f"{quote(keys[0])} is taken as the text: it is the only key")
-        failures.append(row)
+        held.append(row)
         if has_matched or not unmatched:
-            yield from failures
-            failures.clear()
-        elif len(failures) == HEADER_WITHIN:
+            yield from held
+            held.clear()
+        elif len(held) == HEADER_WITHIN:
             break
-    if failures:
+    if held:
         keys = list(dict.fromkeys(key for record in unmatched for key in record))
         raise MissingColumn(keys, _nested_texts_hint(unmatched[0]))
 
@@ -628,9 +626,8 @@ def _nested_values(record: dict[str, Any], wanted: Sequence[Column]) -> dict[str
     for name in (name for column in wanted for name in column.names if "." in name):
         value: Any = record
         for key in name.split("."):
-            value = (
-                {str(n): item for n, item in enumerate(value)} if isinstance(value, list) else value
-            )
+            if isinstance(value, list):
+                value = {str(n): item for n, item in enumerate(value)}
             index = find_name(list(value), [key]) if isinstance(value, dict) else None
             if index is None:
                 break

@@ -108,7 +108,7 @@ def read_texts(
     entries = chain.from_iterable(
         _read_file(file, options, extras, cache(note), before_waiting) for file in files
     )
-    opening = []
+    opening = []  # problems with whole files, held back until some file gives a line
     for entry in entries:
         opening.append(entry)
         if entry.line:
