@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sdpa_cli.formatting import model_name, printable, ranges, shorten
+from sdpa_cli.formatting import model_name, one_line, printable, ranges, shorten
 from sdpa_cli.text.words import find_words, index_name, number_repeats
 from sdpa_cli.types import SPECIAL, Axis, Kind, Map, MapAxes, MapSet, Part
 from sdpa_cli.types.maps import LEARNED_SINK, REPLY, VARIOUS
@@ -222,7 +222,7 @@ def reply_line(axes: MapAxes) -> str:
     """The reply on one line, or "" if there is no reply."""
     if axes.reply is None:
         return ""
-    return f"Reply: {printable(shorten(' '.join(axes.reply.split()), 600))}"
+    return f"Reply: {one_line(axes.reply, 600)}"
 
 
 def links_caption(result: MapSet, top: int) -> str:

@@ -105,6 +105,7 @@ def _copy(backend: Tokenizer) -> Tokenizer:
 
 
 def _steps(stage: Any) -> list[Any]:
+    """The steps of a Sequence, or else the stage itself."""
     return (list(stage) if type(stage).__name__ == "Sequence" else []) or [stage]
 
 

@@ -200,22 +200,20 @@ class Tokenizer:
     def ambiguity_warnings(self, text: str, template: bool = True) -> list[Notice]:
         """A warning if tokenizer.json alone, or another transformers, gives other tokens."""
         if self._as_saved:
-            ours, saved = (
-                backend.encode(text, add_special_tokens=template).ids
-                for backend in (self._backend, self._as_saved)
-            )
-            for index, ids in enumerate(zip_longest(ours, saved)):
-                if ids[0] != ids[1]:
-                    a, b = (
-                        "none" if i is None else quote(self._backend.id_to_token(i) or "")
-                        for i in ids
-                    )
-                    found = f"At token {index} sdpa has {a}, as transformers 5 does"
-                    return [ambiguity(f"{found}, and tokenizer.json on its own has {b}")]
+            ours = self._backend.encode(text, add_special_tokens=template).ids
+            saved = self._as_saved.encode(text, add_special_tokens=template).ids
+            for index, (a, b) in enumerate(zip_longest(ours, saved)):
+                if a != b:
+                    found = f"At token {index} sdpa has {self._quoted(a)}, as transformers 5 does"
+                    other = f"tokenizer.json on its own has {self._quoted(b)}"
+                    return [ambiguity(f"{found}, and {other}")]
         for pattern, difference in self._differences:
             if re.search(pattern, text) if pattern else template:
                 return [ambiguity(difference)]
         return []
+
+    def _quoted(self, token_id: int | None) -> str:
+        return "none" if token_id is None else quote(self._backend.id_to_token(token_id) or "")
 
     def pair_warnings(self) -> list[Notice]:
         """A warning if transformers 5 would omit the token_type_ids that the model trained with."""
@@ -240,33 +238,19 @@ def _known_differences(
     means every text that gets special tokens around it.
     """
     kind, is_sentencepiece = config.kind, file.suffix == ".model"
+    version_4 = "sdpa follows transformers 5, and transformers 4"
+    can_request_ends = kind in ("Llama", "Gemma", "GPTNeoX")
+    if can_request_ends and pipeline.requested_ends(config) != pipeline.special_ends(backend):
+        yield None, f"{version_4} applies add_bos_token and add_eos_token"
     adds_space = getattr(backend.pre_tokenizer, "add_prefix_space", None)
-    version_4 = [
-        (
-            kind in ("Llama", "Gemma", "GPTNeoX")
-            and pipeline.requested_ends(config) != pipeline.special_ends(backend),
-            None,
-            "applies add_bos_token and add_eos_token",
-        ),
-        (
-            kind == GENERIC and adds_space is False and config.settings.get("add_prefix_space"),
-            r"^\S",
-            "applies add_prefix_space",
-        ),
-        (
-            is_sentencepiece and config.auto_class == "Llama",
-            r"^ |  |</?s>",
-            "tokenizes extra spaces, and those after a special token, differently",
-        ),
-        (
-            is_sentencepiece and kind == "Albert",
-            r'\d,| $|[-()".–£€]\w',
-            "tokenizes a last space, and some punctuation inside words, differently",
-        ),
-    ]
-    for applies, pattern, difference in version_4:
-        if applies:
-            yield pattern, f"sdpa follows transformers 5, and transformers 4 {difference}"
+    if kind == GENERIC and adds_space is False and config.settings.get("add_prefix_space"):
+        yield r"^\S", f"{version_4} applies add_prefix_space"
+    if is_sentencepiece and config.auto_class == "Llama":
+        what = "extra spaces, and those after a special token"
+        yield r"^ |  |</?s>", f"{version_4} tokenizes {what}, differently"
+    if is_sentencepiece and kind == "Albert":
+        what = "a last space, and some punctuation inside words"
+        yield r'\d,| $|[-()".–£€]\w', f"{version_4} tokenizes {what}, differently"
     if not is_sentencepiece and kind != "Marian":
         for token in sorted(_split_by_version_5(backend, config, file.name in _BUILDABLE)):
             yield re.escape(token), f"sdpa keeps {quote(token)} whole, and transformers 5 splits it"
