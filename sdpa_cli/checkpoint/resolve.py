@@ -110,7 +110,7 @@ class Checkpoint(NamedTuple):
 class Resolver:
     """Finds the parts of a model, downloading only its configs until `download` is called.
 
-    An unsupported model can so be refused before its weights are fetched. With `config_only`, a
+    That way an unsupported model is refused before its weights are fetched. With `config_only`, a
     cached config is enough when the Hub can't be reached.
     """
 
@@ -170,7 +170,7 @@ class Resolver:
         return Checkpoint(self.base.local, tokenizer.local, self.adapter)
 
     def _is_adapter(self) -> bool:
-        """A full model beside an adapter may have it merged in, so the model is used alone."""
+        """Whether to apply an adapter. Not if a whole model is beside it: it may be merged in."""
         named = self.named
         if self._options.base or not (named.has(names.CONFIG) and named.has_weights()):
             return named.has(names.ADAPTER)

@@ -21,7 +21,8 @@ from sdpa_cli.types import Array, Ints
 Stored = NDArray[Any]
 """A tensor in its file's dtype: float32, float16, or bfloat16 viewed as uint16.
 
-A quantised tensor is [..., blocks]. Its dtype has one field, named for its type: a block's bytes.
+A quantised tensor is [..., blocks]. Its dtype has one field, which holds the bytes of a block and
+is named after the quantisation, such as Q4_K.
 """
 
 DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
