@@ -100,9 +100,10 @@ def _documents(given: object, name: str) -> list[Message]:
     documents = []
     for number, entry in enumerate(given if _is_list(given) else [None], 1):
         fields = dict(entry) if isinstance(entry, Mapping) else {"text": entry}
-        text: Any = fields.pop("text", None)
-        has_text = isinstance(text, str) and text.strip()
-        if not has_text or type(fields.get("title", "")) is not str:
+        text = fields.pop("text", None)
+        if not isinstance(fields.get("title", ""), str):
+            raise InputError(f'The "title" of document {number} of {name} must be a string.')
+        if not isinstance(text, str) or not text.strip():
             raise InputError(
                 f'Document {number} of {name} has no "text". Give a list of strings, or of objects '
                 'such as {"title": "Bridges", "text": "It opened in 1931."}.'

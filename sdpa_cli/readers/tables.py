@@ -615,7 +615,8 @@ def _as_json(value: Any) -> str:
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list):
             return [plain(item) for item in value]
-        return json.loads(value) if isinstance(value, _Numeral) else value
+        is_number = isinstance(value, _Numeral) and len(value) < 1000  # Python refuses huge ones
+        return json.loads(value) if is_number else value
 
     return json.dumps(plain(value), ensure_ascii=False)
 

@@ -34,11 +34,9 @@ from sdpa_cli.readers.lines import (
 from sdpa_cli.readers.paths import File, is_stream
 from sdpa_cli.text.limits import too_long_message
 from sdpa_cli.text.sentences import CONTEXT, sentence_ends
-from sdpa_cli.text.words import Words
+from sdpa_cli.text.words import Words, is_unspaced
 from sdpa_cli.types import Source
 
-# Thai, Japanese and Chinese put no space between words, so none goes where a line was wrapped.
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 _MESSAGES = re.compile(r"""\{"messages": \[|\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _BULLET = re.compile(r"([-*•]|#+)\s")
 _ITEM_NUMBER = re.compile(r"\d{1,2}[.)]\s")
@@ -287,7 +285,7 @@ class _TextBuffer:
 
     def continuation(self, line: str) -> str:
         """A wrapped line, with the space that joins it to this text if its script uses spaces."""
-        return line if _UNSPACED.match(self.tail[-1:] + line[:1]) else " " + line
+        return line if is_unspaced(self.tail[-1:] + line[:1]) else " " + line
 
     def flush(self) -> Iterator[Line]:
         """Yield the text, if there is one, and start the next."""

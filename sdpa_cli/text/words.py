@@ -19,7 +19,7 @@ _WORD = rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X"
 
 _UNSPACED = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-    r"\x{3000}-\x{303F}\x{30FC}\x{FF00}-\x{FF65}]"
+    r"\x{3000}-\x{30FF}\x{FF00}-\x{FFEF}]"
 )
 # White space, an opening bracket or quote, a currency sign, or a hyphen or the like in a word.
 _NO_SPACE_AFTER = (
@@ -65,6 +65,11 @@ def needs_space(before: str, after: str) -> bool:
     """Whether a writer would put a space between a prompt and its continuation."""
     is_attached = _matcher(_NO_SPACE_AFTER)(before[-2:]) or _matcher(_NO_SPACE_BEFORE)(after[:4])
     return bool(before and after) and not is_attached
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether a text is wholly in scripts that put no space between words, such as Thai."""
+    return not text.isascii() and bool(_matcher(rf"\A{_UNSPACED}+\z")(text))
 
 
 @cache

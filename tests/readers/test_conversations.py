@@ -15,6 +15,7 @@ USER = {"role": "user", "content": "a fox"}
     [
         ({"messages": [USER], "documents": [{"text": "he slept"}]}, "ignores documents"),
         ([USER | {"images": ["a.png"]}], 'Message 1 of standard input has "images"'),
+        ({"messages": [USER], "documents": [{"title": 3, "text": "a"}]}, '"title" of document 1'),
     ],
 )
 def test_a_key_that_adds_to_the_prompt_is_refused(given, said):

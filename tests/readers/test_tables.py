@@ -292,3 +292,9 @@ def test_a_json_array_on_one_long_line(tmp_path):
     records = [{"padding": '"\\' * 30_000, "text": text} for text in texts]
     found, _ = batch(tmp_path, {"a.json": json.dumps(records)})
     assert found["a.json"] == [(1, text) for text in texts]
+
+
+def test_a_number_of_thousands_of_digits_in_a_kept_list_keeps_its_digits():
+    row = '{"text": "a fox", "k": [' + "1" * 5000 + "]}"
+    run = sdpa("batch", "-", "--keep", "k", "-m", "textbook", "--json", stdin=row)
+    assert "1" * 5000 in run.json["source"]["columns"]["k"]

@@ -161,3 +161,12 @@ def test_splitting_loses_nothing_and_knows_its_lines(lines):
             "".join(lines).split()
         )
         assert all(text[0] in lines[line - 1] for line, text, _ in found)
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "joined"),
+    [("ພາສາ\nລາວ", "ພາສາລາວ"), ("猫が\n寝た", "猫が寝た"), ("猫\ncat", "猫 cat"), ("é\nà", "é à")],
+)
+def test_wrapped_lines_are_joined_by_a_space_only_in_scripts_that_have_spaces(wrapped, joined):
+    run = sdpa("batch", "-", "--split", "paragraph", "-m", "textbook", "--json", stdin=wrapped)
+    assert run.json["text"] == joined
