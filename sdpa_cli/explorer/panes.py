@@ -169,8 +169,7 @@ class HeadPane(Pane):
             (layer, head), weight = order[rank], weights[order[rank]]
             click, style = _clickable(layer, head), CURSOR if order[rank] == cursor else BOLD
             name = Segment(f"{layer}.{head}".center(7), click + style)
-            fill = screen.fill(scale, int(scale.levels(weight)))
-            number = Segment(f" {weight:.3f} ", click + fill)
+            number = Segment(f" {weight:.3f} ", click + screen.shade(scale, weight))
             lines.append([Segment(f"{rank + 1:>3} ", DIM), name, number])
         return lines
 
@@ -206,9 +205,9 @@ class MapPane(Pane):
             accent = ACCENT if query == session.query else None
             lines.append([Segment(label, _clickable(query, session.key) + accent)])
             for key in self.columns:
-                weight, colours = float(shown.weights[query, key]), grey if is_sink[key] else scale
+                weight = float(shown.weights[query, key])
                 text = _cell_text(weight, width)
-                style = screen.fill(colours, int(colours.levels(weight)))
+                style = screen.shade(grey if is_sink[key] else scale, weight)
                 if shown.mask[query, key]:
                     text, style = MASKED, DIM
                 if (query, key) == self.cursor():
@@ -242,11 +241,10 @@ class TextPane(Pane):
         session, result, query = self.session, self.session.result, self.session.query
         shown, is_cross = result.maps[0], result.attention == "cross"
         weights = shown.weights[query]
-        masked = shown.mask[query]
         extent = Extent(float(weights[~result.sink_mask].max(initial=0)))
         scale = extent_scale(extent, self.render_options, screen.theme)
         words = []
-        shaded = shaded_words(result, ShadedRow(query, weights, masked), screen, scale)
+        shaded = shaded_words(result, ShadedRow(query, weights, shown.mask[query]), screen, scale)
         for key, (word,) in enumerate(shaded):
             row = None if is_cross else session.row_of(key)
             click = _clickable(query if row is None else row, key)

@@ -98,11 +98,10 @@ class Session:
         """Pair the chosen word with the other word that it attends to most."""
         # Cut the map down to one row first: ranking every row is slow for a long text.
         result, shown, row = self.result, self.result.maps[0], slice(self.query, self.query + 1)
-        masked = None if shown.masked is None else shown.masked[row]
         words = result.places_of(self.query)
         one_row = replace(
             result,
-            maps=[replace(shown, weights=shown.weights[row], masked=masked)],
+            maps=[replace(shown, weights=shown.weights[row], masked=shown.mask[row])],
             queries=result.queries.take([self.query]),
             focus=words[0],
             places=words,

@@ -57,13 +57,12 @@ def _shows_head_links(result: MapSet, palette: Palette) -> bool:
 
 
 def _cell_colours(
-    result: MapSet, weights: Array, masked: Mask | None, scale: Scale, palette: Palette
+    result: MapSet, weights: Array, masked: Mask, scale: Scale, palette: Palette
 ) -> Ints:
     """The colours of `weights` [queries, keys]: grey for attention sinks, `BLANK` if masked."""
     colours, is_sink = scale.colours(weights), result.sink_mask
     colours[:, is_sink] = sink_scale(palette.theme).colours(abs(weights[:, is_sink]))
-    if masked is not None:
-        colours[masked] = BLANK
+    colours[masked] = BLANK
     return colours
 
 
@@ -186,7 +185,7 @@ def _heatmap(
 ) -> Panel:
     """One grid of the rows of `maps`: either a whole map, or the single rows of several."""
     keys, weights = result.keys, np.concatenate([map_.weights for map_ in maps])
-    colours = [_cell_colours(result, map_.weights, map_.masked, scale, palette) for map_ in maps]
+    colours = [_cell_colours(result, map_.weights, map_.mask, scale, palette) for map_ in maps]
     outlined = []
     if cell >= (13 if len(maps) == 1 else 9) and not _shows_head_links(result, palette):
         for row, map_ in enumerate(maps):
@@ -233,7 +232,7 @@ def _contact_sheet(
     thumbnails = []
     for map_ in maps:
         weights = map_.weights
-        colours = _cell_colours(result, weights, map_.masked, scale, palette)
+        colours = _cell_colours(result, weights, map_.mask, scale, palette)
         if block > 1:
             sizes = np.where(colours == BLANK, -1, np.where(result.sink_mask, 0, np.abs(weights)))
             kept = _max_pool_indices(sizes, block)

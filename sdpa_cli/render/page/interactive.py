@@ -177,8 +177,7 @@ def _quantize(map_: Map, totals: Array, bits: int) -> bytes:
     """Encode √(weight / total), which keeps small weights precise. The code 0 means masked."""
     shares = map_.unscaled().weights / np.where(totals > 0, totals, 1)
     codes = 1 + np.rint(np.sqrt(shares.clip(0, 1)) * (2**bits - 2))
-    if map_.masked is not None:
-        codes[map_.masked] = 0
+    codes[map_.mask] = 0
     return bytes(codes.astype(f"<u{bits // 8}").tobytes())
 
 

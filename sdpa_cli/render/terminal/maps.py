@@ -261,7 +261,7 @@ class MapPrinter:
         lines, grey = [], shading.grey_columns(result)
         for key, weight in enumerate(map_.weights[0].tolist()):
             line = [Segment(f"  {keys[key]} ", DIM if grey[key] else BOLD)]
-            if map_.masked is not None and map_.masked[0, key]:
+            if map_.mask[0, key]:
                 line.append(Segment(f"  {MASKED}", DIM))
             else:
                 line.append(Segment(f"{weight:.3f} ", DIM if grey[key] else None))
@@ -326,10 +326,7 @@ class MapPrinter:
 
     def _signed_row(self, map_: Map) -> list[Line]:
         row = [Link(0, key, weight) for key, weight in enumerate(map_.weights[0].tolist())]
-        masked = map_.masked
-        return self._signed_bars(
-            [link for link in row if masked is None or not masked[0, link.key]]
-        )
+        return self._signed_bars([link for link in row if not map_.mask[0, link.key]])
 
     def _signed_bars(self, links: list[Link]) -> list[Line]:
         """A table of links whose bars grow left or right from the middle, by their sign."""
