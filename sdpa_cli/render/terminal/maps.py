@@ -10,8 +10,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli import formatting
-from sdpa_cli.formatting import plural
+from sdpa_cli.formatting import format_weight, plural
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render import shading
 from sdpa_cli.render.colours import Scale, extent_scale, map_scale, sink_scale
@@ -42,7 +41,7 @@ SUMMARY_LINKS = 20
 
 # A Braille character is U+2800 plus one bit for each of its 4 × 2 dots.
 _DOT_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
-_STYLES: list[Style | None] = [None, BAR + DIM, BAR, BAR + BOLD]  # from empty to strongest
+_ARC_STYLES: list[Style | None] = [None, BAR + DIM, BAR, BAR + BOLD]  # from empty to strongest
 
 
 class MapPrinter:
@@ -162,9 +161,8 @@ class MapPrinter:
             if screen.depth or not table.has_numbers:
                 footer = screen.labelled_colour_bar(self.scale, result.ends) + footer
             return self._each_map(captions.cells_caption(result), table.draw, footer)
-        headline = (
-            f"A map of {plural(len(result.keys), 'column')} doesn't fit. -o map.png draws it."
-        )
+        columns = plural(len(result.keys), "column")
+        headline = f"A map of {columns} doesn't fit. -o map.png draws it."
         if result.measure == "effect":  # `why` ranks the effects in a table of its own
             return screen.paragraph(headline)
         return self._each_map(
@@ -232,7 +230,7 @@ class MapPrinter:
         return sorted(self.result.shown_links(map_, top), key=lambda link: -abs(link.weight))
 
     def _shaded_weight(self, weight: float) -> Segment:
-        return Segment(formatting.format_weight(weight, 3), self.screen.shade(self.scale, weight))
+        return Segment(format_weight(weight, 3), self.screen.shade(self.scale, weight))
 
     def _key_labels(self) -> list[str]:
         """Labels for a list of keys alone, where a passage has room for its speaker and length."""
@@ -243,12 +241,10 @@ class MapPrinter:
         openings = captions.long_unit_labels(result, result.keys, width - 5)
         columns = [pad_all([truncate(opening, width) for opening in openings])]
         if result.roles:
-            columns.append(
-                pad_all([captions.role_name(result, part) for part in result.keys.parts])
-            )
-        columns.append(
-            pad_all([captions.word_count_phrase(n) for n in captions.word_counts(result.keys)], ">")
-        )
+            speakers = [captions.role_name(result, part) for part in result.keys.parts]
+            columns.append(pad_all(speakers))
+        lengths = [captions.word_count_phrase(n) for n in captions.word_counts(result.keys)]
+        columns.append(pad_all(lengths, ">"))
         return ["  ".join(cells) + " " for cells in zip(*columns, strict=True)]
 
     def _row_bars(self, map_: Map) -> list[Line]:
@@ -279,16 +275,16 @@ class MapPrinter:
         result, links = self.result, self.result.head_links
         if not links:
             return []
-        self._shows_head_links, keys = True, captions.labels(result, result.keys, True)
+        self._shows_head_links = True
+        keys = captions.labels(result, result.keys, numbered=True)
         columns = [
             b.TextColumn("", [f"  → {keys[link.key]}" for link in links], "<", "strong"),
             b.TextColumn("", [f"{link.weight:.2f}" for link in links]),
             b.TextColumn("", [f"in head {captions.head_name(*link[:2])}" for link in links], "<"),
         ]
-        lead = self.screen.paragraph(
-            "That is a mean of many heads. Its clearest links in one head:"
-        )
-        return [*lead, *draw_table(b.Table(columns), self.options, self.screen), []]
+        lead = "That is a mean of many heads. Its clearest links in one head:"
+        table = draw_table(b.Table(columns), self.options, self.screen)
+        return [*self.screen.paragraph(lead), *table, []]
 
     def _links_by_query(self, map_: Map, top: int) -> list[Line]:
         """A line for each query, with its `top` links."""
@@ -301,9 +297,7 @@ class MapPrinter:
         lines = []
         for query, row in enumerate(rows):
             if result.keys.special.any():
-                links[query].append(
-                    [Segment(f"{formatting.format_weight(special[query])} special", DIM)]
-                )
+                links[query].append([Segment(f"{format_weight(special[query])} special", DIM)])
             start = [Segment(row, BOLD), Segment(" → ", DIM)]
             lines += hang(start, wrap(links[query], width - cell_len(row) - 3))
         return lines
@@ -345,7 +339,7 @@ class MapPrinter:
     # Summaries of maps that are too long to print.
 
     def _notable_links(self, map_: Map, top: int) -> list[Link]:
-        """The strongest links, without those to neighbours and punctuation that every text has.
+        """The strongest links, except to neighbours and punctuation, which are always strong.
 
         Each key keeps at most `top` links, so that one popular word can't fill the list.
         """
@@ -460,10 +454,8 @@ class MapPrinter:
         result, screen = self.result, self.screen
         width = max(len(result.keys), 5) + 1
         across = screen.width // width
-        lines = [
-            *screen.paragraph("Every head, as layer.head. In each, rows attend to columns."),
-            [],
-        ]
+        lines = screen.paragraph("Every head, as layer.head. In each, rows attend to columns.")
+        lines.append([])
         for _, layer in groupby(result.maps, lambda map_: map_.layers):
             thumbnails = [self._thumbnail(map_, width) for map_ in layer]
             for start in range(0, len(thumbnails), across):
@@ -487,7 +479,7 @@ class MapPrinter:
 
         keys = range(len(is_sink))
         rows = [[fill(query, key) for key in keys] for query in range(len(levels))]
-        lines = [[Segment(f"{map_.layers[0]}.{map_.heads[0]}".ljust(width), BOLD)]]
+        lines = [[Segment(captions.head_name(map_.layers[0], map_.heads[0]).ljust(width), BOLD)]]
         for upper, lower in zip_longest(rows[::2], rows[1::2], fillvalue=[None] * len(keys)):
             lines.append([*map(_half_blocks, upper, lower), Segment(" " * (width - len(keys)))])
         return lines
@@ -543,7 +535,7 @@ def draw_arcs(result: MapSet, map_: Map, screen: Screen, scale: Scale, top: int)
         label = rows[query] if 0 <= query < len(rows) else " " * cell_len(rows[0])
         number = f" {numbers.get(query, ''):>{4 + result.signed}} "
         curves = [
-            Segment(chr(0x2800 + bits) if bits else " ", _STYLES[level])
+            Segment(chr(0x2800 + bits) if bits else " ", _ARC_STYLES[level])
             for bits, level in zip(dots[line].tolist(), strength[line].tolist(), strict=True)
         ]
         lines.append([Segment(label, BOLD), Segment(number), *Segment.simplify(curves)])

@@ -13,8 +13,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from sdpa_cli import formatting
-from sdpa_cli.formatting import format_number
+from sdpa_cli.formatting import format_number, format_weight
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Scale, extent_scale, sink_scale
 from sdpa_cli.render.terminal.screen import (
@@ -35,7 +34,6 @@ from sdpa_cli.render.terminal.screen import (
 from sdpa_cli.text import captions
 from sdpa_cli.types import SPECIAL, Map, MapSet, Part
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.blocks import HeadGrid, Matrix, decimals_needed
 from sdpa_cli.types.maps import HeadLink
 
 MAX_HEADER_LINES = 7
@@ -160,7 +158,7 @@ class MapTable:
             number_width = max(5, 1 + len(scale.format(largest)))
         widest = min(max(7, *(cell_len(c) + 1 for c in self.columns if c != SPECIAL)), 8)
         special_width = len(SPECIAL) + 2 if self.columns[-1] == SPECIAL else 0
-        layouts = [
+        layouts = [  # the arguments of `_try_layout`, the roomiest first
             (cell, max(cell, last), False)
             for cell in range(widest, number_width - 1, -1)
             for last in (special_width, 0)
@@ -176,9 +174,8 @@ class MapTable:
         if result.roles:
             speakers = pad_all([captions.role_name(result, part) for part in result.queries.parts])
             labels = [f"{speaker} {label}" for speaker, label in zip(speakers, labels, strict=True)]
-        lengths = pad_all(
-            [f"({n})" if n else "" for n in captions.word_counts(result.queries)], ">"
-        )
+        counts = captions.word_counts(result.queries)
+        lengths = pad_all([f"({n})" if n else "" for n in counts], ">")
         return [f"{label} {n}" for label, n in zip(pad_all(labels), lengths, strict=True)]
 
     def _try_layout(self, cell: int, last_cell: int, by_index: bool) -> bool:
@@ -222,22 +219,21 @@ class MapTable:
             return self.scale.format(weight)
         if self.cell >= 6:
             return f"{weight:.3f}"
-        return formatting.format_weight(weight, 3 if self.cell == 5 else 2)
+        return format_weight(weight, 3 if self.cell == 5 else 2)
 
     def _in_head(self, link: HeadLink) -> str:
-        return f" {formatting.format_weight(link.weight)} {captions.head_name(*link[:2])}"
+        return f" {format_weight(link.weight)} {captions.head_name(*link[:2])}"
 
     def draw(self, map_: Map) -> list[Line]:
         links: list[list[Line]] = [[] for _ in self.rows]
         for link in self.head_links:
             target = pad(truncate(self.targets[link.key], self.target_room), self.target_room)
             links[link.query].append([Segment(target, BOLD), Segment(self._in_head(link))])
-        for query, key, weight in (
-            [] if self.head_links else self.result.shown_links(map_, self.top)
-        ):
-            target = pad(self.targets[key], self.target_width)
-            style = DIM if self.is_sink[key] else BOLD
-            links[query].append([Segment(target, style), Segment(f" {self._number(weight)}")])
+        if not self.head_links:
+            for query, key, weight in self.result.shown_links(map_, self.top):
+                target = pad(self.targets[key], self.target_width)
+                style = DIM if self.is_sink[key] else BOLD
+                links[query].append([Segment(target, style), Segment(f" {self._number(weight)}")])
 
         lines, grey = list(self.header), sink_scale(self.screen.theme)
         levels = {False: self.scale.levels(map_.weights), True: grey.levels(abs(map_.weights))}
@@ -292,7 +288,7 @@ def _label_style(part: Part) -> Style:
 # The `HeadGrid` and `Matrix` blocks: numbers if they fit, and otherwise colours
 
 
-def draw_head_grid(grid: HeadGrid, options: RenderOptions, screen: Screen) -> list[Line]:
+def draw_head_grid(grid: b.HeadGrid, options: RenderOptions, screen: Screen) -> list[Line]:
     scale = extent_scale(grid.extent, options, screen.theme)
     texts = [[grid.extent.cell_text(score) for score in row] for row in grid.scores.tolist()]
     texts = [["·" if text == "0" else text for text in row] for row in texts]
@@ -303,14 +299,11 @@ def draw_head_grid(grid: HeadGrid, options: RenderOptions, screen: Screen) -> li
 
     lines = [[Segment("   " + header, DIM)]]
     if grid.columns:
-        starts = range(4, screen.width, cell)
-        labels = zip(starts, grid.columns, strict=False)
-        lines = staggered_header(
-            [
-                Heading(x, cell - 1, truncate(text, min(screen.width - x, 12)), BOLD)
-                for x, text in labels
-            ]
-        )
+        headings = [
+            Heading(x, cell - 1, truncate(text, min(screen.width - x, 12)), BOLD)
+            for x, text in zip(range(4, screen.width, cell), grid.columns, strict=False)
+        ]
+        lines = staggered_header(headings)
     for layer, row, levels in zip(grid.layers, texts, scale.levels(grid.scores), strict=True):
         line = [Segment(f"{layer:>2} ", DIM)]
         for text, level in zip(row, levels.tolist(), strict=True):
@@ -326,11 +319,11 @@ def draw_head_grid(grid: HeadGrid, options: RenderOptions, screen: Screen) -> li
 
 
 class MatrixPrinter:
-    def __init__(self, matrix: Matrix, options: RenderOptions, screen: Screen) -> None:
+    def __init__(self, matrix: b.Matrix, options: RenderOptions, screen: Screen) -> None:
         self.matrix, self.screen = matrix, screen
         self.scale = extent_scale(matrix.extent, options, screen.theme)
         self.levels = self.scale.levels(matrix.numbers)
-        self.decimals = decimals_needed(matrix.numbers, matrix.decimals)
+        self.decimals = b.decimals_needed(matrix.numbers, matrix.decimals)
         self.columns = matrix.numbers.shape[1]
         self.labels = pad_all([f"{truncate(label, 20)} " for label in matrix.rows], ">")
         self.left = cell_len(self.labels[0])
@@ -383,14 +376,13 @@ class MatrixPrinter:
         lines = []
         for row, label in enumerate(self.labels):
             first = [Segment(self._number(row, column).text) for column in range(printed)]
+            ellipsis = Segment(" … " if first else "", DIM)
             numbers, levels = self.matrix.numbers[row, :count], self.levels[row, :count].tolist()
             strip = [
                 Segment(MASKED, DIM) if number == -np.inf else self._strip_cell(level)
                 for number, level in zip(numbers, levels, strict=True)
             ]
-            lines.append(
-                [Segment(label, BOLD), *first, Segment(" … " if first else "", DIM), *strip]
-            )
+            lines.append([Segment(label, BOLD), *first, ellipsis, *strip])
         which = f"{count} of {self.columns}" if count < self.columns else f"all {count}"
         legend = [
             Segment(" " * self.left),

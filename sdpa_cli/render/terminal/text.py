@@ -19,7 +19,7 @@ from sdpa_cli.types import SPECIAL, Array, Map, MapSet
 from sdpa_cli.types.blocks import ShadedText, TextSpan
 
 STRUCK_OUT, OWN_WORD = Style(dim=True, strike=True), Style(bold=True, underline=True)
-CONTEXT_WORDS = 6  # that an excerpt keeps on either side of a strong word
+CONTEXT_WORDS = 6  # an excerpt keeps this many on either side of a strong word
 EXCERPT_NOTE = "Only the parts with the most attention are shown. --all prints the whole text."
 
 
