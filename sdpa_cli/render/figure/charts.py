@@ -128,26 +128,24 @@ def draw_head_grid(block: b.HeadGrid, palette: Palette) -> Scene:
 
 
 def draw_line_charts(charts: b.LineCharts, palette: Palette) -> Scene:
-    whole, width, height, left, top = Scene(), 220, 120, 42, 22
+    width, height, left, top = 220, 120, 42, 22  # of a chart's plotting area
+    whole, bottom = Scene(), top + height
     xs = left + width * (np.arange(len(charts.x_labels)) + 0.5) / len(charts.x_labels)
     step = math.ceil(len(xs) / 14)
     for name, values, ticks in charts.series:
-        scene = Scene(left + width, top + height + 32)
+        scene = Scene(left + width, bottom + 32)
         scene.add(Label(left, 6, name, 10, palette.text, bold=True))
         for value, text in ticks.items():
             y = top + height * (1 - value)
             scene.add(Label(left - 6, y, text, 8, palette.muted, 1))
             scene.add(Box(left, y, width, 0.3, palette.faint))
         for x, text in zip(xs[::step], charts.x_labels[::step], strict=True):
-            scene.add(Label(x, top + height + 11, text, 8, palette.muted, 0.5))
-        scene.add(
-            Label(left + width / 2, top + height + 25, charts.x_name, 8.5, palette.muted, 0.5)
-        )
+            scene.add(Label(x, bottom + 11, text, 8, palette.muted, 0.5))
+        scene.add(Label(left + width / 2, bottom + 25, charts.x_name, 8.5, palette.muted, 0.5))
         points = np.column_stack([xs, top + height * (1 - np.array(values))])
         for start, end in pairwise(points):
-            scene.add(
-                Curve(start[0], start[1], np.linspace((0, 0), end - start, 4), 1.8, palette.primary)
-            )
+            straight = np.linspace((0, 0), end - start, 4)
+            scene.add(Curve(start[0], start[1], straight, 1.8, palette.primary))
         scene.add(*(Box(x - 2.2, y - 2.2, 4.4, 4.4, palette.primary) for x, y in points))
         whole.beside(scene, 20 if whole.width else 0)
     return whole

@@ -59,22 +59,14 @@ def _matrix_panel(matrix: b.Matrix, tokens: int, palette: Palette) -> Panel:
     """A matrix with its labels. The number of `tokens` sets the size of the cells."""
     colours, cell = _matrix_colours(matrix, palette), _cell_side(tokens)
     rows, columns = colours.shape
+    down = GridAxis(matrix.rows)
     if not _has_strips(matrix):
         texts = _number_texts(matrix.numbers) if tokens <= MAX_NUMBERED else []
-        headings = GridAxis(matrix.columns or [""] * columns)
-        return grid(
-            colours,
-            GridAxis(matrix.rows),
-            headings,
-            palette,
-            cell,
-            texts,
-            matrix.outlined,
-            signed=True,
-        )
+        across = GridAxis(matrix.columns or [""] * columns)
+        return grid(colours, down, across, palette, cell, texts, matrix.outlined, signed=True)
 
     empty = np.full((rows, 1), palette.background)  # a grid only for its row labels
-    scene, left, top, _ = grid(empty, GridAxis(matrix.rows), GridAxis([""]), palette, cell)
+    scene, left, top, _ = grid(empty, down, GridAxis([""]), palette, cell)
     width, height = max(120, columns / 2), cell - 1 if cell >= 9 else cell
     for row in range(rows):
         scene.add(Cells(left, top + row * cell, width / columns, height, colours[row : row + 1]))
@@ -197,9 +189,8 @@ class HeadConcatDiagram:
         self._add_projection(bottom)
         scale = self.palette.scale(self.block.weights[0].extent)
         bar = colour_bar(scale, max(self.matrix_height, 50), self.palette, "weight")
-        self.scene.put(
-            bar, self._head_x(self.across - 1) + self.head_width + 12, self.header_height
-        )
+        right = self._head_x(self.across - 1) + self.head_width
+        self.scene.put(bar, right + 12, self.header_height)
         return self.scene
 
     def _head_x(self, head: int) -> float:
@@ -243,9 +234,8 @@ class HeadConcatDiagram:
             if self.heads <= MAX_HEADS_ACROSS:
                 self._add_connector(head, y + 2, x + part / 2, top - 15)
             self._add_tag(head, str(head), (x, top - 14, part - 0.5, 12), min(0.6 * part, 8.5))
-            self._add_tag(
-                head, f"head {head}", (w_x, band_y, w_side, band - 0.5), min(0.8 * band, 9)
-            )
+            band_box = w_x, band_y, w_side, band - 0.5
+            self._add_tag(head, f"head {head}", band_box, min(0.8 * band, 9))
         self._add_row_labels(top)
         self._add_cells(_matrix_colours(block.joined, palette), left, top, width)
         self._add_operator("×", w_x - 20, middle, 22)

@@ -16,13 +16,10 @@ from sdpa_cli.types import Array, Axis, Ints
 from sdpa_cli.types.blocks import Extent
 
 LEFT_TO_RIGHT_MARK = "\u200e"
-MAX_NUMBERED = 32
-"""Up to this many rows and columns, a heatmap's cells show their numbers."""
-
 MAX_MINUS_SIGNS = 50_000  # in one map
 
-# The side of a cell in points, by the most rows or columns that it is used for.
-_CELL_SIZES = {6: 40, 12: 30, 20: 24, MAX_NUMBERED: 20, 64: 13, 128: 9, 256: 7, 530: 5.5}
+# For grids of up to so many rows or columns, the side of a cell in points. 20 fits a number.
+_CELL_SIZES = {6: 40, 12: 30, 20: 24, 32: 20, 64: 13, 128: 9, 256: 7, 530: 5.5}
 
 
 class Palette:
@@ -68,7 +65,7 @@ def paragraph(
         if len(lines) > max_lines:
             lines[max_lines - 1 :] = [lines[max_lines - 1].rpartition(" ")[0] + " …"]
             break
-    # A line takes its direction from its first letter, which in English may be of a quoted word.
+    # An English line that starts with a quoted Arabic word would be laid out from right to left.
     if not text.isascii() and sum(map(is_right_to_left, text)) < sum(map(str.isalpha, text)) / 2:
         lines = [LEFT_TO_RIGHT_MARK + line if is_right_to_left(line) else line for line in lines]
     scene = Scene(width, len(lines) * 1.35 * size)

@@ -34,6 +34,8 @@ THUMBNAIL_CELLS = 64  # along a side
 MAX_FAINT_ARCS = 32  # up to this many words, the weaker links are drawn too
 WORD_SIZE, WORD_HEIGHT = 11, 19  # in the text style
 
+_format_weight = lru_cache(maxsize=2048)(formatting.format_weight)  # rounded weights repeat a lot
+
 
 def draw_maps(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     """The maps in the chosen style, and the notes that go under them."""
@@ -46,9 +48,8 @@ def draw_maps(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
         scene, notes = _text_style(result, palette)
     else:
         scene, notes = _link_styles(result, palette)
-    return scene, notes + captions.notes(
-        result, style != "links", _shows_head_links(result, palette)
-    )
+    notes += captions.notes(result, style != "links", _shows_head_links(result, palette))
+    return scene, notes
 
 
 def _shows_head_links(result: MapSet, palette: Palette) -> bool:
@@ -133,7 +134,7 @@ def _head_links(result: MapSet, top: float, palette: Palette) -> Scene:
     scene.add(Label(0, top - 9, "clearest link in one head", 8.5, palette.muted))
     for rank, (layer, head, query, key, weight) in enumerate(links):
         y = top + cell / 2 + (rows[query] if result.focus is None else rank * 1.6 * size)
-        # Two labels, because each is then reused from the glyph cache.
+        # The number and the head are separate labels, so that the PNG can reuse each one's pixels.
         number, x = formatting.format_weight(weight), bars + 50 * weight + 4
         name = f"in {captions.head_name(layer, head)}"
         scene.add(
@@ -211,10 +212,7 @@ def _cell_texts(weights: Array, scale: Scale) -> list[list[str]]:
         return [[scale.format(weight) for weight in row] for row in weights.tolist()]
     decimals = 3 if scale.top < 0.03 else 2
     rounded = np.rint(weights.astype(float) * 10**decimals) / 10**decimals
-    return [[_cached_short(weight, decimals) for weight in row] for row in rounded.tolist()]
-
-
-_cached_short = lru_cache(maxsize=2048)(formatting.format_weight)
+    return [[_format_weight(weight, decimals) for weight in row] for row in rounded.tolist()]
 
 
 def _contact_sheet(
@@ -323,9 +321,8 @@ def _arcs(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> Scene:
         scene.add(Curve(start, query_y[query], points, width, colour, opacity))
 
     if (count <= MAX_FAINT_ARCS or len(queries) == 1) and not result.signed:  # grey has no sign
-        for query, key in np.argwhere(
-            (map_.weights > 0.03 * scale.top) & ~result.sink_mask
-        ).tolist():
+        is_noticeable = (map_.weights > 0.03 * scale.top) & ~result.sink_mask
+        for query, key in np.argwhere(is_noticeable).tolist():
             add_arc(query, key, palette.muted, 0.3 if len(queries) == 1 else 0.13)
     links = sorted(result.shown_links(map_, palette.options.top), key=lambda link: abs(link.weight))
     for query, key, weight in links:
@@ -354,11 +351,8 @@ def _ranked_links(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> 
     links = result.shown_links(map_, palette.options.top)
     links.sort(key=lambda link: -abs(link.weight))
     if not links:
-        return Scene(
-            fonts.width(shading.NO_LINKS, 10),
-            20,
-            [Label(0, 10, shading.NO_LINKS, 10, palette.text)],
-        )
+        message = Label(0, 10, shading.NO_LINKS, 10, palette.text)
+        return Scene(message.length, 20, [message])
     queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
     query_colours, key_colours = map(palette.label_colours, (result.queries, result.keys))
     left = max(fonts.width(queries[link.query], 10) for link in links)
