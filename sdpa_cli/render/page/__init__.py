@@ -160,11 +160,10 @@ class _Report:
                 fill, number = self._fill(span.value, text.extent), f"{span.value:+.3f}"
                 pieces.append(tag("span", escape(span.text), style=fill, title=number))
         is_short = sum(len(span.text) for span in text.spans) < 300 and not text.spans[0].speaker
+        classes = f"shaded {'large' if is_short else ''}"
         paragraphs = []
         for speaker, pieces in messages:
-            paragraph = tag(
-                "p", *pieces, class_=f"shaded {'large' if is_short else ''}", dir="auto"
-            )
+            paragraph = tag("p", *pieces, class_=classes, dir="auto")
             if speaker:
                 paragraph = tag("div", tag("b", escape(speaker)), paragraph, class_="message")
             paragraphs.append(paragraph)
@@ -202,9 +201,8 @@ class _Report:
         if column.errors:
             low, high = column.extent.error_span(value, column.errors[row])
             bar += tag("span", class_="error-bar", style=f"left:{low:.1%};width:{high - low:.1%}")
-        return tag("td", text) + tag(
-            "td", tag("span", bar, class_="track" + " quiet" * column.quiet)
-        )
+        track = tag("span", bar, class_="track" + " quiet" * column.quiet)
+        return tag("td", text) + tag("td", track)
 
     def _head_grid(self, grid: b.HeadGrid) -> str:
         def cell(layer: int, head: int, score: float) -> str:
@@ -296,7 +294,7 @@ class _Report:
 
 
 def _citations(citations: b.Citations) -> str:
-    """The reply and its sources. Style rules light a piece's sources, so no script is needed."""
+    """The reply and its sources. Pointing at a piece highlights its sources, by CSS alone."""
     pieces = []
     for text, sources, drop in citations.pieces:
         marks = "".join(f"[{number}]" for number in sources) or b.NO_SOURCE
@@ -309,9 +307,8 @@ def _citations(citations: b.Citations) -> str:
         rules.append(f".citations:has(.cites-{number}:is(:hover, :focus)) .source-{number}")
         listed.append(tag("p", f"[{number}] {escape(text)}", class_=f"source source-{number}"))
     style = tag("style", f"{','.join(rules)} {{ background: var(--lit); }}") if rules else ""
-    return tag(
-        "div", style, tag("p", *pieces, class_="reply", dir="auto"), *listed, class_="citations"
-    )
+    reply = tag("p", *pieces, class_="reply", dir="auto")
+    return tag("div", style, reply, *listed, class_="citations")
 
 
 def _light_dark(light: Colour, dark: Colour) -> str:

@@ -8,9 +8,8 @@ from sdpa_cli.formatting import model_name, printable
 from sdpa_cli.render.page.template import fill_template, script_json
 from sdpa_cli.types.result import Record
 
-# Runs of anything but the direction marks and zero-width spaces of ordinary writing, which can
-# stay: a browser lays them out correctly, and their effect ends with their paragraph. The two
-# overrides that reverse letters (U+202D and U+202E) are still escaped.
+# What to pass through `printable`: all but direction marks and zero-width spaces, which a browser
+# lays out correctly. The two marks that reverse letters (U+202D and U+202E) aren't exempt.
 _NOT_LAYOUT_MARKS = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2066-\u2069\ufeff]+")
 
 _QUESTIONS = {command.name: command.question for command in COMMANDS}
@@ -35,18 +34,16 @@ def page(records: Iterable[Record], summary: str = "", holds: str = "") -> Itera
 def _card(record: Record) -> dict[str, object]:
     """The data of one card. Texts aren't shortened, so that a search finds all of their words."""
     source = record["source"]
-    card = {
+    card: dict[str, object] = {
         "file": printable(source["file"]),
         "model": model_name(record.get("model", "")),
         "question": _QUESTIONS.get(record.get("ask", "")),
         "line": str(source["line"]),
         "warnings": [printable(warning) for warning in record.get("warnings", [])],
         "labelColumn": _printable(record.get("label_column", "")),
-        **{
-            name: record.get(name)
-            for name in ("files", "edited", "outdated", "correct", "picture", "unsupported")
-        },
     }
+    for name in ("files", "edited", "outdated", "correct", "picture", "unsupported"):
+        card[name] = record.get(name)
     for name in ("text", "summary", "answer", "error"):
         card[name] = _printable(str(record.get(name, "")))
     if effects := record.get("effects"):  # the text in pieces, each with its effect or None

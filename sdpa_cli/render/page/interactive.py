@@ -48,9 +48,7 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         for notice in document.notices
         if notice.code != "sink" and notice.text != captions.NO_START_TOKEN
     ]
-    cmaps = {theme: options.cmap or theme for theme in ("light", "dark")}
-    cmaps |= {name: name for name in ("light grey", "dark grey")}
-
+    is_cross = result.attention == "cross"
     data = {
         "title": title,
         "subject": captions.model_title(result),
@@ -63,10 +61,8 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         "reply": captions.reply_line(result),
         "headings": _part_headings(result),
         "rightToLeft": shading.is_right_to_left(result.text),
-        "cross": result.attention == "cross",
-        "rowsAreColumns": not tokens.places
-        and tokens.focus is None
-        and result.attention != "cross",
+        "cross": is_cross,
+        "rowsAreColumns": not tokens.places and tokens.focus is None and not is_cross,
         "causal": result.causal,
         "view": result.view,
         "caveat": captions.BEST_OF_MANY,
@@ -75,7 +71,7 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         "sink": result.sink and int((~result.keys.special).sum()) > 1,
         "vmax": options.vmax,
         "minTop": result.top or 0,
-        "colourMaps": {name: colour_map(cmap).tolist() for name, cmap in cmaps.items()},
+        "colourMaps": _colour_maps(options, "light grey", "dark grey"),
         "initial": {
             "level": result.level,
             "special": result.special,
@@ -91,6 +87,12 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
     }
     before, after = fill_template("page", SCRIPTS, title or "Attention")
     return before + script_json(data) + after
+
+
+def _colour_maps(options: RenderOptions, *others: str) -> dict[str, list[int]]:
+    """The colours of each theme, which --cmap replaces, and of the `others`, by name."""
+    themes = {theme: colour_map(options.cmap or theme).tolist() for theme in ("light", "dark")}
+    return themes | {name: colour_map(name).tolist() for name in others}
 
 
 def _title(result: MapSet, document: Document) -> str:
@@ -109,7 +111,7 @@ def _part_headings(result: MapSet) -> dict[str, str]:
 
 
 def _mean_row(tokens: MapSet) -> dict[str, Any] | None:
-    """With --rows, each row's share in the mean that shades the text until a row is chosen."""
+    """With --rows, the text starts out shaded by the mean row. This is each row's share of it."""
     if not tokens.rows or tokens.focus is not None:
         return None
     sizes = tokens.query_tokens or [1] * len(tokens.queries)
@@ -202,14 +204,11 @@ def _precision_note(bits: int, largest: float) -> str:
 
 def lesson_page(lesson: Lesson, document: Document, options: RenderOptions) -> bytes:
     """The page of `explain` and `compute`."""
-    cmaps = {theme: options.cmap or theme for theme in ("light", "dark")}
-    cmaps |= {name: name for name in ("light signed", "dark signed")}
-    texts = {"formula": document.title, "subject": document.subject, **lesson.texts}
     data = lesson.data | {
-        "texts": texts,
+        "texts": {"formula": document.title, "subject": document.subject, **lesson.texts},
         "notes": [*document.notes, *(printable(notice.text) for notice in document.notices)],
         "theme": options.theme,
-        "colourMaps": {name: colour_map(cmap).tolist() for name, cmap in cmaps.items()},
+        "colourMaps": _colour_maps(options, "light signed", "dark signed"),
     }
     before, after = fill_template("lesson", ("page-keyboard.js", "lesson.js"), document.title)
     return before + script_json(data) + after
