@@ -1,7 +1,7 @@
 """`sdpa models`: list the known models, or describe one without downloading its weights."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Self
 
 from sdpa_cli import models
@@ -62,24 +62,18 @@ class ModelList(AnalysisResult):
 
     formats = ("table", "json")
     notices = ()
-    models: list[Record]
     default: str
+    models: list[Record]
     types: list[str]
     cache: str
 
     def record(self, top: int) -> Record:
-        return {
-            "schema": SCHEMA,
-            "default": self.default,
-            "models": self.models,
-            "types": self.types,
-            "cache": self.cache,
-        }
+        return {"schema": SCHEMA, **asdict(self)}
 
     @classmethod
     def from_record(cls, record: Record, arrays: Arrays) -> Self:
         rows, types = list(map(dict, record["models"])), list(map(str, record["types"]))
-        return cls(rows, str(record["default"]), types, str(record["cache"]))
+        return cls(str(record["default"]), rows, types, str(record["cache"]))
 
     def describe(self, medium: Medium) -> Document:
         aliased = [row for row in self.models if row["alias"]]
@@ -129,7 +123,7 @@ def list_models() -> ModelList:
     ]
     rows.append({"alias": names.TEXTBOOK, **_textbook_facts()})
     rows += [{"alias": None, **facts} for facts in cached.values()]
-    return ModelList(rows, names.DEFAULT, list(models.ARCHITECTURES), str(cache.root()))
+    return ModelList(names.DEFAULT, rows, list(models.ARCHITECTURES), str(cache.root()))
 
 
 def describe_model(options: ModelOptions, listener: Listener) -> ModelInfo:

@@ -150,19 +150,19 @@ class Relations(SurveyResult):
         if any(ties := [f"1 of {row.tied}" if (row.tied or 1) > 1 else "" for row in rows]):
             columns.insert(3, b.TextColumn("", ties, "<", "faint"))
         accuracies, baselines = [row.accuracy for row in rows], [row.baseline for row in rows]
-        accuracy = "accuracy", [f"{value:.3f}" for value in accuracies], accuracies, b.Extent(1)
+        texts, extent = [f"{value:.3f}" for value in accuracies], b.Extent(1)
         if medium == "figure":
-            bars = b.BarColumn(*accuracy, marks=baselines, mark_name="best fixed offset")
+            bars = b.BarColumn(
+                "accuracy", texts, accuracies, extent, baselines, "best fixed offset"
+            )
             return b.Table([*columns, bars], faint)
         others = [
             f"{captions.head_name(row.other_layer, row.other_head)} {row.other_accuracy:.3f}"
             for row in rows
         ]
         columns += [
-            b.ShadedColumn(*accuracy),
-            b.ShadedColumn(
-                "baseline", [f"{value:.3f}" for value in baselines], baselines, b.Extent(1)
-            ),
+            b.ShadedColumn("accuracy", texts, accuracies, extent),
+            b.ShadedColumn("baseline", [f"{value:.3f}" for value in baselines], baselines, extent),
             b.TextColumn("offset", [f"{row.offset:+d}" for row in rows]),
             b.TextColumn("other way", others, tone="faint"),
         ]
