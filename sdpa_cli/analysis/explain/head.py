@@ -205,7 +205,7 @@ class Explanation(AnalysisResult):
             queries, keys = axis_labels(head.frame)
         else:
             queries, keys = ([printable(str(x)) for x in record[k]] for k in ("queries", "keys"))
-        # The textbook's numbers are shown with few decimals, which takes float32's tolerance.
+        # `decimals_needed` forgives rounding errors in float32, so the textbook's stay short.
         dtype = np.float32 if head and head.is_textbook else np.float64
         shape = len(queries), len(keys)
 
@@ -340,6 +340,11 @@ def window_around(index: int, total: int, count: int) -> slice:
     """Up to `count` of `total` consecutive items, centred on `index` where there is room."""
     first = min(max(index - count // 2, 0), max(total - count, 0))
     return slice(first, min(first + count, total))
+
+
+def strongest_keys(weights: Array, count: int) -> list[int]:
+    """The indices of the `count` largest of a row's weights, in the order of the text."""
+    return sorted(np.argsort(-weights, kind="stable")[:count].tolist())
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -537,11 +542,6 @@ def _scale_comparison(result: Explanation) -> tuple[dict[str, Array], str]:
     return {names[0]: result.weights[result.row], names[1]: result.other_weights}, text
 
 
-def _strongest_keys(result: Explanation, count: int) -> list[int]:
-    """The keys that the example row attends to most, in the order of the text."""
-    return sorted(np.argsort(-result.weights[result.row], kind="stable")[:count].tolist())
-
-
 def _diagram(result: Explanation) -> tuple[b.MatrixChain, str]:
     """The matrices from Q and Kᵀ to the output, cropped if they are large, and a legend."""
     row, (query_count, key_count) = result.row, result.weights.shape
@@ -565,9 +565,9 @@ def _diagram(result: Explanation) -> tuple[b.MatrixChain, str]:
             if result.mask is not None and step.name in ("Masked", "Weights"):
                 matrix = matrix._replace(masked=~result.mask[rows, keys])
         outlined = None if by_key else row - rows.start
-        name = "Kᵀ" if step is k else _title(result, step)
-        if step is k and _title(result, k) != "K":
-            name = f"Kᵀ = ({_title(result, k).removeprefix('K = ')})ᵀ"
+        name = _title(result, step)
+        if step is k:
+            name = "Kᵀ" if name == "K" else f"Kᵀ = ({name.removeprefix('K = ')})ᵀ"
         steps.append(b.ChainStep(step.operator, name, matrix, outlined, transposed=step is k))
 
     legend = (
@@ -587,7 +587,8 @@ def _diagram(result: Explanation) -> tuple[b.MatrixChain, str]:
 
 
 def _scale_bars(result: Explanation) -> b.PairedBars:
-    compared, (distributions, _) = _strongest_keys(result, COMPARED_KEYS), _scale_comparison(result)
+    compared = strongest_keys(result.weights[result.row], COMPARED_KEYS)
+    distributions, _ = _scale_comparison(result)
     first, second = (p[compared].tolist() for p in distributions.values())
     name, other = (f"{name}: entropy {entropy(p):.2f}" for name, p in distributions.items())
     labels = [result.keys[key] for key in compared]
@@ -608,7 +609,7 @@ def _lesson(result: Explanation) -> b.Lesson:
     texts, place = {"scale-name": f"Scale ({scaling})"}, None
     if head:
         steps.insert(0, (_input_steps(head, everything)[1], "query"))
-        texts |= {"choice": head.choice, "tokens-text": " ".join(_token_sentences(head))}
+        texts |= {"choice": head.choice, "tokens-text": _tokens_text(head)}
     if head and (model := head.architecture) and model.layers > head.layer:
         text = (
             f"This model has {plural(model.layers, 'layer')} of {plural(model.heads, 'head')}. A "
@@ -642,20 +643,20 @@ def _title(result: Explanation, step: _Step) -> str:
     return f"{step.name} = {'encoder output' if is_encoded else 'X'} · W_{step.name}"
 
 
-def _token_sentences(head: ModelHead) -> list[str]:
+def _tokens_text(head: ModelHead) -> str:
     """What tokens are, and what the special ones are for."""
     in_decoder = head.frame.attention in ("decoder", "cross")
     source = "The decoder's input" if in_decoder else "The text"
-    sentences = [f"{source} is cut into tokens, and each has an id."]
+    text = f"{source} is cut into tokens, and each has an id."
     if {"[CLS]", "[SEP]"} <= set(head.tokens):
-        sentences.append(
-            "The model adds [CLS] at the start, where a classifier reads its answer, and [SEP] at "
+        text += (
+            " The model adds [CLS] at the start, where a classifier reads its answer, and [SEP] at "
             "the end. A head that finds nothing to attend to puts its weight on them."
         )
     elif head.frame.queries.special.any() and not in_decoder:
         first = head.tokens[int(head.frame.queries.special.argmax())]
-        sentences.append(f"The model adds special tokens, such as {first}, to mark out the text.")
-    return sentences
+        text += f" The model adds special tokens, such as {first}, to mark out the text."
+    return text
 
 
 class _Walkthrough:
@@ -668,15 +669,15 @@ class _Walkthrough:
         self.weight_decimals = max(self.decimals, 3)
         self.is_long = bool(result.head) and max(result.weights.shape) > LONG_TEXT
         self.one_query = result.focused or self.is_long
-        self.max_keys = 3 if self.is_long else MAX_ROWS
-        # The rows that are shown, of matrices with a row for each query and for each key.
-        self.rows = window_around(
-            result.row, len(result.queries), 1 if self.one_query else MAX_ROWS
-        )
+        self.weights = result.weights[result.row]
+        self.top_key = int(self.weights.argmax())
+        self.top_keys = strongest_keys(self.weights, 3 if self.is_long else MAX_ROWS)
+        # The queries and the keys whose rows are shown.
+        row_count = 1 if self.one_query else MAX_ROWS
+        self.rows = window_around(result.row, len(result.queries), row_count)
         self.keys = window_around(result.row, len(result.keys), MAX_ROWS)
         if self.is_long:
-            strongest = int(result.weights[result.row].argmax())
-            self.keys = slice(strongest, strongest + 1)
+            self.keys = slice(self.top_key, self.top_key + 1)
 
     def sections(self) -> list[b.Section]:
         result, sections = self.result, []
@@ -687,7 +688,7 @@ class _Walkthrough:
         sections.append(self._matrix(q, result.queries))
         sections += [self._matrix(step, result.keys, by_key=True) for step in (k, v)]
         scores = _score_steps(result, self.rows)
-        (weights, output) = _output_steps(result, self.rows)
+        weights, output = _output_steps(result, self.rows)
         if self.one_query:
             sections += [self._query_scores(scores), self._weighted_sum(output)]
         else:
@@ -697,7 +698,7 @@ class _Walkthrough:
         return [part._replace(title=f"{n}. {part.title}") for n, part in enumerate(sections, 1)]
 
     def _tokens(self, head: ModelHead) -> b.Section:
-        blocks: list[b.Block] = [b.Paragraph(" ".join(_token_sentences(head)))]
+        blocks: list[b.Block] = [b.Paragraph(_tokens_text(head))]
         pairs = [(token, str(n)) for token, n in zip(head.tokens, head.ids, strict=True)]
         if len(pairs) > LONG_TEXT:
             shown = window_around(self.result.row, len(pairs), 7)
@@ -744,16 +745,16 @@ class _Walkthrough:
         table = self._score_table(steps, np.exp(scores - shift))
         blocks: list[b.Block] = [*map(b.Paragraph, sentences), table]
         if self.by_hand and result.q.shape[1] <= 2 * BY_HAND:
-            blocks.append(b.Paragraph(self._dot_product(int(result.weights[result.row].argmax()))))
+            blocks.append(b.Paragraph(self._dot_product(self.top_key)))
         return b.Section(blocks, f"From {self.query} to each key", f"1 × {len(scores)}")
 
     def _score_table(self, steps: list[_Step], exponentials: Array) -> b.Table:
         """A line for each key, and one for the totals."""
-        result, weights = self.result, self.result.weights[self.result.row]
+        result, weights = self.result, self.weights
         stages = {step.heading: step.numbers[0] for step in steps if step.heading}
         if result.mask is not None or result.bias is not None:
             stages["score"] = result.scores[result.row]
-        keys = _strongest_keys(result, self.max_keys if self.is_long else len(result.keys))
+        keys = self.top_keys if self.is_long else list(range(len(result.keys)))
         total = f"total of {len(result.keys):,}" if self.is_long else "total"
         labels = [*(result.keys[key] for key in keys), total]
         columns: list[b.Column] = [b.TextColumn("key", labels, tone="strong")]
@@ -784,9 +785,8 @@ class _Walkthrough:
         return f"For {quote(result.keys[key])}: q·k = {terms} = {result.dot[result.row, key]:z.6g}"
 
     def _why_scale(self) -> b.Section:
-        result = self.result
+        result, keys = self.result, self.top_keys
         distributions, text = _scale_comparison(result)
-        keys = _strongest_keys(result, self.max_keys)
         labels = [*(result.keys[key] for key in keys), "entropy"]
         columns: list[b.Column] = [b.TextColumn("key", labels, tone="strong")]
         for name, weights in distributions.items():
@@ -804,7 +804,7 @@ class _Walkthrough:
     def _weighted_sum(self, step: _Step) -> b.Section:
         """The example query's output, as the sum of each weight times its value."""
         result, (output,) = self.result, step.numbers
-        weights, keys = result.weights[result.row], _strongest_keys(result, self.max_keys)
+        weights, keys = self.weights, self.top_keys
         terms = [weights[key] * result.v[key] for key in keys]
         labels = [f"{weights[key]:.{self.decimals}f} × {result.keys[key]}" for key in keys]
         if len(keys) < len(weights):

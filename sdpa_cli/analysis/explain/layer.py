@@ -11,6 +11,7 @@ from sdpa_cli.analysis.explain.head import (
     read_array,
     read_example_row,
     shape_text,
+    strongest_keys,
     window_around,
 )
 from sdpa_cli.checkpoint.names import TEXTBOOK
@@ -58,6 +59,7 @@ class LayerExplanation(AnalysisResult):
         self.queries, self.keys = axis_labels(self.frame)
         self.joined = np.concatenate(list(self.head_outputs), axis=1)
         self.key_heads = [head * len(self.v) // heads for head in range(heads)]
+        self._shown_keys = strongest_keys(self.weights[:, self.row].max(axis=0), MAX_TOKENS)
         self._query = quote(self.queries[self.row])
         self._head_names = [captions.head_name(self.layer, head) for head in range(heads)]
 
@@ -155,13 +157,8 @@ class LayerExplanation(AnalysisResult):
             )
         return notes
 
-    def _strongest_keys(self) -> list[int]:
-        """The keys to which some head gives most weight for the example, in the text's order."""
-        largest = self.weights[:, self.row].max(axis=0)
-        return sorted(np.argsort(-largest, kind="stable")[:MAX_TOKENS].tolist())
-
     def _patterns(self) -> b.Section:
-        keys = self._strongest_keys()
+        keys = self._shown_keys
         text = [f"Every head works the formula by itself. These are its weights for {self._query}."]
         if len(keys) < len(self.keys):
             text.append(f"Only the {len(keys)} strongest keys are shown; --json has all.")
@@ -223,14 +220,14 @@ class LayerExplanation(AnalysisResult):
         if self.mask is not None:
             legend += " Hatched cells are masked."
         if max(self.weights.shape[1:]) > MAX_TOKENS:
-            count = MAX_TOKENS
             legend += (
-                f" Only {count} rows and that row's {count} strongest keys are drawn, at most."
+                f" Only {MAX_TOKENS} rows and that row's {MAX_TOKENS} strongest keys are drawn, "
+                "at most."
             )
         return legend
 
     def _diagram(self) -> b.HeadConcat:
-        rows, keys = window_around(self.row, len(self.queries), MAX_TOKENS), self._strongest_keys()
+        rows, keys = window_around(self.row, len(self.queries), MAX_TOKENS), self._shown_keys
         labels, columns = self.queries[rows], [self.keys[key] for key in keys]
         masked = None if self.mask is None else ~self.mask[rows, keys]
         return b.HeadConcat(
