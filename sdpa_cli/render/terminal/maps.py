@@ -339,7 +339,7 @@ class MapPrinter:
     # Summaries of maps that are too long to print.
 
     def _notable_links(self, map_: Map, top: int) -> list[Link]:
-        """The strongest links, except to neighbours and punctuation, which are always strong.
+        """The strongest links, except to neighbours and punctuation, which say little.
 
         Each key keeps at most `top` links, so that one popular word can't fill the list.
         """
