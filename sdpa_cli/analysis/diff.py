@@ -43,7 +43,7 @@ from sdpa_cli.types import (
 )
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.map_records import read_maps
-from sdpa_cli.types.maps import SecondSide
+from sdpa_cli.types.maps import REPLY, SecondSide
 from sdpa_cli.types.result import Arrays, HeadScores, MeanCaption, Record, rounded_rows
 
 SIDES = ("first", "second")
@@ -384,6 +384,12 @@ def _align_sides(sides: list[_Side]) -> tuple[MapAxes, list[Pooling], list[Match
     if level != selection.level:
         joint.notices.append(BY_WORD)
 
+    both_reply = selection.rows == "reply" and first.reply and second.reply
+    if both_reply and set(REPLY).isdisjoint(joint.queries.parts):
+        raise InputError(
+            "--rows reply: no word of one reply has a match in the other, so there is no row to "
+            "compare. Give both the same reply with --target."
+        )
     focus = selection.focus and _resolve_focus(selection.focus, joint, [first, second], rows)
     joint = select_rows(joint, selection.rows, focus)
     places = joint.places or range(len(joint.queries))

@@ -182,7 +182,8 @@ class WordMean(_AnswerMean):
         notes = [
             "Effect: how far the score of the named answer falls without the word, in the mean "
             "over its occurrences. ± is one standard error.",
-            "A mean under twice its error may be chance. Such rows, and tiny ones, are grey.",
+            "A mean under twice its error may be chance. Where there is colour, such rows and tiny "
+            "ones are grey.",
             f"These are the strongest of the words that occur at least {minimum} (--min-count).",
         ]
         title = f"Which words drive the answer, over {plural(self.texts, 'text')}?"

@@ -427,7 +427,8 @@ def append_generated(model: LoadedModel, prompt: TokenizedInput, max_new: int) -
         cut = f"Generation stopped after {plural(count, 'token')}, at the limit of {model.room:,}."
         notices.append(Notice("generation-stopped", cut))
     text, tokens = model.tokenizer.continuation(start, forced + ids)
-    if is_long(model, len(start)) and model.network.same_rotation(len(start), len(start + ids)):
+    # The cache must hold for any continuation, such as a --versus that is longer than this reply.
+    if is_long(model, len(start)) and model.network.same_rotation(len(start), model.room):
         prompt = replace(prompt, kv_cache=cache)
     return _append(model, prompt, "generated", text, tokens, notices)
 

@@ -215,3 +215,9 @@ def test_what_fine_tuning_changed(real):
     assert best == [(5, 5, 0.650), (4, 7, 0.569), (5, 10, 0.557)]
     assert record["compared"]["first"]["prediction"] is None
     assert record["compared"]["second"]["prediction"]["rows"][0]["answer"] == "POSITIVE"
+
+
+def test_replies_with_no_matching_word_are_refused_with_that_cause(real):
+    texts = "The capital of France is", "The population of France is"
+    said = refused("diff", *texts, "-m", real("gpt2"), "--generate", 5, "--rows", "reply")
+    assert "no word of one reply has a match" in said

@@ -65,6 +65,18 @@ def test_the_kv_cache_that_generation_leaves_changes_nothing(name, shorten):
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_the_kv_cache_is_not_used_for_an_answer_that_changes_the_rotation(shorten):
+    """With --versus, the text passes the length at which LongRoPE switches its frequencies."""
+    model = sdpa_cli.load(TINY / "phi3-128k")
+    switch = model.loaded.config.get("original_max_position_embeddings")
+    text = "the dog slept in the house so"
+    assert 5 < len(model.loaded.tokenizer.encode(text)) < switch - 1
+    options = {"generate": 1, "versus": " ".join(["so"] * switch)}
+    expected = model.predict(text, **options).score
+    shorten()
+    assert model.predict(text, **options).score == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize(("method", "options"), [("attention", {"rows": "reply"}), ("predict", {})])
 def test_a_long_prompt_runs_once(method, options, shorten, monkeypatch):
     model, embedded = sdpa_cli.load(TINY / "mistral"), []

@@ -63,7 +63,8 @@ def paragraph(
         lines[-1] += f" {word}" if used else word
         used += needed
         if len(lines) > max_lines:
-            lines[max_lines - 1 :] = [lines[max_lines - 1].rpartition(" ")[0] + " …"]
+            last = lines[max_lines - 1]
+            lines[max_lines - 1 :] = [(last.rpartition(" ")[0] or last[:-2]) + " …"]
             break
     # An English line that starts with a quoted Arabic word would be laid out from right to left.
     if not text.isascii() and sum(map(is_right_to_left, text)) < sum(map(str.isalpha, text)) / 2:
@@ -235,6 +236,9 @@ def _label_grid(
         Label(xs[j] + inner / 2, -lift, columns.labels[j], size, column_colours[j], align, angle)
         for j in range(0, len(xs), step)
     ]
+    for n, label in enumerate(above):
+        if len(label.text) == 1 and not label.text.isalnum():  # turned, | would look like /
+            above[n] = label._replace(y=-4 - 0.55 * size, align=0.5, angle=0)
     body.add(*beside, *above)
     left = max(label.length for label in beside) + 6
     top = max(label.length for label in above) * sin + (size + 5 if angle < 90 else 5)
