@@ -90,11 +90,9 @@ def softmax_numerator(scores: Array) -> Array:
 
     If exp could overflow or vanish, each row's maximum is subtracted first. That changes no weight.
     """
-    # The first test is only for speed: the maximum of each short row takes ten times as long.
-    if scores.min(initial=0) < -SAFE_EXPONENT or scores.max(initial=0) > SAFE_EXPONENT:
-        largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
-        if np.abs(largest).max() > SAFE_EXPONENT:
-            scores -= largest
+    largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min)
+    if np.abs(largest).max(initial=0) > SAFE_EXPONENT:
+        scores -= largest
     terms: Array = np.exp(scores, out=scores)
     return terms
 

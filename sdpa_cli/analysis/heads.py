@@ -230,7 +230,7 @@ def heads(
     """Score every head on the texts in `paths`, or on built-in paragraphs if there are none."""
     if built_in_texts := not paths:
         paths, reading, truncate = [str(BUILT_IN_TEXTS)], ReadOptions("paragraph"), True
-    files, survey = find_files(paths), Survey[None](model, truncate, model.listener)
+    files, survey = find_files(paths), Survey[None](model, truncate)
     plan = survey.plan
     means = _RunningMeans(len(plan.layers), len(plan.heads))
 

@@ -170,17 +170,11 @@ class Relations(SurveyResult):
 
 
 def probe(
-    model: LoadedModel,
-    path: str,
-    reading: ReadOptions,
-    listener: Listener,
-    *,
-    truncate: bool,
-    top: int | None,
+    model: LoadedModel, path: str, reading: ReadOptions, *, truncate: bool, top: int | None
 ) -> Relations:
     """Find the best head for each relation in a treebank or a table of links."""
-    name, survey = display_name(path), Survey[Example](model, truncate, listener)
-    examples, directions = read_links(path, reading, listener.note)
+    name, survey = display_name(path), Survey[Example](model, truncate)
+    examples, directions = read_links(path, reading, model.listener.note)
     plan, skipped = survey.plan, 0
     tally = _Tally(len(plan.layers), len(plan.heads))
 

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from sdpa_cli.engine.inputs import make_plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.errors import InputError, Listener, Notice
+from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural
 from sdpa_cli.options import InputOptions, Selection
 from sdpa_cli.types import TokenizedInput
@@ -30,9 +30,9 @@ class Survey(Generic[Item]):
     A decoder gets a start token, so that its attention sink isn't taken for a link to a word.
     """
 
-    def __init__(self, model: LoadedModel, truncate: bool, listener: Listener) -> None:
+    def __init__(self, model: LoadedModel, truncate: bool) -> None:
         bos = model.network.causal and model.start_token is not None
-        self.model, self._listener = model, listener
+        self.model = model
         self.plan = make_plan(model, InputOptions(bos=bos, truncate=truncate), Selection())
         self.done = self.failed = self._warned = 0
         self._first_warning = ""
@@ -43,7 +43,7 @@ class Survey(Generic[Item]):
         """The usable samples in lists of about CHUNK_TOKENS. `total` is for the progress bar."""
         chunk: list[tuple[Item, TokenizedInput]] = []
         size = 0
-        with self._listener.progress("Attending", total) as show:
+        with self.model.listener.progress("Attending", total) as show:
             for sample in samples:
                 tokenized = self._tokenize(sample)
                 if tokenized is None:
@@ -63,7 +63,7 @@ class Survey(Generic[Item]):
                 raise InputError(sample.problem)
             tokenized = prepare_input(self.model, sample.text, self.plan.input_options)
         except InputError as error:
-            self._listener.error(f"{sample.place}{error}")
+            self.model.listener.error(f"{sample.place}{error}")
             self.failed += 1
             return None
         if tokenized.notices:

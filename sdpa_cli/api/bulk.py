@@ -60,7 +60,7 @@ class Bulk:
         If `varying` maps each to the column that it came from, the records say so.
         """
         self.command, self.formats, self.options, self.varying = command, formats, options, varying
-        self._listener = model._listener
+        self._listener = model.loaded.listener
         self._check(model.loaded, options | dict.fromkeys(varying, PLACEHOLDER))
         self.loaded = replace(model.loaded, listener=Listener())  # no progress bar for each text
         self._model = Model(self.loaded)

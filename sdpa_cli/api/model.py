@@ -179,8 +179,7 @@ class Model:
     """
 
     def __init__(self, loaded: loading.LoadedModel) -> None:
-        self.loaded, self._listener = loaded, loaded.listener
-        self.name, self.layers = loaded.name, loaded.sizes.layers
+        self.loaded, self.name, self.layers = loaded, loaded.name, loaded.sizes.layers
 
     def __repr__(self) -> str:
         return f"<sdpa model {self.name}: {self.layers} layers × {self.heads} heads>"
@@ -263,7 +262,7 @@ class Model:
                 raise InputError(TEXT_AND_MESSAGES)
             plan = make_plan(self.loaded, collect(InputOptions, keywords), selection)
             results = attention_in_threads(self.loaded, plan, texts, needs)
-            return [Result(result, render_options, self._listener) for result in results]
+            return [Result(result, render_options, self.loaded.listener) for result in results]
 
         text, input_options = self._read_input("attention", keywords)
         plan = make_plan(self.loaded, input_options, selection)
@@ -278,7 +277,7 @@ class Model:
             return head_suggestion(result.result, plan, self.loaded.flags)
 
         result.suggest = suggest
-        return Result(result, render_options, self._listener)
+        return Result(result, render_options, self.loaded.listener)
 
     @one_or_many
     @checked()
@@ -336,7 +335,7 @@ class Model:
         needs = output_needs(formats, render_options)
         result = diff([(self.loaded, text), second], input_options, selection, needs)
         result.listed = max(result.listed, top)
-        return Result(result, render_options, self._listener)
+        return Result(result, render_options, self.loaded.listener)
 
     @one_or_many
     @checked(ignore="all")
@@ -385,7 +384,7 @@ class Model:
         target_options = collect(TargetOptions, keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
         result = predict(self.loaded, text, input_options, target_options, top, each == "layer")
-        return Result(result, render_options, self._listener)
+        return Result(result, render_options, self.loaded.listener)
 
     @one_or_many
     @checked(ignore="all")
@@ -470,7 +469,7 @@ class Model:
         why_options = collect(WhyOptions, keywords | {"phrases": as_phrases(phrases)})
         render_options = collect(RenderOptions, keywords | {"top": 1})
         result = why(self.loaded, text, input_options, target_options, why_options)
-        return Result(result, render_options, self._listener)
+        return Result(result, render_options, self.loaded.listener)
 
     @one_or_many
     @checked(ignore="style top")
@@ -518,9 +517,11 @@ class Model:
         model = self.loaded.for_whole_maps("`explain`")
         needs = output_needs(formats, render_options)
         if all_heads:
-            return Result(explain_layer(model, plan, text, needs), render_options, self._listener)
+            return Result(
+                explain_layer(model, plan, text, needs), render_options, self.loaded.listener
+            )
         result = replace(explain(model, plan, text, needs), why_scale=why_scale)
-        return Result(result, render_options, self._listener)
+        return Result(result, render_options, self.loaded.listener)
 
     @one_or_many
     @checked(ignore="style all")
@@ -568,7 +569,7 @@ class Model:
         render_options = collect(RenderOptions, keywords | {"top": 1})
         plan = plan_to_find(self.loaded, input_options, collect(Selection, keywords))
         result = find(self.loaded, plan, text, LinkQuery(str(from_), to, top))
-        return Result(result, render_options, self._listener)
+        return Result(result, render_options, self.loaded.listener)
 
     @property
     def heads(self) -> "Heads":
@@ -604,8 +605,8 @@ class Model:
         path, read_options = as_path(file), collect(ReadOptions, keywords)
         render_options = collect(RenderOptions, keywords | {"top": 1})
         model = self.loaded.for_whole_maps("`probe`")
-        result = probe(model, path, read_options, self._listener, truncate=truncate, top=top)
-        return Result(result, render_options, self._listener)
+        result = probe(model, path, read_options, truncate=truncate, top=top)
+        return Result(result, render_options, self.loaded.listener)
 
     @checked()
     def keep(
@@ -689,7 +690,7 @@ class Model:
         if messages is not None and not isinstance(messages, Conversation):
             if text is not None:
                 raise InputError(TEXT_AND_MESSAGES)
-            messages = load_conversation(messages, None, self._listener)
+            messages = load_conversation(messages, None, self.loaded.listener)
         if text is None and messages is not None:
             text = messages.strings["text"]
         return as_text(text, method), replace(collect(InputOptions, keywords), messages=messages)

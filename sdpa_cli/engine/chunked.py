@@ -60,7 +60,8 @@ class _ChunkPass:
 class ChunkedRun:
     """One long text. Its keys and values are written to `save_kv_to`.
 
-    With a `cache`, the tokens before the first that is needed don't run, up to `cached` of them.
+    `cache` is a KV cache that is valid for the first `cached` tokens, by default all. Those are
+    skipped, up to the first position whose attention or final state is asked for.
     """
 
     def __init__(

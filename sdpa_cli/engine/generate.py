@@ -36,8 +36,8 @@ def generate(
         budget = cores.spare_memory() // max(4, 2 * cores.available())
         model = replace(model, weights=model.weights.with_float32_copies(budget))
 
-    room = len(prompt) + count - 1
-    state, cache = _prefill(model, ids, room, encoder_output)  # a long one shows its own progress
+    capacity = len(prompt) + count - 1
+    state, cache = _prefill(model, ids, capacity, encoder_output)  # has its own progress bar
     with model.running(), model.progress("Writing", count, "tokens") as show_progress:
         for written in range(1, count + 1):
             (logits,) = network.logits(model.weights, state)
@@ -53,14 +53,14 @@ def generate(
                 forward = run(model, [step], cache=cache, encoder_output=encoder_output)
                 state = run_to_end(model, forward)
             else:
-                state, cache = _prefill(model, ids, room, encoder_output)
+                state, cache = _prefill(model, ids, capacity, encoder_output)
     return ids[len(prompt) :], cache
 
 
 def _prefill(
-    model: LoadedModel, ids: list[int], room: int, encoder_output: EncoderOutput | None
+    model: LoadedModel, ids: list[int], capacity: int, encoder_output: EncoderOutput | None
 ) -> tuple[Array, Cache]:
-    """Run a prompt. Returns its last state, and a KV cache with room for `room` tokens in all."""
+    """Run a prompt. Returns its last state, and a KV cache that holds `capacity` tokens."""
     cache: Cache = {}
     read = [len(ids) - 1]
 
@@ -76,7 +76,7 @@ def _prefill(
         state = run_to_end(model, forward, save_kv)
     for point, saved in cache.items():
         if point.kind != "cross":  # whose keys are the encoder's, and don't grow
-            cache[point] = np.empty((len(saved), room, saved.shape[2]), np.float32)
+            cache[point] = np.empty((len(saved), capacity, saved.shape[2]), np.float32)
             cache[point][:, : len(ids)] = saved
     return state, cache
 

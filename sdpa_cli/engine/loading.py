@@ -49,8 +49,8 @@ class LoadedModel:
     config: Config  # merged with generation_config.json
     checkpoint: Checkpoint | None = None  # None for the textbook model
     notices: tuple[Notice, ...] = ()  # repeated in every result
-    listener: Listener = field(default_factory=Listener)  # for later downloads and long passes
-    flags: dict[str, str] = field(default_factory=dict)  # that chose it, for suggested commands
+    listener: Listener = field(default_factory=Listener)  # receives warnings and progress
+    flags: dict[str, str] = field(default_factory=dict)  # -m and so on, for suggested commands
     most_tokens: int = MAX_TOKENS  # sdpa's own limit on the length of an input
     limited_by: str = "sdpa"  # what an error names as the reason for that limit
     # Optional files that the Hub couldn't be asked for, and those fetched since loading. Copies of

@@ -105,7 +105,7 @@ def split_into_batches(sizes: Sequence[tuple[int, int]]) -> Iterator[list[int]]:
 def split_by_cost(
     items: Iterable[Item], cost: Callable[[Item], int], limit: int
 ) -> Iterator[list[Item]]:
-    """Cut `items` into runs that cost `limit` at most. A costlier item is a run of its own."""
+    """Group consecutive items, up to a total cost of `limit`. A costlier item stands alone."""
     group: list[Item] = []
     total = 0
     for item in items:
@@ -204,7 +204,7 @@ def final_states(
 ) -> list[Array]:
     """The final hidden states of each input, as [positions read, width].
 
-    A long input takes the keys and values before its first position read from any `kv_cache`.
+    With a `kv_cache`, a long input runs only from the first position that is read.
     """
     states: dict[int, Array] = {}
     for index, one in enumerate(inputs):

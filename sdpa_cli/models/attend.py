@@ -61,7 +61,7 @@ def _attend_group(
     """Attention for sequences of one length, written into their rows of `z`."""
 
     def hook(name: HookName, activation: Array) -> Array:
-        return batch.hook_heads(name, spec, group, activation)
+        return batch.hook_heads(HookPoint(name, spec.index, spec.kind), group, activation)
 
     q = hook("q", _by_head(q[group.tokens], group))  # [sequences, heads, queries, dₖ]
     k = hook("k", _with_kv_cache(batch, group, spec, "k", k))

@@ -21,7 +21,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from sdpa_cli.types import Array, AttentionSpec, Ints, Kind, Mask
+from sdpa_cli.types import Array, Ints, Kind, Mask
 
 HookName = Literal[
     "resid_pre", "q", "k", "v", "scores", "pattern", "z", "attn_out", "mlp_out", "resid_post"
@@ -159,14 +159,14 @@ class PackedBatch:
         pieces = np.split(x, np.cumsum([len(own) for own in positions])[:-1])
         return np.concatenate(pieces) if _apply(hooks, pieces, positions) else x
 
-    def hook_heads(self, name: HookName, spec: AttentionSpec, group: Group, x: Array) -> Array:
+    def hook_heads(self, point: HookPoint, group: Group, x: Array) -> Array:
         """Apply the hooks on an activation of [sequences of the group, heads, tokens, d]."""
-        all_hooks = self._hooks and self._hooks.get(HookPoint(name, spec.index, spec.kind))
+        all_hooks = self._hooks.get(point)
         if not all_hooks:
             return x
         first = group.sequences.start
         hooks = {n - first: hook for n, hook in all_hooks.items() if n in group.sequences}
-        start = 0 if name in ("k", "v") else group.cached
+        start = 0 if point.name in ("k", "v") else group.cached
         pieces = list(x)
         positions = [np.arange(start, start + x.shape[2])] * len(pieces)
         if not _apply(hooks, pieces, positions):

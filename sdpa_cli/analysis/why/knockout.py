@@ -74,8 +74,11 @@ def knock_out_links(task: Task, plan: Plan, options: WhyOptions) -> "Knockout":
         {"query": words[q].label, "key": words[k].label, "query_index": q, "key_index": k} | one
         for (q, k), one in zip(links, outcomes, strict=True)
     ]
-    parts, spans, _, labels = map(list, zip(*words, strict=True))
-    axis = {"keys": labels, "key_spans": spans, "key_parts": parts}
+    axis = {
+        "keys": [word.label for word in words],
+        "key_spans": [word.span for word in words],
+        "key_parts": [word.part for word in words],
+    }
     return Knockout(experiment.record(rows, causal=model.network.causal, **axis), task.notices)
 
 

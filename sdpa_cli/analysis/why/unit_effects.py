@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -122,10 +122,9 @@ class UnitEffects(Attribution[UnitRow]):
 
     def _shaded_text(self, rows: list[UnitRow], medium: b.Medium) -> tuple[b.ShadedText, bool]:
         """The text, shaded by effect, and whether some of it is omitted."""
-        pieces = [Piece(row.label, row.part, row.span, row.effect) for row in self._in_order]
-        excerpt = Excerpt(pieces, self.strings, self.roles)
+        excerpt = Excerpt(self._in_order, self.strings, self.roles)
         strongest = [row.position for row in rows]
-        limit = sys.maxsize if (self._top or 0) >= len(pieces) else MAX_WORDS[medium]
+        limit = sys.maxsize if (self._top or 0) >= len(self.rows) else MAX_WORDS[medium]
         select = excerpt.of_words if self._has_short_units else excerpt.of_passages
         spans = select(strongest, limit)
         return b.ShadedText(spans, self.extent(), self.scale_ends()), excerpt.is_shortened
@@ -338,15 +337,6 @@ def _with_positions(record: Record) -> list[Record]:
 # Shortening a long text to the parts with the largest effects
 
 
-class Piece(NamedTuple):
-    """A word, or a longer unit."""
-
-    text: str
-    part: Part
-    span: Span
-    effect: float | None
-
-
 def first_words(text: str, words: int) -> str:
     """The first words of a text, on one line and safe to print."""
     whole = " ".join(text.split())
@@ -375,20 +365,20 @@ def _common_start(texts: Collection[str]) -> str:
 
 class Excerpt:
     def __init__(
-        self, pieces: Sequence[Piece], strings: Mapping[Part, str], roles: Mapping[Part, str]
+        self, units: Sequence[UnitRow], strings: Mapping[Part, str], roles: Mapping[Part, str]
     ) -> None:
-        self._pieces, self._strings, self._roles = pieces, strings, roles
+        self._units, self._strings, self._roles = units, strings, roles
         self.is_shortened = False
 
     def of_words(self, strongest: Collection[int], limit: int) -> list[b.TextSpan]:
         """All the words, or if there are more than `limit`, those around the `strongest`."""
-        indices = range(len(self._pieces))
+        indices = range(len(self._units))
         near = set(indices)
         if len(indices) > limit:
             radius = max(limit // (3 * len(strongest)), 5)
             near = {index + step for index in strongest for step in range(-radius, radius + 1)}
         texts = {
-            n: printable(" ".join(self._pieces[n].text.split())) or "↵"
+            n: printable(" ".join(self._units[n].label.split())) or "↵"
             for n in indices
             if n in near
         }
@@ -396,7 +386,7 @@ class Excerpt:
 
     def of_passages(self, strongest: Sequence[int], limit: int) -> list[b.TextSpan]:
         """Every passage's first ten words. The `strongest` share what is left of `limit` words."""
-        sizes = [max(len(p.text.split()), len(p.text) // MAX_WORD_LENGTH) for p in self._pieces]
+        sizes = [max(len(u.label.split()), len(u.label) // MAX_WORD_LENGTH) for u in self._units]
         lengths = dict(enumerate(sizes))
         if sum(sizes) > limit:
             few = len(sizes) <= 24
@@ -406,28 +396,28 @@ class Excerpt:
                 extra = max(min(sizes[index] - 10, spare // 2), 0)
                 lengths[index] += extra
                 spare -= extra
-        texts = {n: first_words(self._pieces[n].text, length + 1) for n, length in lengths.items()}
+        texts = {n: first_words(self._units[n].label, length + 1) for n, length in lengths.items()}
         spans = self._to_spans(texts, numbered=True)
         self.is_shortened |= any(length < sizes[n] - 1 for n, length in lengths.items())
         return spans
 
     def _to_spans(self, texts: Mapping[int, str], numbered: bool) -> list[b.TextSpan]:
-        """Join the chosen pieces with their own white space, and mark each gap by an ellipsis."""
+        """Join the chosen units with their own white space, and mark each gap by an ellipsis."""
         spans: list[b.TextSpan] = []
         ellipsis, last = b.TextSpan("[…]" if numbered else "…", None, " "), -1
         for index, text in texts.items():
-            piece, before = self._pieces[index], self._pieces[max(last, 0)]
-            is_same_part = last >= 0 and before.part == piece.part
+            unit, before = self._units[index], self._units[max(last, 0)]
+            is_same_part = last >= 0 and before.part == unit.part
             is_after_gap = index > last + 1
-            if is_after_gap and last >= 0 and self._pieces[last + 1].part == before.part:
+            if is_after_gap and last >= 0 and self._units[last + 1].part == before.part:
                 spans.append(ellipsis)
-            gap, speaker = "\n\n" if self._roles else "\n", self._roles.get(piece.part, "")
+            gap, speaker = "\n\n" if self._roles else "\n", self._roles.get(unit.part, "")
             if is_same_part:
-                gap, speaker = self._strings[piece.part][before.span[1] : piece.span[0]], ""
+                gap, speaker = self._strings[unit.part][before.span[1] : unit.span[0]], ""
                 if gap.strip() and not is_after_gap:  # the text between two phrases
                     spans.append(b.TextSpan(first_words(gap, 12), None, " "))
                 gap = " " if gap.strip() or (is_after_gap and not numbered) else gap
-            elif index and self._pieces[index - 1].part == piece.part:  # its beginning is left out
+            elif index and self._units[index - 1].part == unit.part:  # its beginning is left out
                 spans.append(ellipsis._replace(gap=gap if spans else "", speaker=speaker))
                 gap, speaker = " ", ""
             if not spans:
@@ -435,9 +425,9 @@ class Excerpt:
             if numbered:
                 spans.append(b.TextSpan(f"@{index}", None, gap, speaker))
                 gap, speaker = "", ""
-            spans.append(b.TextSpan(text, piece.effect, gap, speaker))
+            spans.append(b.TextSpan(text, unit.effect, gap, speaker))
             last = index
-        if last < len(self._pieces) - 1:
+        if last < len(self._units) - 1:
             spans.append(ellipsis)
-        self.is_shortened = len(texts) < len(self._pieces)
+        self.is_shortened = len(texts) < len(self._units)
         return spans

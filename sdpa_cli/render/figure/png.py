@@ -105,8 +105,8 @@ class Canvas:
             colours = cells.colours[row].tolist()
             for centre, number, colour in zip(centres, numbers, colours, strict=True):
                 if colour != BLANK and number:
-                    tile, rise = _number_tile(number, cells.size, self.dpi, colour)
-                    (height, width), top = tile.shape, baseline - rise
+                    tile, offset = _number_tile(number, cells.size, self.dpi, colour)
+                    (height, width), top = tile.shape, baseline + offset
                     left = centre - width // 2
                     self.pixels[top : top + height, left : left + width] = tile
 
@@ -208,9 +208,9 @@ def _blends(beneath: int, colour: Colour) -> Pixels:
 
 @lru_cache(maxsize=4096)
 def _number_tile(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixels, int]:
-    """A cell's number, drawn on the cell's `colour`, and its height above the baseline."""
+    """A cell's number, drawn on the cell's `colour`, and its top, from the baseline."""
     alpha, _, top = _shaped(text, size, dpi, False, 0)
-    return _blends(_pixel(colour), text_colour(colour)).take(alpha), -top
+    return _blends(_pixel(colour), text_colour(colour)).take(alpha), top
 
 
 def _png_file(pixels: Pixels, dpi: int) -> bytes:
