@@ -64,6 +64,31 @@ ANSWERS = {
     "why-head": Command(f"why 'so he slept' --by head --answer the --versus a {GPT2}"),
     "why-patched": Command(f"why 'a fox' --by head --against 'a dog' {CLASSIFIER}"),
 }
+_PATCHED = f"why 'so the dog' --against 'so dog the' --answer fox --versus quick {GPT2}"
+LATER_ANSWERS = {
+    "predict-asked": Command(f"predict 'a quick fox' --answer LABEL_0 {CLASSIFIER}"),
+    "predict-lens": Command(f"predict 'so he slept' --each layer {GPT2}"),
+    "predict-likelihood": Command(
+        f"predict 'so he slept' --task likelihood --versus 'he so slept' {GPT2}"
+    ),
+    "why-shapley": Command(f"why 'a quick brown fox' --method shapley {CLASSIFIER}"),
+    "why-sampled": Command(
+        f"why 'so the dog saw a quick fox' --method shapley --runs 40 {CLASSIFIER}"
+    ),
+    "why-phrases": Command(
+        f"why 'a quick brown fox' --phrase quick --phrase fox --together {CLASSIFIER}"
+    ),
+    "why-cited": Command(
+        f"why 'A fox. He slept.' --by sentence --each sentence --target 'So he. The dog.' {GPT2}"
+    ),
+    "why-weight": Command(f"why 'the dog saw a fox' --from dog --to fox --at 1.2 {BERT}"),
+    "why-mlp": Command(f"{_PATCHED} --by mlp"),
+    "why-layer": Command(f"{_PATCHED} --by layer"),
+    "why-values": Command(f"{_PATCHED} --by head --patch v"),
+    "why-through": Command(f"{_PATCHED} --by head --through 1.0,1.2 --patch q"),
+    "why-logits": Command(f"{_PATCHED} --by head --through logits"),
+    "why-together": Command(f"{_PATCHED} --by head --together -H 0.1,1.2"),
+}
 DIFFS = {
     "diff-texts": Command(f"diff 'so he slept' 'so the dog slept' {BERT}"),
     "diff-models": Command(f"diff 'a quick fox' {BERT} {CLASSIFIER}"),
@@ -72,6 +97,14 @@ _ASKED = "tests/released/2/batch"
 MEANS = {
     "mean-heads": Command(f"render {_ASKED}/heads --mean --group label"),
     "mean-maps": Command(f"render {_ASKED}/maps --mean"),
+}
+_GRADED = "tests/released/3/batch"
+ANSWER_MEANS = {
+    "mean-words": Command(f"render {_GRADED}/words --mean"),
+    "mean-accuracy": Command(f"render {_GRADED}/graded --mean"),
+    "mean-paired": Command(f"render {_GRADED}/scores --mean --group who --paired verb"),
+    "mean-two-way": Command(f"render {_GRADED}/scores --mean --group verb,who"),
+    "mean-together": Command(f"render {_GRADED}/together --mean"),
 }
 
 
@@ -91,6 +124,8 @@ OUTPUTS = {
     **_in_formats(REPORTS, "json", "csv"),
     **_in_formats(JSON_ONLY, "json"),
     **_in_formats(ANSWERS, "json", "csv"),
+    **_in_formats(LATER_ANSWERS, "json", "csv"),
+    **_in_formats(ANSWER_MEANS, "json", "csv"),
     **_in_formats(DIFFS, "json", "npz"),
     **_in_formats(MEANS, "json", "csv", "npz"),
     "all-heads.json": Command(f"explain 'a fox' -l 1 --all-heads --json {BERT}"),
@@ -104,6 +139,10 @@ BATCH_INPUTS = {
     "notes.txt": "A quick fox.\nThe dog slept. So did he.\nA bell \a rang.\n",
     "reviews.csv": 'stars,body\n5,"Good, and cheap"\n',
     "labelled.csv": "text,label\na fox,LABEL_0\nthe fox,LABEL_1\na dog,LABEL_0\nso he,LABEL_1\n",
+    "paired.csv": "text,other,who,verb,gold\n"
+    "the fox slept,the dog slept,fox,slept,0\nthe dog slept,the fox slept,dog,slept,1\n"
+    "the fox saw,the dog saw,fox,saw,label_1\nthe dog saw,the fox saw,dog,saw,1.0\n"
+    "the fox thought,the dog thought,fox,thought,\nthe dog thought,the fox thought,dog,thought,0\n",
 }
 _BATCH_OPTIONS = "-m textbook -f json,png --dpi 30 --jobs 1 -o out"
 BATCHES = [
@@ -117,6 +156,16 @@ LABELLED_BATCHES = {
     "maps": Command(f"{_LABELLED} -f npz -o maps"),
 }
 """By output folder."""
+_PAIRED = "batch paired.csv --jobs 1 -m classifier -f json"
+GRADED_BATCHES = {
+    "graded": Command(f"{_PAIRED} --ask predict --label gold -o graded"),
+    "words": Command(f"{_PAIRED} --ask why --label gold -o words"),
+    "scores": Command(f"{_PAIRED} --ask predict --answer LABEL_1 --keep who,verb -o scores"),
+    "together": Command(
+        f"{_PAIRED} --ask why --by head --together -H 0.1,1.2 --answer LABEL_1 "
+        "--set against=other -o together"
+    ),
+}
 
 
 def add_classifier(folder):

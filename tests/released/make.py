@@ -2,7 +2,7 @@
 
 python -m tests.released.make PATH-OF-THE-INSTALLED-SDPA NUMBER
 
-1/ is from commit 2a1294f, and 2/ from commit 6eb01e3.
+1/ is from commit 2a1294f, 2/ from 6eb01e3, and 3/ from 470345f.
 """
 
 import json
@@ -17,6 +17,7 @@ from tests.released.commands import (
     BATCH_INPUTS,
     BATCHES,
     COMMANDS,
+    GRADED_BATCHES,
     LABELLED_BATCHES,
     OUTPUTS,
     SETTINGS,
@@ -51,7 +52,7 @@ def main(program, number):
         for name, content in BATCH_INPUTS.items():
             (batch / name).write_bytes(content.encode())
         classifier = add_classifier(batch)
-        for command in (*BATCHES, *LABELLED_BATCHES.values()):
+        for command in (*BATCHES, *LABELLED_BATCHES.values(), *GRADED_BATCHES.values()):
             run(command, cwd=batch)
         shutil.rmtree(classifier)
         shutil.copytree(batch, folder / "batch")
@@ -59,7 +60,8 @@ def main(program, number):
     for name, command in OUTPUTS.items():
         (folder / name).write_bytes(run(command))
 
-    flags = {name: flags_in(run(Command(f"{name} --help")).decode()) for name in ("", *COMMANDS)}
+    helps = {"": "--help"} | {name: f"{name} --help-all" for name in COMMANDS}
+    flags = {name: flags_in(run(Command(line)).decode()) for name, line in helps.items()}
     (folder / "flags.json").write_text(json.dumps(flags, indent=1) + "\n")
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from tests.released.commands import (
     BATCHES,
+    GRADED_BATCHES,
     LABELLED_BATCHES,
     OUTPUTS,
     SETTINGS,
@@ -75,7 +76,7 @@ def assert_keeps(today, stored, place="output"):
 
 def test_the_releases_are_all_there():
     counts = {release.name: len(list(release.glob("*.*"))) for release in RELEASES}
-    assert counts == {"1": 27, "2": 56}
+    assert counts == {"1": 27, "2": 56, "3": 94}
 
 
 @pytest.mark.parametrize("path", STORED, ids=short)
@@ -94,7 +95,9 @@ def test_a_command_gives_the_released_output(path):
         for output in (today, stored):
             rows = output if path.suffix == ".csv" else output[0]["rows"]
             rows.sort(key=lambda row: (row["query_index"], row["key_index"]))
-    if path.name == "why-head.json":  # its two answers differ in length, which now gets a warning
+    if (
+        short(path) == "2/why-head.json"
+    ):  # its two answers differ in length, which now gets a warning
         assert '--versus "a" is 2' in today[0]["warnings"].pop(0)
     assert_keeps(today, stored)
 
@@ -110,7 +113,7 @@ def forget_tied_heads(today, stored):
 @pytest.mark.parametrize("path", SAVED_RESULTS, ids=short)
 def test_a_stored_result_opens_whole(path):
     stored = parsed(path.with_suffix(".json").read_bytes(), ".json")
-    results = [record for record in stored if "error" not in record]
+    results = [record for record in stored if not isinstance(record.get("error"), str)]
     assert_keeps(sdpa("render", path, "--json").records, results)
     assert sdpa("render", path).out.strip()
 
@@ -171,13 +174,17 @@ def test_the_results_in_a_stored_batch_open_whole(release):
         assert_keeps(sdpa("render", path, "--json").records, stored, path.name)
 
 
-@pytest.mark.parametrize("folder", LABELLED_BATCHES)
-def test_a_stored_batch_with_labels_is_already_done(folder, tmp_path):
-    stored = RELEASES[1] / "batch"
+@pytest.mark.parametrize(
+    ("release", "folder", "texts"),
+    [(release, folder, 4) for release in (1, 2) for folder in LABELLED_BATCHES]
+    + [(2, folder, 6) for folder in GRADED_BATCHES],
+)
+def test_a_stored_batch_with_labels_is_already_done(release, folder, texts, tmp_path):
+    stored, command = RELEASES[release] / "batch", (LABELLED_BATCHES | GRADED_BATCHES)[folder]
     work = shutil.copytree(stored, tmp_path / "batch")
     add_classifier(work)
     before = outputs(work / folder)
-    assert "0 texts written, 4 already done." in run(LABELLED_BATCHES[folder], cwd=work).err
+    assert f"0 texts written, {texts} already done." in run(command, cwd=work).err
     assert outputs(work / folder) == before
     assert_keeps(manifest(work / folder), manifest(stored / folder))
 
