@@ -218,6 +218,7 @@ class Selection:
     special: Special = "column"
     focus: str | None = None
     rows: Rows | None = None
+    head_links: bool = False
 
 
 @dataclass(frozen=True)

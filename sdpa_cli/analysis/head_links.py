@@ -1,82 +1,128 @@
-"""Each word's clearest link in a single head, which the mean of all heads hides."""
+"""Each word's clearest link in a single head, which the mean of all heads hides.
+
+Every head votes for each word's strongest other word. The vote counts as far as that weight
+depends on the word that asks. So a head that follows position, or that sends every word to one
+key, has no say. docs/maps.md scores the rule on a treebank.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.reduce import Heads
 from sdpa_cli.text.words import fold, is_space_or_punctuation
-from sdpa_cli.types import Array, AttentionActivations, Axis, MapAxes, Mask
+from sdpa_cli.types import Array, AttentionActivations, Axis, Ints, MapAxes, Mask
 from sdpa_cli.types.maps import HeadLink
 
-MIN_SCORE = 0.15
+MIN_EXCESS = 0.15  # a link must have this much in some head
+KEY_FACTOR = 1.5  # a weight stands out once it is this many times what other words give its key
+
+
+class Votes(NamedTuple):
+    """Each word's strongest other word in some heads. The arrays are [heads, queries]."""
+
+    keys: Ints
+    weights: Array
+    excess: Array  # the part of the weight that neither the offset nor the key explains
 
 
 class HeadLinkFinder:
-    """Scores every link of every chosen head, and keeps the best head for each pair of words.
-
-    A link's score is its weight, minus the mean weight that the head gives at the same offset from
-    the other words. So a head that only follows position scores about 0, while a link between
-    neighbours can still win. Links to a repeat of the same word, to punctuation and to an
-    attention sink don't count.
-    """
+    """Collects the votes of the chosen heads, layer by layer, and then counts them."""
 
     def __init__(self, axes: MapAxes, pooling: Pooling, chosen: Heads) -> None:
         self._pooling, self._chosen, self._is_cross = pooling, chosen, axes.attention == "cross"
         self._is_pair = is_word(axes.queries)[:, None] & is_word(axes.keys) & ~axes.sink_mask
         queries, keys = (np.array([*map(fold, axis.labels)]) for axis in (axes.queries, axes.keys))
-        self._candidates = self._is_pair & (self._is_cross | (queries[:, None] != keys))
-        shape = self._candidates.shape
-        self._scores, self._weights = np.zeros(shape), np.zeros(shape)
-        self._layers, self._heads = np.zeros(shape, int), np.zeros(shape, int)
+        self._is_repeat = (queries[:, None] == keys) & (not self._is_cross)
+        if not self._is_cross:
+            np.fill_diagonal(self._is_pair, False)
+        self._heads: list[tuple[int, int]] = []
+        self._by_layer: list[Votes] = []
 
     def add(self, layer: AttentionActivations, text: int = 0) -> None:
         if not (heads := self._chosen.get(layer.spec.index)):
             return
-        weights = self._pooling.weights(layer.weights[text, heads])  # [heads, queries, keys]
-        usual = 0 if self._is_cross else self._mean_by_offset(weights)
-        scores = (weights - usual) * self._candidates
-        best, highest = scores.argmax(axis=0), scores.max(axis=0)
-        improves = highest > self._scores
-        self._scores[improves] = highest[improves]
-        self._weights[improves] = np.take_along_axis(weights, best[None], 0)[0][improves]
-        self._layers[improves] = layer.spec.index
-        self._heads[improves] = np.take(heads, best[improves])
+        masked = self._pooling.masked(layer.masked)
+        is_pair = self._is_pair.copy()
+        if masked is not None:
+            is_pair[:, : masked.shape[1]] &= ~masked
+        maps = self._pooling.weights(layer.weights[text, heads]) * is_pair
+        self._heads += [(layer.spec.index, head) for head in heads]
+        self._by_layer.append(self._vote(maps, is_pair))
 
-    def _mean_by_offset(self, weights: Array) -> Array:
-        """For each cell, the mean of the other pairs of words on its diagonal."""
-        heads, rows, columns = weights.shape
-        diagonal = np.arange(columns) - np.arange(rows)[:, None] + rows
-        counted, size = weights * self._is_pair, rows + columns
-        bins = diagonal + size * np.arange(heads)[:, None, None]
-        totals = np.bincount(bins.ravel(), counted.ravel(), size * heads)[bins]
-        counts = np.bincount(diagonal[self._is_pair], minlength=size)[diagonal]
-        usual: Array = (totals - counted) / np.maximum(counts - 1, 1)
-        return usual
+    def _vote(self, maps: Array, is_pair: Mask) -> Votes:
+        """`maps` is [heads, queries, keys], and is 0 wherever `is_pair` isn't set."""
+        heads, queries = np.arange(len(maps))[:, None], np.arange(len(is_pair))
+        keys = maps.argmax(axis=-1)
+        weights = maps[heads, queries, keys]
+
+        # What the other words give to the same key, and to their key at the same offset.
+        others = is_pair.sum(axis=0)[keys] - 1
+        usual = KEY_FACTOR * (maps.sum(axis=1)[heads, keys] - weights) / np.maximum(others, 1)
+        if not self._is_cross:
+            diagonals = keys - queries + len(queries)
+            on_diagonal = _diagonal_sums(is_pair)[diagonals] - 1
+            by_offset = _diagonal_sums(maps)[heads, diagonals] - weights
+            usual = np.maximum(usual, by_offset / np.maximum(on_diagonal, 1))
+            others = others + on_diagonal
+
+        can_stand_out = (others > 0) & ~self._is_repeat[queries, keys]
+        return Votes(keys, weights, np.maximum(weights - usual, 0) * can_stand_out)
+
+    @cached_property
+    def _votes(self) -> Votes:
+        return Votes(*map(np.concatenate, zip(*self._by_layer, strict=True)))
+
+    @cached_property
+    def _support(self) -> Array:
+        """[queries, keys]: the share of a word's votes that a key gets, plus the reverse."""
+        keys, _, excess = self._votes
+        tally = np.zeros(self._is_pair.shape)
+        # A head that tells many words apart is more to be trusted than one that has a stray weight.
+        np.add.at(tally, (np.arange(len(tally)), keys), excess * excess.sum(axis=1, keepdims=True))
+        shares: Array = tally / np.maximum(tally.sum(axis=1, keepdims=True), 1e-30)
+        if not self._is_cross:
+            words = shares[:, : len(shares)]
+            words += words.T.copy()
+        return shares
 
     def links_of(self, query: int, count: int = 1) -> list[HeadLink]:
-        """A word's clearest links, each to another word, the best first."""
-        keys = np.argsort(-self._scores[query], kind="stable")[:count].tolist()
+        """A word's best supported links, each in the head where its excess is largest."""
+        keys, weights, excess = (array[:, query].tolist() for array in self._votes)
+        best_head: dict[int, int] = {}
+        for head in sorted(range(len(keys)), key=lambda head: -excess[head]):
+            if excess[head] >= MIN_EXCESS:
+                best_head.setdefault(keys[head], head)
+        ranked = sorted(best_head.items(), key=lambda found: -self._support[query, found[0]])
         return [
-            HeadLink(
-                int(self._layers[query, key]),
-                int(self._heads[query, key]),
-                query,
-                key,
-                float(self._weights[query, key]),
-            )
-            for key in keys
-            if self._scores[query, key] >= MIN_SCORE
+            HeadLink(*self._heads[head], query, key, weights[head]) for key, head in ranked[:count]
         ]
 
     def links(self) -> list[HeadLink]:
-        """Each word's clearest link. A strong link over a long distance comes first."""
+        """The clearest link of each word that has one, in the text's order."""
+        return [link for query in range(len(self._is_pair)) for link in self.links_of(query)]
 
-        def interest(link: HeadLink) -> float:
-            distance = 1 if self._is_cross else abs(link.key - link.query)
-            return float(self._scores[link.query, link.key] ** 2 * distance)
 
-        links = [link for query in range(len(self._scores)) for link in self.links_of(query)]
-        return sorted(links, key=interest, reverse=True)
+def _diagonal_sums(maps: Array | Mask) -> Array:
+    """[..., queries, keys] → [..., diagonals]. Cell (i, j) is on diagonal j − i + queries."""
+    *heads, queries, keys = maps.shape
+    sums = np.zeros((*heads, queries + keys), np.float32)
+    for query in range(queries):
+        sums[..., queries - query :][..., :keys] += maps[..., query, :]
+    return sums
+
+
+def by_interest(links: Iterable[HeadLink], axes: MapAxes) -> list[HeadLink]:
+    """Order links as examples to look at: a strong one over a long distance comes first."""
+
+    def interest(link: HeadLink) -> float:
+        distance = 1 if axes.attention == "cross" else abs(link.key - link.query)
+        return link.weight**2 * distance
+
+    return sorted(links, key=interest, reverse=True)
 
 
 def is_word(axis: Axis) -> Mask:

@@ -481,7 +481,8 @@ class _MapAccumulator:
             for one, weights, mask in means
         ]
         result = replace(first, strings=strings, queries=queries, keys=keys, maps=maps, notices=[])
-        return MeanMaps(replace(result, source=None, detail=None, query_tokens=None), estimates)
+        result = replace(result, source=None, detail=None, query_tokens=None, head_links=())
+        return MeanMaps(result, estimates)
 
     def _label(self, words: set[str], place: int) -> str:
         if len(words) == 1:

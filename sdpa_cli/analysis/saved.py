@@ -46,6 +46,8 @@ class MapOptions:
     def apply(self, name: str, maps: MapSet, is_array: bool = False) -> MapSet:
         """An imported array's heads are averaged by default, while saved maps stay apart."""
         selection = self.selection
+        if self != MapOptions(Selection()):  # its head links belong to the map as it was saved
+            maps = replace(maps, head_links=(), stores_head_links=False)
         if self.view and maps.view != self.view:
             maps = _rollout(name, maps, replace(selection, view=self.view))
         elif is_array or replace(selection, focus=None, rows=None) != Selection():

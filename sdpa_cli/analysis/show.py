@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sdpa_cli.analysis.head_links import HeadLinkFinder
+from sdpa_cli.analysis.head_links import HeadLinkFinder, by_interest
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.maps import LayerView, maps_by_layer
 from sdpa_cli.engine.pooling import group_sides, map_axes
 from sdpa_cli.engine.reduce import Reducer, mean_map
-from sdpa_cli.engine.run import attention_layers, is_long
+from sdpa_cli.engine.run import CHUNK_TOKENS, attention_layers, is_long
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import one_line, printable
 from sdpa_cli.options import (
@@ -40,11 +40,11 @@ from sdpa_cli.types import (
     Source,
 )
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.map_records import axes_record, map_header, read_maps
+from sdpa_cli.types.map_records import axes_record, head_link_record, map_header, read_maps
 from sdpa_cli.types.maps import HeadLink
 from sdpa_cli.types.result import AnalysisResult, Arrays, MeanCaption, Record, rounded
 
-MAX_LINKED_WORDS = 60  # a longer text gets no head links, since its table is a list of links
+MAX_LINKED_WORDS = 60  # a longer text has head links only on request: its table has no room
 FOCUS_LINKS = 3
 CHUNK_CHARACTERS = 8_000  # of the texts that a thread runs at once, so that Ctrl-C acts soon
 CACHE_LIMIT = OutputNeeds([OutputLimit("the explorer", 100_000_000)])
@@ -91,6 +91,11 @@ class Attention(AnalysisResult):
             return np.stack([one.weights for one in self.maps])
         return self.maps[0].weights
 
+    @property
+    def head_links(self) -> list[Record]:
+        """Each word's clearest link in one head, if `head_links` asked for them."""
+        return [head_link_record(self.result, link) for link in self.result.head_links]
+
     def by_head(self) -> Array:
         """Return [layers, heads, queries, keys], with NaN for a head that wasn't chosen."""
         if any(len(one.every_head()) > 1 for one in self.maps):
@@ -123,7 +128,10 @@ class Attention(AnalysisResult):
         return self._record_with([self._map_record(one, top) for one in self.maps])
 
     def _record_with(self, maps: list[Record]) -> Record:
-        return axes_record(self.result) | {"maps": maps, "warnings": self.warnings}
+        record = axes_record(self.result) | {"maps": maps}
+        if self.result.stores_head_links:
+            record["head_links"] = self.head_links
+        return record | {"warnings": self.warnings}
 
     def _map_record(self, attention: Map, top: int) -> Record:
         record = map_header(attention) | {"weights": rounded(attention.weights)}
@@ -210,8 +218,14 @@ class _Request:
         axes = self.axes[largest]
         needs.check(self.plans[largest].map_count, len(axes.queries), len(axes.keys))
         self._can_have_links = _can_have_head_links(plan, self.axes[0]) and not self.is_long
+        if plan.selection.head_links and not self._can_have_links:
+            raise InputError(
+                "--head-links is for the mean of several heads, word by word, in a text of up to "
+                f"{CHUNK_TOKENS} tokens. Leave it out, or leave out --each, --view, --level and "
+                "--rows."
+            )
         self.finder = None
-        if needs.head_links and self._can_have_links:
+        if plan.selection.head_links or (needs.head_links and self._can_have_links):
             all_rows = replace(plan, selection=replace(plan.selection, focus=None))
             self.finder = HeadLinkFinder(*map_axes(model, all_rows, self.tokenized), plan.chosen)
 
@@ -224,7 +238,9 @@ class _Request:
         elif self.finder and main.focus is not None:
             links = self.finder.links_of(main.focus, FOCUS_LINKS)
             main = replace(main, head_links=[link._replace(query=0) for link in links])
-        result = Attention(main, self.plans[0].selection.each is not None, self._rerun)
+        selection = self.plans[0].selection
+        main = replace(main, stores_head_links=selection.head_links)
+        result = Attention(main, selection.each is not None, self._rerun)
         result.lacks_head_links = self._can_have_links and not self.finder
         return result
 
@@ -242,9 +258,10 @@ class _Request:
 
 def _can_have_head_links(plan: Plan, axes: MapAxes) -> bool:
     """Only a short text's mean of several heads, word by word, is shown with single heads."""
-    rest = replace(plan.selection, layer="all", head="all", focus=None, special="column")
-    is_plain_mean = len(plan.every_head) > 1 and rest == Selection()
-    return is_plain_mean and len(axes.keys) <= MAX_LINKED_WORDS and not axes.is_phrase
+    selection = plan.selection
+    is_plain = (selection.view, selection.level) == ("weights", "word")
+    is_mean = len(plan.every_head) > 1 and not (selection.each or selection.rows or axes.is_phrase)
+    return is_plain and is_mean and (selection.head_links or len(axes.keys) <= MAX_LINKED_WORDS)
 
 
 def _detail_plans(plan: Plan) -> list[Plan]:
@@ -269,10 +286,11 @@ def attention_maps(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds
 def head_suggestion(
     maps: MapSet, plan: Plan, model_flags: Mapping[str, object]
 ) -> Suggestion | None:
-    """The command that shows the first of `head_links`. `model_flags` has the model's options."""
+    """The command that shows one of `head_links`. `model_flags` has the model's options."""
     if not maps.head_links:
         return None
-    link, selection = maps.head_links[0], replace(plan.selection, layer="all", head="all")
+    link = (maps.head_links if maps.focus is not None else by_interest(maps.head_links, maps))[0]
+    selection = replace(plan.selection, layer="all", head="all", head_links=False)
     queries, keys = (captions.labels(maps, axis, True) for axis in (maps.queries, maps.keys))
     options = {**model_flags, **non_defaults(plan.input_options, selection)}
     options["head"] = captions.head_name(link.layer, link.head)
@@ -430,10 +448,11 @@ class CachedPass:
 
     def head_links(self) -> list[HeadLink]:
         plan = self.plan(Selection())
-        finder = HeadLinkFinder(*map_axes(self._model, plan, self._tokenized), plan.chosen)
+        axes, pooling = map_axes(self._model, plan, self._tokenized)
+        finder = HeadLinkFinder(axes, pooling, plan.chosen)
         for layer in self._activations:
             finder.add(layer)
-        return finder.links()
+        return by_interest(finder.links(), axes)
 
     def row_by_head(self, selection: Selection, query: int) -> Array:
         """Return one word's row in each head, as [layers + 1, heads + 1, keys].

@@ -206,6 +206,7 @@ class Model:
         special: Special = "column",
         focus: str | None = None,
         rows: Rows | None = None,
+        head_links: bool = False,
         style: Style = "heatmap",
         top: int = 1,
         cmap: str | None = None,
@@ -243,6 +244,7 @@ class Model:
             special: Sum tokens such as [CLS] in one column, keep them, or drop them and rescale.
             focus: Only the row of this word or phrase. "dog#2" is the second dog, "@4" index 4.
             rows: Only the rows of this part of the input.
+            head_links: Also keep each word's clearest link in one head, in `head_links`.
 
         Output (`Result.save` can override all but `formats`):
             style: A matrix, lines between words, shaded text, or a ranked list.
@@ -656,6 +658,7 @@ class Model:
         special: Special = "column",
         focus: str | None = None,
         rows: Rows | None = None,
+        head_links: bool = False,
         style: Style = "heatmap",
         top: int = 1,
         cmap: str | None = None,

@@ -98,6 +98,7 @@ LAYOUT = {
     "Which heads (show, why, find, diff)": "layer head attention",
     "Which maps (show, find, diff)": "view level rows special cmap vmax",
     "--ask show, diff": "style",
+    "--ask show": "head_links",
     "--ask predict, why": "task like answer versus label only",
     "--ask why": "by method runs seed phrases within together against patch through at",
     "--ask find, why": "from_ to",
@@ -123,7 +124,7 @@ def batch(
     input_options: Annotated[
         InputOptions, Only("pair bos chat system generate target attention truncate")
     ],
-    selection: Annotated[Selection, Only("layer head view level special focus rows")],
+    selection: Annotated[Selection, Only("layer head view level special focus rows head_links")],
     target_options: Annotated[TargetOptions, Only("task like answer versus at")],
     why_options: Annotated[
         WhyOptions, Only("by method runs seed phrases within together against patch through top")

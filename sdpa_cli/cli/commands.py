@@ -180,9 +180,8 @@ def explain(
 ) -> None:
     """Where does a weight come from? One head, step by step.
 
-    Of the heads that -l and -H allow, it takes the one with the strongest link between two words
-    that are not neighbours. The rows are always tokens. To focus on a single token, add
-    --level token.
+    Of the heads that -l and -H allow, it takes the one that `sdpa show` suggests. The rows are
+    always tokens. To focus on a single token, add --level token.
 
     \b
     Examples:
@@ -392,7 +391,7 @@ _DIFF_OPTIONS = {
 )
 def diff(
     input_options: InputOptions,
-    selection: Selection,
+    selection: Annotated[Selection, Only("layer head each view level special focus rows")],
     render_options: Annotated[RenderOptions, Only("style top vmax theme title dpi no_notes all")],
     destination: Destination,
     text: Annotated[

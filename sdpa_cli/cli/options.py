@@ -110,6 +110,7 @@ PANELS: dict[str, dict[str, Option]] = {
         "level": Option("--level", None, "{choices}. What a row or a column is. token shows the model's own tokens."),
         "rows": Option("--rows", None, "{choices}. Only that part's rows. reply is what --generate or --target adds."),
         "special": Option("--special", None, "{choices}. Special tokens such as [CLS]: summed in one column, kept, or dropped with rows renormalized."),
+        "head_links": Option("--head-links", None, "Also save each word's clearest link in one head, as the table gives it, in JSON and NPZ."),
         "focus": Option("--focus", "WORD", "Only the row of this word or phrase. dog#2 is the second dog, @4 is index 4, @3-5 a range and @-1 the last."),
     },
     "Output": {

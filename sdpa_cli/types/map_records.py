@@ -10,7 +10,7 @@ import numpy as np
 
 from sdpa_cli.options import Level, Rows, Special, View, messages_record
 from sdpa_cli.types.activations import Kind
-from sdpa_cli.types.maps import Axis, Map, MapAxes, MapSet, SecondSide, Source
+from sdpa_cli.types.maps import Axis, HeadLink, Map, MapAxes, MapSet, SecondSide, Source
 from sdpa_cli.types.result import SCHEMA, Arrays, Record, read_notices, read_strings
 
 _CHOICES = {"view": View, "special": Special, "level": Level, "attention": Kind}
@@ -52,6 +52,25 @@ def map_header(attention: Map) -> Record:
     if attention.kept is not None:  # it can be tiny, so it gets seven significant digits
         record["kept"] = [float(f"{share:.7g}") for share in attention.kept.tolist()]
     return record
+
+
+def head_link_record(axes: MapAxes, link: HeadLink) -> Record:
+    return {
+        "query": axes.queries.labels[link.query],
+        "key": axes.keys.labels[link.key],
+        "query_index": link.query,
+        "key_index": link.key,
+        "layer": link.layer,
+        "head": link.head,
+        "weight": round(link.weight, 6),
+    }
+
+
+def _read_head_link(entry: Record, shape: tuple[int, int]) -> HeadLink:
+    layer, head, query, key = (int(entry[n]) for n in ("layer", "head", "query_index", "key_index"))
+    if not (0 <= query < shape[0] and 0 <= key < shape[1] and 0 <= entry["weight"] <= 1.001):
+        raise ValueError("one of its head_links lies outside its map")
+    return HeadLink(layer, head, query, key, float(entry["weight"]))
 
 
 def read_source(record: Record) -> Source | None:
@@ -110,6 +129,9 @@ def read_maps(record: Record, arrays: Arrays) -> MapSet:
         ]
     shape = len(axes.queries), len(axes.keys)
     maps = axes.with_maps([_read_map(entry, shape) for entry in entries])
+    if "head_links" in record:
+        links = [_read_head_link(entry, shape) for entry in record["head_links"]]
+        maps = replace(maps, head_links=links, stores_head_links=True)
     if "key_sides" in record:
         return replace(maps, other=_read_second_side(record, axes)).as_changes()
     return maps.as_values() if any(one.weights.min() < 0 for one in maps.maps) else maps

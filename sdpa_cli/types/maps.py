@@ -236,6 +236,7 @@ class MapSet(MapAxes):
     maps: list[Map]
     detail: "Detail | None" = None
     head_links: Sequence[HeadLink] = ()  # beside a mean: each word's clearest link in one head
+    stores_head_links: bool = False  # in its record, as --head-links asks
     ends: tuple[str, str] = ("", "")  # labels for the two ends of a signed colour scale
     measure: str = "effect"  # the name of signed numbers
     meaning: str = "Each cell is the effect of the link from its row to its column."

@@ -3,6 +3,8 @@
 The results are in `head`, and for --all-heads in `layer`.
 """
 
+from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +20,7 @@ from sdpa_cli.analysis.explain.head import (
     axis_labels,
 )
 from sdpa_cli.analysis.explain.layer import LayerExplanation, check_size
-from sdpa_cli.analysis.head_links import is_word
+from sdpa_cli.analysis.head_links import HeadLinkFinder, by_interest, is_word
 from sdpa_cli.engine.inputs import Plan, prepare_input
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import Grouping, group_by_token, group_sides, map_axes
@@ -30,7 +32,6 @@ from sdpa_cli.options import LONG_LEVELS, Selection
 from sdpa_cli.text import captions
 from sdpa_cli.text.selection import merge_entries, select_range
 from sdpa_cli.types import (
-    Array,
     AttentionActivations,
     MapAxes,
     Mask,
@@ -38,39 +39,22 @@ from sdpa_cli.types import (
     TokenizedInput,
 )
 
-NEIGHBOUR_PRIORITY = 2**-20  # a link between adjacent words wins only if there is no other
-
 
 @dataclass(frozen=True)
 class _Example:
-    """The strongest eligible link among the chosen heads, and the layer that has it."""
+    """The head and the query token to follow, and the layer that has them."""
 
     tokenized: TokenizedInput
     frame: MapAxes  # over all tokens
     focus: int | None
     layer: AttentionActivations
     head: int
-    query: int
-    key: int
-    priority: float  # 1 for a link between distant words, down to 0 for an ineligible one
-
-    @property
-    def row(self) -> int:
-        return self.query if self.focus is None else self.focus
+    row: int
+    link: str  # the clear link that they were chosen for, such as "he → Thomas", if there is one
 
     @property
     def mask(self) -> Mask | None:
         return None if self.layer.masked is None else ~self.layer.masked
-
-    @property
-    def weight(self) -> float:
-        return float(self.layer.weights[0, self.head, self.query, self.key])
-
-    @property
-    def link(self) -> str:
-        """Such as "he → Thomas". Empty if there was no eligible link."""
-        queries, keys = axis_labels(self.frame)
-        return f"{queries[self.query]} → {keys[self.key]}" if self.priority * self.weight else ""
 
 
 def explain(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> Explanation:
@@ -175,22 +159,35 @@ def _find_example(
     all_tokens = replace(plan.selection, level="token", special="keep", focus=None)
     frame, _ = map_axes(model, replace(plan, selection=all_tokens), tokenized)
     check_size(len(frame.queries), len(frame.keys))
-    query_words, key_words = group_sides(tokenized, plan.kind, "word")
+    query_words, _ = group_sides(tokenized, plan.kind, "word")
     focus, focus_notices = _focused_token(frame, query_words, plan.selection)
     notices = [notice for notice in frame.notices if notice.code != "sink"] + focus_notices
     frame = replace(frame, notices=notices + ([SINK_WARNING] if frame.sink else []))
 
-    priorities, strongest = _link_priorities(frame, key_words, focus), -1.0
-    for _, computed in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
-        layer = _with_sink_as_key(computed)
-        for head in plan.chosen.get(layer.spec.index, ()):
-            links = layer.weights[0, head] * priorities
-            if links.max() > strongest:
-                strongest = links.max()
-                query, key = divmod(int(links.argmax()), links.shape[1])
-                priority = priorities[query, key]
-                best = _Example(tokenized, frame, focus, layer, head, query, key, priority)
-    return best
+    by_word = replace(plan, selection=replace(all_tokens, level="word"))
+    words, pooling = map_axes(model, by_word, tokenized)
+    finder = HeadLinkFinder(words, pooling, plan.chosen)
+    for _, layer in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
+        finder.add(layer)
+    if focus is None:
+        links = by_interest(finder.links(), words)
+    else:
+        links = finder.links_of(bisect_right(query_words.starts, focus) - 1)
+
+    if links:
+        index, head, query, key, _ = links[0]
+        queries, keys = (captions.labels(words, axis, True) for axis in (words.queries, words.keys))
+        link = f"{queries[query]} → {keys[key]}"
+    else:
+        (index, head), link = plan.every_head[0], ""
+        query, key = max(np.flatnonzero(is_word(words.queries)).tolist(), default=0), 0
+    if index != layer.spec.index:  # running again takes less memory than keeping every layer
+        ((_, layer),) = deque(attention_layers(model, [tokenized], plan.kind, index), maxlen=1)
+
+    tokens = pooling.tokens_of(query)
+    to_key = pooling.columns_of(layer.weights[0, head, tokens])[:, key]
+    row = tokens.start + int(to_key.argmax()) if focus is None else focus
+    return _Example(tokenized, frame, focus, _with_sink_as_key(layer), head, row, link)
 
 
 def _with_sink_as_key(layer: AttentionActivations) -> AttentionActivations:
@@ -234,34 +231,14 @@ def _focused_token(
     return first, [Notice("several-tokens", text)]
 
 
-def _link_priorities(frame: MapAxes, words: Grouping, focus: int | None) -> Array:
-    """[queries, keys]: how good an example each link is. The best join two non-adjacent words."""
-    queries = is_word(frame.queries) if focus is None else np.arange(len(frame.queries)) == focus
-    priorities = np.outer(queries, is_word(frame.keys) & ~frame.sink_mask).astype(np.float32)
-    if frame.attention != "cross":
-        word = np.repeat(np.arange(len(words.sizes)), words.sizes)
-        distance = np.abs(word[:, None] - word)
-        priorities[:, : len(word)] *= np.select(
-            [distance == 0, distance == 1], [0, NEIGHBOUR_PRIORITY], 1
-        )
-    return priorities
-
-
 def _head_choice(example: _Example, candidates: int) -> str:
     """A sentence on why this head was picked."""
     if candidates == 1:
         return ""
     if not example.link:
-        return "There is no link between two words to choose by, so this is the first head."
-    frame, excluded = example.frame, ["punctuation"]
-    if example.priority > NEIGHBOUR_PRIORITY and frame.attention != "cross":
-        excluded.append("neighbours")
-    if frame.sink:
-        excluded.append("the first word")
-    source = "one word" if example.focus is None else quote(axis_labels(frame)[0][example.query])
+        return "No head has a clear link here, so this is the first. -l and -H choose another."
     return (
-        f"Of {candidates} heads, this one has the strongest link from {source} to another word "
-        f"(ignoring {' and '.join(excluded)}): {example.link}, {example.weight:.2f}. "
+        f"Of {candidates} heads, this one shows the link {example.link} most clearly. "
         "-l and -H choose another."
     )
 
@@ -271,12 +248,11 @@ def _layer_choice(example: _Example, plan: Plan, heads: int) -> str:
     layer, sentences = example.layer.spec.index, []
     if len(plan.layers) > 1 and example.link:
         sentences.append(
-            "This is the layer of the head that explain would open: "
-            f"{captions.head_name(layer, example.head)}, where {example.link} is "
-            f"{example.weight:.2f}. -l chooses another."
+            f"This layer has head {captions.head_name(layer, example.head)}, which shows the link "
+            f"{example.link} most clearly. -l chooses another."
         )
     elif len(plan.layers) > 1:
-        sentences.append("There is no link to choose by, so this is the first layer.")
+        sentences.append("No head has a clear link here, so this is the first layer.")
     if len(plan.chosen[layer]) < heads:
         sentences.append(f"-H only chose the example: the layer's output takes all {heads} heads.")
     return " ".join(sentences)
