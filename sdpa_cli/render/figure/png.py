@@ -214,9 +214,13 @@ def _number_tile(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixe
 
 
 def _png_file(pixels: Pixels, dpi: int) -> bytes:
-    """ISA-L deflates these pictures in a tenth of zlib's time, and PNG's filters gain nothing."""
+    """ISA-L deflates these pictures in a tenth of zlib's time, and PNG's filters gain nothing.
+
+    At levels 1 and 2, its output depends on the compressor's address in memory. Level 0 gives the
+    same bytes every time.
+    """
     height, width = pixels.shape
-    compressor, compressed = isal_zlib.compressobj(2), []
+    compressor, compressed = isal_zlib.compressobj(0), []
     rows = np.zeros((STRIP_ROWS, 1 + 4 * width), np.uint8)  # each starts with its filter: none
     for strip in np.split(pixels, range(STRIP_ROWS, height, STRIP_ROWS)):
         rows[: len(strip), 1:] = strip.view(np.uint8)
