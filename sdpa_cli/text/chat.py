@@ -8,14 +8,14 @@ import subprocess
 import sys
 import threading
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sdpa_cli.errors import InputError, ModelError, Notice
-from sdpa_cli.formatting import printable
+from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.options import Message
 from sdpa_cli.text.tokenizer import Tokenizer, ambiguity
 from sdpa_cli.types import Part, Tokens
@@ -33,6 +33,7 @@ class Chat(NamedTuple):
     tools: str  # as JSON
 
 
+_ARGUMENTS = "\ue000arguments"  # marks a string for jinja_process.py to parse
 _USE_PLAIN_TEXT = "Give a plain text, without --chat, --system or --messages."
 
 
@@ -119,6 +120,37 @@ def takes_documents(tokenizer: Tokenizer) -> bool:
 
 
 def chat_warnings(tokenizer: Tokenizer, chat: Chat) -> list[Notice]:
+    """Warnings about the arguments of tool calls, and about the template."""
+    texts = (f["arguments"] for one in chat.messages for f in _calls(json.loads(one.extra)))
+    notices = [
+        Notice(
+            "tool-arguments",
+            f"The arguments of a tool call aren't a JSON object: {quote(shorten(text, 60))}. The "
+            "chat template gets them as a string, and may put that in quotes.",
+        )
+        for text in dict.fromkeys(texts)
+        if not _is_json_object(text)
+    ]
+    return notices + _template_warnings(tokenizer, chat)
+
+
+def _calls(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The functions that a message calls with a string of arguments, as in OpenAI's API."""
+    calls = message.get("tool_calls")
+    for call in calls if isinstance(calls, list) else []:
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if isinstance(function, dict) and isinstance(function.get("arguments"), str):
+            yield function
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _template_warnings(tokenizer: Tokenizer, chat: Chat) -> list[Notice]:
     """A warning if the template drops tools, or the tokens depend on transformers' version."""
     has_calls = any("tool_calls" in json.loads(one.extra) for one in chat.messages)
     for key, is_used in (("tools", chat.tools != "null"), ("tool_calls", has_calls)):
@@ -153,6 +185,10 @@ def _render(tokenizer: Tokenizer, chat: Chat) -> str:
             documents.append(json.loads(extra) | {"text": content})
         else:
             messages.append({"role": role, "content": content} | json.loads(extra))
+    for message in messages:
+        for function in _calls(message):
+            if _is_json_object(function["arguments"]):
+                function["arguments"] = {_ARGUMENTS: function["arguments"]}
     variables = {
         **tokenizer.template_tokens,
         "messages": messages,
@@ -171,7 +207,8 @@ def _render(tokenizer: Tokenizer, chat: Chat) -> str:
         raise TemplateError(
             f"This model's chat template failed ({printable(reply['error'])}). {advice}"
         )
-    return reply["text"]
+    # JSON may hold half of a surrogate pair, which no tokenizer takes: write it as its escape.
+    return reply["text"].encode(errors="backslashreplace").decode()
 
 
 class _JinjaProcess:

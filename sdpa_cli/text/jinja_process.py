@@ -18,6 +18,28 @@ from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 MAX_MEMORY = 2**29
+ARGUMENTS = "\ue000arguments"  # the key under which `chat` sends the JSON of a call's arguments
+
+
+class _Arguments(dict[str, Any]):
+    """A tool call's parsed arguments. A template that prints or concatenates them gets the JSON."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(json.loads(text))
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __add__(self, other: str) -> str:
+        return self._text + other
+
+    def __radd__(self, other: str) -> str:
+        return other + self._text
+
+
+def _revive(value: dict[str, Any]) -> dict[str, Any]:
+    return _Arguments(value[ARGUMENTS]) if ARGUMENTS in value else value
 
 
 def serve() -> None:
@@ -27,7 +49,7 @@ def serve() -> None:
         with suppress(ValueError, OSError):  # macOS may refuse, or the limit is lower already
             resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     for line in sys.stdin:
-        request = json.loads(line)
+        request = json.loads(line, object_hook=_revive)
         faulthandler.dump_traceback_later(request["timeout"], exit=True)  # works inside C code too
         reply = _render(request["source"], request["variables"], request["max_length"])
         faulthandler.cancel_dump_traceback_later()

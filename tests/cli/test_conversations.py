@@ -251,3 +251,49 @@ def test_piped_markup_that_lost_its_line_break_gets_a_warning():
 def test_why_says_when_it_follows_only_a_first_token():
     assert "only the reply's first token" in run_chat("why", CHAT, "--by", "turn").prose
     assert "first token" not in run_chat("why", CHAT, "--by", "turn", "--target", "a fox").prose
+
+
+def show_call(folder, expression, call):
+    """The record of a chat whose template writes `expression` for the call's arguments, `a`."""
+    template = (
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}"
+        "{% set a = (c.function or c).arguments %}{{ " + expression + " }}{% endfor %}{% endfor %}"
+    )
+    asking = {"role": "assistant", "content": None, "tool_calls": [call]}
+    chat = [*messages_of("u a fox"), asking, {"role": "tool", "content": "so"}]
+    return run_chat("show", chat, *TOKENS, model=with_template(folder, template))
+
+
+@pytest.mark.parametrize(
+    ("expression", "written"),
+    [
+        ("a | tojson", '{"city": "Tromsø"}'),
+        ("a if a is string else a | tojson", '{"city": "Tromsø"}'),
+        ("a.items() | map('join', '=') | join", "city=Tromsø"),
+        ("'(' + a + ')'", r'({"city":"Troms\u00f8"})'),
+        ("a + ')'", r'{"city":"Troms\u00f8"})'),
+        ("'(' ~ a", r'({"city":"Troms\u00f8"}'),
+        ("a", r'{"city":"Troms\u00f8"}'),
+    ],
+)
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_arguments_given_as_json_are_encoded_once(expression, written, is_nested, tmp_path):
+    function = {"name": "w", "arguments": r'{"city":"Troms\u00f8"}'}
+    run = show_call(tmp_path / "a", expression, {"function": function} if is_nested else function)
+    typed = show_call(tmp_path / "b", json.dumps(written, ensure_ascii=False), {"name": "w"})
+    np.testing.assert_array_equal(run.weights, typed.weights)
+    assert "JSON object" not in run.out
+
+
+@pytest.mark.parametrize("arguments", ['{"city": "Os', "", "[1]"])
+def test_arguments_that_are_no_json_object_stay_a_string(arguments, tmp_path):
+    run = show_call(tmp_path / "a", "'(' + a", {"function": {"arguments": arguments}})
+    typed = show_call(tmp_path / "b", json.dumps(f"({arguments}"), {"name": "w"})
+    np.testing.assert_array_equal(run.weights, typed.weights)
+    assert "aren't a JSON object" in run.json["warnings"][0]
+
+
+def test_arguments_with_half_an_emoji(tmp_path):
+    run = show_call(tmp_path / "a", "a | tojson", {"arguments": r'{"a": "\ud83d"}'})
+    typed = show_call(tmp_path / "b", json.dumps(r'{"a": "\ud83d"}'), {"name": "w"})
+    np.testing.assert_array_equal(run.weights, typed.weights)
