@@ -160,6 +160,12 @@ class Weights:
             pool.map(lambda name: _upcast_into(copies[name], root.stored(name)), list(copies))
         return Weights(self.model, {**self.tensors, **copies}, self.prefix)
 
+    def count(self, name: str) -> int:
+        """The length of a numbered list of layers, such as "encoder.layer"."""
+        start = f"{self.prefix}{name}."
+        inside = (full.removeprefix(start) for full in self.tensors if full.startswith(start))
+        return len({rest.partition(".")[0] for rest in inside})
+
     def without(self, endings: tuple[str, ...]) -> "Weights":
         kept = {name: t for name, t in self.tensors.items() if not name.endswith(endings)}
         return Weights(self.model, kept, self.prefix)

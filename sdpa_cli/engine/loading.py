@@ -14,7 +14,9 @@ from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.folder import Folder
 from sdpa_cli.checkpoint.resolve import Checkpoint, Resolver, fetch_optional
 from sdpa_cli.checkpoint.weights import Weights
+from sdpa_cli.checkpoint.zeros import file_ends_in_zeros, tensor_ends_in_zeros
 from sdpa_cli.errors import FetchError, InputError, Listener, ModelError, Notice
+from sdpa_cli.formatting import printable
 from sdpa_cli.models.network import Network, Sizes
 from sdpa_cli.options import ModelOptions, non_defaults
 from sdpa_cli.text.limits import MAX_FULL_MAP_TOKENS, MAX_TOKENS
@@ -224,6 +226,8 @@ def open_checkpoint(checkpoint: Checkpoint) -> LoadedModel:
             "tokenizer.json alone. transformers may give other tokens."
         )
         notices.append(Notice("tokenizer-class", text, general=True))
+    notices += _check_zeros(base, network, weights, tokenizer)
+    notices += _check_layer_counts(config, network, weights)
     rows = _embedding_rows(network, weights)
     if checkpoint.tokenizer != base or rows != base_rows:
         notices += _check_tokenizer_fits(checkpoint, tokenizer, rows)
@@ -274,6 +278,56 @@ def _load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     settings, added_tokens = checkpoint.tokenizer_settings()
     vocabulary = folder.path / folder.tokenizer_files()[0]
     return Tokenizer(vocabulary, TokenizerConfig(model_type, settings, added_tokens))
+
+
+def _check_zeros(
+    base: Folder, network: Network, weights: Weights, tokenizer: Tokenizer
+) -> list[Notice]:
+    """Warn of weights that end in zeros, which may be meant. Refuse if their file does so too."""
+    paths = (base.path / name for name in base.weight_files())
+    damaged = next(filter(file_ends_in_zeros, paths), None)
+    rows = _embedding_rows(network, weights)
+    zeroed = sorted(
+        name
+        for name, tensor in weights.tensors.items()
+        if name.endswith(("weight", "gamma", "lora_down"))
+        and not name.endswith(network.zero_tensors)
+        and (damaged or ".experts." not in name)  # there are thousands, and few are ever read
+        and not isinstance(tensor, str)
+        and tensor_ends_in_zeros(tensor)
+        and (len(tensor) != rows or tensor_ends_in_zeros(tensor[: tokenizer.size]))  # not padding
+    )
+    if not zeroed:
+        return []
+    if damaged:
+        raise ModelError(
+            f"{damaged} is damaged: it ends in a long run of zeros, as after an interrupted "
+            "download or copy. Delete it, and fetch or copy it again."
+        )
+    others = f" and {len(zeroed) - 1:,} more" if len(zeroed) > 1 else ""
+    text = (
+        f"{weights.model} has weights that are all zeros or end in zeros: {printable(zeroed[0])}"
+        f"{others}. Unless they were zeroed on purpose, a file is damaged and these results mean "
+        "nothing. Fetch or copy the model again."
+    )
+    return [Notice("weights-zeroed", text, general=True)]
+
+
+def _check_layer_counts(config: Config, network: Network, weights: Weights) -> list[Notice]:
+    """Warn of layers that the config leaves out. transformers runs such a model too."""
+    # Layers for multi-token prediction are numbered after the others, and no forward pass has them.
+    spare = config.count("num_nextn_predict_layers", 0, least=0)
+    notices = []
+    for name, used in network.layer_counts().items():
+        if (held := weights.count(name)) > used + spare:
+            text = (
+                f"The weights of {config.model} hold {held} layers in {name}, and "
+                f"its {config.file} calls for {used}, so the rest don't run. Unless that is meant, "
+                f"these results aren't the model's: restore the {config.file} that was saved with "
+                "the weights."
+            )
+            notices.append(Notice("layers-unused", text, general=True))
+    return notices
 
 
 def _check_tokenizer_fits(checkpoint: Checkpoint, tokenizer: Tokenizer, rows: int) -> list[Notice]:

@@ -26,6 +26,7 @@ FIRST_POSITION = 2
 class Bart(EncoderDecoder):
     position_scheme: PositionScheme = "learned"
     takes_pairs = True
+    layer_list = "layers"
 
     def __init__(self, config: Config) -> None:
         config.expect("normalize_before", False)

@@ -20,6 +20,7 @@ class Bert(Network):
     position_scheme: PositionScheme = "learned"
     table = "embeddings.word_embeddings"
     takes_pairs = True
+    zero_tensors = ("token_type_embeddings.weight",)  # if it was trained without segments
     counts_from_padding = False  # positions start after the id of the padding token
 
     activation_key = "hidden_act"
@@ -66,6 +67,9 @@ class Bert(Network):
 
     def layer(self, w: Weights, index: int) -> Weights:
         return w / f"{self.stack}.layer.{index}"
+
+    def layer_counts(self) -> dict[str, int]:
+        return {f"{self.stack}.layer": self.sizes.layers}
 
     def spec(self, w: Weights, batch: PackedBatch, index: int) -> AttentionSpec:
         out = Linear(self.layer(w, index) / self.out)
@@ -159,3 +163,7 @@ class Albert(Bert):
         repeat, member = divmod(index, self.group_size)
         group = int(repeat / (self.repeats / self.groups))  # in floats, as it was trained
         return w / f"encoder.albert_layer_groups.{group}.albert_layers.{member}"
+
+    def layer_counts(self) -> dict[str, int]:
+        groups = "encoder.albert_layer_groups"
+        return {groups: self.groups, f"{groups}.0.albert_layers": self.group_size}

@@ -40,6 +40,9 @@ class Gpt2(Network):
         self.transposed = not config.get("gguf")
         self.scales_by_depth = config.get("scale_attn_by_inverse_layer_idx", False)
 
+    def layer_counts(self) -> dict[str, int]:
+        return {"h": self.sizes.layers}
+
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         return self.token_embeddings(w, batch.ids) + w.rows("wpe", batch.positions)
 

@@ -58,6 +58,7 @@ class Network(ABC):
     causal = False  # True for decoder-only models, unless their config makes them bidirectional
     has_learned_sinks = False  # so a head's weights on the tokens sum to less than 1
     unused_tensors: tuple[str, ...] = ()  # name suffixes of tensors that the config turns off
+    zero_tensors: tuple[str, ...] = ()  # name suffixes of weights that are zero in healthy models
     rotaries: Mapping[str, "Rotary"] = {}  # by type of layer
 
     def same_rotation(self, length: int, other: int) -> bool:
@@ -69,6 +70,10 @@ class Network(ABC):
             np.array_equal(rotary.frequencies_for(length), rotary.frequencies_for(other))
             for rotary in self.rotaries.values()
         )
+
+    def layer_counts(self) -> dict[str, int]:
+        """The name of each numbered list of layers in the weights, and its length in the config."""
+        return {"layers": self.sizes.layers}
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         """[tokens, width]: what enters the first layer."""
@@ -117,6 +122,11 @@ class EncoderDecoder(Network):
     """Both stacks run the same code, and `batch.stack` says which one is running."""
 
     table = "shared"
+    layer_list: str  # its name in each stack
+
+    def layer_counts(self) -> dict[str, int]:
+        stacks: tuple[Kind, ...] = ("encoder", "decoder")
+        return {f"{stack}.{self.layer_list}": self.sizes.grid(stack)[0] for stack in stacks}
 
     @staticmethod
     def kinds(batch: PackedBatch) -> tuple[Kind, ...]:

@@ -18,6 +18,7 @@ from sdpa_cli.types import Array, AttentionSpec
 
 class T5(EncoderDecoder):
     position_scheme = "bias"
+    layer_list = "block"
 
     def __init__(self, config: Config) -> None:
         config.expect("is_causal", None)
