@@ -84,9 +84,9 @@ COMMANDS = (
         "render",
         FILES,
         {
-            "mean_result:Average": {"mean_of", "texts"},
-            "mean_answers:ScoreMean": {"mean_of", "texts", "share"},
-            "mean_answers:WordMean": {"mean_of", "texts", "min_count"},
+            "mean.heads_and_maps:Average": {"mean_of", "texts"},
+            "mean.scores:ScoreMean": {"mean_of", "texts", "share"},
+            "mean.words:WordMean": {"mean_of", "texts", "min_count"},
         },
     ),
 )

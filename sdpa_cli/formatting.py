@@ -14,6 +14,7 @@ _UNSAFE = (
     "\ud800-\udfff\ufeff\ufffe\uffff]"
 )
 _SIGNS = {"\n": "↵", "\r": "↵", "\t": "⇥"}
+NO_ANSWER = "[no answer]"  # stands for the empty answer of a model that abstains
 
 
 def code_point(character: str) -> str:
@@ -117,6 +118,8 @@ def ranges(numbers: Sequence[int], dash: str = "–") -> str:
 
 def display_answer(answer: str, length: int = 40) -> str:
     """An answer that is safe to print, and visible even if it is only white space."""
+    if not answer:
+        return NO_ANSWER
     if not answer.strip():
         signs = (c if c < " " else "␣" if c == " " else f"‹{code_point(c)}›" for c in answer)
         answer = "".join(signs)

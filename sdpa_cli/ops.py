@@ -155,3 +155,10 @@ def relative_position_buckets(
     ratio = np.maximum(distance, near).astype(np.float32) / near
     far = near + (np.log(ratio) / math.log(max_distance / near) * (buckets - near)).astype(int)
     return np.where(distance < near, distance, np.minimum(far, buckets - 1))
+
+
+def log_softmax(logits: Array) -> Array:
+    """Along the last axis, in float64."""
+    shifted: Array = logits.astype(float) - logits.max(axis=-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return shifted

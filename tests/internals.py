@@ -1,7 +1,7 @@
 """The way in to numbers that no command prints. When sdpa's modules move, only this follows."""
 
 import sdpa_cli
-from sdpa_cli.engine.inputs import prepare_input
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import encode, run, run_to_end
 from sdpa_cli.models.batch import InputSequence
 from sdpa_cli.options import InputOptions

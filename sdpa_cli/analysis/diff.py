@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdpa_cli.analysis.show import Attention
-from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
+from sdpa_cli.engine.inputs import Plan, make_plan
 from sdpa_cli.engine.loading import NO_POSITIONS, LoadedModel
 from sdpa_cli.engine.maps import maps_by_layer
 from sdpa_cli.engine.pooling import (
@@ -24,6 +24,7 @@ from sdpa_cli.engine.pooling import (
     map_axes,
     select_rows,
 )
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.errors import InputError, Notice, SdpaError
 from sdpa_cli.formatting import model_name, one_line, printable, quote
 from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection, TargetOptions
@@ -175,7 +176,7 @@ class Difference(Attention):
             blocks.append(self._head_ranking(medium))
             notes.append(
                 f"{captions.HEAD_NAMES} Distance is the share of a row's attention that goes "
-                f"elsewhere, averaged over the rows. {captions.BEST_OF_MANY}"
+                f"elsewhere, averaged over the rows."
             )
             if self._first.model != self._second.model:
                 notes[0] += " Heads correspond only if one model was derived from the other."

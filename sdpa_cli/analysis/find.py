@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdpa_cli.analysis.head_links import KEY_FACTOR, is_word
 from sdpa_cli.engine.chunked import chunked_maps
-from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
+from sdpa_cli.engine.inputs import Plan, make_plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.maps import LayerView
 from sdpa_cli.engine.pooling import SINK_NOTICE, Pooling, map_axes, select_rows
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import as_label, model_name, quote
@@ -65,12 +67,19 @@ class RankedHead(NamedTuple):
     key: str
     key_index: int
     neighbour: bool  # the head attends to the previous or next position, whatever word is there
+    others: float | None = None  # the mean weight that the other words give this key in this head
 
     @classmethod
     def from_record(cls, row: Record) -> "RankedHead":
         layer, head, key_index = int(row["layer"]), int(row["head"]), int(row["key_index"])
         weight, key = float(row["weight"]), str(row["key"])
-        return cls(layer, head, weight, key, key_index, bool(row["neighbour"]))
+        others = None if row.get("others") is None else float(row["others"])
+        return cls(layer, head, weight, key, key_index, bool(row["neighbour"]), others)
+
+    @property
+    def depends_on_query(self) -> bool:
+        """Whether neither the key's position nor the key itself explains the weight."""
+        return not self.neighbour and self.weight > KEY_FACTOR * (self.others or 0)
 
 
 @dataclass(kw_only=True)
@@ -80,7 +89,7 @@ class Ranking(AnalysisResult):
     frame: MapAxes  # its only row is the --from word
     target: Sequence[int] | None  # the keys of --to
     rows: list[RankedHead]
-    best: RankedHead  # without --to, the strongest head that isn't positional
+    best: RankedHead  # without --to, the strongest head that `depends_on_query`
     scores: Array
     layers: list[int]
     heads: list[int]
@@ -196,7 +205,7 @@ class Ranking(AnalysisResult):
         if strongest < floor:
             conclusion = f"No head makes a strong link: the largest weight is {strongest:.3f}."
             lead.append(b.Paragraph(conclusion, "strong"))
-        which = "" if self.best == rows[0] else " that doesn't just attend to a neighbour"
+        which = "" if self.best == rows[0] else " that depends on the word that asks"
         return b.Document(
             self._title(),
             [b.Panels(panels)],
@@ -204,7 +213,7 @@ class Ranking(AnalysisResult):
             lead,
             self._notes(rows),
             self.notices,
-            suggestion=(f"See the best one{which}:", self.command) if self.command else None,
+            suggestion=(f"See the strongest one{which}:", self.command) if self.command else None,
             second_suggestion=self._why(),
         )
 
@@ -223,7 +232,7 @@ class Ranking(AnalysisResult):
         target = _focus_name(axes.keys, self.target)
         link = {"from_": source, "to": target, "at": captions.head_name(best.layer, best.head)}
         command = b.ShellCommand("why", self.command.text, options | link)
-        return "See which other words make it look there:", command
+        return "See which other words that weight depends on:", command
 
     def _title(self) -> str:
         axes = self.frame
@@ -243,8 +252,11 @@ class Ranking(AnalysisResult):
 
     def _notes(self, rows: list[RankedHead]) -> list[str]:
         notes = [captions.HEAD_NAMES]
-        if self.scores.size - np.isnan(self.scores).sum() != 1:
-            notes.append(captions.BEST_OF_MANY)
+        if any(row.others is not None for row in rows):
+            notes.append(
+                "others: the mean weight that the other words give it in that head. If that is as "
+                "large, the head attends there whichever word asks."
+            )
         if self.frame.has_long_units:
             notes.append(f"A longer {self.frame.level} gathers more attention.")
         if any(row.neighbour for row in rows):
@@ -272,11 +284,13 @@ class Ranking(AnalysisResult):
         columns += [
             b.TextColumn("head", names, tone="strong"),
             number_column("weight ", [f"{weight:.3f}" for weight in weights], weights, extent),
-            b.TextColumn("", ["neighbour" if row.neighbour else "" for row in rows], "<", "faint"),
         ]
+        others = ["" if row.others is None else f"{row.others:.3f}" for row in rows]
+        others = ["neighbour" if row.neighbour else n for row, n in zip(rows, others, strict=True)]
+        columns.append(b.TextColumn("others" * any(others), others, "<", "faint"))
         if medium == "terminal":
             return b.Table(columns)
-        faint = [index for index, row in enumerate(rows) if row.neighbour]
+        faint = [index for index, row in enumerate(rows) if not row.depends_on_query]
         return b.Table(columns, faint, "Strongest (outlined in the map)")
 
 
@@ -336,10 +350,11 @@ def find(model: LoadedModel, plan: Plan, text: str, query: LinkQuery) -> Ranking
         pooling.narrow(source)
         row = 0
     whole_grid = replace(all_rows, chosen=dict.fromkeys(plan.layers, plan.heads))
-    weights, to_neighbours = _measure(model, whole_grid, tokenized, pooling, row)
+    weights, to_neighbours, from_others = _measure(model, whole_grid, tokenized, pooling, row)
     labels = list(axes.keys.labels)
     if target and len(target) > 1:  # a phrase gets the sum of its words, and is never a neighbour
         weights[..., key], to_neighbours[:] = weights[..., target].sum(axis=-1), 0
+        from_others[..., key] = from_others[..., target].sum(axis=-1)
         (labels[target[0]],) = merge_entries(axes.keys.take(target), axes.strings).labels
 
     visible = weights.max(axis=(0, 1)) > 0
@@ -355,15 +370,22 @@ def find(model: LoadedModel, plan: Plan, text: str, query: LinkQuery) -> Ranking
         if own_key is not None and abs(word - own_key) == 1:
             usual = to_neighbours[layer, head, int(word > own_key)]
             is_positional = bool(usual >= POSITIONAL_SHARE * max(weight, 0.5))
+        others = float(from_others[layer, head, word])
+        place = plan.layers[layer], plan.heads[head]
         return RankedHead(
-            plan.layers[layer], plan.heads[head], weight, labels[word], word, is_positional
+            *place,
+            weight,
+            labels[word],
+            word,
+            is_positional,
+            None if math.isnan(others) else others,
         )
 
     ranked = (link_at(*cell) for cell in _rank_cells(weights, keys, one_per_key=key is None))
     rows = list(islice(ranked, query.top))
     best = rows[0]
     if key is None:
-        best = next((link for link in chain(rows, ranked) if not link.neighbour), best)
+        best = next((link for link in chain(rows, ranked) if link.depends_on_query), best)
     return Ranking(
         frame=source,
         target=target,
@@ -383,20 +405,33 @@ def find(model: LoadedModel, plan: Plan, text: str, query: LinkQuery) -> Ranking
 
 def _measure(
     model: LoadedModel, plan: Plan, tokenized: TokenizedInput, pooling: Pooling, row: int
-) -> tuple[Array, Array]:
-    """Return one row of every head [layers, heads, keys], and `_neighbour_weights` by layer."""
-    rows, neighbours, first = [], [], 0
+) -> tuple[Array, Array, Array]:
+    """Return, by layer, one row of every head, `_neighbour_weights` and `_others_weights`."""
+    rows, neighbours, others, first = [], [], [], 0
     if len(tokenized.tokens) > MAX_FULL_MAP_TOKENS:
         first = pooling.keep_around(row, NEARBY)
         layers = chunked_maps(model, tokenized, [plan], [pooling])
         stacks: Iterator[Array] = (np.stack([one.weights for one in own]) for (own,) in layers)
     else:
         stacks = _whole_maps(model, plan, tokenized, pooling)
-    is_word = ~pooling.queries.special & (plan.kind != "cross")
+    has_neighbours = ~pooling.queries.special & (plan.kind != "cross")
     for maps in stacks:
         rows.append(maps[:, row - first].copy())
-        neighbours.append(_neighbour_weights(maps[..., first:], row - first, is_word))
-    return np.stack(rows), np.stack(neighbours)
+        neighbours.append(_neighbour_weights(maps[..., first:], row - first, has_neighbours))
+        others.append(_others_weights(maps, row - first, pooling.queries, pooling.keys))
+    return np.stack(rows), np.stack(neighbours), np.stack(others)
+
+
+def _others_weights(maps: Array, skipped_row: int, queries: Axis, keys: Axis) -> Array:
+    """Return [heads, keys]: the mean attention of the other words that can see each key, or NaN."""
+    counted = maps.any(axis=0) & is_word(queries)[:, None]
+    counted[skipped_row] = False
+    columns = {place: key for key, place in enumerate(zip(keys.parts, keys.spans, strict=True))}
+    for query, place in enumerate(zip(queries.parts, queries.spans, strict=True)):
+        if place in columns:
+            counted[query, columns[place]] = False
+    counts = counted.sum(axis=0)
+    return np.asarray(np.einsum("hqk,qk->hk", maps, counted) / np.where(counts, counts, np.nan))
 
 
 def _whole_maps(
@@ -411,9 +446,9 @@ def _whole_maps(
             show(layer.spec.index + 1)
 
 
-def _neighbour_weights(maps: Array, skipped_row: int, is_word: Mask) -> Array:
+def _neighbour_weights(maps: Array, skipped_row: int, counted: Mask) -> Array:
     """Return [heads, 2]: the mean attention of words to the previous word, and to the next."""
-    words = np.flatnonzero(is_word)
+    words = np.flatnonzero(counted)
     others = words[words != skipped_row]
     means = []
     for step in (-1, 1):

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sdpa_cli.analysis.survey import Sample, Survey, SurveyResult
-from sdpa_cli.engine.inputs import Plan, prepare_input
+from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import group_by_token
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import as_label, format_weight, model_name, plural
@@ -82,7 +83,7 @@ class Profiles(SurveyResult):
     @property
     def title(self) -> str:
         texts = plural(self.texts, "built-in paragraph" if self.built_in_texts else "text")
-        return f"What each {'encoder head' if self.encoder_only else 'head'} does, over {texts}"
+        return f"Where each {'encoder head' if self.encoder_only else 'head'} attends, over {texts}"
 
     @property
     def labels(self) -> list[str]:

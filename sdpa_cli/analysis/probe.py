@@ -26,7 +26,6 @@ from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import Arrays, Record, rounded_rows
 
 NEAR_TIE = 0.02  # the labelled direction is shown first unless the reverse is better by more
-FEW_LINKS = 30
 SIGNIFICANCE = 0.05
 
 Link = tuple[str, int, int]
@@ -120,10 +119,6 @@ class Relations(SurveyResult):
                 "1 of N: N heads are right equally often, and the one shown gives the links "
                 "the most weight."
             )
-        if any(row.count < FEW_LINKS for row in self.rows):
-            notes.append(
-                f"* Under {FEW_LINKS} links: among so many heads, one can score high by luck."
-            )
         beats = [row.beats_baseline for row in self.rows]
         if not all(beats):
             notes.append("† No better than the baseline, or by no more than luck can explain.")
@@ -133,17 +128,17 @@ class Relations(SurveyResult):
         return b.Document(title, [self._table(medium)], subject, lead, notes, self.notices)
 
     def _table(self, medium: b.Medium) -> b.Table:
-        """Relations with few links come last, since their high scores mean little."""
-        rows = sorted(self.rows, key=lambda row: row.count < FEW_LINKS)
-        faint = [n for n, r in enumerate(rows) if r.count < FEW_LINKS or not r.beats_baseline]
-        counts = [f"{row.count:,}{'*' if row.count < FEW_LINKS else ' '}" for row in rows]
+        """Relations whose best head may be best by luck come last."""
+        rows = sorted(self.rows, key=lambda row: not row.beats_baseline)
+        faint = [n for n, row in enumerate(rows) if not row.beats_baseline]
+        counts = [f"{row.count:,}" for row in rows]
         names = [
             captions.head_name(r.layer, r.head) + (" " if r.beats_baseline else "†") for r in rows
         ]
         directions = [r.direction.replace("dependent", "dep").replace("->", "→") for r in rows]
         columns: list[b.Column] = [
             b.TextColumn("relation", [as_label(row.relation) for row in rows], "<", "strong"),
-            b.TextColumn("count ", counts),
+            b.TextColumn("count", counts),
             b.TextColumn("head ", names, tone="strong"),
             b.TextColumn("direction", list(map(as_label, directions)), "<"),
         ]

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from sdpa_cli.analysis.head_links import HeadLinkFinder, by_interest
-from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input
+from sdpa_cli.engine.inputs import Plan, make_plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.maps import LayerView, maps_by_layer
 from sdpa_cli.engine.pooling import group_sides, map_axes
 from sdpa_cli.engine.reduce import Reducer, mean_map
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import CHUNK_TOKENS, attention_layers, is_long
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import one_line, printable

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from sdpa_cli.engine.inputs import make_plan, prepare_input
+from sdpa_cli.engine.inputs import make_plan
 from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural
 from sdpa_cli.options import InputOptions, Selection

@@ -12,13 +12,22 @@ from sdpa_cli.api.arguments import as_phrases, collect, load_conversation
 from sdpa_cli.api.model import Model
 from sdpa_cli.api.result import Result
 from sdpa_cli.commands import Command
-from sdpa_cli.engine.inputs import Plan, make_plan, prepare_input, prepare_prompt
+from sdpa_cli.engine.inputs import Plan, make_plan, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import map_axes
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.options import InputOptions, RenderOptions, Selection, TargetOptions, WhyOptions
+from sdpa_cli.options import (
+    InputOptions,
+    RenderOptions,
+    Selection,
+    TargetOptions,
+    TaskName,
+    WhyOptions,
+)
 from sdpa_cli.readers.texts import parse_cell
 from sdpa_cli.render.formats import output_needs
+from sdpa_cli.text.labels import is_settled
 from sdpa_cli.types import Source
 from sdpa_cli.types.blocks import Block
 from sdpa_cli.types.result import AnalysisResult, Record, Sourced
@@ -79,6 +88,27 @@ class Bulk:
             except InputError as problem:
                 answers.append(problem)
         return answers
+
+    def answer_kind(self) -> tuple[TaskName | None, list[str]]:
+        """The task, if it gives each text one answer that a label can match, and any classes."""
+        from sdpa_cli.analysis.predict.selection import answer_kind
+
+        if self.command.name not in ("predict", "why"):
+            return None, []
+        options = self.options | dict.fromkeys(self.varying, PLACEHOLDER)
+        return answer_kind(self.loaded, collect(TargetOptions, options), self.command.name)
+
+    def continuation(self, request: Request, result: Result[AnalysisResult], label: str) -> str:
+        """As much of the model's greedy continuation as it takes to compare it with a label."""
+        from sdpa_cli.analysis.predict.language_model import continue_until
+
+        known = ""
+        if self.command.name == "predict":
+            known = result.strings.get("generated") or result.rows[0].answer
+        if result.task == "next" and not is_settled(known, label):
+            options = collect(InputOptions, self._options_of(request))
+            return continue_until(self.loaded, request.text, options, label)
+        return known.strip() or str(result.manifest_fields().get("answer"))
 
     def _options_of(self, request: Request) -> dict[str, Any]:
         options: dict[str, Any] = {**self.options, **request.options}
@@ -235,10 +265,10 @@ def _check_plan(loaded: LoadedModel, plan: Plan) -> None:
 
 
 def confusion_blocks(records: Iterable[Record]) -> list[Block]:
-    """The accuracy and the confusion matrix of graded lines of a manifest."""
-    from sdpa_cli.analysis.mean_answers import Confusion, accuracy_blocks
+    """The accuracy and the confusion matrix of the lines of a manifest."""
+    from sdpa_cli.analysis.accuracy import Confusion, accuracy_blocks
 
     confusion = Confusion()
     for record in records:
-        confusion.add(record, record["answer"])
-    return accuracy_blocks(confusion.record())
+        confusion.add(record, record.get("answer", ""))
+    return accuracy_blocks(confusion.record() | {"texts": confusion.texts})

@@ -125,6 +125,11 @@ def load(
         may_fall_back: Use the untrained "textbook" model if the default can't be downloaded.
         listener: Receives warnings and progress. By default they go to standard error.
     """
+    if isinstance(revision, Saveable) or (revision and isinstance(model, Saveable)):
+        raise InputError(
+            "The second argument of load() is a revision on the Hub. For a tokenizer, write "
+            "load(model, tokenizer=tokenizer)."
+        )
     if isinstance(model, Saveable) or isinstance(tokenizer, Saveable):
         return _load_from_memory(model, revision, tokenizer, base, listener)
     check_type("no_positions", no_positions, bool)
@@ -158,6 +163,7 @@ def _load_from_memory(
     if isinstance(tokenizer, Saveable):
         tokenizer = _save_into(folder.name, tokenizer)
     if isinstance(model, Saveable):
+        _refuse_hooks(model)
         name, origin = f"{type(model).__name__} in memory", getattr(model, "name_or_path", None)
         model = _save_into(folder.name, model)
         if not (tokenizer or origin or Folder(model, None, Path(model)).has_tokenizer()):
@@ -168,6 +174,22 @@ def _load_from_memory(
     if not name:
         return opened
     return Model(replace(opened.loaded, name=name, flags={"model": "SAVED_MODEL"}))
+
+
+def _refuse_hooks(model: Saveable) -> None:
+    """A saved copy has the weights alone. The libraries' own hooks change no number."""
+    for name, module in getattr(model, "named_modules", tuple)():
+        changes = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+        changes += [vars(module)["forward"]] if "forward" in vars(module) else []
+        for change in changes:
+            owner = str(getattr(getattr(change, "func", change), "__module__", ""))
+            if owner.partition(".")[0] not in ("transformers", "peft", "accelerate"):
+                raise InputError(
+                    f"{name or 'The model'} has a forward hook, or a forward method of your own. "
+                    "sdpa runs only the weights, so it would give other numbers than your model "
+                    "does. Remove the hook before load(), or save the attention that your model "
+                    "gives as .npy, and draw it with `sdpa render`."
+                )
 
 
 class Model:

@@ -2,9 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, fields
 from itertools import chain, groupby, islice
 from typing import Any
@@ -15,8 +16,8 @@ from sdpa_cli import files
 from sdpa_cli.api import Model
 from sdpa_cli.api.bulk import Bulk, BulkShow
 from sdpa_cli.batch.folder import OutputFolder
+from sdpa_cli.batch.grading import Grader
 from sdpa_cli.batch.state import ManifestEntry, digest_of
-from sdpa_cli.batch.summary import Grader
 from sdpa_cli.batch.workers import Job, Outcome, Workers
 from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.formatting import plural, quote, shorten
@@ -28,6 +29,7 @@ from sdpa_cli.readers.texts import NO_EXTRAS, Extras, InputText, count_texts, re
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS, stream_item
 from sdpa_cli.render.page import gallery
+from sdpa_cli.text.labels import NotAnIndexError
 from sdpa_cli.types.result import SCHEMA, Record
 
 MAX_BAD_LINES = 100  # held back at the top of a file, until its column is known
@@ -47,6 +49,7 @@ class Batch(ABC):
 
     def __post_init__(self) -> None:
         self.written = self.skipped = self.filtered = self.failed = self._graded = self._wrong = 0
+        self.unknown_labels = Counter[str]()
         self._show_progress: Callable[[int], None] = lambda done: None
 
     @abstractmethod
@@ -67,6 +70,7 @@ class Batch(ABC):
             ):
                 texts = self._read(self.inputs, STDERR.note, workers.drain)
                 for text in islice(texts, self.shard[0], None, self.shard[1]):
+                    self._check_label(text)
                     if (job := self._job_for(text)).formats:
                         workers.add(job)
                     else:
@@ -77,11 +81,39 @@ class Batch(ABC):
             raise InputError(
                 "A worker was killed, most likely for lack of memory. Run again with fewer --jobs."
             ) from None
-        if self.grader.is_required and (self.written or self.filtered) and not self._graded:
+        is_uncompared = (self.written or self.filtered) and not (
+            self._graded or self.unknown_labels
+        )
+        if self.grader.is_required and is_uncompared:
             STDERR.warn(
                 f"No answer was compared with {quote(self.grader.column)}: its cells are empty, or "
-                "the model gives scores or tags rather than one answer."
+                "the model gives scores, tags or several labels rather than one answer."
             )
+
+    def check_labels(self) -> None:
+        """Before any work, refuse a file whose labels are numbers but not the model's indices."""
+        if not self.grader.labels.classes or self.grader.column not in self.extras.kept:
+            return
+        rereadable = [file for file in self.inputs if not is_stream(file.path)]
+        try:
+            for text in self._read(rereadable, lambda message: None, lambda: None):
+                self._check_label(text)
+        except NotAnIndexError as error:
+            if self.grader.is_required:
+                raise
+            STDERR.note(f"No answer is compared with its label. {error}")
+            self.grader = self.grader._replace(task=None)
+        except InputError:  # no text at all, which the run itself reports
+            pass
+        self.unknown_labels.clear()
+
+    def _check_label(self, text: InputText) -> None:
+        try:
+            cell = self.grader.cell_of(text.kept)
+            if cell is not None and self.grader.label_of(text.kept) is None:
+                self.unknown_labels[cell.strip()] += 1
+        except NotAnIndexError as error:
+            raise NotAnIndexError(text.locate(str(error))) from None
 
     def counts(self) -> list[str]:
         """What the run did, for its last message."""
@@ -209,7 +241,7 @@ class FolderBatch(Batch):
         done = None if self.force else self.folder.state.entry(entry.name)
         warnings = self._fingerprint.warnings
         key = self._key(text, entry, warnings)
-        if done and "error" not in done.record:
+        if done and "error" not in done.record and self._has_current_grade(done, text):
             # A warning that a later release has reworded is no reason to redo a text.
             former = done.record.get("warnings", [])[: len(warnings)]
             if done.key == key or (
@@ -217,6 +249,10 @@ class FolderBatch(Batch):
             ):
                 return Job(text, self._missing_formats(done), entry._replace(key=done.key))
         return Job(text, self.bulk.formats, entry._replace(key=key))
+
+    def _has_current_grade(self, done: ManifestEntry, text: InputText) -> bool:
+        cells = done.record["source"].get("columns", {})
+        return cells == text.kept and self.grader.is_current(done.record)
 
     def _missing_formats(self, entry: ManifestEntry) -> list[str]:
         if not self.grader.keeps(self._record_of(entry)):
@@ -248,9 +284,11 @@ class FolderBatch(Batch):
     def _record_of(self, entry: ManifestEntry) -> Record:
         """Entries from before `--label` have no `correct`, so they are graded here."""
         record = entry.record
-        if "correct" in record or record.get("model") != self.bulk.loaded.name:
+        if "label_column" in record or record.get("model") != self.bulk.loaded.name:
             return record
-        return record | self.grader.grade(record, record["source"].get("columns", {}))
+        with suppress(NotAnIndexError):  # of an input that this run doesn't read
+            return record | self.grader.grade(record, record["source"].get("columns", {}))
+        return record
 
     def _write_overviews(self) -> str:
         """Write the manifest and the gallery of the whole folder. Returns what could be pruned."""
@@ -270,7 +308,8 @@ class FolderBatch(Batch):
                     gone[path] = gone.get(path, 0) + 1
                 elif self.shard[1] == 1:  # or else another shard may be about to redo them
                     outdated += len(lists.get("outdated", ()))
-                yield data.json_line({"schema": SCHEMA} | self._record_of(entry) | lists)
+                record = self._record_of(entry) | ({"input_gone": True} if has_gone else {})
+                yield data.json_line({"schema": SCHEMA} | record | lists)
 
         with self.folder.state.exclusive():
             self.folder.save_overview(MANIFEST, manifest_lines())

@@ -1,57 +1,19 @@
-"""Compare a batch's answers with the true labels, and list them in the terminal."""
+"""List a batch's answers in the terminal, with their counts and their accuracy."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
 from sdpa_cli.api.bulk import confusion_blocks
-from sdpa_cli.formatting import model_name, plural, printable, quote, shorten
+from sdpa_cli.batch.grading import Grader
+from sdpa_cli.formatting import model_name, printable, quote, shorten
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import AnalysisResult, Record
 
-DEFAULT_COLUMN = "label"
 SCREENFUL = 20  # texts
 MIN_CELL = 16  # characters that a column keeps, as long as another can be dropped
 MAX_CLASSES = 8  # that are counted one by one
-_INDEX = re.compile(r"([0-9]+)(\.0+)?")  # pandas writes 1.0 for 1 in a column that has gaps
-
-
-class Grader(NamedTuple):
-    """Compares answers with the labels in a kept column."""
-
-    column: str = DEFAULT_COLUMN
-    classes: Mapping[str, object] = {}  # the model's id2label
-    only_wrong: bool = False
-    is_required: bool = False  # the user asked for the comparison
-
-    @property
-    def has_default_column(self) -> bool:
-        return self.column.casefold() == DEFAULT_COLUMN
-
-    def grade(self, summary: Record, cells: Mapping[str, str]) -> Record:
-        """The keys `correct`, `label_column` and `true_label`, if there is a label."""
-        label = cells.get(self.column, "")
-        if not label.strip() or "answer" not in summary or "score" in summary:
-            return {}
-        answer = _fold(summary["answer"])
-        correct = answer in (_fold(label), self.class_of(label))
-        names = {_fold(name): str(name) for name in self.classes.values()}
-        true_label = names.get(self.class_of(label), label.strip())
-        return {"correct": correct, "label_column": self.column, "true_label": true_label}
-
-    def keeps(self, record: Record) -> bool:
-        return not self.only_wrong or _is_wrong(record)
-
-    def class_of(self, label: str) -> str:
-        """The case-folded class that a label stands for. It is a name if it can be, or an index."""
-        label = _fold(label)
-        index = _INDEX.fullmatch(label)
-        if not index or label in map(_fold, self.classes.values()):
-            return label
-        return _fold(self.classes.get(index[1], f"LABEL_{index[1]}"))
 
 
 class Summary(AnalysisResult):
@@ -77,9 +39,9 @@ class Summary(AnalysisResult):
             notes.append(f"These are {SCREENFUL} of {len(records):,}{order}. --all lists all.")
             del records[SCREENFUL:]
         blocks: list[b.Block] = [self._table(records)] if records else []
-        if counts := [*self._answer_counts(), *self._error_counts()]:
+        if counts := list(self._answer_counts()):
             blocks.append(b.Section(counts))
-        blocks += confusion_blocks(self._graded)
+        blocks += confusion_blocks(self._records)
         return b.Document("", blocks, model_name(self._records[0]["model"]), notes=notes)
 
     def _table(self, records: Sequence[Record]) -> b.Table:
@@ -97,7 +59,7 @@ class Summary(AnalysisResult):
         columns += kept.values()
         if self._graded:
             columns.append(_column("", ["≠" * _is_wrong(one) for one in records], 1, "strong"))
-        columns.append(_column("answer", [record["summary"] for record in records], 40, "strong"))
+        columns.append(_column("answer", list(map(_answer, records)), 40, "strong"))
         strings = [(one["text"], *one.get("set", {}).values()) for one in records]
         texts = [" / ".join(shorten(text, 36 // len(own)) for text in own) for own in strings]
         columns.append(_column("text", texts, 80))
@@ -112,33 +74,16 @@ class Summary(AnalysisResult):
         return b.Table([_clip(column, limit) for column in columns])
 
     def _answer_counts(self) -> Iterator[b.Paragraph]:
-        """With no labels, answers are also counted for each value of a kept column that has few."""
+        """With no labels, count the answers: of all, and by each kept column with few values."""
         records = [record for record in self._records if "answer" in record]
-        if not _are_classes([record["answer"] for record in records]):
+        if self._graded or not _are_classes([record["answer"] for record in records]):
             return
         yield b.Paragraph(f"Answers: {_count_answers(records)}.")
-        for name in () if self._graded else records[0]["source"].get("columns", {}):
+        for name in records[0]["source"].get("columns", {}):
             cells = [record["source"]["columns"][name] for record in records]
             for cell in sorted(set(cells)) if _are_classes(cells) else ():
                 group = [record for record, own in zip(records, cells, strict=True) if own == cell]
                 yield b.Paragraph(f"Where {quote(name)} is {quote(cell)}: {_count_answers(group)}.")
-
-    def _error_counts(self) -> Iterator[b.Paragraph]:
-        if not self._graded:
-            return
-        grader, wrong = self._grader, list(filter(_is_wrong, self._graded))
-        classes = set(map(_fold, grader.classes.values())) or {"label_0", "label_1"}
-        labels = (record["source"]["columns"][grader.column].strip() for record in wrong)
-        unknown = Counter(label for label in labels if grader.class_of(label) not in classes)
-        if unknown and all(_fold(record["answer"]) in classes for record in self._graded):
-            listed = ", ".join(
-                f"{quote(x)} ({plural(n, 'text')})" for x, n in unknown.most_common(5)
-            )
-            own = ", ".join(f"{n} = {name}" for n, name in [*grader.classes.items()][:MAX_CLASSES])
-            yield b.Paragraph(
-                f"The model doesn't have these labels, so they count as wrong: {listed}."
-                + (f" Its own are {printable(own)}." if own else "")
-            )
 
 
 def _column(name: str, cells: Sequence[str], length: int, tone: b.Tone = "plain") -> b.TextColumn:
@@ -162,8 +107,10 @@ def _table_width(widths: Iterable[int], limit: int) -> int:
     return sum(min(width, limit) + 2 for width in widths) - 2
 
 
-def _fold(label: object) -> str:
-    return str(label).strip().casefold()
+def _answer(record: Record) -> str:
+    """A continuation is shown if the comparison went on past the answer's one token."""
+    is_longer = len(record.get("continuation", "")) > len(record.get("answer", ""))
+    return quote(record["continuation"]) if is_longer else str(record["summary"])
 
 
 def _is_wrong(record: Record) -> bool:

@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 
 from sdpa_cli.api import Result
 from sdpa_cli.api.bulk import Bulk, Request
+from sdpa_cli.batch.grading import Grader
 from sdpa_cli.batch.state import ManifestEntry
-from sdpa_cli.batch.summary import Grader
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.readers.texts import InputText
 from sdpa_cli.render import data, formats
@@ -44,20 +44,28 @@ class Outcome:
 
 
 def compute(bulk: Bulk, grader: Grader, jobs: Sequence[Job]) -> list[Outcome]:
-    texts = (job.text for job in jobs if not job.text.problem)
-    results = iter(bulk.answers([Request(one.text, one.source, one.options) for one in texts]))
+    results = iter(bulk.answers([_request(job) for job in jobs if not job.text.problem]))
     return [
-        Outcome(job.text.problem) if job.text.problem else _encode(next(results), grader, job)
+        Outcome(job.text.problem) if job.text.problem else _encode(bulk, next(results), grader, job)
         for job in jobs
     ]
 
 
-def _encode(result: Result[AnalysisResult] | InputError, grader: Grader, job: Job) -> Outcome:
+def _request(job: Job) -> Request:
+    return Request(job.text.text, job.text.source, job.text.options)
+
+
+def _encode(
+    bulk: Bulk, result: Result[AnalysisResult] | InputError, grader: Grader, job: Job
+) -> Outcome:
     if isinstance(result, InputError):
         return Outcome(str(result))
     try:
-        summary = result.value.manifest_fields()
-        grade = grader.grade(summary, job.text.kept)
+        summary, grade = result.value.manifest_fields(), Record()
+        if grader.task == "next" and (label := grader.label_of(job.text.kept)):
+            grade["continuation"] = bulk.continuation(_request(job), result, label)
+        grade |= grader.grade(summary | grade, job.text.kept)
+        grade |= {"only": "wrong"} if grader.only_wrong and grader.keeps(grade) else {}
         outcome = Outcome(None, result.value.notices, summary | grade)
         for name in job.formats if grader.keeps(grade) else ():
             if grade and name == "json":

@@ -32,7 +32,7 @@ from sdpa_cli.options import (
 BATCH_COMMANDS = [one for one in COMMANDS if one.batch_method]
 
 if TYPE_CHECKING:
-    from sdpa_cli.batch.summary import Grader
+    from sdpa_cli.batch.grading import Grader
     from sdpa_cli.readers.paths import File
     from sdpa_cli.readers.texts import Extras
 
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 else:
     Ask = Literal[tuple(one.name for one in BATCH_COMMANDS)]
 
+_GRADING = "label", "label_map", "only"
 _MAPS = "layer", "head"
 _EACH = {"show": _MAPS, "diff": _MAPS, "predict": ("layer",), "why": ("sentence", "word")}
 
@@ -70,6 +71,12 @@ OWN = {
             "The column of true labels, as names or indices, for the accuracy. Default: label, if "
             "--keep names it.",
         ),
+        "label_map": Option(
+            "--label-map",
+            "VALUES=LABEL",
+            "What the values in that column mean, as in 1,2=NEGATIVE. May be repeated. Other "
+            "values are not compared.",
+        ),
         "only": Option(
             "--only", None, "{choices}: keep only answers that differ from their label."
         ),
@@ -99,7 +106,7 @@ LAYOUT = {
     "Which maps (show, find, diff)": "view level rows special cmap vmax",
     "--ask show, diff": "style",
     "--ask show": "head_links",
-    "--ask predict, why": "task like answer versus label only",
+    "--ask predict, why": "task like answer versus label label_map only",
     "--ask why": "by method runs seed phrases within together against patch through at",
     "--ask find, why": "from_ to",
     "Output": "output format json top all theme title dpi no_notes",
@@ -137,6 +144,7 @@ def batch(
     set_: list[str] | None = None,
     keep: list[str] | None = None,
     label: str | None = None,
+    label_map: list[str] | None = None,
     only: Literal["wrong"] | None = None,
     from_: str | None = None,
     to: str | None = None,
@@ -166,6 +174,7 @@ def batch(
     from sdpa_cli.cores import workers
     from sdpa_cli.readers.paths import GALLERY, find_files
     from sdpa_cli.readers.texts import Extras, has_column
+    from sdpa_cli.text.labels import LabelReader, unknown_labels_message
 
     options = non_defaults(input_options, selection, target_options, why_options, render_options)
     given = {"from_": from_, "to": to, "each": each}
@@ -173,12 +182,16 @@ def batch(
     if ask not in ("show", "diff"):
         options.pop("all", None)  # it only lengthens the list of answers
     columns = _parse_set(set_ or [], options)
-    grading = [name for name, value in (("label", label), ("only", only)) if value is not None]
+    grading = [
+        name
+        for name, value in zip(_GRADING, (label, label_map, only), strict=True)
+        if value is not None
+    ]
     _check_options(ask, [*options, *columns, *grading])
     if each and each not in _EACH[ask]:
         raise InputError(f"With --ask {ask}, --each is {' or '.join(_EACH[ask])}, not {each}.")
     names = _model_names(models or [], ask, "other" in columns)
-    kept, grader = _parse_keep(keep or [], label, only_wrong=bool(only))
+    kept, grader = _parse_keep(keep or [], label, bool(only), is_required=bool(grading))
     is_listed = ask == "predict" and destination == Destination()
     report = _report_path(destination, [*paths])
     output, formats = None, ["json", "png"] if ask in ("show", "find", "diff") else ["json"]
@@ -200,7 +213,10 @@ def batch(
         model, *others = (load(**vars(replace(choice, model=name))) for name in names)
         options |= {"other": others[0]} if others else {}
         bulk = model.bulk_of(ask, formats, options, columns)
-        grader = grader._replace(classes=model.loaded.config.get("id2label") or {})
+        if grader.column in kept:
+            task, classes = bulk.answer_kind()
+            labels = LabelReader(classes).with_map(label_map or [])
+            grader = grader._replace(task=task, labels=labels)
         shared = bulk, inputs, reading, extras, part, grader, occurrences
         run: Batch
         if folder:
@@ -213,6 +229,7 @@ def batch(
             run = ReportBatch(*shared, path=report)
         else:
             run = StreamBatch(*shared)
+        run.check_labels()
         run.run(workers(jobs), show_progress=bool(output or report) or not sys.stdout.isatty())
         records = run.records() if isinstance(run, FolderBatch) else []
 
@@ -224,6 +241,8 @@ def batch(
         Output(Destination(), render_options, summary.formats).write(
             Result(summary, render_options, STDERR)
         )
+    elif run.unknown_labels:  # the list of answers names them itself
+        STDERR.warn(unknown_labels_message(run.unknown_labels))
     if (page := output / GALLERY if output else report) or run.failed:
         STDERR.note(", ".join(run.counts()) + (f". See {page}" if page else "."))
     if run.failed:
@@ -262,7 +281,7 @@ def _check_options(ask: str, given: Collection[str]) -> None:
     from sdpa_cli.readers.texts import flag_of
 
     for option in given:
-        needed = "task" if option in ("label", "only") else option  # a task gives an answer
+        needed = "task" if option in _GRADING else option  # a task gives an answer
         takers = [one.name for one in BATCH_COMMANDS if needed in options_of(one)]
         if ask not in takers:
             others = " or ".join(f"--ask {name}" for name in takers)
@@ -305,10 +324,10 @@ def _parse_set(pairs: Sequence[str], given: Collection[str]) -> dict[str, str]:
 
 
 def _parse_keep(
-    keep: Sequence[str], label: str | None, only_wrong: bool
+    keep: Sequence[str], label: str | None, only_wrong: bool, is_required: bool
 ) -> tuple[list[str], "Grader"]:
     """The columns to keep, which include that of `--label`, and the grader of that column."""
-    from sdpa_cli.batch.summary import DEFAULT_COLUMN, Grader
+    from sdpa_cli.batch.grading import DEFAULT_COLUMN, Grader
 
     kept = list(dict.fromkeys(name.strip() for names in keep for name in names.split(",")))
     if not all(kept):
@@ -318,7 +337,6 @@ def _parse_keep(
         column = next((name for name in kept if name.casefold() == column.casefold()), column)
     if label and column and column not in kept:
         kept.append(column)
-    is_required = label is not None or only_wrong
     if is_required and column not in kept:
         raise InputError("Name the column that holds the true labels, as in --label sentiment.")
     return kept, Grader(column, only_wrong=only_wrong, is_required=is_required)

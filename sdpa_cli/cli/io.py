@@ -22,7 +22,6 @@ from sdpa_cli.text.limits import check_text
 from sdpa_cli.types.result import AnalysisResult
 
 _JSON_MESSAGES = re.compile(r'\s*(\{\s*"messages"\s*:\s*)?\[\s*\{\s*"(role|content)"\s*:')
-_ASSISTANT_HEADERS = ("assistant", "<start_of_turn>model", "<|end_header_id|>")
 
 
 def read_prompt(
@@ -66,11 +65,6 @@ def read_text(words: list[str] | None, encoding: str | None = None) -> str:
         from sdpa_cli.readers import lines
 
         text = lines.read_text(files.STDIO, encoding, STDERR.note)
-        if text.endswith(_ASSISTANT_HEADERS) and "<" in text:
-            STDERR.warn(
-                "A piped text loses the line breaks at its end, and chat markup needs them there. "
-                "Use --messages, or give the text as an argument."
-            )
     check_text(text)
     if _JSON_MESSAGES.match(text):
         STDERR.warn(

@@ -91,7 +91,7 @@ PANELS: dict[str, dict[str, Option]] = {
         "together": Option("--together", None, "Change all the chosen phrases or heads at once, for one row."),
         "against": Option("--against", "TEXT", "Activation patching: take the values of each head, MLP or layer from this text, which must have as many tokens."),
         "patch": Option("--patch", None, "{choices}. Which activation of each head to patch."),
-        "through": Option("--through", "HEADS", "Path patching: count only the direct paths to these heads, such as 9.9,10.0, or to logits."),
+        "through": Option("--through", "HEADS", "Path patching: count only the paths to these heads, such as 9.9,10.0, or to logits, that pass no other head. They may pass MLPs."),
         "task": Option("--task", None, "{choices}. Default: from the checkpoint and the text."),
         "like": Option("--like", "TEXT", "For an embedding model: the text to compare with."),
         "answer": Option("--answer", "TEXT", "The label, word or reply to explain. Default: the model's best."),

@@ -1,7 +1,7 @@
 """Greedy generation with a KV cache."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,8 +22,9 @@ def generate(
     prompt: Sequence[int],
     count: int,
     encoder_output: EncoderOutput | None = None,
+    stop: Callable[[list[int]], bool] | None = None,
 ) -> tuple[list[int], Cache]:
-    """Return up to `count` tokens that follow `prompt`, stopping after an end token.
+    """Return up to `count` tokens that follow `prompt`, until an end token or until they `stop`.
 
     The KV cache is returned too. It covers every token but the last.
     """
@@ -31,7 +32,7 @@ def generate(
     end_tokens = model.end_tokens
     if count < 1:
         return [], {}
-    if count >= UPCAST_FROM:
+    if count >= UPCAST_FROM and not stop:
         # In a batch, a worker on each core makes its own copies at the same time.
         budget = cores.spare_memory() // max(4, 2 * cores.available())
         model = replace(model, weights=model.weights.with_float32_copies(budget))
@@ -46,7 +47,7 @@ def generate(
                     logits[last] = -math.inf
             ids.append(int(logits.argmax()))
             show_progress(written)
-            if ids[-1] in end_tokens or written == count:
+            if ids[-1] in end_tokens or written == count or (stop and stop(ids[len(prompt) :])):
                 break
             if network.same_rotation(len(ids) - 1, len(ids)):
                 step = InputSequence(ids, cached=len(ids) - 1, extends_cache=True)

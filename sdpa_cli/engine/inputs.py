@@ -1,7 +1,6 @@
 """What a run starts from: options checked against the model, and a text turned into tokens.
 
-`make_plan` validates the options once. `prepare_input` then tokenizes each text, and appends its
-given or generated reply.
+`make_plan` validates the options once. `prepare_prompt` then tokenizes each text.
 """
 
 from dataclasses import dataclass, replace
@@ -11,13 +10,11 @@ import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import Heads, Reducer, has_head_pairs, select_heads
-from sdpa_cli.engine.run import encode, is_long
-from sdpa_cli.errors import InputError, ModelError, Notice
+from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.options import InputOptions, Selection
 from sdpa_cli.text.limits import Strings, check_text, describe_losses, splitting_advice, truncate
-from sdpa_cli.text.words import needs_space
-from sdpa_cli.types import Kind, Mask, Part, TokenizedInput, Tokens
+from sdpa_cli.types import Kind, Mask, TokenizedInput, Tokens
 
 if TYPE_CHECKING:
     from sdpa_cli.text.chat import Chat
@@ -188,16 +185,6 @@ def _greedy_warnings(model: LoadedModel) -> list[Notice]:
 # Tokenizing the prompt
 
 
-def prepare_input(model: LoadedModel, text: str, options: InputOptions) -> TokenizedInput:
-    """Tokenize a text, and append the reply that --target or --generate asks for."""
-    prompt = prepare_prompt(model, text, options)
-    if options.reply is not None:
-        return _append_target(model, prompt, options.reply, options)
-    if options.generate:
-        return append_generated(model, prompt, options.generate)
-    return prompt
-
-
 def prepare_prompt(model: LoadedModel, text: str, options: InputOptions) -> TokenizedInput:
     """Tokenize all that comes before the model's output: the text, its pair or its conversation."""
     check_text(text)
@@ -207,7 +194,7 @@ def prepare_prompt(model: LoadedModel, text: str, options: InputOptions) -> Toke
         strings["pair"] = options.pair
     if options.is_chat:
         strings = options.conversation.strings | strings
-    prompt = _encode_checked(model, strings, options, _reserved_for_reply(model, options))
+    prompt = encode_checked(model, strings, options, _reserved_for_reply(model, options))
     if options.conversation.reply is not None and (options.generate or options.target is not None):
         prompt.notices.append(
             reply_ignored_notice("--generate" if options.generate else "--target")
@@ -224,7 +211,7 @@ def retokenize(model: LoadedModel, strings: Strings, options: InputOptions) -> T
     """Tokenize a prompt again after words were deleted from it, without checks or warnings."""
     tokens = _encode(model, strings, options)
     if len(tokens) > model.room:  # fewer words can take more tokens
-        shorter = _encode_checked(model, strings, replace(options, truncate=True))
+        shorter = encode_checked(model, strings, replace(options, truncate=True))
         strings, tokens = shorter.strings, shorter.tokens
     return TokenizedInput(strings, tokens)
 
@@ -249,7 +236,7 @@ def _encode(model: LoadedModel, strings: Strings, options: InputOptions) -> Toke
     return tokenizer.special(model.start_token) + tokens
 
 
-def _encode_checked(
+def encode_checked(
     model: LoadedModel, strings: Strings, options: InputOptions, reserved: int = 0
 ) -> TokenizedInput:
     """Tokenize within the length limit, less `reserved` tokens, and collect the warnings."""
@@ -280,7 +267,7 @@ def _encode_checked(
             "It reads them all; --truncate cuts the text to that length."
         )
         notices.append(Notice("past-training", text))
-    notices += _unknown_token_warnings(model, strings, tokens)
+    notices += unknown_token_warnings(model, strings, tokens)
     notices += _tokenizer_warnings(model, strings, options)
     return TokenizedInput(strings, tokens, notices=notices, roles=_roles(strings, options))
 
@@ -330,7 +317,7 @@ def _roles(strings: Strings, options: InputOptions) -> Strings:
     return {part: role for part, role in options.conversation.roles.items() if part in strings}
 
 
-def _unknown_token_warnings(model: LoadedModel, strings: Strings, tokens: Tokens) -> list[Notice]:
+def unknown_token_warnings(model: LoadedModel, strings: Strings, tokens: Tokens) -> list[Notice]:
     pieces = [
         strings[part][span[0] : span[1]].strip()
         for token_id, part, span in zip(tokens.ids, tokens.parts, tokens.spans, strict=True)
@@ -362,109 +349,3 @@ def _tokenizer_warnings(
     for text in strings.values():
         notices += tokenizer.ambiguity_warnings(text)
     return notices[:1]
-
-
-# Appending the reply
-
-
-def encode_reply(
-    model: LoadedModel, prompt: TokenizedInput, text: str, option: str
-) -> tuple[str, Tokens]:
-    """Tokenize a reply as the model would generate it: on its own, with no end token.
-
-    Returns the text too, since it gets a leading space where a writer would put one.
-    """
-    check_text(text, option)
-    tokenizer, before = model.tokenizer, prompt.tokens
-    tokens = tokenizer.encode_reply(text, template=False)
-    if model.sizes.form == "decoder" and before.parts[-1] != "special":
-        decoded, _ = tokenizer.continuation(before.ids[-8:], tokens.ids)  # some add a space anyway
-        if needs_space(prompt.strings[before.parts[-1]], decoded):
-            text = f" {text}"
-            tokens = tokenizer.encode(text, template=False)
-    if not tokens.ids:
-        raise InputError(f"{option} gives no tokens: it has only invisible characters.")
-    return text, tokens
-
-
-def _append_target(
-    model: LoadedModel, prompt: TokenizedInput, target: str, options: InputOptions
-) -> TokenizedInput:
-    check_text(target, "--target")
-    if model.sizes.form != "decoder":
-        reply = _encode_checked(model, {"target": target}, options)
-        return _append(
-            model, prompt, "target", reply.strings["target"], reply.tokens, reply.notices
-        )
-
-    spaced, tokens = encode_reply(model, prompt, target, "--target")
-    shift = len(spaced) - len(target)
-    spans = [span and (max(span[0] - shift, 0), max(span[1] - shift, 0)) for span in tokens.spans]
-    tokens = replace(tokens, parts=["target"] * len(tokens), spans=spans)
-    if (length := len(prompt.tokens) + len(tokens)) > model.room:
-        advice = "Shorten the reply" if options.truncate else "Add --truncate, or shorten either"
-        raise InputError(
-            f"The text and its reply have {length:,} tokens, and {model.name} takes "
-            f"{model.room:,} at most. {advice}."
-        )
-    notices = _unknown_token_warnings(model, {"target": target}, tokens)
-    tokens = model.tokenizer.with_markup(target, tokens)
-    return _append(model, prompt, "target", target, tokens, notices)
-
-
-def append_generated(model: LoadedModel, prompt: TokenizedInput, max_new: int) -> TokenizedInput:
-    """Generate up to `max_new` tokens greedily, and append them as the reply."""
-    from sdpa_cli.engine.generate import generate
-
-    start, forced, encoded = prompt.tokens.ids, [], None
-    if model.sizes.form != "decoder":
-        start, encoded = decoder_prefix(model), encode(model, [prompt.tokens])
-        forced = start[1:]
-    count = min(max_new, model.room - len(start))
-    ids, cache = generate(model, start, count, encoded)
-    notices = []
-    if count < max_new and not model.end_tokens.intersection(ids[-1:]):
-        cut = f"Generation stopped after {plural(count, 'token')}, at the limit of {model.room:,}."
-        notices.append(Notice("generation-stopped", cut))
-    text, tokens = model.tokenizer.continuation(start, forced + ids)
-    # The cache must hold for any continuation, such as a --versus that is longer than this reply.
-    if is_long(model, len(start)) and model.network.same_rotation(len(start), model.room):
-        prompt = replace(prompt, kv_cache=cache)
-    return _append(model, prompt, "generated", text, tokens, notices)
-
-
-def _append(
-    model: LoadedModel,
-    prompt: TokenizedInput,
-    part: Part,
-    text: str,
-    tokens: Tokens,
-    notices: list[Notice],
-) -> TokenizedInput:
-    """Add a reply: to the prompt's own sequence, or for an encoder-decoder, to its decoder's."""
-    result = replace(
-        prompt, strings=prompt.strings | {part: text}, notices=prompt.notices + notices
-    )
-    if model.sizes.form == "decoder":
-        roles = prompt.roles and prompt.roles | {part: "assistant"}
-        return replace(result, tokens=prompt.tokens + tokens, roles=roles)
-    if set(tokens.parts) == {"special"}:
-        raise InputError(f"{model.name} generated no words for this text. Give it a --target.")
-    # Teacher forcing: the decoder reads its start token, then the reply without its end token.
-    body = tokens[:-1] if tokens.parts[-1] == "special" else tokens
-    return replace(
-        result, decoder_input=model.tokenizer.special(decoder_start(model)) + body, produced=tokens
-    )
-
-
-def decoder_prefix(model: LoadedModel) -> list[int]:
-    """The decoder's start token, and then any forced first token, such as BART's <s>."""
-    forced = model.config.get("forced_bos_token_id")
-    return [decoder_start(model)] if forced is None else [decoder_start(model), forced]
-
-
-def decoder_start(model: LoadedModel) -> int:
-    start = model.config.get("decoder_start_token_id", model.config.get("pad_token_id"))
-    if not isinstance(start, int):
-        raise ModelError(f"The config.json of {model.name} lacks decoder_start_token_id. Add it.")
-    return start

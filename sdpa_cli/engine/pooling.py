@@ -58,6 +58,16 @@ class Grouping(NamedTuple):
         """The index of each group's first token."""
         return [0, *accumulate(self.sizes[:-1])]
 
+    def units(self) -> "list[TextUnit]":
+        """The groups that aren't special tokens."""
+        axis = self.axis
+        columns = zip(axis.parts, axis.spans, self.starts, self.sizes, axis.labels, strict=True)
+        return [
+            TextUnit(part, span, range(start, start + size), label)
+            for part, span, start, size, label in columns
+            if span
+        ]
+
 
 class TextUnit(NamedTuple):
     """A word, a longer unit or a phrase of an input."""
@@ -74,13 +84,7 @@ class TextUnit(NamedTuple):
 
 def text_units(text: TokenizedInput, level: Level = "word") -> list[TextUnit]:
     """The words or longer units of an input, in order, without its special tokens."""
-    axis, sizes = grouping = group_by_level(text.strings, text.tokens, level)
-    columns = zip(axis.parts, axis.spans, grouping.starts, sizes, axis.labels, strict=True)
-    return [
-        TextUnit(part, span, range(start, start + size), label)
-        for part, span, start, size, label in columns
-        if span
-    ]
+    return group_by_level(text.strings, text.tokens, level).units()
 
 
 def group_by_level(strings: Strings, tokens: Tokens, level: Level) -> Grouping:

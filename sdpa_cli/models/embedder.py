@@ -41,6 +41,7 @@ _POOLING_FLAGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
+_SETFIT_FILES = ("config_setfit.json", "model_head.pkl")
 
 
 def is_embedder(folder: Folder, listener: Listener) -> bool:
@@ -48,6 +49,12 @@ def is_embedder(folder: Folder, listener: Listener) -> bool:
     if not _file(folder, names.MODULES, listener).is_file():
         return False
     return any(kind == "Pooling" for kind, _ in _modules(folder))
+
+
+def is_setfit(folder: Folder, listener: Listener) -> bool:
+    """Whether SetFit has saved a classifier beside the embedding model."""
+    fetch_optional(folder, _SETFIT_FILES, listener)
+    return any(map(folder.has, _SETFIT_FILES))
 
 
 class Embedder:

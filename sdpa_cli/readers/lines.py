@@ -102,6 +102,9 @@ def read_lines(
         yield from _split_lines(name, _decode_chunks(name, chunks, encoding, note), note)
 
 
+_REPLY_HEADERS = ("|>assistant", "<|assistant|>", "<start_of_turn>model", "<|end_header_id|>")
+
+
 def read_text(path: str, encoding: str | None, note: Note) -> str:
     """Read a file as one text, and stop with an error as soon as it is too long."""
     lines: list[str] = []
@@ -111,7 +114,10 @@ def read_text(path: str, encoding: str | None, note: Note) -> str:
         size += len(lines[-1]) + 1
         if line.partial or size > MAX_TEXT:
             raise InputError(too_long_message(display_name(path), "\n".join(lines)))
-    return "\n".join(lines).strip()
+    text = "\n".join(lines).strip()
+    if text.endswith(_REPLY_HEADERS):  # the line breaks after one belong to it
+        return "\n".join(lines).lstrip() + "\n"
+    return text
 
 
 def decode(name: str, content: bytes, note: Note) -> str:

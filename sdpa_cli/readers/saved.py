@@ -175,8 +175,13 @@ def _parse_npz(content: bytes) -> Record:
 
 def _read_batch_folder(folder: Path, note: Note) -> Iterator[tuple[str, Record]]:
     """Follow the manifest, which lists the current files and the texts that failed."""
-    for where, entry in _read_json(str(folder / MANIFEST), note):
+    manifest = str(folder / MANIFEST)
+    repeated = _texts_read_again(manifest)
+    for where, entry in _read_json(manifest, note):
         with report_damage(where):
+            if entry.get("input_gone") and entry["text"] in repeated:
+                yield where, {"schema": SCHEMA, "repeated": True}
+                continue
             if "error" in entry or "files" not in entry:
                 yield where, check_schema(where, entry)
                 continue
@@ -187,6 +192,19 @@ def _read_batch_folder(folder: Path, note: Note) -> Iterator[tuple[str, Record]]
                 "-f json; or with --prune, if the text is gone."
             )
         yield from _read_file(str(folder / min(names)), note)
+
+
+def _texts_read_again(manifest: str) -> set[str]:
+    """The texts of inputs that have gone, which a present input has too, as after a renaming."""
+
+    def texts(gone: bool) -> Iterator[str]:
+        for where, entry in _read_json(manifest, lambda message: None):
+            with report_damage(where):
+                if bool(entry.get("input_gone")) == gone and "text" in entry:
+                    yield str(entry["text"])
+
+    of_gone = set(texts(gone=True))
+    return of_gone and of_gone.intersection(texts(gone=False))
 
 
 def _read_folder(path: str, note: Note) -> Iterator[tuple[str, Record]]:

@@ -1,6 +1,7 @@
 """The text around a map, in every output format: titles, axis labels and explanatory notes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sdpa_cli.formatting import model_name, one_line, printable, ranges, shorten
 from sdpa_cli.text.words import find_words, index_name, number_repeats
@@ -8,11 +9,18 @@ from sdpa_cli.types import SPECIAL, Axis, Kind, Map, MapAxes, MapSet, Part
 from sdpa_cli.types.maps import LEARNED_SINK, REPLY, VARIOUS
 
 HEAD_NAMES = "Heads are written layer.head, both counted from 0."
-BEST_OF_MANY = "The best of many heads may be best by chance. Check it on other texts."
 NO_START_TOKEN = (
     "With no start token, a decoder's first word is an attention sink: it gets the attention that "
     "heads don't need. That column is grey and off the colour scale. --bos adds a start token."
 )
+
+ACTIVATIONS = {
+    "output": "output",
+    "q": "queries",
+    "k": "keys",
+    "v": "values",
+    "pattern": "attention pattern",
+}
 
 MAX_LABEL = 24  # characters
 
@@ -29,6 +37,30 @@ _VIEW_NOTES = {
 def component_noun(by: str | None) -> str:
     """What one row of `why --by head`, `mlp` or `layer` changes."""
     return {"mlp": "MLP", "layer": "position"}.get(by or "", "head")
+
+
+def component_change(settings: Mapping[str, Any], other: str = "the other text") -> str:
+    """What `why --by head`, `mlp` or `layer` did for one row, as a clause."""
+    by, through = settings.get("by", "head"), settings.get("through")
+    activation = ACTIVATIONS[settings.get("patch", "output")]
+    noun = "layer" if by == "layer" else component_noun(by)
+    whose = f"one {noun}"
+    if settings.get("together"):
+        members = one_line(settings.get("members", "that were chosen"), 200)
+        whose = f"all of the {noun}s {members} at once"
+    if by == "layer":
+        where = "" if settings.get("together") else ", at one position,"
+        return f"the residual stream that enters {whose}{where} is taken from {other}"
+    if not settings.get("against"):
+        return f"the output of {whose} is set to zero"
+    if not through:
+        verb = "are" if activation.endswith("s") else "is"
+        return f"the {activation} of {whose} {verb} taken from {other}"
+    end = "the logits" if through == "logits" else f"the {activation} of {printable(through)}"
+    return (
+        f"the output of {whose} is taken from {other}, and reaches {end} directly or through "
+        "MLPs, but through no other head"
+    )
 
 
 def head_name(layer: int, head: int) -> str:
@@ -270,11 +302,6 @@ def notes(axes: MapSet, sinks_shown: bool = True, head_links_shown: bool = False
     if axes.has_long_units:
         given = "" if VARIOUS in keys.labels else ", so its length in words is given"
         lines.append(f"A longer {axes.level} gathers more attention{given}.")
-        if axes.causal and axes.view == "weights":
-            lines.append(
-                "A few ordinary words are attention sinks too, which inflates their passages. "
-                "--view contribution discounts that, and `sdpa why` measures what a reply needs."
-            )
     parts = {*axes.queries.parts, *keys.parts}
     if axes.other and set(axes.other.key_sides) != {"both"}:
         lines.append("−word is only in the first, +word only in the second. These have no row.")

@@ -122,6 +122,12 @@ class Tokenizer:
         segments = encoding.type_ids if self._has_segments else [0] * len(parts)
         return self._tokens(encoding.ids, segments, parts, spans)
 
+    def word_starts(self, text: str) -> set[int]:
+        """Where the pre-tokenizer starts a word. BERT's does at every punctuation mark."""
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        tokens = list(zip(encoding.word_ids, encoding.offsets, strict=True))
+        return {start for (before, _), (word, (start, _)) in pairwise(tokens) if word != before}
+
     def encode_reply(self, text: str, template: bool = True) -> Tokens:
         """Tokenize a model's output. Marian has a separate tokenizer for that language."""
         if self._marian:
@@ -150,10 +156,11 @@ class Tokenizer:
 
     @cached_property
     def _markup(self) -> dict[int, str]:
-        """The special tokens by id, except mask and unknown tokens, which stand for words."""
+        """The special tokens by id, except those that stand for words: mask, unknown, sentinel."""
         words = {self.roles.get("mask_token"), "[MASK]", "<mask>", "[UNK]", "<unk>"}
         added = self._backend.get_added_tokens_decoder().items()
-        return {i: t.content for i, t in added if t.special and t.content not in words}
+        special = {i: t.content for i, t in added if t.special and t.content not in words}
+        return {i: token for i, token in special.items() if not token.startswith("<extra_id_")}
 
     def with_markup(self, text: str, tokens: Tokens) -> Tokens:
         """Mark special tokens typed into `text`, and white space between two, as special.
@@ -173,16 +180,23 @@ class Tokenizer:
         return marked
 
     def continuation(self, before: list[int], ids: list[int]) -> tuple[str, Tokens]:
-        """Decode generated `ids` that follow `before`. Returns their text, and spans in it."""
-        backend = self._backend
-        special = {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
-        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+        """Decode generated `ids` that follow `before`. Returns their text, and spans in it.
+
+        The tokens that only start, end or pad a sequence have no text. Other markup has, but stays
+        special.
+        """
+        backend, markup = self._backend, self._markup
+        silent = {self.id_for(role) for role in self.roles} & markup.keys()
+        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=False)
         for token_id in before:
-            stream.step(backend, token_id)
+            if token_id not in markup:
+                stream.step(backend, token_id)
         tokens, text = self.special(*ids), ""
         pending: list[int] = []  # tokens that hold only the first bytes of a character
         for index, token_id in enumerate(ids):
-            if token_id in special or backend.id_to_token(token_id) is None:
+            if token_id in markup and token_id not in silent and index < len(ids) - 1:
+                text += markup[token_id]
+            if token_id in markup or backend.id_to_token(token_id) is None:
                 continue
             pending.append(index)
             tokens.parts[index], tokens.names[index] = "generated", ""

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from itertools import pairwise
 
 from tokenizers import Regex, pre_tokenizers
 
@@ -20,15 +21,6 @@ _WORD = rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X"
 _UNSPACED = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
     r"\x{3000}-\x{30FF}\x{FF00}-\x{FFEF}]"
-)
-# White space, an opening bracket or quote, a currency sign, or a hyphen or the like in a word.
-_NO_SPACE_AFTER = (
-    rf"""(?:[\s\p{{Ps}}\p{{Pi}}\p{{Sc}}¿¡#@]|(?<![^\s\p{{Ps}}])["'`]|(?<=\S)[-_/=]|{_UNSPACED})\z"""
-)
-# White space, closing punctuation, or the ending of a contraction.
-_NO_SPACE_BEFORE = (
-    r"""\A(?:[\s\p{Pe}\p{Pf}.,;:!?%…]|["'](?![\p{L}\p{N}])|['’](?:s|t|d|m|re|ve|ll)\b|-\p{L}"""
-    rf"|{_UNSPACED})"
 )
 
 OCCURRENCE = r"(?:#(\d{1,9}|first|last))?"
@@ -61,10 +53,15 @@ def find_words(text: str) -> list[Span]:
     return [span for _, span in _matcher(_WORD)(text)]
 
 
-def needs_space(before: str, after: str) -> bool:
-    """Whether a writer would put a space between a prompt and its continuation."""
-    is_attached = _matcher(_NO_SPACE_AFTER)(before[-2:]) or _matcher(_NO_SPACE_BEFORE)(after[:4])
-    return bool(before and after) and not is_attached
+def split_words(text: str, starts: Collection[int]) -> list[Span]:
+    """The words of a text, each split again at these offsets. Given words stay whole."""
+    if isinstance(text, Words):
+        return find_words(text)
+    return [
+        piece
+        for start, end in find_words(text)
+        for piece in pairwise([start, *(n for n in range(start + 1, end) if n in starts), end])
+    ]
 
 
 def is_unspaced(text: str) -> bool:

@@ -134,6 +134,11 @@ class HeadGrid(NamedTuple):
     small: bool = False  # one of many grids: figures and pages draw its colours without numbers
     ends: tuple[str, str] = ("", "")  # labels for the low and the high end of the colour bar
     columns: Sequence[str] = ()  # labels in place of the heads' numbers, such as words
+    unshaded: Mask | None = None  # the cells that keep their number, but get the colour of 0
+
+    @property
+    def shades(self) -> Array:
+        return self.scores if self.unshaded is None else np.where(self.unshaded, 0, self.scores)
 
 
 class Matrix(NamedTuple):
@@ -183,6 +188,16 @@ class LineCharts(NamedTuple):
     x_name: str
     x_labels: Sequence[str]
     series: Sequence[Series]
+
+
+class PairedDots(NamedTuple):
+    """Matched pairs as lines, beside their differences and an interval. Terminals skip it."""
+
+    names: tuple[str, str]
+    values: Array  # [pairs, 2]
+    measure: str
+    margin: float  # half the width of the interval; NaN for a single pair
+    is_significant: bool
 
 
 def decimals_needed(numbers: Array, most: int) -> int:
@@ -257,7 +272,7 @@ class Panels(NamedTuple):
     across: int = 2
 
 
-Diagram = MatrixChain | HeadConcat | LineCharts
+Diagram = MatrixChain | HeadConcat | LineCharts | PairedDots
 Text = Paragraph | AnnotatedWords | ShadedText | Citations
 Block = Text | Table | HeadGrid | Matrix | Diagram | Lesson | MapSet | Section | Panels
 

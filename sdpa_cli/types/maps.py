@@ -61,6 +61,12 @@ class Map:
     kept: Array | None = None  # with --special drop, each row's sum before it was renormalized
     # The (layer, head) pairs, if they aren't the whole product of `layers` and `heads`.
     pairs: list[tuple[int, int]] | None = None
+    unshaded: Mask | None = None  # the cells that keep their number, but get the colour of 0
+
+    @property
+    def shades(self) -> Array:
+        """The numbers that decide the cells' colours."""
+        return self.weights if self.unshaded is None else np.where(self.unshaded, 0, self.weights)
 
     @property
     def mask(self) -> Mask:

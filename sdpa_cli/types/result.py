@@ -72,7 +72,7 @@ class OutputNeeds(NamedTuple):
 class MeanCaption(NamedTuple):
     """How `render --mean` words the mean of a command's results."""
 
-    title: str  # such as "Which heads matter". ", over 30 texts?" is appended
+    title: str  # such as "Which heads matter"
     measure: str  # the name of the number, such as "effect"
     meaning: str = ""  # a sentence that defines a head's score
     # Only for scores that can be negative: what the lowest and the highest mean.

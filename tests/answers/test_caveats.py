@@ -13,8 +13,8 @@ from tests.support import FOX, GPT2, T5, sdpa
 def test_rounding_noise_is_not_reported_as_an_effect(folder):
     """A classifier reads its first token, so no word's links count in its last layer."""
     said = sdpa("why", FOX, "-m", folder("bert/classes"), "--by", "link", "-l", "-1").prose
-    assert "No link makes a difference" in said
-    assert "matters most:" not in said
+    assert "No link has an effect as large as 0.1" in said
+    assert "largest effect:" not in said
     assert "▇" not in said
     assert "fox 0 0 0 0 link effect" in said  # the last row names no word beside its zeros
 
@@ -36,8 +36,7 @@ def test_a_word_that_cannot_be_deleted_is_named(model):
     why = model("bert/mask").why("the quick [MASK] slept")
     (mask,) = (row for row in why.rows if row.label == "[MASK]" or row.effect is None)
     said = " ".join(str(why).split())
-    assert "Of the words that can be deleted" in said
-    assert f'needs "{mask.label}" (attention {mask.attention:.3f})' in said
+    assert f'since the answer needs them: "{mask.label}".' in said
 
 
 def test_a_narrow_screen_gets_every_column_unbroken(folder):
@@ -70,8 +69,8 @@ def test_a_multi_label_summary_names_no_label_that_does_not_apply(folder, tmp_pa
     assert prediction.summary().startswith("no label applies")
 
 
-@pytest.mark.parametrize(("versus", "warns"), [("quick", False), ("quick brown", True)])
-def test_answers_of_unequal_length_get_a_warning(versus, warns):
-    run = sdpa("why", "so he slept", "-m", GPT2, "--answer", "fox", "--versus", versus, "--json")
-    assert ('"fox" is 1 token and --versus "quick brown" is 2' in run.err) == warns
-    assert bool(run.json["warnings"]) == warns
+@pytest.mark.parametrize("command", ["predict", "why"])
+def test_the_tokens_are_shown_if_there_are_several(command):
+    asked = command, "so he slept", "-m", GPT2, "--answer", " fox", "--versus"
+    assert "As tokens" not in sdpa(*asked, "quick").prose
+    assert "As tokens: ␣fox against ␣quick|␣brown. Each" in sdpa(*asked, "quick brown").prose

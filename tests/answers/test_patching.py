@@ -128,7 +128,7 @@ def test_layers_and_mlps_are_averaged(by, keys):
     batch = "batch", "-", "--ask", "why", "--by", by, "--set", "against=other", "-m", GPT2, "--json"
     run = sdpa(*batch, stdin=rows)
     mean = sdpa("render", "-", "--mean", "--json", stdin=run.raw).json
-    assert mean["rows"][0].keys() == keys | {"mean", "error"}
+    assert mean["rows"][0].keys() == keys | {"mean", "error", "interval", "p_value", "share_of_gap"}
     assert mean["rows"][0]["mean"] == pytest.approx(
         run.records[0]["rows"][0]["effect"] / 2, abs=1e-5
     )

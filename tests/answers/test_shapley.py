@@ -66,7 +66,7 @@ def test_standard_errors_cover_the_exact_values():
 def test_values_follow_from_predict_on_every_subset(model, name):
     result, words = model(name).why(TEXT, method="shapley"), TEXT.split()
     SCHEMA.validate(record := result.to_dict())
-    answer = {"answer": result.answer} if "classes" in name else {"answer": "he"}
+    answer = {"answer": result.answer} if "classes" in name else {"answer": " he"}
     result = model(name).why(TEXT, method="shapley", **answer)
     scores = {(): result.baseline}
 
@@ -141,12 +141,12 @@ def test_refusals(model, options, advice):
 
 
 def test_the_pieces_of_a_reply_multiply_to_its_probability(model):
-    result = model("gpt2/next").why(TEXT, answer="he slept. So did the fox.", each="sentence")
+    result = model("gpt2/next").why(TEXT, answer=" he slept. So did the fox.", each="sentence")
     assert [(one["label"], one["span"]) for one in result.replies] == [
         ("he slept.", (0, 9)),
         ("So did the fox.", (10, 25)),
     ]
-    first = model("gpt2/next").why(TEXT, answer="he slept.")
+    first = model("gpt2/next").why(TEXT, answer=" he slept.")
     np.testing.assert_allclose(result.replies[0]["effects"], first.effects, atol=1e-4)
     # So far below 1, log-odds are log-probabilities.
     assert sum(one["score"] for one in result.replies) == pytest.approx(result.score, abs=1e-3)
@@ -200,12 +200,11 @@ def test_repeated_evidence(real):
     """The values are those of transformers."""
     why = "why", "Bad acting, bad script, bad music.", "-m", real("sst2")
     said = sdpa(*why).prose
-    assert "No single word matters" in said and said.endswith("--method shapley")
-    assert "Attention disagrees" not in said
+    assert "No word has an effect as large as 0.1" in said and said.endswith("--method shapley")
     result = sdpa_cli.load("sst2").why("The film was not bad", answer="POSITIVE", method="shapley")
     np.testing.assert_allclose(result.effects, [0.495, 1.208, -0.236, 3.773, 0.149], atol=2e-3)
     assert result.baseline == pytest.approx(1.089, abs=1e-3)
-    assert '"not" and "bad" act together' in " ".join(str(result).split())
+    assert 'Deleting "not" has an effect of' in " ".join(str(result).split())
 
 
 def test_citations(real, visit, tmp_path):

@@ -144,7 +144,7 @@ def test_a_words_effect_is_the_difference_of_two_predictions(model, name, option
 @given(words=WORDS)
 def test_a_decoders_reused_prefix_is_as_good_as_a_new_run(model, options, words):
     """Repeated words make a shorter text share more with the whole one than what precedes a gap."""
-    writer, options = model("qwen2-window/next"), options | {"answer": "so so the"}
+    writer, options = model("qwen2-window/next"), options | {"answer": " so so the"}
     why = writer.why(" ".join(words), **options)
     for place in range(len(words)):
         shorter = " ".join(words[:place] + words[place + 1 :])

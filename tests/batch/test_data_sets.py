@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from sdpa_cli.batch import report
 from tests.answers.conftest import folder, layouts  # noqa: F401 (fixtures)
@@ -154,11 +155,11 @@ def test_a_word_whose_mean_may_be_chance_is_grey():
     record = sdpa("why", "the dog", "-m", GPT2, "--json").json
     records = [
         record | {"rows": [row | {"effect": effects[row["label"]]} for row in record["rows"]]}
-        for effects in ({"the": 1.0, "dog": 9.0}, {"the": 1.2, "dog": -5.0})
+        for effects in ({"the": 1.09, "dog": 9.0}, {"the": 1.11, "dog": -5.0})
     ]
     stdin = "\n".join(map(json.dumps, records))
     lines = sdpa("render", "-", "--mean", stdin=stdin, FORCE_COLOR="1").out.splitlines()
-    (steady,), (noisy,) = ([line for line in lines if n in line] for n in ("± 0.10", "± 7.00"))
+    (steady,), (noisy,) = ([line for line in lines if n in line] for n in ("+0.97 to", "−86.94 to"))
     assert noisy.count("\x1b[2m") > steady.count("\x1b[2m")
 
 
@@ -204,9 +205,10 @@ def test_paired_and_two_way_means(ask):
 
     mean = mean_of(run, "--group", "verb", "--paired", "noun")
     entry = mean.get("rows", [mean])[0]
-    assert entry["difference"] == pytest.approx(
-        {"mean": gaps.mean(), "error": gaps.sem()}, abs=1e-5
-    )
+    test, found = stats.ttest_1samp(gaps, 0), entry["difference"]
+    assert found.pop("interval") == pytest.approx(test.confidence_interval(), abs=1e-4)
+    expected = {"mean": gaps.mean(), "error": gaps.sem(), "p_value": test.pvalue}
+    assert found == pytest.approx(expected, abs=1e-5)
     assert (
         mean["pairs"] == 3
         and mean.get("share", 0) == ("share" in mean) * (table["score"] > 0).mean()
@@ -251,4 +253,7 @@ def test_a_large_report_says_how_many_texts_it_holds(tmp_path):
     options = "--ask", "predict", "--answer", "in", "-m", GPT2, "-o", tmp_path / "a.html"
     sdpa("batch", "-", *options, stdin="a\n" * count)
     page = (tmp_path / "a.html").read_text()
-    assert f"lists {count - 3:,} of {count:,} texts" in page and f"over {count:,} texts" in page
+    assert (
+        f"lists {count - 3:,} of {count:,} texts" in page
+        and f"{count:,} texts from standard input" in page
+    )

@@ -152,11 +152,11 @@ def test_truncating_drops_the_oldest_exchanges():
 
 
 def test_a_target_is_read_after_the_text():
-    given = sdpa("show", "a fox", "--target", "he slept", "-m", GPT2, *TOKENS)
+    given = sdpa("show", "a fox", "--target", " he slept", "-m", GPT2, *TOKENS)
     np.testing.assert_array_equal(
         given.weights, sdpa("show", "a fox he slept", "-m", GPT2, *TOKENS).weights
     )
-    assert given.json["target"] == "he slept" and given.json["query_parts"][-1] == "target"
+    assert given.json["target"] == " he slept" and given.json["query_parts"][-1] == "target"
     assert "slept*" in sdpa("show", "a fox", "--target", "he slept", "-m", GPT2).out
 
 
@@ -183,7 +183,7 @@ def test_a_turn_that_the_template_needs_is_emptied(tmp_path):
         tmp_path, strict + "{% for m in messages %}<s>{{ m.content }}{% endfor %}<s>"
     )
     run = run_chat("why", CHAT, "--by", "turn", "--json", model=model)
-    assert len(run.json["rows"]) == 4 and "left empty" in run.err
+    assert len(run.json["rows"]) == 4 and all(row["effect"] for row in run.json["rows"])
 
 
 def test_passages_that_begin_alike_are_told_apart():
@@ -200,7 +200,7 @@ def test_passages_that_begin_alike_are_told_apart():
 def test_a_long_reply_is_printed_whole():
     reply = "Thomas thought the appointment was tomorrow"
     run = run_chat("why", messages_of("s so", "u a fox"), "--target", reply, "--by", "turn")
-    assert f"The reply: {reply}" in run.prose and "A longer turn gets more" in run.prose
+    assert f"The reply: {reply}" in run.prose
     assert "stays at <0.01%" not in run.prose
 
 
@@ -244,8 +244,21 @@ def test_a_request_with_its_system_prompt_beside_the_messages():
     assert (record["system"], record["text"]) == ("so he", "a fox\nhe slept")
 
 
-def test_piped_markup_that_lost_its_line_break_gets_a_warning():
-    assert "line breaks" in sdpa("show", "-m", LLAMA, stdin=f"{TYPED}<s>assistant\n").err
+@pytest.mark.parametrize("end", ["<|im_start|>assistant\n", "assistant<|end_header_id|>\n\n"])
+def test_piped_markup_keeps_the_line_breaks_before_the_reply(end):
+    assert sdpa("show", "-m", GPT2, "--json", stdin=f"so {end}").json["text"] == f"so {end}"
+    assert sdpa("show", "-m", GPT2, "--json", stdin="my assistant\n").json["text"] == "my assistant"
+
+
+def test_deleting_the_system_prompt_brings_in_no_default(tmp_path):
+    turns = "{% for m in messages %}<s>{{ m.content }}{% endfor %}<s>"
+    default = "{% if messages[0].role != 'system' %}<s>the quick brown fox slept{% endif %}"
+    model = with_template(tmp_path, default + turns)
+    why = run_chat("why", messages_of("s so", "u a fox"), "--answer", "he", "--json", model=model)
+    plain = with_template(tmp_path / "plain", "<s>" + turns)
+    empty = run_chat("predict", messages_of("u a fox"), "--answer", "he", "--json", model=plain)
+    (row,) = (row for row in why.json["rows"] if row["part"] == "system")
+    assert why.json["score"] - row["effect"] == pytest.approx(empty.json["score"], abs=1e-4)
 
 
 def test_why_says_when_it_follows_only_a_first_token():

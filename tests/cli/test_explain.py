@@ -88,12 +88,13 @@ def test_follows_one_word():
     assert ["sum", *(f"{value:.4f}" for value in record["output"][3])] in lines
 
 
-def test_picks_the_head_with_the_strongest_far_link():
-    maps = sdpa("show", FOX, "-m", BERT, "--each", "head", "--json").json["maps"]
-    best = max(maps, key=lambda m: max(m["weights"][0][2:4]))
-    record = sdpa("explain", FOX, "-m", BERT, "--focus", "a", "--json").json
-    assert [record["layer"], record["head"]] == best["layers"] + best["heads"]
-    assert "Of 8 heads, this one has the strongest link" in sdpa("explain", FOX, "-m", BERT).prose
+def test_picks_the_head_that_show_names():
+    links = sdpa("show", THOMAS, "-m", BERT, "--head-links", "--json").json["head_links"]
+    link = next(link for link in links if link["query"] == "he")
+    record = sdpa("explain", THOMAS, "-m", BERT, "--focus", "he", "--json").json
+    assert (record["layer"], record["head"]) == (link["layer"], link["head"])
+    record = sdpa("explain", THOMAS, "-m", BERT, "--json").json
+    assert sdpa("show", THOMAS, "-m", BERT).out.endswith(f"-H {record['layer']}.{record['head']}\n")
 
 
 def test_a_word_of_several_tokens():

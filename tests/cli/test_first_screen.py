@@ -2,11 +2,17 @@
 
 import re
 import shlex
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import sdpa_cli
+from sdpa_cli.analysis.head_links import HeadLinkFinder
 from sdpa_cli.commands import COMMANDS
-from tests.support import BERT, FOX, GPT2, ROOT, THOMAS, refused, sdpa
+from sdpa_cli.engine.pooling import Grouping, Pooling
+from sdpa_cli.types import Axis
+from tests.support import BERT, FOX, GPT2, ROOT, SCHEMA, THOMAS, refused, sdpa
 
 
 def head_links(run):
@@ -17,7 +23,7 @@ def head_links(run):
 
 def test_the_first_screen_makes_the_textbook_point(real):
     """The weights are those of transformers."""
-    assert head_links(sdpa("show", FOX, "-m", real()))["brown"] == ("fox", ".62", "5.11")
+    assert head_links(sdpa("show", FOX, "-m", real()))["brown"] == ("fox", ".61", "2.8")
     run = sdpa("show", THOMAS, "-m", real(), COLUMNS=80)
     assert head_links(run)["he"] == ("Thomas", ".65", "1.3")
     assert re.search(rf"  sdpa show '{THOMAS}' .*-H 1\.3\b.*\n$", run.out)
@@ -31,6 +37,46 @@ def test_a_head_that_only_follows_position_is_left_out(real):
     """Head 1.4 gives he → slept .68, but it gives most words' next word much weight."""
     run = sdpa("show", THOMAS, "-m", real(), "-H", "1.3,1.4", "--focus", "he")
     assert "→ Thomas 0.65 in head 1.3 → slept 0.68 in head 1.4" in run.prose
+
+
+def test_a_head_that_sends_every_word_to_one_key_is_left_out(real):
+    """Head 5.11 gives "tree" about half of each word's attention."""
+    run = sdpa("show", "the red car hit a tall tree", "-m", real(), "--head-links", "--json")
+    SCHEMA.validate(run.json)
+    links = {
+        one["query"]: (one["key"], one["layer"], one["head"]) for one in run.json["head_links"]
+    }
+    assert links["red"] == ("car", 2, 8) and links["tall"] == ("tree", 0, 4)
+    assert all(link[1:] != (5, 11) for link in links.values())
+
+
+def planted_links(*heads):
+    """The links among six words, in heads whose rows each give 0.9 to the key that is listed."""
+    words = list("abcdef")
+    grouping = Grouping(Axis(words, [(n, n + 1) for n in range(6)], ["text"] * 6), [1] * 6)
+    weights = np.full((1, len(heads), 6, 6), 0.02, np.float32)
+    for head, keys in enumerate(heads):
+        weights[0, head, range(6), keys] = 0.9
+    axes = sdpa_cli.load("textbook").attention(" ".join(words)).result
+    layer = SimpleNamespace(spec=SimpleNamespace(index=0), weights=weights, masked=None)
+    finder = HeadLinkFinder(axes, Pooling(grouping, grouping, "keep"), {0: [*range(len(heads))]})
+    finder.add(layer)
+    return [(link.query, link.key, link.head) for link in finder.links()]
+
+
+def test_a_link_must_depend_on_the_word_that_asks():
+    itself, one_key, next_word = [0, 1, 2, 3, 4, 5], [3] * 6, [1, 2, 3, 4, 5, 5]
+    assert planted_links(itself, one_key, next_word) == []
+    assert planted_links(one_key, [0, 1, 2, 3, 1, 5], next_word) == [(4, 1, 1)]
+
+
+def test_saved_head_links_are_drawn_again():
+    show = "show", THOMAS, "-m", BERT
+    saved = sdpa(*show, "--head-links", "--json")
+    assert head_links(sdpa("render", "-", stdin=saved.raw)) == head_links(sdpa(*show)) != {}
+    assert sdpa("render", "-", "--json", stdin=saved.raw).json == saved.json
+    assert "head_links" not in sdpa(*show, "--json").json
+    assert "--each" in refused(*show, "--head-links", "--each", "head")
 
 
 def test_a_repeated_word_is_no_link(real):

@@ -123,7 +123,8 @@ def test_the_embedders_prompts_are_named_and_can_be_typed():
     query, document = cases.PROMPTS.values()
     run = sdpa("predict", query + TEXT, "--like", document + cases.LIKE, "-m", EMBEDDER, "--json")
     assert_close(run.json["rows"][0]["score"], ANSWERS["embedder prompted"])
-    (warning,) = run.json["warnings"]
+    assert run.json["warnings"] == []
+    (warning,) = sdpa("predict", TEXT, "--like", TEXT, "-m", EMBEDDER, "--json").json["warnings"]
     assert query in warning and document in warning
 
 
@@ -131,8 +132,22 @@ def test_a_prompt_that_is_not_pooled(tmp_path):
     folder = altered(cases.EMBEDDER, tmp_path)
     pooling = {"pooling_mode": "mean", "include_prompt": False}
     (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
-    (warning,) = sdpa("predict", FOX, "--like", FOX, "-m", folder, "--json").json["warnings"]
-    assert "pools its tokens too" in warning
+    settings = folder / "tokenizer_config.json"  # as a real one does, it names its end token
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"eos_token": "</s>"}))
+    query, document = cases.PROMPTS.values()
+    run = sdpa("predict", query + TEXT, "--like", document + cases.LIKE, "-m", folder, "--json")
+    assert_close(run.json["rows"][0]["score"], -0.392369)  # from sentence-transformers
+
+
+def test_a_default_prompt_is_added_once_and_never_deleted(tmp_path):
+    folder, (name, prompt) = altered(cases.EMBEDDER, tmp_path), next(iter(cases.PROMPTS.items()))
+    path = folder / "config_sentence_transformers.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"default_prompt_name": name}))
+    like = cases.PROMPTS["document"] + cases.LIKE
+    for text in (TEXT, prompt + TEXT):
+        why = sdpa_cli.load(folder).why(text, like=like)
+        assert_close(why.score, ANSWERS["embedder prompted"])
+        assert all((row.effect is None) == (row.span[0] < len(prompt)) for row in why.rows)
 
 
 def test_the_embedder_is_bidirectional(tmp_path):

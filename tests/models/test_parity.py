@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import sdpa_cli
-from sdpa_cli.engine.inputs import prepare_input
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.models import ARCHITECTURES
 from sdpa_cli.options import InputOptions
 from tests.internals import load

@@ -25,7 +25,7 @@ from tokenizers import (
     trainers,
 )
 
-from sdpa_cli.engine.inputs import prepare_input
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.options import InputOptions
 from tests.internals import load
 from tests.reference import peer, piece_models

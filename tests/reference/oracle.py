@@ -84,6 +84,10 @@ class Oracle:
         self.model.eval()
         self.config = self.model.config
         self.has_two_stacks = bool(self.sites("cross"))
+        self.is_causal = not self.has_two_stacks and type(self.config) in (
+            set(transformers.MODEL_FOR_CAUSAL_LM_MAPPING.keys())
+            - set(transformers.MODEL_FOR_MASKED_LM_MAPPING.keys())
+        )
 
     # Tokens
 
@@ -117,10 +121,20 @@ class Oracle:
         forced = settings.forced_bos_token_id
         return [settings.decoder_start_token_id] + ([] if forced is None else [forced])
 
-    def reply_ids(self, text):
-        """Every prompt that is asked about ends in a word."""
-        space = " " if text[0].isalnum() and not self.has_two_stacks else ""
-        return self.tokenizer(space + text, add_special_tokens=False)["input_ids"]
+    def reply_ids(self, texts, replies):
+        """With a space before them or without, whichever is more probable. Words go alike."""
+
+        def spelt(space, reply):
+            return self.tokenizer(space + reply, add_special_tokens=False)["input_ids"]
+
+        def probability(ids):
+            return float(self.logs(texts, ids)[range(-len(ids), 0), ids].sum().exp())
+
+        def space_for(reply):
+            alike = [one for one in replies if one[0].isalnum()] if reply[0].isalnum() else [reply]
+            return max(" ", "", key=lambda s: sum(probability(spelt(s, one)) for one in alike))
+
+        return [spelt("" if self.has_two_stacks else space_for(one), one) for one in replies]
 
     # One run
 
@@ -154,9 +168,12 @@ class Oracle:
     def span_logs(self, texts):
         """For the first and the last token of every span of the passage, log P."""
         output, inside = self.run(texts), self.passage(texts)
+        has_cls = self.tokenizer(*texts).sequence_ids()[0] is None and not self.is_causal
+        inside = [0] * has_cls + inside  # as in the pipeline, where (0, 0) is no answer
         starts = output.start_logits[0, inside].double().log_softmax(0)
         ends = output.end_logits[0, inside].double().log_softmax(0)
         pairs = itertools.combinations_with_replacement(range(len(inside)), 2)
+        pairs = [(first, last) for first, last in pairs if inside[first] or not inside[last]]
         return {(inside[first], inside[last]): starts[first] + ends[last] for first, last in pairs}
 
     def greedy(self, texts, count):
@@ -197,7 +214,7 @@ class Oracle:
         for (first, last), log_p in sorted(self.span_logs(texts).items(), key=lambda s: -s[1]):
             start, end = offsets[first][0], offsets[last][1]
             words = texts[1][start:end]
-            if words.strip():
+            if words.strip() or not last:
                 place = (end - len(words.lstrip()), words.strip())
                 rows.setdefault(place, [words.strip(), float(log_p.exp())])
         return list(rows.values())

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from sdpa_cli.engine.inputs import prepare_input
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import attention_layers
 from sdpa_cli.options import InputOptions
 from tests.internals import load

@@ -52,7 +52,9 @@ class Why:
     def _named(self, name):
         oracle = self.oracle
         if self.task == "next":
-            return oracle.reply_ids(name)
+            named = [self.options.get(key) for key in ("answer", "target", "versus")]
+            replies = [one for one in named if one is not None]
+            return oracle.reply_ids(self.texts, replies)[replies.index(name)]
         if self.task == "question":
             assert self.texts[1].count(name) == 1
             start = self.texts[1].index(name)

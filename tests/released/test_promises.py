@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,10 @@ def test_the_releases_are_all_there():
 
 @pytest.mark.parametrize("path", STORED, ids=short)
 def test_a_command_gives_the_released_output(path):
-    today = parsed(run(OUTPUTS[path.name]).raw, path.suffix)
+    command = OUTPUTS[path.name]
+    if path.stem == "why-cited":  # as docs/changelog.md says, for the spacing of before
+        command = command._replace(line=command.line.replace("--target '", "--target ' "))
+    today = parsed(run(command).raw, path.suffix)
     stored = parsed(path.read_bytes(), path.suffix)
     if path.name == "models.json":  # later releases may know more models, anywhere in the lists
         (today,), (stored,) = today, stored
@@ -95,11 +99,26 @@ def test_a_command_gives_the_released_output(path):
         for output in (today, stored):
             rows = output if path.suffix == ".csv" else output[0]["rows"]
             rows.sort(key=lambda row: (row["query_index"], row["key_index"]))
-    if (
-        short(path) == "2/why-head.json"
-    ):  # its two answers differ in length, which now gets a warning
-        assert '--versus "a" is 2' in today[0]["warnings"].pop(0)
+    if path.stem == "mean-words":  # now ranked by their intervals
+        for output in (today, stored):
+            (output if path.suffix == ".csv" else output[0]["rows"]).sort(key=itemgetter("word"))
+    if path.suffix != ".csv":
+        for record in [stored["meta"]] if path.suffix == ".npz" else stored:
+            forget_what_was_mended(path.stem, record)
     assert_keeps(today, stored)
+
+
+def forget_what_was_mended(name, record):
+    """Remove the parts of a stored record that docs/changelog.md lists as changed."""
+    gone = "the errors are wide", "the score favours the shorter"
+    if "warnings" in record:
+        record["warnings"] = [one for one in record["warnings"] if not any(s in one for s in gone)]
+    if name in ("mean-words", "mean-accuracy"):  # it had a class for each spelling of a label
+        del record["confusion"]
+    if name == "why-cited":
+        del record["suggestion"]["options"]["target"]
+    if name == "all-heads":  # the example is now chosen by the clearest link
+        record.pop("example", None)
 
 
 def forget_tied_heads(today, stored):
@@ -177,7 +196,7 @@ def test_the_results_in_a_stored_batch_open_whole(release):
 @pytest.mark.parametrize(
     ("release", "folder", "texts"),
     [(release, folder, 4) for release in (1, 2) for folder in LABELLED_BATCHES]
-    + [(2, folder, 6) for folder in GRADED_BATCHES],
+    + [(2, folder, 6) for folder in ("scores", "together")],
 )
 def test_a_stored_batch_with_labels_is_already_done(release, folder, texts, tmp_path):
     stored, command = RELEASES[release] / "batch", (LABELLED_BATCHES | GRADED_BATCHES)[folder]
@@ -199,3 +218,18 @@ def test_the_answers_in_a_stored_batch_are_graded_without_being_redone(tmp_path)
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize("folder", ["graded", "words"])
+def test_only_the_texts_whose_grade_was_mended_are_redone(folder, tmp_path):
+    stored = RELEASES[2] / "batch"
+    work = shutil.copytree(stored, tmp_path / "batch")
+    add_classifier(work)
+    assert "5 texts written, 1 already done" in run(GRADED_BATCHES[folder], cwd=work).err
+    grades = [[one.get("correct") for one in manifest(root / folder)] for root in (work, stored)]
+    assert grades[0] == grades[1]
+    mean = sdpa("render", work / folder, "--mean", "--json").json
+    assert (
+        mean["confusion"] == sdpa("render", stored / folder, "--mean", "--json").json["confusion"]
+    )
+    assert mean["confusion"]["labels"] == ["LABEL_0", "LABEL_1"]

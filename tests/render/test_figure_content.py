@@ -98,7 +98,7 @@ def test_probe_has_bars_and_baselines():
         label = figure.find(row["relation"])
         assert figure.has_ink(label)
         assert figure.line_after(label) == [
-            f"{row['count']}*",
+            f"{row['count']}",
             f"{row['layer']}.{row['head']}†",  # so few links can't beat the baseline
             *([f"1 of {row['tied']}"] if row["tied"] > 1 else []),
             row["direction"].replace("->", "→"),

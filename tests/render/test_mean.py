@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import sdpa_cli
 from tests.support import BERT, GPT2, HOSTILE, ROOT, SCHEMA, T5, refused, sdpa
@@ -153,7 +154,7 @@ def test_any_number_of_groups_is_drawn_and_opens_again(name, kinds, saved, tmp_p
     assert list(result.groups) == sorted(set(kinds))
     assert (result.difference is not None) == (len(set(kinds)) == 2)
     assert b"<b>" not in result.encode("html").content
-    assert "overstates" in str(result) and b"nan" not in result.encode("svg").content
+    assert "nan" not in str(result) and b"nan" not in result.encode("svg").content
     result.save(tmp_path / "mean.npz")
     (again,) = sdpa_cli.api.reopen(tmp_path / "mean.npz")
     np.testing.assert_allclose(again.mean, result.mean, atol=1e-6)
@@ -172,7 +173,7 @@ def test_only_a_real_difference_between_groups_is_reported(saved):
     # At a 5% level, more than 8 false findings in 60 has a chance of 0.3%. Uncorrected, expect 20.
     assert sum("No head differs" not in conclusion(0) for _ in range(60)) <= 8
     found = " ".join(conclusion(0.3).split())
-    assert "1 of 8 heads differs between the groups" in found and "8 tests): 1.2." in found
+    assert "1 of 8 heads differs between the groups" in found and "explain: 1.2." in found
 
 
 @pytest.mark.parametrize(("name", "unit"), [("why", "head"), ("show", "link")])
@@ -189,27 +190,61 @@ def test_the_threshold_is_that_of_students_t(t, differs, saved):
     spread = np.array([-2, -1, 0, 1, 2]) / 100  # the difference has a standard error of 0.01
     records = [with_scores(saved, np.full((2, 4), 0.5 + n)) for n in [*spread, *spread + t / 100]]
     result = sdpa_cli.mean(records, group=list("aaaaabbbbb"), head="0.0")
-    assert ("No head differs" not in str(result)) == differs
+    assert ("by more than chance" in str(result)) == differs
 
 
-def test_a_whisker_spans_one_error_on_either_side(saved, visit, tmp_path):
-    mean(saved["find"], "-o", tmp_path / "a.html")
-    best = mean(saved["find"], "--json").json["rows"][0]
+def test_a_whisker_spans_the_interval(saved, visit, tmp_path):
+    mean(saved["find"] * 3, "-o", tmp_path / "a.html")
+    best = mean(saved["find"] * 3, "--json").json["rows"][0]
     page = visit(tmp_path / "a.html")
     bar, whisker = (page.locator(".track span").nth(n).bounding_box() for n in (0, 1))
-    assert whisker["width"] / bar["width"] == pytest.approx(2 * best["error"] / best["mean"], 0.05)
+    low, high = best["interval"]
+    assert whisker["width"] / bar["width"] == pytest.approx((high - low) / best["mean"], 0.05)
     assert whisker["x"] + whisker["width"] / 2 == pytest.approx(bar["x"] + bar["width"], abs=1)
 
 
-def test_few_texts_and_failed_texts_get_warnings(saved):
+def test_one_text_and_failed_texts_get_warnings(saved):
     failure = {"schema": 1, "source": {"file": "a.csv", "line": 9}, "error": "Too long."}
     run = mean([failure, *saved["why"]], code=1)
     assert "1 of 7 texts had failed" in run.prose and "a.csv:9: Too long." in run.prose
-    assert "only 6 texts, the errors are wide" in run.prose
-    assert "wide" not in mean(saved["why"] * 5).prose
     one = mean(saved["why"][:1], "--json").json
-    assert {row["error"] for row in one["rows"]} == {None} and "±" not in mean(saved["why"][:1]).out
+    assert {row["error"] for row in one["rows"]} == {None}
+    assert "one text has no interval" in one["warnings"][0]
     assert "All its texts had failed" in refusal([failure])
+
+
+@pytest.mark.parametrize("name", ["why", "diff"])
+def test_intervals_and_p_values_are_those_of_the_t_tests(name, saved):
+    record = mean(saved[name], "--group", "kind", "--json").json
+    found, values = record["rows"][0], []
+    for own in saved[name]:
+        (row,) = (
+            r for r in own["rows"] if (r["layer"], r["head"]) == (found["layer"], found["head"])
+        )
+        values.append(row.get("effect", row.get("distance")))
+    first, second = (np.compress(np.equal(KINDS, kind), values) for kind in ("007", "=1+1"))
+    for entry, test in [
+        (found, stats.ttest_1samp(values, 0)),
+        (found["groups"][1], stats.ttest_1samp(second, 0)),
+        (found["difference"], stats.ttest_ind(second, first, equal_var=False)),
+    ]:
+        assert entry["interval"] == pytest.approx(test.confidence_interval(), abs=2e-6)
+        assert entry["p_value"] == pytest.approx(test.pvalue, rel=1e-4)
+
+
+def test_only_significant_heads_are_bold_or_coloured(saved, visit, tmp_path):
+    scores = np.random.default_rng(0).normal(0.5, 0.05, (20, 2, 4))
+    scores[10:, 1, 2] += 0.1
+    scores[10, 0, 0] += 3  # the largest difference, from one text alone
+    result = sdpa_cli.mean(
+        [with_scores(saved, own) for own in scores], group=["a"] * 10 + ["b"] * 10
+    )
+    result.save(tmp_path / "a.html")
+    page = visit(tmp_path / "a.html")
+    fills = page.locator(".grid td").evaluate_all("cells => cells.map(c => c.style.background)")
+    assert [n for n, fill in enumerate(fills) if fill != fills[0]] == [6]
+    assert page.locator("tr:not(.faint) td.strong").all_inner_texts() == ["1.2"]
+    assert page.locator("tr.faint td.strong").first.inner_text() == "0.0"
 
 
 def test_named_heads_are_taken_alone(saved):

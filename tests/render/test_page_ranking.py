@@ -29,7 +29,6 @@ def assert_found(page):
     assert page.inner_text("#scope") == "layer 1, head 3"
     assert page.inner_text("#readout").startswith("he attends most to Thomas\xa00.648")
     assert is_on_screen(page.locator("#readout")) and is_on_screen(page.locator("#caveat"))
-    assert "best of many heads" in page.inner_text("#caveat")
     assert page.evaluate("location.hash") == "#heads=1.3&word=8&to=0"
 
 

@@ -111,21 +111,3 @@ def test_c1_control_characters_are_read_but_never_printed():
     ]  # BERT drops them
     out = sdpa("show", text, "-m", GPT2).out
     assert "U+0096" in out and "\x96" not in out
-
-
-@pytest.mark.parametrize(
-    ("prompt", "reply", "written"),
-    [
-        ("Review:", "bad", "Review: bad"),
-        ("It ran.", "So", "It ran. So"),
-        ('he said "', "so", 'he said "so'),
-        ("the fox", "'s", "the fox's"),
-        ("the fox", ", so", "the fox, so"),
-        ("狐", "狸", "狐狸"),
-    ],
-)
-def test_a_reply_is_spaced_as_it_would_be_written(prompt, reply, written):
-    given = MODELS[1].attention(prompt, target=reply, level="token")
-    np.testing.assert_array_equal(
-        given.weights, MODELS[1].attention(written, level="token").weights
-    )

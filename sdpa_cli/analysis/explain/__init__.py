@@ -21,9 +21,10 @@ from sdpa_cli.analysis.explain.head import (
 )
 from sdpa_cli.analysis.explain.layer import LayerExplanation, check_size
 from sdpa_cli.analysis.head_links import HeadLinkFinder, by_interest, is_word
-from sdpa_cli.engine.inputs import Plan, prepare_input
+from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import Grouping, group_by_token, group_sides, map_axes
+from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import attention_layers, query_tokens
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote

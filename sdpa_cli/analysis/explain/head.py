@@ -532,12 +532,11 @@ def _scale_comparison(result: Explanation) -> tuple[dict[str, Array], str]:
     elif result.scale == 1:
         names = "as it is", f"if ÷ √{size}"
         text = "There is no scaling here. Dividing by √dₖ would shrink the gaps between the scores."
-    elif not 0 < result.scale < 1:
-        text = "The larger the gaps between scores, the fewer keys get weight."
     else:
+        scaled, unscaled = result.weights[result.row].max(), result.other_weights.max()
         text = (
-            "Unscaled, the gaps between scores are larger and softmax tends to give one key "
-            "nearly all. Its gradients are then tiny, so a model would hardly learn."
+            "Scaling changes the gaps between the scores, and so how sharp the softmax is. The "
+            f"largest weight is {scaled:.2f} with it, and {unscaled:.2f} without."
         )
     return {names[0]: result.weights[result.row], names[1]: result.other_weights}, text
 

@@ -19,22 +19,20 @@ from sdpa_cli.analysis.predict.task import (
     input_key,
     joint_score,
     log_odds,
-    log_softmax,
     softmax_score,
 )
-from sdpa_cli.engine.inputs import (
-    append_generated,
-    decoder_prefix,
-    encode_reply,
-    prepare_prompt,
-    reply_ignored_notice,
-)
+from sdpa_cli.engine.inputs import prepare_prompt, reply_ignored_notice
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import text_units
+from sdpa_cli.engine.replies import append_generated, decoder_prefix, spell_replies
 from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
 from sdpa_cli.models.tasks import Transform
+from sdpa_cli.ops import log_softmax
+from sdpa_cli.options import InputOptions
+from sdpa_cli.text.labels import is_settled
+from sdpa_cli.text.limits import check_text
 from sdpa_cli.text.words import select_word
 from sdpa_cli.types import Array, TokenizedInput
 
@@ -225,56 +223,60 @@ class NextToken(LanguageModelTask):
         return whole.strings["generated"].strip() or self.model.tokenizer.name(ids[0]), ids
 
     def target(self) -> Target:
-        answer, ids = self._answer()
+        answer, ids, versus_ids = self._answers()
         target = Target(answer, self._metric(ids), answer_tokens=self.token_texts(ids))
         decoded, tokens = self.model.tokenizer.continuation(self.prompt.tokens.ids[-8:], ids)
         target = replace(
             target, decoded=decoded, decoded_spans=tokens.spans, choice=self.choice(ids[0])
         )
-        versus = self.target_options.versus
-        if versus is None:
+        if not versus_ids:
             return replace(target, is_cut_off=len(ids) == self.input_options.generate)
-        versus_ids = self._token_ids(versus, "--versus")
         if versus_ids == ids:
             raise self.same_answer_error()
+        versus = (self.target_options.versus or "").strip()
+        target = replace(target, versus=versus, versus_tokens=self.token_texts(versus_ids))
         if len(ids) == len(versus_ids) == 1:  # both are read from the same logits
-            return replace(target, metric=self._metric(ids, versus_ids[0]), versus=versus.strip())
-        if len(ids) != len(versus_ids):
-            text = (
-                f"{quote(answer)} is {plural(len(ids), 'token')} and --versus "
-                f"{quote(versus.strip())} is {len(versus_ids):,}. Each further token lowers an "
-                "answer's probability, so the score favours the shorter one."
-            )
-            self.notices.append(Notice("unequal-answers", text))
-        return replace(target, versus=versus.strip(), versus_metric=self._metric(versus_ids))
+            return replace(target, metric=self._metric(ids, versus_ids[0]))
+        return replace(target, versus_metric=self._metric(versus_ids))
 
     def check_answers(self, varying: Collection[str]) -> None:
+        def spelling(text: str, flag: str) -> str:
+            check_text(text, flag)
+            return text.strip(" ")
+
         self._check_single_answer()
-        self.check_lookups(self._token_ids, varying)
+        self.check_lookups(spelling, varying)
 
     def _check_single_answer(self) -> None:
         has_reply = self.input_options.generate or self.input_options.target is not None
         if has_reply and self.target_options.answer is not None:
             raise InputError("--answer, --target and --generate each give the answer. Use one.")
 
-    def _answer(self) -> tuple[str, list[int]]:
-        """The text and token ids of --answer, of the given or generated reply, or of the argmax."""
-        self._check_single_answer()
-        answer, reply = self.target_options.answer, self.input_options.reply
-        if answer is not None:
-            if reply is not None:
-                self.notices.append(reply_ignored_notice("--answer"))
-            return answer.strip(), self._token_ids(answer, "--answer")
-        if reply is not None:
-            return reply.strip(), self._token_ids(reply, "--target")
-        if self.input_options.generate:
-            return self.generated
-        best = int(self.logits.argmax())
-        return self.model.tokenizer.name(best), [best]
+    def _answers(self) -> tuple[str, list[int], list[int]]:
+        """The answer, its token ids, and any ids of --versus.
 
-    def _token_ids(self, text: str, flag: str) -> list[int]:
-        _, tokens = encode_reply(self.model, self.prompt, text, flag)
-        return tokens.ids
+        The answer is that of --answer, the given or generated reply, or else the best token.
+        """
+        self._check_single_answer()
+        options, reply = self.target_options, self.input_options.reply
+        if options.answer is not None and reply is not None:
+            self.notices.append(reply_ignored_notice("--answer"))
+        flag, answer = (
+            ("--target", reply) if options.answer is None else ("--answer", options.answer)
+        )
+        named = {flag: answer, "--versus": options.versus}
+        given = {flag: text for flag, text in named.items() if text is not None}
+        spellings = spell_replies(
+            self.model, self.prompt, given, lambda inputs: list(map(self.hidden_states, inputs))
+        )
+        ids = {flag: one.tokens.ids for flag, one in zip(given, spellings, strict=True)}
+        versus_ids = ids.get("--versus", [])
+        if answer is not None:
+            return answer.strip(), ids[flag], versus_ids
+        if self.input_options.generate:
+            return *self.generated, versus_ids
+        best = int(self.logits.argmax())
+        return self.model.tokenizer.name(best), [best], versus_ids
 
     def _teacher_forced(self, prompt: TokenizedInput, forced: list[int]) -> ModelInput:
         """The prompt and then `forced`, read at every position that predicts an answer token."""
@@ -312,6 +314,14 @@ class NextToken(LanguageModelTask):
         return joint_score(odds, text.lstrip(" ") + "…")
 
 
+def continue_until(model: LoadedModel, text: str, options: InputOptions, label: str) -> str:
+    """Continue a text greedily, until it is clear whether that starts with a label."""
+    prompt = prepare_prompt(model, text, options)
+    most = len(label.encode()) + 4  # tokens: some may be white space, or follow the label
+    whole = append_generated(model, prompt, most, lambda written: is_settled(written, label))
+    return whole.strings["generated"].strip()
+
+
 @dataclass(eq=False)
 class Likelihood(Task):
     """The log-probability of each word of a text.
@@ -326,12 +336,11 @@ class Likelihood(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.prompt = self._prepare(self.prompt.strings["text"])
         versus = self.target_options.versus
-        self._versus = None if versus is None else self._prepare(versus)
+        self._versus = None if versus is None else self.tokenize(versus)
         self.notices += self._versus.notices if self._versus else []
 
-    def _prepare(self, text: str) -> TokenizedInput:
+    def tokenize(self, text: str) -> TokenizedInput:
         if not self.mask and self.model.start_token is None and not self.input_options.is_chat:
             raise InputError(
                 f"{self.model.name} has no start token to predict the first word from."

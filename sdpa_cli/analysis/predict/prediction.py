@@ -46,7 +46,10 @@ DEFAULT_LABELS = 20  # how many of a classifier's labels are displayed without -
 TEXTS_PER_MATMUL = 64  # whose logits are in memory at once; each may be as wide as the vocabulary
 TIE = 1e-4  # a relative difference of two probabilities that float32 rounding can cause
 
-_ASKED = ("answer", "answer_tokens", "versus", "probability", "score", "versus_score", "layers")
+_ASKED = (
+    *("answer", "answer_tokens", "versus", "versus_tokens"),
+    *("probability", "score", "versus_score", "layers"),
+)
 
 _TITLES: dict[TaskName, str] = {
     "classification": "The class of the text",
@@ -59,11 +62,10 @@ _TITLES: dict[TaskName, str] = {
     "similarity": "How alike the two texts are",
 }
 _NOTES: dict[TaskName, str] = {
-    "score": "The model's raw output, which is not a probability. Higher means more.",
+    "score": "The model's raw output, which is not a probability.",
     "tokens": "A word has the label of its first token.",
     "question": "The probability of a span is that of its start times that of its end.",
     "likelihood": "A word's score is its log-probability. A longer text gets a lower total.",
-    "similarity": "The cosine of two embeddings is 1 for the same text, near 0 for unrelated ones.",
 }
 
 
@@ -151,7 +153,8 @@ class Prediction(AnalysisResult):
         if best.probability is None:
             return f"a score of {best.score:.3f}"
         if self.task != "classification":
-            return f'"{display_answer(best.answer or "", 60)}" ({percent(best.probability)})'
+            name = f'"{display_answer(best.answer, 60)}"' if best.answer else "no answer"
+            return f"{name} ({percent(best.probability)})"
         label = display_answer(best.answer or "")
         if self.multi_label and best.probability <= 0.5:
             return f"no label applies (the highest is {label}, at {percent(best.probability)})"
@@ -162,7 +165,11 @@ class Prediction(AnalysisResult):
         if self.task == "likelihood":
             if "versus_score" not in asked:
                 return f"a log-probability of {score}"
-            return f"{'more' if asked['score'] > 0 else 'less'} likely than the other, by {score}"
+            if not float(score.replace("−", "-")):
+                return "as likely as the other"
+            return (
+                f"{'more' if asked['score'] > 0 else 'less'} likely than the other, by {score[1:]}"
+            )
         name = f'"{display_answer(asked["answer"] or "")}"'
         if asked["probability"] is None:
             return f"a score of {score} for {name}"
@@ -271,8 +278,8 @@ class Prediction(AnalysisResult):
                 phrase = phrase.replace("the other", f'"{one_line(versus, 200)}"')
                 phrase += " in log-probability"
             blocks.append(b.Paragraph(f"{subject} {phrase}.", "strong"))
-            if self.task == "next" and len(versus.split()) > len(self.asked["answer"].split()):
-                blocks.append(b.Paragraph("To compare two whole texts, add --task likelihood."))
+            if self.task == "next":
+                blocks += token_paragraphs(self.asked)
         return b.Document(
             "The answer after each layer" if self.layers else _TITLES[self.task],
             blocks,
@@ -339,6 +346,20 @@ def input_paragraphs(strings: Mapping[str, str]) -> list[b.Paragraph]:
         for part, text in strings.items()
         if part in names
     ]
+
+
+def token_paragraphs(record: Record) -> list[b.Paragraph]:
+    """The tokens of a language model's answer and of --versus, unless each is one plain word."""
+    answers = [record[key] for key in ("answer_tokens", "versus_tokens") if record.get(key)]
+    if all(len(tokens) == 1 and tokens[0].startswith(" ") for tokens in answers):
+        return []
+    spelt = (printable(shorten("|".join(tokens).replace(" ", "␣"), 100)) for tokens in answers)
+    text = f"As tokens: {' against '.join(spelt)}"
+    if not any(tokens[0][:1].isspace() for tokens in answers):
+        text += ", with no space before"
+    if len(set(map(len, answers))) > 1:
+        text += ". Each further token can only lower an answer's probability"
+    return [b.Paragraph(f"{text}.", "faint")]
 
 
 def input_strings(task: Task) -> dict[str, str]:
@@ -433,7 +454,8 @@ def _asked(task: Task, rows: list[PredictionRow], top: int | None, each_layer: b
         measured += metric.score([inputs], [task.hidden_states(inputs)])
     result = measured[0].against(measured[1]) if measured[1:] else measured[0]
     asked: Record = {"answer": target.answer, "answer_tokens": list(target.answer_tokens)}
-    asked |= {"versus": target.versus, "probability": round_probability(result.probability)}
+    asked |= {"versus": target.versus, "versus_tokens": list(target.versus_tokens)}
+    asked["probability"] = round_probability(result.probability)
     if each_layer and len(target.answer_tokens) > 1:
         first = quote(target.answer_tokens[0].strip())
         text = f"The answer has several tokens, and the layers are read for its first, {first}."

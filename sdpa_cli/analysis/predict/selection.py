@@ -5,25 +5,25 @@ from dataclasses import replace
 from functools import partial
 
 from sdpa_cli.analysis.predict.language_model import FillMask, Likelihood, NextToken, mask_token
+from sdpa_cli.analysis.predict.question import QuestionAnswering
+from sdpa_cli.analysis.predict.similarity import Similarity
 from sdpa_cli.analysis.predict.task import Task
 from sdpa_cli.analysis.predict.task_heads import (
     Classification,
-    QuestionAnswering,
     Scoring,
-    Similarity,
     TokenClassification,
     label_names,
 )
 from sdpa_cli.checkpoint.names import MODULES
-from sdpa_cli.engine.inputs import make_plan, prepare_prompt
+from sdpa_cli.engine.inputs import make_plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.models.embedder import Embedder, is_embedder
+from sdpa_cli.formatting import printable
+from sdpa_cli.models.embedder import Embedder, is_embedder, is_setfit
 from sdpa_cli.models.tasks import Classifier, Place, TaskHeads
 from sdpa_cli.options import Conversation, InputOptions, Selection, TargetOptions, TaskName
-from sdpa_cli.types import TokenizedInput
 
-Tasks = dict[TaskName, Callable[[LoadedModel, TokenizedInput, InputOptions, TargetOptions], Task]]
+Tasks = dict[TaskName, Callable[[LoadedModel, str, InputOptions, TargetOptions], Task]]
 """A model's tasks, the default first, each with its constructor."""
 
 # For error messages: what each task does, and a model that has it.
@@ -127,11 +127,35 @@ def available_tasks(model: LoadedModel, options: TargetOptions) -> Tasks:
         and (is_wanted or not tasks or folder.has(MODULES))
         and is_embedder(folder, model.listener)
     ):
+        if not is_wanted and is_setfit(folder, model.listener):
+            raise InputError(
+                f"{model.name} is a SetFit model. Its classifier is a pickled scikit-learn object "
+                "(model_head.pkl), which sdpa can't run, so it gives no class. --like TEXT "
+                "compares its embeddings, and `sdpa show` has its attention."
+            )
         embedder = Embedder(folder, model.listener)
         if embedder.is_cross_encoder:
             return _pooled_classifier(model, embedder)
         return {"similarity": partial(Similarity, embedder=embedder), **tasks}
     return tasks
+
+
+def answer_kind(
+    model: LoadedModel, options: TargetOptions, command: str
+) -> tuple[TaskName | None, list[str]]:
+    """The task, if `command` gives one answer for it that a label can match, and any classes."""
+    if options.like is not None or options.from_ is not None:
+        return None, []
+    tasks = available_tasks(model, options)
+    name = options.task or next(iter(tasks), None)
+    if name in ("mask", "next", "question"):
+        return name, []
+    if name != "classification" or name not in tasks:
+        return None, []
+    task = tasks[name](model, "a word", InputOptions(), options)
+    assert isinstance(task, Classification)
+    # Of several labels that each apply or not, `why` follows one, and doesn't know the best.
+    return (None, []) if task.multi_label and command == "why" else (name, task.labels)
 
 
 def _pooled_classifier(model: LoadedModel, embedder: Embedder) -> Tasks:
@@ -172,10 +196,9 @@ def make_task(
         model = model.for_whole_maps(whole_for)
     if name != "next" and isinstance(input_options.messages, Conversation):
         input_options = replace(input_options, messages=input_options.messages.finished())
-    prompt = prepare_prompt(model, text, input_options)
-    task = tasks[name](model, prompt, input_options, target_options)
+    task = tasks[name](model, text, input_options, target_options)
     _refuse_unused_options(task)
-    task.notices[:0] = [*notices, *prompt.notices]
+    task.notices[:0] = [*notices, *task.prompt.notices]
     return task
 
 
@@ -259,6 +282,12 @@ def _missing_task_message(model: LoadedModel, wanted: TaskName | None, tasks: Ta
             "Training began there from random numbers, which are lost unless modules_to_save "
             "names them. `sdpa show` has its attention."
         )
+    for architecture in map(str, model.config.get("architectures") or ()):
+        if "For" in architecture and not architecture_tasks(architecture):
+            return (
+                f"{model.name} was saved as {printable(architecture)}, and sdpa doesn't run that "
+                "kind of head, so it gives no answer. `sdpa show` has its attention."
+            )
     return (
         f"{model.name} has no layers for any task, so it gives no answer. `sdpa show` has its "
         "attention. Use a checkpoint that was saved with its task, or try -m sst2 or -m gpt2."

@@ -12,8 +12,9 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from sdpa_cli.engine.inputs import decoder_start
+from sdpa_cli.engine.inputs import prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
+from sdpa_cli.engine.replies import decoder_start
 from sdpa_cli.engine.run import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
@@ -91,6 +92,7 @@ class Target:
     subject: str = ""  # the word, mask or other text that the answer is about
     protected: Sequence[Location] = ()  # what the metric needs, so it can't be deleted
     answer_tokens: Sequence[str] = ()  # for a language model: the tokens, with their spaces
+    versus_tokens: Sequence[str] = ()
     is_cut_off: bool = False  # generation reached its limit before the answer ended
     decoded: str = ""  # for a language model: the text of the tokens, and the span of each in it
     decoded_spans: Sequence[Span | None] = ()
@@ -105,15 +107,19 @@ class Task(ABC):
 
     name: ClassVar[TaskName]
     model: LoadedModel
-    prompt: TokenizedInput
+    text: str
     input_options: InputOptions
     target_options: TargetOptions
 
     def __post_init__(self) -> None:
+        self.prompt = self.tokenize(self.text)
         self.notices: list[Notice] = []
         self.cache: dict[Hashable, Array] = {}  # final hidden states, by `input_key`
         self.kv_cache: Cache | None = None  # of the prompt, once --generate has run it
         self.run: Callable[[ModelInput], Array] | None = None  # `why` sets it, to reuse each run
+
+    def tokenize(self, text: str) -> TokenizedInput:
+        return prepare_prompt(self.model, text, self.input_options)
 
     @abstractmethod
     def model_input(self, prompt: TokenizedInput) -> ModelInput:
@@ -189,13 +195,6 @@ def input_key(inputs: ModelInput) -> Hashable:
     """A key that is equal for inputs that give the same hidden states."""
     tokens = inputs.tokens
     return tuple(map(tuple, (tokens.ids, tokens.segments, inputs.decoder_ids or (), inputs.read)))
-
-
-def log_softmax(logits: Array) -> Array:
-    """Along the last axis, in float64."""
-    shifted: Array = logits.astype(float) - logits.max(axis=-1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-    return shifted
 
 
 def log_sigmoid(odds: float) -> float:

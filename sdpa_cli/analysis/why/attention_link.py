@@ -17,7 +17,6 @@ from sdpa_cli.analysis.predict.task import (
     no_shift,
 )
 from sdpa_cli.analysis.why.occlusion import tokens_in
-from sdpa_cli.engine.inputs import prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import has_head_pairs, select_heads
 from sdpa_cli.engine.run import ModelInput, Pattern
@@ -111,7 +110,7 @@ def link_task(
     best, axes = ranking.rows[0], ranking.frame
     task = AttentionLink(
         model,
-        prepare_prompt(model, text, inputs),
+        text,
         inputs,
         target,
         Pattern(plan.kind, best.layer, best.head),

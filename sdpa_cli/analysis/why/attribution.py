@@ -8,9 +8,16 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from sdpa_cli.analysis.predict.prediction import input_paragraphs
+from sdpa_cli.analysis.predict.prediction import input_paragraphs, token_paragraphs
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import display_answer, format_fixed, model_name, percent, printable
+from sdpa_cli.formatting import (
+    NO_ANSWER,
+    display_answer,
+    format_fixed,
+    model_name,
+    percent,
+    printable,
+)
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapSet
 from sdpa_cli.types import blocks as b
@@ -156,14 +163,15 @@ class Attribution(AnalysisResult, Generic[RowType]):
         elif settings.get("versus"):
             score += " against the other answer"
         other = settings.get("names", {}).get("against", "the other text")
-        how = f"patched from {other}" if settings.get("against") else "zero-ablated"
-        noun = captions.component_noun(settings.get("by"))
-        meaning = f"Effect: the fall in {score} when that {noun} alone is {how}."
+        change = captions.component_change(settings, other)
+        meaning = f"Effect: the fall in {score} when {change}."
         if settings.get("method") == "shapley":
-            meaning = f"Effect: the Shapley value for {score}, when {noun}s are {how}."
-        return MeanCaption(
-            f"Which {noun}s matter", "effect", meaning, ("against", "for the answer")
-        )
+            meaning = f"Effect: the Shapley value for {score}, when {change}."
+        noun = captions.component_noun(settings.get("by"))
+        title = f"Which {noun}s matter"
+        if settings.get("together"):
+            title = f"How much do these {noun}s matter together"
+        return MeanCaption(title, "effect", meaning, ("against", "for the answer"))
 
     # The document
 
@@ -200,6 +208,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
             blocks.insert(0, self._reply(remarks))
         elif not is_cited:
             lead += [b.Paragraph(remark) for remark in remarks]
+            lead += token_paragraphs(self._record) if self.task == "next" else []
         subject = " · ".join([model_name(self.model), *self.scope()])
         notes = [self._define_effect(), *notes]
         suggestion = self.suggestion()
@@ -220,7 +229,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
         if self.task == "attention":
             return f"Why does {subject} link {self._quote(self.answer)} ({self.probability:.3f})?"
         if "replies" in self._record:
-            return "What in the prompt supports the reply?"
+            return "Which parts of the prompt did the reply use?"
         if self._is_distance:
             return "What does the embedding of this text depend on?"
         if self.task == "similarity":
@@ -262,7 +271,7 @@ class Attribution(AnalysisResult, Generic[RowType]):
             )
         return (
             "Effect: the fall in the log-odds of the answer. At +0.7 the change halves its odds, "
-            "at +2.3 it leaves a tenth, and at −0.7 it doubles them."
+            "and at −0.7 it doubles them."
         )
 
     def heads_caption(self) -> str | None:
@@ -298,9 +307,8 @@ class Attribution(AnalysisResult, Generic[RowType]):
     def _quote(self, answer: str | None) -> str:
         """Words are quoted, and a classifier's labels aren't."""
         text = display_answer(answer or "", 200)
-        return (
-            text if self.task in ("classification", "tokens", "score", "attention") else f'"{text}"'
-        )
+        is_label = self.task in ("classification", "tokens", "score", "attention")
+        return text if is_label or text == NO_ANSWER else f'"{text}"'
 
     def _model_answers(self, answer: str) -> str:
         """A different reply is known only up to its first different token, and ends in "…"."""
@@ -398,28 +406,24 @@ class Attribution(AnalysisResult, Generic[RowType]):
             return format_fixed(self.score - effect, 3 if probability is None else 2)
         return f"{probability:.3f}" if self.task == "attention" else percent(probability)
 
-    def conclusion(self, change: str, among: str = "") -> str:
-        """Which row matters most, if any. `change` is like "without {}", with a gap for "it"."""
+    def conclusion(self, change: str) -> str:
+        """Which row has the largest effect. `change` is like "without {}", with a gap for "it"."""
         first, tied = self.rows[0], [self.name_of(row) for row in self.tied_rows()]
-        effect = self._format_effect(first)
+        names = " and ".join(tied) if len(tied) < 3 else f"{tied[0]} and {len(tied) - 1} others"
+        largest = f"{names} {'tie for' if tied[1:] else 'has'} the largest effect"
         if self.is_together:
             sentence = f"{change.format(self.name_of(first))}, {self._consequence(first)}."
-            return sentence[0].upper() + sentence[1:]
-        names = " and ".join(tied) if len(tied) < 3 else f"{tied[0]} and {len(tied) - 1} others"
-        if not self.has_finding:
-            if not float(effect.replace("−", "-")):
-                return f"No {self.noun} makes a difference."
-            whose = f"{names} tie for" if tied[1:] else f"{names} has"
-            return f"No single {self.noun} matters: {whose} the largest effect, only {effect}."
-        verb, pronoun = ("tie", "any one of them") if tied[1:] else ("matters most", "it")
-        sentence = f"{among}{names} {verb}: {change.format(pronoun)}, {self._consequence(first)}."
-        if self.method == "shapley":
-            verb = "can't be told apart" if tied[1:] and first.standard_error else verb
+        elif not self.has_finding:
+            sentence = f"No {self.noun} has an effect as large as {self.min_effect:.2g}."
+        elif self.method == "shapley":
             sentence = (
-                f"{among}{names} {verb}, at {effect}. Together, the effects take the score from "
-                f"{format_fixed(self.baseline or 0, 2)} with no {self.noun} to "
+                f"{largest}, {self._format_effect(first)}. Together, the effects take the score "
+                f"from {format_fixed(self.baseline or 0, 2)} with no {self.noun} to "
                 f"{format_fixed(self.score, 2)} with all."
             )
+        else:
+            pronoun = "the first" if tied[1:] else "it"
+            sentence = f"{largest}: {change.format(pronoun)}, {self._consequence(first)}."
         return sentence[0].upper() + sentence[1:]
 
     def _consequence(self, row: Row) -> str:
@@ -429,12 +433,10 @@ class Attribution(AnalysisResult, Generic[RowType]):
         target = self._target if self.versus is None else "the score"
         before, after = self._value(0, self.probability), self._value(effect, row.probability)
         text = f"{target} {'falls' if effect > 0 else 'rises'} from {before} to {after}"
-        if before == after:  # both are written as <0.01%, or as >99.99%
-            times = math.exp(min(abs(effect), 20))
-            factor = "over a million" if times > 1e6 else f"{float(f'{times:.2g}'):,g}"
-            text = f"{target} stays at {before}"
-            if self.score < 0:
-                text = f"{target} is {factor} times {'less' if effect > 0 else 'more'} likely"
+        if before == after:  # such as <0.01%, where only the log-odds show the change
+            ends = (format_fixed(score, 2) for score in (self.score, self.score - effect))
+            verb = "falls" if effect > 0 else "rises"
+            text = f"the score of {self._target} {verb} from {' to '.join(ends)}"
         if row.flips_to:
             text += f", and {self._model_answers(row.flips_to)}"
         return text

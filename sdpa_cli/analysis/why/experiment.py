@@ -256,6 +256,7 @@ class Experiment:
             "answer": target.answer,
             "answer_tokens": list(target.answer_tokens),
             "versus": target.versus,
+            "versus_tokens": list(target.versus_tokens),
             "probability": self.clean.probability,
             "score": self.clean.score,
             "model_answer": self.clean.best,

@@ -169,8 +169,6 @@ class Knockout(Attribution[LinkRow]):
             "row. If two links carry the same information, neither seems to matter. Links of "
             "special tokens stay."
         ]
-        if not self.has_finding:
-            notes.append("In the last layer, only links from where the answer is read can count.")
         blocks: list[b.Block] = [heatmap, table]
         if medium != "terminal":
             blocks = [b.Panels(blocks)]

@@ -21,10 +21,10 @@ from sdpa_cli.engine.inputs import Plan, retokenize
 from sdpa_cli.engine.interventions import CleanRun
 from sdpa_cli.engine.pooling import TextUnit, text_units
 from sdpa_cli.engine.run import ModelInput
-from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import Unit, WhyOptions, non_defaults
-from sdpa_cli.text.words import find_words
+from sdpa_cli.text.words import find_words, is_space_or_punctuation
 from sdpa_cli.types import Part, TokenizedInput
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.result import Record, suggestion_record
@@ -36,16 +36,6 @@ _CHEAPER = {
     "line": "--by paragraph",
 }
 _NOT_DELETED = {"effect": None, "probability": None, "flips_to": None}
-
-_EMPTIED = Notice(
-    "emptied-message",
-    "Where this model's chat template can't do without a message, it is left empty, not dropped.",
-)
-_DEFAULT_SYSTEM = Notice(
-    "default-system",
-    "Once the system prompt is deleted, the chat template puts in a default one. So its effect is "
-    "that of yours against the default.",
-)
 
 
 def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
@@ -77,7 +67,6 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
             f"No {by} can be deleted here: each is all of its text, or the answer needs it. "
             f"Give {more}, or use {finer}."
         )
-    notices = _joining_notices(prompt, [units[n] for n in deletable])
 
     def make_variants(
         metric: Metric, clean: CleanRun, subsets: Sequence[Subset]
@@ -85,8 +74,6 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
         for subset in subsets:
             strings, shift = delete(prompt, [units[deletable[n]] for n in subset])
             shorter = tokenize_remainder(task, strings)
-            if len(subset) == 1 or options.method == "shapley" or options.together:
-                notices.update((notice.code, notice) for notice in shorter.notices)
             yield clean.with_text(metric.model_input(shorter, shift))
 
     can_be_empty = task.model.start_token is not None or "special" in prompt.tokens.parts
@@ -109,16 +96,7 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
     )
     sink = task.model.network.causal and list(units[0].tokens[:1]) == [0]
     record = experiment.record(rows, by=by, sink=sink, suggestion=suggestion_record(command))
-    return UnitEffects(record, [*task.notices, *notices.values()])
-
-
-def _joining_notices(prompt: TokenizedInput, units: list[TextUnit]) -> dict[str, Notice]:
-    joining = [unit.label for unit in units if joins_words(prompt, unit)]
-    text = (
-        f"Deleting {', '.join(map(quote, dict.fromkeys(joining[:5])))} joins the words on "
-        "either side, so its effect includes that of merging them."
-    )
-    return {"joined-words": Notice("joined-words", text)} if joining else {}
+    return UnitEffects(record, task.notices)
 
 
 def _unit_rows(experiment: Experiment, units: list[TextUnit]) -> list[Record]:
@@ -229,30 +207,45 @@ def delete(prompt: TokenizedInput, units: Sequence[TextUnit]) -> tuple[dict[Part
     strings, cuts = dict(prompt.strings), []
     for unit in reversed(units):  # so that the earlier spans stay valid
         part, (start, end) = unit.location
-        before, after = strings[part][:start], strings[part][end:]
-        before, after = (before.rstrip(), after) if before.strip() else (before, after.lstrip())
-        cuts.append((part, len(before), len(strings[part]) - len(before) - len(after)))
-        strings[part] = before + after
+        text = strings[part]
+        strings[part] = _join(text[:start], unit.label, text[end:])
+        cuts.append((part, end, len(text) - len(strings[part])))
 
     def shift(location: Location) -> Location:
         part, (start, end) = location
-        for cut_part, at, length in cuts:
-            if cut_part == part and start >= at + length:
+        for cut_part, cut_end, length in cuts:
+            if cut_part == part and start >= cut_end:
                 start, end = start - length, end - length
         return part, (start, end)
 
     return strings, shift
 
 
-def joins_words(prompt: TokenizedInput, unit: TextUnit) -> bool:
-    """Whether deleting a unit, such as a hyphen, makes one word of its neighbours."""
-    before = prompt.strings[unit.part][: unit.span[0]].rstrip()
-    seam = before[-1:] + prompt.strings[unit.part][unit.span[1] :][:1]
-    return len(seam) == 2 and find_words(seam) == [(0, 2)]
+def _join(before: str, deleted: str, after: str) -> str:
+    """What is left around a deleted unit. The words on either side stay apart."""
+    left = before.rstrip()
+    if not left:
+        return before + after.lstrip()
+    if not after[:1].strip():
+        return left + after
+    is_opening = is_space_or_punctuation(deleted[-1]) or after[0].isalnum()  # such as ( or $
+    if left != before and is_opening:
+        return before + after
+    is_inside_word = _is_one_word(before, deleted) or _is_one_word(deleted, after)
+    return left + " " * (_is_one_word(left, after) and not is_inside_word) + after
+
+
+def _is_one_word(left: str, right: str) -> bool:
+    """Whether the end of one text and the start of another would run into one word."""
+    seam = len(left[-2:])
+    return any(start < seam < end for start, end in find_words(left[-2:] + right[:2]))
 
 
 def tokenize_remainder(task: Task, strings: dict[Part, str]) -> TokenizedInput:
-    """Tokenize what deletions have left. A message that lost all its words is dropped."""
+    """Tokenize what deletions have left. A message that lost all its words is dropped.
+
+    It is left empty instead if the chat template needs it, or would put a default in its place.
+    """
     model, prompt, options = task.model, task.prompt, task.input_options
     left = {part: text for part, text in strings.items() if text.strip()}
     emptied = dict.fromkeys(strings, "") | left
@@ -272,7 +265,7 @@ def tokenize_remainder(task: Task, strings: dict[Part, str]) -> TokenizedInput:
     try:
         shorter = retokenize(model, left, options)
     except TemplateError:
-        return replace(retokenize(model, emptied, options), notices=[_EMPTIED])
+        return retokenize(model, emptied, options)
     before, after = (one.tokens.parts.count("special") for one in (prompt, shorter))
     has_default = "system" in strings.keys() - left.keys() and after > before
-    return replace(shorter, notices=[_DEFAULT_SYSTEM] if has_default else [])
+    return retokenize(model, emptied, options) if has_default else shorter

@@ -40,8 +40,6 @@ _HOOK_NAMES: dict[Patch, HookName] = {
 }
 SENDERS_AT_ONCE = 64  # path patching holds the receivers' inputs for this many senders at a time
 
-_INPUTS = {"q": "queries", "k": "keys", "v": "values", "pattern": "attention pattern"}
-
 
 class Component(NamedTuple):
     """A head, an MLP, or the residual stream at one word."""
@@ -306,14 +304,21 @@ class ComponentEffects(Attribution[ComponentRow]):
         # These are left out where they have the values that older records imply.
         usual = {"by": "head", "method": "occlusion", "patch": "output", "together": False}
         others = (name for name in (*usual, "through", "at") if record.get(name))
+        if self.is_together:
+            settings["members"] = ", ".join(self._member_names(self.rows[0]))
         return settings | {name: record[name] for name in others if record[name] != usual.get(name)}
+
+    def _member_names(self, row: ComponentRow) -> list[str]:
+        """Each head or MLP of --together. For --by layer, each layer, at all its words."""
+        names = (
+            ".".join(str(one[key]) for key in ("layer", "head") if key in one)
+            for one in row.members
+        )
+        return list(dict.fromkeys(names))
 
     def _short_name(self, row: ComponentRow) -> str:
         if row.members:
-            members = (
-                ComponentRow(effect=0, probability=0, flips_to="", **one) for one in row.members
-            )
-            names = [self._short_name(one) for one in members] if self.by != "layer" else []
+            names = self._member_names(row) if self.by != "layer" else []
             return ", ".join(names) if 0 < len(names) <= 8 else f"all {len(row.members)}"
         if self.by == "layer":
             return f"{self._names[row.index or 0]} at layer {row.layer}"
@@ -332,11 +337,13 @@ class ComponentEffects(Attribution[ComponentRow]):
         patched, through = self._record.get("patch"), self._record.get("through")
         scope = [] if self._kind == "self" else [captions.attention_name(self._kind)]
         if through == "logits":
-            scope.append("direct paths to the logits")
+            scope.append("paths to the logits that pass no other head")
         elif through:
-            scope.append(f"paths to the {_INPUTS[str(patched)]} of {printable(str(through))}")
-        elif patched in _INPUTS:
-            scope.append(f"only each head's {_INPUTS[patched]}")
+            scope.append(
+                f"paths to the {captions.ACTIVATIONS[str(patched)]} of {printable(str(through))}"
+            )
+        elif patched not in (None, "output"):
+            scope.append(f"only each head's {captions.ACTIVATIONS[str(patched)]}")
         return scope
 
     def body(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
@@ -372,29 +379,14 @@ class ComponentEffects(Attribution[ComponentRow]):
         if "against_score" not in self._record:
             return []
         own, other = format_fixed(self.score, 2), format_fixed(self.score - self._gap, 2)
-        scores = f"The score is {own}, and {other} on the other text"
-        if abs(self._gap) < self.min_effect:
-            return [f"{scores}. With almost no gap, patching can show little."]
-        return [f"{scores}: a gap of {format_fixed(self._gap, 2)}."]
+        gap = format_fixed(self._gap, 2)
+        return [f"The score is {own}, and {other} on the other text: a gap of {gap}."]
 
     def _notes(self) -> list[str]:
         notes = [captions.HEAD_NAMES] if self.by == "head" else []
-        if self._record.get("through"):
-            notes.append(
-                "Path patching replaces one head's output with that on the other text, and "
-                "freezes all other heads. So paths through other heads are left out."
-            )
-        elif "against" in self.strings:
-            what = {"layer": "the residual stream that enters a layer, at one word,"}
-            notes.append(
-                f"Activation patching takes {what.get(self.by, f'the part of one {self.noun}')} "
-                "from the other text. So it measures only what differs between the two texts."
-            )
-        else:
-            notes.append(
-                f"Ablation sets one {self.noun}'s output to zero, which later layers never saw in "
-                "training, so a large effect may be just damage. --against TEXT patches instead."
-            )
+        notes.append(f"The change: {captions.component_change(self.mean_settings())}.")
+        if "against" not in self.strings:
+            notes[-1] += " The model never saw that in training. --against TEXT patches instead."
         if self.method == "occlusion" and not self.is_together and self.by != "layer":
             notes.append(f"If two {self.noun}s do the same job, neither seems to matter alone.")
         return notes

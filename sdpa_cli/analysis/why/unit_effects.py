@@ -73,7 +73,12 @@ class UnitEffects(Attribution[UnitRow]):
         if self.replies:
             return self._citations(medium)
         rows = self.top_rows(DEFAULT_PASSAGES if self._is_prompt else DEFAULT_TOP)
-        findings = b.Section([b.Paragraph(finding) for finding in self._findings()])
+        findings = b.Section(
+            [
+                b.Paragraph(finding)
+                for finding in (self.conclusion("without {}"), *self._interaction())
+            ]
+        )
         blocks: list[b.Block] = [self._table(rows, medium), findings]
         notes, first = self._notes(len(rows)), rows[0]
         if self.is_together:
@@ -85,7 +90,7 @@ class UnitEffects(Attribution[UnitRow]):
                 notes.append(f"… stands for omitted text. --top {len(self.rows)} shows all.")
         elif self._is_prompt and self.has_finding and "…" in self.name_of(first):
             passage = b.Paragraph(first_words(first.label, QUOTED_WORDS))
-            blocks.insert(1, b.Section([passage], f"@{first.position}", "has the largest effect:"))
+            blocks.insert(1, b.Section([passage], f"@{first.position}:"))
         return blocks, notes
 
     def _notes(self, listed: int) -> list[str]:
@@ -95,22 +100,14 @@ class UnitEffects(Attribution[UnitRow]):
             f"{kind}: the share that a {unit} gets where the answer is read, in the mean of "
             f"{self.heads_caption() or 'the chosen heads'}."
         )
-        if unit != "word":
-            attention += f" A longer {unit} gets more, so compare it with its number of words."
-        if self._is_prompt:
-            attention += " Attention sinks inflate some passages too: trust the effect."
         if self._sink:
-            attention += (
-                " A decoder's first word is an attention sink, so it has no bar; --bos avoids that."
-            )
+            attention += " A decoder's first word is an attention sink, so it has no bar."
         if self.task == "attention":
             attention = f"Attention: how much the first word attends to each {unit}, in that head."
         notes = [attention]
-        if self.method == "occlusion" and not self.is_together:
-            caveat = (
-                f"Each {unit} is deleted alone, so if two say the same, neither seems to matter."
-            )
-            notes.insert(0, caveat)
+        if kept := [self.name_of(row) for row in self._in_order if row.effect is None]:
+            more = f" and {len(kept) - 3} more" if kept[3:] else ""
+            notes.append(f"Not deleted, since the answer needs them: {', '.join(kept[:3])}{more}.")
         if self._record.get("first_token_only"):
             notes.insert(0, "This is only the reply's first token. --generate 30 covers all of it.")
         if listed < sum(row.effect is not None for row in self.rows):
@@ -162,42 +159,11 @@ class UnitEffects(Attribution[UnitRow]):
         values = [0 if row is self._sink else row.attention for row in rows]
         return b.BarColumn("attention", texts, values, b.Extent(largest), quiet=True)
 
-    def _findings(self) -> list[str]:
-        """What matters most, whether attention says the same, and what couldn't be measured."""
-        measured = [row for row in self.rows if row.effect is not None]
-        kept = [row for row in self.rows if row.effect is None]
-        among = f"of the {self.by}s that can be deleted, " if kept else ""
-        findings = [self.conclusion("without {}", among)]
-        if self.misses_redundancy():
-            findings.append(
-                f"Deleting all {self.by}s has an effect of {format_effect(self.total or 0)}, but "
-                "the effects of deleting each add up to far less."
-            )
-        findings += self._interaction()
-        if self.has_finding and self.task != "attention":
-            findings += self._compare_with_attention(measured, " of these" if kept else "")
-        if kept and self.task != "attention":
-            most = max(kept, key=lambda row: row.attention)
-            others = f" and {len(kept) - 1} more" if kept[1:] else ""
-            findings.append(
-                f"The answer needs {self.name_of(most)} (attention {most.attention:.3f}){others}, "
-                "which can't be deleted to measure an effect."
-            )
-        return findings
-
-    def misses_redundancy(self) -> bool:
-        """Whether the single effects add up to far less than that of deleting everything."""
-        if self.method != "occlusion" or self.is_together or self.total is None:
-            return False
-        explained = np.nansum(np.maximum(self.effects * np.sign(self.total), 0))
-        return abs(self.total) >= 10 * self.min_effect and bool(explained < abs(self.total) / 2)
-
     def suggestion(self) -> tuple[str, b.ShellCommand] | None:
         command = read_suggestion(self._record.get("suggestion"))
-        is_unclear = self.misses_redundancy() or not self.has_finding
-        is_unclear |= any(not reply["sources"] for reply in self.replies)
-        if command and is_unclear and self.method == "occlusion" and len(self.rows) > 1:
-            return f"If two {self.by}s say the same thing, use Shapley values:", command
+        if command and self.method == "occlusion" and len(self.rows) > 1:
+            advice = f"Two {self.by}s that say the same hide each other's effect. To share it out:"
+            return advice, command
         return None
 
     def _interaction(self) -> list[str]:
@@ -209,11 +175,8 @@ class UnitEffects(Attribution[UnitRow]):
             return []
         first, second = (self.name_of(self._in_order[n]) for n in pair["positions"])
         one, other, both = map(format_effect, (*pair["alone"], pair["together"]))
-        is_redundant = abs(pair["together"]) > sum(map(abs, pair["alone"]))
-        verb = "stand in for each other" if is_redundant else "act together"
         return [
-            f"{first} and {second} {verb}: deleting one has an effect of {one} or {other}, and "
-            f"deleting both, {both}."
+            f"Deleting {first} has an effect of {one}, {second} of {other}, and both of {both}."
         ]
 
     def _citations(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
@@ -290,32 +253,6 @@ class UnitEffects(Attribution[UnitRow]):
             | {"cited": row.position in reply["sources"], "model": model_name(self.model)}
             for reply in self.replies
             for row, effect in zip(self._in_order, reply["effects"], strict=True)
-        ]
-
-    def _compare_with_attention(self, ranked: list[UnitRow], among: str) -> list[str]:
-        candidates = [row for row in ranked if row is not self._sink]
-        if len(candidates) < 2:
-            return []
-        if ranked[0] is self._sink:
-            return [f"The first {self.by} is an attention sink, so its attention confirms nothing."]
-        most = max(candidates, key=lambda row: row.attention)
-        name = self.name_of(most)
-        if self._sink and self._sink.attention > most.attention:
-            among += f" after the first {self.by}, an attention sink"
-        if most in self.tied_rows():
-            return [f"Attention agrees: {name} also gets the most{among}."]
-        if abs(most.effect or 0) > 0.8 * abs(ranked[0].effect or 0):
-            return [
-                f"Attention roughly agrees: {name} gets the most{among}, and its effect is nearly "
-                "as large."
-            ]
-        finding = (
-            f"Attention disagrees: {name} gets the most{among}, yet its effect is only number "
-            f"{ranked.index(most) + 1} of {len(ranked)}."
-        )
-        is_longest = all(most.tokens > row.tokens for row in ranked if row is not most)
-        return [
-            f"{finding} It is also the longest." if self.by != "word" and is_longest else finding
         ]
 
 

@@ -116,6 +116,8 @@ class _Composer:
                 return self.draw(block.as_paragraphs())
             case b.LineCharts():
                 return charts.draw_line_charts(block, palette)
+            case b.PairedDots():
+                return charts.draw_paired_dots(block, palette)
             case b.Table():
                 return titled(block.title, charts.draw_table(block, palette), palette)
             case b.HeadGrid():

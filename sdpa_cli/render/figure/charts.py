@@ -1,20 +1,30 @@
-"""The `Table`, `HeadGrid`, `LineCharts` and `ShadedText` blocks in a figure."""
+"""The `Table`, `HeadGrid`, `LineCharts`, `PairedDots` and `ShadedText` blocks in a figure."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import accumulate, pairwise, takewhile
 
 import numpy as np
 
 from sdpa_cli import formatting
 from sdpa_cli.render import shading
-from sdpa_cli.render.colours import Scale, blend, colour_map, text_colour
+from sdpa_cli.render.colours import Colour, Scale, blend, colour_map, text_colour
 from sdpa_cli.render.figure import fonts
-from sdpa_cli.render.figure.layout import GridAxis, Palette, colour_bar, colour_bar_name, grid
+from sdpa_cli.render.figure.layout import (
+    GridAxis,
+    Palette,
+    colour_bar,
+    colour_bar_name,
+    grid,
+    paragraph,
+)
 from sdpa_cli.render.figure.scene import Box, Cells, Curve, Label, Scene
+from sdpa_cli.types import Array
 from sdpa_cli.types import blocks as b
 
 ROW_HEIGHT, TEXT_SIZE, HEADING_SIZE = 17, 9.5, 8.5  # of a table, in points
+AXIS_LEFT, AXIS_TOP, AXIS_HEIGHT = 36, 32, 170  # of a chart of pairs
+MAX_DRAWN_PAIRS = 300  # of more, an even sample is drawn
 
 
 def draw_table(table: b.Table, palette: Palette) -> Scene:
@@ -44,7 +54,9 @@ def _text_column(column: b.TextColumn, faint: Collection[int], palette: Palette)
     scene.add(Label(x, _row_y(-1), name, HEADING_SIZE, palette.muted, align))
     for row, text in enumerate(texts):
         colour = palette.muted if row in faint or column.tone == "faint" else palette.text
-        scene.add(Label(x, _row_y(row), text, TEXT_SIZE, colour, align, bold=bold))
+        scene.add(
+            Label(x, _row_y(row), text, TEXT_SIZE, colour, align, bold=bold and row not in faint)
+        )
     return scene
 
 
@@ -85,8 +97,10 @@ def _bar_column(column: b.BarColumn, faint: Collection[int], palette: Palette) -
             scene.width = max(scene.width, left + width + 2 + fonts.width("»", TEXT_SIZE))
     for row, (value, error) in enumerate(zip(column.values, column.errors, strict=False)):
         low, high = (left + width * end for end in extent.error_span(value, error))
-        scene.add(Box(low, _row_y(row) - 0.5, high - low, 1, palette.text))
-        scene.add(*(Box(x - 0.5, _row_y(row) - 3.5, 1, 7, palette.text) for x in (low, high)))
+        colour = palette.muted if row in faint else palette.text
+        scene.add(Box(low, _row_y(row) - 0.5, high - low, 1, colour))
+        caps = (x for x in (low, high) if left < x < left + width)  # none where it runs off
+        scene.add(*(Box(x - 0.5, _row_y(row) - 3.5, 1, 7, colour) for x in caps))
     for row, baseline in enumerate(column.marks):
         x = left + width * extent.bar_span(baseline)[1]
         scene.add(Box(x - 1, _row_y(row) - 7.5, 2, 15, palette.accent))
@@ -120,7 +134,7 @@ def draw_head_grid(block: b.HeadGrid, palette: Palette) -> Scene:
         numbers = [[block.extent.cell_text(n) for n in row] for row in block.scores.tolist()]
     marked = [(block.layers.index(layer), block.heads.index(head)) for layer, head in block.marked]
     scene, _, top, _ = grid(
-        scale.colours(block.scores), rows, columns, palette, cell, numbers, marked, scale.is_signed
+        scale.colours(block.shades), rows, columns, palette, cell, numbers, marked, scale.is_signed
     )
     name = colour_bar_name(block.measure, block.ends)
     scene.beside(colour_bar(scale, max(scene.height - top, 70), palette, name), 8, top)
@@ -149,6 +163,60 @@ def draw_line_charts(charts: b.LineCharts, palette: Palette) -> Scene:
         scene.add(*(Box(x - 2.2, y - 2.2, 4.4, 4.4, palette.primary) for x, y in points))
         whole.beside(scene, 20 if whole.width else 0)
     return whole
+
+
+def draw_paired_dots(block: b.PairedDots, palette: Palette) -> Scene:
+    first, second = block.names
+    differences = block.values[:, 1] - block.values[:, 0]
+    mean, margin = float(differences.mean()), float(np.nan_to_num(block.margin))
+    step = math.ceil(len(differences) / MAX_DRAWN_PAIRS)
+
+    left, to_y = _value_axis(block.measure, block.values.ravel(), 170, palette)
+    xs = AXIS_LEFT + 25, AXIS_LEFT + 145
+    for one, other in to_y(block.values[::step]):
+        line = np.linspace((0, 0), (xs[1] - xs[0], other - one), 4)
+        left.add(Curve(xs[0], one, line, 1, palette.muted, 0.6))
+        left.add(_dot(xs[0], one, 3.5, palette.muted), _dot(xs[1], other, 3.5, palette.muted))
+    for x, name in zip(xs, block.names, strict=True):
+        left.add(Label(x, AXIS_TOP + AXIS_HEIGHT + 13, name, TEXT_SIZE, palette.text, 0.5))
+
+    ends = np.array([mean - margin, mean + margin])
+    right, to_y = _value_axis(f"{second} − {first}", np.r_[differences, ends, 0], 170, palette)
+    right.add(Box(AXIS_LEFT, float(to_y(np.zeros(()))) - 0.4, 170, 0.8, palette.text))
+    for index, y in enumerate(to_y(differences[::step])):
+        right.add(_dot(xs[0] + 4 * ((index + 3) % 7 - 3), y, 3.5, palette.muted))
+    colour = palette.primary if block.is_significant else palette.muted
+    x, (low, high) = xs[1] - 30, to_y(ends)
+    right.add(Box(x - 1, high, 2, low - high, colour), _dot(x, (low + high) / 2, 8, colour))
+    for x, name in ((xs[0], "each pair"), (xs[1] - 30, "mean, 95% interval")):
+        right.add(Label(x, AXIS_TOP + AXIS_HEIGHT + 13, name, TEXT_SIZE, palette.text, 0.5))
+    left.beside(right, 16)
+    return left
+
+
+def _value_axis(
+    title: str, values: Array, width: float, palette: Palette
+) -> tuple[Scene, Callable[[Array], Array]]:
+    """An empty chart whose y axis covers `values`, and the function from a value to its y."""
+    from matplotlib.ticker import MaxNLocator
+
+    locator = MaxNLocator(5, steps=[1, 2, 5, 10])
+    ticks = np.asarray(locator.tick_values(values.min(), values.max() + 1e-6))
+
+    def to_y(value: Array) -> Array:
+        return np.asarray(AXIS_TOP + AXIS_HEIGHT * (ticks[-1] - value) / (ticks[-1] - ticks[0]))
+
+    scene = Scene(AXIS_LEFT + width, AXIS_TOP + AXIS_HEIGHT + 22)
+    scene.put(paragraph(title, scene.width, 9, palette.text, bold=True, max_lines=2), 0, 0)
+    for tick, y in zip(ticks, to_y(ticks), strict=True):
+        text = f"{tick:z.6g}".replace("-", "−")
+        scene.add(Label(AXIS_LEFT - 6, y, text, 8, palette.muted, 1))
+        scene.add(Box(AXIS_LEFT, y, width, 0.3, palette.faint))
+    return scene, to_y
+
+
+def _dot(x: float, y: float, size: float, colour: Colour) -> Box:
+    return Box(x - size / 2, y - size / 2, size, size, colour)
 
 
 def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:

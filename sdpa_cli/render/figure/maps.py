@@ -186,7 +186,7 @@ def _heatmap(
 ) -> Panel:
     """One grid of the rows of `maps`: either a whole map, or the single rows of several."""
     keys, weights = result.keys, np.concatenate([map_.weights for map_ in maps])
-    colours = [_cell_colours(result, map_.weights, map_.mask, scale, palette) for map_ in maps]
+    colours = [_cell_colours(result, map_.shades, map_.mask, scale, palette) for map_ in maps]
     outlined = []
     if cell >= (13 if len(maps) == 1 else 9) and not _shows_head_links(result, palette):
         for row, map_ in enumerate(maps):

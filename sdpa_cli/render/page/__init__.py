@@ -113,7 +113,7 @@ class _Report:
                 return _scrollable(self._head_grid(block), block.title)
             case b.Matrix():
                 return _scrollable(self._matrix(block))
-            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.Lesson():
+            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.PairedDots() | b.Lesson():
                 return self._image(block)
             case MapSet():
                 cells = len(block.maps) * len(block.queries) * len(block.keys)
@@ -205,19 +205,17 @@ class _Report:
         return tag("td", text) + tag("td", track)
 
     def _head_grid(self, grid: b.HeadGrid) -> str:
-        def cell(layer: int, head: int, score: float) -> str:
+        def cell(row: int, column: int) -> str:
+            layer, head, score = grid.layers[row], grid.heads[column], grid.scores[row, column]
             return tag(
                 "td",
                 "" if grid.small else grid.extent.cell_text(score),
-                style=self._fill(score, grid.extent),
+                style=self._fill(grid.shades[row, column], grid.extent),
                 title=f"{layer}.{head}: {score:.3f}",
                 class_="marked" if (layer, head) in grid.marked else "",
             )
 
-        cells = [
-            [cell(layer, head, score) for head, score in zip(grid.heads, scores, strict=True)]
-            for layer, scores in zip(grid.layers, grid.scores.tolist(), strict=True)
-        ]
+        cells = [[cell(i, j) for j in range(len(grid.heads))] for i in range(len(grid.layers))]
         classes = f"grid {grid.extent.kind}{' small' if grid.small else ''}"
         note = f"{'' if any(grid.ends) else grid.measure} · layers ↓ heads →"
         if grid.columns:
@@ -262,7 +260,7 @@ class _Report:
 
     def _signed_map(self, result: MapSet, map_: Map, extent: b.Extent) -> str:
         queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
-        is_small, is_sink = len(keys) > 32, result.sink_mask
+        is_small, is_sink, shades = len(keys) > 32, result.sink_mask, map_.shades
         # A narrow screen starts scrolled to the column that has the largest number.
         largest = (abs(map_.weights).max(axis=0) * ~is_sink).argmax()
 
@@ -277,7 +275,8 @@ class _Report:
             if is_sink[key]:
                 return tag("td", text, class_="faint", title=title)
             mark = "largest" if (query, key) == (0, largest) else ""
-            return tag("td", text, style=self._fill(number, extent), title=title, class_=mark)
+            fill = self._fill(shades[query, key], extent)
+            return tag("td", text, style=fill, title=title, class_=mark)
 
         cells = [[cell(query, key) for key in range(len(keys))] for query in range(len(queries))]
         return _labelled_grid(cells, queries, keys, f"grid upright{' small' if is_small else ''}")

@@ -52,6 +52,7 @@ def _card(record: Record) -> dict[str, object]:
             pieces += [(_printable(text[end:start]), None), (_printable(text[start:stop]), effect)]
             end = stop
         card["pieces"] = [*pieces, (_printable(text[end:]), None)]
+    card["unknownLabel"] = "unknown_label" in record or None
     card["trueLabel"] = _printable(record.get("true_label", ""))
     card["reply"] = [
         [_printable(text), list(map(_printable, sources))]

@@ -65,7 +65,6 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         "rowsAreColumns": not tokens.places and tokens.focus is None and not is_cross,
         "causal": result.causal,
         "view": result.view,
-        "caveat": captions.BEST_OF_MANY,
         "meanRow": _mean_row(tokens),
         "queryPassages": np.flatnonzero(shading.grey_columns(tokens) & ~tokens.sink_mask).tolist(),
         "sink": result.sink and int((~result.keys.special).sum()) > 1,

@@ -86,7 +86,7 @@ class _Printer:
                 return screen.title(block.title) + draw_head_grid(block, self.options, screen)
             case b.Matrix():
                 return MatrixPrinter(block, self.options, screen).draw()
-            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.Lesson():
+            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.PairedDots() | b.Lesson():
                 return []
             case MapSet():
                 printer = MapPrinter(block, self.options, screen)

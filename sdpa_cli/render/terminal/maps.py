@@ -469,7 +469,7 @@ class MapPrinter:
     def _thumbnail(self, map_: Map, width: int) -> list[Line]:
         """A map drawn in half blocks, with two rows on each line."""
         scale = self.scale._replace(sqrt=not self.result.signed)
-        grey, is_sink, weights = sink_scale(self.screen.theme), self.result.sink_mask, map_.weights
+        grey, is_sink, weights = sink_scale(self.screen.theme), self.result.sink_mask, map_.shades
         levels = np.where(is_sink, grey.levels(abs(weights)), scale.levels(weights)).tolist()
 
         def fill(query: int, key: int) -> Style | None:

@@ -209,7 +209,7 @@ class MapTable:
         ]
         title = "clearest in one head" if self.head_links else "attends most to"
         if self.scale.is_signed:
-            title = "matters most" if self.result.measure == "effect" else "largest"
+            title = "largest"
         if self.links_start + len(title) > self.screen.width:
             title = "in one head" if self.head_links else "most"
         return [*headings, Heading(self.links_start, 0, title, DIM)]
@@ -232,11 +232,11 @@ class MapTable:
         if not self.head_links:
             for query, key, weight in self.result.shown_links(map_, self.top):
                 target = pad(self.targets[key], self.target_width)
-                style = DIM if self.is_sink[key] else BOLD
+                style = DIM if self.is_sink[key] or not map_.shades[query, key] else BOLD
                 links[query].append([Segment(target, style), Segment(f" {self._number(weight)}")])
 
         lines, grey = list(self.header), sink_scale(self.screen.theme)
-        levels = {False: self.scale.levels(map_.weights), True: grey.levels(abs(map_.weights))}
+        levels = {False: self.scale.levels(map_.shades), True: grey.levels(abs(map_.shades))}
         parts = self.result.queries.parts
         for row, weights in enumerate(map_.weights.tolist()):
             if row and parts[row] == "pair" and "pair" not in parts[:row]:
@@ -304,7 +304,7 @@ def draw_head_grid(grid: b.HeadGrid, options: RenderOptions, screen: Screen) -> 
             for x, text in zip(range(4, screen.width, cell), grid.columns, strict=False)
         ]
         lines = staggered_header(headings)
-    for layer, row, levels in zip(grid.layers, texts, scale.levels(grid.scores), strict=True):
+    for layer, row, levels in zip(grid.layers, texts, scale.levels(grid.shades), strict=True):
         line = [Segment(f"{layer:>2} ", DIM)]
         for text, level in zip(row, levels.tolist(), strict=True):
             if cell == number_width:

@@ -16,7 +16,8 @@ const labelColumns = [...new Set(entries.map(({ labelColumn }) => labelColumn))]
 const FILTERS = {
   all: { name: "all", test: () => true },
   wrong: { name: "wrong answers", hint: "The answer differs from the label", test: ({ correct }) => correct === false },
-  unsupported: { name: "unsupported replies", hint: "A part of the reply has no source", test: ({ unsupported }) => unsupported },
+  uncompared: { name: "not compared", hint: "The label stands for none of the model's: see --label-map", test: ({ unknownLabel }) => unknownLabel },
+  unsupported: { name: "with no source", hint: "A part of the reply has no source", test: ({ unsupported }) => unsupported },
   errors: { name: "errors", hint: "Texts that failed", test: ({ error }) => error },
   warnings: { name: "warnings", hint: "Texts that ran, with a warning", test: ({ warnings }) => warnings.length },
   outdated: { name: "outdated", hint: "Texts with files from an earlier run", test: ({ outdated }) => outdated.length },
@@ -94,7 +95,9 @@ function draw() {
   }
   if (labelColumns.length) {
     const labelled = found.filter(({ correct }) => correct !== null).length;
-    byId("wrong-detail").textContent = `of ${number(labelled)}, by ${labelColumns.map((name) => `“${name}”`).join(" or ")}`;
+    // A page of --only wrong doesn't know how many texts there were.
+    const total = entries.some(({ correct }) => correct) ? `of ${number(labelled)}, ` : "";
+    byId("wrong-detail").textContent = `${total}by ${labelColumns.map((name) => `“${name}”`).join(" or ")}`;
   }
   byId("count").textContent = `${number(matching.length)} of ${number(entries.length)} text${entries.length === 1 ? "" : "s"}`;
   byId("pager").hidden = pages === 1;

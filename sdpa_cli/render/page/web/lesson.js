@@ -197,7 +197,7 @@ function scalingStep(i, j) {
   if (data.bias) steps.push(`plus the position bias ${format(bias)} = ${format(scaled + bias)}`);
   if (data.softcap) steps.push(`soft-capped at ±${data.softcap}: ${format(capped)}`);
   if (score === -Infinity) steps.push("masked, so the score is −∞");
-  const why = scale() === 1 ? "Without scaling, scores lie far apart, and softmax tends to give one key nearly everything." : "Longer vectors give larger dot products. Scaling undoes that.";
+  const why = scale() === 1 ? "Without scaling, the scores lie further apart, so the softmax is sharper." : "Longer vectors give larger dot products. Scaling undoes that.";
   return [element("h3", {}, "b. Scale it"), element("p", { className: "sum" }, steps.join("; ")), element("p", { className: "muted" }, why)];
 }
 

@@ -47,7 +47,7 @@ function rankingNotes(listed, i, j) {
     const isAhead = data.causal && !data.cross && (!data.rowsAreColumns || j > i);
     return [isAhead ? "None: a decoder looks only backwards. Swap the two words." : "None: that word lies outside the sliding window of these layers."];
   }
-  const notes = [data.caveat];
+  const notes = [];
   if (data.sink && j === 0) {
     notes.unshift("This word is an attention sink, so many heads seem to link to it. For the ranking that sdpa find gives, make the page with --bos.");
   }

@@ -7,30 +7,46 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdpa_cli import commands
-from sdpa_cli.analysis.estimates import (
-    ALPHA,
+from sdpa_cli.analysis.mean.columns import (
+    difference_name,
+    grey_note,
+    group_label,
+    ranking_columns,
+    texts_caption,
+    two_way_table,
+)
+from sdpa_cli.analysis.mean.estimates import (
     Estimate,
     Estimates,
     entry_record,
-    estimate_columns,
-    group_ends,
-    group_label,
+    estimate_record,
     read_estimates,
-    to_json,
-    two_way_table,
 )
+from sdpa_cli.analysis.mean.scores import csv_numbers
 from sdpa_cli.analysis.show import with_weight_floor
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import as_label, model_name, plural, printable, ranges
+from sdpa_cli.formatting import (
+    as_label,
+    format_fixed,
+    model_name,
+    one_line,
+    plural,
+    printable,
+    ranges,
+)
 from sdpa_cli.options import MAP_FORMATS
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapSet, Mask, OutputNeeds
 from sdpa_cli.types import blocks as b
 from sdpa_cli.types.map_records import axes_record, map_header, read_maps
-from sdpa_cli.types.result import SCHEMA, AnalysisResult, Arrays, Record, read_notices
+from sdpa_cli.types.result import AnalysisResult, Arrays, Record, read_notices
 
 LISTED = 10
-NOISE_SCALE = 4  # noise takes up at most 1/4 of a colour scale
+MIN_GAP = 0.01  # between the scores of two texts, for an effect to be given as a share of it
+_HEADER = (
+    *("schema", "model", "revision", "mean_of", "settings", "texts", "failed", "files", "group"),
+    *("score", "against_score"),
+)
 
 
 class MeanHeads(NamedTuple):
@@ -62,13 +78,15 @@ class MeanHeads(NamedTuple):
         return grid
 
     def as_grids(self) -> Estimates:
-        overall, *groups = (
-            Estimate(self.grid(own.mean), self.grid(own.error), own.texts)
-            for own in (self.estimates.overall, *self.estimates.groups.values())
-        )
-        paired = self.estimates.paired
-        paired = paired and Estimate(self.grid(paired.mean), self.grid(paired.error), paired.texts)
-        return Estimates(overall, dict(zip(self.estimates.groups, groups, strict=True)), paired)
+        def arrange(own: Estimate) -> Estimate:
+            mean, error, margin, p_value = map(
+                self.grid, (own.mean, own.error, own.margin, own.p_value)
+            )
+            return Estimate(mean, error, own.texts, margin, p_value)
+
+        overall, groups, difference, is_paired = self.estimates
+        grids = {name: arrange(own) for name, own in groups.items()}
+        return Estimates(arrange(overall), grids, difference and arrange(difference), is_paired)
 
 
 class MeanMaps(NamedTuple):
@@ -84,35 +102,36 @@ class MeanMaps(NamedTuple):
 
 @dataclass(kw_only=True)
 class Average(AnalysisResult):
-    """`mean` and `error` are [layers, heads] for head scores, or else [maps, queries, keys].
+    """`mean`, `error` and `p_value` are [layers, heads], or for maps [maps, queries, keys].
 
     `groups` and `difference` hold the same for groups. For `diff`, all of these are of the heads.
     """
 
     formats = MAP_FORMATS
 
-    question: str  # the command whose results were averaged
-    model: str
-    revision: str | None
-    settings: Record  # those that all results share
-    group: str | None  # the column of --group
+    header: Record  # the keys of the record that say what was averaged
     by_head: MeanHeads | None
     by_cell: MeanMaps | None
-    failed: int
     notices: list[Notice]
     top: int | None = None  # how many rows a table lists
     group_values: dict[str, list[str]] = field(default_factory=dict)  # for --group a,b
 
     def __post_init__(self) -> None:
+        self.model, self.settings = str(self.header["model"]), dict(self.header["settings"])
+        self.failed, self.group = int(self.header["failed"]), self.header["group"]
+        self._gap = self.header.get("score", 0) - self.header.get("against_score", 0)
         if self.by_cell:
             result, self._estimates = self.by_cell
             self.queries, self.keys = result.queries.labels, result.keys.labels
         if self.by_head:
             self.layers, self.heads = self.by_head.layers, self.by_head.heads
             self._estimates = self.by_head.as_grids()
-        self.mean, self.error, self.texts = self._estimates.overall
+        self.mean, self.error, self.texts, _, self.p_value = self._estimates.overall
+        self.interval = self._estimates.overall.interval
         self.groups, self.difference = self._estimates.groups, self._estimates.difference
-        averaged = commands.result_class(next(iter(commands.BY_NAME[self.question].results)))
+        averaged = commands.result_class(
+            next(iter(commands.BY_NAME[self.header["mean_of"]].results))
+        )
         self.caption = averaged.mean_caption(self.settings)
         self.measure = self.caption.measure
         if not self.by_head and self.by_cell and self.by_cell.result.other:
@@ -135,14 +154,9 @@ class Average(AnalysisResult):
         if not commands.BY_NAME[record["mean_of"]].results:
             raise ValueError(f"its mean_of is {record['mean_of']!r}")
         return cls(
-            question=record["mean_of"],
-            model=str(record["model"]),
-            revision=record["revision"],
-            settings=dict(record["settings"]),
-            group=record["group"] and str(record["group"]),
+            header={key: record[key] for key in _HEADER if key in record},
             by_head=heads,
             by_cell=maps,
-            failed=int(record["failed"]),
             group_values={
                 one["name"]: one["values"] for one in record["groups"] if "values" in one
             },
@@ -173,9 +187,15 @@ class Average(AnalysisResult):
             return []
         pairs, estimates = self.by_head
         return [
-            self._keys_of(pairs[index]) | entry_record(estimates, index)
+            self._keys_of(pairs[index])
+            | entry_record(estimates, index)
+            | self._share_of_gap(estimates.overall.mean[index])
             for index in self.by_head.ranked()
         ]
+
+    def _share_of_gap(self, effect: float) -> Record:
+        is_wide = abs(self._gap) >= MIN_GAP
+        return {"share_of_gap": round(float(effect) / self._gap, 6)} if is_wide else {}
 
     @property
     def _unit(self) -> str:
@@ -188,7 +208,7 @@ class Average(AnalysisResult):
 
     def _name_of(self, pair: tuple[int, int]) -> str:
         if self.settings.get("together"):
-            return "all chosen"
+            return one_line(str(self.settings.get("members", "all chosen")), 24)
         names = {"MLP": str(pair[0]), "position": f"@{pair[1]} at layer {pair[0]}"}
         return names.get(self._unit, captions.head_name(*pair))
 
@@ -199,26 +219,21 @@ class Average(AnalysisResult):
         return self
 
     def record(self, top: int) -> Record:
-        record: Record = {"schema": SCHEMA, "model": self.model, "revision": self.revision}
+        record = dict(self.header)
         if self.by_cell:
-            record |= axes_record(self.by_cell.result)
+            record = axes_record(self.by_cell.result) | record
             if other := self.by_cell.result.other:
                 record["key_sides"] = other.key_sides
         record |= {
-            "mean_of": self.question,
             "measure": self.measure,
-            "settings": self.settings,
-            "texts": self.texts,
-            "failed": self.failed,
-            "group": self.group,
             "groups": [
                 {"name": name, "texts": own.texts}
                 | ({"values": self.group_values[name]} if self.group_values else {})
                 for name, own in self.groups.items()
             ],
         }
-        if self._estimates.paired:
-            record["pairs"] = self._estimates.paired.texts
+        if self.difference and self._estimates.is_paired:
+            record["pairs"] = self.difference.texts
         if self.by_head:
             record["rows"] = self.rows
         if self.by_cell:
@@ -240,7 +255,7 @@ class Average(AnalysisResult):
         return [
             names
             | {"of": kind, "group": group, "texts": own.texts}
-            | {"mean": to_json(own.mean[index]), "error": to_json(own.error[index])}
+            | csv_numbers(estimate_record(own.take(index)))
             | shared
             for names, index in self._table_keys()
             for kind, group, own in series
@@ -284,16 +299,17 @@ class Average(AnalysisResult):
             cell = np.unravel_index(np.where(links, estimates.sizes, -1).argmax(), links.shape)
             name = printable(f"{self.queries[cell[1]]} → {self.keys[cell[2]]}")
             count = int(links.sum())
+        group = printable(self.group or "")
+        table = two_way_table(estimates, cell, self.group_values, group)
         notes = [printable(self.caption.meaning)] if self.by_head else []
         if count > 1:
             notes.append(
-                f"Of {count:,}, this is the one whose groups differ most. -H names a head."
+                f"Of {count:,}, this is the one whose groups differ most, so its differences are "
+                "overstated. -H names a head."
             )
-        title = (
-            f"The {self.measure} of {name}, by {printable(self.group or '').replace(',', ' and ')}"
-        )
-        table = two_way_table(estimates, cell, self.group_values, self.group or "")
-        return b.Document(title, [table], model_name(self.model), [], notes, self.notices)
+        notes += [grey_note(len(table.columns[0].texts))] if table.faint else []
+        title = f"The {self.measure} of {name}, by {group.replace(',', ' and ')}"
+        return b.Document(title, [table], self._subject(), [], notes, self.notices)
 
     def describe(self, medium: b.Medium) -> b.Document:
         if self.group_values:
@@ -303,83 +319,107 @@ class Average(AnalysisResult):
         if self.by_head:
             unit, tested = self._unit, np.ones(len(self.by_head.pairs), bool)
             found = _findings(self.by_head.estimates, tested, signed=bool(self.caption.ends))
-            blocks += self._head_blocks(self.by_head, medium, _is_noise(found))
+            blocks += self._head_blocks(self.by_head, medium, found)
             notes.append(
                 f"{printable(self.caption.meaning)} {captions.HEAD_NAMES * (unit == 'head')}"
             )
-            if medium != "terminal" and self.by_head.fills_grid and unit != "MLP":
-                notes[0] += f" The listed {unit}s are outlined."
         else:
             assert self.by_cell
             unit, tested = "link", self.by_cell.links
             found = _findings(self.by_cell.estimates, tested, self.by_cell.result.signed)
-            blocks.append(self._link_table(self.by_cell, medium, _is_noise(found)))
+            blocks.append(self._link_table(self.by_cell, found))
 
-        count = int(tested.sum())
-        lead = [] if found is None else [b.Paragraph(self._conclusion(found, count, unit))]
-        if self.texts > 1:
-            errors = "± is" if medium == "terminal" else "± and the whiskers are"
-            notes.append(f"{errors} one standard error of the mean over texts.")
-            if paired := self._estimates.paired:
-                notes[-1] += (
-                    f" The difference is taken within each of {plural(paired.texts, 'pair')}."
-                )
-            elif self.difference:
-                notes[-1] += " The groups count as independent. For matched texts, add --paired."
-        if count > (self.top or LISTED) or count >= LISTED:
+        count, lead = int(tested.sum()), self._both_scores()
+        if (
+            found is not None
+            and not np.isnan((self.difference or self._estimates.overall).error).all()
+        ):
+            lead.insert(0, b.Paragraph(self._conclusion(found, count, unit)))
+            notes.append(grey_note(count))
+        if self.difference and self._estimates.is_paired:
+            pairs = plural(self.difference.texts, "pair")
+            notes.append(f"The difference is taken within each of {pairs}.")
+        elif self.difference:
+            notes.append("The groups count as independent. For matched texts, add --paired.")
+        if count > (self.top or LISTED):
             notes.append(
-                f"These are the largest of {plural(count, unit)}, chosen and measured on the same "
-                "texts, which overstates them. Check them on other texts."
+                f"The largest of {plural(count, unit)} are overstated, since they were chosen on "
+                "these same texts."
             )
-        elif count > 1:
-            notes.append(f"If these {unit}s were chosen on these same texts, that overstates them.")
-        title = f"{self.caption.title}, over {plural(self.texts, 'text')}?"
+        title = f"{self.caption.title}?"
         if len(self.groups) > 1:
             title = f"Which {unit}s differ most by {as_label(self.group or '')}?"
         return b.Document(title, blocks, self._subject(), lead, notes, self.notices)
 
+    def _both_scores(self) -> list[b.Paragraph]:
+        if "against_score" not in self.header:
+            return []
+        own, other = (format_fixed(self.header[key], 2) for key in ("score", "against_score"))
+        gap = format_fixed(self._gap, 2)
+        return [
+            b.Paragraph(f"The mean score is {own}, and {other} on the other texts: a gap of {gap}.")
+        ]
+
     def _conclusion(self, significant: Mask, count: int, unit: str) -> str:
-        found, names = int(significant.sum()), ""
+        found = int(significant.sum())
+        what = "between the groups" if len(self.groups) > 1 else "from 0"
+        if count == 1:
+            more = "more" if found else "no more"
+            return f"The {self.measure} differs {what} by {more} than chance would explain."
+        names = ""
         if found and self.by_head:
             heads = [self.by_head.pairs[i] for i in self.by_head.ranked() if significant[i]]
             names = ": " + ", ".join(map(self._name_of, heads[:LISTED]))
             names += " and others" if found > LISTED else ""
-        what = "between the groups" if len(self.groups) > 1 else "from 0"
         subject = f"{found:,} of {plural(count, unit)}" if found else f"No {unit}"
-        test = f"{ALPHA:.0%} level" + (f", corrected for {count:,} tests" if count > 1 else "")
         verb = "differ" if found > 1 else "differs"
-        return f"{subject} {verb} {what} by more than chance would explain ({test}){names}."
+        return f"{subject} {verb} {what} by more than chance would explain{names}."
 
     def _subject(self) -> str:
         models = dict.fromkeys(map(str, self.settings.get("models") or [self.model]))
         parts = [" → ".join(map(model_name, models))]
         if self.by_cell and len(models) == 1:
             parts = [captions.result_title(self.by_cell.result)]
-        for name, own in self.groups.items():
-            parts.append(f"{group_label(name)}: {plural(own.texts, 'text')}")
+        parts.append(texts_caption(self.header))
+        for name, own in () if self.group_values else self.groups.items():
+            parts.append(f"{group_label(name)}: {own.texts:,}")
         return " · ".join(parts)
 
-    def _head_blocks(self, heads: MeanHeads, medium: b.Medium, is_noise: bool) -> list[b.Block]:
+    def _head_blocks(self, heads: MeanHeads, medium: b.Medium, found: Mask | None) -> list[b.Block]:
+        """`found` marks the significant heads, if there is anything to test."""
         estimates, listed = heads.estimates, heads.ranked()[: self.top or LISTED]
-        marked = [heads.pairs[index] for index in listed]
-        names = b.TextColumn(self._unit, list(map(self._name_of, marked)), tone="strong")
-        table = b.Table(
-            [names, *estimate_columns(estimates, listed, self.measure, medium, is_noise)]
-        )
+        names = [self._name_of(heads.pairs[index]) for index in listed]
+        columns = [
+            b.TextColumn(
+                self._unit + "s" * bool(self.settings.get("together")), names, tone="strong"
+            ),
+            *ranking_columns(estimates, listed, self.measure, signed=bool(self.caption.ends)),
+        ]
+        if abs(self._gap) >= MIN_GAP and len(self.groups) < 2:
+            shares = 100 * estimates.overall.mean[listed] / self._gap
+            columns.append(b.TextColumn("of gap", [f"{format_fixed(n, 0)}%" for n in shares]))
+        grey = [] if found is None else np.flatnonzero(~found[listed]).tolist()
+        table = b.Table(columns, grey)
         if not heads.fills_grid or self._unit == "MLP":
             return [table]
 
         numbers, measure, ends = estimates.overall.mean, f"mean {self.measure}", self.caption.ends
         if difference := estimates.difference:
-            numbers, measure, ends = difference.mean, "difference", group_ends(estimates)
+            numbers, measure, ends = difference.mean, "difference", _group_ends(estimates)
         elif len(estimates.groups) > 2:
             numbers, measure, ends = estimates.sizes, "highest group minus lowest", None
-        largest = float(np.abs(numbers).max()) * (NOISE_SCALE if is_noise else 1)
-        extent = b.Extent(max(largest, 0.01), "signed" if ends else "amount")
-        grid = b.HeadGrid(heads.grid(numbers), heads.layers, heads.heads, extent, measure)
-        grid = grid._replace(marked=marked, ends=ends or ("", ""))
-        if self._unit == "position":
-            grid = grid._replace(columns=[f"@{index}" for index in heads.heads])
+        extent = b.Extent(max(float(np.abs(numbers).max()), 0.01), "signed" if ends else "amount")
+        grid = b.HeadGrid(
+            heads.grid(numbers),
+            heads.layers,
+            heads.heads,
+            extent,
+            measure,
+            marked=[heads.pairs[index] for index in listed if found is None or found[index]],
+            ends=ends or ("", ""),
+            columns=[f"@{index}" for index in heads.heads] if self._unit == "position" else (),
+            unshaded=None if found is None else heads.grid(found.astype(float)) == 0,
+        )
         if medium == "terminal":
             return [grid._replace(title=measure.capitalize()), table]
         return [grid, table] if len(estimates.groups) > 1 else [b.Panels([grid, table])]
@@ -388,49 +428,59 @@ class Average(AnalysisResult):
         result, estimates = maps
         if result.other:
             result = result.as_changes("Each cell is the mean change, second minus first.")
-        is_noise = _is_noise(_findings(estimates, maps.links, result.signed))
 
-        def map_of(estimate: Estimate) -> MapSet:
-            pairs = zip(result.maps, estimate.mean, strict=True)
-            return replace(result, maps=[replace(one, weights=mean) for one, mean in pairs])
+        def map_of(estimate: Estimate, tests: Estimates | None = None) -> MapSet:
+            """With `tests`, only the significant cells are shaded."""
+            found = tests and tests.significant(maps.links)
+            own = [
+                replace(
+                    one, weights=estimate.mean[n], unshaded=None if found is None else ~found[n]
+                )
+                for n, one in enumerate(result.maps)
+            ]
+            return replace(result, maps=own)
 
-        def pale_if_noise(changes: MapSet) -> MapSet:
-            floor = NOISE_SCALE * changes.largest if is_noise else 0
-            return changes.with_scale_floor(max(floor, changes.negligible))
+        def mean_of(estimate: Estimate) -> MapSet:
+            return map_of(estimate, Estimates(estimate, {}) if result.signed else None)
 
         if len(estimates.groups) < 2:
-            return [pale_if_noise(result) if result.signed else with_weight_floor(result)]
-        groups = {group_label(name): map_of(own) for name, own in estimates.groups.items()}
+            mean = mean_of(estimates.overall)
+            return [
+                mean.with_scale_floor(mean.negligible) if mean.signed else with_weight_floor(mean)
+            ]
+        groups = {group_label(name): mean_of(own) for name, own in estimates.groups.items()}
         top = max(result.negligible, *(own.largest for own in groups.values()))
         panels: list[b.Block] = [
             b.Section([replace(own, top=top)], name) for name, own in groups.items()
         ]
-        if not (difference := estimates.difference):
+        if not estimates.difference:
             return [b.Panels(panels, 3)]
-        first, second = map(group_label, estimates.groups)
+        first, second = groups
         meaning = f"In the difference, each cell is the mean of {second} minus that of {first}."
-        changes = map_of(difference).as_changes(meaning, group_ends(estimates))
-        return [b.Panels(panels), b.Section([pale_if_noise(changes)], f"{second} − {first}")]
+        changes = map_of(estimates.difference, estimates).as_changes(
+            meaning, _group_ends(estimates)
+        )
+        changes = changes.with_scale_floor(changes.negligible)
+        return [b.Panels(panels), b.Section([changes], difference_name([*estimates.groups]))]
 
-    def _link_table(self, maps: MeanMaps, medium: b.Medium, is_noise: bool) -> b.Block:
-        """List the highest-ranked cells, with their standard errors."""
+    def _link_table(self, maps: MeanMaps, found: Mask | None) -> b.Block:
+        """List the highest-ranked cells."""
         result, estimates = maps
         sizes = np.where(maps.links, estimates.sizes, -1)
         best = np.argsort(-sizes, axis=None, kind="stable")[: self.top or LISTED]
-        cells = [np.unravel_index(n, sizes.shape) for n in best if sizes.flat[n] >= 0]
-        if not cells:
+        cells = np.unravel_index(best[sizes.flat[best] >= 0], sizes.shape)
+        if not cells[0].size:
             return b.Paragraph("No word can attend to a word here.")
         queries, keys = (
             captions.labels(result, own, True) for own in (result.queries, result.keys)
         )
-        links = [f"{queries[query]} → {keys[key]}" for _, query, key in cells]
+        links = [f"{queries[query]} → {keys[key]}" for query, key in zip(*cells[1:], strict=True)]
         columns: list[b.Column] = [b.TextColumn("link", links, "<", "strong")]
         if len(result.maps) > 1:
-            scopes = [captions.short_title(result, result.maps[cell[0]]) for cell in cells]
+            scopes = [captions.short_title(result, result.maps[index]) for index in cells[0]]
             columns.append(b.TextColumn("in", scopes, "<"))
-        return b.Table(
-            [*columns, *estimate_columns(estimates, cells, self.measure, medium, is_noise)]
-        )
+        columns += ranking_columns(estimates, cells, self.measure, result.signed)
+        return b.Table(columns, [] if found is None else np.flatnonzero(~found[cells]).tolist())
 
 
 def _findings(estimates: Estimates, tested: Mask, signed: bool) -> Mask | None:
@@ -438,16 +488,19 @@ def _findings(estimates: Estimates, tested: Mask, signed: bool) -> Mask | None:
     return estimates.significant(tested) if signed or len(estimates.groups) > 1 else None
 
 
-def _is_noise(findings: Mask | None) -> bool:
-    return findings is not None and not findings.any()
+def _group_ends(estimates: Estimates) -> tuple[str, str]:
+    first, second = map(group_label, estimates.groups)
+    return f"higher in {first}", f"higher in {second}"
 
 
 def _arrays(estimates: Estimates) -> dict[str, Any]:
-    arrays: dict[str, Any] = {"mean": estimates.overall.mean, "error": estimates.overall.error}
+    names = "mean", "error", "interval", "p_value"
+    arrays = {name: getattr(estimates.overall, name) for name in names}
     if groups := estimates.groups:
         arrays["groups"] = np.array(list(groups), str)
-        arrays["group_means"] = np.stack([own.mean for own in groups.values()])
-        arrays["group_errors"] = np.stack([own.error for own in groups.values()])
+        for name in names:
+            arrays[f"group_{name}s"] = np.stack([getattr(own, name) for own in groups.values()])
     if difference := estimates.difference:
-        arrays |= {"difference": difference.mean, "difference_error": difference.error}
+        arrays["difference"] = difference.mean
+        arrays |= {f"difference_{name}": getattr(difference, name) for name in names[1:]}
     return arrays

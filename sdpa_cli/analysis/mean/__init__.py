@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.analysis.estimates import Estimates, GroupedMoments, entry_record
-from sdpa_cli.analysis.mean_answers import Confusion, ScoreMean, WordEffects, WordMean
-from sdpa_cli.analysis.mean_result import Average, MeanHeads, MeanMaps
+from sdpa_cli.analysis.accuracy import Confusion
+from sdpa_cli.analysis.mean.estimates import GroupedMoments, entry_record
+from sdpa_cli.analysis.mean.heads_and_maps import Average, MeanHeads, MeanMaps
+from sdpa_cli.analysis.mean.scores import ScoreMean
+from sdpa_cli.analysis.mean.words import WordEffects, WordMean
 from sdpa_cli.analysis.saved import MapOptions, read_result
 from sdpa_cli.analysis.show import Attention
 from sdpa_cli.engine.reduce import has_head_pairs, select_heads
@@ -19,15 +21,15 @@ from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.formatting import plural, printable, quote, shorten
 from sdpa_cli.options import Selection
 from sdpa_cli.readers import saved
+from sdpa_cli.text.labels import unknown_labels_message
 from sdpa_cli.types import Axis, MapSet, Part, Span
 from sdpa_cli.types.maps import VARIOUS
-from sdpa_cli.types.result import SCHEMA, AnalysisResult, HeadScores, Record
+from sdpa_cli.types.result import SCHEMA, AnalysisResult, HeadScores, Record, rounded
 
 MAX_GROUPS, MAX_TABLE_GROUPS = 20, 200  # as columns of a table, and as its rows or cells
 MIN_COUNT = 2  # occurrences of a word
 MAX_WARNINGS = 4  # of the texts' own warnings, this many are repeated
 MAX_NAMED = 2  # a position with more different words than this is labelled by its number
-FEW_TEXTS = 30  # with fewer, a standard error is imprecise
 
 
 class MeanOptions(NamedTuple):
@@ -48,13 +50,16 @@ def average(
     """Average records. Each comes with its location, for error messages."""
     if options.paired is not None and options.group is None:
         raise InputError("--paired compares two groups. Name their column with --group.")
-    accumulator, failed, first_failure = None, 0, ""
+    accumulator, failed, first_failure, repeated = None, 0, "", 0
     with listener.progress("Averaging", lambda: None) as show:
         for done, (where, record) in enumerate(records, 1):
             with saved.report_damage(where):
                 saved.check_schema(where, record)
                 if saved.is_failure(record):
                     failed, first_failure = failed + 1, first_failure or _failure(record)
+                    continue
+                if record.get("repeated"):
+                    repeated += 1
                     continue
                 result, settings = _read(where, record)
                 if accumulator is None:
@@ -73,6 +78,12 @@ def average(
             f"{'is' if failed == 1 else 'are'} left out. The first: {first_failure}"
         )
         notices.append(Notice("failed", text))
+    if repeated:
+        text = (
+            f"Left out: {plural(repeated, 'text')} of an input that has gone, which another input "
+            "has too. `sdpa batch --prune` removes them."
+        )
+        notices.append(Notice("repeated", text))
     return accumulator.finish(failed, notices)
 
 
@@ -99,7 +110,7 @@ def _read(where: str, record: Record) -> tuple[AnalysisResult, Record]:
     except InputError as error:
         raise InputError(f"{where} can't be averaged. {error}") from None
     shared = {"command": command.name, "model": record["model"], "revision": record.get("revision")}
-    return result, shared | settings
+    return result, shared | settings | ({"only": True} if "only" in record else {})
 
 
 def _cell(where: str, record: Record, column: str) -> str:
@@ -138,6 +149,7 @@ class _Accumulator(ABC):
         self._options, self._map_options = options, map_options
         self.counts, self._warnings = Counter[str | None](), Counter[str]()
         self._names: dict[str, str] = {}
+        self._files: dict[str, None] = {}
         self._group_values: dict[str, list[str]] = {}  # for two columns
         self._start(first)
 
@@ -158,6 +170,8 @@ class _Accumulator(ABC):
         self._add(where, record, result, _Key(group, paired and _cell(where, record, paired)))
         self._add_names(result.named_words(), record.get("set_from", {}))
         self.counts[group] += 1
+        if file := (record.get("source") or {}).get("file"):
+            self._files[str(file)] = None
         is_few = self._settings["command"] != "predict" and not self._group_values
         if len(self.counts) > (limit := MAX_GROUPS if is_few else MAX_TABLE_GROUPS):
             raise InputError(
@@ -210,7 +224,12 @@ class _Accumulator(ABC):
         header: Record = {"schema": SCHEMA, "model": str(settings.pop("model"))}
         header |= {"revision": settings.pop("revision"), "mean_of": settings.pop("command")}
         header |= {"settings": settings, "texts": self.counts.total(), "failed": failed}
-        return self._result(header | {"group": self._options.group}, notices)
+        header |= {"files": list(self._files), "group": self._options.group}
+        return self._result(header, notices)
+
+    def _accuracy(self, confusion: Confusion) -> Record:
+        """The wrong answers alone have none."""
+        return {} if self._settings.get("only") else confusion.record()
 
     def _refuse_selection(self) -> None:
         if self._map_options != MapOptions(Selection()):
@@ -219,15 +238,23 @@ class _Accumulator(ABC):
                 "--rows, --view and --level."
             )
 
-    def _pairing_notices(self, estimates: Estimates) -> list[Notice]:
-        if not estimates.paired or 2 * estimates.paired.texts == self.counts.total():
+    def _pairing_notices(self, moments: GroupedMoments) -> list[Notice]:
+        if not self._options.paired:
             return []
-        text = (
-            f"{self.counts.total():,} texts make {plural(estimates.paired.texts, 'pair')}. "
-            "Texts that share a value and a group are averaged, and those with no partner are "
-            "left out of the difference."
-        )
-        return [Notice("unpaired", text)]
+        pairs, paired, notices = len(moments.pair_means()), moments.paired_texts(), []
+        if alone := self.counts.total() - paired:
+            text = (
+                f"Left out of the difference: {plural(alone, 'text')} with no partner, or with an "
+                f"empty {quote(self._options.paired)}."
+            )
+            notices.append(Notice("unpaired", text))
+        if paired > 2 * pairs:
+            text = (
+                f"{paired:,} texts make {plural(pairs, 'pair')}, since those that share a value "
+                "and a group are averaged first."
+            )
+            notices.append(Notice("pooled-pairs", text))
+        return notices
 
     def _sample_notices(self) -> list[Notice]:
         if self._group_values:  # a table's cells are expected to be small
@@ -236,14 +263,8 @@ class _Accumulator(ABC):
         group, count = min(self.counts.items(), key=lambda item: (item[1], item[0]))
         within = "" if group is None else f" in the group {quote(group)}"
         if count == 1:
-            text = f"There is only one text{within}, and one text has no standard error."
+            text = f"There is only one text{within}, and one text has no interval."
             notices.append(Notice("one-text", text))
-        elif count < FEW_TEXTS:
-            text = (
-                f"With only {count} texts{within}, the errors are wide, and are rough themselves. "
-                f"Use {FEW_TEXTS} or more."
-            )
-            notices.append(Notice("few-texts", text))
         if group is not None and len(self.counts) == 1:
             text = f"Every text is{within}, so there is nothing to compare it with."
             notices.append(Notice("one-group", text))
@@ -282,6 +303,7 @@ class _HeadAccumulator(_Accumulator):
             )
         self._heads, self._head_moments = self._choose_heads(), GroupedMoments()
         self._maps: _MapAccumulator | None = None
+        self._both_scores = GroupedMoments()  # of patching: on each text, and on the other
         self._notices: list[Notice] = []
 
     def _choose_heads(self) -> list[tuple[int, int]]:
@@ -303,6 +325,8 @@ class _HeadAccumulator(_Accumulator):
 
     def _add(self, where: str, record: Record, result: AnalysisResult, key: _Key) -> None:
         self._add_heads(where, result.head_scores(), key)
+        if self._settings.get("against") and "against_score" in record:
+            self._both_scores.add(np.array([record["score"], record["against_score"]]), None)
         if self._has_maps and isinstance(result, Attention):
             self._add_maps(where, result.result, key)
 
@@ -337,11 +361,13 @@ class _HeadAccumulator(_Accumulator):
             if not maps.result.has_long_units:
                 text += " a/b has two words across the texts, and @3 has more."
             notices.append(Notice("positions", text))
-        if either := heads or maps:
-            notices += self._pairing_notices(either.estimates)
+        moments = self._maps.moments if self._maps and not heads else self._head_moments
+        notices += self._pairing_notices(moments)
+        if self._both_scores.count == header["texts"]:
+            score, against = rounded(self._both_scores.estimates().overall.mean)
+            header |= {"score": score, "against_score": against}
         return Average(
-            question=header["mean_of"],
-            **{key: header[key] for key in ("model", "revision", "settings", "group", "failed")},
+            header=header,
             by_head=heads,
             by_cell=maps,
             notices=[*notices, *self._repeated_warnings()],
@@ -369,9 +395,8 @@ class _ScoreAccumulator(_Accumulator):
             self._above_zero[group] += (score or 0) > 0
 
     def _result(self, header: Record, notices: list[Notice]) -> ScoreMean:
-        overall: Record = (
-            dict.fromkeys(("mean", "error", "share")) | self._confusions[None].record()
-        )
+        overall: Record = dict.fromkeys(("mean", "error", "interval", "p_value", "share"))
+        overall |= self._accuracy(self._confusions[None])
         names = sorted(name for name in self.counts if name is not None)
         groups: list[Record] = [{"name": name, "texts": self.counts[name]} for name in names]
         if self._has_scores:
@@ -382,15 +407,24 @@ class _ScoreAccumulator(_Accumulator):
                 group |= numbers | {
                     "share": round(self._above_zero[group["name"]] / group["texts"], 6)
                 }
-            overall |= {"pairs": estimates.paired.texts} if estimates.paired else {}
-            notices += [*self._sample_notices(), *self._pairing_notices(estimates)]
+            if pairs := self._moments.pair_means():
+                means = {name: rounded(np.concatenate(pair)) for name, pair in pairs.items()}
+                overall |= {"pairs": len(pairs), "pair_means": means}
+            notices += [*self._sample_notices(), *self._pairing_notices(self._moments)]
+        elif header["settings"].get("only"):
+            raise InputError(
+                f"These are only the {plural(header['texts'], 'wrong answer')} (--only wrong), so "
+                "they have no accuracy. Run `sdpa batch` without --only."
+            )
+        elif "unknown_labels" in overall and "accuracy" not in overall:
+            raise InputError(unknown_labels_message(overall["unknown_labels"]))
         elif "accuracy" not in overall:
             raise InputError(
                 "These answers have no score to average, and no labels to compare with. "
                 "Run `sdpa batch --ask predict` with --answer WORD or --label COLUMN."
             )
         for group in groups:
-            group |= self._confusions[group["name"]].record()
+            group |= self._accuracy(self._confusions[group["name"]])
             group |= {"values": self._group_values[group["name"]]} if self._group_values else {}
         return ScoreMean(header | overall | {"groups": groups}, notices + self._repeated_warnings())
 
@@ -410,7 +444,7 @@ class _WordAccumulator(_Accumulator):
 
     def _result(self, header: Record, notices: list[Notice]) -> WordMean:
         words = self._words.record(self._options.answer, self._options.min_count or MIN_COUNT)
-        record = header | self._confusion.record() | words
+        record = header | self._accuracy(self._confusion) | words
         return WordMean(record, notices + self._repeated_warnings(), self._options.top)
 
 
@@ -418,14 +452,14 @@ class _MapAccumulator:
     """Averages the maps of many texts position by position, and tracks the words at each."""
 
     def __init__(self, where: str, first: MapSet) -> None:
-        self._first_where, self._first, self._moments = where, first, GroupedMoments()
+        self._first_where, self._first, self.moments = where, first, GroupedMoments()
         self._masks, self._signed = [one.masked for one in first.maps], first.signed
         self._row_words: list[set[str]] = [set() for _ in first.queries.labels]
         self._column_words: list[set[str]] = [set() for _ in first.keys.labels]
 
     def add(self, where: str, maps: MapSet, key: _Key) -> None:
         self._check_layout(where, maps)
-        self._moments.add(np.stack([one.weights for one in maps.maps]), *key)
+        self.moments.add(np.stack([one.weights for one in maps.maps]), *key)
         self._signed |= maps.signed
         self._masks = [
             None if mask is None or one.masked is None else mask & one.masked
@@ -465,7 +499,7 @@ class _MapAccumulator:
 
     def finish(self) -> MeanMaps:
         """Return the mean maps, with labels that hold for every text."""
-        first, estimates = self._first, self._moments.estimates()
+        first, estimates = self._first, self.moments.estimates()
         strings: dict[Part, str] = dict.fromkeys(first.strings, "")
         column_labels = [self._label(words, i) for i, words in enumerate(self._column_words)]
         keys = _template_axis(first.keys, column_labels, strings)
