@@ -84,7 +84,7 @@ def as_html(*renderables):
 
 
 async def explorer_screen():
-    session = Session(load("bert"), THOMAS, InputOptions(), Selection(3, 10, focus="he"))
+    session = Session(load("bert"), THOMAS, InputOptions(), Selection(layer=3, head=10, focus="he"))
     app = Explorer(session, RenderOptions())
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.pause()

@@ -1,12 +1,10 @@
 """The entry point: runs the command line, and turns exceptions into messages and exit codes."""
 
-import atexit
 import errno
 import gc
 import io
 import os
 import sys
-from contextlib import suppress
 from typing import NoReturn
 
 from sdpa_cli.errors import Exit, SdpaError
@@ -15,17 +13,17 @@ from sdpa_cli.messages import STDERR
 
 
 def main() -> NoReturn:
-    # Together these save a fifth of a `show`: idle BLAS threads sleep instead of spinning,
-    # the collector doesn't keep walking through freshly imported modules, and the process ends
-    # without the interpreter's teardown.
+    # Together these save a fifth of a `show`: idle BLAS threads sleep instead of spinning, and the
+    # collector doesn't keep walking through freshly imported modules, now or at the exit.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     gc.set_threshold(100_000)
     code = _run()
-    atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):  # `files.write` has already reported any failure
-            stream.flush()
-    os._exit(code)
+    try:
+        sys.stdout.flush()
+    except OSError:  # `files.write` has reported it, and Python would do so again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()
+    sys.exit(code)
 
 
 def _reopen_closed_streams() -> None:

@@ -19,7 +19,10 @@ Output = TypeVar("Output")
 
 
 def available() -> int:
-    """The number of usable cores. A scheduler or a container may allow fewer than there are."""
+    """The number of usable cores. A scheduler or a container may allow fewer than there are.
+
+    loky's `cpu_count` knows a container's quota too, but importing it adds 30 ms to each `why`.
+    """
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -36,12 +39,10 @@ def workers(asked: int | None) -> int:
 
 
 def spare_memory() -> int:
-    """How many bytes this process could take without swapping; 2 GB if that isn't known."""
-    try:
-        lines = Path("/proc/meminfo").read_text().splitlines()
-        spare = 1024 * next(int(n.split()[1]) for n in lines if n.startswith("MemAvailable"))
-    except (OSError, ValueError, StopIteration):
-        return 2 * 10**9
+    """How many bytes this process could take without swapping, or passing a container's limit."""
+    import psutil
+
+    spare = int(psutil.virtual_memory().available)  # that of the whole machine
     with suppress(OSError, ValueError):
         most, used = (
             int(Path(f"/sys/fs/cgroup/memory.{n}").read_text()) for n in ("max", "current")

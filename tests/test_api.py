@@ -145,7 +145,6 @@ KEYWORDS = {
     "heads": f"sort top truncate split column encoding {FIGURE} cmap vmax",
     "probe": f"top truncate column encoding {FIGURE} cmap vmax",
     "keep": f"{INPUT} messages between_layers",
-    "bulk": f"{INPUT} {SELECTION} {FIGURE} style top cmap vmax all formats",
 }
 
 
@@ -159,10 +158,9 @@ def test_help_shows_every_released_keyword_with_its_type(name):
     assert "truncate: bool = False" in pydoc.render_doc(method, renderer=pydoc.plaintext)
 
 
-def test_released_keywords_that_have_no_effect_are_still_accepted():
-    model = sdpa_cli.load(GPT2)
-    assert str(model.find(FOX, "fox", style="arcs", all=True)) == str(model.find(FOX, "fox"))
-    assert str(model.predict(FOX, all=True)) == str(model.predict(FOX))
+def test_a_keyword_that_would_have_no_effect_is_refused():
+    with pytest.raises(sdpa_cli.SdpaError, match="no option 'style'"):
+        sdpa_cli.load(GPT2).find(FOX, "fox", style="arcs")
 
 
 def test_results_pickle_without_their_model(tmp_path):

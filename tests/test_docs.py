@@ -14,8 +14,8 @@ import pytest
 
 from sdpa_cli.analysis.model_info import CHECKED_ON_REAL
 from sdpa_cli.checkpoint.names import ALIASES, DEFAULT
-from sdpa_cli.commands import BY_NAME
-from tests.support import BERT, FOX, ROOT, SDPA, environment, lacking, sdpa
+from sdpa_cli.options.calls import BY_NAME
+from tests.support import GPT2, ROOT, SDPA, environment, lacking, sdpa
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
@@ -123,36 +123,26 @@ def test_the_help_of_why_names_its_methods():
         assert term in text
 
 
-def test_the_example_of_a_new_command_works_alone_in_batch_and_in_render(tmp_path):
+def test_one_declaration_gives_an_option_to_the_command_to_batch_and_to_python(tmp_path):
     package = shutil.copytree(ROOT / "sdpa_cli", tmp_path / "sdpa_cli")
     page = (ROOT / "docs" / "development.md").read_text("utf-8")
-    analysis, method, function, row = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (package / "analysis" / "lengths.py").write_text(analysis, "utf-8")
+    declaration, use = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     for file, piece, following in [
-        ("api/model.py", method, "    def _read_input("),
-        ("cli/commands.py", function, "def _diff_models("),
-        ("commands.py", f"{row},", '    Command("batch"'),
+        ("options/__init__.py", declaration, "    seed: Annotated"),
+        ("analysis/why/__init__.py", use, '    if options.by == "part" and'),
     ]:
         before, found, after = (package / file).read_text("utf-8").partition(following)
         assert found, file
         (package / file).write_text(before + piece + found + after, "utf-8")
 
-    def run(*arguments):
-        env = environment(PYTHONPATH=tmp_path, SDPA_MODEL=BERT)
-        return subprocess.check_output([*SDPA, *arguments], cwd=tmp_path, env=env)
+    def run(*command):
+        env = environment(PYTHONPATH=tmp_path, SDPA_MODEL=GPT2)
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
 
-    assert b"How many tokens" in run("--help")
-    table = run("lengths", FOX)
-    assert b"Tokens per word" in table and b"quick" in table
-    run("lengths", FOX, "-o", "fox.json")
-    assert run("render", "fox.json") == table
-
-    (tmp_path / "texts.txt").write_text(f"{FOX}\nso he slept\n")
-    run("batch", "texts.txt", "--ask", "lengths", "-f", "json,csv,svg,html,png", "-o", "out")
-    first = {path.suffix: path.read_bytes() for path in sorted(tmp_path.glob("out/*0001*"))}
-    assert all(b"quick" in first[suffix] for suffix in (".csv", ".svg", ".html"))
-    assert first[".png"].startswith(b"\x89PNG")
-    assert (
-        json.loads(first[".json"])["rows"]
-        == json.loads((tmp_path / "fox.json").read_text())["rows"]
-    )
+    assert "--lead-in" in run(*SDPA, "why", "--help-all")
+    assert json.loads(run(*SDPA, "why", "fox", "--lead-in", "a", "--json"))["text"] == "a fox"
+    (tmp_path / "texts.csv").write_text("text,start\nfox,the\n")
+    batch = "batch", "texts.csv", "--ask", "why", "--set", "lead-in=start", "--json"
+    assert json.loads(run(*SDPA, *batch))["text"] == "the fox"
+    script = "import sdpa_cli; print(sdpa_cli.load().why('fox', lead_in='so').text)"
+    assert run(sys.executable, "-c", script) == "so fox\n"

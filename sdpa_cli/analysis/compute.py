@@ -2,19 +2,44 @@
 
 import math
 from dataclasses import replace
+from typing import TypedDict
 
 import numpy as np
 
-from sdpa_cli.analysis.explain.head import Explanation, apply_formula
-from sdpa_cli.attention import with_causal
+from sdpa_cli.attention import scaled_dot_product_attention, score, with_causal
 from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.formatting import as_label
 from sdpa_cli.options import ComputeOptions
 from sdpa_cli.readers.matrices import NamedMatrix, parse_number, read_labels, read_mask, read_matrix
+from sdpa_cli.records.steps import Explanation
 from sdpa_cli.text.words import select_word
-from sdpa_cli.types import Mask, OutputNeeds
+from sdpa_cli.types import Array, Mask, OutputNeeds
 
 EXAMPLE = "1 0; 0 1; 1 1"
+
+
+class Steps(TypedDict):
+    dot: Array
+    scores: Array
+    weights: Array
+    output: Array
+
+
+def apply_formula(
+    q: Array,
+    k: Array,
+    v: Array,
+    scale: float,
+    mask: Mask | None,
+    bias: Array | None = None,
+    softcap: float | None = None,
+) -> Steps:
+    """The intermediate matrices and the output, from the same functions that the models use."""
+    output, weights = scaled_dot_product_attention(
+        q, k, v, scale=scale, mask=mask, bias=bias, softcap=softcap
+    )
+    scores = score(q, k, scale, mask, bias, softcap)
+    return {"dot": score(q, k, 1), "scores": scores, "weights": weights, "output": output}
 
 
 def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> Explanation:

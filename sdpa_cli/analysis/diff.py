@@ -7,11 +7,10 @@ map of the first is subtracted from that of the second.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.analysis.show import Attention
 from sdpa_cli.engine.inputs import Plan, make_plan
 from sdpa_cli.engine.loading import NO_POSITIONS, LoadedModel
 from sdpa_cli.engine.maps import maps_by_layer
@@ -25,236 +24,28 @@ from sdpa_cli.engine.pooling import (
     select_rows,
 )
 from sdpa_cli.engine.replies import prepare_input
-from sdpa_cli.errors import InputError, Notice, SdpaError
-from sdpa_cli.formatting import model_name, one_line, printable, quote
-from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection, TargetOptions
+from sdpa_cli.errors import InputError, Notice
+from sdpa_cli.formatting import quote
+from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection
+from sdpa_cli.records.attention import Difference, HeadDistance, SideSummary
+from sdpa_cli.records.json_form import Json, to_json
 from sdpa_cli.text import captions
 from sdpa_cli.text.selection import select_range
 from sdpa_cli.text.words import find_words, fold, index_name, is_punctuation
 from sdpa_cli.types import (
-    Array,
     Axis,
     Map,
     MapAxes,
-    MapSet,
     OutputNeeds,
     Part,
     Span,
     TokenizedInput,
 )
-from sdpa_cli.types import blocks as b
-from sdpa_cli.types.map_records import read_maps
 from sdpa_cli.types.maps import REPLY, SecondSide
-from sdpa_cli.types.result import Arrays, HeadScores, MeanCaption, Record, rounded_rows
 
-SIDES = ("first", "second")
-LISTED = 5  # heads
-ROUNDING = 1e-5  # smaller changes may be floating-point error
-SMALL_DISTANCE = 0.02  # the scale of distances reaches at least this far
-EXCERPT = 120  # characters of each text in the heading
 BY_WORD = Notice(
     "diff-by-word", "The two models tokenize this text differently, so it is compared by word."
 )
-
-
-class HeadDistance(NamedTuple):
-    layer: int
-    head: int
-    distance: float  # the total variation distance between its two rows, averaged over the rows
-
-
-class SideSummary(NamedTuple):
-    """Which heads of one side were used, and what its model predicts."""
-
-    layers: list[int]
-    heads: list[int]
-    prediction: Record | None  # `task`, `rows`, and a `summary` in words
-
-
-class Difference(Attention):
-    """`weights` is second − first. `rows` has each head's distance, the largest first."""
-
-    def __init__(
-        self, result: MapSet, stacked: bool, sides: list[SideSummary], rows: list[HeadDistance]
-    ) -> None:
-        super().__init__(result, stacked)
-        assert result.other
-        other, self._summaries, self._key_sides = result.other, sides, result.other.key_sides
-        second = replace(result, model=other.model, revision=other.revision, strings=other.strings)
-        self._first, self._second = result, second
-        self.rows = sorted(rows, key=lambda row: -row.distance)
-        self.predictions = [side.prediction for side in sides]
-        self.listed = LISTED
-
-    @classmethod
-    def from_record(cls, record: Record, arrays: Arrays) -> "Difference":
-        maps, sides = read_maps(record, arrays), []
-        if not maps.other:
-            raise KeyError("key_sides")
-        for side in (record["compared"][name] for name in SIDES):
-            layers, heads = ([int(n) for n in side[name]] for name in ("layers", "heads"))
-            if not (layers and heads):
-                raise ValueError("a side has no layers or no heads")
-            if prediction := side["prediction"]:
-                prediction = prediction | {"summary": str(prediction["summary"])}
-            sides.append(SideSummary(layers, heads, prediction))
-        rows = [
-            HeadDistance(int(row["layer"]), int(row["head"]), float(row["distance"]))
-            for row in record["rows"]
-        ]
-        layers, heads, _ = sides[0]
-        if not all(r.layer in layers and r.head in heads and 0 <= r.distance < 1e6 for r in rows):
-            raise ValueError("its rows don't match its heads")
-        return cls(maps, len(maps.maps) > 1, sides, rows)
-
-    def with_maps(self, maps: MapSet) -> "Difference":
-        return Difference(maps, len(maps.maps) > 1, self._summaries, self.rows)
-
-    def with_top(self, top: int) -> "Difference":
-        copy = Difference(self.result, self._stacked, self._summaries, self.rows)
-        copy.listed = max(LISTED, top)
-        return copy
-
-    @property
-    def distances(self) -> Array:
-        """[layers, heads], with NaN for a head that wasn't compared."""
-        layers, heads, _ = self._summaries[0]
-        grid = np.full((len(layers), len(heads)), np.nan)
-        for row in self.rows:
-            grid[layers.index(row.layer), heads.index(row.head)] = row.distance
-        return grid
-
-    def _record_with(self, maps: list[Record]) -> Record:
-        sides = zip(SIDES, (self._first, self._second), self._summaries, strict=True)
-        compared = {
-            name: {"model": side.model, "revision": side.revision, **side.strings, **own._asdict()}
-            for name, side, own in sides
-        }
-        return super()._record_with(maps) | {
-            "key_sides": self._key_sides,
-            "compared": compared,
-            "rows": rounded_rows(row._asdict() for row in self.rows),
-        }
-
-    def arrays(self) -> dict[str, Any]:
-        return super().arrays() | ({"distances": self.distances} if self.rows else {})
-
-    def manifest_fields(self) -> Record:
-        return {"summary": self._conclusion()}
-
-    def mean_settings(self) -> Record:
-        return super().mean_settings() | {
-            "models": [self._first.model, self._second.model],
-            "revisions": [self._first.revision, self._second.revision],
-        }
-
-    def head_scores(self) -> HeadScores:
-        return {(row.layer, row.head): row.distance for row in self.rows}
-
-    @classmethod
-    def mean_caption(cls, settings: Record) -> MeanCaption:
-        meaning = "Distance: the share of a row's attention that moves between the two sides."
-        return MeanCaption("What changes", "distance", meaning)
-
-    @property
-    def _compares_texts(self) -> bool:
-        return self._first.text != self._second.text
-
-    def describe(self, medium: b.Medium) -> b.Document:
-        maps, title, lead = self.result, "", self._side_lines()
-        if medium != "terminal":
-            title = "What changed" if self._compares_texts else one_line(maps.text, 400)
-        changes = [float(abs(one.weights).max()) for one in maps.maps]
-        if (largest := max(*changes, *(row.distance for row in self.rows), 0)) < ROUNDING:
-            but = f", but for rounding of at most {largest:.0e}" if largest else ""
-            same = b.Paragraph(f"The attention of the two is the same here{but}.")
-            return b.Document(title, [same], self._subject(), lead, notices=self.notices)
-
-        blocks: list[b.Block] = [maps.with_scale_floor(maps.negligible)]
-        notes = []
-        if len(self.rows) > 1:
-            blocks.append(self._head_ranking(medium))
-            notes.append(
-                f"{captions.HEAD_NAMES} Distance is the share of a row's attention that goes "
-                f"elsewhere, averaged over the rows."
-            )
-            if self._first.model != self._second.model:
-                notes[0] += " Heads correspond only if one model was derived from the other."
-        lead.append(b.Paragraph(self._conclusion()))
-        return b.Document(title, blocks, self._subject(), lead, notes, self.notices)
-
-    def _conclusion(self) -> str:
-        maps = self.result
-        if maps.largest < maps.negligible:
-            return f"No weight on a {maps.level} changes by as much as {maps.negligible:.2g} here."
-        links = [(link, one) for one in maps.maps for link in maps.links(one, 1, maps.sink_mask)]
-        if not links:
-            return "Only the rows of special tokens change."
-        link, where = max(links, key=lambda found: abs(found[0].weight))
-        queries, keys = (captions.labels(maps, axis, True) for axis in (maps.queries, maps.keys))
-        scope = f" in {captions.short_title(maps, where)}" if len(maps.maps) > 1 else ""
-        return (
-            f'The largest change: "{queries[link.query]}" attends {abs(link.weight):.3f} '
-            f'{"more" if link.weight > 0 else "less"} to "{keys[link.key]}"{scope}.'
-        )
-
-    def _side_lines(self) -> list[b.Paragraph]:
-        """Say what each side is, and what it predicts or replies."""
-        first, second = sides = self._first, self._second
-        names = [model_name(side.model) for side in sides]
-        if self._compares_texts:
-            names = [f'"{excerpt}"' for excerpt in _excerpts(first.text, second.text)]
-        lines = []
-        for label, name, side, prediction in zip(
-            SIDES, names, sides, self.predictions, strict=True
-        ):
-            line = f"{label.capitalize()}: {name}"
-            if first.model == second.model and first.revision != second.revision:
-                line += f" at {printable(side.revision or '')[:10]}"
-            lines.append(b.Paragraph(line, "strong"))
-            if prediction:
-                lines.append(b.Paragraph(f"It answers {printable(prediction['summary'])}."))
-            elif side.reply is not None:
-                lines.append(b.Paragraph(f"Its reply: {one_line(side.reply, 200)}"))
-        return lines
-
-    def _subject(self) -> str:
-        first, second = ((side.layers, side.heads) for side in self._summaries)
-        if first != second:
-            return (
-                f"{self.result.view} of the first's {captions.layers_and_heads(*first)}, "
-                f"and of the second's {captions.layers_and_heads(*second)}"
-            )
-        subject = captions.result_title(self.result)
-        if self._compares_texts:
-            return subject
-        return subject.removeprefix(model_name(self.model)).lstrip(" ·")
-
-    def _head_ranking(self, medium: b.Medium) -> b.Block:
-        rows, (layers, heads, _) = self.rows[: self.listed], self._summaries[0]
-        distances = [row.distance for row in rows]
-        extent = b.Extent(max(distances[0], SMALL_DISTANCE), "amount")
-        names = [captions.head_name(row.layer, row.head) for row in rows]
-        bars = b.BarColumn("distance", [f"{n:.3f}" for n in distances], distances, extent)
-        table = b.Table(
-            [b.TextColumn("head", names, tone="strong"), bars], title="The heads that moved most"
-        )
-        if medium == "terminal" or np.isnan(self.distances).any():
-            return table
-        marked = [(row.layer, row.head) for row in rows]
-        grid = b.HeadGrid(self.distances, layers, heads, extent, "distance", "Every head", marked)
-        return b.Panels([grid, table])
-
-
-def _excerpts(first: str, second: str) -> list[str]:
-    """Shorten two texts so that both still show the place where they first differ."""
-    texts = [" ".join(text.split()) for text in (first, second)]
-    pairs = enumerate(zip(*texts, strict=False))
-    shared = next((i for i, (one, other) in pairs if one != other), min(map(len, texts)))
-    if shared < EXCERPT * 3 // 4 or max(map(len, texts)) <= EXCERPT:
-        return [one_line(text, EXCERPT) for text in texts]
-    start = texts[0].find(" ", shared - EXCERPT // 2, shared) + 1 or shared - EXCERPT // 2
-    return [one_line(f"…{text[start:]}", EXCERPT) for text in texts]
 
 
 class _Side(NamedTuple):
@@ -310,7 +101,13 @@ def diff(
         for side, (_, text) in zip(sides, given, strict=True)
     ]
     maps = axes.with_maps(changes).as_changes()
-    return Difference(maps, selection.each is not None, summaries, distances)
+    return Difference(
+        result=maps,
+        stacked=selection.each is not None,
+        notices=maps.notices,
+        sides=summaries,
+        rows=sorted(distances, key=lambda row: -row.distance),
+    )
 
 
 def _check_comparable(names: list[str], plans: list[Plan]) -> None:
@@ -351,19 +148,17 @@ def _subtract(first: Map, second: Map, columns: list[Match]) -> Map:
     return Map(first.layers, first.heads, change, mask, signed=True, pairs=first.pairs)
 
 
-def _predict(side: _Side, text: str) -> Record | None:
+def _predict(side: _Side, text: str) -> Json | None:
     """Return the model's prediction, unless it has a reply instead or needs more than the text."""
-    from sdpa_cli.analysis.predict.prediction import predict
+    from sdpa_cli.analysis.predict.prediction import plain_prediction
     from sdpa_cli.analysis.predict.selection import trained_tasks
 
-    input_options = replace(side.plan.input_options, attention=None)
-    if input_options.generate or input_options.reply is not None or not trained_tasks(side.model):
+    options = side.plan.input_options
+    if options.generate or options.reply is not None or not trained_tasks(side.model):
         return None
-    try:
-        prediction = predict(side.model, text, input_options, TargetOptions(), None)
-    except SdpaError:  # such as a masked LM and a text with no mask
+    if not (prediction := plain_prediction(side.model, text, options)):
         return None
-    rows = prediction.record(top=1)["rows"]
+    rows = to_json(prediction.rows)
     return {"task": prediction.task, "rows": rows, "summary": prediction.summary()}
 
 

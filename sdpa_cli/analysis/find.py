@@ -2,44 +2,30 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
-from sdpa_cli.analysis.head_links import KEY_FACTOR, is_word
-from sdpa_cli.engine.chunked import chunked_maps
+from sdpa_cli.analysis.head_links import is_word
 from sdpa_cli.engine.inputs import Plan, make_plan
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.maps import LayerView
+from sdpa_cli.engine.maps import chunked_maps
 from sdpa_cli.engine.pooling import SINK_NOTICE, Pooling, map_axes, select_rows
 from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import attention_layers
+from sdpa_cli.engine.views import LayerView
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import as_label, model_name, quote
-from sdpa_cli.options import InputOptions, Selection, non_defaults
-from sdpa_cli.text import captions
+from sdpa_cli.formatting import quote
+from sdpa_cli.options import InputOptions, Selection
+from sdpa_cli.options.base import non_defaults
+from sdpa_cli.records.heads import RankedHead, Ranking
 from sdpa_cli.text.limits import MAX_FULL_MAP_TOKENS
 from sdpa_cli.text.selection import merge_entries, select_range
-from sdpa_cli.text.words import index_name, number_repeats
-from sdpa_cli.types import Array, Axis, MapAxes, Mask, TokenizedInput
-from sdpa_cli.types import blocks as b
-from sdpa_cli.types.map_records import axes_record, read_axes
-from sdpa_cli.types.result import (
-    AnalysisResult,
-    Arrays,
-    HeadScores,
-    MeanCaption,
-    Record,
-    read_notices,
-    read_strings,
-    read_suggestion,
-    rounded,
-    rounded_rows,
-    suggestion_record,
-)
+from sdpa_cli.text.words import focus_name
+from sdpa_cli.types import Array, Axis, MapAxes, Mask, ShellCommand, TokenizedInput
 
 ADDED_START = Notice(
     "added-start",
@@ -58,262 +44,6 @@ class LinkQuery(NamedTuple):
     target: str | None
     top: int
     may_add_start: bool = True  # a start token, where the first word would be the attention sink
-
-
-class RankedHead(NamedTuple):
-    layer: int
-    head: int
-    weight: float
-    key: str
-    key_index: int
-    neighbour: bool  # the head attends to the previous or next position, whatever word is there
-    others: float | None = None  # the mean weight that the other words give this key in this head
-
-    @classmethod
-    def from_record(cls, row: Record) -> "RankedHead":
-        layer, head, key_index = int(row["layer"]), int(row["head"]), int(row["key_index"])
-        weight, key = float(row["weight"]), str(row["key"])
-        others = None if row.get("others") is None else float(row["others"])
-        return cls(layer, head, weight, key, key_index, bool(row["neighbour"]), others)
-
-    @property
-    def depends_on_query(self) -> bool:
-        """Whether neither the key's position nor the key itself explains the weight."""
-        return not self.neighbour and self.weight > KEY_FACTOR * (self.others or 0)
-
-
-@dataclass(kw_only=True)
-class Ranking(AnalysisResult):
-    """`rows` has the strongest heads. `scores` has the link's weight as [`layers`, `heads`]."""
-
-    frame: MapAxes  # its only row is the --from word
-    target: Sequence[int] | None  # the keys of --to
-    rows: list[RankedHead]
-    best: RankedHead  # without --to, the strongest head that `depends_on_query`
-    scores: Array
-    layers: list[int]
-    heads: list[int]
-    command: b.ShellCommand | None  # the `show` that prints the best link
-    notices: Sequence[Notice]
-    top: int | None = None  # how many of the rows to display
-    old_record: Record | None = None  # one without axes, which is written back unchanged
-
-    @classmethod
-    def from_record(cls, record: Record, arrays: Arrays) -> "Ranking":
-        rows = [RankedHead.from_record(row) for row in record["rows"]]
-        is_old = "keys" not in record
-        target = record.get("to_places", None if record["to"] is None else [rows[0].key_index])
-        layers = [int(n) for n in record.get("layers") or sorted({row.layer for row in rows})]
-        heads = [int(n) for n in record.get("heads") or sorted({row.head for row in rows})]
-        scores = np.full((len(layers), len(heads)), np.nan)
-        if "scores" in record:
-            scores = np.array(record["scores"], float).reshape(scores.shape)
-        if not all(row.layer in layers and row.head in heads for row in rows):
-            raise ValueError("its rows don't match its heads")
-        return cls(
-            frame=_axes_from_rows(record, rows) if is_old else read_axes(record),
-            target=target and [int(key) for key in target],
-            rows=rows,
-            best=RankedHead.from_record(record.get("best", record["rows"][0])),
-            scores=scores,
-            layers=layers,
-            heads=heads,
-            command=read_suggestion(record.get("suggestion")),
-            notices=read_notices(record),
-            old_record=record | {"model": str(record["model"])} if is_old else None,
-        )
-
-    def with_top(self, top: int) -> "Ranking":
-        return replace(self, top=top)
-
-    @property
-    def labels(self) -> list[str]:
-        return [f"layer {layer}" for layer in self.layers]
-
-    def as_array(self) -> Array:
-        return self.scores
-
-    def record(self, top: int) -> Record:
-        if self.old_record:
-            return self.old_record
-        return axes_record(self.frame) | {
-            "from": self.frame.queries.labels[0],
-            "to": None if self.target is None else self.rows[0].key,
-            "to_places": None if self.target is None else list(self.target),
-            "command": self.command,
-            "suggestion": self.command and suggestion_record(self.command),
-            "rows": rounded_rows(row._asdict() for row in self.rows),
-            "best": rounded_rows([self.best._asdict()])[0],
-            "layers": self.layers,
-            "heads": self.heads,
-            "scores": [[None if math.isnan(n) else n for n in row] for row in rounded(self.scores)],
-            "warnings": self.warnings,
-        }
-
-    def manifest_fields(self) -> Record:
-        best = self.best
-        link = f"{quote(self.frame.queries.labels[0])} → {quote(best.key)}"
-        head = captions.head_name(best.layer, best.head)
-        return {"summary": f"{link}: {best.weight:.3f} in head {head}"}
-
-    def mean_settings(self) -> Record:
-        if np.isnan(self.scores).all():
-            raise InputError(
-                "It lists only its strongest heads, and a mean needs all. Run `find` again: it "
-                "now saves every head's weight, under `scores`."
-            )
-        record = self.old_record or axes_record(self.frame)
-        settings = {name: record.get(name) for name in ("view", "level", "special", "attention")}
-        return settings | {"to": self.target is not None}
-
-    def named_words(self) -> dict[str, str]:
-        words = {"from": self.frame.queries.labels[0]}
-        return words if self.target is None else words | {"to": self.rows[0].key}
-
-    def head_scores(self) -> HeadScores:
-        scores = zip(product(self.layers, self.heads), self.scores.ravel().tolist(), strict=True)
-        return {head: score for head, score in scores if not math.isnan(score)}
-
-    @classmethod
-    def mean_caption(cls, settings: Record) -> MeanCaption:
-        measure = "contribution" if settings.get("view") == "contribution" else "weight"
-        names = settings.get("names", {})
-        target = names.get("to", "the second") if settings.get("to") else "its strongest other word"
-        source = names.get("from", "the first chosen word")
-        meaning = f"{measure.capitalize()}: the attention of {source} to {target}."
-        return MeanCaption("Which heads make the link", measure, meaning)
-
-    def describe(self, medium: b.Medium) -> b.Document:
-        axes, rows = self.frame, self.rows[: self.top]
-        strongest, floor = max(row.weight for row in rows), 10 * axes.negligible
-        extent, measure = b.Extent(max(strongest, floor)), axes.view.removesuffix("s")
-        panels: list[b.Block] = [self._table(rows, extent, medium)]
-        if not np.isnan(self.scores).any():  # scattered heads make no grid
-            measure = f"strongest {measure}" if self.target is None else measure
-            marked = [(row.layer, row.head) for row in rows]
-            panels.append(
-                b.HeadGrid(self.scores, self.layers, self.heads, extent, measure, marked=marked)
-            )
-        subject = model_name(axes.model)
-        if medium != "terminal":
-            panels.reverse()
-            subject += f" · {quote(axes.text)}"
-        if self.command and self.command.options.get("bos"):
-            subject += " · with a start token"
-
-        lead = [b.Paragraph(reply)] if (reply := captions.reply_line(axes)) else []
-        if strongest < floor:
-            conclusion = f"No head makes a strong link: the largest weight is {strongest:.3f}."
-            lead.append(b.Paragraph(conclusion, "strong"))
-        which = "" if self.best == rows[0] else " that depends on the word that asks"
-        return b.Document(
-            self._title(),
-            [b.Panels(panels)],
-            subject,
-            lead,
-            self._notes(rows),
-            self.notices,
-            suggestion=(f"See the strongest one{which}:", self.command) if self.command else None,
-            second_suggestion=self._why(),
-        )
-
-    def _why(self) -> tuple[str, b.ShellCommand] | None:
-        """The `why` command for the best link, where that explains the same number."""
-        axes, best = self.frame, self.best
-        if not self.command or not best or self.target is None:
-            return None
-        options = dict(self.command.options)
-        source = options.pop("focus")
-        del options["layer"], options["head"]
-        if options.keys() - {"model", "revision", "tokenizer", "base", "bos", "pair"}:
-            return None
-        if not all(axes.keys.spans[place] for place in self.target):
-            return None
-        target = _focus_name(axes.keys, self.target)
-        link = {"from_": source, "to": target, "at": captions.head_name(best.layer, best.head)}
-        command = b.ShellCommand("why", self.command.text, options | link)
-        return "See which other words that weight depends on:", command
-
-    def _title(self) -> str:
-        axes = self.frame
-        source = captions.labels(axes, axes.queries, numbered=True)[0]
-        if self.target is None:
-            title = f'What "{source}" attends to, each in its strongest head'
-        else:
-            target = captions.labels(axes, axes.keys, numbered=True)[self.target[0]]
-            if len(self.target) > 1:
-                target = as_label(self.rows[0].key)
-            title = f'Heads in which "{source}" attends to "{target}"'
-        if axes.view == "contribution":
-            title += ", by contribution"
-        if axes.special == "drop":
-            title += ", with special tokens dropped"
-        return title
-
-    def _notes(self, rows: list[RankedHead]) -> list[str]:
-        notes = [captions.HEAD_NAMES]
-        if any(row.others is not None for row in rows):
-            notes.append(
-                "others: the mean weight that the other words give it in that head. If that is as "
-                "large, the head attends there whichever word asks."
-            )
-        if self.frame.has_long_units:
-            notes.append(f"A longer {self.frame.level} gathers more attention.")
-        if any(row.neighbour for row in rows):
-            notes.append(
-                "neighbour: from most words, this head attends to the next or previous position, "
-                "whatever is there."
-            )
-        return notes
-
-    def _table(self, rows: list[RankedHead], extent: b.Extent, medium: b.Medium) -> b.Table:
-        axes, columns = self.frame, list[b.Column]()
-        if self.target is None:
-            keys = [row.key_index for row in rows]
-            labels = captions.labels(axes, axes.keys, numbered=True)
-            words = [labels[key] for key in keys]
-            if axes.has_long_units:
-                lengths = captions.word_counts(axes.keys.take(keys))
-                columns.append(b.TextColumn(axes.level, words, "<", "strong"))
-                columns.append(b.TextColumn("words", lengths, tone="faint"))
-            else:
-                columns.append(b.TextColumn("word", words, tone="strong"))
-        weights = [row.weight for row in rows]
-        names = [captions.head_name(row.layer, row.head) for row in rows]
-        number_column = b.ShadedColumn if medium == "terminal" else b.BarColumn
-        columns += [
-            b.TextColumn("head", names, tone="strong"),
-            number_column("weight ", [f"{weight:.3f}" for weight in weights], weights, extent),
-        ]
-        others = ["" if row.others is None else f"{row.others:.3f}" for row in rows]
-        others = ["neighbour" if row.neighbour else n for row, n in zip(rows, others, strict=True)]
-        columns.append(b.TextColumn("others" * any(others), others, "<", "faint"))
-        if medium == "terminal":
-            return b.Table(columns)
-        faint = [index for index, row in enumerate(rows) if not row.depends_on_query]
-        return b.Table(columns, faint, "Strongest (outlined in the map)")
-
-
-def _axes_from_rows(record: Record, rows: list[RankedHead]) -> MapAxes:
-    """Rebuild the axes of an older record, which names only the keys that it lists."""
-    strings, roles = read_strings(record)
-    known = {row.key_index: row.key for row in rows}
-    if not all(0 <= index < 1_000_000 for index in known):
-        raise ValueError("a key_index is outside its text")
-    labels = [known.get(index, "") for index in range(max(known) + 1)]
-    return MapAxes(
-        model=str(record["model"]),
-        revision=record.get("revision"),
-        strings=strings,
-        roles=roles,
-        view=record["view"],
-        level="word",  # longer units are shown with their positions, which weren't stored
-        special=record.get("special", "column"),
-        attention=record.get("attention", "self"),
-        causal=False,
-        queries=Axis([str(record["from"])], [None], ["text"]),
-        keys=Axis(labels, [None] * len(labels), ["text"] * len(labels)),
-    )
 
 
 def plan_to_find(model: LoadedModel, input_options: InputOptions, selection: Selection) -> Plan:
@@ -394,7 +124,7 @@ def find(model: LoadedModel, plan: Plan, text: str, query: LinkQuery) -> Ranking
         scores=weights[..., keys].max(axis=-1),
         layers=plan.layers,
         heads=plan.heads,
-        command=b.ShellCommand(
+        command=ShellCommand(
             "show", text, {**model.flags, **_show_options(plan, axes, source, best)}
         ),
         notices=[
@@ -491,16 +221,11 @@ def _shift(name: str) -> str:
     return f"@{int(found[1]) + 1}{last}{name[found.end() :]}"
 
 
-def _focus_name(axis: Axis, places: Sequence[int]) -> str:
-    name = number_repeats(axis.labels)[places[0]]
-    return name if name.replace("#", "").isalnum() and not places[1:] else index_name(places)
-
-
 def _show_options(
     plan: Plan, axes: MapAxes, source: MapAxes, best: RankedHead
 ) -> dict[str, object]:
     """Return the options with which `show` prints the best link."""
     selection = replace(plan.selection, layer="all", head="all", each=None)
-    focus = _focus_name(axes.queries, source.places_of(0))
+    focus = focus_name(axes.queries.labels, source.places_of(0))
     options = non_defaults(plan.input_options, selection)
     return options | {"layer": best.layer, "head": best.head, "focus": focus}

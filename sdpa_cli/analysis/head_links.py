@@ -5,7 +5,6 @@ depends on the word that asks. So a head that follows position, or that sends ev
 key, has no say. docs/maps.md scores the rule on a treebank.
 """
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,10 +14,9 @@ from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.reduce import Heads
 from sdpa_cli.text.words import fold, is_space_or_punctuation
 from sdpa_cli.types import Array, AttentionActivations, Axis, Ints, MapAxes, Mask
-from sdpa_cli.types.maps import HeadLink
+from sdpa_cli.types.maps import KEY_FACTOR, HeadLink
 
 MIN_EXCESS = 0.15  # a link must have this much in some head
-KEY_FACTOR = 1.5  # a weight stands out once it is this many times what other words give its key
 
 
 class Votes(NamedTuple):
@@ -113,16 +111,6 @@ def _diagonal_sums(maps: Array | Mask) -> Array:
     for query in range(queries):
         sums[..., queries - query :][..., :keys] += maps[..., query, :]
     return sums
-
-
-def by_interest(links: Iterable[HeadLink], axes: MapAxes) -> list[HeadLink]:
-    """Order links as examples to look at: a strong one over a long distance comes first."""
-
-    def interest(link: HeadLink) -> float:
-        distance = 1 if axes.attention == "cross" else abs(link.key - link.query)
-        return link.weight**2 * distance
-
-    return sorted(links, key=interest, reverse=True)
 
 
 def is_word(axis: Axis) -> Mask:

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sdpa_cli import commands
-from sdpa_cli.analysis.show import Attention
 from sdpa_cli.engine.pooling import group_by_level, renormalize_map, rows_of_part, select_rows
 from sdpa_cli.engine.reduce import (
     Reducer,
@@ -26,11 +24,11 @@ from sdpa_cli.options import Each, Level, Rows, Selection, View
 from sdpa_cli.readers import saved
 from sdpa_cli.readers.lines import display_name, suffix_of
 from sdpa_cli.readers.matrices import read_grid, read_labels
+from sdpa_cli.records import Json, Record, read_record
+from sdpa_cli.records.attention import Attention
 from sdpa_cli.text.words import looks_special
 from sdpa_cli.types import Array, Axis, Detail, Map, MapSet, Mask, Part, Tokens
-from sdpa_cli.types.map_records import read_source
 from sdpa_cli.types.maps import LEARNED_SINK
-from sdpa_cli.types.result import AnalysisResult, Record, Sourced
 
 _STARTS_LIKE_CSV = re.compile(rb"\s*(,|[-+]?\.?\d)")  # as numpy.savetxt and pandas write it
 
@@ -64,7 +62,7 @@ def reopen(
     map_options: MapOptions,
     top: int | None,
     listener: Listener,
-) -> list[AnalysisResult]:
+) -> list[Record]:
     """Return the results in a file: sdpa's JSON or NPZ, or another program's array."""
     name = display_name(path)
     if path != STDIO and os.path.isdir(path):
@@ -72,7 +70,7 @@ def reopen(
     content = saved.read_saved(path)
     if maps := _import_array(path, content, labels, key_labels, listener):
         maps = map_options.apply(name, maps, is_array=True)
-        return [Attention(maps, stacked=len(maps.maps) > 1)]
+        return [Attention.of(maps)]
     if labels or key_labels:
         raise InputError(f"--labels is for a plain .npy, .npz or .csv array, and {name} isn't one.")
 
@@ -87,18 +85,13 @@ def reopen(
     return results
 
 
-def read_result(name: str, record: Record) -> tuple[commands.Command, AnalysisResult]:
-    """Rebuild the result that a record stores, and return it with the command that wrote it."""
+def read_result(name: str, data: Json) -> Record:
     with saved.report_damage(name):
-        command, result_class = commands.identify(record)
-        plain = {key: value for key, value in record.items() if key != "arrays"}
-        return command, result_class.from_record(plain, record.get("arrays", {}))
+        return read_record(data)
 
 
-def _reopen_record(
-    name: str, record: Record, map_options: MapOptions, top: int | None
-) -> AnalysisResult:
-    command, result = read_result(name, record)
+def _reopen_record(name: str, data: Json, map_options: MapOptions, top: int | None) -> Record:
+    result = read_result(name, data)
     if isinstance(result, Attention):
         result = result.with_maps(map_options.apply(name, result.result))
         return result.with_top(top) if top else result
@@ -109,14 +102,9 @@ def _reopen_record(
         )
     with saved.report_damage(name):
         result = result.with_top(top) if top else result
-        # Damage that would only show in drawing or writing is reported here, as a bad file.
-        result.describe("terminal")
-        written = result.record(top=1)
-        json.dumps(written, allow_nan=False, default=str)
-        if source := read_source(record):
-            added_by_batch = {key: record[key] for key in record if key not in written}
-            json.dumps(added_by_batch, allow_nan=False)
-            return Sourced(result, source, command.csv_context, added_by_batch)
+        written = result.to_json()
+        result.unknown = {key: value for key, value in data.items() if key not in written}
+        json.dumps(written | result.unknown, allow_nan=False, default=str)  # NaN is damage too
     return result
 
 

@@ -2,32 +2,24 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from sdpa_cli.analysis.head_links import HeadLinkFinder, by_interest
+from sdpa_cli.analysis.head_links import HeadLinkFinder
 from sdpa_cli.engine.inputs import Plan, make_plan
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.maps import LayerView, maps_by_layer
 from sdpa_cli.engine.pooling import group_sides, map_axes
 from sdpa_cli.engine.reduce import Reducer, mean_map
 from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.engine.run import CHUNK_TOKENS, attention_layers, is_long
+from sdpa_cli.engine.views import LayerView
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.formatting import one_line, printable
-from sdpa_cli.options import (
-    LONG_LEVELS,
-    MAP_FORMATS,
-    Each,
-    InputOptions,
-    Selection,
-    View,
-    non_defaults,
-)
+from sdpa_cli.models.network import has_classifier
+from sdpa_cli.options import LONG_LEVELS, Each, InputOptions, Selection, View
+from sdpa_cli.options.base import non_defaults
+from sdpa_cli.records.attention import Attention
 from sdpa_cli.text import captions
 from sdpa_cli.types import (
     Array,
@@ -38,175 +30,20 @@ from sdpa_cli.types import (
     MapSet,
     OutputLimit,
     OutputNeeds,
-    Source,
+    ShellCommand,
 )
-from sdpa_cli.types import blocks as b
-from sdpa_cli.types.map_records import axes_record, head_link_record, map_header, read_maps
 from sdpa_cli.types.maps import HeadLink
-from sdpa_cli.types.result import AnalysisResult, Arrays, MeanCaption, Record, rounded
 
 MAX_LINKED_WORDS = 60  # a longer text has head links only on request: its table has no room
 FOCUS_LINKS = 3
 CHUNK_CHARACTERS = 8_000  # of the texts that a thread runs at once, so that Ctrl-C acts soon
 CACHE_LIMIT = OutputNeeds([OutputLimit("the explorer", 100_000_000)])
 
-Suggestion = tuple[str, b.ShellCommand]
-
-
-class Attention(AnalysisResult):
-    """Attention maps. `weights[i, j]` is the attention of `queries[i]` to `keys[j]`."""
-
-    formats = MAP_FORMATS
-
-    def __init__(
-        self,
-        result: MapSet,
-        stacked: bool,
-        rerun: Callable[[OutputNeeds], "Attention"] | None = None,
-    ) -> None:
-        """`rerun` runs the model again, for an output that needs more detail than was kept."""
-        self.result, self._stacked, self._rerun = result, stacked, rerun
-        self.model, self.text, self.notices = result.model, result.text, result.notices
-        self.queries, self.keys, self.maps = result.queries.labels, result.keys.labels, result.maps
-        # For a terminal. It may run the model, so it is called only for display.
-        self.suggest: Callable[[], Suggestion | None] | None = None
-        self.lacks_head_links = False  # they weren't looked for, though the map could have them
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickle without the callables, which hold the model."""
-        return vars(self) | {"suggest": None, "_rerun": None}
-
-    @classmethod
-    def from_record(cls, record: Record, arrays: Arrays) -> "Attention":
-        maps = read_maps(record, arrays)
-        return cls(maps, stacked=len(maps.maps) > 1)
-
-    def with_maps(self, maps: MapSet) -> "Attention":
-        """Return the same kind of result with other maps, such as a selection of its own."""
-        return Attention(maps, stacked=len(maps.maps) > 1)
-
-    @property
-    def weights(self) -> Array:
-        """[queries, keys]; or with `each`, [maps, queries, keys] in the order of `maps`."""
-        if self._stacked:
-            return np.stack([one.weights for one in self.maps])
-        return self.maps[0].weights
-
-    @property
-    def head_links(self) -> list[Record]:
-        """Each word's clearest link in one head, if `head_links` asked for them."""
-        return [head_link_record(self.result, link) for link in self.result.head_links]
-
-    def by_head(self) -> Array:
-        """Return [layers, heads, queries, keys], with NaN for a head that wasn't chosen."""
-        if any(len(one.every_head()) > 1 for one in self.maps):
-            raise InputError('This is a mean over heads. Pass each="head" to keep them apart.')
-        layers = sorted({one.layers[0] for one in self.maps})
-        heads = sorted({one.heads[0] for one in self.maps})
-        grid = np.full((len(layers), len(heads), *self.maps[0].weights.shape), np.nan, np.float32)
-        for one in self.maps:
-            grid[layers.index(one.layers[0]), heads.index(one.heads[0])] = one.weights
-        return grid
-
-    @property
-    def labels(self) -> list[str]:
-        titles = [captions.map_title(self.result, one) for one in self.maps]
-        return titles if self._stacked else self.queries
-
-    def as_array(self) -> Array:
-        return self.weights
-
-    def for_output(self, needs: OutputNeeds) -> "Attention":
-        maps = self.result
-        if needs.detail and maps.detail:
-            maps = maps.detail.tokens
-        elif self._rerun and (needs.detail or (needs.head_links and self.lacks_head_links)):
-            return self._rerun(needs)
-        needs.check(len(maps.maps), len(maps.queries), len(maps.keys))
-        return self
-
-    def record(self, top: int) -> Record:
-        return self._record_with([self._map_record(one, top) for one in self.maps])
-
-    def _record_with(self, maps: list[Record]) -> Record:
-        record = axes_record(self.result) | {"maps": maps}
-        if self.result.stores_head_links:
-            record["head_links"] = self.head_links
-        return record | {"warnings": self.warnings}
-
-    def _map_record(self, attention: Map, top: int) -> Record:
-        record = map_header(attention) | {"weights": rounded(attention.weights)}
-        if attention.masked is not None:
-            record["masked"] = attention.masked.astype(int).tolist()
-        record["links"] = [
-            {
-                "query": self.queries[query],
-                "key": self.keys[key],
-                "query_index": query,
-                "key_index": key,
-                "weight": round(weight, 6),
-            }
-            for query, key, weight in self.result.links(attention, top)
-        ]
-        return record
-
-    def table(self) -> MapSet:
-        return self.result
-
-    def arrays(self) -> dict[str, Any]:
-        """Return the maps in full precision. `meta` is the JSON record without its matrices."""
-        arrays = {
-            "weights": np.stack([one.weights for one in self.maps]),
-            "queries": np.array(self.queries, str),
-            "keys": np.array(self.keys, str),
-            "meta": self._record_with([map_header(one) for one in self.maps]),
-        }
-        if any(one.masked is not None for one in self.maps):
-            arrays["masked"] = np.stack([one.mask for one in self.maps])
-        return arrays
-
-    def mean_settings(self) -> Record:
-        names = "view", "level", "special", "attention"
-        return {name: getattr(self.result, name) for name in names}
-
-    @classmethod
-    def mean_caption(cls, settings: Record) -> MeanCaption:
-        return MeanCaption("Where does attention go", "weight")
-
-    def describe(self, medium: b.Medium) -> b.Document:
-        maps, title, lead = self.result, "", []
-        if medium != "terminal":  # on a terminal, the text was just typed
-            texts = [text for part, text in maps.strings.items() if part in ("text", "pair")]
-            title = one_line(" / ".join(texts), 120 if maps.has_long_units else 400)
-            if maps.has_long_units and maps.rows == "reply" and maps.focus is None:
-                title = f"What the reply attends to, {maps.level} by {maps.level}"
-        elif maps.source:
-            lead = [b.Paragraph(printable(f"{maps.source.file}:{maps.source.line}"), "strong")]
-        if reply := captions.reply_line(maps):
-            lead.append(b.Paragraph(reply, "strong"))
-        return b.Document(
-            title,
-            [with_weight_floor(maps)],
-            captions.result_title(maps),
-            lead,
-            notices=self.notices,
-            suggestion=self.suggest() if self.suggest and medium == "terminal" else None,
-        )
-
-
-def with_weight_floor(maps: MapSet) -> MapSet:
-    """Keep the words pale in a map where almost all attention goes to a sink."""
-    if maps.signed:
-        return maps
-    row_sum = float(maps.maps[0].weights.sum(axis=1).max())  # an imported array's may not be 1
-    return maps.with_scale_floor(5 * maps.negligible * min(round(row_sum, 2), 1))
-
 
 class _Request:
     """A tokenized text, with the axes and the pooling of each plan that its pass will serve."""
 
     def __init__(self, model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> None:
-        self._rerun = partial(attention_maps, model, plan, text)
         self.plans = [plan, *_detail_plans(plan)] if needs.detail else [plan]
         if plan.selection.view == "rollout":
             model = model.for_whole_maps("rollout")
@@ -230,10 +67,10 @@ class _Request:
             all_rows = replace(plan, selection=replace(plan.selection, focus=None))
             self.finder = HeadLinkFinder(*map_axes(model, all_rows, self.tokenized), plan.chosen)
 
-    def result(self, maps: list[list[Map]], source: Source | None = None) -> Attention:
+    def result(self, maps: list[list[Map]]) -> Attention:
         """Build the result from the maps of each plan."""
         main, *finer = (axes.with_maps(own) for axes, own in zip(self.axes, maps, strict=True))
-        main = replace(main, source=source, detail=self._detail(main, *finer) if finer else None)
+        main = replace(main, detail=self._detail(main, *finer) if finer else None)
         if self.finder and main.focus is None:
             main = replace(main, head_links=self.finder.links())
         elif self.finder and main.focus is not None:
@@ -241,7 +78,7 @@ class _Request:
             main = replace(main, head_links=[link._replace(query=0) for link in links])
         selection = self.plans[0].selection
         main = replace(main, stores_head_links=selection.head_links)
-        result = Attention(main, selection.each is not None, self._rerun)
+        result = Attention.of(main, stacked=selection.each is not None)
         result.lacks_head_links = self._can_have_links and not self.finder
         return result
 
@@ -281,28 +118,28 @@ def _detail_plans(plan: Plan) -> list[Plan]:
 def attention_maps(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> Attention:
     """Return the maps of one text."""
     request = _Request(model, plan, text, needs)
-    return request.result(_run(model, [request])[0])
+    record = request.result(_run(model, [request])[0])
+    is_classifier = has_classifier(model.weights)
+    record.lacks_prediction = is_classifier and not needs.suggestion
+    if is_classifier and needs.suggestion:
+        from sdpa_cli.analysis.predict.prediction import plain_prediction
 
-
-def head_suggestion(
-    maps: MapSet, plan: Plan, model_flags: Mapping[str, object]
-) -> Suggestion | None:
-    """The command that shows one of `head_links`. `model_flags` has the model's options."""
-    if not maps.head_links:
-        return None
-    link = (maps.head_links if maps.focus is not None else by_interest(maps.head_links, maps))[0]
-    selection = replace(plan.selection, layer="all", head="all", head_links=False)
-    queries, keys = (captions.labels(maps, axis, True) for axis in (maps.queries, maps.keys))
-    options = {**model_flags, **non_defaults(plan.input_options, selection)}
-    options["head"] = captions.head_name(link.layer, link.head)
-    advice = f"See {queries[link.query]} → {keys[link.key]} in its own head:"
-    return advice, b.ShellCommand("show", maps.text, options)
+        record.prediction = plain_prediction(model, text, plan.input_options)
+    if record.prediction:
+        plain = replace(plan.input_options, generate=None, target=None, attention=None)
+        record.suggestion = ShellCommand("why", text, {**model.flags, **non_defaults(plain)})
+    elif links := record.result.example_links():
+        selection = replace(plan.selection, layer="all", head="all", head_links=False)
+        options = {**model.flags, **non_defaults(plan.input_options, selection)}
+        options["head"] = captions.head_name(links[0].layer, links[0].head)
+        record.suggestion = ShellCommand("show", record.text, options)
+    return record
 
 
 def attention_of_many(
     model: LoadedModel,
     plan: Plan,
-    texts: Sequence[tuple[str, Source | None]],
+    texts: Sequence[str],
     needs: OutputNeeds,
     own: Sequence[Plan] = (),
 ) -> list[Attention | InputError]:
@@ -312,13 +149,13 @@ def attention_of_many(
     """
     outcomes: dict[int, Attention | InputError] = {}
     requests: dict[int, _Request] = {}
-    for index, (text, _) in enumerate(texts):
+    for index, text in enumerate(texts):
         try:
             requests[index] = _Request(model, own[index] if own else plan, text, needs)
         except InputError as error:
             outcomes[index] = error
     for index, maps in zip(requests, _run(model, list(requests.values())), strict=True):
-        outcomes[index] = requests[index].result(maps, source=texts[index][1])
+        outcomes[index] = requests[index].result(maps)
     return [outcomes[index] for index in range(len(texts))]
 
 
@@ -335,7 +172,7 @@ def attention_in_threads(
 
         def run_chunk(indices: list[int]) -> None:
             pool.raise_if_cancelled()
-            outcomes = attention_of_many(quiet, plan, [(texts[i], None) for i in indices], needs)
+            outcomes = attention_of_many(quiet, plan, [texts[i] for i in indices], needs)
             for index, outcome in zip(indices, outcomes, strict=True):
                 if isinstance(outcome, InputError):
                     raise InputError(f"texts[{index}]: {outcome}")
@@ -365,6 +202,8 @@ def _run(model: LoadedModel, requests: list[_Request]) -> list[list[list[Map]]]:
     short = []
     for index, request in enumerate(requests):
         if request.is_long:
+            from sdpa_cli.engine.maps import maps_by_layer
+
             for layer_maps in maps_by_layer(
                 model, request.tokenized, request.plans, request.poolings
             ):
@@ -379,7 +218,7 @@ def _run(model: LoadedModel, requests: list[_Request]) -> list[list[list[Map]]]:
     kind, last, view = plans[0].kind, plans[0].layers[-1], plans[0].selection.view
     inputs = [requests[index].tokenized for index in short]
     reducers: dict[int, list[Reducer]] = {}  # by the first of the texts that run together
-    for members, layer in attention_layers(model, inputs, kind, last, view != "contribution"):
+    for members, layer in attention_layers(model, inputs, kind, last):
         for row, member in enumerate(members):
             if finder := requests[short[member]].finder:
                 finder.add(layer, row)
@@ -442,10 +281,13 @@ class CachedPass:
         axes, pooling = map_axes(self._model, plan, self._tokenized)
         token_maps = plan.reducer().of_all(self._layers_for(selection.view))
         maps = axes.with_maps([pooling.map_of(one) for one in token_maps])
-        rerun = partial(attention_maps, self._model, plan, self._text)
-        result = Attention(maps, selection.each is not None, rerun)
+        result = Attention.of(maps, stacked=selection.each is not None)
         result.lacks_head_links = _can_have_head_links(plan, axes)
         return result
+
+    def rerun(self, selection: Selection, needs: OutputNeeds) -> Attention:
+        """Run the model again, for an output that needs more than the map."""
+        return attention_maps(self._model, self.plan(selection), self._text, needs)
 
     def head_links(self) -> list[HeadLink]:
         plan = self.plan(Selection())
@@ -453,7 +295,7 @@ class CachedPass:
         finder = HeadLinkFinder(axes, pooling, plan.chosen)
         for layer in self._activations:
             finder.add(layer)
-        return by_interest(finder.links(), axes)
+        return axes.by_interest(finder.links())
 
     def row_by_head(self, selection: Selection, query: int) -> Array:
         """Return one word's row in each head, as [layers + 1, heads + 1, keys].

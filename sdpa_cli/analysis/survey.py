@@ -1,7 +1,6 @@
 """What `heads` and `probe` share: tokenizing many texts in chunks, and skipping those that fail."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from sdpa_cli.engine.inputs import make_plan
@@ -10,8 +9,8 @@ from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural
 from sdpa_cli.options import InputOptions, Selection
+from sdpa_cli.records import Json
 from sdpa_cli.types import TokenizedInput
-from sdpa_cli.types.result import SCHEMA, AnalysisResult, Record, read_notices
 
 CHUNK_TOKENS = 4096
 
@@ -73,8 +72,8 @@ class Survey(Generic[Item]):
         self.done += 1
         return tokenized
 
-    def fields(self) -> Record:
-        """The fields of a `SurveyResult`, once all texts have run."""
+    def fields(self) -> Json:
+        """The fields of a `Surveyed` record, once all texts have run."""
         notices = list(self.plan.notices)
         if self.failed:
             verb = "is" if self.failed == 1 else "are"
@@ -91,40 +90,4 @@ class Survey(Generic[Item]):
             "texts": self.done,
             "failed": self.failed,
             "notices": notices,
-        }
-
-
-@dataclass(kw_only=True)
-class SurveyResult(AnalysisResult):
-    """A result about a model, measured on many texts."""
-
-    model: str
-    revision: str | None
-    texts: int
-    failed: int
-    notices: Sequence[Notice]
-
-    def record_with(self, **fields: object) -> Record:
-        """The JSON record, with a subclass's own fields."""
-        return {
-            "schema": SCHEMA,
-            "model": self.model,
-            "revision": self.revision,
-            "texts": self.texts,
-            "failed": self.failed,
-            **fields,
-            "warnings": self.warnings,
-        }
-
-    @staticmethod
-    def read_fields(record: Record) -> Record:
-        """This class's fields, from a stored record."""
-        if not record["rows"]:
-            raise ValueError("it has no rows")
-        return {
-            "model": str(record["model"]),
-            "revision": record["revision"] and str(record["revision"]),
-            "texts": int(record["texts"]),
-            "failed": int(record["failed"]),
-            "notices": read_notices(record),
         }

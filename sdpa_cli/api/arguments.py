@@ -1,24 +1,27 @@
-"""Checks on the arguments of the Python API, which raise `InputError` with a plain message."""
+"""The parameters of the Python API, and checks on its arguments that give a plain message."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial, wraps
+from inspect import Parameter, Signature, cleandoc
 from numbers import Integral, Real
 from types import UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
+from sdpa_cli.conversation import Conversation
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import shorten
-from sdpa_cli.options import Conversation
+from sdpa_cli.options.base import Declaration, Options, flag_of
+from sdpa_cli.options.calls import TextCall
 from sdpa_cli.text.limits import check_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-PathLike = str | os.PathLike[str]
-ChatMessages = PathLike | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Conversation
-"""Dicts with `role` and `content`: in a list, under the key "messages", or in a JSON file."""
+Call = TypeVar("Call", bound=Options)
+TextsCall = TypeVar("TextsCall", bound=TextCall)
+Owner = TypeVar("Owner")
 
 TEXT_AND_MESSAGES = (
     "--messages takes the place of the text. Leave out one, or add the text as a message."
@@ -36,50 +39,68 @@ _TYPE_NAMES = {
 }
 
 
-def checked(ignore: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Check each keyword-only argument of a function against its annotation.
+def takes(
+    call_class: Callable[P, Call],
+) -> Callable[[Callable[[Call], T]], Callable[P, T]]:
+    """Give a function the fields of `call_class` as its parameters, and pass it them as one object.
 
-    An unknown keyword raises `InputError` too. `ignore` lists keywords, separated by spaces, that
-    have no effect on this function but are accepted so that existing callers keep working.
+    Editors and type checkers see those parameters, and `help()` describes them.
     """
-
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        annotations, keywords = function.__annotations__, function.__kwdefaults__ or {}
-
-        @wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            for name in ignore.split():
-                kwargs.pop(name, None)
-            for name, value in kwargs.items():
-                if name in keywords:
-                    check_type(name, value, annotations[name])
-                elif name not in annotations:
-                    known = ", ".join(keywords)
-                    raise InputError(f"There is no option {name!r}. There are: {known}.")
-            return function(*args, **kwargs)
-
-        return call
-
-    return decorate
+    return partial(_with_parameters, call_class, ())
 
 
-def one_or_many(method: Callable[P, T]) -> Callable[P, T]:
+def method_takes(
+    call_class: Callable[P, Call],
+) -> Callable[[Callable[[Owner, Call], T]], Callable[Concatenate[Owner, P], T]]:
+    """`takes`, for a method."""
+    return partial(_with_parameters, call_class, ("self",))
+
+
+def _with_parameters(call_class: Any, leading: tuple[str, ...], function: Any) -> Any:
+    @wraps(function)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        for name in keywords.keys() & declared.keys():
+            check_option(declared[name], keywords[name])
+        call = call_class(*arguments[len(leading) :], **keywords)
+        for name in vars(call).keys() & declared.keys() - keywords.keys():
+            check_option(declared[name], getattr(call, name))
+        return function(*arguments[: len(leading)], call)
+
+    declared = call_class.declared
+    parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in leading]
+    for one in sorted(fields(call_class), key=lambda one: bool(one.kw_only)):
+        kind = Parameter.KEYWORD_ONLY if one.kw_only else Parameter.POSITIONAL_OR_KEYWORD
+        annotation = declared[one.name].type if one.name in declared else one.type
+        parameters.append(Parameter(one.name, kind, default=one.default, annotation=annotation))
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    helps = (f"    {name}: {call_class.help_of(name)}" for name in declared)
+    run.__doc__ = "\n".join([cleandoc(function.__doc__ or ""), "", "Keywords:", *helps])
+    return run
+
+
+def one_or_many(method: Callable[[Owner, TextsCall], T]) -> Callable[[Owner, TextsCall], T]:
     """Let a method take a list, an array or a column in place of its text, and return a list."""
 
     @wraps(method)
-    def call(model: object, text: object = None, *args: Any, **kwargs: Any) -> Any:
-        single = partial(cast("Any", method), model)
-        if (texts := as_texts(text)) is None:
-            return single(text, *args, **kwargs)
+    def run(model: Owner, call: TextsCall) -> Any:
+        if (texts := as_texts(call.text)) is None:
+            return method(model, call)
         results = []
-        for index, one in enumerate(texts):
+        for index, text in enumerate(texts):
             try:
-                results.append(single(one, *args, **kwargs))
+                results.append(method(model, replace(call, text=text)))
             except InputError as error:
                 raise InputError(f"texts[{index}]: {error}") from error
         return results
 
-    return cast("Callable[P, T]", call)
+    return run
+
+
+def check_option(declared: Declaration, value: Any) -> None:
+    check_type(declared.name, value, declared.type)
+    minimum = declared.option.minimum
+    if minimum is not None and value is not None and value < minimum:
+        raise InputError(f"{flag_of(declared.name)} is {minimum} or more, not {value}.")
 
 
 def check_type(name: str, value: object, annotation: Any) -> None:
@@ -93,14 +114,6 @@ def check_type(name: str, value: object, annotation: Any) -> None:
         wanted = " or ".join(_TYPE_NAMES[t] for t in types if t in _TYPE_NAMES)
         advice = f"Use one of {', '.join(choices)}." if choices else f"It must be {wanted}."
         raise InputError(f"{name} can't be {shorten(repr(value))}. {advice}")
-    if name == "top" and isinstance(value, Integral) and int(value) < 1:
-        raise InputError(f"--top is 1 or more, not {value}.")
-
-
-def collect(record: type[T], keywords: Mapping[str, Any]) -> T:
-    """Build an options dataclass from those of the keywords that are its fields."""
-    names = [field.name for field in fields(record)]  # type: ignore[arg-type]
-    return record(**{name: keywords[name] for name in names if name in keywords})
 
 
 def as_path(value: object) -> str:

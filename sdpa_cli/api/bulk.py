@@ -1,17 +1,15 @@
 """A command prepared for many texts: its options are checked once, and a bad text fails alone."""
 
-import inspect
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sdpa_cli.analysis.show import Attention, attention_of_many
-from sdpa_cli.api.arguments import as_phrases, collect, load_conversation
+from sdpa_cli.analysis.show import attention_of_many
+from sdpa_cli.api.arguments import as_phrases, load_conversation
 from sdpa_cli.api.model import Model
 from sdpa_cli.api.result import Result
-from sdpa_cli.commands import Command
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import map_axes
@@ -25,19 +23,24 @@ from sdpa_cli.options import (
     TaskName,
     WhyOptions,
 )
+from sdpa_cli.options.base import Options
+from sdpa_cli.options.calls import BY_NAME, Command
 from sdpa_cli.readers.texts import parse_cell
+from sdpa_cli.records import Json, Record
+from sdpa_cli.records.attention import Attention
 from sdpa_cli.render.formats import output_needs
 from sdpa_cli.text.labels import is_settled
 from sdpa_cli.types import Source
-from sdpa_cli.types.blocks import Block
-from sdpa_cli.types.result import AnalysisResult, Record, Sourced
+
+if TYPE_CHECKING:
+    from sdpa_cli.records.means import Accuracy
 
 PLACEHOLDER = "0"
 """Stands for a per-text option while the others are checked: a valid word, layer or head."""
 
 SMALL_CHUNK, LARGE_CHUNK = 4, 256  # texts. In a large chunk, enough have the same length to batch
 
-Answer = Result[AnalysisResult] | InputError
+Answer = Result[Record] | InputError
 
 
 class Request(NamedTuple):
@@ -70,11 +73,12 @@ class Bulk:
         """
         self.command, self.formats, self.options, self.varying = command, formats, options, varying
         self._listener = model.loaded.listener
-        self._check(model.loaded, options | dict.fromkeys(varying, PLACEHOLDER))
+        self._example = command.call(**options | dict.fromkeys(varying, PLACEHOLDER))
+        self._check(model.loaded, self._example)
         self.loaded = replace(model.loaded, listener=Listener())  # no progress bar for each text
         self._model = Model(self.loaded)
 
-    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+    def _check(self, loaded: LoadedModel, call: Options) -> None:
         """Raise InputError for options that would fail on every text, and fetch what they need."""
 
     def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
@@ -95,10 +99,9 @@ class Bulk:
 
         if self.command.name not in ("predict", "why"):
             return None, []
-        options = self.options | dict.fromkeys(self.varying, PLACEHOLDER)
-        return answer_kind(self.loaded, collect(TargetOptions, options), self.command.name)
+        return answer_kind(self.loaded, self._example.subset(TargetOptions), self.command.name)
 
-    def continuation(self, request: Request, result: Result[AnalysisResult], label: str) -> str:
+    def continuation(self, request: Request, result: Result[Record], label: str) -> str:
         """As much of the model's greedy continuation as it takes to compare it with a label."""
         from sdpa_cli.analysis.predict.language_model import continue_until
 
@@ -106,9 +109,12 @@ class Bulk:
         if self.command.name == "predict":
             known = result.strings.get("generated") or result.rows[0].answer
         if result.task == "next" and not is_settled(known, label):
-            options = collect(InputOptions, self._options_of(request))
+            options = self._call_of(request).subset(InputOptions)
             return continue_until(self.loaded, request.text, options, label)
-        return known.strip() or str(result.manifest_fields().get("answer"))
+        return known.strip() or str(result.own_answer)
+
+    def _call_of(self, request: Request) -> Options:
+        return self.command.call(**self._options_of(request))
 
     def _options_of(self, request: Request) -> dict[str, Any]:
         options: dict[str, Any] = {**self.options, **request.options}
@@ -121,67 +127,64 @@ class Bulk:
         return options
 
     def _with_source(
-        self, value: AnalysisResult, render_options: RenderOptions, request: Request
+        self, value: Record, render_options: RenderOptions, request: Request
     ) -> Answer:
         pairs = self.varying.items() if isinstance(self.varying, Mapping) else ()
         columns = {option.removesuffix("_"): column for option, column in pairs}
-        extra = {"set_from": columns} if columns else {}
-        if isinstance(value, Attention):  # maps carry their own source
-            value.result = replace(value.result, source=request.source)
-            return Result(value, render_options, self._listener)
-        sourced = Sourced(value, request.source, self.command.csv_context, extra)
-        return Result(sourced, render_options, self._listener)
+        value.source, value.set_from = request.source, columns or None
+        return Result(value, render_options, self._listener)
 
 
 class BulkShow(Bulk):
     """Attention maps. Texts that want the same heads share their forward passes."""
 
-    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
-        self.plan, self.render_options = _plan(loaded, options), collect(RenderOptions, options)
+    def _check(self, loaded: LoadedModel, call: Options) -> None:
+        self.plan, self.render_options = _plan(loaded, call), call.subset(RenderOptions)
         _check_plan(loaded, plan := self.plan)
         self.needs = output_needs(self.formats, self.render_options)
         self.chunk_size = SMALL_CHUNK if plan.input_options.generate else LARGE_CHUNK
         self.map_count = len(plan.layers) * len(plan.heads) if self.needs.detail else plan.map_count
 
-    def attention(
-        self, texts: Sequence[tuple[str, Source | None]]
-    ) -> list[Result[Attention] | InputError]:
-        """For each pair of a text and its source, the result or the error."""
-        found = attention_of_many(self.loaded, self.plan, texts, self.needs)
-        return [self._wrap(one, self.render_options) for one in found]
-
     def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
         if not any(request.options for request in requests):
-            return self.attention([(text, source) for text, source, _ in requests])
+            found = attention_of_many(
+                self.loaded, self.plan, [one.text for one in requests], self.needs
+            )
+            return [
+                self._wrap(one, self.render_options, request)
+                for one, request in zip(found, requests, strict=True)
+            ]
         answers: dict[int, Answer] = {}
         by_heads = defaultdict[str, dict[int, Plan]](dict)
         for index, request in enumerate(requests):
             try:
-                plan = _plan(self.loaded, self._options_of(request))
+                plan = _plan(self.loaded, self._call_of(request))
                 by_heads[repr(plan.chosen)][index] = plan
             except InputError as problem:
                 answers[index] = problem
         for group in by_heads.values():
-            texts = [(requests[index].text, requests[index].source) for index in group]
+            texts = [requests[index].text for index in group]
             plans = list(group.values())
             found = attention_of_many(self.loaded, plans[0], texts, self.needs, plans)
             for index, one in zip(group, found, strict=True):
-                options = self._options_of(requests[index])
-                answers[index] = self._wrap(one, collect(RenderOptions, options))
+                call = self._call_of(requests[index])
+                answers[index] = self._wrap(one, call.subset(RenderOptions), requests[index])
         return [answers[index] for index in range(len(requests))]
 
     def _wrap(
-        self, found: Attention | InputError, options: RenderOptions
-    ) -> Result[Attention] | InputError:
-        return found if isinstance(found, InputError) else Result(found, options, self._listener)
+        self, found: Attention | InputError, options: RenderOptions, request: Request
+    ) -> Answer:
+        return (
+            found if isinstance(found, InputError) else self._with_source(found, options, request)
+        )
 
 
 class _BulkPredict(Bulk):
-    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+    def _check(self, loaded: LoadedModel, call: Options) -> None:
         from sdpa_cli.analysis.predict.prediction import check_predict
 
-        inputs = collect(InputOptions, options)
-        check_predict(loaded, inputs, collect(TargetOptions, options))
+        inputs = call.subset(InputOptions)
+        check_predict(loaded, inputs, call.subset(TargetOptions))
         self.chunk_size = SMALL_CHUNK if inputs.generate else LARGE_CHUNK
 
     def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
@@ -189,16 +192,16 @@ class _BulkPredict(Bulk):
 
         if "each" in self.options or any("messages" in one.options for one in requests):
             return super().answers(requests)
-        options = [self._options_of(request) for request in requests]
+        options = [self._call_of(request) for request in requests]
         texts = [
-            (request.text, collect(InputOptions, own), collect(TargetOptions, own))
+            (request.text, own.subset(InputOptions), own.subset(TargetOptions))
             for request, own in zip(requests, options, strict=True)
         ]
         found = predict_many(self.loaded, texts, self.options.get("top"))
         return [
             one
             if isinstance(one, InputError)
-            else self._with_source(one, collect(RenderOptions, own), request)
+            else self._with_source(one, own.subset(RenderOptions), request)
             for one, own, request in zip(found, options, requests, strict=True)
         ]
 
@@ -206,53 +209,48 @@ class _BulkPredict(Bulk):
 class _BulkWhy(Bulk):
     chunk_size = 1  # the ablations of one text already fill a forward pass
 
-    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+    def _check(self, loaded: LoadedModel, call: Options) -> None:
         from sdpa_cli.analysis.why import check_why
 
-        inputs, target = collect(InputOptions, options), collect(TargetOptions, options)
-        check_why(loaded, inputs, target, collect(WhyOptions, options), self.varying)
+        inputs, target = call.subset(InputOptions), call.subset(TargetOptions)
+        check_why(loaded, inputs, target, call.subset(WhyOptions), self.varying)
 
 
 class _BulkFind(Bulk):
-    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
+    def _check(self, loaded: LoadedModel, call: Options) -> None:
         from sdpa_cli.analysis.find import plan_to_find
 
-        if "from_" not in options:
-            raise InputError(
-                "--ask find needs the word that attends: --from WORD, or --set from=COLUMN."
-            )
-        inputs, selection = collect(InputOptions, options), collect(Selection, options)
+        inputs, selection = call.subset(InputOptions), call.subset(Selection)
         _check_plan(loaded, plan_to_find(loaded, inputs, selection))
 
 
 class _BulkDiff(Bulk):
-    def _check(self, loaded: LoadedModel, options: dict[str, Any]) -> None:
-        if "other" not in options:
+    def _check(self, loaded: LoadedModel, call: Options) -> None:
+        if "other" not in vars(call):
             raise InputError("--ask diff needs two sides: --set other=COLUMN, or -m twice.")
-        _plan(loaded, options)
+        _plan(loaded, call)
 
 
-SUBCLASSES = {
-    "diff": _BulkDiff,
-    "show": BulkShow,
-    "predict": _BulkPredict,
-    "why": _BulkWhy,
-    "find": _BulkFind,
-}
-
-
-def options_of(command: Command) -> dict[str, bool]:
-    """The options that a command takes in a batch, each with whether any string will do for it."""
-    parameters = inspect.signature(getattr(Model, command.batch_method)).parameters
-    return {
-        name: name in ("other", "phrases") or str in get_args(parameter.annotation)
-        for name, parameter in parameters.items()
-        if name not in ("self", "text", "messages", "formats")
+def prepare(
+    model: Model,
+    ask: str,
+    formats: Sequence[str],
+    options: dict[str, Any],
+    varying: Collection[str] = (),
+) -> Bulk:
+    """Prepare a command of `batch --ask`. Each text sets the `varying` options."""
+    subclasses = {
+        "diff": _BulkDiff,
+        "show": BulkShow,
+        "predict": _BulkPredict,
+        "why": _BulkWhy,
+        "find": _BulkFind,
     }
+    return subclasses.get(ask, Bulk)(model, BY_NAME[ask], formats, options, varying)
 
 
-def _plan(loaded: LoadedModel, options: dict[str, Any]) -> Plan:
-    return make_plan(loaded, collect(InputOptions, options), collect(Selection, options))
+def _plan(loaded: LoadedModel, call: Options) -> Plan:
+    return make_plan(loaded, call.subset(InputOptions), call.subset(Selection))
 
 
 def _check_plan(loaded: LoadedModel, plan: Plan) -> None:
@@ -264,11 +262,12 @@ def _check_plan(loaded: LoadedModel, plan: Plan) -> None:
         map_axes(loaded, unfocused, prepare_input(loaded, "a", plan.input_options))
 
 
-def confusion_blocks(records: Iterable[Record]) -> list[Block]:
+def accuracy_of(lines: Iterable[Json]) -> "Accuracy":
     """The accuracy and the confusion matrix of the lines of a manifest."""
-    from sdpa_cli.analysis.accuracy import Confusion, accuracy_blocks
+    from sdpa_cli.analysis.accuracy import Confusion
+    from sdpa_cli.records.answers import read_grade
 
     confusion = Confusion()
-    for record in records:
-        confusion.add(record, record.get("answer", ""))
-    return accuracy_blocks(confusion.record() | {"texts": confusion.texts})
+    for line in lines:
+        confusion.add(read_grade(line), line.get("answer", ""), line["source"].get("columns", {}))
+    return confusion.result()

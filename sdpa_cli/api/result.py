@@ -3,25 +3,30 @@
 import io
 import json
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
-from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from sdpa_cli import files
-from sdpa_cli.api.arguments import PathLike, as_path, checked
+from sdpa_cli.api.arguments import as_path, method_takes
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.options import RenderOptions, Style, Theme
+from sdpa_cli.options import RenderOptions
+from sdpa_cli.options.calls import EncodeCall, Overrides, PlotCall, SaveCall
+from sdpa_cli.records import Record
 from sdpa_cli.render import data, formats
 from sdpa_cli.render.formats import Encoded
-from sdpa_cli.types import Array
-from sdpa_cli.types.result import AnalysisResult
+from sdpa_cli.types import Array, OutputNeeds
+from sdpa_cli.types.blocks import Document, Medium
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-ResultType = TypeVar("ResultType", bound=AnalysisResult, covariant=True)
+_FORMAT_OF = {"terminal": "table", "figure": "png", "page": "html"}
+
+ResultType = TypeVar("ResultType", bound=Record, covariant=True)
 
 
 class Result(Generic[ResultType]):
@@ -31,9 +36,30 @@ class Result(Generic[ResultType]):
     """
 
     def __init__(
-        self, value: ResultType, render_options: RenderOptions, listener: Listener
+        self,
+        value: ResultType,
+        render_options: RenderOptions,
+        listener: Listener,
+        rerun: Callable[[OutputNeeds], Record] | None = None,
     ) -> None:
+        """`rerun` runs the model again, for an output that needs more than `value` holds."""
         self.value, self.render_options, self._listener = value, render_options, listener
+        self._rerun = rerun
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the data without the model."""
+        return Result, (self.value, self.render_options, self._listener)
+
+    def _value_for(self, format: str, options: RenderOptions) -> Record:
+        needs = formats.output_needs([format], options)
+        value = self._rerun(needs) if self._rerun and self.value.lacks(needs) else self.value
+        value.check_size(needs)
+        return value
+
+    def document(self, medium: Medium) -> Document:
+        """The blocks that a terminal, a figure or a page draws."""
+        value = self._value_for(_FORMAT_OF[medium], self.render_options)
+        return formats.describe(value, self.render_options, medium)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -51,49 +77,23 @@ class Result(Generic[ResultType]):
         record: dict[str, Any] = json.loads(self.encode("json").content)
         return record
 
-    @checked()
-    def encode(
-        self,
-        format: str,
-        *,
-        style: Style | None = None,
-        top: int | None = None,
-        cmap: str | None = None,
-        vmax: float | None = None,
-        theme: Theme | None = None,
-        title: str | None = None,
-        dpi: int | None = None,
-        all: bool | None = None,
-        no_notes: bool | None = None,
-    ) -> Encoded:
+    @method_takes(EncodeCall)
+    def encode(self, call: EncodeCall) -> Encoded:
         """Return the bytes (`content`) of one format, and any warnings from drawing (`notices`).
 
         The formats are table, json, csv, png, svg, pdf, html and, for maps, npz. Each keyword that
-        is given overrides the one that the result was made with; see `Model.attention`.
+        is given overrides the one that the result was made with.
         """
-        return formats.encode(*self._overridden(locals()), format)
+        format = formats.parse_format(call.format, self.value.formats)
+        return formats.encode(*self._overridden(call, format), format)
 
-    @checked()
-    def save(
-        self,
-        path: PathLike | IO[Any],
-        format: str | None = None,
-        *,
-        style: Style | None = None,
-        top: int | None = None,
-        cmap: str | None = None,
-        vmax: float | None = None,
-        theme: Theme | None = None,
-        title: str | None = None,
-        dpi: int | None = None,
-        all: bool | None = None,
-        no_notes: bool | None = None,
-    ) -> None:
-        """Write to a path or an open file. The other keywords are as in `encode`.
+    @method_takes(SaveCall)
+    def save(self, call: SaveCall) -> None:
+        """Write to a path or an open file. The default format is that of the file's suffix.
 
-        The default format is that of the file's suffix.
+        Each keyword that is given overrides the one that the result was made with.
         """
-        keywords = locals()
+        path, format = call.path, call.format
         if hasattr(path, "write"):
             output = str(getattr(path, "name", ""))
             if not (format or formats.format_of_path(output)):
@@ -102,7 +102,7 @@ class Result(Generic[ResultType]):
             output = os.path.expanduser(as_path(path))
             files.check_writable(output)
         format = formats.choose(format, output, self.value.formats)
-        encoded = self.encode(format, **{k: keywords[k] for k in vars(self.render_options)})
+        encoded = self.encode(format, **call.given(RenderOptions))
         for notice in encoded.notices:
             self._listener.warn(notice.text)
         if not hasattr(path, "write"):
@@ -114,33 +114,20 @@ class Result(Generic[ResultType]):
         else:
             path.write(encoded.content.decode())
 
-    @checked()
-    def plot(
-        self,
-        ax: "Axes | None" = None,
-        *,
-        style: Style | None = None,
-        top: int | None = None,
-        cmap: str | None = None,
-        vmax: float | None = None,
-        theme: Theme | None = None,
-        title: str | None = None,
-        no_notes: bool | None = None,
-    ) -> "Axes":
-        """Draw the figure into a matplotlib Axes, or else a new one of pyplot. Returns the Axes.
-
-        The keywords are as in `encode`.
-        """
-        keywords = locals()
+    @method_takes(PlotCall)
+    def plot(self, call: PlotCall) -> "Axes":
+        """Draw the figure into a matplotlib Axes, or else a new one of pyplot. Returns the Axes."""
         from sdpa_cli.render import figure
 
-        return figure.plot(*self._overridden(keywords), ax)
+        value, options = self._overridden(call, "png")
+        return figure.plot(formats.describe(value, options, "figure"), options, call.ax)
 
-    def _overridden(self, keywords: dict[str, Any]) -> tuple[AnalysisResult, RenderOptions]:
-        """The result and its options for drawing, with those among `keywords` that aren't None."""
-        given = {k: keywords[k] for k in vars(self.render_options) if keywords.get(k) is not None}
-        value = self.value.with_top(given["top"]) if "top" in given else self.value
-        return value, replace(self.render_options, **given)
+    def _overridden(self, call: Overrides, format: str) -> tuple[Record, RenderOptions]:
+        """The record and the options to draw it with."""
+        given = call.given(RenderOptions)
+        options = replace(self.render_options, **given) if given else self.render_options
+        value = self._value_for(format, options)
+        return value.with_top(given["top"]) if "top" in given else value, options
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame: the rows of a ranking, or a line for each cell of a map."""
@@ -161,4 +148,4 @@ class Result(Generic[ResultType]):
     def _repr_html_(self) -> str:
         from sdpa_cli.render.page import for_notebook
 
-        return for_notebook(self.value, self.render_options)
+        return for_notebook(self.document("page"), self.render_options)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sdpa_cli.records import Json
 from sdpa_cli.text.labels import LabelReader, is_same_answer, starts_with
-from sdpa_cli.types.result import Record
 
 DEFAULT_COLUMN = "label"
 GRADE_KEYS = ("correct", "true_label", "unknown_label", "label_column")
@@ -32,7 +32,7 @@ class Grader(NamedTuple):
         cell = self.cell_of(cells)
         return None if cell is None else self.labels.read(cell)
 
-    def grade(self, summary: Record, cells: Mapping[str, str]) -> Record:
+    def grade(self, summary: Json, cells: Mapping[str, str]) -> Json:
         """The `GRADE_KEYS` that apply to a text. `summary` has its fields in the manifest."""
         cell, label = self.cell_of(cells), self.label_of(cells)
         if cell is None or "answer" not in summary:
@@ -47,10 +47,10 @@ class Grader(NamedTuple):
             correct = is_same_answer(summary["answer"], label)
         return {"correct": correct, "label_column": self.column, "true_label": label}
 
-    def keeps(self, record: Record) -> bool:
+    def keeps(self, record: Json) -> bool:
         return not self.only_wrong or record.get("correct") is False
 
-    def is_current(self, record: Record) -> bool:
+    def is_current(self, record: Json) -> bool:
         """Whether a line of the manifest has the grade that this run would give it."""
         cells = record["source"].get("columns", {})
         if self.task == "next" and self.label_of(cells) and "continuation" not in record:

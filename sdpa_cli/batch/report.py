@@ -14,9 +14,9 @@ from sdpa_cli.batch.workers import Job, Outcome
 from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.formatting import plural, shorten
 from sdpa_cli.readers.texts import InputText
+from sdpa_cli.records import Json
 from sdpa_cli.render import data
 from sdpa_cli.render.page import gallery, report_html
-from sdpa_cli.types.result import Record
 
 MAX_CARDS = 5000  # of the texts that are wrong, unsupported or failed, and as many of the others
 MAX_PICTURES = 200
@@ -28,7 +28,7 @@ class ReportBatch(Batch):
     """Keeps a limited number of cards, and spools every record to disk for the summary."""
 
     path: str
-    _cards: list[Record] = field(default_factory=list)
+    _cards: list[Json] = field(default_factory=list)
 
     def run(self, jobs: int, show_progress: bool) -> None:
         # The summary needs every record, so --only applies to the cards alone.
@@ -56,7 +56,7 @@ class ReportBatch(Batch):
             mean = api.mean(spool, answer=answer)
         except InputError:
             return ""
-        return report_html(mean.value, mean.render_options)
+        return report_html(mean.document("page"), mean.render_options)
 
     @property
     def _has_words(self) -> bool:
@@ -85,7 +85,7 @@ class ReportBatch(Batch):
         self._cards.append(card | {"text": shorten(card["text"], MAX_CHARACTERS)})
 
 
-def _effects(record: Record) -> Iterator[tuple[int, int, float]]:
+def _effects(record: Json) -> Iterator[tuple[int, int, float]]:
     """The start, end and effect of each unit of the text, in order."""
     rows = (
         row for row in record["rows"] if row.get("part") == "text" and row["effect"] is not None

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -23,14 +22,15 @@ from sdpa_cli.errors import InputError, OutputError
 from sdpa_cli.formatting import plural, quote, shorten
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import ReadOptions
+from sdpa_cli.options.base import Options, non_defaults
 from sdpa_cli.readers.lines import display_name
 from sdpa_cli.readers.paths import GALLERY, MANIFEST, File, is_stream
 from sdpa_cli.readers.texts import NO_EXTRAS, Extras, InputText, count_texts, read_texts
+from sdpa_cli.records import SCHEMA, Json
 from sdpa_cli.render import data
 from sdpa_cli.render.formats import FORMATS, stream_item
 from sdpa_cli.render.page import gallery
-from sdpa_cli.text.labels import NotAnIndexError
-from sdpa_cli.types.result import SCHEMA, Record
+from sdpa_cli.text.labels import NotAnIndexError, canonical
 
 MAX_BAD_LINES = 100  # held back at the top of a file, until its column is known
 
@@ -95,9 +95,12 @@ class Batch(ABC):
         if not self.grader.labels.classes or self.grader.column not in self.extras.kept:
             return
         rereadable = [file for file in self.inputs if not is_stream(file.path)]
+        values = set()
         try:
             for text in self._read(rereadable, lambda message: None, lambda: None):
                 self._check_label(text)
+                values.add(canonical(text.kept.get(self.grader.column, ""))[:10])
+            self.grader.labels.check_minus_one(values)
         except NotAnIndexError as error:
             if self.grader.is_required:
                 raise
@@ -194,6 +197,7 @@ class FolderBatch(Batch):
     def run(self, jobs: int, show_progress: bool) -> None:
         self._fingerprint, self._pruned = Fingerprint(self.bulk), 0
         self._names: list[str] = []
+        self._unwanted = 0  # texts that --only leaves out, but whose files are there already
         self._cut = ascii((self.reading.split, self.reading.encoding))
         rereadable = [file for file in self.inputs if not is_stream(file.path)]
         texts = self._read(rereadable, lambda message: None, lambda: None)
@@ -209,13 +213,18 @@ class FolderBatch(Batch):
         if prunable := self._write_overviews():
             STDERR.note(f"The folder still holds {prunable}. Add --prune to clear it.")
         self._report_kept_edits()
+        if self._unwanted:
+            STDERR.note(
+                f"The folder keeps the files of {plural(self._unwanted, 'text')} that --only "
+                "leaves out, from an earlier run. For the wrong answers alone, name a new folder."
+            )
 
     def counts(self) -> list[str]:
         others = {"removed whose text has gone": self.folder.removed, "pruned": self._pruned}
         listed = (f"{plural(count, 'file')} {what}" for what, count in others.items() if count)
         return [*super().counts(), *listed]
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[Json]:
         """The manifest records of this run's texts if `keep_names` is set, without their files."""
         entries = map(self.folder.state.entry, self._names)
         return [self._record_of(entry) for entry in entries if entry]
@@ -255,9 +264,10 @@ class FolderBatch(Batch):
         return cells == text.kept and self.grader.is_current(done.record)
 
     def _missing_formats(self, entry: ManifestEntry) -> list[str]:
-        if not self.grader.keeps(self._record_of(entry)):
-            return []
         outputs = self.folder.outputs(entry)
+        if not self.grader.keeps(self._record_of(entry)):
+            self._unwanted += bool(outputs)
+            return []
         return [one for one in self.bulk.formats if outputs.get(_file_name(entry, one)) != "files"]
 
     def _key(self, text: InputText, entry: ManifestEntry, warnings: list[str]) -> str:
@@ -281,7 +291,7 @@ class FolderBatch(Batch):
         record = manifest_record(self.bulk, text, outcome)
         self.folder.save(entry._replace(record=record), contents)
 
-    def _record_of(self, entry: ManifestEntry) -> Record:
+    def _record_of(self, entry: ManifestEntry) -> Json:
         """Entries from before `--label` have no `correct`, so they are graded here."""
         record = entry.record
         if "label_column" in record or record.get("model") != self.bulk.loaded.name:
@@ -331,8 +341,8 @@ class FolderBatch(Batch):
             )
 
 
-def manifest_record(bulk: Bulk, text: InputText, outcome: Outcome) -> Record:
-    record: Record = {"source": text.source.as_record(), "model": bulk.loaded.name}
+def manifest_record(bulk: Bulk, text: InputText, outcome: Outcome) -> Json:
+    record: Json = {"source": text.source.as_record(), "model": bulk.loaded.name}
     record["ask"] = bulk.command.name
     if outcome.problem:
         record |= {"text": shorten(text.text, 1000), "error": outcome.problem}
@@ -350,7 +360,8 @@ class Fingerprint:
     """The model, the command and its options, as one string.
 
     Folders hold hashes of this string, so its spelling is a stored format and must not change. An
-    option that isn't named here is added after the others, and only when it is used.
+    option that isn't named here is added after the others, in the order of their declarations, and
+    only when it is used.
     """
 
     def __init__(self, bulk: Bulk) -> None:
@@ -382,9 +393,8 @@ class Fingerprint:
         return f"{self._start}{warnings}{self._end}"
 
 
-def _spell(options: Any, always: str) -> str:
-    used = [one.name for one in fields(options) if getattr(options, one.name) != one.default]
-    names = dict.fromkeys([*always.split(), *used])
+def _spell(options: Options, always: str) -> str:
+    names = dict.fromkeys([*always.split(), *non_defaults(options)])
     return ", ".join(f"{name}={getattr(options, name)!r}" for name in names)
 
 

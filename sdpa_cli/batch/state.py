@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from sdpa_cli.batch.inputs import Input, Inputs, split_name
-from sdpa_cli.types.result import Record
+from sdpa_cli.records import Json
 
 
 class ManifestEntry(NamedTuple):
@@ -30,7 +30,7 @@ class ManifestEntry(NamedTuple):
     name: str  # of its files, without their extensions
     origin: str  # the label of its input
     key: str  # a hash of the text, and of the model and options that it was last run with
-    record: Record
+    record: Json
     text_digest: str
     cut: str = ""  # the --split and --encoding that its file was read with
     set_aside: bool = False  # the text wasn't found again, but may still exist

@@ -5,33 +5,29 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from sdpa_cli.api.bulk import confusion_blocks
+from sdpa_cli.api.bulk import accuracy_of
 from sdpa_cli.batch.grading import Grader
+from sdpa_cli.describe.mean_columns import accuracy_blocks
 from sdpa_cli.formatting import model_name, printable, quote, shorten
+from sdpa_cli.records import Json
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import AnalysisResult, Record
 
 SCREENFUL = 20  # texts
 MIN_CELL = 16  # characters that a column keeps, as long as another can be dropped
 MAX_CLASSES = 8  # that are counted one by one
 
 
-class Summary(AnalysisResult):
-    """A table of a batch's answers, and their counts. `records` are lines of the manifest."""
+def answer_list(records: Sequence[Json], grader: Grader, width: int, show_all: bool) -> b.Document:
+    """A table of the answers, and their counts. `records` are lines of the manifest."""
+    return _Summary(records, grader, width, show_all).document()
 
-    formats = ("table",)
-    notices = ()
 
-    def __init__(
-        self, records: Sequence[Record], grader: Grader, width: int, show_all: bool
-    ) -> None:
+class _Summary:
+    def __init__(self, records: Sequence[Json], grader: Grader, width: int, show_all: bool) -> None:
         self._records, self._grader, self._width, self._show_all = records, grader, width, show_all
         self._graded = [record for record in records if "correct" in record]
 
-    def record(self, top: int) -> Record:
-        return {"rows": list(self._records)}
-
-    def describe(self, medium: b.Medium) -> b.Document:
+    def document(self) -> b.Document:
         records, notes = list(filter(self._grader.keeps, self._records)), []
         if not self._show_all and len(records) > SCREENFUL:
             records.sort(key=lambda one: -one.get("probability", 1) if _is_wrong(one) else 1)
@@ -41,10 +37,10 @@ class Summary(AnalysisResult):
         blocks: list[b.Block] = [self._table(records)] if records else []
         if counts := list(self._answer_counts()):
             blocks.append(b.Section(counts))
-        blocks += confusion_blocks(self._records)
+        blocks += accuracy_blocks(accuracy_of(self._records), len(self._records))
         return b.Document("", blocks, model_name(self._records[0]["model"]), notes=notes)
 
-    def _table(self, records: Sequence[Record]) -> b.Table:
+    def _table(self, records: Sequence[Json]) -> b.Table:
         sources = [record["source"] for record in records]
         columns = [b.TextColumn("line", [str(source["line"]) for source in sources], tone="faint")]
         if len({source["file"] for source in sources}) > 1:
@@ -107,13 +103,13 @@ def _table_width(widths: Iterable[int], limit: int) -> int:
     return sum(min(width, limit) + 2 for width in widths) - 2
 
 
-def _answer(record: Record) -> str:
+def _answer(record: Json) -> str:
     """A continuation is shown if the comparison went on past the answer's one token."""
     is_longer = len(record.get("continuation", "")) > len(record.get("answer", ""))
     return quote(record["continuation"]) if is_longer else str(record["summary"])
 
 
-def _is_wrong(record: Record) -> bool:
+def _is_wrong(record: Json) -> bool:
     return record.get("correct") is False
 
 
@@ -121,6 +117,6 @@ def _are_classes(values: Sequence[str]) -> bool:
     return 0 < len(set(values)) <= min(MAX_CLASSES, len(values) / 2)
 
 
-def _count_answers(records: Sequence[Record]) -> str:
+def _count_answers(records: Sequence[Json]) -> str:
     counts = Counter(record["answer"] for record in records).most_common()
     return ", ".join(f"{printable(shorten(answer, 40))} {count:,}" for answer, count in counts)

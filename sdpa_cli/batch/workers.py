@@ -18,10 +18,11 @@ from sdpa_cli.api import Result
 from sdpa_cli.api.bulk import Bulk, Request
 from sdpa_cli.batch.grading import Grader
 from sdpa_cli.batch.state import ManifestEntry
+from sdpa_cli.describe import manifest_fields
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.readers.texts import InputText
+from sdpa_cli.records import Json, Record
 from sdpa_cli.render import data, formats
-from sdpa_cli.types.result import AnalysisResult, Record
 
 # The most that one chunk may hold.
 CHUNK_CHARACTERS = 32_000
@@ -38,7 +39,7 @@ class Job(NamedTuple):
 class Outcome:
     problem: str | None = None
     notices: Sequence[Notice] = ()
-    manifest_fields: Record = field(default_factory=dict)
+    manifest_fields: Json = field(default_factory=dict)
     contents: dict[str, bytes] = field(default_factory=dict)  # by format; none if --only drops it
     render_notices: list[Notice] = field(default_factory=list)  # such as a missing font
 
@@ -55,13 +56,11 @@ def _request(job: Job) -> Request:
     return Request(job.text.text, job.text.source, job.text.options)
 
 
-def _encode(
-    bulk: Bulk, result: Result[AnalysisResult] | InputError, grader: Grader, job: Job
-) -> Outcome:
+def _encode(bulk: Bulk, result: Result[Record] | InputError, grader: Grader, job: Job) -> Outcome:
     if isinstance(result, InputError):
         return Outcome(str(result))
     try:
-        summary, grade = result.value.manifest_fields(), Record()
+        summary, grade = manifest_fields(result.value), Json()
         if grader.task == "next" and (label := grader.label_of(job.text.kept)):
             grade["continuation"] = bulk.continuation(_request(job), result, label)
         grade |= grader.grade(summary | grade, job.text.kept)
@@ -69,7 +68,7 @@ def _encode(
         outcome = Outcome(None, result.value.notices, summary | grade)
         for name in job.formats if grader.keeps(grade) else ():
             if grade and name == "json":
-                record = result.value.record(result.render_options.top)
+                record = result.value.to_json(result.render_options.top)
                 outcome.contents[name] = data.json_line(record | grade)
             else:
                 outcome.contents[name], notices = result.encode(name)

@@ -20,7 +20,8 @@ from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 from sdpa_cli.checkpoint import cache
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.checkpoint.folder import Folder
-from sdpa_cli.checkpoint.weights import DTYPES, Stored, Weights, truncation_error, upcast
+from sdpa_cli.checkpoint.tensors import DTYPES, Stored, truncation_error
+from sdpa_cli.checkpoint.weights import Weights, upcast
 from sdpa_cli.errors import FetchError, Listener, ModelError
 
 MODEL_TYPES = {

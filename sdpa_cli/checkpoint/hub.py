@@ -23,8 +23,9 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from huggingface_hub import HfApi, constants, errors, file_download, utils
-from huggingface_hub.file_download import HfFileMetadata, as_extended_path
+import huggingface_hub as hub
+from filelock import FileLock
+from huggingface_hub import HfApi, HfFileMetadata, constants, errors, utils
 
 from sdpa_cli import __version__, files
 from sdpa_cli.checkpoint import cache, names
@@ -163,7 +164,7 @@ class Repository:
         retry = retry or bool(self.commit)
         timeout = self._timeout * (TIMEOUT_FACTOR if retry else 1)
         try:
-            found = file_download.get_hf_file_metadata(
+            found = hub.get_hf_file_metadata(
                 self._url(path), headers=_headers(), timeout=timeout, retry_on_errors=retry
             )
         except errors.RemoteEntryNotFoundError:
@@ -198,7 +199,7 @@ class Repository:
         """Call `hf_hub_download`, which skips an existing blob. It doesn't retry a GET's 5xx."""
         for backoff in (*BACKOFF, None):
             try:
-                file_download.hf_hub_download(
+                hub.hf_hub_download(
                     self.id,
                     path,
                     revision=self.commit,
@@ -222,17 +223,16 @@ class Repository:
         for the blob and the lock, so one process downloads while any others wait.
         """
         repo = cache.repo_path(self.id)
-        blob = Path(as_extended_path(repo / "blobs" / sha256))
-        part = Path(as_extended_path(f"{blob}.incomplete"))
-        lock = Path(as_extended_path(cache.root() / ".locks" / repo.name / f"{sha256}.lock"))
+        blob, part = repo / "blobs" / sha256, repo / "blobs" / f"{sha256}.incomplete"
+        lock = cache.root() / ".locks" / repo.name / f"{sha256}.lock"
         for folder in (blob.parent, lock.parent):
             folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
-                stack.enter_context(utils.WeakFileLock(lock, timeout=0.5))
+                stack.enter_context(FileLock(lock, timeout=0.5))
             except TimeoutError:
                 self.listener.note(f"Another process is downloading {path}. Waiting for it.")
-                stack.enter_context(utils.WeakFileLock(lock))
+                stack.enter_context(FileLock(lock))
             if blob.is_file() or (self.snapshot / path).is_file():
                 return blob
             for _ in range(2):
@@ -288,7 +288,7 @@ class Repository:
             files.replace(ref, [self.commit.encode()], temporary)
 
     def _url(self, path: str) -> str:
-        return file_download.hf_hub_url(self.id, path, revision=self.commit or self.revision)
+        return hub.hf_hub_url(self.id, path, revision=self.commit or self.revision)
 
     @contextmanager
     def translate_errors(self, model: str) -> Iterator[None]:

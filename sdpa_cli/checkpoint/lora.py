@@ -12,7 +12,8 @@ from typing import NoReturn
 from sdpa_cli.checkpoint import names
 from sdpa_cli.checkpoint.config import Config, read_json
 from sdpa_cli.checkpoint.folder import Folder
-from sdpa_cli.checkpoint.weights import Stored, Weights, upcast
+from sdpa_cli.checkpoint.tensors import Stored
+from sdpa_cli.checkpoint.weights import Weights, upcast
 from sdpa_cli.errors import ModelError
 
 # The keys of adapter_config.json. Any other key that is switched on is refused, so that a feature

@@ -24,7 +24,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from sdpa_cli.checkpoint.weights import DTYPES, Stored, truncation_error
+from sdpa_cli.checkpoint.tensors import DTYPES, Stored, truncation_error
 from sdpa_cli.errors import ModelError
 from sdpa_cli.formatting import quote
 

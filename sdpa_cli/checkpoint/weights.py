@@ -12,20 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from sdpa_cli.checkpoint.tensors import DTYPES, Stored, truncation_error
 from sdpa_cli.errors import ModelError
 from sdpa_cli.formatting import file_size
 from sdpa_cli.types import Array, Ints
 
-Stored = NDArray[Any]
-"""A tensor in its file's dtype: float32, float16, or bfloat16 viewed as uint16.
-
-A quantised tensor is [..., blocks]. Its dtype has one field, which holds the bytes of a block and
-is named after the quantisation, such as Q4_K.
-"""
-
-DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -174,13 +166,6 @@ class Weights:
         """The weights at the shortest prefix under which `name` exists, such as "bert."."""
         found = [full for full in self.tensors if f".{full}".endswith(f".{name}")]
         return Weights(self.model, self.tensors, min(found, key=len, default="").removesuffix(name))
-
-
-def truncation_error(path: Path, size: int, expected: int) -> ModelError:
-    return ModelError(
-        f"{path} is cut off: it has {size:,} of its {expected:,} bytes. "
-        "Delete it, and fetch or copy it again."
-    )
 
 
 def _map_file(path: Path) -> dict[str, Stored | str]:

@@ -7,7 +7,7 @@ the first byte that isn't zero.
 import math
 from pathlib import Path
 
-from sdpa_cli.checkpoint.weights import Stored
+from sdpa_cli.checkpoint.tensors import Stored
 
 CHUNK = 4096  # bytes
 

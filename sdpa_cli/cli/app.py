@@ -1,10 +1,8 @@
 """The `sdpa` program: find the command, prepare its arguments, and hand them to Typer."""
 
-import glob
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import sys
 from importlib import import_module
 from typing import Annotated
 
@@ -12,11 +10,10 @@ import typer
 
 from sdpa_cli import __version__
 from sdpa_cli.cli import commands
-from sdpa_cli.cli.options import ESCAPE, CliCommand
-from sdpa_cli.commands import BY_NAME, COMMANDS
+from sdpa_cli.cli.declare import ESCAPE, CliCommand, WarnsOfRepeats
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.formatting import quote
-from sdpa_cli.messages import STDERR
+from sdpa_cli.options.calls import BY_NAME, COMMANDS
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 
@@ -26,13 +23,6 @@ EXAMPLES = """Examples (each command has more under --help):
   sdpa why "Not a single boring minute" -m sst2
   sdpa explain "a quick brown fox" -l 2 -H 8 --focus brown
   sdpa batch sample_texts/ -o out/"""
-
-_INSTEAD_OF_REPEATING = {
-    "model": "`sdpa diff` compares two models.",
-    "pair": "For several, use `sdpa batch --set pair=COLUMN`.",
-    "layer": "For several, write -l 0,2.",
-    "head": "For several, write -H 0,2.",
-}
 
 
 def run(arguments: list[str]) -> None:
@@ -47,22 +37,25 @@ def run(arguments: list[str]) -> None:
         _app_with_all_commands()(arguments, prog_name="sdpa")
         return
 
-    command, arguments = _find_command(name), arguments[1:]
-    for warning in _repeat_warnings(arguments, command.single_value_flags()):
-        STDERR.warn(warning)
-    if "text" in command.parameters:
-        arguments = [ESCAPE + word if _is_text_with_dash(word) else word for word in arguments]
-    elif os.name == "nt":
-        arguments = expand_patterns(arguments)
-    # Typer inspects every command that it is given, so give it only the one that will run.
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    command = _find_command(name)
     is_short = bool(command.common) and not {"-h", "--help"}.isdisjoint(arguments)
     epilog = (
         f"These are the common options. `sdpa {name} --help-all` lists all." if is_short else None
     )
-    app.command(context_settings=HELP_FLAGS, epilog=epilog)(command.callback(is_short))
     arguments = ["--help" if word == "--help-all" else word for word in arguments]
-    app(arguments, prog_name=f"sdpa {name}")
+    # Typer inspects every command that it is given, so give it only the one that will run.
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(lambda: None)
+    app.command(name, cls=WarnsOfRepeats, context_settings=HELP_FLAGS, epilog=epilog)(
+        command.callback(is_short)
+    )
+    if "text" in command.parameters:
+        app(
+            [ESCAPE + word if _is_text_with_dash(word) else word for word in arguments],
+            prog_name="sdpa",
+        )
+    else:  # on Windows, Typer expands patterns such as *.txt in the arguments that it reads itself
+        app(None if arguments == sys.argv[1:] else arguments, prog_name="sdpa")
 
 
 def _overview() -> str:
@@ -110,35 +103,10 @@ def _main_options(
 
 
 def _is_text_with_dash(argument: str) -> bool:
-    """Tell a text such as "-5 degrees outside" from an option."""
+    """Typer would refuse "-5 degrees outside", and take "-l is a flag" for a layer."""
     if not re.match(r"(-|--[^=]*)\s|-[^-].*\s", argument):
         return False
     # A path with a space in it may follow its flag directly: -o"my file.json".
     is_output = re.fullmatch(r"-o\S.*\.[A-Za-z]{3,6}", argument)
     is_model = argument.startswith("-m") and os.path.isdir(argument[2:])
     return not (is_output or is_model)
-
-
-def expand_patterns(arguments: list[str]) -> list[str]:
-    """Replace patterns such as *.txt with the paths that match. Windows shells don't."""
-    expanded = []
-    for argument in arguments:
-        is_pattern = not argument.startswith("-") and not os.path.exists(argument)
-        expanded += sorted(glob.glob(argument) if is_pattern else []) or [argument]
-    return expanded
-
-
-def _repeat_warnings(arguments: list[str], names: Mapping[str, str]) -> Iterator[str]:
-    """Yield a warning for each option that is given two values. `names` maps flags to options."""
-    uses = defaultdict[str, list[tuple[str, str]]](list)
-    remaining = iter(arguments)
-    for argument in remaining:
-        flag, equals, value = argument.partition("=")
-        if flag in names:
-            uses[names[flag]].append((flag, value if equals else next(remaining, "")))
-    for name, given in uses.items():
-        if len({value for _, value in given}) > 1:
-            flag, last = given[-1]
-            last = last.removesuffix(".")
-            warning = f"{flag} is given more than once, and only the last counts: {last}."
-            yield f"{warning} {_INSTEAD_OF_REPEATING.get(name, '')}".strip()

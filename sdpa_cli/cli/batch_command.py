@@ -3,33 +3,30 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from sdpa_cli import files
-from sdpa_cli.cli.options import Destination, Only, Option, command
-from sdpa_cli.commands import BY_NAME, COMMANDS, result_class
+from sdpa_cli.cli.declare import command
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.formatting import printable, quote
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import (
     MAP_FORMATS,
-    InputOptions,
+    ROW_FORMATS,
+    Destination,
     ModelOptions,
+    ModelParts,
+    NoPositions,
     ReadOptions,
     RenderOptions,
-    Selection,
-    TargetOptions,
-    WhyOptions,
-    non_defaults,
 )
-
-BATCH_COMMANDS = [one for one in COMMANDS if one.batch_method]
+from sdpa_cli.options.base import Declaration, Option, Options, choices_of, flag_of, non_defaults
+from sdpa_cli.options.calls import BATCH_COMMANDS, BY_NAME
 
 if TYPE_CHECKING:
     from sdpa_cli.batch.grading import Grader
@@ -40,118 +37,95 @@ if TYPE_CHECKING:
 else:
     Ask = Literal[tuple(one.name for one in BATCH_COMMANDS)]
 
-_GRADING = "label", "label_map", "only"
-_MAPS = "layer", "head"
-_EACH = {"show": _MAPS, "diff": _MAPS, "predict": ("layer",), "why": ("sentence", "word")}
+_GRADED = "--ask predict, why"
 
-OWN = {
-    "Model": {
-        "models": Option(
-            "-m --model",
-            "NAME",
-            "A Hub id, folder, GGUF file or alias. --ask diff takes two. Default: minilm.",
-        )
-    },
-    "Input": {
-        "ask": Option(
-            "--ask", None, "{choices}. The command to run on each text, with its options."
-        ),
-        "set_": Option(
-            "--set",
-            "OPTION=COLUMN",
-            "Take an option from each row of a table, as in pair=passage or answer=label. "
-            "May be repeated.",
-        ),
-        "keep": Option(
-            "--keep", "COLUMNS", "Copy these columns of a table into each result, as in id,label."
-        ),
-        "label": Option(
-            "--label",
-            "COLUMN",
-            "The column of true labels, as names or indices, for the accuracy. Default: label, if "
-            "--keep names it.",
-        ),
-        "label_map": Option(
-            "--label-map",
-            "VALUES=LABEL",
-            "What the values in that column mean, as in 1,2=NEGATIVE. May be repeated. Other "
-            "values are not compared.",
-        ),
-        "only": Option(
-            "--only", None, "{choices}: keep only answers that differ from their label."
-        ),
-    },
-    "Running": {
-        "jobs": Option("-j --jobs", "N", "The most cores to use. Default: all that are available."),
-        "shard": Option("--shard", "I/N", "Do only every Nth text, from the Ith. I counts from 0."),
-        "force": Option("--force", None, "Redo what is already done."),
-        "prune": Option(
-            "--prune", None, "Remove outdated outputs, and those of inputs that have gone."
-        ),
-    },
-}
-HELPS = {
-    "output": "The output folder; a report, such as report.html; or -. Default: sdpa-out.",
-    "each": "layer or head for show and diff, layer for predict, and sentence or word for why.",
-    "format": "{formats} (show only); or several, with commas. Default: png.",
-    "focus": "For show, only the row of this word or phrase. For predict and why, the word of a "
-    "token classifier, or one of several masks.",
-    "all": "Print every line, not just a screenful.",
-}
-LAYOUT = {
-    "Command and model": "ask models revision tokenizer base no_positions",
-    "Files and tables": "column sheet set_ keep split encoding",
-    "Each text": "pair bos chat system generate target truncate focus each",
-    "Which heads (show, why, find, diff)": "layer head attention",
-    "Which maps (show, find, diff)": "view level rows special cmap vmax",
-    "--ask show, diff": "style",
-    "--ask show": "head_links",
-    "--ask predict, why": "task like answer versus label label_map only",
-    "--ask why": "by method runs seed phrases within together against patch through at",
-    "--ask find, why": "from_ to",
-    "Output": "output format json top all theme title dpi no_notes",
-    "Running": "jobs shard force prune",
-}
+# fmt: off
+
+
+class _Model(ModelParts, NoPositions, panel="Model"):
+    models: Annotated[list[str] | None, Option("A Hub id, folder, GGUF file or alias. --ask diff takes two. Default: minilm.", "NAME", "-m --model")] = None
+
+
+class _Run(Options, panel="Input"):
+    ask: Annotated[Ask, Option("{choices}. The command to run on each text, with its options.")] = "show"
+    set_: Annotated[list[str] | None, Option("Take an option from each row of a table, as in pair=passage or answer=label. May be repeated.", "OPTION=COLUMN")] = None
+    keep: Annotated[list[str] | None, Option("Copy these columns of a table into each result, as in id,label.", "COLUMNS")] = None
+    jobs: Annotated[int | None, Option("The most cores to use. Default: all that are available.", "N", "-j --jobs", minimum=1, panel="Running")] = None
+    shard: Annotated[str | None, Option("Do only every Nth text, from the Ith. I counts from 0.", "I/N", panel="Running")] = None
+    force: Annotated[bool, Option("Redo what is already done.", panel="Running")] = False
+    prune: Annotated[bool, Option("Remove outdated outputs, and those of inputs that have gone.", panel="Running")] = False
+
+
+class _Grading(Options, panel=_GRADED):
+    label: Annotated[str | None, Option("The column of true labels, as names or indices, for the accuracy. Default: label, if --keep names it.", "COLUMN")] = None
+    label_map: Annotated[list[str] | None, Option("What the values in that column mean, as in 1,2=NEGATIVE. May be repeated. Other values are not compared.", "VALUES=LABEL")] = None
+    only: Annotated[Literal["wrong"] | None, Option("{choices}: keep only answers that differ from their label.")] = None
+
+
+# fmt: on
+
+
+def _takers(option: str) -> list[str]:
+    """The commands that take an option. Any that has a task gives an answer to grade."""
+    needed = "task" if option in _Grading.declared else option
+    return [one.name for one in BATCH_COMMANDS if needed in one.call.declared]
+
+
+def _options_of_all_commands() -> type[Options]:
+    """Each is listed under the commands that take it. One name may stand for several options."""
+    annotations, defaults = {}, {}
+    names = dict.fromkeys(name for one in BATCH_COMMANDS for name in one.call.declared)
+    del names["messages"]  # they come from the table
+    for name in names:
+        takers: dict[int, tuple[Declaration, list[str]]] = {}
+        for ask in _takers(name):
+            own = BY_NAME[ask].call.declared[name]
+            takers.setdefault(own.order, (own, []))[1].append(ask)
+        _, kind, defaults[name], option, _ = own
+        if len(takers) > 1:
+            helps = (
+                f"{', '.join(asks)}: {one.option.help}".replace(
+                    "{choices}", " | ".join(choices_of(one.type))
+                )
+                for one, asks in takers.values()
+            )
+            choices = dict.fromkeys(
+                choice for one, _ in takers.values() for choice in choices_of(one.type)
+            )
+            kind = (Literal[tuple(choices)] if choices else kind) | None
+            defaults[name], option = None, option._replace(help=" ".join(helps))
+        if len(_takers(name)) < len(BATCH_COMMANDS):
+            option = option._replace(panel=f"--ask {', '.join(_takers(name))}")
+        annotations[name] = Annotated[kind, option]
+    return type("Asked", (Options,), defaults | {"__annotations__": annotations})
+
+
+if TYPE_CHECKING:
+    _Asked = Options
+else:
+    _Asked = _options_of_all_commands()
 
 
 @command(
-    formats=MAP_FORMATS,
-    own=OWN,
-    helps=HELPS,
-    layout=LAYOUT,
+    MAP_FORMATS,
     common="ask models column set_ label output format json",
+    helps={
+        "output": "The output folder; a report, such as report.html; or -. Default: sdpa-out.",
+        "format": "{formats} (show only); or several, with commas. Default: png.",
+        "all": "Print every line, not just a screenful.",
+    },
 )
 def batch(
     paths: Annotated[
         list[str],
         typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
     ],
-    choice: Annotated[ModelOptions, Only("revision tokenizer base no_positions")],
+    choice: _Model,
+    given: _Run,
     reading: ReadOptions,
-    input_options: Annotated[
-        InputOptions, Only("pair bos chat system generate target attention truncate")
-    ],
-    selection: Annotated[Selection, Only("layer head view level special focus rows head_links")],
-    target_options: Annotated[TargetOptions, Only("task like answer versus at")],
-    why_options: Annotated[
-        WhyOptions, Only("by method runs seed phrases within together against patch through top")
-    ],
-    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi no_notes all")],
+    asked: _Asked,
+    grading: _Grading,
     destination: Destination,
-    models: list[str] | None = None,
-    ask: Ask = "show",
-    each: Literal["layer", "head", "sentence", "word"] | None = None,
-    set_: list[str] | None = None,
-    keep: list[str] | None = None,
-    label: str | None = None,
-    label_map: list[str] | None = None,
-    only: Literal["wrong"] | None = None,
-    from_: str | None = None,
-    to: str | None = None,
-    jobs: int | None = None,
-    shard: str | None = None,
-    force: bool = False,
-    prune: bool = False,
 ) -> None:
     """Run one command on every text in these files and folders.
 
@@ -166,62 +140,58 @@ def batch(
       sdpa batch pairs.csv -m reranker --ask why --set pair=passage
       tail -f log | sdpa batch - --json
     """
-    from sdpa_cli.api import Result, load
+    from sdpa_cli.api import load
+    from sdpa_cli.api.bulk import prepare
     from sdpa_cli.batch.folder import open_folder
     from sdpa_cli.batch.run import Batch, FolderBatch, StreamBatch
-    from sdpa_cli.batch.summary import Summary
-    from sdpa_cli.cli.io import Output, check_cmap
+    from sdpa_cli.batch.summary import answer_list
+    from sdpa_cli.cli.io import check_cmap
     from sdpa_cli.cores import workers
     from sdpa_cli.readers.paths import GALLERY, find_files
     from sdpa_cli.readers.texts import Extras, has_column
     from sdpa_cli.text.labels import LabelReader, unknown_labels_message
 
-    options = non_defaults(input_options, selection, target_options, why_options, render_options)
-    given = {"from_": from_, "to": to, "each": each}
-    options |= {name: value for name, value in given.items() if value is not None}
-    if ask not in ("show", "diff"):
+    ask, options, label = given.ask, non_defaults(asked), grading.label
+    render_options = RenderOptions(
+        **{name: options[name] for name in options.keys() & RenderOptions.declared}
+    )
+    if ask not in _takers("all"):
         options.pop("all", None)  # it only lengthens the list of answers
-    columns = _parse_set(set_ or [], options)
-    grading = [
-        name
-        for name, value in zip(_GRADING, (label, label_map, only), strict=True)
-        if value is not None
-    ]
-    _check_options(ask, [*options, *columns, *grading])
-    if each and each not in _EACH[ask]:
-        raise InputError(f"With --ask {ask}, --each is {' or '.join(_EACH[ask])}, not {each}.")
-    names = _model_names(models or [], ask, "other" in columns)
-    kept, grader = _parse_keep(keep or [], label, bool(only), is_required=bool(grading))
+    columns = _parse_set(given.set_ or [], options)
+    _check_options(ask, options | columns | non_defaults(grading))
+    names = _model_names(choice.models or [], ask, "other" in columns)
+    is_required = bool(non_defaults(grading))
+    kept, grader = _parse_keep(given.keep or [], label, bool(grading.only), is_required)
     is_listed = ask == "predict" and destination == Destination()
     report = _report_path(destination, [*paths])
     output, formats = None, ["json", "png"] if ask in ("show", "find", "diff") else ["json"]
     if not report:
         output, formats = _parse_destination(destination, ask, "json" if is_listed else "png")
-    part, inputs = _parse_shard(shard or "0/1"), find_files(paths, reading.column)
+    part, inputs = _parse_shard(given.shard or "0/1"), find_files(paths, reading.column)
     occurrences = {}
     for option in columns.keys() & {"from_", "to", "focus"}:
         found = re.fullmatch(r"(.+)(#(?:first|last|[0-9]+))", columns[option])
         if found and not has_column(inputs[0], reading, Extras(kept), found[0]):
             columns[option], occurrences[option] = found.groups()
     extras = Extras(kept, columns, grader.column if label else None)
-    if prune:
+    if given.prune:
         _check_prune(output, part)
     check_cmap(render_options)
     _check_inputs(inputs, reading, extras, options, is_streamed=not (output or report))
 
     with open_folder(output, part) if output else nullcontext() as folder:
-        model, *others = (load(**vars(replace(choice, model=name))) for name in names)
+        model, *others = (load(name, **choice.given(ModelOptions)) for name in names)
         options |= {"other": others[0]} if others else {}
-        bulk = model.bulk_of(ask, formats, options, columns)
+        bulk = prepare(model, ask, formats, options, columns)
         if grader.column in kept:
             task, classes = bulk.answer_kind()
-            labels = LabelReader(classes).with_map(label_map or [])
+            labels = LabelReader(classes).with_map(grading.label_map or [])
             grader = grader._replace(task=task, labels=labels)
         shared = bulk, inputs, reading, extras, part, grader, occurrences
         run: Batch
         if folder:
             run = FolderBatch(
-                *shared, folder=folder, force=force, prune=prune, keep_names=is_listed
+                *shared, folder=folder, force=given.force, prune=given.prune, keep_names=is_listed
             )
         elif report:
             from sdpa_cli.batch.report import ReportBatch
@@ -230,17 +200,21 @@ def batch(
         else:
             run = StreamBatch(*shared)
         run.check_labels()
-        run.run(workers(jobs), show_progress=bool(output or report) or not sys.stdout.isatty())
+        run.run(
+            workers(given.jobs), show_progress=bool(output or report) or not sys.stdout.isatty()
+        )
         records = run.records() if isinstance(run, FolderBatch) else []
 
     if answered := [record for record in records if "summary" in record]:
+        from sdpa_cli.render.terminal import for_screen
         from sdpa_cli.render.terminal.screen import Screen
 
-        width = Screen.of_stdout(render_options).width
-        summary = Summary(answered, grader, width, render_options.all or not sys.stdout.isatty())
-        Output(Destination(), render_options, summary.formats).write(
-            Result(summary, render_options, STDERR)
+        screen, show_all = (
+            Screen.of_stdout(render_options),
+            render_options.all or not sys.stdout.isatty(),
         )
+        document = answer_list(answered, grader, screen.width, show_all)
+        files.write(files.STDIO, for_screen(document, render_options, screen))
     elif run.unknown_labels:  # the list of answers names them itself
         STDERR.warn(unknown_labels_message(run.unknown_labels))
     if (page := output / GALLERY if output else report) or run.failed:
@@ -275,32 +249,29 @@ def _report_path(destination: Destination, inputs: list[str]) -> str | None:
     return path
 
 
-def _check_options(ask: str, given: Collection[str]) -> None:
-    """Refuse the options that this command doesn't take."""
-    from sdpa_cli.api.bulk import options_of
-    from sdpa_cli.readers.texts import flag_of
-
-    for option in given:
-        needed = "task" if option in _GRADING else option  # a task gives an answer
-        takers = [one.name for one in BATCH_COMMANDS if needed in options_of(one)]
+def _check_options(ask: str, given: Mapping[str, Any]) -> None:
+    """Refuse the options and the choices that this command doesn't take."""
+    for option, value in given.items():
+        takers = ["diff"] if option == "other" else _takers(option)
         if ask not in takers:
             others = " or ".join(f"--ask {name}" for name in takers)
             raise InputError(
                 f"{flag_of(option)} means nothing to --ask {ask}. Leave it out, or use {others}."
             )
+        declared = BY_NAME[ask].call.declared.get(option)
+        if declared and (choices := choices_of(declared.type)) and value not in choices:
+            raise InputError(
+                f"With --ask {ask}, {flag_of(option)} is {' or '.join(choices)}, not {value}."
+            )
 
 
 def _settable_options() -> dict[str, str]:
-    """The keywords that `--set` can fill from a cell, by their names on the command line."""
-    from sdpa_cli.api.bulk import options_of
-    from sdpa_cli.readers.texts import flag_of
-
-    return {
-        flag_of(option).removeprefix("--"): option
-        for one in BATCH_COMMANDS
-        for option, takes_string in options_of(one).items()
-        if takes_string
-    }
+    """The options that `--set` can fill from a cell, by their names on the command line."""
+    strings = (str, str | None, list[str] | None)
+    found = (
+        one for one in _Asked.declared.values() if (one.option.typed_as or one.type) in strings
+    )
+    return {flag_of(one.name).removeprefix("--"): one.name for one in found} | {"other": "other"}
 
 
 def _parse_set(pairs: Sequence[str], given: Collection[str]) -> dict[str, str]:
@@ -346,7 +317,7 @@ def _parse_destination(given: Destination, ask: str, default: str) -> tuple[Path
     """The output folder, or None for standard output, and the formats."""
     from sdpa_cli.render import formats
 
-    offered = result_class(next(iter(BY_NAME[ask].results))).formats
+    offered = MAP_FORMATS if ask in ("show", "diff") else ROW_FORMATS
     typed = (given.format.split(",") if given.format else []) + (["json"] if given.json else [])
     names = list(dict.fromkeys(formats.parse_format(name, offered) for name in typed))
     if given.output == files.STDIO or (given.output is None and names == ["json"]):

@@ -7,51 +7,43 @@ need NumPy are inside the functions, so that `--help` is quick.
 import os
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import sdpa_cli
-from sdpa_cli.cli.options import Destination, Only, Option, TextArgument, command
+from sdpa_cli.cli.declare import TextArgument, command
 from sdpa_cli.errors import InputError, NoAdapterError
 from sdpa_cli.options import (
     MAP_FORMATS,
     ROW_FORMATS,
     STEP_FORMATS,
-    ComputeOptions,
-    HeadScore,
+    Destination,
+    Encoding,
     InputOptions,
-    Level,
+    JsonFlag,
     ModelOptions,
-    ReadOptions,
+    ModelParts,
+    NoPositions,
     RenderOptions,
     Selection,
-    TargetOptions,
-    View,
-    WhyOptions,
-    non_defaults,
+    calls,
 )
+from sdpa_cli.options.base import Option, Options, non_defaults
 
 if TYPE_CHECKING:
     from sdpa_cli.api import Model
 
-FigureOptions = Annotated[RenderOptions, Only("theme title dpi no_notes")]
-HeatmapOptions = Annotated[RenderOptions, Only("cmap vmax theme title dpi no_notes")]
-StepOptions = Annotated[RenderOptions, Only("cmap theme title dpi no_notes all")]
-
-_ALL_STEPS = "Print all steps at once, without waiting for a key."
 EXPLORER_TEXT = "Thomas thought the appointment was tomorrow, so he slept in"
 
 
 @command(MAP_FORMATS, common="model layer head each focus generate style output json")
 def show(
     model_options: ModelOptions,
-    input_options: InputOptions,
-    selection: Selection,
-    render_options: RenderOptions,
+    call: calls.ShowCall,
+    stdin: Encoding,
     destination: Destination,
     text: TextArgument = None,
-    encoding: str | None = None,
 ) -> None:
     """How much does each word attend to each other word?
 
@@ -65,34 +57,19 @@ def show(
     """
     from sdpa_cli.cli.io import Output, read_prompt
 
-    output = Output(destination, render_options, MAP_FORMATS)
-    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    output = Output(destination, call, MAP_FORMATS)
+    prompt, options = read_prompt(text, call, stdin.encoding, output.path)
     model = sdpa_cli.load(**vars(model_options), may_fall_back=output.is_screen)
-    options = non_defaults(input_options, selection, render_options)
     output.write(model.attention(prompt, formats=[output.format], **options))
 
 
-@command(
-    ROW_FORMATS,
-    helps={
-        "focus": "Only this word of a token classifier, or this one of several masks.",
-        "answer": "Also give the probability and the score of this answer.",
-        "versus": "Score the answer against this one. For --task likelihood, another text.",
-        "each": "{choices}: the logit lens, which gives the answers after each layer.",
-        "top": "How many answers to list.",
-    },
-    common="model pair like answer versus each generate top output json",
-)
+@command(ROW_FORMATS, common="model pair like answer versus each generate top output json")
 def predict(
     model_options: ModelOptions,
-    input_options: Annotated[InputOptions, Only("pair bos chat system messages generate truncate")],
-    target_options: Annotated[TargetOptions, Only("task like answer versus focus")],
-    render_options: FigureOptions,
+    call: calls.PredictCall,
+    stdin: Encoding,
     destination: Destination,
     text: TextArgument = None,
-    each: Literal["layer"] | None = None,
-    top: int | None = None,
-    encoding: str | None = None,
 ) -> None:
     """What does the model answer?
 
@@ -109,37 +86,19 @@ def predict(
     """
     from sdpa_cli.cli.io import Output, read_prompt
 
-    output = Output(destination, render_options, ROW_FORMATS)
-    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    output = Output(destination, call, ROW_FORMATS)
+    prompt, options = read_prompt(text, call, stdin.encoding, output.path)
     model = sdpa_cli.load(**vars(model_options))
-    options = non_defaults(input_options, target_options, render_options)
-    output.write(model.predict(prompt, each=each, top=top, **options))
+    output.write(model.predict(prompt, **options))
 
 
-@command(
-    ROW_FORMATS,
-    helps={
-        "focus": "The word of a token classifier to explain, or one of several masks.",
-        "each": "{choices}. Cite the sources of each piece of the reply.",
-        "from_": "Explain the attention from this word to that of --to, in place of an answer.",
-        "to": "The word that it attends to.",
-        "top": "How many of the largest effects to list. JSON and CSV have all.",
-        "layer": "The layers of --by head and --by link, from 0: 3 or 0,2 or 4-7 or -1 or all.",
-        "attention": "{choices}. Which heads of an encoder-decoder. Default: cross.",
-        "generate": "Explain the reply that the model generates, of up to N tokens.",
-        "target": "Explain this as the model's reply. The same as --answer.",
-    },
-    common="model by method answer against each output json",
-)
+@command(ROW_FORMATS, common="model by method answer against each output json")
 def why(
     model_options: ModelOptions,
-    input_options: InputOptions,
-    target_options: TargetOptions,
-    why_options: WhyOptions,
-    render_options: FigureOptions,
+    call: calls.WhyCall,
+    stdin: Encoding,
     destination: Destination,
     text: TextArgument = None,
-    encoding: str | None = None,
 ) -> None:
     """What did that answer depend on: which words, links or heads?
 
@@ -155,28 +114,19 @@ def why(
     """
     from sdpa_cli.cli.io import Output, read_prompt
 
-    output = Output(destination, render_options, ROW_FORMATS)
-    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    output = Output(destination, call, ROW_FORMATS)
+    prompt, options = read_prompt(text, call, stdin.encoding, output.path)
     model = sdpa_cli.load(**vars(model_options))
-    options = non_defaults(input_options, target_options, why_options, render_options)
     output.write(model.why(prompt, **options))
 
 
-@command(
-    STEP_FORMATS,
-    helps={"level": "word or token. What --focus names.", "all": _ALL_STEPS},
-    common="model layer head focus all_heads why_scale all output",
-)
+@command(STEP_FORMATS, common="model layer head focus all_heads why_scale all output")
 def explain(
     model_options: ModelOptions,
-    input_options: InputOptions,
-    selection: Annotated[Selection, Only("layer head level focus")],
-    render_options: StepOptions,
+    call: calls.ExplainCall,
+    stdin: Encoding,
     destination: Destination,
     text: TextArgument = None,
-    all_heads: bool = False,
-    why_scale: bool = False,
-    encoding: str | None = None,
 ) -> None:
     """Where does a weight come from? One head, step by step.
 
@@ -193,18 +143,14 @@ def explain(
     """
     from sdpa_cli.cli.io import Output, read_prompt
 
-    output = Output(destination, render_options, STEP_FORMATS)
-    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    output = Output(destination, call, STEP_FORMATS)
+    prompt, options = read_prompt(text, call, stdin.encoding, output.path)
     model = sdpa_cli.load(**vars(model_options), may_fall_back=output.is_screen)
-    options = non_defaults(input_options, selection, render_options)
-    options |= {"all_heads": all_heads, "why_scale": why_scale}
     output.write(model.explain(prompt, formats=[output.format], **options))
 
 
-@command(
-    STEP_FORMATS, helps={"all": _ALL_STEPS}, common="q k v causal labels focus why_scale all output"
-)
-def compute(given: ComputeOptions, render_options: StepOptions, destination: Destination) -> None:
+@command(STEP_FORMATS, common="q k v causal labels focus why_scale all output")
+def compute(call: calls.ComputeCall, destination: Destination) -> None:
     """Work the formula on my own Q, K and V, with no model.
 
     \b
@@ -217,30 +163,18 @@ def compute(given: ComputeOptions, render_options: StepOptions, destination: Des
     from sdpa_cli import api
     from sdpa_cli.cli.io import Output
 
-    inputs = given.q, given.k, given.v, given.mask, given.labels, given.key_labels
-    output = Output(destination, render_options, STEP_FORMATS, inputs)
-    output.write(api.compute(formats=[output.format], **non_defaults(given, render_options)))
+    inputs = call.q, call.k, call.v, call.mask, call.labels, call.key_labels
+    output = Output(destination, call, STEP_FORMATS, inputs)
+    output.write(api.compute(formats=[output.format], **non_defaults(call)))
 
 
-@command(
-    ROW_FORMATS,
-    helps={
-        "view": "weights, or contribution: weights times the norm of the vector that they carry.",
-        "rows": "{choices}. The part in which to look for --from.",
-    },
-    common="model from_ to layer top output json",
-)
+@command(ROW_FORMATS, common="model from_ to layer top output json")
 def find(
-    from_: str,
     model_options: ModelOptions,
-    input_options: InputOptions,
-    selection: Annotated[Selection, Only("layer head view level special rows")],
-    render_options: HeatmapOptions,
+    call: calls.FindCall,
+    stdin: Encoding,
     destination: Destination,
     text: TextArgument = None,
-    to: str | None = None,
-    top: int = 10,
-    encoding: str | None = None,
 ) -> None:
     """Which heads link these two words?
 
@@ -251,18 +185,16 @@ def find(
     """
     from sdpa_cli.cli.io import Output, read_prompt
 
-    output = Output(destination, render_options, ROW_FORMATS)
-    prompt, input_options = read_prompt(text, input_options, encoding, output.path)
+    output = Output(destination, call, ROW_FORMATS)
+    prompt, options = read_prompt(text, call, stdin.encoding, output.path)
     model = sdpa_cli.load(**vars(model_options))
-    options = non_defaults(input_options, selection, render_options)
-    output.write(model.find(prompt, from_, to, top=top, **options))
+    output.write(model.find(prompt, **options))
 
 
 @command(ROW_FORMATS, common="model sort top column output json")
 def heads(
     model_options: ModelOptions,
-    read_options: ReadOptions,
-    render_options: HeatmapOptions,
+    call: calls.HeadsCall,
     destination: Destination,
     paths: Annotated[
         list[str] | None,
@@ -270,9 +202,6 @@ def heads(
             metavar="[PATH...]", help="Files, folders or -. Default: a few built-in paragraphs."
         ),
     ] = None,
-    sort: HeadScore | None = None,
-    top: int | None = None,
-    truncate: bool = False,
 ) -> None:
     """What does each head of this model do?
 
@@ -288,10 +217,9 @@ def heads(
     from sdpa_cli.readers.paths import find_files
 
     files = find_files(paths) if paths else []  # a wrong path is refused before any download
-    output = Output(destination, render_options, ROW_FORMATS, [file.path for file in files])
+    output = Output(destination, call, ROW_FORMATS, [file.path for file in files])
     model = sdpa_cli.load(**vars(model_options))
-    options = non_defaults(read_options, render_options)
-    output.write(model.heads(*paths or (), sort=sort, top=top, truncate=truncate, **options))
+    output.write(model.heads(*paths or (), **non_defaults(call)))
 
 
 @command(ROW_FORMATS, common="model top output json")
@@ -300,11 +228,8 @@ def probe(
         str, typer.Argument(metavar="FILE", help="Labelled links, or - for standard input.")
     ],
     model_options: ModelOptions,
-    read_options: Annotated[ReadOptions, Only("column encoding sheet")],
-    render_options: FigureOptions,
+    call: calls.ProbeCall,
     destination: Destination,
-    truncate: bool = False,
-    top: int | None = None,
 ) -> None:
     """Which head tracks this relation over many labelled sentences?
 
@@ -320,21 +245,15 @@ def probe(
     from sdpa_cli.cli.io import Output
     from sdpa_cli.readers.paths import find_files
 
-    output = Output(destination, render_options, ROW_FORMATS, [file])
+    output = Output(destination, call, ROW_FORMATS, [file])
     find_files([file])  # a wrong path is refused before any download
     model = sdpa_cli.load(**vars(model_options))
-    options = non_defaults(read_options, render_options)
-    output.write(model.probe(file, top=top, truncate=truncate, **options))
+    output.write(model.probe(file, **non_defaults(call)))
 
 
 @command(common="model layer head focus generate")
 def explore(
-    model_options: ModelOptions,
-    input_options: InputOptions,
-    selection: Annotated[Selection, Only("layer head view level special rows focus")],
-    render_options: HeatmapOptions,
-    text: TextArgument = None,
-    encoding: str | None = None,
+    model_options: ModelOptions, call: calls.ExploreCall, stdin: Encoding, text: TextArgument = None
 ) -> None:
     """Move through layers, heads and words with the keyboard or the mouse.
 
@@ -350,10 +269,11 @@ def explore(
     from sdpa_cli.explorer.app import Explorer
     from sdpa_cli.explorer.session import Session
 
-    check_cmap(render_options)
-    prompt = EXPLORER_TEXT
+    check_cmap(render_options := call.subset(RenderOptions))
+    prompt, input_options = EXPLORER_TEXT, call.subset(InputOptions)
     if text or input_options.messages is not None or not sys.stdin.isatty():
-        prompt, input_options = read_prompt(text, input_options, encoding)
+        prompt, options = read_prompt(text, input_options, stdin.encoding)
+        input_options = InputOptions(**options)
     if not sys.stdin.isatty():  # the text came through a pipe, but keys come from the terminal
         try:
             os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDONLY), 0)
@@ -362,37 +282,41 @@ def explore(
                 "explore can't read the keyboard. Give the text as an argument."
             ) from None
     model = sdpa_cli.load(**vars(model_options), may_fall_back=True)
-    app = Explorer(Session(model, prompt, input_options, selection), render_options)
+    app = Explorer(Session(model, prompt, input_options, call.subset(Selection)), render_options)
     app.run()
     raise typer.Exit(app.return_code or 0)
 
 
 _TWICE = "Give it twice for one on each side."
-_DIFF_OPTIONS = {
-    "models": Option(
-        "-m --model",
-        "NAME",
-        "A Hub id, folder, GGUF file or alias. Give it twice to compare models. Default: minilm.",
-    ),
-    "revisions": Option("--revision", "REV", f"A branch, tag or commit. {_TWICE}"),
-    "tokenizers": Option("--tokenizer", "NAME", f"Take the tokenizer from here. {_TWICE}"),
-    "bases": Option("--base", "NAME", f"The base model of a LoRA adapter. {_TWICE}"),
-}
 
 
-@command(
-    MAP_FORMATS,
-    own={"Model": _DIFF_OPTIONS},
-    helps={
-        "top": "How many to list: changed links for each word, and heads beyond the usual five.",
-        "vmax": "The end of the colour scale on each side of 0, so that figures can share one.",
-    },
-    common="models layer head focus output json",
-)
+class _Sides(NoPositions, panel="Model"):
+    """The options of a model, each of which `diff` takes twice."""
+
+    models: Annotated[
+        list[str] | None,
+        Option(
+            "A Hub id, folder, GGUF file or alias; twice to compare models. Default: minilm.",
+            "NAME",
+            "-m --model",
+        ),
+    ] = None
+    revisions: Annotated[
+        list[str] | None, Option(f"A branch, tag or commit. {_TWICE}", "REV", "--revision")
+    ] = None
+    tokenizers: Annotated[
+        list[str] | None, Option(f"Take the tokenizer from here. {_TWICE}", "NAME", "--tokenizer")
+    ] = None
+    bases: Annotated[
+        list[str] | None, Option(f"The base model of a LoRA adapter. {_TWICE}", "NAME", "--base")
+    ] = None
+
+
+@command(MAP_FORMATS, common="models layer head focus output json")
 def diff(
-    input_options: InputOptions,
-    selection: Annotated[Selection, Only("layer head each view level special focus rows")],
-    render_options: Annotated[RenderOptions, Only("style top vmax theme title dpi no_notes all")],
+    given_sides: _Sides,
+    call: calls.DiffCall,
+    stdin: Encoding,
     destination: Destination,
     text: Annotated[
         list[str] | None,
@@ -402,12 +326,6 @@ def diff(
             "- reads one from standard input.",
         ),
     ] = None,
-    models: list[str] | None = None,
-    revisions: list[str] | None = None,
-    tokenizers: list[str] | None = None,
-    bases: list[str] | None = None,
-    no_positions: bool = False,
-    encoding: str | None = None,
 ) -> None:
     """What changes between two texts, or between two models?
 
@@ -422,26 +340,21 @@ def diff(
     """
     from sdpa_cli.cli.io import Output, read_prompt, read_text
 
-    output = Output(destination, render_options, MAP_FORMATS)
+    output = Output(destination, call, MAP_FORMATS)
     texts = text or []
-    sides = _diff_models(models or [], revisions or [], tokenizers or [], bases or [], no_positions)
+    sides = _diff_models(given_sides)
     _check_diff_sides(texts, len(sides))
-    prompt, input_options = read_prompt(texts[:1], input_options, encoding, output.path)
-    other_text = read_text(texts[1:], encoding) if texts[1:] else None
+    prompt, options = read_prompt(texts[:1], call, stdin.encoding, output.path)
+    other_text = read_text(texts[1:], stdin.encoding) if texts[1:] else None
     loaded = _load_diff_models(sides)
     other = loaded[1] if other_text is None else other_text
-    options = non_defaults(input_options, selection, render_options)
     output.write(loaded[0].diff(prompt, other, formats=[output.format], **options))
 
 
-def _diff_models(
-    models: list[str],
-    revisions: list[str],
-    tokenizers: list[str],
-    bases: list[str],
-    no_positions: bool,
-) -> list[ModelOptions]:
+def _diff_models(given: _Sides) -> list[ModelOptions]:
     """Return the options of the one or two models. An option given once applies to both."""
+    models, revisions = given.models or [], given.revisions or []
+    tokenizers, bases = given.tokenizers or [], given.bases or []
     count = max(len(models), len(revisions), 1)
     if count > 2:
         raise InputError("diff compares two sides, so it takes -m and --revision twice at most.")
@@ -458,7 +371,15 @@ def _diff_models(
         model, revision, tokenizer, base = (
             values[end] if values else None for values in (models, revisions, tokenizers, bases)
         )
-        sides.append(ModelOptions(model, revision, tokenizer, base, no_positions))
+        sides.append(
+            ModelOptions(
+                model=model,
+                revision=revision,
+                tokenizer=tokenizer,
+                base=base,
+                no_positions=given.no_positions,
+            )
+        )
     return sides
 
 
@@ -496,8 +417,8 @@ def _load_diff_models(sides: list[ModelOptions]) -> "list[Model]":
 
 @command()
 def models(
-    destination: Annotated[Destination, Only("json")],
-    parts: Annotated[ModelOptions, Only("revision tokenizer base")],
+    json_flag: JsonFlag,
+    parts: ModelParts,
     name: Annotated[
         str | None, typer.Argument(metavar="[MODEL]", help="An alias, Hub id, folder or GGUF file.")
     ] = None,
@@ -516,42 +437,10 @@ def models(
     from sdpa_cli.cli.io import Output
 
     result = catalogue(name, parts.revision, tokenizer=parts.tokenizer, base=parts.base)
-    Output(destination, RenderOptions(), ("table", "json")).write(result)
+    Output(json_flag.subset(Destination), Options(), ("table", "json")).write(result)
 
 
-_RENDER_HELPS = {
-    "answer": "For the mean of words: the label that their effects are signed toward.",
-    "view": "rollout derives that view from saved weights. Default: the view that was saved.",
-    "level": "{choices}. Pool saved tokens into these units. Default: as saved.",
-}
-_MEAN_OPTIONS = {
-    "mean": Option(
-        "--mean",
-        None,
-        "Average many saved results: heads, words, scores or maps of one shape.",
-    ),
-    "group": Option(
-        "--group",
-        "COLUMN",
-        "With --mean: a mean for each value of a kept column. a,b gives a two-way table.",
-    ),
-    "paired": Option(
-        "--paired",
-        "COLUMN",
-        "The column that matches the texts of two groups into pairs, such as job.",
-    ),
-    "min_count": Option(
-        "--min-count", "N", "For the mean of words: list those seen N times. Default: 2."
-    ),
-}
-
-
-@command(
-    formats=MAP_FORMATS,
-    own={"Input": _MEAN_OPTIONS},
-    helps=_RENDER_HELPS,
-    common="mean group paired labels layer head output",
-)
+@command(MAP_FORMATS, common="mean group paired labels layer head output")
 def render(
     file: Annotated[
         str,
@@ -561,19 +450,8 @@ def render(
             "With --mean, also the output folder of batch.",
         ),
     ],
-    selection: Annotated[Selection, Only("layer head each rows focus")],
-    render_options: Annotated[RenderOptions, Only("style cmap vmax theme title dpi no_notes all")],
+    call: calls.RenderCommand,
     destination: Destination,
-    labels: str | None = None,
-    key_labels: str | None = None,
-    view: View | None = None,
-    level: Level | None = None,
-    top: int | None = None,
-    mean: bool = False,
-    group: str | None = None,
-    paired: str | None = None,
-    answer: str | None = None,
-    min_count: int | None = None,
 ) -> None:
     """Draw a saved result, the mean of many, or another program's array.
 
@@ -591,14 +469,11 @@ def render(
     from sdpa_cli import api
     from sdpa_cli.cli.io import Output
 
-    if not mean and (group, paired, answer, min_count) != (None,) * 4:
+    options = non_defaults(call)
+    is_mean = options.pop("mean", False)
+    if not is_mean and options.keys() - calls.ReopenCall.declared.keys():
         raise InputError("--group, --paired, --answer and --min-count are for means. Add --mean.")
-    if mean and (labels or key_labels):
+    if is_mean and options.keys() - calls.MeanCall.declared.keys():
         raise InputError("--labels is for a plain array, and --mean for saved results. Use one.")
-    output = Output(destination, render_options, MAP_FORMATS, inputs=[file, labels, key_labels])
-    options = non_defaults(selection, render_options)
-    if mean:
-        options |= {"paired": paired, "answer": answer, "min_count": min_count}
-        output.write(api.mean(file, group, view=view, level=level, top=top, **options))
-    else:
-        output.write(*api.reopen(file, labels, key_labels, view, level, top, **options))
+    output = Output(destination, call, MAP_FORMATS, inputs=[file, call.labels, call.key_labels])
+    output.write(*[api.mean(file, **options)] if is_mean else api.reopen(file, **options))

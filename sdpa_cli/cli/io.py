@@ -4,45 +4,45 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from typing import Any
 
 import typer
 
 from sdpa_cli import files
 from sdpa_cli.api import Result
 from sdpa_cli.api.arguments import TEXT_AND_MESSAGES, load_conversation
-from sdpa_cli.cli.options import Destination
 from sdpa_cli.errors import Exit, InputError
 from sdpa_cli.messages import STDERR
-from sdpa_cli.options import InputOptions, RenderOptions
+from sdpa_cli.options import Destination, PromptOptions, RenderOptions
+from sdpa_cli.options.base import Options, non_defaults
+from sdpa_cli.records import Record
 from sdpa_cli.render import formats
 from sdpa_cli.render.colours import colour_map
 from sdpa_cli.render.formats import STREAMS, Encoded, stream_item
 from sdpa_cli.text.limits import check_text
-from sdpa_cli.types.result import AnalysisResult
 
 _JSON_MESSAGES = re.compile(r'\s*(\{\s*"messages"\s*:\s*)?\[\s*\{\s*"(role|content)"\s*:')
 
 
 def read_prompt(
     words: list[str] | None,
-    input_options: InputOptions,
+    call: PromptOptions,
     encoding: str | None,
     output: str = files.STDIO,
-) -> tuple[str, InputOptions]:
-    """Return the text, and the options with the file of --messages read.
+) -> tuple[str, dict[str, Any]]:
+    """Return the text, and the keywords of the call, with the file of --messages read.
 
     `output` is the path that the command will write, which must not be that file.
     """
-    if not isinstance(path := input_options.messages, str):
-        return read_text(words, encoding), input_options
+    if not isinstance(path := call.messages, str):
+        return read_text(words, encoding), non_defaults(call)
     if words:
         raise InputError(TEXT_AND_MESSAGES)
     if path == files.STDIO and sys.stdin.isatty():
         raise InputError("--messages - reads standard input. Pipe the JSON in, or name a file.")
     files.check_not_input(output, [path])
     conversation = load_conversation(path, encoding, STDERR)
-    return conversation.strings["text"], replace(input_options, messages=conversation)
+    return conversation.strings["text"], non_defaults(call) | {"messages": conversation}
 
 
 def read_text(words: list[str] | None, encoding: str | None = None) -> str:
@@ -80,7 +80,7 @@ class Output:
     def __init__(
         self,
         destination: Destination,
-        render_options: RenderOptions,
+        call: Options,
         supported: Collection[str],
         inputs: Iterable[str | None] = (),
     ) -> None:
@@ -94,11 +94,11 @@ class Output:
         name = formats.choose("json" if destination.json else name, path, supported)
         if path == files.STDIO and formats.FORMATS[name].binary and sys.stdout.isatty():
             raise InputError(f"{name.upper()} can't be shown on a terminal. Add -o FILE.{name}.")
-        check_cmap(render_options)
+        check_cmap(call.subset(RenderOptions))
         self.path, self.format = path, name
         self.is_screen = name == "table" and path == files.STDIO
 
-    def write(self, *results: Result[AnalysisResult]) -> None:
+    def write(self, *results: Result[Record]) -> None:
         """Write the results and print their warnings. Exit with 1 if any had to skip a text."""
         if len(results) > 1 and self.format not in STREAMS:
             raise InputError(
@@ -123,10 +123,10 @@ class Output:
             files.write(self.path, b"".join(pieces))
         if self.path != files.STDIO and sys.stderr.isatty():
             STDERR.note(f"Wrote {self.path}")
-        if any(result.value.failed for result in results):
+        if any(result.value.has_failures for result in results):
             raise typer.Exit(Exit.SOME_FAILED)
 
-    def _encode(self, result: Result[AnalysisResult]) -> Encoded:
+    def _encode(self, result: Result[Record]) -> Encoded:
         """Like `Result.encode`, but a table on standard output gets its width and colours."""
         if not self.is_screen:
             return result.encode(self.format)
@@ -134,8 +134,7 @@ class Output:
         from sdpa_cli.render.terminal.screen import Screen
 
         options = result.render_options
-        value = result.value.for_output(formats.output_needs(["table"], options))
-        return Encoded(for_screen(value, options, Screen.of_stdout(options)))
+        return Encoded(for_screen(result.document("terminal"), options, Screen.of_stdout(options)))
 
 
 def _print_in_steps(steps: list[bytes]) -> None:

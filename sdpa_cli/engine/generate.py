@@ -11,8 +11,8 @@ from sdpa_cli.engine.chunked import ChunkedRun
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.run import is_long, run, run_to_end
 from sdpa_cli.errors import ModelError
-from sdpa_cli.models.batch import Cache, EncoderOutput, HookPoint, InputSequence
-from sdpa_cli.types import Array, AttentionActivations
+from sdpa_cli.models.batch import Cache, EncoderOutput, InputSequence, Reuse
+from sdpa_cli.types import Array
 
 UPCAST_FROM = 8  # tokens. From this many, it pays to keep float32 copies of 16-bit weights
 
@@ -50,8 +50,8 @@ def generate(
             if ids[-1] in end_tokens or written == count or (stop and stop(ids[len(prompt) :])):
                 break
             if network.same_rotation(len(ids) - 1, len(ids)):
-                step = InputSequence(ids, cached=len(ids) - 1, extends_cache=True)
-                forward = run(model, [step], cache=cache, encoder_output=encoder_output)
+                step = InputSequence(ids, reuse=Reuse(cache, len(ids) - 1), keep=cache)
+                forward = run(model, [step], encoder_output=encoder_output)
                 state = run_to_end(model, forward)
             else:
                 state, cache = _prefill(model, ids, capacity, encoder_output)
@@ -65,16 +65,13 @@ def _prefill(
     cache: Cache = {}
     read = [len(ids) - 1]
 
-    def save_kv(attention: AttentionActivations) -> None:
-        layer, kind = attention.spec.index, attention.spec.kind
-        cache[HookPoint("k", layer, kind)] = attention.k[0]
-        cache[HookPoint("v", layer, kind)] = attention.v[0]
-
     if is_long(model, len(ids)):
-        state = ChunkedRun(model, ids, save_kv_to=cache).states(read)
+        state = ChunkedRun(model, ids, keep=cache).states(read)
     else:
-        forward = run(model, [InputSequence(ids, read=read)], encoder_output=encoder_output)
-        state = run_to_end(model, forward, save_kv)
+        forward = run(
+            model, [InputSequence(ids, read=read, keep=cache)], encoder_output=encoder_output
+        )
+        state = run_to_end(model, forward)
     for point, saved in cache.items():
         if point.kind != "cross":  # whose keys are the encoder's, and don't grow
             cache[point] = np.empty((len(saved), capacity, saved.shape[2]), np.float32)

@@ -16,14 +16,23 @@ import numpy as np
 from sdpa_cli.cores import ThreadPool
 from sdpa_cli.engine.chunked import ChunkedRun
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.run import ModelInput, is_long, run_batch, split_by_cost
-from sdpa_cli.models.batch import Cache, HookName, HookPoint, Hooks, save_to
+from sdpa_cli.engine.run import is_long, split_by_cost
+from sdpa_cli.engine.states import ModelInput, run_batch
+from sdpa_cli.models.batch import NOTHING, Cache, HookName, HookPoint, Hooks, Reuse, save_to
 from sdpa_cli.types import Array, AttentionActivations, Kind, Mask
 
 TOKENS_PER_CORE = 2048
 """How many tokens each core runs at once, which keeps memory flat in the number of variants."""
 
 Measurement = TypeVar("Measurement")
+
+
+class _LatestLayer(Cache):
+    """Passes keys and values to the next text of the same batch, which needs only one layer's."""
+
+    def __setitem__(self, point: HookPoint, activation: Array) -> None:
+        self.pop(point._replace(layer=point.layer - 1), None)
+        super().__setitem__(point, activation)
 
 
 class CleanRun:
@@ -41,14 +50,14 @@ class CleanRun:
         model_input: ModelInput,
         queries: Sequence[int] = (),
         save: Collection[HookName] = (),
-        kv_cache: Cache | None = None,  # of a long prompt that has run already
+        reuse: Reuse = NOTHING,  # of a long prompt that has run already
     ) -> None:
         self.model, self.input, self._queries = model, model_input, list(queries)
         self.cache: Cache = {}
         self.attention: list[Array] = []
         self.masked: list[Mask | None] = []
         self._is_chunked = is_long(model, len(model_input.tokens)) and not save
-        self.states = self._run_chunked(kv_cache) if self._is_chunked else self._run(save)
+        self.states = self._run_chunked(reuse) if self._is_chunked else self._run(save)
 
     def _run(self, save: Collection[HookName]) -> Array:
         model = self.model
@@ -71,10 +80,10 @@ class CleanRun:
         (states,) = run_batch(model, [self.input._replace(hooks=hooks)], on_attention=record)
         return states
 
-    def _run_chunked(self, kv_cache: Cache | None) -> Array:
+    def _run_chunked(self, reuse: Reuse) -> Array:
         model, tokens = self.model, self.input.tokens
-        save_kv_to = self.cache if model.network.causal else None
-        chunked = ChunkedRun(model, tokens.ids, tokens.segments, kv_cache, save_kv_to=save_kv_to)
+        keep = self.cache if model.network.causal else None
+        chunked = ChunkedRun(model, tokens.ids, tokens.segments, reuse, keep)
         for _, sums in chunked.attention(
             range(model.sizes.layers),
             self._queries,
@@ -87,12 +96,12 @@ class CleanRun:
     def with_hooks(self, hooks: Hooks, first_position: int = 0) -> ModelInput:
         """The variant with these hooks, which change nothing before `first_position`."""
         cached = min(first_position, *self.input.read) if self.model.network.causal else 0
-        start_layer = min(point.layer for point in hooks)
-        return self.input._replace(hooks=hooks, cached=cached, start_layer=start_layer)
+        layers = min(point.layer for point in hooks)
+        return self.input._replace(hooks=hooks, reuse=Reuse(self.cache, cached, layers))
 
     def with_text(self, edited: ModelInput) -> ModelInput:
         """The variant for an edited text."""
-        return edited._replace(cached=self._shared_tokens(self.input, edited))
+        return edited._replace(reuse=Reuse(self.cache, self._shared_tokens(self.input, edited)))
 
     def _shared_tokens(self, earlier: ModelInput, later: ModelInput) -> int:
         """How many leading tokens `later` can take from the KV cache of `earlier`."""
@@ -108,20 +117,27 @@ class CleanRun:
         previous = self.input
         for one in variants:
             shared = 0 if one.hooks else self._shared_tokens(previous, one)
-            yield one._replace(cached=shared, follows=True) if shared > one.cached else one
+            yield (
+                one._replace(reuse=Reuse(_LatestLayer(), shared))
+                if shared > one.reuse.tokens
+                else one
+            )
             previous = one
 
     def _batches(self, group: list[ModelInput], count: int) -> list[list[int]]:
         """Deal the variants' indices to `count` cores."""
-        if not any(one.follows for one in group):
+        chained = [n for n, one in enumerate(group) if isinstance(one.reuse.cache, _LatestLayer)]
+        if not chained:
             # Interleaved, so that each core gets both early and late start layers.
             return [list(range(first, len(group), count)) for first in range(count)]
         totals = np.cumsum([_cost(one) for one in group])
         cores = (totals - 1) * count // totals[-1]
-        batches = [np.flatnonzero(cores == core).tolist() for core in np.unique(cores)]
-        for first, *_ in batches:
-            group[first] = self.with_text(group[first]._replace(follows=False))
-        return batches
+        for n in chained:
+            if n and cores[n - 1] == cores[n]:
+                group[n - 1] = group[n - 1]._replace(keep=group[n].reuse.cache)
+            else:
+                group[n] = self.with_text(group[n])
+        return [np.flatnonzero(cores == core).tolist() for core in np.unique(cores)]
 
     def run_variants(
         self,
@@ -129,13 +145,13 @@ class CleanRun:
         measure: Callable[[list[ModelInput], list[Array]], list[Measurement]],
         show_progress: Callable[[float], None],
     ) -> list[Measurement]:
-        """Run variants, sorted by `start_layer`, and `measure` their final states in batches."""
+        """Run variants, sorted by `reuse.layers`, and `measure` their final states in batches."""
         model = self.model
         results: list[Measurement] = []
         if self._is_chunked:  # one run uses all cores by itself
             for one in variants:
                 ids, segments = one.tokens.ids, one.tokens.segments
-                states = ChunkedRun(model, ids, segments, self.cache, one.cached).states(one.read)
+                states = ChunkedRun(model, ids, segments, one.reuse).states(one.read)
                 with model.running():
                     results += measure([one], [states])
                 show_progress(len(results))
@@ -146,11 +162,11 @@ class CleanRun:
         def run_and_measure(batch: list[ModelInput]) -> list[Measurement]:
             def on_attention(attention: AttentionActivations) -> None:
                 pool.raise_if_cancelled()
-                first, (depth, _) = batch[0].start_layer, model.sizes.grid(attention.spec.kind)
+                first, (depth, _) = batch[0].reuse.layers, model.sizes.grid(attention.spec.kind)
                 share = (attention.spec.index - first) / max(depth - first, 1)
                 done[id(batch)] = max(done.get(id(batch), 0), share * len(batch))
 
-            states = run_batch(model, batch, self.cache, on_attention)
+            states = run_batch(model, batch, on_attention)
             with model.running():
                 return measure(batch, states)
 
@@ -173,4 +189,4 @@ class CleanRun:
 
 def _cost(variant: ModelInput) -> int:
     """Its tokens. A cached token counts a little, since its keys and values are still copied."""
-    return len(variant.tokens) + len(variant.decoder_ids or ()) - variant.cached * 7 // 8
+    return len(variant.tokens) + len(variant.decoder_ids or ()) - variant.reuse.tokens * 7 // 8

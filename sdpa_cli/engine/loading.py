@@ -18,7 +18,8 @@ from sdpa_cli.checkpoint.zeros import file_ends_in_zeros, tensor_ends_in_zeros
 from sdpa_cli.errors import FetchError, InputError, Listener, ModelError, Notice
 from sdpa_cli.formatting import printable
 from sdpa_cli.models.network import Network, Sizes
-from sdpa_cli.options import ModelOptions, non_defaults
+from sdpa_cli.options import ModelOptions
+from sdpa_cli.options.base import non_defaults
 from sdpa_cli.text.limits import MAX_FULL_MAP_TOKENS, MAX_TOKENS
 from sdpa_cli.text.tokenizer import Tokenizer
 from sdpa_cli.text.tokenizer_config import CLASSES, TokenizerConfig

@@ -1,21 +1,29 @@
-"""From a layer's activations to maps: the attention weights, or each key's contribution."""
+"""The pooled maps of one text, layer by layer. A long text is pooled in blocks of rows."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from sdpa_cli import ops
+from sdpa_cli.engine import run as runner
+from sdpa_cli.engine.chunked import ChunkedRun
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import Pooling
 from sdpa_cli.engine.run import attention_layers, is_long
-from sdpa_cli.options import View
-from sdpa_cli.types import Array, AttentionActivations, Map, TokenizedInput
-
-GramCache = dict[tuple[int, ...], Array]
-"""The results of `_gram_matrices` for one layer, by set of heads."""
-
-KEYS_AT_ONCE = 128  # bounds the temporary arrays of the contribution view
+from sdpa_cli.engine.views import GramCache, LayerView
+from sdpa_cli.models.batch import Reuse
+from sdpa_cli.types import (
+    Array,
+    AttentionActivations,
+    AttentionSpec,
+    Ints,
+    Map,
+    Mask,
+    TokenizedInput,
+)
 
 
 def maps_by_layer(
@@ -26,8 +34,6 @@ def maps_by_layer(
     The plans must have the same layers and view. The text may be of any length.
     """
     if is_long(model, len(text.tokens)):
-        from sdpa_cli.engine.chunked import chunked_maps
-
         yield from chunked_maps(model, text, plans, poolings)
         return
     first, reducers = plans[0], [plan.reducer() for plan in plans]
@@ -40,63 +46,102 @@ def maps_by_layer(
             ]
 
 
-class LayerView:
-    """One layer's token maps in the chosen view. Their weights are [texts, queries, keys]."""
+def chunked_maps(
+    model: LoadedModel, text: TokenizedInput, plans: Sequence[Plan], poolings: Sequence[Pooling]
+) -> Iterator[list[list[Map]]]:
+    """`maps_by_layer` for a long text."""
+    poolers = [_BlockPooler(*pair, len(text.tokens)) for pair in zip(plans, poolings, strict=True)]
+    rows = np.flatnonzero(np.max([pooler.row_of for pooler in poolers], axis=0) >= 0)
+    grams: GramCache = {}  # the same for all blocks of a layer
 
-    def __init__(
-        self, attention: AttentionActivations, view: View, grams: GramCache | None = None
-    ) -> None:
-        self.index, self._attention, self._view = attention.spec.index, attention, view
-        self._grams = {} if grams is None else grams
+    def pool_block(attention: AttentionActivations) -> list[_BlockSums]:
+        assert attention.positions is not None
+        block = LayerView(attention, plans[0].selection.view, grams)
+        return [pooler.pool_block(block, attention.positions) for pooler in poolers]
+
+    chunked = ChunkedRun(
+        model, text.tokens.ids, text.tokens.segments, Reuse.all_tokens(text.kv_cache)
+    )
+    for spec, blocks in chunked.attention(plans[0].layers, rows.tolist(), pool_block):
+        yield [
+            pooler.finish_layer(spec, [block[number] for block in blocks])
+            for number, pooler in enumerate(poolers)
+        ]
+        grams.clear()
+        blocks.clear()
+
+
+class _BlockSums(NamedTuple):
+    """What one block of token rows adds to a layer's pooled maps."""
+
+    rows: Ints
+    weights: list[Array]  # [rows, columns] for each set of heads
+
+
+class _PooledLayer:
+    """One layer's pooled maps, in the form that a `Reducer` takes."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.maps: dict[tuple[int, ...], Map] = {}
 
     def map_of(self, heads: list[int]) -> Map:
-        """The mean weights of these heads, or their joint contribution."""
-        attention = self._attention
-        if self._view == "contribution":
-            if tuple(heads) not in self._grams:
-                self._grams[tuple(heads)] = _gram_matrices(attention, heads, self._w_o)
-            weights = _contribution(attention, heads, self._grams[tuple(heads)])
-        elif len(heads) == 1:
-            weights = attention.weights[:, heads[0]]
-        else:
-            weights = _select_heads(attention.weights, heads).mean(axis=1)
-        return Map([self.index], heads, weights, attention.masked)
-
-    @cached_property
-    def _w_o(self) -> Array:
-        return self._attention.spec.projection.matrix()
+        return self.maps[tuple(heads)]
 
 
-def _contribution(attention: AttentionActivations, heads: list[int], gram: Array) -> Array:
-    """‖Σₕ αₕᵢⱼ vₕⱼ W_Oₕ‖, the norm of what key j adds to query i (Kobayashi et al. 2020).
+class _BlockPooler:
+    """Pools blocks of token rows into the maps of one plan."""
 
-    Its square is αᵀGα for key j's Gram matrix G, so no [queries, keys, width] array is needed.
-    Each row is normalised to sum to 1.
-    """
-    texts, _, queries, keys = attention.weights.shape
-    norms = np.empty((texts, queries, keys), np.float32)
-    for start in range(0, keys, KEYS_AT_ONCE):
-        some = slice(start, start + KEYS_AT_ONCE)
-        alpha = _select_heads(attention.weights[..., some], heads).transpose(0, 3, 2, 1)
-        alpha = np.ascontiguousarray(alpha)  # [texts, keys, queries, heads]
-        norms[..., some] = np.sqrt(np.maximum(np.vecdot(alpha @ gram[:, some], alpha), 0)).mT
-    norms /= np.maximum(norms.sum(axis=-1, keepdims=True), np.finfo(np.float32).tiny)
-    return norms
+    def __init__(self, plan: Plan, pooling: Pooling, length: int) -> None:
+        self._reducer, self._pooling = plan.reducer(), pooling
+        # Rollout multiplies token maps, so it can only be pooled after the last layer.
+        self._is_rollout = plan.selection.view == "rollout"
+        rows = [pooling.tokens_of(row) for row in range(len(pooling.queries))]
+        if self._is_rollout:
+            rows = [slice(token, token + 1) for token in range(length)]
+        self._shape = len(rows), length if self._is_rollout else pooling.token_columns
+        self._row_sizes = np.array([row.stop - row.start for row in rows], np.float32)[:, None]
+        self.row_of = np.full(length, -1)  # each token's row in the map; −1 if it isn't shown
+        for number, row in enumerate(rows):
+            self.row_of[row] = number
+        self._masks: dict[int | None, Mask | None] = {}  # by sliding window
 
+    def pool_block(self, block: LayerView, positions: Ints) -> _BlockSums:
+        head_sets = self._reducer.head_sets(block.index)
+        return self._sum(positions, [block.map_of(heads).weights[0] for heads in head_sets])
 
-def _gram_matrices(attention: AttentionActivations, heads: list[int], w_o: Array) -> Array:
-    """[texts, keys, heads, heads]: for each key, the dot products between the heads' v W_O."""
-    texts, all_heads, _, keys = attention.weights.shape
-    heads_per_key = all_heads // attention.v.shape[1]
-    by_head = w_o.T.reshape(all_heads, -1, len(w_o))  # [heads, dᵥ, width]
-    gram = np.empty((texts, keys, len(heads), len(heads)), np.float32)
-    for start in range(0, keys, KEYS_AT_ONCE):
-        some = slice(start, start + KEYS_AT_ONCE)
-        projected = [attention.v[:, head // heads_per_key, some] @ by_head[head] for head in heads]
-        stacked = np.stack(projected, axis=2)  # [texts, keys, heads, width]
-        gram[:, some] = stacked @ stacked.mT
-    return gram
+    def finish_layer(self, spec: AttentionSpec, blocks: Sequence[_BlockSums]) -> list[Map]:
+        """Add up a layer's blocks, and return the maps that the layer completes."""
+        layer = _PooledLayer(spec.index)
+        for number, heads in enumerate(self._reducer.head_sets(spec.index)):
+            weights = np.zeros(self._shape, np.float32)
+            for block in blocks:
+                weights[block.rows] += block.weights[number]
+            weights /= self._row_sizes
+            layer.maps[tuple(heads)] = Map([spec.index], heads, weights, self._masked(spec))
+        maps = self._reducer.add(layer)
+        if self._is_rollout:
+            return [self._pooling.map_of(replace(one, weights=one.weights[None])) for one in maps]
+        return list(map(self._pooling.finished_map, maps))
 
+    def _sum(self, positions: Ints, maps: list[Array]) -> _BlockSums:
+        shown = np.flatnonzero(self.row_of[positions] >= 0)
+        rows, starts = np.unique(self.row_of[positions[shown]], return_index=True)
+        sums = [np.add.reduceat(weights[shown], starts) for weights in maps]
+        if not self._is_rollout:
+            sums = [self._pooling.columns_of(one) for one in sums]
+        return _BlockSums(rows, sums)
 
-def _select_heads(weights: Array, heads: list[int]) -> Array:
-    return weights if len(heads) == weights.shape[1] else weights[:, heads]
+    def _masked(self, spec: AttentionSpec) -> Mask | None:
+        """A cell is masked when no token of its row can attend to any token of its column."""
+        if spec.window not in self._masks:
+            length, masked = len(self.row_of), np.ones(self._shape, bool)
+            for start in range(0, length, runner.CHUNK_TOKENS):
+                rows = slice(start, min(start + runner.CHUNK_TOKENS, length))
+                if self.row_of[rows].max() < 0:
+                    continue
+                visible = ops.mask_between(rows, slice(0, length), spec.causal, spec.window)
+                sums = self._sum(np.arange(length)[rows], [visible.astype(np.float32)])
+                masked[sums.rows] &= sums.weights[0] == 0
+            self._masks[spec.window] = masked if masked.any() else None
+        return self._masks[spec.window]

@@ -9,7 +9,8 @@ import numpy as np
 
 from sdpa_cli.engine.inputs import encode_checked, prepare_prompt, unknown_token_warnings
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.run import ModelInput, encode, final_states, is_long
+from sdpa_cli.engine.run import encode, is_long
+from sdpa_cli.engine.states import ModelInput, final_states
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import plural
 from sdpa_cli.ops import log_softmax

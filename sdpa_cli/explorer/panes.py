@@ -15,10 +15,10 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from sdpa_cli import formatting
+from sdpa_cli.describe.maps import ShadedRow, shaded_copy
 from sdpa_cli.explorer.session import ALL, Session
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Scale, extent_scale, map_scale, sink_scale
-from sdpa_cli.render.shading import ShadedRow
 from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, pad, truncate, wrap
 from sdpa_cli.render.terminal.text import shaded_words
 from sdpa_cli.text import captions
@@ -244,7 +244,8 @@ class TextPane(Pane):
         extent = Extent(float(weights[~result.sink_mask].max(initial=0)))
         scale = extent_scale(extent, self.render_options, screen.theme)
         words = []
-        shaded = shaded_words(result, ShadedRow(query, weights, shown.mask[query]), screen, scale)
+        copy = shaded_copy(result, ShadedRow(query, weights, shown.mask[query]))
+        shaded = shaded_words(copy, screen, scale, is_short=len(result.queries) > 1)
         for key, (word,) in enumerate(shaded):
             row = None if is_cross else session.row_of(key)
             click = _clickable(query if row is None else row, key)

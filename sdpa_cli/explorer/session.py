@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import partial
 from typing import NamedTuple, get_args
 
 from sdpa_cli import files
@@ -147,7 +148,9 @@ class Session:
         if path == files.STDIO:
             raise InputError("Name a file. Standard output is this screen.")
         files.check_writable(path)
-        result = Result(self._attention, render_options, Listener())
+        result = Result(
+            self._attention, render_options, Listener(), partial(self._cache.rerun, self.selection)
+        )
         encoded = result.encode(formats.choose(None, path))
         files.write(path, encoded.content)
         return [notice.text for notice in encoded.notices]

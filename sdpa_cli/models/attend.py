@@ -102,28 +102,30 @@ def _by_head(x: Array, group: Group) -> Array:
 
 
 def _has_cached_cross_attention(batch: PackedBatch, spec: AttentionSpec) -> bool:
-    return spec.kind == "cross" and HookPoint("k", spec.index, "cross") in batch.cache
+    return (
+        spec.kind == "cross" and HookPoint("k", spec.index, "cross") in batch.groups[0].reuse.cache
+    )
 
 
 def _with_kv_cache(
     batch: PackedBatch, group: Group, spec: AttentionSpec, name: HookName, new: Array
 ) -> Array:
     """A group's keys or values, [sequences, key heads, keys, d]: the cached ones, then the new."""
-    point, count = HookPoint(name, spec.index, spec.kind), len(group.sequences)
+    point, (cache, cached, _) = HookPoint(name, spec.index, spec.kind), group.reuse
+    sequences = [batch.sequences[n] for n in group.sequences]
     if _has_cached_cross_attention(batch, spec):
-        return np.broadcast_to(batch.cache[point], (count, *batch.cache[point].shape))
-    if spec.kind == "cross":
-        return _by_head(new[group.encoder_tokens], group)
-    new = _by_head(new[group.tokens], group)
-    first = batch.sequences[group.sequences.start]
-    if first.extends_cache:
-        extended = batch.cache[point][None, :, : len(first.ids)]
-        extended[:, :, group.cached :] = new
+        return np.broadcast_to(cache[point], (len(sequences), *cache[point].shape))
+    new = _by_head(new[group.encoder_tokens if spec.kind == "cross" else group.tokens], group)
+    if sequences[0].keep is cache:
+        extended = cache[point][None, :, : len(sequences[0].ids)]
+        extended[:, :, cached:] = new
         return extended
-    if group.cached:
-        prefix = (batch.previous[name] if first.follows else batch.cache[point])[:, : group.cached]
-        new = np.concatenate([np.broadcast_to(prefix, (count, *prefix.shape)), new], axis=2)
-    batch.previous[name] = new[-1]
+    if cached:
+        prefix = cache[point][:, :cached]
+        new = np.concatenate([np.broadcast_to(prefix, (len(new), *prefix.shape)), new], axis=2)
+    for sequence, own in zip(sequences, new, strict=True):
+        if sequence.keep is not None:
+            sequence.keep[point] = own
     return new
 
 
@@ -140,8 +142,8 @@ def _attend_chunk(
     divides after the product with V, where there are fewer numbers.
 
     A query also needs the keys of the other chunks. So this first yields its own keys and values,
-    with no weights, and the caller fills `batch.cache` with those of the whole text before it
-    resumes. After that it yields the rows that `batch.chunk` asks for. Hooks on heads don't run.
+    with no weights. Before it resumes, the caller puts those of the whole text into the cache that
+    it reuses. Then it yields the rows that `batch.chunk` asks for. Hooks on heads don't run.
     """
     assert batch.chunk
     start, heads = int(batch.positions[0]), q.shape[1]
@@ -152,8 +154,9 @@ def _attend_chunk(
         return AttentionActivations(spec, range(1), *arrays, positions=batch.positions[rows])
 
     yield report([], k.swapaxes(0, 1), v.swapaxes(0, 1), np.empty((heads, 0, 0), np.float32))
-    keys = batch.cache[HookPoint("k", spec.index, spec.kind)]
-    values = batch.cache[HookPoint("v", spec.index, spec.kind)]
+    cache = batch.sequences[0].reuse.cache
+    keys = cache[HookPoint("k", spec.index, spec.kind)]
+    values = cache[HookPoint("v", spec.index, spec.kind)]
     length, heads_per_key = keys.shape[1], heads // len(keys)
     wanted = batch.chunk.rows[batch.positions] & (spec.index in batch.chunk.layers)
     step = BLOCK_ROWS

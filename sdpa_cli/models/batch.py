@@ -13,6 +13,7 @@ A hook reads or replaces one named activation of one sequence. The names are Tra
     resid_post  [tokens, width]           the residual stream that leaves a layer
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,17 +52,37 @@ def save_to(cache: Cache, point: HookPoint) -> Hook:
     return save
 
 
+class Reuse(NamedTuple):
+    """The part of a run that an earlier run has already done: its first tokens, its first layers.
+
+    The first `tokens` don't run, since the cache has their keys and values. The first `layers`
+    don't run, since the cache has the residual stream after them. Cross-attention takes any keys
+    and values that the cache has.
+    """
+
+    cache: Cache
+    tokens: int = 0
+    layers: int = 0
+
+    @classmethod
+    def all_tokens(cls, cache: Cache | None) -> "Reuse":
+        """For a long text, which runs again only from the first position that is asked about."""
+        return cls(cache, sys.maxsize) if cache else NOTHING
+
+
+NOTHING = Reuse({})
+
+
 class InputSequence(NamedTuple):
     """What one text sends through one stack of layers."""
 
     ids: Sequence[int]
     segments: Sequence[int] = ()  # token type ids; all 0 if empty
     read: Sequence[int] | None = None  # positions whose final states are wanted; None for all
-    cached: int = 0  # leading tokens that don't run, since the cache has their keys and values
-    start_layer: int = 0  # above 0, its residual stream at that layer is taken from the cache
     hooks: Hooks = NO_HOOKS
-    follows: bool = False  # its cached tokens are those of the sequence before it in the batch
-    extends_cache: bool = False  # it runs alone, and the cache has room for its keys and values
+    reuse: Reuse = NOTHING
+    # Gets its keys and values. If that is the cache that it reuses, they are written in place.
+    keep: Cache | None = None
 
 
 class EncoderOutput(NamedTuple):
@@ -80,12 +101,12 @@ class Chunk(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Adjacent sequences of the same size, whose attention is computed in one call."""
+    """Adjacent sequences of the same size and prefix, whose attention is computed in one call."""
 
     sequences: range
     tokens: slice
     encoder_tokens: slice
-    cached: int
+    reuse: Reuse
 
 
 @dataclass(eq=False, repr=False)
@@ -94,25 +115,24 @@ class PackedBatch:
 
     sequences: Sequence[InputSequence]
     stack: Kind
-    cache: Cache
     encoder_output: EncoderOutput | None = None
     chunk: Chunk | None = None
-    skip_values_in: int | None = None  # a layer where the run will stop at the attention weights
     is_last_layer: bool = False  # set by the runner
 
     def __post_init__(self) -> None:
         sequences = self.sequences
-        self.lengths = [len(one.ids) - one.cached for one in sequences]
-        self.ids = np.concatenate([one.ids[one.cached :] for one in sequences])
+        self.lengths = [len(one.ids) - one.reuse.tokens for one in sequences]
+        self.ids = np.concatenate([one.ids[one.reuse.tokens :] for one in sequences])
         self.segments = np.concatenate(
-            [(one.segments or [0] * len(one.ids))[one.cached :] for one in sequences]
+            [(one.segments or [0] * len(one.ids))[one.reuse.tokens :] for one in sequences]
         )
-        self.positions = np.concatenate([np.arange(one.cached, len(one.ids)) for one in sequences])
+        self.positions = np.concatenate(
+            [np.arange(one.reuse.tokens, len(one.ids)) for one in sequences]
+        )
         self.full_lengths = [len(one.ids) for one in sequences]
         if self.chunk:
             self.full_lengths = [len(self.chunk.rows)]
         self.groups = self._find_groups()
-        self.previous: dict[HookName, Array] = {}  # k and v of the sequence that ran last
         self._hooks: dict[HookPoint, dict[int, Hook]] = defaultdict(dict)
         for number, one in enumerate(sequences):
             for point, hook in one.hooks.items():
@@ -121,16 +141,20 @@ class PackedBatch:
     def _find_groups(self) -> list[Group]:
         count = len(self.sequences)
         sources = self.encoder_output.lengths[:count] if self.encoder_output else [0] * count
-        # A sequence that follows another needs that one's keys first, so it has its own group.
-        prefixes = ((one.cached, one.follows * n) for n, one in enumerate(self.sequences))
+        reused = (one.reuse for one in self.sequences)
+        prefixes = ((tokens and id(cache), tokens) for cache, tokens, _ in reused)
         sizes = zip(self.lengths, sources, prefixes, strict=True)
         groups = []
         first = token = source = 0
-        for (length, source_length, (cached, _)), members in groupby(sizes):
+        for (length, source_length, _), members in groupby(sizes):
             size = len(list(members))
             tokens = slice(token, token + size * length)
             encoder_tokens = slice(source, source + size * source_length)
-            groups.append(Group(range(first, first + size), tokens, encoder_tokens, cached))
+            groups.append(
+                Group(
+                    range(first, first + size), tokens, encoder_tokens, self.sequences[first].reuse
+                )
+            )
             first, token, source = first + size, tokens.stop, encoder_tokens.stop
         return groups
 
@@ -140,7 +164,7 @@ class PackedBatch:
             return x
         rows, start = [], 0
         for one, length in zip(self.sequences, self.lengths, strict=True):
-            rows += [start + position - one.cached for position in one.read or ()]
+            rows += [start + position - one.reuse.tokens for position in one.read or ()]
             start += length
         return x[rows]
 
@@ -153,7 +177,7 @@ class PackedBatch:
         positions = [
             np.array(one.read)
             if only_read and one.read is not None
-            else np.arange(one.cached, len(one.ids))
+            else np.arange(one.reuse.tokens, len(one.ids))
             for one in self.sequences
         ]
         pieces = np.split(x, np.cumsum([len(own) for own in positions])[:-1])
@@ -166,7 +190,7 @@ class PackedBatch:
             return x
         first = group.sequences.start
         hooks = {n - first: hook for n, hook in all_hooks.items() if n in group.sequences}
-        start = 0 if point.name in ("k", "v") else group.cached
+        start = 0 if point.name in ("k", "v") else group.reuse.tokens
         pieces = list(x)
         positions = [np.arange(start, start + x.shape[2])] * len(pieces)
         if not _apply(hooks, pieces, positions):

@@ -56,8 +56,7 @@ class Bert(Network):
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = self.layer(w, index)
         to_q, to_k, to_v = (Linear(layer / name) for name in self.qkv)
-        q, k = split_heads(to_q(x), self.sizes.heads), split_heads(to_k(x), self.sizes.heads)
-        v = k[..., :0] if index == batch.skip_values_in else split_heads(to_v(x), self.sizes.heads)
+        q, k, v = (split_heads(project(x), self.sizes.heads) for project in (to_q, to_k, to_v))
         attn_out = yield from attend(batch, self.spec(w, batch, index), x, q, k, v)
         x = layer_norm(layer / self.first_norm, batch.drop_unread(x + attn_out), self.eps)
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdpa_cli import ops
-from sdpa_cli.checkpoint.weights import Stored, Weights, is_blas_ready, upcast
+from sdpa_cli.checkpoint.tensors import Stored
+from sdpa_cli.checkpoint.weights import Weights, is_blas_ready, upcast
 from sdpa_cli.types import Array
 
 FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it

@@ -7,10 +7,9 @@ import numpy as np
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import Config
 from sdpa_cli.types import Array, Ints
-from sdpa_cli.types.activations import RelativeEmbeddings
+from sdpa_cli.types.activations import TO_CONTENT, TO_POSITION, RelativeEmbeddings
 
 FULL, SLIDING = "full_attention", "sliding_attention"
-TO_POSITION, TO_CONTENT = "content_to_position", "position_to_content"
 
 
 def layer_types(config: Config, layers: int, slides: Callable[[int], bool]) -> list[str]:

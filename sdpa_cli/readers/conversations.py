@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
+from sdpa_cli.conversation import Conversation, Message, join_with_spans
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import printable, quote, shorten
-from sdpa_cli.options import Conversation, Message, join_with_spans
 from sdpa_cli.readers.lines import Note, display_name, join_pieces, read_lines
 from sdpa_cli.readers.paths import is_stream
 

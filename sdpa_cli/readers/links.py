@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from sdpa_cli.conversation import join_with_spans
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
-from sdpa_cli.options import ReadOptions, join_with_spans
+from sdpa_cli.options import ReadOptions
 from sdpa_cli.readers import tables
 from sdpa_cli.readers.binary_tables import read_table_lines
 from sdpa_cli.readers.lines import (

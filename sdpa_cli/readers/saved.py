@@ -25,8 +25,8 @@ from sdpa_cli.readers import lines
 from sdpa_cli.readers.lines import FENCE, Note, display_name, suffix_of
 from sdpa_cli.readers.paths import MANIFEST, RECORD_FOLDER
 from sdpa_cli.readers.tables import json_values
+from sdpa_cli.records import SCHEMA, Json
 from sdpa_cli.types import Array
-from sdpa_cli.types.result import SCHEMA, Record
 
 NPY = b"\x93NUMPY"
 
@@ -54,7 +54,7 @@ def read_saved(path: str) -> bytes:
     return lines.read_bytes(path, limit_for)
 
 
-def parse_records(name: str, content: bytes, note: Note) -> list[Record]:
+def parse_records(name: str, content: bytes, note: Note) -> list[Json]:
     """The records in sdpa's NPZ, or in JSON: one, an array, one a line, or as jq prints them."""
     with report_damage(name):
         if content.startswith(_ZIP):
@@ -66,7 +66,7 @@ def parse_records(name: str, content: bytes, note: Note) -> list[Record]:
         return [check_schema(name, record) for record in records]
 
 
-def read_records(path: str, note: Note) -> Iterator[tuple[str, Record]]:
+def read_records(path: str, note: Note) -> Iterator[tuple[str, Json]]:
     """Yield the records of a file, pipe or folder one at a time, each as (where it is, record)."""
     if os.path.basename(path) == MANIFEST:
         return _read_batch_folder(Path(path).parent, note)
@@ -139,12 +139,12 @@ def report_damage(name: str) -> Iterator[None]:
         ) from error
 
 
-def is_failure(record: Record) -> bool:
+def is_failure(record: Json) -> bool:
     """Whether `batch` wrote this for a text that failed. In a mean, "error" is a number."""
     return isinstance(record.get("error"), str)
 
 
-def check_schema(name: str, record: Any) -> Record:
+def check_schema(name: str, record: Any) -> Json:
     """Return the record, if it is an object whose schema this version reads."""
     with report_damage(name):
         if not isinstance(record, dict) or not isinstance(record["schema"], int | float):
@@ -161,19 +161,19 @@ def _open_zip(content: bytes) -> zipfile.ZipFile:
     return archive
 
 
-def _parse_npz(content: bytes) -> Record:
+def _parse_npz(content: bytes) -> Json:
     """sdpa's NPZ has the record as JSON under `meta`, and the maps' arrays stacked beside it."""
     with _open_zip(content), np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         if "meta" not in arrays:
             raise KeyError("meta")
-        record: Record = json.loads(str(arrays["meta"]))
+        record: Json = json.loads(str(arrays["meta"]))
         for field in {"weights", "masked"} & set(arrays):
             for saved_map, numbers in zip(record["maps"], arrays[field], strict=True):
                 saved_map[field] = numbers
     return record
 
 
-def _read_batch_folder(folder: Path, note: Note) -> Iterator[tuple[str, Record]]:
+def _read_batch_folder(folder: Path, note: Note) -> Iterator[tuple[str, Json]]:
     """Follow the manifest, which lists the current files and the texts that failed."""
     manifest = str(folder / MANIFEST)
     repeated = _texts_read_again(manifest)
@@ -189,7 +189,7 @@ def _read_batch_folder(folder: Path, note: Note) -> Iterator[tuple[str, Record]]
         if not names:
             raise InputError(
                 f"The text on {where} has no current JSON or NPZ. Run its `sdpa batch` again with "
-                "-f json; or with --prune, if the text is gone."
+                "-f json and without --only; or with --prune, if the text is gone."
             )
         yield from _read_file(str(folder / min(names)), note)
 
@@ -207,7 +207,7 @@ def _texts_read_again(manifest: str) -> set[str]:
     return of_gone and of_gone.intersection(texts(gone=False))
 
 
-def _read_folder(path: str, note: Note) -> Iterator[tuple[str, Record]]:
+def _read_folder(path: str, note: Note) -> Iterator[tuple[str, Json]]:
     try:
         names = sorted(os.listdir(path))
     except OSError as error:
@@ -220,7 +220,7 @@ def _read_folder(path: str, note: Note) -> Iterator[tuple[str, Record]]:
             yield from _read_file(os.path.join(path, name), note)
 
 
-def _read_file(path: str, note: Note) -> Iterator[tuple[str, Record]]:
+def _read_file(path: str, note: Note) -> Iterator[tuple[str, Json]]:
     name = display_name(path)
     if suffix_of(path) in (".csv", ".tsv", ".npy", ".txt"):
         raise InputError(

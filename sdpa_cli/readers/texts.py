@@ -17,6 +17,7 @@ from typing import NamedTuple
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import ReadOptions, Split
+from sdpa_cli.options.base import flag_of
 from sdpa_cli.readers import tables
 from sdpa_cli.readers.binary_tables import read_table_lines
 from sdpa_cli.readers.conversations import parse_conversation
@@ -76,10 +77,6 @@ class InputText(NamedTuple):
     def locate(self, message: str) -> str:
         """Put file:line before a message. One about a whole file already names it."""
         return f"{display_name(self.file.path)}:{self.line}: {message}" if self.line else message
-
-
-def flag_of(option: str) -> str:
-    return "--phrase" if option == "phrases" else f"--{option.removesuffix('_').replace('_', '-')}"
 
 
 def parse_cell(cell: str) -> object:

@@ -1,5 +1,5 @@
 """Turn a result into bytes: terminal text, a figure, an HTML page or data.
 
-`formats.encode` is the entry point. A result describes itself as blocks (`types/blocks.py`), and
+`formats.encode` is the entry point. `describe` turns a record into blocks (`types/blocks.py`), and
 `terminal`, `figure` and `page` can each draw every block, so none of them knows any command.
 """

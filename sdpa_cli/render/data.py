@@ -11,11 +11,10 @@ import numpy as np
 
 from sdpa_cli.formatting import model_name, ranges
 from sdpa_cli.options import RenderOptions
+from sdpa_cli.records import SCHEMA, Json, Record
 from sdpa_cli.render.formats import Encoded
 from sdpa_cli.render.shell import exact_command
-from sdpa_cli.types import MapSet, Source
-from sdpa_cli.types.blocks import ShellCommand
-from sdpa_cli.types.result import SCHEMA, AnalysisResult, Record
+from sdpa_cli.types import MapSet, ShellCommand, Source
 
 MAP_COLUMNS = (
     *("model", "file", "line", "place", "view", "layers", "heads"),
@@ -24,18 +23,19 @@ MAP_COLUMNS = (
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")  # such as the label -1, which isn't a formula
 
 
-def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
+def write(result: Record, options: RenderOptions, name: str) -> Encoded:
     if name == "json":
-        return Encoded(json_line(result.record(options.top)))
+        return Encoded(json_line(result.to_json(options.top)))
     if name == "npz":
         return Encoded(_npz(result))
-    table = result.table()
+    table = result.csv_rows()
     if isinstance(table, MapSet):
-        return Encoded(_maps_csv(table))
-    return Encoded(_rows_csv(table, result.source))
+        return Encoded(_maps_csv(table, result.source))
+    context = result.csv_context() if result.source else {}
+    return Encoded(_rows_csv([context | row for row in table], result.source))
 
 
-def json_line(record: Record) -> bytes:
+def json_line(record: Json) -> bytes:
     """One line of JSON Lines, in UTF-8."""
     plain = {
         key: exact_command(value) if isinstance(value, ShellCommand) else value
@@ -52,9 +52,9 @@ def error_line(source: Source, message: str) -> bytes:
     return json_line({"schema": SCHEMA, "source": source.as_record(), "error": message})
 
 
-def _npz(result: AnalysisResult) -> bytes:
+def _npz(result: Record) -> bytes:
     """The record is stored as a JSON string, so that the file loads without pickle."""
-    arrays = result.arrays()
+    arrays = result.npz_arrays()
     arrays["meta"] = np.array(json_line(arrays["meta"]).decode().strip())
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
@@ -79,9 +79,9 @@ def _csv(rows: Iterable[Sequence[object]]) -> bytes:
     return "".join(line[:-2] + "\n" for line in lines).encode(errors="backslashreplace")
 
 
-def _kept_columns(source: Source | None, taken: Sequence[str]) -> Record:
+def _kept_columns(source: Source | None, taken: Sequence[str]) -> Json:
     """The cells that --keep copies from the input. A name that is `taken` gets a prefix."""
-    kept: Record = {}
+    kept: Json = {}
     for column, cell in source.columns.items() if source else ():
         name = str(_cell(" ".join(column.split())))
         while name in taken or name in kept:
@@ -90,9 +90,9 @@ def _kept_columns(source: Source | None, taken: Sequence[str]) -> Record:
     return kept
 
 
-def _rows_csv(rows: list[Record], source: Source | None) -> bytes:
+def _rows_csv(rows: list[Json], source: Source | None) -> bytes:
     rows = [_split_span(row) for row in rows]
-    origin: Record = {}
+    origin: Json = {}
     if source:
         origin = {"file": _cell(source.file), "line": source.line, "place": source.place}
         origin |= _kept_columns(source, taken=[*origin, *rows[0]])
@@ -100,9 +100,9 @@ def _rows_csv(rows: list[Record], source: Source | None) -> bytes:
     return _csv([[*origin, *rows[0]], *lines])
 
 
-def frame_rows(result: AnalysisResult) -> list[Record]:
+def frame_rows(result: Record) -> list[Json]:
     """The data of CSV, with exact numbers and with text as it is."""
-    table = result.table()
+    table = result.csv_rows()
     if not isinstance(table, MapSet):
         return list(map(_split_span, table))
     queries, keys = table.queries.labels, table.keys.labels
@@ -119,23 +119,23 @@ def _only(numbers: list[int]) -> int | None:
     return numbers[0] if len(numbers) == 1 else None
 
 
-def _split_span(row: Record) -> Record:
+def _split_span(row: Json) -> Json:
     """Replace the key `span` with `start` and `end`, in the same position."""
-    flat: Record = {}
+    flat: Json = {}
     for name, value in row.items():
         flat |= {"start": value[0], "end": value[1]} if name == "span" else {name: value}
     return flat
 
 
-def _maps_csv(result: MapSet) -> bytes:
+def _maps_csv(result: MapSet, source: Source | None) -> bytes:
     """Long form: a line for each map, query and key."""
-    source = result.source[:3] if result.source else ("", "", "")
-    origin = [_cell(value) for value in (model_name(result.model), *source, result.view)]
+    place = source[:3] if source else ("", "", "")
+    origin = [_cell(value) for value in (model_name(result.model), *place, result.view)]
     queries = [_cell(label) for label in result.queries.labels]
     keys = [_cell(label) for label in result.keys.labels]
     has_pairs = any(map_.pairs for map_ in result.maps)
     columns = (*MAP_COLUMNS, "pairs") if has_pairs else MAP_COLUMNS
-    kept = _kept_columns(result.source, taken=columns)
+    kept = _kept_columns(source, taken=columns)
     pieces = [_csv([(*columns, *kept)])]
     for map_ in result.maps:
         # A range is written 4..7, since a spreadsheet reads 4-7 as a date.

@@ -6,12 +6,13 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import NamedTuple
 
+from sdpa_cli.describe import document as document_of
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import printable, quote
 from sdpa_cli.options import RenderOptions
+from sdpa_cli.records import Record
 from sdpa_cli.types import OutputLimit, OutputNeeds
 from sdpa_cli.types.blocks import Block, Document, Medium, Paragraph, Section
-from sdpa_cli.types.result import AnalysisResult
 
 
 class Format(NamedTuple):
@@ -34,6 +35,9 @@ FORMATS = {
     "npz": Format("data", (".npz",), 500_000_000, binary=True),
 }
 
+_MEDIA: dict[str, Medium] = {"terminal": "terminal", "figure": "figure", "page": "page"}
+"""These writers take a document, and `data` takes the record itself."""
+
 STREAMS = ("json", "csv", "table")
 """The formats in which several results can follow one another in one file."""
 
@@ -43,11 +47,11 @@ class Encoded(NamedTuple):
     notices: Sequence[Notice] = ()  # raised while drawing, such as for a missing font
 
 
-def encode(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
+def encode(result: Record, options: RenderOptions, name: str) -> Encoded:
     """Encode `result` in the format called `name`."""
-    name = parse_format(name, result.formats)
-    prepared = result.for_output(output_needs([name], options))
-    encoded: Encoded = load_writer(name).write(prepared, options, name)
+    medium = _MEDIA.get(FORMATS[name].module)
+    content = describe(result, options, medium) if medium else result
+    encoded: Encoded = load_writer(name).write(content, options, name)
     return encoded
 
 
@@ -55,9 +59,9 @@ def load_writer(name: str) -> ModuleType:
     return import_module(f"{__package__}.{FORMATS[name].module}")
 
 
-def describe(result: AnalysisResult, options: RenderOptions, medium: Medium) -> Document:
+def describe(result: Record, options: RenderOptions, medium: Medium) -> Document:
     """The result's blocks for `medium`, with --no-notes and --title applied."""
-    document = result.describe(medium)
+    document = document_of(result, medium)
     if options.no_notes:
         plots = [block for block in document.blocks if not _is_prose(block)]
         document = Document("", plots or document.blocks)
@@ -78,7 +82,7 @@ def output_needs(names: Sequence[str], options: RenderOptions) -> OutputNeeds:
         limits.append(OutputLimit(f"{name} output", FORMATS[name].max_numbers, max_cells))
     detail = any(FORMATS[name].detail for name in names)
     is_drawn = any(FORMATS[name].module in ("terminal", "figure") for name in names)
-    return OutputNeeds(limits, detail, head_links=is_drawn)
+    return OutputNeeds(limits, detail, head_links=is_drawn, suggestion="table" in names)
 
 
 def parse_format(name: str, offered: Collection[str] = FORMATS) -> str:

@@ -3,11 +3,11 @@
 import json
 import shlex
 
+from sdpa_cli.conversation import Conversation
 from sdpa_cli.formatting import printable
-from sdpa_cli.options import Conversation
-from sdpa_cli.types.blocks import ShellCommand
+from sdpa_cli.options.base import flags_of
+from sdpa_cli.types import ShellCommand
 
-_FLAGS = {"model": "-m", "layer": "-l", "head": "-H", "from_": "--from", "phrases": "--phrase"}
 _ESCAPES = {"\\": r"\\", "'": r"\'", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 MAX_ARGUMENT = 200  # characters; a longer text is displayed as a placeholder
 
@@ -37,7 +37,7 @@ def _arguments(command: ShellCommand) -> list[str]:
     for name, value in command.options.items():
         if isinstance(value, Conversation):
             value = value.file or "-"
-        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        flag = flags_of(name)[0]
         for item in value if isinstance(value, list) else [value]:
             arguments += [flag] if item is True else [flag, str(item)]
     return arguments

@@ -1,7 +1,6 @@
 """The text around a map, in every output format: titles, axis labels and explanatory notes."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from sdpa_cli.formatting import model_name, one_line, printable, ranges, shorten
 from sdpa_cli.text.words import find_words, index_name, number_repeats
@@ -14,14 +13,6 @@ NO_START_TOKEN = (
     "heads don't need. That column is grey and off the colour scale. --bos adds a start token."
 )
 
-ACTIVATIONS = {
-    "output": "output",
-    "q": "queries",
-    "k": "keys",
-    "v": "values",
-    "pattern": "attention pattern",
-}
-
 MAX_LABEL = 24  # characters
 
 _DIFF_SIGNS = {"both": "", "first": "−", "second": "+"}
@@ -32,35 +23,6 @@ _VIEW_NOTES = {
 
 
 # Titles
-
-
-def component_noun(by: str | None) -> str:
-    """What one row of `why --by head`, `mlp` or `layer` changes."""
-    return {"mlp": "MLP", "layer": "position"}.get(by or "", "head")
-
-
-def component_change(settings: Mapping[str, Any], other: str = "the other text") -> str:
-    """What `why --by head`, `mlp` or `layer` did for one row, as a clause."""
-    by, through = settings.get("by", "head"), settings.get("through")
-    activation = ACTIVATIONS[settings.get("patch", "output")]
-    noun = "layer" if by == "layer" else component_noun(by)
-    whose = f"one {noun}"
-    if settings.get("together"):
-        members = one_line(settings.get("members", "that were chosen"), 200)
-        whose = f"all of the {noun}s {members} at once"
-    if by == "layer":
-        where = "" if settings.get("together") else ", at one position,"
-        return f"the residual stream that enters {whose}{where} is taken from {other}"
-    if not settings.get("against"):
-        return f"the output of {whose} is set to zero"
-    if not through:
-        verb = "are" if activation.endswith("s") else "is"
-        return f"the {activation} of {whose} {verb} taken from {other}"
-    end = "the logits" if through == "logits" else f"the {activation} of {printable(through)}"
-    return (
-        f"the output of {whose} is taken from {other}, and reaches {end} directly or through "
-        "MLPs, but through no other head"
-    )
 
 
 def head_name(layer: int, head: int) -> str:

@@ -14,9 +14,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sdpa_cli.conversation import Message
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable, quote, shorten
-from sdpa_cli.options import Message
 from sdpa_cli.text.tokenizer import Tokenizer, ambiguity
 from sdpa_cli.types import Part, Tokens
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ from sdpa_cli.text.words import find_words, fold
 MIN_PREFIX = 3  # letters
 MAX_NAMED = 8  # labels in a message
 _MISSING = ("", "nan", "na", "n/a", "-1")
+_SIGNS = re.compile(r"(?<!\w)[-−](?=\d)|(?<=\w)[+#]+")  # as in -5 and C#, where they matter
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]*)?(e\+?[0-9]{1,2})?")
 
 
 class NotAnIndexError(InputError):
-    """A label is a number past the last class, so the column's numbers aren't indices."""
+    """The numbers in a column of labels aren't the indices of the model's classes."""
 
 
 class LabelReader(NamedTuple):
@@ -73,6 +74,23 @@ class LabelReader(NamedTuple):
             )
         return self.classes[int(value)]
 
+    def check_minus_one(self, values: Collection[str]) -> None:
+        """Refuse a column in which -1 seems to be a class, and not the mark of a missing label."""
+        indices = {value for value in values if _is_index(value)}
+        ends = {"0", str(len(self.classes) - 1)}
+        if (
+            not self.mapping
+            and "-1" in values
+            and self.is_missing("-1")
+            and indices
+            and ends - indices
+        ):
+            raise NotAnIndexError(
+                f"The labels have -1 but no {min(ends - indices)}, so they may not be the model's "
+                f"indices: {self.listed()}. Say what each means with --label-map, as in "
+                f"--label-map=-1={printable(self.classes[0])}, once for each class."
+            )
+
     def class_named(self, name: str) -> str | None:
         """The class with this name in any case, or the only one whose name starts with it."""
         if name.strip() in self.classes:
@@ -112,7 +130,8 @@ def is_same_answer(answer: str, label: str) -> bool:
         plain = [word for word in found if any(map(str.isalnum, word))] or found
         return plain[1:] if plain[1:] and plain[0] in ("a", "an", "the") else plain
 
-    return words(_normalize(answer)) == words(_normalize(label))
+    answer, label = _normalize(answer), _normalize(label)
+    return words(answer) == words(label) and _SIGNS.findall(answer) == _SIGNS.findall(label)
 
 
 def starts_with(continuation: str, label: str) -> bool:
@@ -120,13 +139,16 @@ def starts_with(continuation: str, label: str) -> bool:
     text, label = _normalize(continuation), _normalize(label)
     seam = text[len(label) - 1 : len(label) + 1]
     goes_on = len(seam) == 2 and seam.isalnum() and len(find_words(seam)) == 1
-    return text.startswith(label) and not goes_on
+    has_more_digits = re.match(r"\d[.,]\d", text[len(label) - 1 :])
+    return text.startswith(label) and not goes_on and not has_more_digits
 
 
 def is_settled(continuation: str, label: str) -> bool:
     """Whether the model has written enough for `starts_with`. A number may have more digits."""
     text, label = _normalize(continuation.rstrip("\ufffd")), _normalize(label)
-    return not label.startswith(text) or (text == label and not label[-1].isdigit())
+    if label[-1].isdigit() and text in (label, f"{label}.", f"{label},"):
+        return False
+    return not label.startswith(text) or text == label
 
 
 def unknown_labels_message(counts: Mapping[str, int]) -> str:

@@ -9,19 +9,21 @@ from itertools import pairwise
 
 from tokenizers import Regex, pre_tokenizers
 
+from sdpa_cli.conversation import join_with_spans
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import printable, quote, shorten
-from sdpa_cli.options import join_with_spans
 from sdpa_cli.types import Span
 
-_LETTER = r"(?:(?!\d\x{FE0F}?\x{20E3})[\p{L}\p{N}\p{M}&&[^\p{Han}\p{Hiragana}\p{Katakana}]])"
-_JOINER = rf"['’\-_\x{{AD}}\x{{200C}}\x{{200D}}](?={_LETTER})|(?<=\d)[.,](?=\d)"
-_WORD = rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X"
-
+# Scripts that put no space between words. In the first, each character counts as a word.
+_CHARACTER_WORDS = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _UNSPACED = (
-    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+    rf"[{_CHARACTER_WORDS}\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}\p{{Tibetan}}"
     r"\x{3000}-\x{30FF}\x{FF00}-\x{FFEF}]"
 )
+
+_LETTER = rf"(?:(?!\d\x{{FE0F}}?\x{{20E3}})[\p{{L}}\p{{N}}\p{{M}}&&[^{_CHARACTER_WORDS}]])"
+_JOINER = rf"['’\-_\x{{AD}}\x{{200C}}\x{{200D}}](?={_LETTER})|(?<=\d)[.,](?=\d)"
+_WORD = rf"{_LETTER}(?:{_LETTER}|{_JOINER})*|(?=\S)\X"
 
 OCCURRENCE = r"(?:#(\d{1,9}|first|last))?"
 """A regex for the optional suffix that chooses among repeats of a word."""
@@ -149,3 +151,9 @@ def not_found_error(option: str, word: str, what: str, labels: Sequence[str]) ->
     if looks_special(word):
         message += "\nTo name a special token, add --special keep (in explain, --level token)."
     return InputError(message)
+
+
+def focus_name(labels: Sequence[str], places: Sequence[int]) -> str:
+    """How --focus would name these words: dog#2 where that is plain, and otherwise @4."""
+    name = number_repeats(labels)[places[0]]
+    return name if name.replace("#", "").isalnum() and not places[1:] else index_name(places)

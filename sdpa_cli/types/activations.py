@@ -14,6 +14,9 @@ Mask = NDArray[np.bool_]
 Kind = Literal["self", "encoder", "decoder", "cross"]
 """An encoder-decoder has three kinds of attention. Any other model has one: self."""
 
+TO_POSITION, TO_CONTENT = "content_to_position", "position_to_content"
+"""The two terms of DeBERTa's bias."""
+
 
 class RelativeEmbeddings(NamedTuple):
     """DeBERTa's relative position embeddings, projected to keys and queries and already scaled."""

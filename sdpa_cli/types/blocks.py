@@ -1,6 +1,6 @@
-"""Blocks: the paragraphs, tables and grids with which a result describes how it looks.
+"""Blocks: the paragraphs, tables and grids that show a record.
 
-A result builds a `Document` of blocks, and `render` draws it on a terminal, as a figure or as a
+`describe` builds a `Document` of blocks, and `render` draws it on a terminal, as a figure or as a
 page. Any user text in a block must already have passed through `formatting.printable`.
 """
 
@@ -14,6 +14,7 @@ from sdpa_cli import formatting
 from sdpa_cli.errors import Notice
 from sdpa_cli.types.activations import Array, Mask
 from sdpa_cli.types.maps import MapSet
+from sdpa_cli.types.output import ShellCommand
 
 Medium = Literal["terminal", "figure", "page"]
 Tone = Literal["plain", "strong", "faint"]
@@ -72,7 +73,8 @@ class TextSpan(NamedTuple):
     text: str
     value: float | None  # None leaves it unshaded
     gap: str  # the white space before it
-    speaker: str = ""  # set on the first span of a chat message
+    speaker: str = ""  # set on the first span of a chat message, or of a copy of the text
+    mark: Literal["", "own", "masked", "sink"] = ""  # the query itself, hidden from it, or grey
 
 
 class ShadedText(NamedTuple):
@@ -275,14 +277,6 @@ class Panels(NamedTuple):
 Diagram = MatrixChain | HeadConcat | LineCharts | PairedDots
 Text = Paragraph | AnnotatedWords | ShadedText | Citations
 Block = Text | Table | HeadGrid | Matrix | Diagram | Lesson | MapSet | Section | Panels
-
-
-class ShellCommand(NamedTuple):
-    """An sdpa command line to suggest. An option whose value is True is a bare flag."""
-
-    name: str
-    text: str
-    options: Mapping[str, object]
 
 
 class Document(NamedTuple):

@@ -1,6 +1,6 @@
 """Attention maps with labelled rows and columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from sdpa_cli.types.tokens import Part, Span
 SPECIAL = "[special]"  # the label of the column that sums all special tokens
 LEARNED_SINK = "[sink]"  # that of the weight which gpt-oss gives to no token
 VARIOUS = "(various)"  # the label, in a mean, of a sentence that differs from text to text
+KEY_FACTOR = 1.5  # a weight stands out once it is this many times what other words give its key
 REPLY = ("generated", "target")
 """The parts that can hold a model's reply."""
 
@@ -147,7 +148,6 @@ class MapAxes:
     places: list[int] | None = None
     query_tokens: list[int] | None = None  # tokens in each row. Older records lack it
     sink: bool = False  # a decoder has no start token, so its first word is the attention sink
-    source: Source | None = None
     other: SecondSide | None = None
     roles: dict[Part, str] = field(default_factory=dict)  # of a conversation's parts, in order
     notices: list[Notice] = field(default_factory=list)
@@ -200,6 +200,15 @@ class MapAxes:
             return self.places or [self.focus]
         return [self.places[query] if self.places else query]
 
+    def by_interest(self, links: Iterable[HeadLink]) -> list[HeadLink]:
+        """Order links as examples to look at: a strong one over a long distance comes first."""
+
+        def interest(link: HeadLink) -> float:
+            distance = 1 if self.attention == "cross" else abs(link.key - link.query)
+            return link.weight**2 * distance
+
+        return sorted(links, key=interest, reverse=True)
+
     def shown_links(self, shown: Map, top: int = 1) -> list[Link]:
         """Return the `links` to display: none to an attention sink, and no negligible one."""
         links = self.links(shown, top, skipped=self.sink_mask)
@@ -247,6 +256,10 @@ class MapSet(MapAxes):
     measure: str = "effect"  # the name of signed numbers
     meaning: str = "Each cell is the effect of the link from its row to its column."
     top: float | None = None  # the end of the colour scale, if it isn't `largest`
+
+    def example_links(self) -> Sequence[HeadLink]:
+        """`head_links`, the one to suggest first. Those of a focus are in that order already."""
+        return self.by_interest(self.head_links) if self.focus is None else self.head_links
 
     def as_changes(
         self,

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 import sdpa_cli
 from sdpa_cli.analysis.why.occlusion import delete
 from sdpa_cli.engine.pooling import TextUnit
-from sdpa_cli.engine.run import ModelInput, final_states
+from sdpa_cli.engine.states import ModelInput, final_states
 from sdpa_cli.text.words import find_words
 from sdpa_cli.types import TokenizedInput
 from tests.support import BERT, FOX, LLAMA, altered, refused, sdpa
@@ -114,7 +114,7 @@ def test_words_are_ranked_by_what_the_texts_support(model):
     records = [
         record | {"rows": [row | {"effect": own[row["label"]]} for row in rows]} for own in texts
     ]
-    the, dog, fox = sdpa_cli.mean(records).rows
+    the, dog, fox = sdpa_cli.mean(records).to_dict()["rows"]
     assert [(row["word"], row["texts"]) for row in (the, dog, fox)] == [
         ("the", 5),
         ("dog", 2),

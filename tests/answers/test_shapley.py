@@ -1,5 +1,6 @@
 """Shapley values, the user's own units, and citations."""
 
+import csv
 import json
 import math
 from itertools import combinations
@@ -229,7 +230,5 @@ def test_ties_one_word_and_long_replies_are_worded_truly(model):
     result = model("bert/classes").why("dog")
     assert result.effects[0] == pytest.approx(result.score - result.baseline, abs=1e-5)
     reply = model("gpt2/next").why(TEXT, answer="so he slept in and the quick fox was late")
-    probabilities = [
-        line.split(",")[8] for line in reply.encode("csv").content.decode().splitlines()
-    ]
-    assert probabilities[0] == "probability" and all(float(p) > 0 for p in probabilities[1:])
+    rows = list(csv.DictReader(reply.encode("csv").content.decode().splitlines()))
+    assert rows and all(float(row["probability"]) > 0 for row in rows)

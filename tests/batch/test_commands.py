@@ -7,7 +7,7 @@ import json
 import pytest
 
 import sdpa_cli
-from sdpa_cli.api.bulk import Request
+from sdpa_cli.api.bulk import Request, prepare
 from sdpa_cli.errors import InputError
 from sdpa_cli.types import Source
 from tests.reference.task_cases import CASES, LAYOUTS, assemble
@@ -86,7 +86,7 @@ def test_each_record_is_that_of_the_single_command(checkpoint, name, ask, fixed,
         Request(text, Source("in", row, 1, {"id": "007"}), {k: v[row] for k, v in own.items()})
         for row, text in enumerate(TEXTS)
     ]
-    results = model.bulk_of(ask, ["json"], fixed, list(own)).answers(requests)
+    results = prepare(model, ask, ["json"], fixed, list(own)).answers(requests)
     single = getattr(model, "attention" if ask == "show" else ask)
     for row, (request, result) in enumerate(zip(requests, results, strict=True)):
         record = result.to_dict()
@@ -145,7 +145,7 @@ def test_a_wrong_option_is_refused_once(tmp_path, options, message):
 )
 def test_what_suits_no_text_is_refused_before_any(checkpoint, name, ask, fixed, varying, message):
     with pytest.raises(InputError, match=message):
-        sdpa_cli.load(checkpoint(name)).bulk_of(ask, ["json"], fixed, varying)
+        prepare(sdpa_cli.load(checkpoint(name)), ask, ["json"], fixed, varying)
 
 
 def test_the_textbook_model_has_no_answer():

@@ -243,7 +243,7 @@ def test_a_warning_that_was_reworded_redoes_nothing(work, monkeypatch):
         textbook = sdpa_cli.load("textbook").loaded
         (notice,) = textbook.notices
         reworded = replace(textbook, notices=(notice._replace(text="Untrained."),))
-        earlier_release.setattr("sdpa_cli.api.load", lambda **_: Model(reworded))
+        earlier_release.setattr("sdpa_cli.api.load", lambda *_, **__: Model(reworded))
         earlier_release.chdir(work)
         with pytest.raises(SystemExit):
             app.run(["batch", "A", "--jobs", "1", "-o", "out", "-f", "json"])

@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 
 import sdpa_cli
+from sdpa_cli.api.bulk import Request, prepare
 from sdpa_cli.batch.summary import Grader
 from sdpa_cli.batch.workers import Job, Workers, compute
 from sdpa_cli.cores import workers
 from sdpa_cli.readers.paths import File
 from sdpa_cli.readers.texts import InputText
+from sdpa_cli.types import Source
 from tests.support import BERT, FOX, THOMAS, TINY, refused, sdpa, start
 
 TEXTS = ["hi", THOMAS, FOX, "a slow brown dog", "so", *(f"{n} dogs saw {n * n}" for n in range(40))]
@@ -52,7 +54,9 @@ def test_each_result_equals_its_single_run(name, view):
 @pytest.mark.parametrize("kind", ["cross", "decoder"])
 def test_packed_encoder_decoders_equal_their_single_runs(name, output, kind):
     model, options = sdpa_cli.load(TINY / name), output | {"attention": kind, "special": "keep"}
-    packed = model.bulk(**options).attention([(text, None) for text in TEXTS])
+    packed = prepare(model, "show", ["npz"], options).answers(
+        [Request(t, Source("-", 1)) for t in TEXTS]
+    )
     sound = [pair for pair in zip(TEXTS, packed, strict=True) if hasattr(pair[1], "weights")]
     assert len(sound) > len(TEXTS) / 2
     for text, result in sound:
@@ -76,7 +80,7 @@ def test_any_number_of_jobs_keeps_the_order(jobs, how):
     ],
 )
 def test_there_are_no_more_workers_than_texts_or_cores(platform, cores, bursts, pools, monkeypatch):
-    bulk, started, answered = sdpa_cli.load("textbook").bulk(["json"]), [], []
+    bulk, started, answered = prepare(sdpa_cli.load("textbook"), "show", ["json"], {}), [], []
 
     def pool(size, *_):
         started.append(size)

@@ -9,8 +9,8 @@ import pytest
 
 import sdpa_cli
 from sdpa_cli.analysis.head_links import HeadLinkFinder
-from sdpa_cli.commands import COMMANDS
 from sdpa_cli.engine.pooling import Grouping, Pooling
+from sdpa_cli.options.calls import COMMANDS
 from sdpa_cli.types import Axis
 from tests.support import BERT, FOX, GPT2, ROOT, SCHEMA, THOMAS, refused, sdpa
 

@@ -33,8 +33,8 @@ def test_json_record():
     (shown,) = record.pop("maps")
     spans = [[0, 1], [2, 7], [8, 13], [14, 17]]
     assert record == {
-        "schema": 1, "model": BERT, "revision": None, "text": FOX, "view": "weights",
-        "level": "word", "special": "column",
+        "schema": 1, "kind": "show", "model": BERT, "revision": None, "text": FOX,
+        "view": "weights", "level": "word", "special": "column",
         "attention": "self", "causal": False, "sink": False, "focus": None,
         "rows_of": None, "places": None, "query_tokens": [1, 1, 1, 1],
         "queries": FOX.split(), "keys": [*FOX.split(), "[special]"],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sdpa_cli.engine.run import run, run_to_end
-from sdpa_cli.models.batch import HookName, HookPoint, save_to
+from sdpa_cli.models.batch import HookName, HookPoint, Reuse, save_to
 from tests.internals import last_stack, load, passage_of
 from tests.reference.recipes import RECIPES, TARGET, TEXT
 from tests.support import TINY, reference
@@ -35,8 +35,8 @@ class Stack:
     def points(self, *names):
         return [HookPoint(name, n, self.kind) for name in names for n in range(self.depth)]
 
-    def run(self, *sequences, cache=None):
-        return run_to_end(self.model, run(self.model, sequences, cache=cache, **self.keywords))
+    def run(self, *sequences):
+        return run_to_end(self.model, run(self.model, sequences, **self.keywords))
 
     def saved(self, sequence):
         cache = {}
@@ -91,5 +91,5 @@ def test_patching_the_mlp_reaches_only_the_positions_that_are_read(stack):
 def test_a_run_from_a_later_layer_equals_a_whole_one(stack):
     states, cache = stack.saved(stack.text)
     for _ in range(2):  # the first restart must leave the cache as it was
-        restarted = stack.run(stack.text._replace(start_layer=stack.depth - 1), cache=cache)
+        restarted = stack.run(stack.text._replace(reuse=Reuse(cache, layers=stack.depth - 1)))
         np.testing.assert_array_equal(restarted, states)

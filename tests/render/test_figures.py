@@ -45,7 +45,7 @@ def overlap(one, other):
 
 def assert_legible(result):
     """No label is clipped or overlaps another. The scene has their sizes; an SVG doesn't."""
-    scene = figure.lay_out(result.value.describe("figure"), result.render_options)
+    scene = figure.lay_out(result.document("figure"), result.render_options)
     labels = [label for label in scene.labels() if label.text.strip()]
     boxes = np.array([corners(label) for label in labels])
     assert boxes.min() >= 0 and (boxes.max(axis=(0, 1)) <= (scene.width, scene.height)).all()

@@ -67,6 +67,7 @@ def as_diff(first, second, find):
         "maps": [first["maps"][0] | {"weights": change.tolist()}],
         "rows": rows,
         "key_sides": ["both"] * len(first["keys"]),
+        "kind": "diff",
         "compared": {"first": side, "second": side | {"text": second["text"]}},
     }
 

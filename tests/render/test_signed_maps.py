@@ -14,7 +14,7 @@ NUMBERS = np.array([[0.5, -2.0, 0.0], [1.5, 0.2, -0.4], [-0.7, 0.1, 0.3]])
 def opened(tmp_path):
     def result(array, labels=None, **options):
         np.save(tmp_path / "a.npy", array)
-        return reopen(tmp_path / "a.npy", labels, **options)[0]
+        return reopen(tmp_path / "a.npy", labels=labels, **options)[0]
 
     return result
 

@@ -11,12 +11,10 @@ from sdpa_cli.analysis.predict.task import (
     Choice,
     Location,
     Metric,
-    PredictionRow,
     Score,
     Shift,
     Target,
     Task,
-    input_key,
     joint_score,
     log_odds,
     softmax_score,
@@ -25,12 +23,15 @@ from sdpa_cli.engine.inputs import prepare_prompt, reply_ignored_notice
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.replies import append_generated, decoder_prefix, spell_replies
-from sdpa_cli.engine.run import ModelInput, final_states
+from sdpa_cli.engine.runs import input_key
+from sdpa_cli.engine.states import ModelInput, final_states
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
+from sdpa_cli.models.batch import Reuse
 from sdpa_cli.models.tasks import Transform
 from sdpa_cli.ops import log_softmax
 from sdpa_cli.options import InputOptions
+from sdpa_cli.records.answers import PredictionRow
 from sdpa_cli.text.labels import is_settled
 from sdpa_cli.text.limits import check_text
 from sdpa_cli.text.words import select_word
@@ -213,7 +214,7 @@ class NextToken(LanguageModelTask):
         """The text that --generate writes, and its token ids without a closing end token."""
         whole = append_generated(self.model, self.prompt, self.input_options.generate or 0)
         self.notices += whole.notices[len(self.prompt.notices) :]
-        self.kv_cache = whole.kv_cache
+        self.runs.reuse = Reuse.all_tokens(whole.kv_cache)
         if whole.produced:
             ids = whole.produced.ids[len(decoder_prefix(self.model)) - 1 :]
         else:
@@ -366,11 +367,11 @@ class Likelihood(Task):
 
     def _rows(self, prompt: TokenizedInput) -> list[PredictionRow]:
         runs = self._runs(prompt)
-        if any(input_key(run) not in self.cache for run in runs):
-            self.cache.update(
+        if any(input_key(run) not in self.runs.known_states for run in runs):
+            self.runs.known_states.update(
                 zip(map(input_key, runs), final_states(self.model, runs), strict=True)
             )
-        states = np.concatenate([self.cache[input_key(run)] for run in runs])
+        states = np.concatenate([self.runs.known_states[input_key(run)] for run in runs])
         ids, logs = np.array(prompt.tokens.ids), np.zeros(len(prompt.tokens))
         positions = np.flatnonzero([part != "special" for part in prompt.tokens.parts])
         for start in range(0, len(states), CHUNK_ROWS):

@@ -11,7 +11,6 @@ import numpy as np
 from sdpa_cli.analysis.predict.task import (
     Location,
     Metric,
-    PredictionRow,
     Score,
     Shift,
     Target,
@@ -20,11 +19,12 @@ from sdpa_cli.analysis.predict.task import (
     log_odds,
     no_shift,
 )
-from sdpa_cli.engine.run import ModelInput
+from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import NO_ANSWER, quote
 from sdpa_cli.models.tasks import Transform
 from sdpa_cli.ops import log_softmax
+from sdpa_cli.records.answers import PredictionRow
 from sdpa_cli.types import Array, Span, TokenizedInput, Tokens
 
 DEFAULT_SPANS = 5

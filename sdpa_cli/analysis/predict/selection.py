@@ -15,13 +15,14 @@ from sdpa_cli.analysis.predict.task_heads import (
     label_names,
 )
 from sdpa_cli.checkpoint.names import MODULES
+from sdpa_cli.conversation import Conversation
 from sdpa_cli.engine.inputs import make_plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import printable
 from sdpa_cli.models.embedder import Embedder, is_embedder, is_setfit
 from sdpa_cli.models.tasks import Classifier, Place, TaskHeads
-from sdpa_cli.options import Conversation, InputOptions, Selection, TargetOptions, TaskName
+from sdpa_cli.options import InputOptions, Selection, TargetOptions, TaskName
 
 Tasks = dict[TaskName, Callable[[LoadedModel, str, InputOptions, TargetOptions], Task]]
 """A model's tasks, the default first, each with its constructor."""

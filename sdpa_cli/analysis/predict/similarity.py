@@ -5,15 +5,15 @@ from functools import cached_property
 
 from sdpa_cli.analysis.predict.task import (
     Metric,
-    PredictionRow,
     Score,
     Target,
     Task,
 )
-from sdpa_cli.engine.run import ModelInput
+from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
 from sdpa_cli.models.embedder import SIMILARITIES, Embedder
+from sdpa_cli.records.answers import PredictionRow
 from sdpa_cli.text.limits import check_text
 from sdpa_cli.types import Array, TokenizedInput
 

@@ -6,8 +6,8 @@ scores it on any variant of the input.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,11 +15,12 @@ import numpy as np
 from sdpa_cli.engine.inputs import prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.replies import decoder_start
-from sdpa_cli.engine.run import ModelInput, final_states
+from sdpa_cli.engine.runs import Runs
+from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
-from sdpa_cli.models.batch import Cache
 from sdpa_cli.options import InputOptions, TargetOptions, TaskName
+from sdpa_cli.records.answers import PredictionRow
 from sdpa_cli.types import Array, Part, Span, TokenizedInput, Tokens
 
 MAX_LOG_ODDS = 700.0
@@ -36,17 +37,6 @@ Answer = TypeVar("Answer")
 
 def no_shift(location: Location) -> Location:
     return location
-
-
-@dataclass(frozen=True, kw_only=True)
-class PredictionRow:
-    """One row of a prediction. Each task fills in the fields that apply to it."""
-
-    word: str | None = None
-    span: Span | None = None
-    answer: str | None = None
-    probability: float | None = None
-    score: float | None = None
 
 
 class Score(NamedTuple):
@@ -98,7 +88,7 @@ class Target:
     decoded_spans: Sequence[Span | None] = ()
     choice: Choice | None = None
     labels: Sequence[str] = ()  # a classifier's, if its scores have `parts`
-    details: Mapping[str, str] = field(default_factory=dict)  # more keys for the record
+    link: tuple[str, str, str] | None = None  # of an attention weight: its two words, and its head
 
 
 @dataclass(eq=False)
@@ -114,9 +104,7 @@ class Task(ABC):
     def __post_init__(self) -> None:
         self.prompt = self.tokenize(self.text)
         self.notices: list[Notice] = []
-        self.cache: dict[Hashable, Array] = {}  # final hidden states, by `input_key`
-        self.kv_cache: Cache | None = None  # of the prompt, once --generate has run it
-        self.run: Callable[[ModelInput], Array] | None = None  # `why` sets it, to reuse each run
+        self.runs = Runs(self.model)
 
     def tokenize(self, text: str) -> TokenizedInput:
         return prepare_prompt(self.model, text, self.input_options)
@@ -139,12 +127,7 @@ class Task(ABC):
 
     def hidden_states(self, inputs: ModelInput | None = None) -> Array:
         """The final hidden states, [read positions, width], of the prompt or of another input."""
-        inputs = inputs or self.model_input(self.prompt)
-        if self.run:
-            return self.run(inputs)
-        if (key := input_key(inputs)) not in self.cache:
-            (self.cache[key],) = final_states(self.model, [inputs], self.kv_cache)
-        return self.cache[key]
+        return self.runs.states(inputs or self.model_input(self.prompt))
 
     def input_at(self, tokens: Tokens, read: Sequence[int]) -> ModelInput:
         """An input read at these positions. A decoder stack gets the tokens shifted right."""
@@ -189,12 +172,6 @@ class Task(ABC):
     def same_answer_error(self) -> InputError:
         versus = quote(self.target_options.versus or "")
         return InputError(f"--versus {versus} is the answer itself. Name another with --answer.")
-
-
-def input_key(inputs: ModelInput) -> Hashable:
-    """A key that is equal for inputs that give the same hidden states."""
-    tokens = inputs.tokens
-    return tuple(map(tuple, (tokens.ids, tokens.segments, inputs.decoder_ids or (), inputs.read)))
 
 
 def log_sigmoid(odds: float) -> float:

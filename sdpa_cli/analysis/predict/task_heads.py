@@ -11,7 +11,6 @@ import numpy as np
 from sdpa_cli.analysis.predict.task import (
     Choice,
     Metric,
-    PredictionRow,
     Score,
     Shift,
     Target,
@@ -22,18 +21,16 @@ from sdpa_cli.analysis.predict.task import (
 )
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import TextUnit, group_by_word
-from sdpa_cli.engine.run import ModelInput
+from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.models.tasks import Classifier, Discriminator, Transform
 from sdpa_cli.ops import log_softmax
 from sdpa_cli.options import TaskName
+from sdpa_cli.records.answers import NULL_LABELS, PredictionRow
 from sdpa_cli.text.selection import select_range
 from sdpa_cli.text.words import number_repeats, split_words
 from sdpa_cli.types import Array, Axis, Span, TokenizedInput
-
-NULL_LABELS = ("O", Discriminator.labels[0])
-"""The labels of a word that is in no entity, or that ELECTRA takes to be the original."""
 
 MAX_SCORED_LABELS = 30
 

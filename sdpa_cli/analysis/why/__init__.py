@@ -5,17 +5,15 @@ knockout        block the attention from one word to another
 patching        zero-ablate heads or MLPs, or patch in their values from another text
 
 experiment      runs the changes, alone or in the subsets that `shapley` draws
-attribution     the result, with a subclass for each kind of change
 """
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, get_args
+from typing import get_args
 
 from sdpa_cli.analysis.predict.selection import available_tasks, dry_run, make_task
 from sdpa_cli.analysis.predict.task import Task
 from sdpa_cli.analysis.why.attention_link import AttentionLink, check_link_options, link_task
-from sdpa_cli.analysis.why.attribution import Attribution
 from sdpa_cli.analysis.why.knockout import knock_out_links
 from sdpa_cli.analysis.why.occlusion import occlude
 from sdpa_cli.analysis.why.patching import patch
@@ -24,6 +22,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import Heads, select_heads
 from sdpa_cli.errors import InputError
 from sdpa_cli.options import By, InputOptions, Selection, TargetOptions, Unit, WhyOptions
+from sdpa_cli.records.effects import Effects
 from sdpa_cli.types import Kind
 
 _DELETIONS = (*get_args(Unit), "part")
@@ -35,7 +34,7 @@ def why(
     input_options: InputOptions,
     target_options: TargetOptions,
     options: WhyOptions,
-) -> Attribution[Any]:
+) -> Effects:
     """Measure the effect of each change that `options` names."""
     _check_options(options, target_options)
     if options.by == "part" and "document" in input_options.conversation.roles.values():
@@ -142,7 +141,7 @@ def _task_and_plan(
     heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name)
     if isinstance(task, AttentionLink):
         heads = _heads_before(task, options.by, heads)
-    return task, Plan(task.input_options, Selection(options.layer, options.head), kind, heads, [])
+    return task, Plan(task.input_options, options.subset(Selection), kind, heads, [])
 
 
 def _heads_before(task: AttentionLink, by: By, heads: Heads) -> Heads:

@@ -9,7 +9,6 @@ from sdpa_cli.analysis.find import LinkQuery, find, plan_to_find
 from sdpa_cli.analysis.predict.task import (
     Location,
     Metric,
-    PredictionRow,
     Score,
     Shift,
     Target,
@@ -19,10 +18,12 @@ from sdpa_cli.analysis.predict.task import (
 from sdpa_cli.analysis.why.occlusion import tokens_in
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import has_head_pairs, select_heads
-from sdpa_cli.engine.run import ModelInput, Pattern
+from sdpa_cli.engine.states import ModelInput, Pattern
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import as_label, quote
-from sdpa_cli.options import InputOptions, Selection, TargetOptions, non_defaults
+from sdpa_cli.options import InputOptions, Selection, TargetOptions
+from sdpa_cli.options.base import non_defaults
+from sdpa_cli.records.answers import PredictionRow
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Axis, TokenizedInput
 
@@ -60,7 +61,7 @@ class AttentionLink(Task):
             Metric(self.model_input, lambda inputs, rows: list(map(_score, inputs, rows))),
             subject=f"head {head}",
             protected=[self.query, self.key],
-            details={"from": query, "to": key, "at": head},
+            link=(query, key, head),
         )
 
 

@@ -4,25 +4,25 @@ A module of this package says what its changes are, and how to make the input fo
 them. This one chooses the subsets that --method needs, and turns their scores into effects.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from sdpa_cli.analysis.predict.prediction import input_strings
-from sdpa_cli.analysis.predict.task import Metric, Score, Task, input_key, no_shift
+from sdpa_cli.analysis.predict.task import Metric, Score, Task, no_shift
 from sdpa_cli.analysis.why import citations, shapley
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.interventions import CleanRun
-from sdpa_cli.engine.run import ModelInput
+from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import HookName
-from sdpa_cli.options import WhyOptions, messages_record
+from sdpa_cli.options import WhyOptions
+from sdpa_cli.records.effects import Effects, Interaction, Outcome, Reply
 from sdpa_cli.types import Array
-from sdpa_cli.types.result import SCHEMA, Record
 
 MAX_OPERATIONS = 1e14
 """Floating-point operations for one text: about a quarter of an hour on two cores."""
@@ -32,6 +32,7 @@ DEFAULT_RUNS, RUNS_PER_CHANGE = 512, 8  # for Shapley values; the larger of the 
 MAX_RUNS = 100_000
 INTERACTING = 4  # the pairs among this many of the strongest changes are tried
 
+AnyEffects = TypeVar("AnyEffects", bound=Effects)
 MakeVariants = Callable[[Metric, CleanRun, Sequence[Subset]], Iterable[ModelInput]]
 """Gives the input for each subset of changes. The subsets are sorted by their first change."""
 
@@ -91,29 +92,21 @@ class Experiment:
 
     def __post_init__(self) -> None:
         task = self.task
-        self._runs: dict[Hashable, CleanRun] = {}
-        task.run = lambda model_input: self._run_once(model_input).states
+        task.runs.keep_whole(self.save)
         with task.model.running():
             self.target = target = task.target()
-            task.run = None  # a reference cycle would keep these runs in memory
             self._pieces = citations.split_reply(target, self.options.each)
             # --versus has a metric of its own if it needs another run, as a longer answer does.
             self._metrics = [one for one in (target.metric, target.versus_metric) if one]
             self.clean_runs = [
-                self._run_once(metric.model_input(task.prompt, no_shift), metric.queries)
+                task.runs.whole(metric.model_input(task.prompt, no_shift), metric.queries)
                 for metric in self._metrics
             ]
         self.clean = self.score_of(self.clean_runs)
         self._scores: dict[Subset, Score] = {(): self.clean}
-        self.findings: Record = {}  # keys for the record, besides its rows
-
-    def _run_once(self, model_input: ModelInput, queries: Sequence[int] | None = None) -> CleanRun:
-        queries = queries or model_input.read
-        if (key := (input_key(model_input), tuple(queries))) not in self._runs:
-            self._runs[key] = CleanRun(
-                self.task.model, model_input, queries, self.save, self.task.kv_cache
-            )
-        return self._runs[key]
+        self.baseline: float | None = None  # the score after all changes at once
+        self.replies: list[Reply] | None = None
+        self.interaction: Interaction | None = None
 
     def score_of(self, runs: Sequence[CleanRun]) -> Score:
         """The score of one input, given its run for each metric."""
@@ -147,7 +140,7 @@ class Experiment:
         self._scores.update(zip(new, _combine(scores), strict=True))
         return [self._scores[subset] for subset in subsets]
 
-    def attribute(self, changes: Changes, units: Sequence[int] = ()) -> list[Record]:
+    def attribute(self, changes: Changes, units: Sequence[int] = ()) -> list[Outcome]:
         """The outcome of each change, or with --together of all at once.
 
         `units` has each change's position among the units of a text, if it is a deletion.
@@ -155,32 +148,30 @@ class Experiment:
         everything = tuple(range(changes.size))
         if self.options.together:
             return [self._outcome(*self.measure(changes, [everything]))]
-        if self.options.method == "shapley":
+        is_shapley, errors = self.options.method == "shapley", None
+        if is_shapley:
             effects, errors = self._shapley_values(changes)
         alone = self.measure(changes, [(n,) for n in everything])
-        outcomes = [self._outcome(score) for score in alone]
-        if self.options.method == "shapley":
-            for outcome, effect, error in zip(outcomes, effects[:, 0], errors[:, 0], strict=True):
-                outcome |= {"effect": float(effect), "standard_error": float(error)}
-        else:
+        if not is_shapley:
             effects = _numbers([self.clean]) - _numbers(alone)
-
-        if units and self.target.labels:
-            self.findings["labels"] = list(self.target.labels)
-            for outcome, own in zip(outcomes, effects[:, 1:].round(6).tolist(), strict=True):
-                outcome["label_effects"] = own
         if self._pieces:
-            self.findings["replies"] = self._replies(changes, units, effects[:, 1:])
-        if units and self.options.method == "shapley":
-            self.findings["interaction"] = self._interaction(changes, units, effects[:, 0])
-        if self.options.method == "shapley":
+            self.replies = self._replies(changes, units, effects[:, 1:])
+        if is_shapley:
+            self.interaction = self._interaction(changes, units, effects[:, 0]) if units else None
             self.add_baseline(changes)
-        return outcomes
+        return [
+            replace(
+                self._outcome(score),
+                effect=float(effects[n, 0]),
+                standard_error=None if errors is None else float(errors[n, 0]),
+                label_effects=effects[n, 1:].tolist() if units and self.target.labels else None,
+            )
+            for n, score in enumerate(alone)
+        ]
 
     def add_baseline(self, changes: Changes) -> None:
-        """Record the score after all changes at once."""
         (after,) = self.measure(changes, [tuple(range(changes.size))])
-        self.findings["baseline"] = round(after.score, 6)
+        self.baseline = after.score
 
     def has_room_for(self, runs: int) -> bool:
         return len(self._scores) + runs <= (self.options.runs or MAX_RUNS)
@@ -197,7 +188,9 @@ class Experiment:
         after_subsets, after_others = np.split(scores[2:], 2)
         return shapley.estimate(subsets, after_others - after_subsets, scores[0] - scores[1], count)
 
-    def _interaction(self, changes: Changes, units: Sequence[int], values: Array) -> Record | None:
+    def _interaction(
+        self, changes: Changes, units: Sequence[int], values: Array
+    ) -> Interaction | None:
         """The two units whose joint effect differs most from the sum of their own effects."""
         singles = self.measure(changes, [(n,) for n in range(changes.size)])
         alone = self.clean.score - _numbers(singles)[:, 0]
@@ -207,13 +200,14 @@ class Experiment:
             return None
         joint = self.clean.score - _numbers(self.measure(changes, pairs))[:, 0]
         best = int(abs(joint - [alone[list(pair)].sum() for pair in pairs]).argmax())
-        return {
-            "positions": [units[n] for n in pairs[best]],
-            "alone": [round(float(alone[n]), 6) for n in pairs[best]],
-            "together": round(float(joint[best]), 6),
-        }
+        first, second = pairs[best]
+        return Interaction(
+            positions=(units[first], units[second]),
+            alone=(float(alone[first]), float(alone[second])),
+            together=float(joint[best]),
+        )
 
-    def _replies(self, changes: Changes, units: Sequence[int], effects: Array) -> list[Record]:
+    def _replies(self, changes: Changes, units: Sequence[int], effects: Array) -> list[Reply]:
         """Each piece of the reply with its sources, which are checked by deleting them."""
         candidates = [citations.candidates(own) for own in effects.T]
         subsets = [tuple(sorted(own)) for own in candidates]
@@ -224,59 +218,66 @@ class Experiment:
         for index, after in enumerate(self.measure(changes, subsets)):
             piece, score = self._pieces[index], self.clean.parts[index]
             drop = score - after.parts[index]
-            is_supported = drop >= citations.MIN_DROP
+            is_cited = drop >= citations.MIN_DROP
+            by_unit = dict(zip(units, effects[:, index].tolist(), strict=True))
             replies.append(
-                {"label": piece.label, "span": piece.span, "score": round(score, 6)}
-                | {"effects": dict(zip(units, effects[:, index].round(6).tolist(), strict=True))}
-                | {"sources": [units[n] for n in candidates[index]] if is_supported else []}
-                | {"drop": round(drop, 6) if is_supported else 0.0}
+                Reply(
+                    label=piece.label,
+                    span=piece.span,
+                    score=score,
+                    effects=[by_unit.get(unit) for unit in range(units[-1] + 1)],
+                    sources=[units[n] for n in candidates[index]] if is_cited else [],
+                    drop=drop if is_cited else 0.0,
+                )
             )
         return replies
 
-    def _outcome(self, after: Score) -> Record:
-        """A row's `effect`, `probability` and `flips_to`."""
+    def _outcome(self, after: Score) -> Outcome:
         before = self.clean
         flips_to = None if after.best == before.best else after.best or self.target.answer
-        effect = before.score - after.score
-        return {"effect": effect, "probability": after.probability, "flips_to": flips_to}
+        return Outcome(
+            effect=before.score - after.score, probability=after.probability, flips_to=flips_to
+        )
 
-    def record(self, rows: Iterable[Record], **extra: object) -> Record:
-        """The JSON record, unrounded, with the largest absolute effect first."""
+    def record(self, kind: type[AnyEffects], rows: Sequence[Outcome]) -> AnyEffects:
+        """A record with all that the methods share. The largest absolute effect comes first."""
         task, target, plan = self.task, self.target, self.plan
-        options = task.input_options
+        options, (query, key, head) = task.input_options, target.link or (None,) * 3
         is_given = options.generate or options.reply or task.target_options.answer
-        return {
-            "schema": SCHEMA,
-            "model": task.model.name,
-            "revision": task.model.revision,
-            **input_strings(task),
-            **messages_record(task.prompt.roles),
-            "task": task.name,
-            **target.details,
-            "answer": target.answer,
-            "answer_tokens": list(target.answer_tokens),
-            "versus": target.versus,
-            "versus_tokens": list(target.versus_tokens),
-            "probability": self.clean.probability,
-            "score": self.clean.score,
-            "model_answer": self.clean.best,
-            "subject": target.subject,
-            "generate": options.generate,
-            "cut_off": target.is_cut_off,
-            "first_token_only": task.name == "next" and options.is_chat and not is_given,
-            "by": self.options.by,
-            "method": self.options.method,
-            "together": self.options.together,
-            "runs": len(self._scores),
-            "top": self.options.top,
-            "attention": plan.kind,
-            "layers": plan.layers,
-            "heads": plan.heads,
-            "pairs": plan.pairs and [list(pair) for pair in plan.pairs],
-            **self.findings,
-            **extra,
-            "rows": sorted(rows, key=lambda row: (row["effect"] is None, -abs(row["effect"] or 0))),
-        }
+        return kind(
+            model=task.model.name,
+            revision=task.model.revision,
+            notices=task.notices,
+            strings=input_strings(task),
+            roles=task.prompt.roles,
+            task=task.name,
+            from_=query,
+            to=key,
+            at=head,
+            answer=target.answer,
+            answer_tokens=target.answer_tokens,
+            versus=target.versus,
+            versus_tokens=target.versus_tokens,
+            probability=self.clean.probability,
+            score=self.clean.score,
+            model_answer=self.clean.best,
+            subject=target.subject,
+            generate=options.generate,
+            cut_off=target.is_cut_off,
+            first_token_only=task.name == "next" and options.is_chat and not is_given,
+            by="phrase" if self.options.phrases else self.options.by,
+            method=self.options.method,
+            together=self.options.together,
+            runs=len(self._scores),
+            baseline=self.baseline,
+            classes=list(target.labels) if any(row.label_effects for row in rows) else None,
+            top=self.options.top,
+            attention_kind=plan.kind,
+            layers=plan.layers,
+            heads=plan.heads,
+            pairs=plan.pairs,
+            rows=sorted(rows, key=lambda row: (row.effect is None, -abs(row.effect or 0))),
+        )
 
 
 def _numbers(scores: Sequence[Score]) -> Array:

@@ -16,18 +16,17 @@ import numpy as np
 from sdpa_cli.analysis.predict.task import Location, Metric, Shift, Task
 from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
-from sdpa_cli.analysis.why.unit_effects import UnitEffects
 from sdpa_cli.engine.inputs import Plan, retokenize
 from sdpa_cli.engine.interventions import CleanRun
 from sdpa_cli.engine.pooling import TextUnit, text_units
-from sdpa_cli.engine.run import ModelInput
+from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
-from sdpa_cli.options import Unit, WhyOptions, non_defaults
+from sdpa_cli.options import Unit, WhyOptions
+from sdpa_cli.options.base import non_defaults
+from sdpa_cli.records.effects import UnitEffects, UnitRow
 from sdpa_cli.text.words import find_words, is_space_or_punctuation
-from sdpa_cli.types import Part, TokenizedInput
-from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import Record, suggestion_record
+from sdpa_cli.types import Part, ShellCommand, TokenizedInput
 
 MAX_SHARING_TOKENS = 1536  # in a longer prompt, whole maps would cost more than sharing saves
 _CHEAPER = {
@@ -35,7 +34,6 @@ _CHEAPER = {
     "sentence": "--by paragraph",
     "line": "--by paragraph",
 }
-_NOT_DELETED = {"effect": None, "probability": None, "flips_to": None}
 
 
 def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
@@ -83,39 +81,54 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
         experiment.add_baseline(changes)
     rows = _unit_rows(experiment, units)
     if options.together:
-        rows = [_joined_row([rows[n] for n in deletable]) | outcomes[0]]
+        rows = [replace(_joined_row([rows[n] for n in deletable]), **vars(outcomes[0]))]
     else:
-        by_unit = dict(zip(deletable, outcomes, strict=True))
-        rows = [row | by_unit.get(n, _NOT_DELETED) for n, row in enumerate(rows)]
-    for reply in experiment.findings.get("replies", ()):
-        reply["effects"] = [reply["effects"].get(n) for n in range(len(units))]
+        for n, outcome in zip(deletable, outcomes, strict=True):
+            rows[n] = replace(rows[n], **vars(outcome))
+    for reply in experiment.replies or ():
+        reply["effects"] += [None] * (len(units) - len(reply["effects"]))
 
     given = non_defaults(task.input_options, task.target_options, options)
-    command = b.ShellCommand(
-        "why", prompt.strings["text"], {**task.model.flags, **given, "method": "shapley"}
+    shapley = {**task.model.flags, **given, "method": "shapley"}
+    return replace(
+        experiment.record(UnitEffects, rows),
+        sink=task.model.network.causal and list(units[0].tokens[:1]) == [0],
+        interaction=experiment.interaction,
+        replies=experiment.replies,
+        suggestion=ShellCommand("why", prompt.strings["text"], shapley),
     )
-    sink = task.model.network.causal and list(units[0].tokens[:1]) == [0]
-    record = experiment.record(rows, by=by, sink=sink, suggestion=suggestion_record(command))
-    return UnitEffects(record, task.notices)
 
 
-def _unit_rows(experiment: Experiment, units: list[TextUnit]) -> list[Record]:
+def _unit_rows(experiment: Experiment, units: list[TextUnit]) -> list[UnitRow]:
     """Each unit's text, its place, and the attention that it gets where the answer is read."""
     attention = np.array(experiment.clean_runs[0].attention)  # [layers, heads, keys]
     by_token = np.mean([attention[layer, head] for layer, head in experiment.plan.every_head], 0)
     rows, counts = [], Counter[Part]()
     for position, (part, span, tokens, label) in enumerate(units):
-        row = {"label": label, "part": part, "index": counts[part]}
-        row |= {"span": span, "tokens": len(tokens), "attention": float(by_token[tokens].sum())}
-        rows.append(row | _NOT_DELETED | {"position": position})
+        rows.append(
+            UnitRow(
+                label=label,
+                part=part,
+                index=counts[part],
+                position=position,
+                span=span,
+                tokens=len(tokens),
+                attention=float(by_token[tokens].sum()),
+            )
+        )
         counts[part] += 1
     return rows
 
 
-def _joined_row(rows: list[Record]) -> Record:
+def _joined_row(rows: list[UnitRow]) -> UnitRow:
     """One row for --together. Its place is that of the first unit."""
-    totals = {key: sum(row[key] for row in rows) for key in ("tokens", "attention")}
-    return rows[0] | totals | {"label": " + ".join(row["label"] for row in rows), "position": 0}
+    return replace(
+        rows[0],
+        label=" + ".join(row.label for row in rows),
+        position=0,
+        tokens=sum(row.tokens for row in rows),
+        attention=sum(row.attention for row in rows),
+    )
 
 
 # The units of a prompt, and the prompt without them

@@ -6,30 +6,25 @@ heads, or only the logits.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import Metric, Task
-from sdpa_cli.analysis.why.attribution import Attribution, Row
 from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan, prepare_prompt
 from sdpa_cli.engine.interventions import CleanRun
 from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.reduce import Heads, has_head_pairs, select_heads
-from sdpa_cli.engine.run import ModelInput, Pattern
-from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import format_fixed, printable
+from sdpa_cli.engine.states import ModelInput, Pattern
+from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import Cache, Hook, HookName, HookPoint, save_to
 from sdpa_cli.options import Patch, WhyOptions
-from sdpa_cli.text import captions
+from sdpa_cli.records.effects import Component, ComponentEffects, ComponentRow
 from sdpa_cli.text.limits import check_text
-from sdpa_cli.text.words import number_repeats
 from sdpa_cli.types import Array, Ints, Kind, Mask, TokenizedInput
-from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import HeadScores, Record
 
 _HOOK_NAMES: dict[Patch, HookName] = {
     "output": "z",
@@ -41,12 +36,12 @@ _HOOK_NAMES: dict[Patch, HookName] = {
 SENDERS_AT_ONCE = 64  # path patching holds the receivers' inputs for this many senders at a time
 
 
-class Component(NamedTuple):
-    """A head, an MLP, or the residual stream at one word."""
+class Site(NamedTuple):
+    """Where a component's activation is."""
 
     point: HookPoint
     members: Sequence[int]  # its head, or the positions of its word; none for an MLP
-    row: Record
+    name: Component
 
 
 def replace_heads(heads: Sequence[int], source: Array | None, count: int) -> Hook:
@@ -76,7 +71,7 @@ def replace_rows(positions_to_replace: Sequence[int], source: Array | None) -> H
     return hook
 
 
-def patch(task: Task, plan: Plan, options: WhyOptions) -> Attribution[Any]:
+def patch(task: Task, plan: Plan, options: WhyOptions) -> ComponentEffects:
     """Ablate or patch each component, and measure the answer's score."""
     depth, heads = task.model.sizes.grid(plan.kind)
     receivers = _receivers(task, plan, options)
@@ -93,12 +88,11 @@ def patch(task: Task, plan: Plan, options: WhyOptions) -> Attribution[Any]:
         task, plan, options, ["resid_pre", "z"] if options.through else ["resid_pre"]
     )
     sources: dict[CleanRun, CleanRun] = {}  # the other text's run for each metric
-    first_difference, inert, extra = 0, set[int](), dict[str, object]()
+    first_difference, inert, against_score = 0, set[int](), None
     if other:
         for clean in experiment.clean_runs:
             sources[clean] = CleanRun(task.model, task.with_prompt(clean.input, other), save=[name])
-        against = experiment.score_of([sources[clean] for clean in experiment.clean_runs])
-        extra = {"against": other.strings["text"], "against_score": round(against.score, 6)}
+        against_score = experiment.score_of([sources[one] for one in experiment.clean_runs]).score
         differs = np.not_equal(task.prompt.tokens.ids, other.tokens.ids)
         first_difference = int(differs.argmax())
         inert = {n for n, one in enumerate(components) if _is_inert(task, one, differs)}
@@ -130,17 +124,25 @@ def patch(task: Task, plan: Plan, options: WhyOptions) -> Attribution[Any]:
         return _through(clean, frozen, receivers, _HOOK_NAMES[options.patch], plan.kind)
 
     outcomes = experiment.attribute(Changes(len(components), make_variants, cost, inert))
-    rows = [one.row for one in components]
     if options.together:
-        rows = [dict.fromkeys(rows[0]) | {"members": rows}]
-    rows = [row | outcome for row, outcome in zip(rows, outcomes, strict=True)]
-    if other and options.by == "head":
-        extra |= {"patch": options.patch, "through": options.through}
-    record = experiment.record(rows, **extra)
-    return ComponentEffects(record, [*task.notices, *(other.notices if other else ())])
+        rows = [ComponentRow(members=[one.name for one in components], **vars(outcomes[0]))]
+    else:
+        pairs = zip(components, outcomes, strict=True)
+        rows = [ComponentRow(**one.name, **vars(outcome)) for one, outcome in pairs]
+    record = experiment.record(ComponentEffects, rows)
+    if not other:
+        return record
+    return replace(
+        record,
+        strings=record.strings | {"against": other.strings["text"]},
+        notices=[*record.notices, *other.notices],
+        against_score=against_score,
+        patch=options.patch,
+        through=options.through,
+    )
 
 
-def _components(task: Task, plan: Plan, options: WhyOptions, below: int) -> list[Component]:
+def _components(task: Task, plan: Plan, options: WhyOptions, below: int) -> list[Site]:
     """What --by names, in the chosen layers that come before the layer `below`."""
     stack: Kind = "decoder" if plan.kind == "cross" else plan.kind
     components = []
@@ -149,20 +151,20 @@ def _components(task: Task, plan: Plan, options: WhyOptions, below: int) -> list
         if options.by == "head" and layer < below:
             name = "z" if options.through else _HOOK_NAMES[options.patch]
             point = HookPoint(name, layer, plan.kind)
-            components += [Component(point, [h], {"layer": layer, "head": h}) for h in heads]
+            components += [Site(point, [h], {"layer": layer, "head": h}) for h in heads]
         elif options.by == "mlp":
-            components.append(Component(HookPoint("mlp_out", layer, stack), [], {"layer": layer}))
+            components.append(Site(HookPoint("mlp_out", layer, stack), [], {"layer": layer}))
         elif options.by == "layer":
             point = HookPoint("resid_pre", layer, stack)
             for index, word in enumerate(words):
-                row = {"layer": layer, "label": word.label, "index": index}
-                components.append(Component(point, word.tokens, row))
+                row = Component(layer=layer, label=word.label, index=index)
+                components.append(Site(point, word.tokens, row))
     if not components:
         raise InputError("None of these heads comes before those of --through. Choose later ones.")
     return components
 
 
-def _is_inert(task: Task, component: Component, differs: Mask) -> bool:
+def _is_inert(task: Task, component: Site, differs: Mask) -> bool:
     """Whether a component has the same value on both texts. `differs` marks their tokens."""
     if component.point.name != "resid_pre":
         return not differs.any()
@@ -223,7 +225,7 @@ def _freeze_other_heads(clean: CleanRun, variant: ModelInput, kind: Kind) -> Mod
 
     kinds = ("decoder", "cross") if kind in ("decoder", "cross") else (kind,)
     points = (point for point in clean.cache if point.name == "z" and point.kind in kinds)
-    hooks = {point: frozen(point) for point in points if point.layer >= variant.start_layer}
+    hooks = {point: frozen(point) for point in points if point.layer >= variant.reuse.layers}
     return variant._replace(hooks=hooks)
 
 
@@ -255,138 +257,4 @@ def _through(
         clean.run_variants(saving, lambda inputs, states: states, lambda done: None)
         for one, cache in zip(senders, caches, strict=True):
             hooks = {p: replace_receivers(receivers[p.layer], cache[p]) for p in cache}
-            yield clean.with_hooks(hooks, one.cached)
-
-
-# The result
-
-
-@dataclass(frozen=True, kw_only=True)
-class ComponentRow(Row):
-    layer: int | None  # with --together, `members` has the keys of each component
-    head: int | None = None
-    label: str | None = None  # the word, for --by layer
-    index: int | None = None
-    members: Sequence[Record] = ()
-
-
-class ComponentEffects(Attribution[ComponentRow]):
-    """`effects` is [layers, heads], [layers, words] or [layers]. NaN marks what wasn't chosen."""
-
-    handles = ("head", "mlp", "layer")
-    row_type = ComponentRow
-
-    def __init__(self, record: Record, notices: Sequence[Notice]) -> None:
-        super().__init__(record, notices)
-        self._kind = record.get("attention", "self")
-        self._gap = self.score - float(record.get("against_score", self.score))
-        words = {row.index or 0: row.label or "" for row in self.rows}
-        self.words = [words[index] for index in sorted(words)] if self.by == "layer" else []
-        self._names = [captions.display_name(word) for word in number_repeats(self.words)]
-        cells = {(row.layer or 0, row.head or row.index or 0): row.effect for row in self.rows}
-        self.layers, self.heads = (sorted(set(own)) for own in zip(*cells, strict=True))
-        self.effects = np.array(
-            [[cells.get((n, m)) for m in self.heads] for n in self.layers], float
-        )
-        if self.by == "mlp" or self.is_together:
-            self.effects = self.effects[:, 0]
-        self.labels = [f"layer {layer}" for layer in self.layers]
-        if self.is_together:
-            self.labels = [self.name_of(self.rows[0])]
-
-    def head_scores(self) -> HeadScores:
-        return {(row.layer or 0, row.head or row.index or 0): row.effect or 0 for row in self.rows}
-
-    def mean_settings(self) -> Record:
-        record = self._record
-        given = {name: record.get(name) is not None for name in ("against", "versus", "like")}
-        settings = {"task": self.task, "attention": self._kind} | given
-        # These are left out where they have the values that older records imply.
-        usual = {"by": "head", "method": "occlusion", "patch": "output", "together": False}
-        others = (name for name in (*usual, "through", "at") if record.get(name))
-        if self.is_together:
-            settings["members"] = ", ".join(self._member_names(self.rows[0]))
-        return settings | {name: record[name] for name in others if record[name] != usual.get(name)}
-
-    def _member_names(self, row: ComponentRow) -> list[str]:
-        """Each head or MLP of --together. For --by layer, each layer, at all its words."""
-        names = (
-            ".".join(str(one[key]) for key in ("layer", "head") if key in one)
-            for one in row.members
-        )
-        return list(dict.fromkeys(names))
-
-    def _short_name(self, row: ComponentRow) -> str:
-        if row.members:
-            names = self._member_names(row) if self.by != "layer" else []
-            return ", ".join(names) if 0 < len(names) <= 8 else f"all {len(row.members)}"
-        if self.by == "layer":
-            return f"{self._names[row.index or 0]} at layer {row.layer}"
-        return str(row.layer) if row.head is None else captions.head_name(row.layer or 0, row.head)
-
-    def name_of(self, row: ComponentRow) -> str:
-        if self.by == "layer" and not row.members:
-            return f'"{self._names[row.index or 0]}" at layer {row.layer}'
-        return f"{self.noun}{'s' * (len(row.members) > 1)} {self._short_name(row)}"
-
-    @property
-    def noun(self) -> str:
-        return captions.component_noun(self.by)
-
-    def scope(self) -> list[str]:
-        patched, through = self._record.get("patch"), self._record.get("through")
-        scope = [] if self._kind == "self" else [captions.attention_name(self._kind)]
-        if through == "logits":
-            scope.append("paths to the logits that pass no other head")
-        elif through:
-            scope.append(
-                f"paths to the {captions.ACTIVATIONS[str(patched)]} of {printable(str(through))}"
-            )
-        elif patched not in (None, "output"):
-            scope.append(f"only each head's {captions.ACTIVATIONS[str(patched)]}")
-        return scope
-
-    def body(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
-        rows, how = self.top_rows(), "patched" if "against" in self.strings else "ablated"
-        if self.by == "mlp":
-            rows = sorted(self.top_rows(len(self.rows)), key=lambda row: row.layer or 0)
-        names = b.TextColumn(self.noun, [self._short_name(row) for row in rows], tone="strong")
-        columns = [names, *self.outcome_columns(rows, f"if {how}")]
-        if abs(self._gap) >= self.min_effect:
-            shares = [f"{format_fixed(100 * (row.effect or 0) / self._gap, 0)}%" for row in rows]
-            columns.insert(2, b.TextColumn("of gap", shares))
-        blocks: list[b.Block] = [b.Table(columns)]
-        if self.effects.ndim == 2 and not np.isnan(self.effects).any():
-            blocks.insert(0, self._grid(rows))
-            blocks = blocks if medium == "terminal" else [b.Panels(blocks)]
-        findings = [*self._both_scores(), self.conclusion(f"with {{}} {how}")]
-        return [*blocks, b.Section(list(map(b.Paragraph, findings)))], self._notes()
-
-    def _grid(self, listed: list[ComponentRow]) -> b.HeadGrid:
-        strong = [row for row in listed if abs(row.effect or 0) >= self.min_effect]
-        return b.HeadGrid(
-            self.effects,
-            self.layers,
-            self.heads,
-            self.extent(),
-            "effect",
-            marked=[] if self.words else [(row.layer or 0, row.head or 0) for row in strong],
-            ends=self.scale_ends(),
-            columns=[captions.display_name(word) for word in self.words],
-        )
-
-    def _both_scores(self) -> list[str]:
-        if "against_score" not in self._record:
-            return []
-        own, other = format_fixed(self.score, 2), format_fixed(self.score - self._gap, 2)
-        gap = format_fixed(self._gap, 2)
-        return [f"The score is {own}, and {other} on the other text: a gap of {gap}."]
-
-    def _notes(self) -> list[str]:
-        notes = [captions.HEAD_NAMES] if self.by == "head" else []
-        notes.append(f"The change: {captions.component_change(self.mean_settings())}.")
-        if "against" not in self.strings:
-            notes[-1] += " The model never saw that in training. --against TEXT patches instead."
-        if self.method == "occlusion" and not self.is_together and self.by != "layer":
-            notes.append(f"If two {self.noun}s do the same job, neither seems to matter alone.")
-        return notes
+            yield clean.with_hooks(hooks, one.reuse.tokens)

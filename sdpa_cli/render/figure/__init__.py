@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 from sdpa_cli.errors import Notice
 from sdpa_cli.formatting import printable
 from sdpa_cli.options import RenderOptions
+from sdpa_cli.records import Record as Record
 from sdpa_cli.render.figure import charts, diagrams, fonts
 from sdpa_cli.render.figure.layout import Palette, paragraph, text_zoom, titled
 from sdpa_cli.render.figure.maps import draw_maps
 from sdpa_cli.render.figure.scene import Scene, tile
-from sdpa_cli.render.formats import Encoded, describe
+from sdpa_cli.render.formats import Encoded
+from sdpa_cli.render.formats import describe as describe
 from sdpa_cli.types import MapSet
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import AnalysisResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,14 +27,14 @@ MARGIN = 16
 PARAGRAPH_WIDTH = 440
 
 
-def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
-    return encode(lay_out(describe(result, options, "figure"), options), options, name)
+def write(document: b.Document, options: RenderOptions, name: str) -> Encoded:
+    return encode(lay_out(document, options), options, name)
 
 
-def plot(result: AnalysisResult, options: RenderOptions, ax: "Axes | None") -> "Axes":
+def plot(document: b.Document, options: RenderOptions, ax: "Axes | None") -> "Axes":
     from sdpa_cli.render.figure import vector
 
-    scene = lay_out(describe(result, options, "figure"), options)
+    scene = lay_out(document, options)
     if ax is None:
         from matplotlib import pyplot
 

@@ -6,9 +6,8 @@ from itertools import accumulate, pairwise, takewhile
 
 import numpy as np
 
-from sdpa_cli import formatting
-from sdpa_cli.render import shading
-from sdpa_cli.render.colours import Colour, Scale, blend, colour_map, text_colour
+from sdpa_cli.describe import maps as map_blocks
+from sdpa_cli.render.colours import Colour, Scale, blend, colour_map, sink_scale, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.layout import (
     GridAxis,
@@ -224,9 +223,11 @@ def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:
     scale = palette.scale(text.extent)
     words = sum(len(span.text.split(" ")) for span in text.spans)
     has_numbers = words == len(text.spans) <= 100
+    is_table = any(span.mark for span in text.spans)  # its speakers are the names of rows
     size = 13 if words <= 14 else 10.5 if words <= 500 else 8
     height, right = 1.75 * size, 520 if words <= 500 else 900
     line_height = height + (14 if has_numbers else 1.5)
+    ink = palette.text if is_table else palette.muted
     speakers = {span.speaker for span in text.spans if span.speaker}
     left = max((fonts.width(speaker, 9, True) + 12 for speaker in speakers), default=0.0)
 
@@ -237,12 +238,15 @@ def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:
         elif x > left:
             x += 3 if span.gap else 1
         if span.speaker:
-            if y:
+            if y and not is_table:
                 scene.add(Box(0, y, right, 0.5, palette.faint))
                 y += size / 2
-            scene.add(Label(0, y + height / 2, span.speaker, 9, palette.muted, bold=True))
+            scene.add(Label(0, y + height / 2, span.speaker, 9, ink, bold=True))
         fill = palette.background if span.value is None else int(scale.colours(span.value))
+        if span.mark == "sink" and span.value is not None:
+            fill = int(sink_scale(palette.theme).colours(abs(span.value)))
         colour = palette.muted if span.value is None else text_colour(fill)
+        colour = palette.faint if span.mark == "masked" else colour
         rest = span.text
         while rest:
             if has_numbers:
@@ -257,15 +261,21 @@ def draw_shaded_text(text: b.ShadedText, palette: Palette) -> Scene:
                 width = fonts.width(piece, size) + 0.35 * size
             scene.add(Box(x, y, width, height, fill))
             scene.add(Label(x + width / 2, y + height / 2, piece, size, colour, 0.5))
+            if span.mark == "masked":
+                scene.add(Box(x + 2, y + height / 2, width - 4, 0.5, colour))
+            elif span.mark == "own":
+                scene.add(Box(x, y, width, height, palette.outline(scale.is_signed), "outline"))
             if has_numbers and span.value is not None:
-                number = formatting.format_signed(span.value, scale.top)
+                number = scale.format(span.value)
                 scene.add(Label(x + width / 2, y + height + 6, number, 7.5, palette.muted, 0.5))
             x += width
             scene.width = max(scene.width, x)
     scene.height = y + line_height
-    if len(speakers) > 1:
+    if len(speakers) > 1 and not is_table:
         scene.width = max(scene.width, right)
-    if not speakers and shading.is_right_to_left(" ".join(span.text for span in text.spans)):
+    if (is_table or not speakers) and map_blocks.is_right_to_left(
+        " ".join(span.text for span in text.spans)
+    ):
         scene.mirror()
     scene.below(_horizontal_colour_bar(scale, text.ends, palette), 8)
     return scene

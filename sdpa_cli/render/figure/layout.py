@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdpa_cli.describe.maps import is_right_to_left
 from sdpa_cli.options import RenderOptions, Theme
 from sdpa_cli.render.colours import Colour, Scale, colour_map, extent_scale, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Label, Scene
-from sdpa_cli.render.shading import is_right_to_left
 from sdpa_cli.types import Array, Axis, Ints
 from sdpa_cli.types.blocks import Extent
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from sdpa_cli import formatting
+from sdpa_cli.describe import maps as map_blocks
 from sdpa_cli.errors import InputError
-from sdpa_cli.render import shading
-from sdpa_cli.render.colours import Scale, map_scale, sink_scale, text_colour
+from sdpa_cli.render.colours import Scale, map_scale, sink_scale
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.charts import draw_shaded_text, draw_table
 from sdpa_cli.render.figure.layout import (
@@ -20,19 +20,19 @@ from sdpa_cli.render.figure.layout import (
     colour_bar_name,
     grid,
     minus_signs,
+    paragraph,
     text_zoom,
     titled,
 )
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Curve, Label, Scene, tile
 from sdpa_cli.text import captions
-from sdpa_cli.types import Array, Axis, Ints, Map, MapSet, Mask
-from sdpa_cli.types.blocks import Extent
+from sdpa_cli.types import Array, Ints, Map, MapSet, Mask
+from sdpa_cli.types.blocks import Extent, Table
 
 MAX_LABELS = 40_000
 LISTED_PASSAGES = 20
 THUMBNAIL_CELLS = 64  # along a side
 MAX_FAINT_ARCS = 32  # up to this many words, the weaker links are drawn too
-WORD_SIZE, WORD_HEIGHT = 11, 19  # in the text style
 
 _format_weight = lru_cache(maxsize=2048)(formatting.format_weight)  # rounded weights repeat a lot
 
@@ -40,7 +40,7 @@ _format_weight = lru_cache(maxsize=2048)(formatting.format_weight)  # rounded we
 def draw_maps(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     """The maps in the chosen style, and the notes that go under them."""
     style = palette.options.style
-    if style == "heatmap" and not (shading.ranks_passages(result) and len(result.maps) == 1):
+    if style == "heatmap" and not (map_blocks.ranks_passages(result) and len(result.maps) == 1):
         scene, notes = _heatmap_style(result, palette)
     elif style in ("heatmap", "text") and result.has_long_units and not result.signed:
         scene, notes = _passages(result, palette)
@@ -347,32 +347,17 @@ def _arcs(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> Scene:
 
 
 def _ranked_links(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> Scene:
-    """A bar for each link, the largest first, in several columns if there are many."""
-    links = result.shown_links(map_, palette.options.top)
-    links.sort(key=lambda link: -abs(link.weight))
-    if not links:
-        message = Label(0, 10, shading.NO_LINKS, 10, palette.text)
-        return Scene(message.length, 20, [message])
-    queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
-    query_colours, key_colours = map(palette.label_colours, (result.queries, result.keys))
-    left = max(fonts.width(queries[link.query], 10) for link in links)
-    start = left + 32 + max(fonts.width(keys[link.key], 10) for link in links)
-    across = max(round((len(links) / 14) ** 0.5), 1)
-    width, full = 190 if across == 1 else 90, max(scale.top, abs(links[0].weight))
-
-    columns = [Scene(start + width + 34) for _ in range(across)]
-    for rank, (query, key, weight) in enumerate(links):
-        scene = columns[rank // math.ceil(len(links) / across)]
-        y, length = scene.height + 9, width * abs(weight) / full
-        scene.add(
-            Label(left, y, queries[query], 10, query_colours[query], 1),
-            Label(left + 11, y, "→", 10, palette.muted, 0.5),
-            Label(left + 22, y, keys[key], 10, key_colours[key]),
-            Box(start, y - 6, length, 12, scale.line_colour(weight, 90)),
-            Label(start + length + 4, y, scale.format(weight, f"{weight:.3f}"), 8.5, palette.muted),
-        )
-        scene.height += 18
-    return tile(columns, across, 16)
+    """The table of links, in several columns if there are many."""
+    links = map_blocks.ranked_links(result, map_, palette.options.top)
+    size = math.ceil(len(links) / max(round((len(links) / 14) ** 0.5), 1)) or 1
+    scenes = []
+    for start in range(0, len(links) or 1, size):
+        block = map_blocks.link_table(result, links[start : start + size], scale.top)
+        if isinstance(block, Table):
+            scenes.append(draw_table(block, palette))
+        else:
+            scenes.append(paragraph(block.text, 400, 10, palette.text))
+    return tile(scenes, len(scenes), 16)
 
 
 # The text style.
@@ -383,95 +368,26 @@ def _passages(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     _check_label_count(result, palette, sum(len(label.split()) for label in result.keys.labels))
     scenes = []
     for map_ in result.maps:
-        scene = draw_shaded_text(shading.passage_text(result, map_, numbers=False), palette)
-        table = shading.passage_table(result, map_, max(LISTED_PASSAGES, palette.options.top), 44)
+        scene = draw_shaded_text(map_blocks.passage_text(result, map_, numbers=False), palette)
+        table = map_blocks.passage_table(
+            result, map_, max(LISTED_PASSAGES, palette.options.top), 44
+        )
         scene.below(titled(table.title, draw_table(table, palette), palette), 14)
         scenes.append(scene)
-    note = f"{shading.text_caption(result)} Grey text is off the colour scale."
+    note = f"{map_blocks.text_caption(result)} Grey text is off the colour scale."
     return tile(_named(result, scenes, palette), math.ceil(math.sqrt(len(scenes))), 22), [note]
 
 
 def _text_style(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     _check_label_count(result, palette, len(result.keys) * palette.options.top)
-    scale = palette.scale(shading.text_extent(result))
-    copies = [_shaded_copies(result, map_, scale, palette) for map_ in result.maps]
+    copies = [
+        draw_shaded_text(map_blocks.shaded_text(result, map_), palette) for map_ in result.maps
+    ]
     scene = _tile_maps(result, copies, palette)
-
-    name = "× usual" if shading.is_relative(result) else "weight"
-    if result.signed:
-        name = colour_bar_name(result.measure, result.ends)
-    zoom = text_zoom(scene)
-    height = min(max(scene.height - 3, 60), 200 * zoom)
-    scene.beside(colour_bar(scale, height, palette, name, zoom), 14, 3)
-
-    note = shading.text_caption(result)
-    if not shading.merges_rows(result):
+    note = map_blocks.text_caption(result)
+    if not map_blocks.merges_rows(result):
         if result.attention != "cross":
             note += " That word itself is outlined."
         if any(map_.masked is not None for map_ in result.maps):
             note += " Struck-out words are masked."
     return scene, [note]
-
-
-def _shaded_copies(result: MapSet, map_: Map, scale: Scale, palette: Palette) -> Scene:
-    """A copy of the text for each query, shaded by that query's row."""
-    queries, keys = (captions.labels(result, axis) for axis in (result.queries, result.keys))
-    rows = shading.shaded_rows(result, map_)
-    has_numbers = result.signed or (len(rows) == 1 and len(keys) <= 100)
-    min_width = (24 if result.signed else 18) if has_numbers else 0
-    widths = [max(fonts.width(key, WORD_SIZE) + 7, min_width) for key in keys]
-    corners, width, height = _place_words(result, widths, WORD_HEIGHT + (14 if has_numbers else 3))
-    left = 0.0
-    if rows[0].query is not None:
-        left = max(fonts.width(query, WORD_SIZE, True) for query in queries) + 12
-
-    scene, query_colours = Scene(left + width), palette.label_colours(result.queries)
-    for query, weights, masked in rows:
-        own_keys = [] if query is None else result.own_keys(query)
-        if query is not None:
-            y, colour = scene.height + WORD_HEIGHT / 2, query_colours[query]
-            scene.add(Label(left - 11, y, queries[query], WORD_SIZE, colour, 1, bold=True))
-        fills = _cell_colours(result, weights[None], masked[None], scale, palette)[0].tolist()
-        for key, (fill, width) in enumerate(zip(fills, widths, strict=True)):
-            x, y = corners[key] + (left, scene.height)
-            centre, middle = x + width / 2, y + WORD_HEIGHT / 2
-            if masked[key]:  # struck out
-                scene.add(Label(centre, middle, keys[key], WORD_SIZE, palette.faint, 0.5))
-                scene.add(Box(x + 2, middle, width - 4, 0.5, palette.faint))
-            else:
-                scene.add(Box(x, y, width, WORD_HEIGHT, fill))
-                scene.add(Label(centre, middle, keys[key], WORD_SIZE, text_colour(fill), 0.5))
-                if has_numbers:
-                    number = scale.format(weights[key])
-                    scene.add(Label(centre, y + WORD_HEIGHT + 6, number, 7, palette.muted, 0.5))
-            if key in own_keys:
-                scene.add(Box(x, y, width, WORD_HEIGHT, palette.outline(result.signed), "outline"))
-        scene.height += height + (8 if height > 2 * WORD_HEIGHT else 0)
-    return scene
-
-
-def _place_words(
-    result: MapSet, widths: list[float], line_height: float
-) -> tuple[Array, float, float]:
-    """Wrap the keys into lines. Returns their top left corners [keys, 2], the width and height."""
-    line_width = 560 if len(widths) < 300 else 860
-    positions, x, y = [], 0.0, 0.0
-    for key, width in enumerate(widths):
-        if x:
-            x += 0.5 if _touches_previous(result.keys, key) else 2.5
-        if x and (x + width > line_width or "\n" in result.keys.labels[key - 1]):
-            x, y = 0, y + line_height
-        positions.append((x, y))
-        x += width
-    corners = np.array(positions)
-    right = float((corners[:, 0] + widths).max())
-    if shading.is_right_to_left(result.text):
-        corners[:, 0] = right - corners[:, 0] - widths
-    return corners, right, y + line_height
-
-
-def _touches_previous(axis: Axis, index: int) -> bool:
-    """Whether a word follows the one before it with no space between them."""
-    previous, span = axis.spans[index - 1], axis.spans[index]
-    same_part = axis.parts[index - 1] == axis.parts[index]
-    return bool(same_part and previous and span and span[0] <= previous[1])

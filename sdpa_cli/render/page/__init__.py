@@ -11,15 +11,17 @@ from html import escape
 
 from sdpa_cli.formatting import format_number, printable
 from sdpa_cli.options import RenderOptions
+from sdpa_cli.records import Record as Record
 from sdpa_cli.render.colours import Colour, as_hex, colour_map, extent_scale, map_scale, text_colour
-from sdpa_cli.render.formats import Encoded, describe, output_needs
+from sdpa_cli.render.formats import Encoded
+from sdpa_cli.render.formats import describe as describe
+from sdpa_cli.render.formats import output_needs as output_needs
 from sdpa_cli.render.page.interactive import interactive_page, lesson_page
 from sdpa_cli.render.page.template import fill_template, read_assets
 from sdpa_cli.render.shell import display_command
 from sdpa_cli.text import captions
 from sdpa_cli.types import Map, MapSet
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import AnalysisResult
 
 MAX_TABLE_CELLS = 20_000
 """Signed maps with more cells than this are drawn as an image instead of a table."""
@@ -28,8 +30,7 @@ SHORT_VECTOR = 12
 """Vectors up to this long show their numbers, and longer ones only their colours."""
 
 
-def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
-    document = describe(result, options, "page")
+def write(document: b.Document, options: RenderOptions, name: str) -> Encoded:
     if page := _page_with_script(document, options):
         return Encoded(page)
     before, after = fill_template("report", (), document.title or "sdpa")
@@ -37,9 +38,8 @@ def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
     return Encoded(before + report.encode(errors="backslashreplace") + after)
 
 
-def for_notebook(result: AnalysisResult, options: RenderOptions) -> str:
+def for_notebook(document: b.Document, options: RenderOptions) -> str:
     """HTML for a notebook cell: the interactive page in an iframe, or the report inline."""
-    document = describe(result.for_output(output_needs(["html"], options)), options, "page")
     if page := _page_with_script(document, options):
         style = "width:100%;height:780px;border:0"
         frame = {"title": "Attention", "sandbox": "allow-scripts", "style": style}
@@ -47,9 +47,9 @@ def for_notebook(result: AnalysisResult, options: RenderOptions) -> str:
     return _Report(options).document(document)
 
 
-def report_html(result: AnalysisResult, options: RenderOptions) -> str:
+def report_html(document: b.Document, options: RenderOptions) -> str:
     """The result as a piece of HTML that needs no script."""
-    return _Report(options).document(describe(result, options, "page"))
+    return _Report(options).document(document)
 
 
 def _page_with_script(document: b.Document, options: RenderOptions) -> bytes | None:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sdpa_cli.commands import COMMANDS
 from sdpa_cli.formatting import model_name, printable
+from sdpa_cli.options.calls import COMMANDS
+from sdpa_cli.records import Json
 from sdpa_cli.render.page.template import fill_template, script_json
-from sdpa_cli.types.result import Record
 
 # What to pass through `printable`: all but direction marks and zero-width spaces, which a browser
 # lays out correctly. The two marks that reverse letters (U+202D and U+202E) aren't exempt.
@@ -15,7 +15,7 @@ _NOT_LAYOUT_MARKS = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2
 _QUESTIONS = {command.name: command.question for command in COMMANDS}
 
 
-def page(records: Iterable[Record], summary: str = "", holds: str = "") -> Iterator[bytes]:
+def page(records: Iterable[Json], summary: str = "", holds: str = "") -> Iterator[bytes]:
     """The page for the `records` of a manifest, in pieces, so that a large one can be streamed.
 
     A report has the HTML of its `summary` above the cards, and says what it `holds`.
@@ -31,7 +31,7 @@ def page(records: Iterable[Record], summary: str = "", holds: str = "") -> Itera
     yield after
 
 
-def _card(record: Record) -> dict[str, object]:
+def _card(record: Json) -> dict[str, object]:
     """The data of one card. Texts aren't shortened, so that a search finds all of their words."""
     source = record["source"]
     card: dict[str, object] = {

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sdpa_cli.describe import maps as map_blocks
 from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.options import RenderOptions
-from sdpa_cli.render import shading
 from sdpa_cli.render.colours import colour_map
 from sdpa_cli.render.page.template import fill_template, script_json
 from sdpa_cli.text import captions
@@ -60,13 +60,15 @@ def interactive_page(result: MapSet, document: Document, options: RenderOptions)
         "largest": largest,
         "reply": captions.reply_line(result),
         "headings": _part_headings(result),
-        "rightToLeft": shading.is_right_to_left(result.text),
+        "rightToLeft": map_blocks.is_right_to_left(result.text),
         "cross": is_cross,
         "rowsAreColumns": not tokens.places and tokens.focus is None and not is_cross,
         "causal": result.causal,
         "view": result.view,
         "meanRow": _mean_row(tokens),
-        "queryPassages": np.flatnonzero(shading.grey_columns(tokens) & ~tokens.sink_mask).tolist(),
+        "queryPassages": np.flatnonzero(
+            map_blocks.grey_columns(tokens) & ~tokens.sink_mask
+        ).tolist(),
         "sink": result.sink and int((~result.keys.special).sum()) > 1,
         "vmax": options.vmax,
         "minTop": result.top or 0,
@@ -149,7 +151,7 @@ def _passages(result: MapSet) -> list[dict[str, Any] | None]:
         {
             "text": f"@{key} {printable(' '.join(label.split()))}",
             "words": words,
-            "breaks": min(shading.gap_before(result, key).count("\n"), 2),
+            "breaks": min(map_blocks.gap_before(result, key).count("\n"), 2),
         }
         if words
         else None

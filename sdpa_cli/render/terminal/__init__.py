@@ -1,7 +1,4 @@
-"""Draw a document as lines of coloured text.
-
-`text` is imported on first use, so that a plain `show` doesn't load it.
-"""
+"""Draw a document as lines of coloured text."""
 
 from collections.abc import Iterable
 from itertools import zip_longest
@@ -10,27 +7,29 @@ from rich.segment import Segment
 
 from sdpa_cli.formatting import printable
 from sdpa_cli.options import RenderOptions
-from sdpa_cli.render.formats import Encoded, describe
+from sdpa_cli.records import Record as Record
+from sdpa_cli.render.formats import Encoded
+from sdpa_cli.render.formats import describe as describe
 from sdpa_cli.render.shell import display_command
 from sdpa_cli.render.terminal.maps import MapPrinter
 from sdpa_cli.render.terminal.screen import BOLD, DIM, TONES, Line, Screen, line_width, wrap
 from sdpa_cli.render.terminal.tables import MatrixPrinter, draw_head_grid, draw_table
+from sdpa_cli.render.terminal.text import draw_shaded_text
 from sdpa_cli.types import MapSet
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import AnalysisResult
 
 INDENT = 3
 PAUSE = "\f"  # a line at which the printer of the text waits for a key
 
 
-def write(result: AnalysisResult, options: RenderOptions, name: str) -> Encoded:
+def write(document: b.Document, options: RenderOptions, name: str) -> Encoded:
     """Plain text for a file: 120 columns, without colours."""
-    return Encoded(for_screen(result, options, Screen()))
+    return Encoded(for_screen(document, options, Screen()))
 
 
-def for_screen(result: AnalysisResult, options: RenderOptions, screen: Screen) -> bytes:
+def for_screen(document: b.Document, options: RenderOptions, screen: Screen) -> bytes:
     """Text in the width and colours of `screen`."""
-    return screen.encode(_Printer(options).document(describe(result, options, "terminal"), screen))
+    return screen.encode(_Printer(options).document(document, screen))
 
 
 class _Printer:
@@ -75,8 +74,6 @@ class _Printer:
                 pairs = ([Segment(word, BOLD), Segment(f" {note}", DIM)] for word, note in items)
                 return wrap(pairs, screen.width, "  ")
             case b.ShadedText():
-                from sdpa_cli.render.terminal.text import draw_shaded_text
-
                 return draw_shaded_text(block, self.options, screen)
             case b.Citations():
                 return self.draw(block.as_paragraphs(), screen)

@@ -10,9 +10,9 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
+from sdpa_cli.describe import maps as map_blocks
 from sdpa_cli.formatting import format_weight, plural
 from sdpa_cli.options import RenderOptions
-from sdpa_cli.render import shading
 from sdpa_cli.render.colours import Scale, extent_scale, map_scale, sink_scale
 from sdpa_cli.render.terminal.screen import (
     BAR,
@@ -28,6 +28,7 @@ from sdpa_cli.render.terminal.screen import (
     wrap,
 )
 from sdpa_cli.render.terminal.tables import MapTable, draw_table
+from sdpa_cli.render.terminal.text import draw_text_style
 from sdpa_cli.text import captions
 from sdpa_cli.text.words import is_space_or_punctuation
 from sdpa_cli.types import SPECIAL, Link, Map, MapSet
@@ -52,7 +53,7 @@ class MapPrinter:
         self.style, self.top = options.style, options.top
         self._shows_head_links = False
         if self.style == "text":
-            self.scale = extent_scale(shading.text_extent(result), options, screen.theme)
+            self.scale = extent_scale(map_blocks.text_extent(result), options, screen.theme)
         else:
             self.scale = map_scale(result, options, screen.theme)
 
@@ -76,7 +77,7 @@ class MapPrinter:
             headline = f"How much {captions.query_name(result)} attends to each {result.level}."
             footer = self._legend(colour_bar=False) + self._focus_links()
             return self._each_map(headline, self._row_bars, footer)
-        if shading.ranks_passages(result) and not self.options.all:
+        if map_blocks.ranks_passages(result) and not self.options.all:
             return self._passage_ranking()
         return self._heatmap()
 
@@ -167,7 +168,9 @@ class MapPrinter:
             return screen.paragraph(headline)
         return self._each_map(
             f"{headline} These are its largest cells.",
-            lambda map_: self._signed_bars(self._ranked(map_, SUMMARY_LINKS)[:SUMMARY_LINKS]),
+            lambda map_: self._link_table(
+                map_blocks.ranked_links(self.result, map_, SUMMARY_LINKS)[:SUMMARY_LINKS]
+            ),
         )
 
     def _passage_ranking(self) -> list[Line]:
@@ -177,7 +180,7 @@ class MapPrinter:
         max_length = max(min(screen.width - (54 if result.roles else 44), 56), 12)
 
         def draw(map_: Map) -> list[Line]:
-            table = shading.passage_table(result, map_, max(SUMMARY_LINKS, self.top), max_length)
+            table = map_blocks.passage_table(result, map_, max(SUMMARY_LINKS, self.top), max_length)
             lines = screen.paragraph(table.title, DIM) if table.title else []
             lines += draw_table(table, self.options, screen)
             return [*lines, [], *grid.draw(map_)] if grid.has_numbers else lines
@@ -194,13 +197,18 @@ class MapPrinter:
         headline = f"Each {captions.links_caption(result, top)}, ranked."
         if not result.signed:
             return self._each_map(
-                headline, lambda map_: self._link_bars(self._ranked(map_, top), self.scale.top)
+                headline,
+                lambda map_: self._link_table(
+                    map_blocks.ranked_links(self.result, map_, top), self.scale.top
+                ),
             )
         limit, footer = None if self.options.all else MAX_LINES, []
         if limit and len(result.queries) * top > limit:
             footer = self.screen.paragraph(f"These are the first {limit}. --all lists the rest.")
         return self._each_map(
-            headline, lambda map_: self._signed_bars(self._ranked(map_, top)[:limit]), footer
+            headline,
+            lambda map_: self._link_table(map_blocks.ranked_links(self.result, map_, top)[:limit]),
+            footer,
         )
 
     def _arcs_style(self) -> list[Line]:
@@ -209,8 +217,6 @@ class MapPrinter:
         return self._each_map(headline, lambda m: draw_arcs(result, m, screen, self.scale, top))
 
     def _text_style(self) -> list[Line]:
-        from sdpa_cli.render.terminal.text import draw_text_style
-
         result, screen = self.result, self.screen
         footer = self._legend(bool(screen.depth), "struck out" if screen.depth else MASKED)
         has_copies = len(result.queries) > 1 and not result.has_long_units
@@ -218,16 +224,12 @@ class MapPrinter:
             footer += screen.paragraph(f"The grey number is the share of {SPECIAL}.", DIM)
         max_lines = None if self.options.all else MAX_LINES - 15
         return self._each_map(
-            shading.text_caption(result),
+            map_blocks.text_caption(result),
             lambda map_: draw_text_style(result, map_, screen, self.scale, max_lines),
             footer,
         )
 
     # One map as a list.
-
-    def _ranked(self, map_: Map, top: int) -> list[Link]:
-        """Each query's `top` links, all in one list, the largest first."""
-        return sorted(self.result.shown_links(map_, top), key=lambda link: -abs(link.weight))
 
     def _shaded_weight(self, weight: float) -> Segment:
         return Segment(format_weight(weight, 3), self.screen.shade(self.scale, weight))
@@ -252,9 +254,9 @@ class MapPrinter:
         result, keys, full = self.result, self._key_labels(), self.scale.top
         width = max(min(self.screen.width - cell_len(keys[0]) - 19, 40), 1)
         if result.has_long_units:  # a passage's attention to itself would dwarf the rest
-            full = shading.text_extent(result).top or full
+            full = map_blocks.text_extent(result).top or full
         strongest = [link.key for link in result.shown_links(map_, self.top)]
-        lines, grey = [], shading.grey_columns(result)
+        lines, grey = [], map_blocks.grey_columns(result)
         for key, weight in enumerate(map_.weights[0].tolist()):
             line = [Segment(f"  {keys[key]} ", DIM if grey[key] else BOLD)]
             if map_.mask[0, key]:
@@ -302,39 +304,17 @@ class MapPrinter:
             lines += hang(start, wrap(links[query], width - cell_len(row) - 3))
         return lines
 
-    def _link_bars(self, links: list[Link], full: float = 0) -> list[Line]:
-        """A bar for each link. A whole bar stands for `full`, or for the largest weight."""
-        rows, keys = padded_labels(self.result, self.screen)
-        width = max(min(self.screen.width - cell_len(rows[0] + keys[0]) - 12, 40), 1)
-        full, is_sink = max([full, *(link.weight for link in links)]) or 1, self.result.sink_mask
-        return [
-            [
-                Segment(rows[query], BOLD),
-                Segment(" → ", DIM),
-                Segment(keys[key], BOLD),
-                Segment(f" {weight:.3f} "),
-                _bar(weight, full, width, is_sink[key]),
-            ]
-            for query, key, weight in links
-        ] or [[Segment(shading.NO_LINKS)]]
+    def _link_table(self, links: list[Link], full: float = 0) -> list[Line]:
+        block = map_blocks.link_table(
+            self.result, links, self.scale.top if self.result.signed else full
+        )
+        if isinstance(block, b.Paragraph):
+            return self.screen.paragraph(block.text)
+        return draw_table(block, self.options, self.screen)
 
     def _signed_row(self, map_: Map) -> list[Line]:
         row = [Link(0, key, weight) for key, weight in enumerate(map_.weights[0].tolist())]
-        return self._signed_bars([link for link in row if not map_.mask[0, link.key]])
-
-    def _signed_bars(self, links: list[Link]) -> list[Line]:
-        """A table of links whose bars grow left or right from the middle, by their sign."""
-        if not links:
-            return self.screen.paragraph(shading.NO_LINKS)
-        result, values = self.result, [link.weight for link in links]
-        rows, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
-        texts = [self.scale.format(value) for value in values]
-        columns: list[b.Column] = [
-            b.TextColumn("", [rows[link.query] for link in links], tone="strong"),
-            b.TextColumn("", [f"→ {keys[link.key]}" for link in links], "<", "strong"),
-            b.BarColumn(result.measure, texts, values, b.Extent(self.scale.top, "signed")),
-        ]
-        return draw_table(b.Table(columns), self.options, self.screen)
+        return self._link_table([link for link in row if not map_.mask[0, link.key]])
 
     # Summaries of maps that are too long to print.
 
@@ -352,7 +332,7 @@ class MapPrinter:
                 if (own_key := result.own_key(query)) is not None:
                     row[max(own_key - 1, 0) : own_key + 2] = True
         links, counts = [], Counter[int]()
-        for link in self._ranked(replace(map_, masked=skipped), top):
+        for link in map_blocks.ranked_links(self.result, replace(map_, masked=skipped), top):
             counts[link.key] += 1
             if counts[link.key] <= top:
                 links.append(link)
@@ -378,7 +358,7 @@ class MapPrinter:
         if result.level in ("word", "token"):
             ways.append("--level sentence or paragraph for fewer")
         advice = f"To see more: {', '.join(ways)}, --all for every line, or -o map.png."
-        return [*paragraph(headline), [], *self._link_bars(links), [], *paragraph(advice)]
+        return [*paragraph(headline), [], *self._link_table(links), [], *paragraph(advice)]
 
     def _summarize_row(self) -> list[Line]:
         """The strongest links of the only row, and where the rest of its attention goes."""
@@ -395,7 +375,7 @@ class MapPrinter:
                 _bar(weight, full, width, grey=False),
             ]
             for _, key, weight in links
-        ] or [[Segment(shading.NO_LINKS)]]
+        ] or [[Segment(map_blocks.NO_LINKS)]]
         lines = [*paragraph(f"What {captions.query_name(result)} attends to most."), [], *bars, []]
 
         row, own_keys, special = map_.weights[0], result.own_keys(0), result.keys.special
@@ -427,7 +407,11 @@ class MapPrinter:
         names = pad_all([f"{captions.short_title(result, map_)}  " for map_ in maps])
         count, lines, linked = max(self.top, 5 if one_row else 3), [], set()
         for name, map_ in zip(names, maps, strict=True):
-            links = (self._ranked(map_, count) if one_row else self._notable_links(map_, 1))[:count]
+            links = (
+                map_blocks.ranked_links(self.result, map_, count)
+                if one_row
+                else self._notable_links(map_, 1)
+            )[:count]
             linked |= {link.key for link in links}
             pieces = []
             for query, key, weight in links:

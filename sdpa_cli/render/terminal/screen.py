@@ -51,7 +51,7 @@ class Screen(NamedTuple):
 
     @classmethod
     def of_stdout(cls, options: RenderOptions) -> "Screen":
-        """Detect the terminal. Importing Rich's Console for this would slow `show` by a tenth."""
+        """Detect the terminal. Importing Rich's Console for this would add 20 ms to each `show`."""
         term, columns = os.environ.get("TERM", ""), os.environ.get("COLUMNS", "")
         width = int(columns) if columns.isdecimal() else 0
         for stream in (sys.stdout, sys.stderr):

@@ -9,12 +9,20 @@ from rich.segment import Segment
 from rich.style import Style
 
 from sdpa_cli import formatting
+from sdpa_cli.describe.maps import passage_text, shaded_text
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.render.colours import Scale, extent_scale, sink_scale
-from sdpa_cli.render.shading import ShadedRow, passage_text, shaded_rows
-from sdpa_cli.render.terminal.maps import padded_labels
-from sdpa_cli.render.terminal.screen import BOLD, DIM, MASKED, Line, Screen, line_width, wrap
-from sdpa_cli.text import captions
+from sdpa_cli.render.terminal.screen import (
+    BOLD,
+    DIM,
+    MASKED,
+    Line,
+    Screen,
+    line_width,
+    pad_all,
+    truncate,
+    wrap,
+)
 from sdpa_cli.types import SPECIAL, Array, Map, MapSet
 from sdpa_cli.types.blocks import ShadedText, TextSpan
 
@@ -50,15 +58,19 @@ def draw_text_style(
     """A shaded copy of the text for each query. A long text is cut to about `max_lines`."""
     if result.has_long_units and not result.signed:
         return _draw_passages(result, map_, screen, scale, max_lines)
-    queries, _ = padded_labels(result, screen, numbered=False)
+    spans = shaded_text(result, map_).spans
+    copies = [
+        spans[start : start + len(result.keys)] for start in range(0, len(spans), len(result.keys))
+    ]
+    names = pad_all([truncate(copy[0].speaker, min(screen.width // 5, 24)) for copy in copies], ">")
     lines: list[Line] = []
-    rows = shaded_rows(result, map_)
-    for row in rows:
-        label = "" if row.query is None else f"{queries[row.query]} │ "
-        words, inner = shaded_words(result, row, screen, scale), screen.narrowed(cell_len(label))
+    for name, copy in zip(names, copies, strict=True):
+        label = name and f"{name} │ "
+        words = shaded_words(copy, screen, scale, is_short=len(result.queries) > 1)
+        inner = screen.narrowed(cell_len(label))
         first, *more = wrap(words, inner.width)
-        if max_lines and len(rows) == 1 and len(more) >= max_lines:
-            weights = np.where(result.sink_mask, 0, np.abs(row.weights))
+        if max_lines and len(copies) == 1 and len(more) >= max_lines:
+            weights = np.array([abs(span.value or 0) * (span.mark != "sink") for span in copy])
             first, *more = _excerpts(words, weights, inner.width, max_lines)
             more += [[], *inner.paragraph(EXCERPT_NOTE, DIM)]
         margin = Segment(" " * (cell_len(label) - 2) + "│ " if label else "", BOLD)
@@ -66,19 +78,22 @@ def draw_text_style(
     return lines
 
 
-def shaded_words(result: MapSet, row: ShadedRow, screen: Screen, scale: Scale) -> list[Line]:
-    """Each key, shaded by its weight in `row`. Without colours, the weight follows it instead."""
-    own_keys = [] if row.query is None else result.own_keys(row.query)
-    grey, is_sink, words = sink_scale(screen.theme), result.sink_mask, []
-    for key, label in enumerate(captions.labels(result, result.keys)):
-        weight = float(row.weights[key])
-        shade = screen.shade(grey, abs(weight)) if is_sink[key] else screen.shade(scale, weight)
-        style = STRUCK_OUT if row.masked[key] else shade
+def shaded_words(
+    spans: Sequence[TextSpan], screen: Screen, scale: Scale, is_short: bool
+) -> list[Line]:
+    """One copy of a text. Without colours, each word is followed by its weight instead."""
+    grey, words = sink_scale(screen.theme), []
+    for label, weight, _, _, mark in spans:
+        style: Style | None = STRUCK_OUT
+        if weight is not None:
+            style = (
+                screen.shade(grey, abs(weight)) if mark == "sink" else screen.shade(scale, weight)
+            )
         if not screen.depth:
-            label += f"({MASKED if row.masked[key] else scale.format(weight)})"
-        elif label == SPECIAL and len(result.queries) > 1:
-            label = f"[{scale.format(weight)}]"  # shorter, so that each copy fits on one line
-        words.append([Segment(label, OWN_WORD + style if key in own_keys else style)])
+            label += f"({MASKED if weight is None else scale.format(weight)})"
+        elif label == SPECIAL and is_short:  # so that each copy fits on one line
+            label = f"[{scale.format(weight or 0)}]"
+        words.append([Segment(label, OWN_WORD + style if mark == "own" else style)])
     return words
 
 
@@ -103,7 +118,7 @@ def _draw_passages(
 
     def draw(spans: Sequence[TextSpan]) -> list[Line]:
         paragraphs: list[list[Line]] = [[]]
-        for text, value, gap, speaker in spans:
+        for text, value, gap, speaker, _ in spans:
             paragraphs += [[] for _ in range(min(gap.count("\n"), 2))]
             paragraphs[-1] += [[Segment(f"{speaker}: ", BOLD)]] if speaker else []
             style = DIM if value is None else screen.shade(scale, value)

@@ -8,23 +8,21 @@ from typing import get_args
 
 import numpy as np
 
-from sdpa_cli.options import Level, Rows, Special, View, messages_record
-from sdpa_cli.types.activations import Kind
-from sdpa_cli.types.maps import Axis, HeadLink, Map, MapAxes, MapSet, SecondSide, Source
-from sdpa_cli.types.result import SCHEMA, Arrays, Record, read_notices, read_strings
+from sdpa_cli.options import Level, Rows, Special, View
+from sdpa_cli.records.base import read_roles, read_strings, roles_json
+from sdpa_cli.records.json_form import Json
+from sdpa_cli.types import Axis, Kind, Map, MapAxes, MapSet
+from sdpa_cli.types.maps import HeadLink, SecondSide
 
 _CHOICES = {"view": View, "special": Special, "level": Level, "attention": Kind}
 
 
-def axes_record(axes: MapAxes) -> Record:
-    record: Record = {"schema": SCHEMA}
-    if axes.source:
-        record["source"] = axes.source.as_record()
-    return record | {
+def axes_record(axes: MapAxes) -> Json:
+    return {
         "model": axes.model,
         "revision": axes.revision,
         **axes.strings,
-        **messages_record(axes.roles),
+        **roles_json(axes.roles),
         "view": axes.view,
         "level": axes.level,
         "special": axes.special,
@@ -44,9 +42,9 @@ def axes_record(axes: MapAxes) -> Record:
     }
 
 
-def map_header(attention: Map) -> Record:
+def map_header(attention: Map) -> Json:
     """Return a map's record without its matrices."""
-    record: Record = {"layers": attention.layers, "heads": attention.heads}
+    record: Json = {"layers": attention.layers, "heads": attention.heads}
     if attention.pairs:
         record["pairs"] = [list(pair) for pair in attention.pairs]
     if attention.kept is not None:  # it can be tiny, so it gets seven significant digits
@@ -54,7 +52,7 @@ def map_header(attention: Map) -> Record:
     return record
 
 
-def head_link_record(axes: MapAxes, link: HeadLink) -> Record:
+def head_link_record(axes: MapAxes, link: HeadLink) -> Json:
     return {
         "query": axes.queries.labels[link.query],
         "key": axes.keys.labels[link.key],
@@ -66,21 +64,14 @@ def head_link_record(axes: MapAxes, link: HeadLink) -> Record:
     }
 
 
-def _read_head_link(entry: Record, shape: tuple[int, int]) -> HeadLink:
+def _read_head_link(entry: Json, shape: tuple[int, int]) -> HeadLink:
     layer, head, query, key = (int(entry[n]) for n in ("layer", "head", "query_index", "key_index"))
     if not (0 <= query < shape[0] and 0 <= key < shape[1] and 0 <= entry["weight"] <= 1.001):
         raise ValueError("one of its head_links lies outside its map")
     return HeadLink(layer, head, query, key, float(entry["weight"]))
 
 
-def read_source(record: Record) -> Source | None:
-    if not (source := record.get("source")):
-        return None
-    columns = {name: str(cell) for name, cell in dict(source.get("columns", {})).items()}
-    return Source(str(source["file"]), int(source["line"]), int(source.get("place", 1)), columns)
-
-
-def read_axes(record: Record) -> MapAxes:
+def read_axes(record: Json) -> MapAxes:
     """Reverse `axes_record`."""
     queries, keys = _read_axis(record, "queries", "query"), _read_axis(record, "keys", "key")
     record = {"special": "keep" if queries.special.any() else "column"} | record
@@ -90,7 +81,7 @@ def read_axes(record: Record) -> MapAxes:
     focus = record.get("focus")
     if focus is not None and focus not in range(len(keys)) and record["attention"] != "cross":
         raise ValueError("it has a focus outside its text")
-    strings, roles = read_strings(record)
+    strings, roles = read_strings(record), read_roles(record)
     for axis in (queries, keys):
         if any(
             span and part not in strings for span, part in zip(axis.spans, axis.parts, strict=True)
@@ -113,20 +104,13 @@ def read_axes(record: Record) -> MapAxes:
         places=_read_places(record, len(queries), len(keys)),
         query_tokens=_read_query_tokens(record, len(queries)),
         sink=bool(record.get("sink")),
-        source=read_source(record),
-        notices=read_notices(record),
     )
 
 
-def read_maps(record: Record, arrays: Arrays) -> MapSet:
-    """Return the maps of a record. In an NPZ, `weights` and `masked` are among its arrays."""
+def read_maps(record: Json) -> MapSet:
     axes, entries = read_axes(record), record["maps"]
     if not entries:
         raise ValueError("it has no maps")
-    for name in arrays.keys() & {"weights", "masked"}:
-        entries = [
-            entry | {name: matrix} for entry, matrix in zip(entries, arrays[name], strict=True)
-        ]
     shape = len(axes.queries), len(axes.keys)
     maps = axes.with_maps([_read_map(entry, shape) for entry in entries])
     if "head_links" in record:
@@ -137,7 +121,7 @@ def read_maps(record: Record, arrays: Arrays) -> MapSet:
     return maps.as_values() if any(one.weights.min() < 0 for one in maps.maps) else maps
 
 
-def _read_second_side(record: Record, first: MapAxes) -> SecondSide:
+def _read_second_side(record: Json, first: MapAxes) -> SecondSide:
     key_sides = list(record["key_sides"])
     if len(key_sides) != len(first.keys) or not set(key_sides) <= {"both", "first", "second"}:
         raise ValueError("its key_sides don't match its keys")
@@ -147,7 +131,7 @@ def _read_second_side(record: Record, first: MapAxes) -> SecondSide:
     return SecondSide(str(side["model"]), revision, strings, key_sides)
 
 
-def _read_axis(record: Record, name: str, prefix: str) -> Axis:
+def _read_axis(record: Json, name: str, prefix: str) -> Axis:
     labels = [str(label) for label in record[name]]
     spans = [span and (int(span[0]), int(span[1])) for span in record[f"{prefix}_spans"]]
     parts = record.get(f"{prefix}_parts") or ["text" if span else "special" for span in spans]
@@ -156,7 +140,7 @@ def _read_axis(record: Record, name: str, prefix: str) -> Axis:
     return Axis(labels, spans, [str(part) for part in parts])
 
 
-def _read_places(record: Record, rows: int, columns: int) -> list[int] | None:
+def _read_places(record: Json, rows: int, columns: int) -> list[int] | None:
     if record.get("places") is None:
         return None
     places = [int(place) for place in record["places"]]
@@ -166,7 +150,7 @@ def _read_places(record: Record, rows: int, columns: int) -> list[int] | None:
     return places
 
 
-def _read_query_tokens(record: Record, rows: int) -> list[int] | None:
+def _read_query_tokens(record: Json, rows: int) -> list[int] | None:
     if record.get("query_tokens") is None:
         return [1] * rows if record["level"] == "token" else None
     counts = [int(count) for count in record["query_tokens"]]
@@ -175,7 +159,7 @@ def _read_query_tokens(record: Record, rows: int) -> list[int] | None:
     return counts
 
 
-def _read_map(entry: Record, shape: tuple[int, int]) -> Map:
+def _read_map(entry: Json, shape: tuple[int, int]) -> Map:
     weights = np.asarray(entry["weights"])
     weights = weights if weights.dtype == np.float32 else weights.astype(float)
     masked = np.asarray(entry.get("masked", np.zeros(shape)), bool)

@@ -1,4 +1,4 @@
-"""What the displays of all means share: columns of estimates, and which texts were averaged."""
+"""What the displays of all means share: columns of estimates, the texts, and the accuracy."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,10 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from sdpa_cli.analysis.mean.estimates import ALPHA, Estimate, Estimates, welch_test
-from sdpa_cli.formatting import as_label, format_fixed, plural, printable, shorten
+from sdpa_cli.formatting import (
+    as_label,
+    format_fixed,
+    percent,
+    plural,
+    printable,
+    shorten,
+)
+from sdpa_cli.records.means import (
+    Accuracy,
+    Mean,
+)
+from sdpa_cli.statistics import ALPHA, Estimate, Estimates, welch_test
+from sdpa_cli.text.labels import unknown_labels_message
 from sdpa_cli.types import blocks as b
-from sdpa_cli.types.result import Record
 
 INTERVAL = "95% interval"
 
@@ -23,12 +34,12 @@ def difference_name(groups: Sequence[str]) -> str:
     return " − ".join(map(group_label, reversed(groups)))
 
 
-def texts_caption(record: Record) -> str:
+def texts_caption(record: Mean) -> str:
     """Such as "64 texts from jobs.csv"."""
-    text = plural(record["texts"], "text")
-    if record["settings"].get("only"):
+    text = plural(record.texts, "text")
+    if record.settings.get("only"):
         text += " that were answered wrongly (--only)"
-    names = [printable(shorten(PurePath(file).name, 30)) for file in record.get("files", ())]
+    names = [printable(shorten(PurePath(file).name, 30)) for file in record.files]
     names = ["standard input" if name == "-" else name for name in names]
     if names[2:]:
         return f"{text} from {names[0]} and {len(names) - 1:,} other files"
@@ -132,3 +143,28 @@ def grey_note(tests: int) -> str:
     """What grey means, where that many tests are corrected for."""
     corrected = f", corrected for {tests:,} tests" if tests > 1 else ""
     return f"Grey: chance could explain it (t-test at the {ALPHA:.0%} level{corrected})."
+
+
+def accuracy_blocks(record: Accuracy, texts: int) -> list[b.Block]:
+    unknown = record.unknown_labels or {}
+    remarks = [unknown_labels_message(unknown)] if unknown else []
+    if record.accuracy is None:
+        return list(map(b.Paragraph, remarks))
+    accuracy, total = record.accuracy, record.labelled or 0
+    if unlabelled := texts - total - sum(unknown.values()):
+        remarks.append(f"Not compared: {plural(unlabelled, 'text')} with no label.")
+    wrong = total - round(accuracy * total)
+    share = f"{accuracy:.0%}" if accuracy in (0, 1) else percent(accuracy)
+    title = f"Accuracy: {share}. The answer is wrong in {wrong:,} of {plural(total, 'text')}."
+    main: b.Block = b.Paragraph(title, "strong")
+    if record.confusion:
+        labels = [
+            as_label(label) if label.strip() else "(blank)" for label in record.confusion["labels"]
+        ]
+        counts = record.confusion["counts"]
+        extent = b.Extent(float(max(map(max, counts))), "amount")
+        columns: list[b.Column] = [b.TextColumn("true ↓  answer →", labels, tone="strong")]
+        for label, own in zip(labels, zip(*counts, strict=True), strict=True):
+            columns.append(b.ShadedColumn(label, [f"{count:,}" for count in own], own, extent))
+        main = b.Table(columns, title=title)
+    return [b.Section([main, *map(b.Paragraph, remarks)])]

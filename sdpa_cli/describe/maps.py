@@ -1,17 +1,18 @@
-"""Attention shown on the text itself, for every medium.
+"""A map as blocks, for every medium: lists of its links, and its weights on the text itself.
 
 `--style text` prints a copy of the text for each query, shaded by that query's row of weights.
 Passages (sentences, lines, paragraphs or turns) are shaded once, and also listed in a table.
 """
 
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.text import captions
-from sdpa_cli.types import Array, Ints, Map, MapSet, Mask
+from sdpa_cli.types import Array, Ints, Link, Map, MapSet, Mask
 from sdpa_cli.types import blocks as b
 
 MAX_COPIES = 24
@@ -139,6 +140,55 @@ def gap_before(result: MapSet, key: int) -> str:
     if not (key and previous and span) or keys.parts[key - 1] != keys.parts[key]:
         return "\n\n"
     return result.strings.get(keys.parts[key], "")[previous[1] : span[0]]
+
+
+def shaded_copy(result: MapSet, row: ShadedRow) -> list[b.TextSpan]:
+    """Each key, shaded by its weight in one row."""
+    own_keys = [] if row.query is None else result.own_keys(row.query)
+    is_sink, spans = result.sink_mask, []
+    for key, label in enumerate(captions.labels(result, result.keys)):
+        gap = (
+            gap_before(result, key) if result.keys.parts[key - 1] == result.keys.parts[key] else " "
+        )
+        span = b.TextSpan(label, float(row.weights[key]), gap and " ")
+        if row.masked[key]:
+            span = span._replace(value=None, mark="masked")
+        elif is_sink[key] or key in own_keys:
+            span = span._replace(mark="sink" if is_sink[key] else "own")
+        spans.append(span)
+    return spans
+
+
+def shaded_text(result: MapSet, map_: Map) -> b.ShadedText:
+    """--style text: a copy of the text for each query, which is named as its speaker."""
+    queries, spans = captions.labels(result, result.queries), list[b.TextSpan]()
+    for row in shaded_rows(result, map_):
+        first, *others = shaded_copy(result, row)
+        speaker = "" if row.query is None else queries[row.query]
+        spans += [first._replace(gap="\n" if spans else "", speaker=speaker), *others]
+    ends = result.ends if result.signed else ("", "× usual" if is_relative(result) else "weight")
+    return b.ShadedText(spans, text_extent(result), ends)
+
+
+def ranked_links(result: MapSet, map_: Map, top: int) -> list[Link]:
+    """Each query's `top` links, all in one list, the largest first."""
+    return sorted(result.shown_links(map_, top), key=lambda link: -abs(link.weight))
+
+
+def link_table(result: MapSet, links: Sequence[Link], full: float = 0) -> b.Table | b.Paragraph:
+    """A bar for each link. A whole bar stands for `full`, or for the largest weight."""
+    if not links:
+        return b.Paragraph(NO_LINKS)
+    queries, keys = (captions.labels(result, axis, True) for axis in (result.queries, result.keys))
+    values = [link.weight for link in links]
+    extent = b.Extent(max(full, *map(abs, values)) or 1, "signed" if result.signed else "amount")
+    texts = [extent.cell_text(value) if result.signed else f"{value:.3f}" for value in values]
+    columns: list[b.Column] = [
+        b.TextColumn("", [queries[link.query] for link in links], tone="strong"),
+        b.TextColumn("", [f"→ {keys[link.key]}" for link in links], "<", "strong"),
+        b.BarColumn(result.measure if result.signed else "", texts, values, extent),
+    ]
+    return b.Table(columns)
 
 
 def passage_text(

@@ -1,7 +1,4 @@
-"""`explain`: run a model, and pick the head and the token that make a good example.
-
-The results are in `head`, and for --all-heads in `layer`.
-"""
+"""`explain`: run a model, and pick the head and the token that make a good example."""
 
 from bisect import bisect_right
 from collections import deque
@@ -11,16 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from sdpa_cli.analysis.explain.head import (
-    SINK_WARNING,
-    Architecture,
-    Explanation,
-    ModelHead,
-    apply_formula,
-    axis_labels,
-)
-from sdpa_cli.analysis.explain.layer import LayerExplanation, check_size
-from sdpa_cli.analysis.head_links import HeadLinkFinder, by_interest, is_word
+from sdpa_cli.analysis.compute import apply_formula
+from sdpa_cli.analysis.head_links import HeadLinkFinder, is_word
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import Grouping, group_by_token, group_sides, map_axes
@@ -30,6 +19,15 @@ from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
 from sdpa_cli.models.positions import relative_terms
 from sdpa_cli.options import LONG_LEVELS, Selection
+from sdpa_cli.records.steps import (
+    SINK_WARNING,
+    Architecture,
+    Explanation,
+    LayerExplanation,
+    ModelHead,
+    axis_labels,
+    check_layer_size,
+)
 from sdpa_cli.text import captions
 from sdpa_cli.text.selection import merge_entries, select_range
 from sdpa_cli.types import (
@@ -119,7 +117,7 @@ def explain_layer(
 ) -> LayerExplanation:
     """All heads of one layer, and how their outputs are combined."""
     _, heads = model.sizes.grid(plan.kind)
-    example = _find_example(model, plan, text, partial(check_size, needs, heads))
+    example = _find_example(model, plan, text, partial(check_layer_size, needs, heads))
     layer, project = example.layer, example.layer.spec.projection
     outputs = layer.output[0].astype(np.float32)
     concatenated = np.concatenate(list(outputs), axis=1)
@@ -171,7 +169,7 @@ def _find_example(
     for _, layer in attention_layers(model, [tokenized], plan.kind, plan.layers[-1]):
         finder.add(layer)
     if focus is None:
-        links = by_interest(finder.links(), words)
+        links = words.by_interest(finder.links())
     else:
         links = finder.links_of(bisect_right(query_words.starts, focus) - 1)
 
