@@ -2,7 +2,7 @@
 
 Every head votes for each word's strongest other word. The vote counts as far as that weight
 depends on the word that asks. So a head that follows position, or that sends every word to one
-key, has no say. docs/maps.md scores the rule on a treebank.
+key, counts for little. docs/maps.md scores the rule on a treebank.
 """
 
 from functools import cached_property

@@ -54,7 +54,8 @@ class _Units(Why[UnitEffects, UnitRow]):
         self._sink = record.in_order[0] if record.sink else None
 
     def name_of(self, row: UnitRow) -> str:
-        return f'"{self._names[row.position]}"'
+        name = self._names[row.position]
+        return f"'{name}'" if name.startswith('"') else f'"{name}"'
 
     def body(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
         rows = self.top_rows(DEFAULT_PASSAGES if self._is_prompt else DEFAULT_TOP)

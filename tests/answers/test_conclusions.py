@@ -262,3 +262,19 @@ def test_a_model_with_hooks_of_its_own_is_refused():
     with pytest.raises(sdpa_cli.SdpaError, match="tokenizer=tokenizer"):
         sdpa_cli.load(InMemory(), InMemory())
     assert sdpa_cli.load(InMemory()).layers == 2
+
+
+def test_why_does_not_ask_why_the_model_prefers_what_it_does_not(model):
+    classifier = model("bert/classes")
+    best, worse = (row.answer for row in classifier.predict(FOX).rows[:2])
+    assert f"rather than {worse}" in said(classifier.why(FOX, answer=best, versus=worse))
+    screen = said(classifier.why(FOX, answer=worse, versus=best))
+    assert f"the model prefers {best}" in screen and "rather than" not in screen
+
+
+def test_answers_with_no_score_are_not_paired(model):
+    columns = [{"side": side, "id": "x"} for side in "ab"]
+    answer = model("gpt2/next").predict(FOX).to_dict()
+    records = [answer | {"source": {"file": "a", "line": 2, "columns": own}} for own in columns]
+    with pytest.raises(sdpa_cli.SdpaError, match="these answers have none"):
+        sdpa_cli.mean(records, "side", paired="id")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sdpa_cli.text.labels import is_same_answer, starts_with
 from tests.support import SCHEMA, altered, manifest, refused, sdpa
 
 # As stored in tests/released/2/batch/answers, the model gives class 1 to FOX and class 0 to HE.
@@ -19,6 +20,7 @@ def batch(tmp_path):
         arguments = file, "-m", model, "--ask", ask, "-j", 1, *options.split()
         return sdpa("batch", *arguments, cwd=tmp_path, **how)
 
+    run.folder = tmp_path
     return run
 
 
@@ -119,6 +121,40 @@ def test_numbers_that_are_no_indices_are_refused_before_any_work(batch, tmp_path
     assert "wrong in 1 of 4" in run.prose and "2 texts written, 2 already done" in run.err
     for rule in ("1=fine", "Good", "1=Good --label-map 1.0=Bad"):
         assert "--label-map" in batch(f"--label label --label-map {rule}", *rows, code=2).err
+
+
+def test_minus_one_beside_one_is_a_class_and_not_a_missing_label(batch):
+    rows = "text,label", f"{HE},-1", f"{FOX},1"
+    assert "--label-map=-1=Bad" in batch("--label label", *rows, code=2).err
+    run = batch("--label label --label-map=-1=Bad --label-map 1=Good", *rows)
+    assert "wrong in 0 of 2" in run.prose
+
+
+@pytest.mark.parametrize(
+    ("written", "label", "is_right"),
+    [("1.4 metres", "1", False), ("1. Then", "1", True), ("12", "1", False), ("No.", "no", True)],
+)
+def test_a_longer_number_does_not_start_with_its_first_digit(written, label, is_right):
+    assert starts_with(written, label) is is_right
+
+
+def test_a_sign_is_part_of_an_answer():
+    assert not is_same_answer("-5", "5") and not is_same_answer("C#", "C")
+    assert is_same_answer("The C#.", "c#") and is_same_answer("−5", "−5.")
+
+
+def test_another_answer_than_the_models_is_not_listed_as_its_own(batch):
+    run = batch("--answer Bad --label label --json -o out", "text,label", f"{FOX},good")
+    assert "wrong" not in run.err
+    (line,) = manifest(batch.folder / "out")
+    assert line["answer"] == "Good" and line["summary"].startswith("Good") and line["correct"]
+
+
+def test_only_wrong_says_that_a_folder_still_has_the_right_answers(batch):
+    rows = "text,label", f"{FOX},1", f"{HE},1"
+    batch("--label label -f json -o out", *rows)
+    again = batch("--label label --only wrong -f json -o out", *rows)
+    assert "keeps the files of 1 text" in again.err
 
 
 def test_a_renamed_input_is_not_averaged_twice(batch, tmp_path):
