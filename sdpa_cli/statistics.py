@@ -4,7 +4,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from sdpa_cli.types import Array, Mask
 
@@ -38,6 +37,8 @@ class Estimate(NamedTuple):
 
 def t_test(mean: Array, error: Array, texts: int, degrees: Array | int | None = None) -> Estimate:
     """Add Student's interval and p-value. The degrees of freedom default to texts − 1."""
+    from scipy.special import stdtr, stdtrit  # takes 0.2 s, which a plain batch shouldn't pay
+
     degrees = texts - 1 if degrees is None else degrees
     t = np.where(abs(mean) > ROUNDING, abs(mean), 0) / np.maximum(error, 1e-30)
     margin = error * stdtrit(degrees, 1 - ALPHA / 2)
