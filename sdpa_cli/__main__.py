@@ -1,10 +1,12 @@
 """The entry point: runs the command line, and turns exceptions into messages and exit codes."""
 
+import atexit
 import errno
 import gc
 import io
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 from sdpa_cli.errors import Exit, SdpaError
@@ -14,15 +16,16 @@ from sdpa_cli.messages import STDERR
 
 def main() -> NoReturn:
     # Together these save a fifth of a `show`: idle BLAS threads sleep instead of spinning, and the
-    # collector doesn't keep walking through freshly imported modules, now or at the exit.
+    # collector doesn't keep walking through freshly imported modules.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     gc.set_threshold(100_000)
+    code: int = Exit.FAULT
+    # Exit handlers run last to first, so this one follows all that the run adds. It saves the time
+    # of freeing every module, and of writing again to a closed pipe.
+    atexit.register(lambda: os._exit(code))
     code = _run()
-    try:
+    with suppress(OSError):  # `files.write` has reported it
         sys.stdout.flush()
-    except OSError:  # `files.write` has reported it, and Python would do so again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    gc.freeze()
     sys.exit(code)
 
 

@@ -52,19 +52,22 @@ def check_not_input(output: str, inputs: Iterable[str]) -> None:
                 )
 
 
-def write(output: str, content: bytes) -> None:
+def write(output: str, content: bytes | Iterable[bytes]) -> None:
     """Write to a file, a device or standard output. Raises OutputError or ClosedPipe."""
+    pieces = [content] if isinstance(content, bytes) else content
     try:
         if output == STDIO:
-            rest = memoryview(content)
-            while rest:  # an unbuffered stream may take only a part
-                rest = rest[sys.stdout.buffer.write(rest) :]
+            for piece in pieces:
+                rest = memoryview(piece)
+                while rest:  # an unbuffered stream may take only a part
+                    rest = rest[sys.stdout.buffer.write(rest) :]
             sys.stdout.buffer.flush()
         elif _is_stream(output):
-            Path(output).write_bytes(content)
+            with open(output, "wb") as device:
+                device.writelines(pieces)
         else:
             path = Path(os.path.realpath(output))
-            replace(path, [content], _temporary(path))
+            replace(path, pieces, _temporary(path))
     except BrokenPipeError:
         raise ClosedPipe from None
     except OSError as error:
@@ -90,6 +93,10 @@ def write_error(name: str | Path, error: OSError) -> OutputError:
     cause = cause.lower()
     advice = "Free some space, or choose" if "space" in cause or "quota" in cause else "Choose"
     return OutputError(f"Can't write {name}: {cause}. {advice} another place with -o.")
+
+
+def temporary_error(error: Exception) -> OutputError:
+    return OutputError(f"Can't write a temporary file: {error}. Free some space, or set TMPDIR.")
 
 
 def _temporary(path: Path) -> Path:

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from sdpa_cli.errors import Listener
 from sdpa_cli.formatting import printable
@@ -91,4 +91,5 @@ def _print(kind: str, colour: int, message: str) -> None:
     if sys.stderr.isatty() and not under_a_bar and not unwanted:
         kind = f"\x1b[1;{colour}m{kind}\x1b[0m"
     lines = "\n".join(printable(line) for line in message.split("\n"))
-    print(f"{kind} {lines}", file=sys.stderr)
+    with suppress(OSError):  # a reader that has gone, such as `head`, mustn't stop the work
+        print(f"{kind} {lines}", file=sys.stderr)

@@ -116,10 +116,15 @@ class Result(Generic[ResultType]):
 
     @method_takes(PlotCall)
     def plot(self, call: PlotCall) -> "Axes":
-        """Draw the figure into a matplotlib Axes, or else a new one of pyplot. Returns the Axes."""
+        """Draw the plot into a matplotlib Axes, or else the whole figure into a new one of pyplot.
+
+        Returns the Axes.
+        """
         from sdpa_cli.render import figure
 
         value, options = self._overridden(call, "png")
+        if call.ax is not None and "no_notes" not in vars(call):
+            options = replace(options, no_notes=True)
         return figure.plot(formats.describe(value, options, "figure"), options, call.ax)
 
     def _overridden(self, call: Overrides, format: str) -> tuple[Record, RenderOptions]:

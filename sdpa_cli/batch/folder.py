@@ -10,9 +10,10 @@ so its outputs are renamed when it moves, and redone only when its key changes.
 import hashlib
 import os
 import shutil
+import sqlite3
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
@@ -78,6 +79,8 @@ def open_folder(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
             f"Another sdpa run is writing into {path}. Wait for it to end. Runs that share a "
             "folder each need a --shard I/N, with the same N and an I of their own."
         ) from None
+    except sqlite3.OperationalError as problem:  # the state's database is a temporary file
+        raise files.temporary_error(problem) from problem
     except OSError as problem:
         advice = " The same command then does only what is left." if journal.is_file() else ""
         raise OutputError(f"{files.write_error(path, problem)}{advice}") from problem
@@ -173,7 +176,9 @@ class OutputFolder:
 
     # Following texts that have moved
 
-    def align(self, given: Sequence[File], texts: Iterable[InputText], cut: str) -> None:
+    def align(
+        self, given: Sequence[File], texts: Iterable[InputText], cut: Callable[[File], str]
+    ) -> None:
         """Rename the outputs of texts that have moved, and remove those of texts that have gone.
 
         `texts` are those of the `given` files, none of which is a stream. They are read only if
@@ -190,13 +195,13 @@ class OutputFolder:
                     insert = "insert or ignore into texts values (?, ?, ?, ?, ?, 0)"
                     db.execute(insert, (*row, text.line, text.place))
                 with self.state.exclusive():
-                    self._align_file(file, text.column, cut)
+                    self._align_file(file, text.column, cut(file))
             db.execute("delete from texts")
             for file in given:
                 if file not in self._labels:  # it is empty now, in every column
                     with self.state.exclusive():
                         for item in known.at(file):
-                            self._align_entries(file, item.label, cut, self._has_twin(file))
+                            self._align_entries(file, item.label, cut(file), self._has_twin(file))
 
     def _align_file(self, file: File, column: str | None, cut: str) -> None:
         has_twin = self._has_twin(file)

@@ -13,7 +13,7 @@ import typer
 from sdpa_cli import files
 from sdpa_cli.cli.declare import command
 from sdpa_cli.errors import Exit, InputError
-from sdpa_cli.formatting import printable, quote
+from sdpa_cli.formatting import as_argument, quote
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import (
     MAP_FORMATS,
@@ -38,6 +38,9 @@ else:
     Ask = Literal[tuple(one.name for one in BATCH_COMMANDS)]
 
 _GRADED = "--ask predict, why"
+_OTHER_FILES = ".xlsx .xls .ods .tsv .parquet .md .tex .docx .pptx .jpg .jpeg .gif .zip .gz".split()
+
+OutputKind = Literal["folder", "report", "file", "stream", "list"]
 
 # fmt: off
 
@@ -110,7 +113,7 @@ else:
     MAP_FORMATS,
     common="ask models column set_ label output format json",
     helps={
-        "output": "The output folder; a report, such as report.html; or -. Default: sdpa-out.",
+        "output": "The output folder; one file, such as report.html, results.csv or results.jsonl; or -. Default: sdpa-out.",
         "format": "{formats} (show only); or several, with commas. Default: png.",
         "all": "Print every line, not just a screenful.",
     },
@@ -129,13 +132,14 @@ def batch(
 ) -> None:
     """Run one command on every text in these files and folders.
 
-    It writes a PNG for each text into a folder, with a gallery, index.html. --json with no -o
+    It reads plain text, Markdown, web pages, subtitles and tables, and writes a PNG for each text
+    into a folder, with a gallery, index.html. --json with no -o
     streams JSON Lines instead. If it is stopped, the same command finishes the job.
 
     \b
     Examples:
       sdpa batch sample_texts/ -o out/
-      sdpa batch reviews.csv -m sst2 --ask predict --label label
+      sdpa batch reviews.csv -m sst2 --ask predict --label label -o results.csv
       sdpa batch reviews.xlsx -m sst2 --ask why --label label -o report.html
       sdpa batch pairs.csv -m reranker --ask why --set pair=passage
       tail -f log | sdpa batch - --json
@@ -143,8 +147,10 @@ def batch(
     from sdpa_cli.api import load
     from sdpa_cli.api.bulk import prepare
     from sdpa_cli.batch.folder import open_folder
-    from sdpa_cli.batch.run import Batch, FolderBatch, StreamBatch
+    from sdpa_cli.batch.run import Batch
     from sdpa_cli.batch.summary import answer_list
+    from sdpa_cli.batch.to_folder import FolderBatch
+    from sdpa_cli.batch.to_stream import FileBatch, ListBatch, StreamBatch
     from sdpa_cli.cli.io import check_cmap
     from sdpa_cli.cores import workers
     from sdpa_cli.readers.paths import GALLERY, find_files
@@ -162,12 +168,15 @@ def batch(
     names = _model_names(choice.models or [], ask, "other" in columns)
     is_required = bool(non_defaults(grading))
     kept, grader = _parse_keep(given.keep or [], label, bool(grading.only), is_required)
-    is_listed = ask == "predict" and destination == Destination()
-    report = _report_path(destination, [*paths])
-    output, formats = None, ["json", "png"] if ask in ("show", "find", "diff") else ["json"]
-    if not report:
-        output, formats = _parse_destination(destination, ask, "json" if is_listed else "png")
-    part, inputs = _parse_shard(given.shard or "0/1"), find_files(paths, reading.column)
+    kind, path, formats = _parse_destination(destination, ask)
+    output = Path(path) if kind == "folder" else None
+    part, inputs = (
+        _parse_shard(given.shard or "0/1"),
+        find_files(paths, reading.column, STDERR.note),
+    )
+    if kind in ("file", "report"):
+        files.check_writable(path)
+        files.check_not_input(path, [file.path for file in inputs])
     occurrences = {}
     for option in columns.keys() & {"from_", "to", "focus"}:
         found = re.fullmatch(r"(.+)(#(?:first|last|[0-9]+))", columns[option])
@@ -177,7 +186,7 @@ def batch(
     if given.prune:
         _check_prune(output, part)
     check_cmap(render_options)
-    _check_inputs(inputs, reading, extras, options, is_streamed=not (output or report))
+    _check_inputs(inputs, reading, extras, options, is_streamed=kind in ("stream", "list"))
 
     with open_folder(output, part) if output else nullcontext() as folder:
         model, *others = (load(name, **choice.given(ModelOptions)) for name in names)
@@ -190,22 +199,19 @@ def batch(
         shared = bulk, inputs, reading, extras, part, grader, occurrences
         run: Batch
         if folder:
-            run = FolderBatch(
-                *shared, folder=folder, force=given.force, prune=given.prune, keep_names=is_listed
-            )
-        elif report:
-            from sdpa_cli.batch.report import ReportBatch
+            run = FolderBatch(*shared, folder=folder, force=given.force, prune=given.prune)
+        elif kind == "report":
+            from sdpa_cli.batch.to_report import ReportBatch
 
-            run = ReportBatch(*shared, path=report)
+            run = ReportBatch(*shared, path=path, look=render_options)
+        elif kind == "file":
+            run = FileBatch(*shared, path=path)
         else:
-            run = StreamBatch(*shared)
+            run = ListBatch(*shared) if kind == "list" else StreamBatch(*shared)
         run.check_labels()
-        run.run(
-            workers(given.jobs), show_progress=bool(output or report) or not sys.stdout.isatty()
-        )
-        records = run.records() if isinstance(run, FolderBatch) else []
+        run.run(workers(given.jobs), show_progress=kind != "stream" or not sys.stdout.isatty())
 
-    if answered := [record for record in records if "summary" in record]:
+    if isinstance(run, ListBatch) and run.records:
         from sdpa_cli.render.terminal import for_screen
         from sdpa_cli.render.terminal.screen import Screen
 
@@ -213,12 +219,14 @@ def batch(
             Screen.of_stdout(render_options),
             render_options.all or not sys.stdout.isatty(),
         )
-        document = answer_list(answered, grader, screen.width, show_all)
+        document = answer_list(run.records, grader, screen.width, show_all)
         files.write(files.STDIO, for_screen(document, render_options, screen))
     elif run.unknown_labels:  # the list of answers names them itself
         STDERR.warn(unknown_labels_message(run.unknown_labels))
-    if (page := output / GALLERY if output else report) or run.failed:
-        STDERR.note(", ".join(run.counts()) + (f". See {page}" if page else "."))
+    if output or (kind in ("file", "report") and (run.written or run.filtered)):
+        STDERR.note(f"{', '.join(run.counts())}. See {output / GALLERY if output else path}")
+    elif run.failed:
+        STDERR.note(f"{', '.join(run.counts('done'))}.")
     if run.failed:
         raise typer.Exit(Exit.SOME_FAILED)
 
@@ -233,20 +241,6 @@ def _model_names(models: list[str], ask: str, compares_texts: bool) -> list[str 
             "--ask diff compares two models."
         )
     return [*(models if ask == "diff" else models[-1:])] or [None]
-
-
-def _report_path(destination: Destination, inputs: list[str]) -> str | None:
-    """The path of -o, if it names one HTML file."""
-    path = destination.output or ""
-    if not path.lower().endswith((".html", ".htm")) or os.path.isdir(path):
-        return None
-    if destination.format or destination.json:
-        raise InputError(
-            f"{path} is one report, so it takes no -f. For files, name a folder with -o."
-        )
-    files.check_writable(path)
-    files.check_not_input(path, inputs)
-    return path
 
 
 def _check_options(ask: str, given: Mapping[str, Any]) -> None:
@@ -313,28 +307,38 @@ def _parse_keep(
     return kept, Grader(column, only_wrong=only_wrong, is_required=is_required)
 
 
-def _parse_destination(given: Destination, ask: str, default: str) -> tuple[Path | None, list[str]]:
-    """The output folder, or None for standard output, and the formats."""
+def _parse_destination(given: Destination, ask: str) -> tuple[OutputKind, str, list[str]]:
+    """The kind of output, its path and its formats."""
     from sdpa_cli.render import formats
 
     offered = MAP_FORMATS if ask in ("show", "diff") else ROW_FORMATS
     typed = (given.format.split(",") if given.format else []) + (["json"] if given.json else [])
     names = list(dict.fromkeys(formats.parse_format(name, offered) for name in typed))
+    if ask == "predict" and given == Destination():
+        return "list", files.STDIO, ["json"]
     if given.output == files.STDIO or (given.output is None and names == ["json"]):
         if len(names) != 1 or names[0] not in formats.STREAMS:
             streams = ", ".join(formats.STREAMS)
             raise InputError(f"Standard output takes one format of {streams}. Name it with -f.")
-        return None, names
-    output = given.output or "sdpa-out"
-    looks_like_file = formats.format_of_path(output) and not output.endswith(("/", os.sep))
-    if os.path.isfile(output) or (looks_like_file and not os.path.isdir(output)):
+        return "stream", files.STDIO, names
+
+    path = given.output or "sdpa-out"
+    suffix, implied = Path(path).suffix.lower(), formats.format_of_path(path)
+    names_file = implied or suffix in _OTHER_FILES or os.path.isfile(path)
+    if os.path.isdir(path) or path.endswith(("/", os.sep)) or not names_file:
+        return "folder", path, names or ["png"]
+    if implied not in ("html", "csv", "json") or suffix == ".json":
         raise InputError(
-            f"In batch, -o names a folder, and {output} names a file. "
-            "For one file, use -o report.html, or --json (or -f csv -o -) and redirect it with >; "
-            "--top 1 gives one line for each text. "
-            "For a file of each text, name a folder and add -f, such as -f json."
+            f"batch can't write {path}. One file is a .csv, a .jsonl or an .html report. "
+            "For a file of each text, name a folder and add -f, such as -f png."
         )
-    return Path(output), names or [default]
+    if names not in ([], [implied]):
+        raise InputError(
+            f"{path} is one file, so it takes no -f. For files, name a folder with -o."
+        )
+    if implied == "html":
+        return "report", path, ["json", "png"] if ask in ("show", "find", "diff") else ["json"]
+    return "file", path, [implied]
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -377,5 +381,5 @@ def _check_inputs(
         if isinstance(value, str) and has_column(inputs[0], reading, extras, value):
             STDERR.warn(
                 f"--{name} is the text {quote(value)} for every row. To take it from the column of "
-                f"that name, use --set {name}={printable(value)}."
+                f"that name, use --set {as_argument(f'{name}={value}') or f'{name}=COLUMN'}."
             )

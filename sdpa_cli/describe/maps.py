@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sdpa_cli.formatting import printable, shorten
+from sdpa_cli.options import RenderOptions, Style
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Ints, Link, Map, MapSet, Mask
 from sdpa_cli.types import blocks as b
 
+MAX_MATRIX_WORDS = 60
 MAX_COPIES = 24
 MAX_COPY_WORDS = 100
 NO_LINKS = "There are no links to show: all are masked or negligible."
@@ -26,6 +28,13 @@ class ShadedRow(NamedTuple):
     query: int | None  # None if all rows were merged into this one
     weights: Array  # [keys]
     masked: Mask  # [keys]
+
+
+def figure_style(result: MapSet, options: RenderOptions) -> Style:
+    """Without --style, a long text is shaded, since a slide has no room for its matrix's labels."""
+    is_plain = len(result.maps) == 1 and not (result.signed or result.has_long_units)
+    is_long = len(result.keys) > MAX_MATRIX_WORDS and result.attention != "cross"
+    return options.style or ("text" if is_plain and is_long and result.strings else "heatmap")
 
 
 def merges_rows(result: MapSet) -> bool:

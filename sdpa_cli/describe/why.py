@@ -119,7 +119,8 @@ class Why(ABC, Generic[AnyEffects, Row]):
                 }
         if record.model_answer:
             entry = {"answer": record.model_answer}
-            summary += f", but {self._model_answers(record.model_answer)}"
+            own = self._model_answers(record.model_answer).removeprefix("the model answers ")
+            summary = f"{own}; asked: {summary}"
         if self.has_finding:
             effect = format_fixed(self.rows[0].effect or 0, 2, plus=True)
             summary += f". Largest effect: {self.name_of(self.rows[0])} {effect}"

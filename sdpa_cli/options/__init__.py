@@ -94,13 +94,13 @@ class Encoding(Options, panel="Input"):
 
 class TableOptions(Encoding, panel="Input"):
     column: Annotated[str | None, Option("The column of a table: a name such as body or translation.en, or a number from 1. Default: text, sentence, messages, or the only one.", "NAME")] = None
-    sheet: Annotated[str | None, Option("The sheet of a workbook, by name or by number from 1. Default: the first.", "NAME")] = None
+    sheet: Annotated[str | None, Option("The sheet of a workbook, by name or by number from 1. Default: the first that has the columns.", "NAME")] = None
 
 
 class ReadOptions(TableOptions, panel="Input"):
     """How files are split into texts."""
 
-    split: Annotated[Split, Option("{choices}. What one text is. sentence and paragraph rejoin wrapped lines.")] = "line"
+    split: Annotated[Split | None, Option("{choices}. What one text is. Default: a sentence of Markdown, HTML or CoNLL, a cue of subtitles, and otherwise a line.")] = None
 
 
 class Truncate(Options, panel="Input"):
@@ -254,7 +254,7 @@ class Destination(JsonFlag, panel="Output"):
 
 
 class MapStyle(Options, panel="Output"):
-    style: Annotated[Style, Option("{choices}. A matrix, lines between words, shaded text, or a ranked list.")] = "heatmap"
+    style: Annotated[Style | None, Option("{choices}. A matrix, lines between words, shaded text, or a ranked list. Default: heatmap, or in a figure of a long text, text.")] = None
 
 
 class TopLinks(Options, panel="Output"):

@@ -17,7 +17,7 @@ SETTING_KEYS = ("system", "documents", "tools")  # beside the messages
 MAX_CONVERSATION = 8_000_000  # characters of JSON
 
 _EXAMPLE = '{"role": "user", "content": "Who slept?"}'
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
+_OTHER_NAMES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
 _TOOL_KEYS = ("tool_calls", "tool_call_id", "name")  # of a message; they go to the chat template
 # Keys whose content a chat template would put in the prompt. Any other unused key gets a notice.
 UNSUPPORTED_KEYS = ("functions", "function_call", "images")
@@ -63,14 +63,15 @@ def parse_conversation(
         )
     unused = _unused_keys(wrapper, CONVERSATION_KEYS + SETTING_KEYS, name)
     messages = []
-    if system := wrapper.get("system"):
+    if (system := wrapper.get("system")) and str(system).strip():
         messages.append(_message({"role": "system", "content": system}, f'The "system" of {name}'))
     for number, entry in enumerate(entries, 1):
         what = f"Message {number} of {name}"
         if not isinstance(entry, Mapping):
             raise InputError(f"{what} is {_describe(entry)}. Write it as {_EXAMPLE}.")
         unused += _unused_keys(entry, ("role", "content", "from", "value", *_TOOL_KEYS), what)
-        messages.append(_message(entry, what))
+        if (message := _message(entry, what)).content or message.role != "system":
+            messages.append(message)
     if all(message.role != "user" for message in messages):
         raise InputError(f'{name} has no message whose role is "user". Add one.')
     if unused:
@@ -81,10 +82,26 @@ def parse_conversation(
     reply = messages.pop().content if is_reply else None
     after_system = int(messages[0].role == "system")
     messages[after_system:after_system] = _documents(wrapper.get("documents") or [], name)
-    tools = wrapper.get("tools") or None
+    tools = _parse_json(wrapper.get("tools")) or None
     if tools and not _is_list(tools):
         raise InputError(f'The "tools" of {name} are {_describe(tools)}. Give a list of functions.')
     return Conversation(tuple(messages), reply, file, json.dumps(tools))
+
+
+def is_messages(value: object) -> bool:
+    """Whether a value is meant as a conversation, though it may not be a valid one."""
+    if isinstance(value, Mapping):
+        return any(_is_list(value.get(key)) for key in CONVERSATION_KEYS)
+    first = value[0] if _is_list(value) and value else None
+    return isinstance(first, Mapping) and ("role" in first or {"from", "value"} <= first.keys())
+
+
+def _parse_json(value: Any) -> Any:
+    """ShareGPT's files hold tools and their calls as strings of JSON."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
 
 
 def _is_list(value: object) -> TypeGuard[Sequence[Any]]:
@@ -126,17 +143,24 @@ def _unused_keys(given: Mapping[Any, Any], used: Sequence[str], what: str) -> li
 
 def _message(entry: Mapping[str, Any], what: str) -> Message:
     if "from" in entry and "role" not in entry:
-        role = _SHAREGPT_ROLES.get(str(entry["from"]), entry["from"])
-        entry = {**entry, "role": role, "content": entry.get("value")}
+        entry = {**entry, "role": entry["from"], "content": entry.get("value")}
+    if entry.get("role") == "function_call":
+        calls = _parse_json(entry.get("content"))
+        calls = [
+            {"type": "function", "function": one} for one in (calls if _is_list(calls) else [calls])
+        ]
+        entry = {"role": "assistant", "tool_calls": calls}
     extra = {key: entry[key] for key in _TOOL_KEYS if entry.get(key)}
     if "tool_calls" in extra and not entry.get("content"):
         entry = {**entry, "content": ""}
     for key in ("role", "content"):
         if key not in entry:
             raise InputError(f'{what} has no "{key}". Write it as {_EXAMPLE}.')
-    role, content = entry["role"], entry["content"]
-    if role not in ROLES:
-        raise InputError(f"{what} has the role {_describe(role)}. Use one of {', '.join(ROLES)}.")
+    role, content = str(entry["role"]).casefold(), entry["content"]
+    if (role := _OTHER_NAMES.get(role, role)) not in ROLES:
+        raise InputError(
+            f"{what} has the role {_describe(entry['role'])}. Use one of {', '.join(ROLES)}."
+        )
     pieces: tuple[tuple[int, int], ...] = ()
     if isinstance(content, list):  # OpenAI's form: [{"type": "text", "text": …}]
         texts: list[Any] = [isinstance(part, Mapping) and part.get("text") for part in content]
@@ -144,7 +168,7 @@ def _message(entry: Mapping[str, Any], what: str) -> Message:
             content, pieces = join_with_spans(texts, "\n")
     if not isinstance(content, str):
         raise InputError(f"{what} has {_describe(content)} as its content. Give it a string.")
-    if not content.strip() and (role != "assistant" or "tool_calls" not in extra):
+    if not content.strip() and role not in ("system", "tool") and "tool_calls" not in extra:
         raise InputError(f"{what} is empty. Give it some content, or remove it.")
     return Message(role, content if content.strip() else "", json.dumps(extra, default=str), pieces)
 

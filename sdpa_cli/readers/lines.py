@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STDIO
-from sdpa_cli.formatting import file_size
+from sdpa_cli.formatting import as_argument, file_size
 from sdpa_cli.text.limits import MAX_BYTES, too_long_message
 
 Note = Callable[[str], None]
@@ -43,9 +43,11 @@ _GUESSED = {"cp1252": "Windows-1252", "utf-16-le": "UTF-16-LE", "utf-16-be": "UT
 _NOT_GUESSED = ("cp1251", "cp932", "gb18030")
 
 _FILE_KINDS = {
-    "pdf": "a PDF. Extract its text first, for example with pdftotext",
+    "pdf": "a PDF. Convert it: pdftotext {file} - | sdpa batch - --split sentence",
     "xls xlsx ods": "a workbook. Give `sdpa batch` its .xlsx or .ods path, or save it as CSV",
-    "doc docx odt rtf": "a word-processor document. Save its text as .txt",
+    "docx odt rtf epub": "a word-processor document or a book. Convert it: "
+    "pandoc {file} -t plain | sdpa batch - --split sentence",
+    "doc": "a Word document. Convert it: antiword {file} | sdpa batch - --split sentence",
     "zip": "a zip archive, a workbook or a document. Unpack it, or save it as .txt or .csv",
     "tar gz bz2 xz zst 7z rar": "a compressed file or an archive. Unpack it first",
 }
@@ -254,9 +256,12 @@ def _not_text(name: str, head: bytes) -> InputError:
     import filetype
 
     extension = filetype.guess_extension(head)
+    if extension == "zip" and suffix_of(name) in (".docx", ".odt", ".epub"):
+        extension = suffix_of(name)[1:]
+    file = (os.path.isfile(name) and as_argument(name)) or "FILE"
     for extensions, kind in _FILE_KINDS.items():
         if extension in extensions.split():
-            return InputError(f"{name} is {kind}.")
+            return InputError(f"{name} is {kind.format(file=file)}{'' if '{' in kind else '.'}")
     if extension:
         return InputError(f"{name} is a binary file (.{extension}), not text.")
     return InputError(

@@ -11,6 +11,7 @@ from sdpa_cli.formatting import quote
 from sdpa_cli.options import ReadOptions
 from sdpa_cli.readers import tables
 from sdpa_cli.readers.binary_tables import read_table_lines
+from sdpa_cli.readers.columns import Column, MissingColumn, quote_names, text_column
 from sdpa_cli.readers.lines import (
     MAX_TEXT,
     Line,
@@ -41,12 +42,14 @@ def read_links(
     path: str, options: ReadOptions, note: Note
 ) -> tuple[Iterator[Example], tuple[str, str]]:
     """The examples in a file, and the names of the two directions of their links."""
-    pieces = Lookahead(read_table_lines(path, options, note))
+    wanted = [text_column(options.column), Column(["from"]), Column(["to"])]
+    wanted.append(Column(["relation"], required=False))
+    pieces = Lookahead(read_table_lines(path, options, wanted, note))
     opening = (piece.text for piece in pieces.peek(50))
     first = next((line for line in opening if line.strip() and not line.startswith("#")), "")
     if suffix_of(path) in (".conllu", ".conll") or _WORD_LINE.match(first):
         return _read_treebank(pieces), ("dependent->head", "head->dependent")
-    return _read_table(pieces, path, options.column, note), ("from->to", "to->from")
+    return _read_table(pieces, path, wanted, note), ("from->to", "to->from")
 
 
 def _read_treebank(pieces: Iterable[Line]) -> Iterator[Example]:
@@ -87,10 +90,8 @@ def _parse_sentence(lines: Iterable[Line]) -> Example:
 
 
 def _read_table(
-    pieces: Iterable[Line], path: str, column: str | None, note: Note
+    pieces: Iterable[Line], path: str, wanted: list[Column], note: Note
 ) -> Iterator[Example]:
-    wanted = [tables.text_column(column), tables.Column(["from"]), tables.Column(["to"])]
-    wanted.append(tables.Column(["relation"], required=False))
     try:
         for row in tables.read_rows(pieces, path, wanted, note):
             if row.problem:
@@ -98,10 +99,10 @@ def _read_table(
             else:
                 cells = (cell if isinstance(cell, Words) else cell.strip() for cell in row.cells)
                 yield _parse_link(row.line, *cells)
-    except tables.MissingColumn as table:
+    except MissingColumn as table:
         raise InputError(
-            f"{display_name(path)} must be CoNLL-U, or have the columns {column or 'text'}, from "
-            f"and to. It has {tables.quote_names(table.names)}."
+            f"{display_name(path)} must be CoNLL-U, or have the columns {wanted[0].names[0]}, from "
+            f"and to. It has {quote_names(table.names)}."
         ) from None
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import plural, quote
+from sdpa_cli.readers.columns import HEADER_WITHIN
 from sdpa_cli.readers.lines import (
     FENCE,
     MAX_ROW,
@@ -23,7 +24,6 @@ from sdpa_cli.readers.lines import (
     suffix_of,
 )
 from sdpa_cli.readers.saved import MAX_ARRAYS, NPY, parse_npy
-from sdpa_cli.readers.tables import HEADER_WITHIN
 from sdpa_cli.types import Array, Mask
 
 Cells = list[list[str]]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sdpa_cli.errors import InputError
 from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import quote
-from sdpa_cli.readers.lines import read_error
+from sdpa_cli.readers.lines import Note, read_error
 
 RECORD_FOLDER = ".sdpa"
 """Marks a folder that `batch` writes into."""
@@ -23,6 +23,13 @@ MANIFEST, GALLERY = "manifest.jsonl", "index.html"
 _DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/\d+")
 _OUTPUT_NAME = re.compile(r"z*\d+-.*_[0-9a-f]{6}_z*\d{7}.*")
 _HIDDEN = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")
+_ASSET = re.compile(
+    r"(?i).*\.(png|jpe?g|gif|webp|avif|svg|ico|mp[34]|mkv|webm|wav|woff2?|ttf|css|js|pyc)"
+)
+_RESULT_START = re.compile(
+    rb'(?s)\{"schema": \d+, "|(model,)?file,line,place,|<!doctype html>.*"generator" content="sdpa"'
+    rb"|<!doctype html>.*<title>sdpa gallery<"
+)
 
 
 class File(NamedTuple):
@@ -67,7 +74,20 @@ def is_standard_output(path: str) -> bool:
         return False
 
 
-def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
+def is_result(path: str | Path) -> bool:
+    """Whether a file starts like one that sdpa writes."""
+    if Path(path).suffix.lower() not in (".html", ".htm", ".csv", ".jsonl", ".ndjson"):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return bool(_RESULT_START.match(file.read(1000)))
+    except OSError:
+        return False
+
+
+def find_files(
+    paths: Sequence[str], column: str | None = None, note: Note = lambda message: None
+) -> list[File]:
     """The files in order, each once. A folder stands for all the files below it."""
     files: dict[str, File] = {}
     for argument, path in enumerate(paths):
@@ -75,9 +95,13 @@ def find_files(paths: Sequence[str], column: str | None = None) -> list[File]:
             hint = " For a single text, use `sdpa show`." if " " in path else ""
             raise InputError(f"There is no file or folder {quote(path)}. Check the path.{hint}")
         if path != STDIO and os.path.isdir(path):
+            below = list(_walk(path))
+            if assets := sum(bool(_ASSET.fullmatch(p.name)) for p in below):
+                note(f"In {path}, pictures, sound, fonts and scripts are skipped: {assets:,}.")
             found = (
                 File(str(p), argument, slug(str(p.relative_to(path)), 80), folder=path)
-                for p in _walk(path)
+                for p in below
+                if not _ASSET.fullmatch(p.name)
             )
             inside = sorted(found, key=lambda file: (file.slug + "_", file.path))
         else:
@@ -119,5 +143,5 @@ def _inputs_among(folder: str, names: list[str], is_output_folder: bool) -> Iter
             continue
         path = Path(folder, name)
         # `sdpa batch . --json > all.jsonl` mustn't read that file.
-        if path.is_file() and not is_standard_output(str(path)):
+        if path.is_file() and not is_standard_output(str(path)) and not is_result(path):
             yield path

@@ -22,9 +22,9 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.files import STDIO
 from sdpa_cli.formatting import file_size, plural, shorten
 from sdpa_cli.readers import lines
+from sdpa_cli.readers.json_rows import json_values
 from sdpa_cli.readers.lines import FENCE, Note, display_name, suffix_of
 from sdpa_cli.readers.paths import MANIFEST, RECORD_FOLDER
-from sdpa_cli.readers.tables import json_values
 from sdpa_cli.records import SCHEMA, Json
 from sdpa_cli.types import Array
 

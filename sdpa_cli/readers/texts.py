@@ -1,7 +1,7 @@
 """Read the texts in files, folders and standard input, one at a time.
 
 A file is either a table, with a text in each row, or prose, which is split into lines, sentences or
-paragraphs or read whole.
+paragraphs or read whole. A document's prose is first taken out of its markup.
 """
 
 import ast
@@ -20,27 +20,25 @@ from sdpa_cli.options import ReadOptions, Split
 from sdpa_cli.options.base import flag_of
 from sdpa_cli.readers import tables
 from sdpa_cli.readers.binary_tables import read_table_lines
-from sdpa_cli.readers.conversations import parse_conversation
+from sdpa_cli.readers.columns import Column, MissingColumn, Row, find_name, quote_names, text_column
+from sdpa_cli.readers.conversations import is_messages, parse_conversation
+from sdpa_cli.readers.documents import READERS, default_split, document_texts
 from sdpa_cli.readers.lines import (
-    MAX_TEXT,
     Line,
     Lookahead,
     Note,
     check_encoding,
     display_name,
-    join_pieces,
     strip_colours,
     suffix_of,
 )
 from sdpa_cli.readers.paths import File, is_stream
+from sdpa_cli.readers.prose import split_texts, watch_for_wrapping
 from sdpa_cli.text.limits import too_long_message
-from sdpa_cli.text.sentences import CONTEXT, sentence_ends
-from sdpa_cli.text.words import Words, is_unspaced
+from sdpa_cli.text.words import Words
 from sdpa_cli.types import Source
 
-_MESSAGES = re.compile(r"""\{"messages": \[|\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
-_BULLET = re.compile(r"([-*•]|#+)\s")
-_ITEM_NUMBER = re.compile(r"\d{1,2}[.)]\s")
+_OBJECT = re.compile(r"""(\[\s*)?\{\s*["']""")
 
 
 class Extras(NamedTuple):
@@ -139,31 +137,56 @@ def _read_file(
     # With --set or --label, the one column left over is the text. --keep alone doesn't imply that.
     takes_leftover = bool(extras.options or extras.label) or not extras.kept
     or_only = takes_leftover and not any(map(str.isdecimal, extras.names))
-    wanted = [tables.text_column(options.column, or_only)]
-    wanted += [tables.Column([column]) for column in extras.names]
-    pieces = Lookahead(read_table_lines(file.path, options, note, before_waiting))
+    wanted = [text_column(options.column, or_only)]
+    wanted += [Column([column]) for column in extras.names]
+    pieces = Lookahead(read_table_lines(file.path, options, wanted, note, before_waiting))
     is_table = suffix in tables.TABLE_SUFFIXES or bool(options.column or extras.names)
     try:
-        if is_table and suffix in (".txt", ".md") and not tables.is_table(pieces, wanted):
+        if is_table and suffix in (".txt", *READERS) and not tables.is_table(pieces, wanted):
             if extras.names:
                 raise InputError(
-                    f"{name} isn't a table with a text and {tables.quote_names(extras.names)}. "
+                    f"{name} isn't a table with a text and {quote_names(extras.names)}. "
                     "--keep and --set read columns of CSV, TSV or JSON."
                 )
             column = quote(options.column or "")
-            note(f"{name} is read as plain text: it isn't a table with a column {column}.")
+            note(f"{name} is read as prose: it isn't a table with a column {column}.")
             is_table = False
         if is_table:
             rows = tables.read_rows(pieces, file.path, wanted, note)
             entries = (e for row in rows for e in _row_entries(file, row, options, extras, note))
         else:
-            entries = (_entry(file, text) for text in split_texts(pieces, options.split))
+            entries = (
+                _entry(file, text)
+                for text in _prose_texts(name, suffix, pieces, options.split, note)
+            )
         for _, on_line in groupby(entries, lambda entry: entry.line):
             yield from (entry._replace(place=place) for place, entry in enumerate(on_line, 1))
-    except tables.MissingColumn as table:
+    except MissingColumn as table:
         yield InputText(file, 0, "", _missing_column_message(name, table, options.column, extras))
     except InputError as error:
         yield InputText(file, 0, "", str(error))
+
+
+def split_of(file: File, options: ReadOptions) -> Split:
+    return options.split or default_split(suffix_of(file.path))
+
+
+def _prose_texts(
+    name: str, suffix: str, pieces: Iterable[Line], split: Split | None, note: Note
+) -> Iterator[Line]:
+    if suffix in READERS and split != "line":
+        texts = document_texts(name, suffix, pieces, split or default_split(suffix))
+        if first := next(texts, None):
+            return chain([first], texts)
+        note(f"{name} has no prose, outside any tables and code. --split line reads its raw lines.")
+        return texts
+    if split is None:
+        advice = (
+            f"{name} looks like wrapped prose, but each line is read as a text. "
+            "--split sentence rejoins them."
+        )
+        pieces = watch_for_wrapping(pieces, lambda: note(advice))
+    return split_texts(pieces, split or "line")
 
 
 def _entry(file: File, text: Line) -> InputText:
@@ -172,7 +195,7 @@ def _entry(file: File, text: Line) -> InputText:
 
 
 def _row_entries(
-    file: File, row: tables.Row, options: ReadOptions, extras: Extras, note: Note
+    file: File, row: Row, options: ReadOptions, extras: Extras, note: Note
 ) -> Iterator[InputText]:
     """The texts of a row: its cell is one text, unless sentences or paragraphs are asked for."""
     name, column = display_name(file.path), row.columns[0] if row.columns else None
@@ -181,8 +204,8 @@ def _row_entries(
     if row.problem:
         yield InputText(file, row.line, "", row.problem, column=column)
         return
-    usual = tables.text_column(options.column).names
-    if (extras.options or extras.label) and tables.find_name(row.columns[:1], usual) is None:
+    usual = text_column(options.column).names
+    if (extras.options or extras.label) and find_name(row.columns[:1], usual) is None:
         note(f"In {name}, the text is taken from {quote(row.columns[0])}.")
 
     first_option = 1 + len(extras.kept)
@@ -196,9 +219,9 @@ def _row_entries(
     cell = row.cells[0]
     if isinstance(cell, Words):
         entries = [InputText(file, row.line, cell)] if cell else []
-    elif _MESSAGES.match(cell):
+    elif _OBJECT.match(cell) and is_messages(messages := parse_cell(cell)):
         try:
-            conversation = parse_conversation(parse_cell(cell), "this row", note)
+            conversation = parse_conversation(messages, "this row", note)
             entries = [InputText(file, row.line, conversation.strings["text"])]
             values["messages"] = json.dumps(conversation.as_json(), ensure_ascii=False)
         except InputError as error:
@@ -206,7 +229,7 @@ def _row_entries(
     else:
         cell = strip_colours(name, cell, note)  # JSON escapes them, so they are still there
         lines = (Line(row.line, line) for line in cell.split("\n"))
-        texts = split_texts(lines, "file" if options.split == "line" else options.split)
+        texts = split_texts(lines, "file" if options.split in (None, "line") else options.split)
         entries = [_entry(file, text) for text in texts]
     for entry in entries or [InputText(file, row.line, "", "The text in this row is empty.")]:
         yield entry._replace(
@@ -215,109 +238,14 @@ def _row_entries(
 
 
 def _missing_column_message(
-    name: str, table: tables.MissingColumn, text: str | None, extras: Extras
+    name: str, table: MissingColumn, text: str | None, extras: Extras
 ) -> str:
     asked = [(text, "--column")] if text else []
     asked += [(column, "--label" if column == extras.label else "--keep") for column in extras.kept]
     asked += [(column, "--set") for column in extras.options.values()]
     missing = (
-        (quote(column), flag)
-        for column, flag in asked
-        if tables.find_name(table.names, [column]) is None
+        (quote(column), flag) for column, flag in asked if find_name(table.names, [column]) is None
     )
     column, flag = next(missing, ("called text or sentence", "--column"))
-    names = tables.quote_names(table.names)
+    names = quote_names(table.names)
     return f"{name} has no column {column}. Choose one of {names} with {flag}.{table.hint}"
-
-
-# Splitting prose
-
-
-def split_texts(pieces: Iterable[Line], split: Split) -> Iterator[Line]:
-    """Yield the lines, sentences or paragraphs, or the whole. One that is too long is `partial`."""
-    pieces = (Line(number, text.replace("\f", " "), partial) for number, text, partial in pieces)
-    if split == "sentence":
-        yield from _sentences(pieces)
-        return
-    buffer = _TextBuffer()
-    for number, text, partial in join_pieces(pieces, MAX_TEXT):
-        text = text.strip()
-        if split == "file":
-            buffer.add(number, "\n" + text, partial)
-            if buffer.partial:
-                break
-        elif not (text or partial):
-            yield from buffer.flush()
-        elif split == "paragraph":
-            buffer.add(number, buffer.continuation(text), partial)
-        else:
-            yield Line(number, text, partial)
-    yield from buffer.flush()
-
-
-class _TextBuffer:
-    """Collects the parts of one text. Past MAX_TEXT it tracks only the last characters."""
-
-    def __init__(self) -> None:
-        self._reset()
-
-    def _reset(self) -> None:
-        self._parts: list[str] = []
-        self._line = self._size = 0
-        self.head = self.tail = ""  # the first and the last CONTEXT characters
-        self.partial = False
-
-    def add(self, line: int, text: str, partial: bool = False) -> None:
-        if not self._parts:
-            self._line, text = line, text.lstrip()
-        if not text and not partial:
-            return
-        if not self.partial:
-            self._parts.append(text)
-        self._size += len(text)
-        self.partial = self.partial or partial or self._size > MAX_TEXT
-        self.head = (self.head + text)[:CONTEXT]
-        last_space = " " if text[-1:].isspace() else ""
-        self.tail = (self.tail + text).rstrip()[-CONTEXT:] + last_space
-
-    def continuation(self, line: str) -> str:
-        """A wrapped line, with the space that joins it to this text if its script uses spaces."""
-        return line if is_unspaced(self.tail[-1:] + line[:1]) else " " + line
-
-    def flush(self) -> Iterator[Line]:
-        """Yield the text, if there is one, and start the next."""
-        if self._parts:
-            yield Line(self._line, "".join(self._parts).strip(), self.partial)
-        self._reset()
-
-
-def _sentences(pieces: Iterable[Line]) -> Iterator[Line]:
-    """Yield each sentence as soon as the next has begun. A line may be of any length."""
-    sentence = _TextBuffer()
-    starts_line = True
-    for number, text, partial in pieces:
-        text = text if partial else text.rstrip()
-        if starts_line:
-            text = text.lstrip()
-            if not text or _starts_list_item(text, sentence):
-                yield from sentence.flush()
-            text = sentence.continuation(text)
-        starts_line = not partial
-
-        start, text = len(sentence.tail), sentence.tail + text
-        if not sentence.tail:
-            text = text.lstrip()
-        for end in sentence_ends(text, start, sentence.head):
-            sentence.add(number, text[start:end])
-            yield from sentence.flush()
-            start = end
-        sentence.add(number, text[start:])
-    yield from sentence.flush()
-
-
-def _starts_list_item(line: str, sentence: _TextBuffer) -> bool:
-    """Whether a line is a list item or a heading. A wrapped line may start with a number too."""
-    if _ITEM_NUMBER.match(line):
-        is_in_list = _BULLET.match(sentence.head) or _ITEM_NUMBER.match(sentence.head)
-        return bool(is_in_list) or sentence.tail.endswith((".", ":"))
-    return bool(_BULLET.match(line))

@@ -1,7 +1,8 @@
 """Records: the typed data that each computation returns, and its JSON, CSV and NPZ.
 
 `analysis` makes them, and `describe` turns them into blocks. Their classes are named by their
-paths here, so that a command imports only its own.
+paths here, so that a command imports only its own. Every key is described in ../schema.json,
+which the tests hold each record against.
 """
 
 from importlib import import_module

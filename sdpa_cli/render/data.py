@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from sdpa_cli.formatting import model_name, ranges
+from sdpa_cli.formatting import model_name, printable, ranges
 from sdpa_cli.options import RenderOptions
 from sdpa_cli.records import SCHEMA, Json, Record
 from sdpa_cli.render.formats import Encoded
@@ -20,6 +20,7 @@ MAP_COLUMNS = (
     *("model", "file", "line", "place", "view", "layers", "heads"),
     *("query_index", "query", "key_index", "key", "weight", "masked"),
 )
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")  # which a terminal would obey
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")  # such as the label -1, which isn't a formula
 
 
@@ -32,7 +33,7 @@ def write(result: Record, options: RenderOptions, name: str) -> Encoded:
     if isinstance(table, MapSet):
         return Encoded(_maps_csv(table, result.source))
     context = result.csv_context() if result.source else {}
-    return Encoded(_rows_csv([context | row for row in table], result.source))
+    return Encoded(rows_csv([context | row for row in table], result.source))
 
 
 def json_line(record: Json) -> bytes:
@@ -63,6 +64,8 @@ def _npz(result: Record) -> bytes:
 
 def _cell(value: object) -> object:
     """Format a CSV cell. An apostrophe stops a spreadsheet from running text as a formula."""
+    if isinstance(value, str) and not value.isprintable():
+        value = _CONTROL.sub(lambda found: printable(found[0]), value)
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return f"'{value}"
     if isinstance(value, bool):
@@ -90,7 +93,7 @@ def _kept_columns(source: Source | None, taken: Sequence[str]) -> Json:
     return kept
 
 
-def _rows_csv(rows: list[Json], source: Source | None) -> bytes:
+def rows_csv(rows: list[Json], source: Source | None) -> bytes:
     rows = [_split_span(row) for row in rows]
     origin: Json = {}
     if source:

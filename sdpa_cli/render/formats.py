@@ -78,7 +78,7 @@ def output_needs(names: Sequence[str], options: RenderOptions) -> OutputNeeds:
     """The size limits of these formats, and whether any needs every head at token level."""
     names, limits = [parse_format(name) for name in names], []
     for name in names:
-        max_cells = FORMATS[name].max_cells if options.style == "heatmap" else None
+        max_cells = FORMATS[name].max_cells if options.style in (None, "heatmap") else None
         limits.append(OutputLimit(f"{name} output", FORMATS[name].max_numbers, max_cells))
     detail = any(FORMATS[name].detail for name in names)
     is_drawn = any(FORMATS[name].module in ("terminal", "figure") for name in names)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from sdpa_cli.errors import InputError
-from sdpa_cli.formatting import plural, printable, quote, shorten
+from sdpa_cli.formatting import as_argument, plural, printable, quote, shorten
 from sdpa_cli.text.words import find_words, fold
 
 MIN_PREFIX = 3  # letters
@@ -70,7 +70,7 @@ class LabelReader(NamedTuple):
             raise NotAnIndexError(
                 f"The label {quote(cell)} is past the model's last class, so these numbers aren't "
                 f"its indices: {self.listed()}. Say what each means with --label-map, as in "
-                f"--label-map 1,2={printable(self.classes[0])}, once for each class."
+                f"--label-map {self._rule('1,2')}, once for each class."
             )
         return self.classes[int(value)]
 
@@ -88,7 +88,7 @@ class LabelReader(NamedTuple):
             raise NotAnIndexError(
                 f"The labels have -1 but no {min(ends - indices)}, so they may not be the model's "
                 f"indices: {self.listed()}. Say what each means with --label-map, as in "
-                f"--label-map=-1={printable(self.classes[0])}, once for each class."
+                f"--label-map {self._rule('-1')}, once for each class."
             )
 
     def class_named(self, name: str) -> str | None:
@@ -100,6 +100,9 @@ class LabelReader(NamedTuple):
         if not found and len(value) >= MIN_PREFIX and not _is_index(value):
             found = [one for one in self.classes if canonical(one).startswith(value)]
         return found[0] if len(found) == 1 else None
+
+    def _rule(self, values: str) -> str:
+        return as_argument(f"{values}={self.classes[0]}") or f'"{values}=LABEL"'
 
     def listed(self) -> str:
         numbered = (f"{index} = {name}" for index, name in enumerate(self.classes))

@@ -8,7 +8,7 @@ from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.options import LONG_LEVELS, Level
 from sdpa_cli.text import captions
-from sdpa_cli.text.words import OCCURRENCE, choose_occurrence, fold, not_found_error
+from sdpa_cli.text.words import OCCURRENCE, choose_occurrence, fold, has_piece, not_found_error
 from sdpa_cli.types import SPECIAL, Axis, Part
 
 _PART_MARKS: dict[Part, str] = {"generated": "*", "target": "*", "text": "¹", "pair": "²"}
@@ -79,8 +79,7 @@ def _by_name(axis: Axis, level: Level, name: str) -> tuple[str, str | None, dict
     if not literal or not marked:
         return name, None, {}
     matchers = [_match_label, _match_printed, _match_phrase]
-    if level in LONG_LEVELS:
-        matchers.append(_match_inside)
+    matchers.append(_match_inside if level in LONG_LEVELS else _match_piece)
     for match in matchers:
         for dot, word, occurrence, mark in (("", literal[1], literal[2], ""), marked.groups()):
             matches = {
@@ -105,6 +104,10 @@ def _match_printed(axis: Axis, word: str) -> list[range]:
     if len(wanted) > 1 and wanted.endswith("…"):
         return [range(i, i + 1) for i, label in enumerate(labels) if label.startswith(wanted[:-1])]
     return [range(i, i + 1) for i, label in enumerate(labels) if label == wanted]
+
+
+def _match_piece(axis: Axis, word: str) -> list[range]:
+    return [range(i, i + 1) for i, label in enumerate(axis.labels) if has_piece(label, word)]
 
 
 def _match_inside(axis: Axis, words: str) -> list[range]:

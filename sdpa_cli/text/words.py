@@ -96,6 +96,11 @@ def fold(word: str) -> str:
     return unicodedata.normalize("NFC", word.casefold()).replace("’", "'")
 
 
+def has_piece(label: str, word: str) -> bool:
+    """Whether a word stands beside an apostrophe or a hyphen in a label, as Mara does in Mara's."""
+    return len(word) > 1 and fold(word) in re.split("['-]", fold(label))
+
+
 def number_repeats(labels: Sequence[str]) -> list[str]:
     """Number the labels that occur more than once: dog#1, dog#2."""
     words = [fold(label) for label in labels]
@@ -115,6 +120,9 @@ def select_word(labels: Sequence[str], name: str, option: str) -> int:
     parsed = re.fullmatch(f"(.+?){OCCURRENCE}", name, re.DOTALL)
     word, occurrence = parsed.groups() if parsed else (name, None)
     matches = [range(i, i + 1) for i, label in enumerate(labels) if fold(label) == fold(word)]
+    matches = matches or [
+        range(i, i + 1) for i, label in enumerate(labels) if has_piece(label, word)
+    ]
     if not matches:
         raise not_found_error(option, word, "words", labels)
     return choose_occurrence(dict(enumerate(matches, 1)), occurrence, word, option)[0]

@@ -125,8 +125,8 @@ def test_numbers_that_are_no_indices_are_refused_before_any_work(batch, tmp_path
 
 def test_minus_one_beside_one_is_a_class_and_not_a_missing_label(batch):
     rows = "text,label", f"{HE},-1", f"{FOX},1"
-    assert "--label-map=-1=Bad" in batch("--label label", *rows, code=2).err
-    run = batch("--label label --label-map=-1=Bad --label-map 1=Good", *rows)
+    assert '--label-map "-1=Bad"' in batch("--label label", *rows, code=2).err
+    run = batch("--label label --label-map -1=Bad --label-map 1=Good", *rows)
     assert "wrong in 0 of 2" in run.prose
 
 

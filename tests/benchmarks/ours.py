@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sdpa_cli
 from sdpa_cli.api.bulk import Request, prepare
-from sdpa_cli.batch.run import StreamBatch
+from sdpa_cli.batch.to_stream import StreamBatch
 from sdpa_cli.cores import available
 from sdpa_cli.options import ReadOptions
 from sdpa_cli.readers.paths import find_files

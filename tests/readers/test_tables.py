@@ -3,8 +3,11 @@
 import gzip
 import json
 
+import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from tests.support import refused, sdpa, start
 
@@ -139,7 +142,7 @@ def test_a_text_file_is_a_table_if_it_has_the_column(tmp_path):
     found, err = batch(tmp_path, files, "--column", "text")
     assert found["table.txt"] == [(2, "a b")] and found["records.txt"] == [(1, "a b")]
     assert found["notes.txt"] == [(1, "A call, text, or email"), (2, "will do")]
-    assert "notes.txt is read as plain text" in err
+    assert "notes.txt is read as prose" in err
 
 
 def test_a_column_by_its_number(tmp_path):
@@ -298,3 +301,83 @@ def test_a_number_of_thousands_of_digits_in_a_kept_list_keeps_its_digits():
     row = '{"text": "a fox", "k": [' + "1" * 5000 + "]}"
     run = sdpa("batch", "-", "--keep", "k", "-m", "textbook", "--json", stdin=row)
     assert "1" * 5000 in run.json["source"]["columns"]["k"]
+
+
+def test_a_row_that_does_not_fit_its_header_never_shifts(tmp_path):
+    files = {
+        "short.csv": "id,text,label\ndull film,0\n2,fine,1\n",
+        "long.csv": "text,label,note\nGreat, really,1,\nfine,0,\n",
+    }
+    found, err = batch(tmp_path, files, code=1)
+    assert found == dict.fromkeys(files, [(2, None), (3, "fine")])
+    assert "2 cells and the header has 3" in err and "4 cells and the header has 3" in err
+
+
+def test_a_backslash_stays_beside_escaped_quotes(tmp_path):
+    found, _ = batch(tmp_path, {"a.csv": 'text,n\n"say \\"hi\\" C:\\temp",0\n'})
+    assert found["a.csv"] == [(2, 'say "hi" C:\\temp')]
+
+
+def test_what_a_spreadsheet_has_around_its_data(tmp_path):
+    files = {
+        "title.csv": "Text,,\n,,\nid,text,n\n1,a b,1\n2,c d,0\n",
+        "notes.csv": "Survey,,\nExported,,March\nid,text,n\n1,a b,1\n2,c d,0\n",
+        "total.csv": "\n\ntext,n\na b,1\nc d,0\ntext,n\nTotal,1\n",
+    }
+    found, err = batch(tmp_path, files)
+    assert found == dict.fromkeys(files, [(4, "a b"), (5, "c d")])
+    assert "repeats the header" in err and 'a last row that says "Total"' in err
+    found, _ = batch(tmp_path, {"a.csv": "text,n\ntotal,1\npartial,0\n"})
+    assert found["a.csv"] == [(2, "total"), (3, "partial")]
+    (tmp_path / "a.csv").write_text(files["notes.csv"].replace("text", "comment"))
+    assert '"id", "comment", "n"' in refused(*BATCH, tmp_path / "a.csv")
+
+
+def test_json_of_columns_and_of_word_lists(tmp_path):
+    files = {
+        "columns.json": '{"text": ["a b", "c d"], "label": [1, 0]}',
+        "words.jsonl": '["a", "b"]\n["c", "d"]\n',
+        "words.json": '[["a", "b"], ["c", "d"]]',
+        "tagged.json": '{"text": ["a", "b"], "tags": [1, 0]}\n{"text": ["c", "d"], "tags": [1, 0]}',
+    }
+    found, _ = batch(tmp_path, files)
+    assert [[text for _, text in rows] for rows in found.values()] == [["a b", "c d"]] * 4
+
+
+def test_a_key_does_not_reach_the_shell(tmp_path):
+    (tmp_path / "a.json").write_text('{"d": [{"it\'s $(x)": "a fox"}]}')
+    assert refused(*BATCH, tmp_path / "a.json").endswith("Extract them first, with jq.\n")
+
+
+def test_the_encoding_of_a_mixed_file_is_named(tmp_path):
+    found, err = batch(tmp_path, {"a.csv": b"text\ncaf\xe9 one\n" + "a café\n".encode()})
+    assert found["a.csv"][0] == (2, "café one") and "Windows-1252" in err
+
+
+def test_the_visible_sheet_that_has_the_columns_is_read_with_its_merged_cells(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["About this workbook"])
+    for name, texts in {"old": ["draft"], "new": ["a b", "c d", "e f"]}.items():
+        sheet = workbook.create_sheet(name)
+        for row in [("text", "label"), *((text, len(texts)) for text in texts)]:
+            sheet.append([None, *row])
+    workbook["old"].sheet_state = "hidden"
+    sheet.merge_cells("C2:C3")
+    sheet["C4"] = None
+    workbook.save(path := tmp_path / "a.xlsx")
+    records = sdpa(*BATCH, path, "--keep", "label").records
+    found = [(one["text"], one["source"]["columns"]["label"]) for one in records]
+    assert found == [("a b", "3"), ("c d", "3"), ("e f", "")]
+    assert sdpa(*BATCH, path).records[0]["text"] == "a b"
+    sheet["Z1048576"] = "stray"
+    workbook.save(path)
+    assert "reaches to the cell Z1048576" in refused(*BATCH, path)
+    assert sdpa(*BATCH, path, "--sheet", "old").json["text"] == "draft"
+
+
+def test_parquet_gives_the_columns_that_are_used(tmp_path):
+    late = pyarrow.array([2**38], pyarrow.timestamp("s"))
+    table = pyarrow.table({"text": ["café".encode()], "when": late, "audio": [[0.5] * 4_000_000]})
+    parquet.write_table(table, path := tmp_path / "a.parquet")
+    record = sdpa(*BATCH, path, "--keep", "when").json
+    assert (record["text"], record["source"]["columns"]["when"][:6]) == ("café", "10680-")

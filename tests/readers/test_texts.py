@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdpa_cli.readers.lines import Line
-from sdpa_cli.readers.texts import split_texts
+from sdpa_cli.readers.prose import split_texts
 from tests.support import BERT, environment, refused, sdpa
 
 BATCH = "batch", "--json", "-m", "textbook", "--jobs", 1

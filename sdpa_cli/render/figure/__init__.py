@@ -23,7 +23,7 @@ from sdpa_cli.types import blocks as b
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MARGIN = 16
+MARGIN, BARE_MARGIN = 16, 6
 PARAGRAPH_WIDTH = 440
 
 
@@ -93,8 +93,9 @@ class _Composer:
         for index, note in enumerate(notes):
             gap = 1 if index else 12 * zoom
             content.below(paragraph(note, width, 7.5 * zoom, palette.muted), gap)
-        figure = Scene(content.width + 2 * MARGIN * zoom, content.height + 2 * MARGIN * zoom)
-        figure.put(content, MARGIN * zoom, MARGIN * zoom)
+        margin = zoom * (BARE_MARGIN if palette.options.no_notes else MARGIN)
+        figure = Scene(content.width + 2 * margin, content.height + 2 * margin)
+        figure.put(content, margin, margin)
         return figure
 
     def stack(self, blocks: Sequence[b.Block], gap: float) -> Scene:

@@ -39,7 +39,7 @@ _format_weight = lru_cache(maxsize=2048)(formatting.format_weight)  # rounded we
 
 def draw_maps(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     """The maps in the chosen style, and the notes that go under them."""
-    style = palette.options.style
+    style = map_blocks.figure_style(result, palette.options)
     if style == "heatmap" and not (map_blocks.ranks_passages(result) and len(result.maps) == 1):
         scene, notes = _heatmap_style(result, palette)
     elif style in ("heatmap", "text") and result.has_long_units and not result.signed:
@@ -48,13 +48,13 @@ def draw_maps(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
         scene, notes = _text_style(result, palette)
     else:
         scene, notes = _link_styles(result, palette)
-    notes += captions.notes(result, style != "links", _shows_head_links(result, palette))
+    shows_head_links = style == "heatmap" and _has_head_links(result, palette)
+    notes += captions.notes(result, style != "links", shows_head_links)
     return scene, notes
 
 
-def _shows_head_links(result: MapSet, palette: Palette) -> bool:
-    is_default = palette.options.style == "heatmap" and palette.options.top == 1
-    return is_default and bool(result.head_links)
+def _has_head_links(result: MapSet, palette: Palette) -> bool:
+    return palette.options.top == 1 and bool(result.head_links)
 
 
 def _cell_colours(
@@ -117,7 +117,7 @@ def _heatmap_style(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
     zoom = text_zoom(scene)
     height = min(max(scene.height - top, 70), 420 * zoom)
     scene.beside(colour_bar(scale, height, palette, name, zoom), 12 * zoom, top)
-    if _shows_head_links(result, palette):
+    if _has_head_links(result, palette) and not palette.options.no_notes:
         scene.beside(_head_links(result, top, palette), 14)
     return scene, notes
 
@@ -188,7 +188,7 @@ def _heatmap(
     keys, weights = result.keys, np.concatenate([map_.weights for map_ in maps])
     colours = [_cell_colours(result, map_.shades, map_.mask, scale, palette) for map_ in maps]
     outlined = []
-    if cell >= (13 if len(maps) == 1 else 9) and not _shows_head_links(result, palette):
+    if cell >= (13 if len(maps) == 1 else 9) and not _has_head_links(result, palette):
         for row, map_ in enumerate(maps):
             links = result.shown_links(map_, palette.options.top)
             outlined += [(row + link.query, link.key) for link in links]

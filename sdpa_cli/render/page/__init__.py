@@ -117,7 +117,11 @@ class _Report:
                 return self._image(block)
             case MapSet():
                 cells = len(block.maps) * len(block.queries) * len(block.keys)
-                if block.signed and self.options.style == "heatmap" and cells <= MAX_TABLE_CELLS:
+                if (
+                    block.signed
+                    and self.options.style in (None, "heatmap")
+                    and cells <= MAX_TABLE_CELLS
+                ):
                     return _scrollable(self._signed_maps(block))
                 return self._image(block)
             case b.Section(blocks, title, remark):

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from html import escape
 
 from sdpa_cli.formatting import model_name, printable
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.options.calls import COMMANDS
 from sdpa_cli.records import Json
 from sdpa_cli.render.page.template import fill_template, script_json
@@ -15,15 +17,22 @@ _NOT_LAYOUT_MARKS = re.compile("[^\u061c\u200b\u200e\u200f\u202a-\u202c\u2060\u2
 _QUESTIONS = {command.name: command.question for command in COMMANDS}
 
 
-def page(records: Iterable[Json], summary: str = "", holds: str = "") -> Iterator[bytes]:
+def page(
+    records: Iterable[Json], summary: str = "", holds: str = "", look: RenderOptions | None = None
+) -> Iterator[bytes]:
     """The page for the `records` of a manifest, in pieces, so that a large one can be streamed.
 
     A report has the HTML of its `summary` above the cards, and says what it `holds`.
     """
     scripts = ("gallery-search.js", "gallery.js")
-    before, after = fill_template("gallery", scripts, "sdpa gallery", images="'self' file: data:")
+    title, theme = (printable(look.title or ""), look.theme) if look else ("", None)
+    before, after = fill_template("gallery", scripts, title or "sdpa gallery", "'self' file: data:")
+    if theme:
+        before = before.replace(b"<html ", f'<html data-theme="{theme}" '.encode(), 1)
     if holds:
-        above = f'<div id="overview">{summary}<p id="holds" class="muted">{holds}</p></div><header>'
+        heading = f'<h1 id="title" dir="auto">{escape(title)}</h1>' if title else ""
+        summary += f'<p id="holds" class="muted">{holds}</p>'
+        above = f'<div id="overview">{heading}{summary}</div><header>'
         before = before.replace(b"<header>", above.encode(errors="backslashreplace"), 1)
     yield before
     for record in records:
@@ -44,8 +53,8 @@ def _card(record: Json) -> dict[str, object]:
     }
     for name in ("files", "edited", "outdated", "correct", "picture", "unsupported"):
         card[name] = record.get(name)
-    for name in ("text", "summary", "answer", "error"):
-        card[name] = _printable(str(record.get(name, "")))
+    for name in ("text", "summary", "answer", "error", "toward"):
+        card[name] = _printable(str(record.get(name) or ""))
     if effects := record.get("effects"):  # the text in pieces, each with its effect or None
         text, pieces, end = record["text"], list[tuple[str, float | None]](), 0
         for start, stop, effect in effects:

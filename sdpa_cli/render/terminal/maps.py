@@ -50,7 +50,7 @@ class MapPrinter:
 
     def __init__(self, result: MapSet, options: RenderOptions, screen: Screen) -> None:
         self.result, self.options, self.screen = result, options, screen
-        self.style, self.top = options.style, options.top
+        self.style, self.top = options.style or "heatmap", options.top
         self._shows_head_links = False
         if self.style == "text":
             self.scale = extent_scale(map_blocks.text_extent(result), options, screen.theme)

@@ -3,14 +3,14 @@
 // Letters that Unicode doesn't split into a base and an accent.
 const PLAIN_LETTERS = { ς: "σ", ß: "ss", ı: "i", ł: "l", ø: "o", đ: "d", æ: "ae", œ: "oe" };
 
-// Normalizes case, accents, quotes and dashes.
+// Normalizes case, accents, quotes, dashes and white space.
 function fold(text) {
-  if (/^[ -~]*$/.test(text)) return text.toLowerCase();
+  if (/^[ -~]*$/.test(text)) return text.toLowerCase().replace(/  +/g, " ");
   return text
     .replace(/[‘’‚ʼ´]/g, "'")
     .replace(/[“”„]/g, '"')
     .replace(/[‐‑–—]/g, "-")
-    .replace(/[↵⇥]/g, " ")
+    .replace(/[↵⇥\s]+/g, " ")
     .normalize("NFKD")
     .toLowerCase()
     .replace(/[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\p{Cf}]/gu, "") // accents, and Hebrew and Arabic vowels
@@ -23,7 +23,7 @@ function parseQuery(query, fields) {
   const terms = [];
   for (const [whole, name, phrase, word] of fold(query).matchAll(/(?:([^\s:"]+):\s*)?(?:"([^"]*)"?|(\S+))/g)) {
     const words = phrase ?? word;
-    if (name === undefined || fields.has(name)) terms.push({ field: name, words });
+    if (name === undefined || fields.has(name)) terms.push({ field: name, words, whole });
     else if (/\.\w+:\d+:?$/.test(whole)) terms.push({ field: "file", words: whole.replace(/:$/, "") }); // as errors print it
     else terms.push(...whole.split(/[\s"]+/).map((words) => ({ words })));
   }
@@ -46,10 +46,17 @@ function foldInBackground(entries, from = 0) {
   if (step.length) setTimeout(() => foldInBackground(entries, from + step.length));
 }
 
-function matches(entry, { field, words }) {
+function matches(entry, { field, words, whole }) {
   if (!field) return searchText(entry).includes(words);
-  if (field === "word" && entry.pieces.length) return entry.pieces.some(([text]) => fold(text) === words);
+  if (searchText(entry).includes(whole)) return true; // a text may itself say "Answer: yes"
+  if (field === "word" && entry.pieces.some(([text]) => fold(text) === words)) return true;
+  if (field === "word" && !entry.pieces.length && hasWord(fold(entry.text), words)) return true;
   return fieldsOf(entry).some(([name, value]) => fold(name) === field && includesWholeNumbers(fold(value), words));
+}
+
+function hasWord(text, word) {
+  const literal = word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
+  return new RegExp(`(?<![\\p{L}\\p{N}])${literal}(?![\\p{L}\\p{N}])`, "u").test(text);
 }
 
 // Like includes, except that 1 isn't found in 10 or 21.
@@ -79,7 +86,7 @@ function matchMask(characters, terms) {
 // The nodes that show a text with its matches marked. A long one is cut around the first match.
 function excerpt(text, terms, length = 300) {
   const characters = [...text];
-  const hits = matchMask(characters, terms.filter(({ field }) => !field));
+  const hits = matchMask(characters, terms.filter(({ field }) => !field || field === "word"));
   const first = hits.indexOf(true);
   const start = first < length - 40 ? 0 : Math.max(Math.min(first - length / 3, characters.length - length), 0);
   const end = Math.min(start + length, characters.length);

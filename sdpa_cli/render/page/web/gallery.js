@@ -13,6 +13,9 @@ const fields = new Set([...names, "word"].map(fold));
 
 const labelColumns = [...new Set(entries.map(({ labelColumn }) => labelColumn))].filter(Boolean);
 
+const explained = new Set(entries.filter(({ pieces }) => pieces.length).map(({ toward }) => toward ?? "the score"));
+const sharedAnswer = explained.size === 1 ? [...explained][0] : null;
+
 const FILTERS = {
   all: { name: "all", test: () => true },
   wrong: { name: "wrong answers", hint: "The answer differs from the label", test: ({ correct }) => correct === false },
@@ -40,6 +43,19 @@ function shaded(pieces, terms) {
   });
 }
 
+function legend(answer) {
+  const swatch = (name, ...text) => element("span", { className: "swatch", style: `--shade:var(--${name})` }, ...text);
+  return [swatch("primary", "for ", element("bdi", {}, answer)), " ", swatch("accent", "against")];
+}
+
+// A browser won't follow a link to a picture that is inside the page.
+function enlarge(event, image) {
+  event.preventDefault();
+  const dialog = element("dialog", { onclick: () => dialog.close(), onclose: () => dialog.remove() }, image.cloneNode());
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
 function card(entry, terms) {
   const { text, summary, error, correct, labelColumn, warnings, kept, set, files, edited, outdated } = entry;
   const line = (className, ...content) => element("p", { className }, ...content);
@@ -52,7 +68,9 @@ function card(entry, terms) {
       line(sources.length ? "" : "error", marked(piece), sources.length ? "" : " [no source]"),
       ...sources.map((source) => line("cell muted source", marked(source))),
     ]),
-    summary && line("summary", marked(summary)),
+    // Each quoted word is set apart, or one in Persian would turn the numbers beside it around.
+    summary && line("summary", ...summary.split(/("[^"]*")/).map(marked)),
+    entry.toward && !sharedAnswer && entry.pieces.length && line("cell muted", ...legend(entry.toward)),
     ...kept.filter(isMissedLabel).map(([name, cell]) => line("true-label", `✗ wrong: ${name} is `, marked(cell), fold(entry.trueLabel ?? cell) === fold(cell) ? "" : ` (${entry.trueLabel})`)),
     ...set.map(([option, cell]) => line("cell muted", `--${option} `, marked(cell))),
     cells.length && line("cell muted", ...cells.slice(1)),
@@ -67,7 +85,7 @@ function card(entry, terms) {
   if (picture) {
     const alt = summary || `Attention in: ${excerpt(text, []).join("")}`;
     const image = element("img", { loading: "lazy", src: picture, alt });
-    figure.prepend(entry.picture ? image : element("a", { href: picture }, image));
+    figure.prepend(element("a", entry.picture ? { href: "#", onclick: (event) => enlarge(event, image) } : { href: picture }, image));
   }
   return figure;
 }
@@ -147,12 +165,13 @@ for (const table of document.querySelectorAll("#overview table")) {
     const search = `word:"${cell.textContent}"`;
     const onclick = (event) => {
       event.preventDefault();
+      history.pushState(null, "", location.href); // so that Back returns to the ranking
       choose({ search: (byId("search").value = search), only: "all" });
     };
     cell.replaceChildren(element("a", { href: `#${new URLSearchParams({ search })}`, onclick }, ...cell.childNodes));
   }
 }
-if (entries.some(({ pieces }) => pieces.length)) byId("holds").append(" In each text, blue words support the first answer named below it, and orange ones oppose it.");
+if (sharedAnswer) byId("holds").append(" The words are shaded: ", ...legend(sharedAnswer));
 onhashchange = applyUrl;
 applyUrl();
 foldInBackground(entries);

@@ -2,21 +2,23 @@
 
 import base64
 import json
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import IO
 
-from sdpa_cli import api, files
-from sdpa_cli.batch.run import Batch, manifest_record
+from sdpa_cli import api
+from sdpa_cli.api.bulk import accuracy_of
+from sdpa_cli.batch.run import manifest_record
+from sdpa_cli.batch.to_stream import SpooledBatch
 from sdpa_cli.batch.workers import Job, Outcome
-from sdpa_cli.errors import InputError, OutputError
+from sdpa_cli.describe.mean_columns import accuracy_blocks
+from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import plural, shorten
+from sdpa_cli.options import RenderOptions
 from sdpa_cli.readers.texts import InputText
 from sdpa_cli.records import Json
 from sdpa_cli.render import data
 from sdpa_cli.render.page import gallery, report_html
+from sdpa_cli.types import blocks as b
 
 MAX_CARDS = 5000  # of the texts that are wrong, unsupported or failed, and as many of the others
 MAX_PICTURES = 200
@@ -24,39 +26,46 @@ MAX_CHARACTERS = 2000  # of a text
 
 
 @dataclass(kw_only=True)
-class ReportBatch(Batch):
+class ReportBatch(SpooledBatch):
     """Keeps a limited number of cards, and spools every record to disk for the summary."""
 
-    path: str
+    look: RenderOptions
     _cards: list[Json] = field(default_factory=list)
 
     def run(self, jobs: int, show_progress: bool) -> None:
         # The summary needs every record, so --only applies to the cards alone.
         self._chosen, self.grader = self.grader, self.grader._replace(only_wrong=False)
         self._counts, self._jobs = {True: 0, False: 0}, 0
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                spool = Path(folder, "records.jsonl")
-                with spool.open("wb") as file:
-                    self._spool: IO[bytes] = file
-                    super().run(jobs, show_progress)
-                summary = self._summary(spool)
-        except OSError as error:
-            raise OutputError(f"Can't write a temporary file: {error}. Set TMPDIR.") from error
+        super().run(jobs, show_progress)
+
+    def _content(self) -> Iterator[bytes]:
         total = self.written + self.failed
         holds = f"This report lists {len(self._cards):,} of {plural(total, 'text')}."
         if self._jobs > MAX_PICTURES and "png" in self.bulk.formats:
             holds += f" The first {MAX_PICTURES} have pictures."
-        files.write(self.path, b"".join(gallery.page(self._cards, summary, holds)))
+        summary, toward = self._summary()
+        cards = (_signed_toward(toward, card) for card in self._cards)
+        shown = report_html(summary, self.look) if summary.blocks else ""
+        return gallery.page(cards, shown, holds, self.look)
 
-    def _summary(self, spool: Path) -> str:
-        """The mean of the results as HTML, or nothing if they are of a kind that has none."""
+    def _summary(self) -> tuple[b.Document, str | None]:
+        """The mean of the results, or else their accuracy. For words, the answer that + is for."""
         answer = self.bulk.options.get("answer") if self._has_words else None
         try:
-            mean = api.mean(spool, answer=answer)
-        except InputError:
-            return ""
-        return report_html(mean.document("page"), mean.render_options)
+            mean = api.mean(map(json.loads, self._spool), answer=answer)
+        except InputError:  # they are of a kind that has no mean
+            self._spool.seek(0)
+            records = (record for record in map(json.loads, self._spool) if "error" not in record)
+            lines = (
+                one | {"answer": one.get("model_answer") or one.get("answer")} for one in records
+            )
+            document, toward = (
+                b.Document("", accuracy_blocks(accuracy_of(lines), self.written)),
+                None,
+            )
+        else:
+            document, toward = mean.document("page"), mean.answer if self._has_words else None
+        return document._replace(title="") if self.look.title is not None else document, toward
 
     @property
     def _has_words(self) -> bool:
@@ -81,8 +90,18 @@ class ReportBatch(Batch):
         if png := outcome.contents.get("png"):
             card["picture"] = f"data:image/png;base64,{base64.b64encode(png).decode()}"
         elif self.bulk.command.name == "why" and not outcome.problem:
-            card["effects"] = list(_effects(json.loads(outcome.contents["json"])))
+            record = json.loads(outcome.contents["json"])
+            card["effects"], card["toward"] = list(_effects(record)), record.get("answer")
+            card["classes"] = self.grader.labels.classes or record.get("labels", ())
         self._cards.append(card | {"text": shorten(card["text"], MAX_CHARACTERS)})
+
+
+def _signed_toward(answer: str | None, card: Json) -> Json:
+    """Of two classes, give a card's effects the signs that they have in the summary."""
+    if answer is None or card.get("toward") in (None, answer) or len(card["classes"]) != 2:
+        return card
+    flipped = [(start, end, -effect) for start, end, effect in card["effects"]]
+    return card | {"effects": flipped, "toward": answer}
 
 
 def _effects(record: Json) -> Iterator[tuple[int, int, float]]:
