@@ -91,9 +91,9 @@ class HeadLinkFinder:
         """A word's best supported links, each in the head where its excess is largest."""
         keys, weights, excess = (array[:, query].tolist() for array in self._votes)
         best_head: dict[int, int] = {}
-        for head in sorted(range(len(keys)), key=lambda head: -excess[head]):
-            if excess[head] >= MIN_EXCESS:
-                best_head.setdefault(keys[head], head)
+        clear = np.flatnonzero(self._votes.excess[:, query] >= MIN_EXCESS).tolist()
+        for head in sorted(clear, key=excess.__getitem__, reverse=True):
+            best_head.setdefault(keys[head], head)
         ranked = sorted(best_head.items(), key=lambda found: -self._support[query, found[0]])
         return [
             HeadLink(*self._heads[head], query, key, weights[head]) for key, head in ranked[:count]
@@ -107,9 +107,12 @@ class HeadLinkFinder:
 def _diagonal_sums(maps: Array | Mask) -> Array:
     """[..., queries, keys] → [..., diagonals]. Cell (i, j) is on diagonal j − i + queries."""
     *heads, queries, keys = maps.shape
-    sums = np.zeros((*heads, queries + keys), np.float32)
-    for query in range(queries):
-        sums[..., queries - query :][..., :keys] += maps[..., query, :]
+    # With the rows reversed and padded, reading them one shorter shifts each a step further.
+    width = queries + keys
+    padded = np.zeros((*heads, queries, width + 1), np.float32)
+    padded[..., 1 : keys + 1] = maps[..., ::-1, :]
+    shifted = padded.reshape(*heads, -1)[..., : queries * width].reshape(*heads, queries, width)
+    sums: Array = shifted.sum(axis=-2)
     return sums
 
 

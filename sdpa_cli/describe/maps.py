@@ -16,7 +16,7 @@ from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Ints, Link, Map, MapSet, Mask
 from sdpa_cli.types import blocks as b
 
-MAX_MATRIX_WORDS = 60
+MAX_MATRIX_WORDS = 48
 MAX_COPIES = 24
 MAX_COPY_WORDS = 100
 NO_LINKS = "There are no links to show: all are masked or negligible."
@@ -35,6 +35,16 @@ def figure_style(result: MapSet, options: RenderOptions) -> Style:
     is_plain = len(result.maps) == 1 and not (result.signed or result.has_long_units)
     is_long = len(result.keys) > MAX_MATRIX_WORDS and result.attention != "cross"
     return options.style or ("text" if is_plain and is_long and result.strings else "heatmap")
+
+
+def with_figure_title(document: b.Document, options: RenderOptions) -> b.Document:
+    """A title that quotes the text is replaced, where the picture is that text itself."""
+    maps = document.blocks[0]
+    if not isinstance(maps, MapSet) or options.style or figure_style(maps, options) != "text":
+        return document
+    is_one_row = len(maps.queries) == 1 or maps.rows
+    subject = captions.query_name(maps) if is_one_row else "the text"
+    return document._replace(title=f"Which words does {subject} attend to?")
 
 
 def merges_rows(result: MapSet) -> bool:

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from sdpa_cli.describe import document as document_of
+from sdpa_cli.describe.maps import with_figure_title
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import printable, quote
 from sdpa_cli.options import RenderOptions
@@ -62,6 +63,8 @@ def load_writer(name: str) -> ModuleType:
 def describe(result: Record, options: RenderOptions, medium: Medium) -> Document:
     """The result's blocks for `medium`, with --no-notes and --title applied."""
     document = document_of(result, medium)
+    if medium == "figure" and result.kind == "show":
+        document = with_figure_title(document, options)
     if options.no_notes:
         plots = [block for block in document.blocks if not _is_prose(block)]
         document = Document("", plots or document.blocks)

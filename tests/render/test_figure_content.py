@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import sdpa_cli
 from tests.figures import Figure
 from tests.support import BERT, FOX, GPT2, THOMAS
 
@@ -172,3 +173,19 @@ def test_shaded_words_in_hebrew_run_from_right_to_left():
     figure = Figure("why", " ".join(words), "-m", GPT2)
     first, second, third = (next(t.x for t in figure.texts if t.words == word) for word in words)
     assert first > second > third
+
+
+def test_a_long_text_is_shaded_unless_the_matrix_is_asked_for():
+    result = sdpa_cli.load("textbook").attention("the dog slept " * 20)
+    shaded, matrix = (result.encode("svg", style=s).content.decode() for s in (None, "heatmap"))
+    assert "Which words does the text attend to?" in shaded and "attends to (key)" not in shaded
+    assert "attends to (key)" in matrix
+
+
+def test_the_bare_plot_has_no_panel_of_links(real):
+    from matplotlib.figure import Figure
+
+    result = sdpa_cli.load(real()).attention("a quick brown fox")
+    assert b"clearest link" in result.encode("svg").content
+    assert b"clearest link" not in result.encode("svg", no_notes=True).content
+    assert result.plot(Figure().add_subplot()).get_xlim()[1] < 320

@@ -128,11 +128,17 @@ def letter_positions(text: str, bold: bool) -> list[float]:
 @cache
 def _advance(pair: tuple[str, str], bold: bool) -> float:
     """The distance from one letter to the next, with kerning, in ems."""
-    face = font((_default_file(bold),))
-    face.set_size(100, 72)
+    face = _measuring_font(bold)
     first, second = (face.get_char_index(ord(letter or "\0")) for letter in pair)
     advance = face.load_glyph(first, UNHINTED).linearHoriAdvance / 65_536
     return (advance + face.get_kerning(first, second, Kerning.UNFITTED) / 64) / 100
+
+
+@cache
+def _measuring_font(bold: bool) -> FT2Font:
+    face = FT2Font(_default_file(bold))
+    face.set_size(100, 72)
+    return face
 
 
 def width(text: str, size: float, bold: bool = False) -> float:

@@ -116,9 +116,10 @@ def _heatmap_style(result: MapSet, palette: Palette) -> tuple[Scene, list[str]]:
             notes.append("A dash marks a cell that is clearly below 0.")
     zoom = text_zoom(scene)
     height = min(max(scene.height - top, 70), 420 * zoom)
-    scene.beside(colour_bar(scale, height, palette, name, zoom), 12 * zoom, top)
     if _has_head_links(result, palette) and not palette.options.no_notes:
-        scene.beside(_head_links(result, top, palette), 14)
+        scene.beside(_head_links(result, top, palette), 4)
+        name = "mean weight"
+    scene.beside(colour_bar(scale, height, palette, name, zoom), 12 * zoom, top)
     return scene, notes
 
 
@@ -128,22 +129,24 @@ def _head_links(result: MapSet, top: float, palette: Palette) -> Scene:
     cell = cell_size(max(len(queries), len(keys)))
     rows, size = GridAxis(queries, groups=result.queries.parts).edges(cell), min(0.7 * cell, 10)
     links = result.head_links
-    left = max(fonts.width(queries[link.query], size) for link in links)
-    bars = left + 2.6 * size + max(fonts.width(keys[link.key], size, True) for link in links)
-    scene = Scene(bars + 50 + 7 * size)
+    bars = 2 * size + max(fonts.width(keys[link.key], size, True) for link in links)
+    names = bars + 32 + 2.4 * size
+    scene = Scene(max(names + 5 * size, 104))
     scene.add(Label(0, top - 9, "clearest link in one head", 8.5, palette.muted))
     for rank, (layer, head, query, key, weight) in enumerate(links):
         y = top + cell / 2 + (rows[query] if result.focus is None else rank * 1.6 * size)
-        # The number and the head are separate labels, so that the PNG can reuse each one's pixels.
-        number, x = formatting.format_weight(weight), bars + 50 * weight + 4
-        name = f"in {captions.head_name(layer, head)}"
         scene.add(
-            Label(left, y, queries[query], size, palette.text, 1),
-            Label(left + 0.9 * size, y, "→", size, palette.muted, 0.5),
-            Label(left + 1.8 * size, y, keys[key], size, palette.text, bold=True),
-            Box(bars, y - size / 2, 50 * weight, size, palette.accent),
-            Label(x, y, number, 0.9 * size, palette.muted),
-            Label(x + (0.57 * len(number) + 0.05) * size, y, name, 0.9 * size, palette.muted),
+            Label(0, y, "→", size, palette.muted),
+            Label(1.3 * size, y, keys[key], size, palette.text, bold=True),
+            Box(bars, y - size / 2, 30 * weight, size, palette.accent),
+            Label(
+                bars + 30 * weight + 3,
+                y,
+                formatting.format_weight(weight),
+                0.9 * size,
+                palette.text,
+            ),
+            Label(names, y, f"head {captions.head_name(layer, head)}", 0.9 * size, palette.muted),
         )
         scene.height = max(scene.height, y + size)
     return scene

@@ -6,6 +6,7 @@ thousands of figures. For the same reason the file is written here: 1.7 ms again
 
 import math
 import struct
+import threading
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,10 +24,14 @@ from sdpa_cli.types import Ints
 MAX_PIXELS = 250_000_000
 MAX_DEFAULT_PIXELS = 64_000_000  # without --dpi; a heatmap of 530 words has about 45 million
 MAX_CACHED_LETTER = 40  # the font size in pixels
-STRIP_ROWS = 64  # compressed at a time, which saves a copy of the whole picture
+MAX_KEPT_BYTES = 24_000_000
 
+Bytes = NDArray[np.uint8]
 Pixels = NDArray[np.uint32]
 """One number for each pixel, whose bytes are red, green, blue and 255."""
+
+
+_kept = threading.local()
 
 
 def limit_dpi(scene: Scene, dpi: int) -> int:
@@ -53,14 +58,28 @@ def encode(scene: Scene, background: Colour, dpi: int) -> bytes:
             canvas.cells(shape)
         elif isinstance(shape, Box):
             canvas.box(shape)
-    return _png_file(canvas.pixels, dpi)
+    return _png_file(canvas.rows, dpi)
+
+
+def _reused_memory(size: int) -> Bytes:
+    """Fresh memory is slow to fill, so each thread keeps that of one small canvas."""
+    if size > MAX_KEPT_BYTES:
+        return np.empty(size, np.uint8)
+    if not hasattr(_kept, "memory"):
+        _kept.memory = np.empty(MAX_KEPT_BYTES, np.uint8)
+    memory: Bytes = _kept.memory[:size]
+    return memory
 
 
 class Canvas:
+    """`pixels` is a view of `rows`, which are as PNG has them: each starts with its filter, 0."""
+
     def __init__(self, scene: Scene, background: Colour, dpi: int) -> None:
         self.dpi, self.zoom = dpi, dpi / 72
-        shape = self.px(scene.height), self.px(scene.width)
-        self.pixels: Pixels = np.full(shape, _pixel(background), np.uint32)
+        height, width = self.px(scene.height), self.px(scene.width)
+        self.rows = _reused_memory(height * (1 + 4 * width)).reshape(height, -1)
+        self.rows[:] = np.frombuffer(b"\0" + bytes([*channels(background), 255]) * width, np.uint8)
+        self.pixels: Pixels = self.rows[:, 1:].view(np.uint32)
 
     def px(self, points: float) -> int:
         """Convert points to whole pixels."""
@@ -90,14 +109,16 @@ class Canvas:
         column_at = np.arange(columns).repeat(np.diff(xs))
         lines = _pixels(cells.colours).take(column_at, axis=1)
         blank = cells.colours == BLANK
-        has_blanks = blank.any(axis=1).tolist()
+        has_blanks = blank.any()
         inside = np.arange(xs[0], xs[-1]) < xs[column_at + 1] - gap
+        if gap and not has_blanks:  # the gaps keep the colour that lies beneath the first row
+            lines = np.where(inside, lines, self.pixels[ys[0], xs[0] : xs[-1]])
         for row, line in enumerate(lines):
             area = self.pixels[ys[row] : ys[row + 1] - gap, xs[0] : xs[-1]]
-            if has_blanks[row]:
+            if has_blanks:
                 np.copyto(area, line, where=inside & ~blank[row, column_at])
             else:
-                area[:] = np.where(inside, line, area[:1]) if gap else line
+                area[:] = line
 
         centres = ((xs[:-1] + xs[1:] - gap) // 2).tolist()
         for row, numbers in enumerate(cells.numbers):
@@ -113,12 +134,13 @@ class Canvas:
     def label(self, label: Label) -> None:
         if not label.text:
             return
-        alpha, left, top = _text_bitmap(label.text, label.size, self.dpi, label.bold, label.angle)
         x, y = label.origin()
+        alpha, left, top = _text_bitmap(label.text, label.size, self.dpi, label.bold, label.angle)
         left, top = max(self.px(x) + left, 0), max(self.px(y) + top, 0)
         area = self.pixels[top : top + alpha.shape[0], left : left + alpha.shape[1]]
         if area.size:
-            alpha = alpha[: area.shape[0], : area.shape[1]]
+            if area.shape != alpha.shape:
+                alpha = alpha[: area.shape[0], : area.shape[1]]
             # A flat label may lie on a coloured box. A slanted one is always on the background.
             beneath = self.pixels[0, 0] if label.angle else area[len(area) // 2, 0]
             np.copyto(area, _blends(int(beneath), label.colour).take(alpha), where=alpha > 0)
@@ -213,23 +235,18 @@ def _number_tile(text: str, size: float, dpi: int, colour: Colour) -> tuple[Pixe
     return _blends(_pixel(colour), text_colour(colour)).take(alpha), top
 
 
-def _png_file(pixels: Pixels, dpi: int) -> bytes:
+def _png_file(rows: Bytes, dpi: int) -> bytes:
     """ISA-L deflates these pictures in a tenth of zlib's time, and PNG's filters gain nothing.
 
     At levels 1 and 2, its output depends on the compressor's address in memory. Level 0 gives the
     same bytes every time.
     """
-    height, width = pixels.shape
-    compressor, compressed = isal_zlib.compressobj(0), []
-    rows = np.zeros((STRIP_ROWS, 1 + 4 * width), np.uint8)  # each starts with its filter: none
-    for strip in np.split(pixels, range(STRIP_ROWS, height, STRIP_ROWS)):
-        rows[: len(strip), 1:] = strip.view(np.uint8)
-        compressed.append(compressor.compress(rows[: len(strip)].data))
+    height, width = len(rows), rows.shape[1] // 4
     per_metre = round(dpi / 0.0254)
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0),
         b"pHYs" + struct.pack(">IIB", per_metre, per_metre, 1),
-        b"".join([b"IDAT", *compressed, compressor.flush()]),
+        b"IDAT" + isal_zlib.compress(rows.data, 0),
         b"IEND",
     )
     pieces = [b"\x89PNG\r\n\x1a\n"]

@@ -6,7 +6,7 @@ Units are points (1/72 inch), and y runs downwards.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sdpa_cli.render.colours import Colour
 from sdpa_cli.render.figure import fonts
@@ -88,7 +88,8 @@ class Scene:
 
     def put(self, other: "Scene", x: float, y: float) -> None:
         """Copy the shapes of `other` to (x, y), and grow to contain them."""
-        self.shapes += [shape._replace(x=shape.x + x, y=shape.y + y) for shape in other.shapes]
+        move: Any = tuple.__new__  # four times as fast as `_replace`. Each shape starts with x, y
+        self.shapes += [move(type(s), (s.x + x, s.y + y, *s[2:])) for s in other.shapes]
         self.width = max(self.width, x + other.width)
         self.height = max(self.height, y + other.height)
 
