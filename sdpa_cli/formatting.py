@@ -51,7 +51,7 @@ def as_argument(text: str) -> str | None:
     """Quote a text so that bash, cmd.exe and PowerShell all read it as it is. None if none can."""
     if re.fullmatch(r"(-[A-Za-z]|--[a-z-]+|[A-Za-z0-9_./][A-Za-z0-9_./:=+-]*)", text):
         return text
-    is_unsafe = re.search(r'["“”„$`!%]|\\(\\|$)', text) or not text.isprintable()
+    is_unsafe = re.search(r'["“”„$`%]|!(?! )|\\(\\|$)', text) or not text.isprintable()
     return None if is_unsafe or not text else f'"{text}"'
 
 

@@ -91,7 +91,7 @@ def test_a_plot_stays_in_its_axes():
 
 def test_a_plot_takes_the_options_for_drawing():
     result = sdpa_cli.load(GPT2).attention(TEXTS[0])
-    whole, bare = (result.plot(Figure().subplots(), **own) for own in ({}, {"no_notes": True}))
+    whole, bare = (result.plot(Figure().subplots(), **own) for own in ({"no_notes": False}, {}))
     assert bare.get_ylim()[0] < whole.get_ylim()[0]
 
 

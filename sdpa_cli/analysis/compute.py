@@ -11,7 +11,7 @@ from sdpa_cli.errors import InputError, Listener, Notice
 from sdpa_cli.formatting import as_label
 from sdpa_cli.options import ComputeOptions
 from sdpa_cli.readers.matrices import NamedMatrix, parse_number, read_labels, read_mask, read_matrix
-from sdpa_cli.records.steps import Explanation
+from sdpa_cli.records.steps import PROJECTIONS, Explanation
 from sdpa_cli.text.words import select_word
 from sdpa_cli.types import Array, Mask, OutputNeeds
 
@@ -44,14 +44,19 @@ def apply_formula(
 
 def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> Explanation:
     """Read and check the matrices, and apply the formula. K defaults to Q, and V to K."""
-    if options.q is None:
-        if options.k or options.v:
-            raise InputError("--k and --v need the queries too. Add --q.")
+    if options.q is None and not any([options.k, options.v, options.x]):
         listener.note(f'This is an example. Give your own queries as --q "{EXAMPLE}".')
-        options = replace(options, labels=options.labels or "the cat sat")
-    q = read_matrix("Q", EXAMPLE if options.q is None else options.q, listener.note)
-    k = q if options.k is None else read_matrix("K", options.k, listener.note)
-    v = k if options.v is None else read_matrix("V", options.v, listener.note)
+        options = replace(options, q=EXAMPLE, labels=options.labels or "the cat sat")
+    x, projections = _read_projections(options, needs, listener)
+    if x:
+        with np.errstate(all="ignore"):
+            q, k, v = (NamedMatrix(x.numbers @ w, x.labels) for w in projections.values())
+    elif options.q is None:
+        raise InputError("--k and --v need the queries too. Add --q.")
+    else:
+        q = read_matrix("Q", options.q, listener.note)
+        k = q if options.k is None else read_matrix("K", options.k, listener.note)
+        v = k if options.v is None else read_matrix("V", options.v, listener.note)
     if q.columns != k.columns:
         raise InputError(
             f"Q is {q} and K is {k}. QKᵀ needs the same number of columns in both: "
@@ -68,7 +73,7 @@ def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> 
     needs.check(1, q.rows, v.columns, "fewer rows in Q or fewer columns in V")
 
     query_labels = _labels(options.labels, "--labels", "Q", q, listener)
-    k_has_labels = k is not q and k.labels
+    k_has_labels = k is not q and not x and k.labels
     shared = options.labels if k.rows == q.rows and not k_has_labels else None
     key_labels = _labels(options.key_labels or shared, "--key-labels", "K", k, listener)
     queries, mask = list(map(as_label, query_labels)), _mask(options, q, k, listener)
@@ -98,10 +103,48 @@ def compute(options: ComputeOptions, needs: OutputNeeds, listener: Listener) -> 
         mask=mask,
         row=row,
         focused=options.focus is not None,
+        x=x.numbers if x else None,
+        projections=projections,
         why_scale=options.why_scale,
         notices=notices,
         **steps,
     )
+
+
+def _read_projections(
+    options: ComputeOptions, needs: OutputNeeds, listener: Listener
+) -> tuple[NamedMatrix | None, dict[str, Array]]:
+    """X, and W_Q, W_K and W_V, if --x is given."""
+    given = {name: getattr(options, name) for name in PROJECTIONS}
+    if options.x is None:
+        if any(given.values()):
+            raise InputError("--wq, --wk and --wv multiply the embeddings. Add --x.")
+        return None, {}
+    if options.q or options.k or options.v:
+        raise InputError(
+            "--x gives Q, K and V, as X times --wq, --wk and --wv. Leave out --q, --k and --v."
+        )
+    x, projections = read_matrix("X", options.x, listener.note), {}
+    needs.check(3, x.columns, x.columns, "fewer columns in X")
+    for option, typed in given.items():
+        name = f"W_{option[1].upper()}"
+        w = (
+            NamedMatrix(np.eye(x.columns))
+            if typed is None
+            else read_matrix(name, typed, listener.note)
+        )
+        if w.rows != x.columns:
+            raise InputError(
+                f"X is {x} and {name} is {w}. {name} needs a row for each column of X."
+            )
+        needs.check(1, x.rows, w.columns, f"fewer columns in {name}")
+        projections[option] = w.numbers
+    if projections["wq"].shape != projections["wk"].shape:
+        raise InputError(
+            f"W_Q has {len(projections['wq'].T)} columns and W_K has {len(projections['wk'].T)}. "
+            "QKᵀ needs the same number in both. One that you leave out is the identity."
+        )
+    return x, projections
 
 
 def _labels(

@@ -27,21 +27,27 @@ from sdpa_cli.engine.replies import prepare_input
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
 from sdpa_cli.options import LONG_LEVELS, InputOptions, Level, Selection
-from sdpa_cli.records.attention import Difference, HeadDistance, SideSummary
+from sdpa_cli.options.base import non_defaults
+from sdpa_cli.records.attention import Difference, HeadChange, HeadDistance, SideSummary
 from sdpa_cli.records.json_form import Json, to_json
 from sdpa_cli.text import captions
 from sdpa_cli.text.selection import select_range
 from sdpa_cli.text.words import find_words, fold, index_name, is_punctuation
 from sdpa_cli.types import (
+    Array,
     Axis,
     Map,
     MapAxes,
+    Mask,
     OutputNeeds,
     Part,
+    ShellCommand,
     Span,
     TokenizedInput,
 )
 from sdpa_cli.types.maps import REPLY, SecondSide
+
+MIN_CHANGE = 0.05  # of a link in one head, before that head is pointed out
 
 BY_WORD = Notice(
     "diff-by-word", "The two models tokenize this text differently, so it is compared by word."
@@ -70,8 +76,11 @@ def diff(
     input_options: InputOptions,
     selection: Selection,
     needs: OutputNeeds,
+    side_by_side: bool = False,
 ) -> Difference:
     """Compare two sides. `given` has the model and the text of each."""
+    if side_by_side and selection.each:
+        raise InputError("--side-by-side shows one map of each side. Leave out --each.")
     plans = [make_plan(model, input_options, selection) for model, _ in given]
     _check_comparable([model.name for model, _ in given], plans)
     sides = []
@@ -87,13 +96,27 @@ def diff(
     runs = [_run(*side, ranks_heads) for side in zip(sides, poolings, strict=True)]
     before: list[Map] = []
     after: list[Map] = []
-    distances = []
+    distances, head_changes, is_compared = [], [], _unchanged_links(axes, columns)
     for first, second in zip_longest(*runs, fillvalue=[[]]):  # one model may have more layers
         before += first[0]
         after += second[0]
         for one, other in zip(first[1], second[1], strict=True) if ranks_heads else ():
-            distance = abs(_subtract(one, other, columns).weights).sum(axis=1).mean() / 2
-            distances.append(HeadDistance(one.layers[0], one.heads[0], float(distance)))
+            layer, head, both = one.layers[0], one.heads[0], _aligned(one, other, columns)
+            moved = abs(both[1] - both[0])
+            distances.append(HeadDistance(layer, head, float(moved.sum(axis=1).mean() / 2)))
+            query, key = map(int, np.unravel_index((moved * is_compared).argmax(), moved.shape))
+            if is_compared[query, key]:
+                old, new = both[:, query, key].tolist()
+                head_changes.append(
+                    HeadChange(
+                        layer=layer,
+                        head=head,
+                        query_index=query,
+                        key_index=key,
+                        first=old,
+                        second=new,
+                    )
+                )
 
     changes = [_subtract(one, other, columns) for one, other in zip(before, after, strict=True)]
     summaries = [
@@ -101,13 +124,46 @@ def diff(
         for side, (_, text) in zip(sides, given, strict=True)
     ]
     maps = axes.with_maps(changes).as_changes()
+    largest = max(head_changes, key=lambda one: abs(one.second - one.first), default=None)
+    if not largest or len(distances) < 2 or abs(largest.second - largest.first) < MIN_CHANGE:
+        largest = None
     return Difference(
         result=maps,
         stacked=selection.each is not None,
         notices=maps.notices,
-        sides=summaries,
+        summaries=summaries,
+        sides=_aligned(before[0], after[0], columns) if side_by_side else None,
+        largest_change=largest,
+        suggestion=_suggestion(given, input_options, selection, largest) if largest else None,
         rows=sorted(distances, key=lambda row: -row.distance),
     )
+
+
+def _unchanged_links(axes: MapAxes, columns: list[Match]) -> Mask:
+    """[queries, keys]: the links between words that are the same on both sides, but for sinks."""
+    rows, keys = (
+        np.array(["→" not in label[1:-1] for label in axis.labels])
+        for axis in (axes.queries, axes.keys)
+    )
+    rows = (rows & ~axes.queries.special) | (axes.focus is not None)
+    return np.outer(rows, keys & ~axes.sink_mask & [match.is_shared for match in columns])
+
+
+def _suggestion(
+    given: list[tuple[LoadedModel, str]],
+    inputs: InputOptions,
+    selection: Selection,
+    change: HeadChange,
+) -> ShellCommand | None:
+    """The same two texts, side by side in one head."""
+    (model, text), (other_model, other_text) = given
+    if other_model is not model:
+        return None
+    selection = replace(
+        selection, layer="all", each=None, head=captions.head_name(change.layer, change.head)
+    )
+    options = non_defaults(inputs, selection) | {"other": other_text, "side_by_side": True}
+    return ShellCommand("diff", text, model.flags | options)
 
 
 def _check_comparable(names: list[str], plans: list[Plan]) -> None:
@@ -136,16 +192,21 @@ def _run(side: _Side, pooling: Pooling, by_head: bool) -> Iterator[Sequence[list
     return maps_by_layer(model, tokenized, plans, [pooling] * len(plans))
 
 
+def _aligned(first: Map, second: Map, columns: list[Match]) -> Array:
+    """Return both maps over the aligned columns, [2, queries, keys]. A missing word gets 0."""
+    both = np.zeros((2, len(first.weights), len(columns)), np.float32)
+    for side, attention in enumerate((first, second)):
+        both[side][:, [match[side] is not None for match in columns]] = attention.weights
+    return both
+
+
 def _subtract(first: Map, second: Map, columns: list[Match]) -> Map:
-    """Return second − first over the aligned columns. A side gives 0 to a word that it lacks."""
-    shape = len(first.weights), len(columns)
-    change, masked = np.zeros(shape, np.float32), np.ones(shape, bool)
-    for side, (attention, sign) in enumerate([(first, -1), (second, 1)]):
-        present = [column for column, match in enumerate(columns) if match[side] is not None]
-        change[:, present] += sign * attention.weights
-        masked[:, present] &= attention.mask
+    """Return second − first. A cell is masked if neither side can see it."""
+    before, after = _aligned(first, second, columns)
+    one, other = (replace(side, weights=1.0 - side.mask) for side in (first, second))
+    masked = _aligned(one, other, columns).sum(axis=0) == 0
     mask = masked if masked.any() else None
-    return Map(first.layers, first.heads, change, mask, signed=True, pairs=first.pairs)
+    return Map(first.layers, first.heads, after - before, mask, signed=True, pairs=first.pairs)
 
 
 def _predict(side: _Side, text: str) -> Json | None:
@@ -302,10 +363,11 @@ def _merge_axes(first: Axis, second: Axis, matches: list[Match]) -> Axis:
 
 
 def _resolve_focus(focus: str, joint: MapAxes, sides: list[MapAxes], rows: list[Match]) -> str:
-    """Turn --focus into positions. A pair such as she→he has three names: that, she and he."""
+    """Turn --focus into positions. A pair such as she→he also goes by she/he, she and he."""
     is_cross = joint.attention == "cross"
     axis = joint.queries if is_cross else joint.keys
-    namings = [axis]
+    printed = [label.replace("→", "/") for label in axis.labels]
+    namings = [axis, Axis(printed, axis.spans, axis.parts)]
     for side, axes in enumerate(sides):
         names = (axes.queries if is_cross else axes.keys).labels
         labels = ["" if (index := match[side]) is None else names[index] for match in rows]

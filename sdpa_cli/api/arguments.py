@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial, wraps
 from inspect import Parameter, Signature, cleandoc
 from numbers import Integral, Real
@@ -13,14 +13,12 @@ from sdpa_cli.conversation import Conversation
 from sdpa_cli.errors import InputError, Listener
 from sdpa_cli.formatting import shorten
 from sdpa_cli.options.base import Declaration, Options, flag_of
-from sdpa_cli.options.calls import TextCall
 from sdpa_cli.text.limits import check_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 Call = TypeVar("Call", bound=Options)
-TextsCall = TypeVar("TextsCall", bound=TextCall)
 Owner = TypeVar("Owner")
 
 TEXT_AND_MESSAGES = (
@@ -75,24 +73,6 @@ def _with_parameters(call_class: Any, leading: tuple[str, ...], function: Any) -
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     helps = (f"    {name}: {call_class.help_of(name)}" for name in declared)
     run.__doc__ = "\n".join([cleandoc(function.__doc__ or ""), "", "Keywords:", *helps])
-    return run
-
-
-def one_or_many(method: Callable[[Owner, TextsCall], T]) -> Callable[[Owner, TextsCall], T]:
-    """Let a method take a list, an array or a column in place of its text, and return a list."""
-
-    @wraps(method)
-    def run(model: Owner, call: TextsCall) -> Any:
-        if (texts := as_texts(call.text)) is None:
-            return method(model, call)
-        results = []
-        for index, text in enumerate(texts):
-            try:
-                results.append(method(model, replace(call, text=text)))
-            except InputError as error:
-                raise InputError(f"texts[{index}]: {error}") from error
-        return results
-
     return run
 
 

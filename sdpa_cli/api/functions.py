@@ -11,7 +11,15 @@ from sdpa_cli.api.result import Result
 from sdpa_cli.describe import document
 from sdpa_cli.errors import InputError
 from sdpa_cli.messages import STDERR
-from sdpa_cli.options import ComputeOptions, MeanOptions, ModelOptions, RenderOptions, Selection
+from sdpa_cli.options import (
+    ComputeOptions,
+    MeanOptions,
+    ModelOptions,
+    RenderOptions,
+    Selection,
+    StepOptions,
+)
+from sdpa_cli.options.base import non_defaults
 from sdpa_cli.options.calls import ComputeCall, MeanCall, ReopenCall
 from sdpa_cli.records import Json, Record
 from sdpa_cli.render.formats import output_needs
@@ -27,9 +35,8 @@ def compute(call: ComputeCall) -> Result[Record]:
 
     render_options = call.subset(RenderOptions)
     needs = output_needs(call.formats, render_options)
-    return Result(
-        compute_formula(call.subset(ComputeOptions), needs, STDERR), render_options, STDERR
-    )
+    record = compute_formula(call.subset(ComputeOptions), needs, STDERR)
+    return Result(record.with_steps(call.given(StepOptions)), render_options, STDERR)
 
 
 @takes(ReopenCall)
@@ -46,7 +53,8 @@ def reopen(call: ReopenCall) -> list[Result[Record]]:
     with report_damage(display_name(path)):  # some damage only shows in describing a record
         for record in records:
             document(record, "terminal")
-    return [Result(record, render_options, STDERR) for record in records]
+    steps = non_defaults(call.subset(StepOptions))
+    return [Result(record.with_steps(steps), render_options, STDERR) for record in records]
 
 
 @takes(MeanCall)

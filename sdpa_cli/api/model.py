@@ -7,8 +7,9 @@ Each method imports its analysis when it is called, so that `sdpa show` starts q
 import json
 import os
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, runtime_checkable
 
@@ -25,11 +26,10 @@ from sdpa_cli.api.arguments import (
     check_type,
     load_conversation,
     method_takes,
-    one_or_many,
 )
-from sdpa_cli.api.result import Result
+from sdpa_cli.api.result import Result, Results
 from sdpa_cli.checkpoint.folder import Folder
-from sdpa_cli.checkpoint.names import ALIASES
+from sdpa_cli.checkpoint.names import ALIASES, IN_MEMORY
 from sdpa_cli.conversation import Conversation
 from sdpa_cli.engine import loading
 from sdpa_cli.engine.inputs import make_plan
@@ -42,6 +42,7 @@ from sdpa_cli.options import (
     ReadOptions,
     RenderOptions,
     Selection,
+    StepOptions,
     TargetOptions,
     WhyOptions,
     calls,
@@ -58,6 +59,8 @@ if TYPE_CHECKING:
     from sdpa_cli.records.heads import Profiles, Ranking, Relations
     from sdpa_cli.records.steps import Explanation, LayerExplanation
 
+TextsCall = TypeVar("TextsCall", bound=calls.TextCall)
+AnyResult = TypeVar("AnyResult", bound=Result[Record])
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 FALLBACK = Notice(
@@ -155,7 +158,7 @@ def _load_from_memory(
     weakref.finalize(opened.loaded.network, folder.cleanup)
     if not name:
         return opened
-    return Model(replace(opened.loaded, name=name, flags={"model": "SAVED_MODEL"}))
+    return Model(replace(opened.loaded, name=name, flags={"model": IN_MEMORY}))
 
 
 def _refuse_hooks(model: Saveable) -> None:
@@ -172,6 +175,26 @@ def _refuse_hooks(model: Saveable) -> None:
                     "does. Remove the hook before load(), or save the attention that your model "
                     "gives as .npy, and draw it with `sdpa render`."
                 )
+
+
+def one_or_many(
+    method: Callable[["Model", TextsCall], AnyResult],
+) -> Callable[["Model", TextsCall], AnyResult]:
+    """Let a method take a list, an array or a column in place of its text, and return a list."""
+
+    @wraps(method)
+    def run(model: "Model", call: TextsCall) -> Any:
+        if (texts := as_texts(call.text)) is None:
+            return method(model, call)
+        results = Results()
+        for index, text in enumerate(texts):
+            try:
+                results.append(method(model, replace(call, text=text)))
+            except InputError as error:
+                raise InputError(f"texts[{index}]: {error}") from error
+        return results
+
+    return run
 
 
 class Model:
@@ -212,12 +235,12 @@ class Model:
             raise InputError(TEXT_AND_MESSAGES)
         plan = make_plan(loaded, call.subset(InputOptions), call.subset(Selection))
         records = attention_in_threads(loaded, plan, texts, needs)
-        return [
+        return Results(
             Result(
                 record, render_options, loaded.listener, partial(attention_maps, loaded, plan, text)
             )
             for text, record in zip(texts, records, strict=True)
-        ]
+        )
 
     @method_takes(calls.DiffCall)
     @one_or_many
@@ -225,7 +248,7 @@ class Model:
         """Compare attention with that on another text, or of another model, as `sdpa diff` does.
 
         `weights` is the second map minus the first, with words matched in order. `distances`
-        [layers, heads] says how far each head moved.
+        [layers, heads] says how far each head moved. With `side_by_side`, `sides` has both maps.
         """
         from sdpa_cli.analysis.diff import diff
 
@@ -240,7 +263,8 @@ class Model:
                 '"he left") or diff(text, load("sst2")).'
             )
         needs = output_needs(call.formats, call.subset(RenderOptions))
-        record = diff([(self.loaded, text), second], input_options, call.subset(Selection), needs)
+        given, selection = [(self.loaded, text), second], call.subset(Selection)
+        record = diff(given, input_options, selection, needs, call.side_by_side)
         return self._result(record.with_top(call.top), call)
 
     @method_takes(calls.PredictCall)
@@ -290,11 +314,12 @@ class Model:
         plan = make_plan(self.loaded, input_options, call.subset(Selection))
         model = self.loaded.for_whole_maps("`explain`")
         needs = output_needs(call.formats, call.subset(RenderOptions))
+        record: Explanation | LayerExplanation
         if call.all_heads:
-            return self._result(explain_layer(model, plan, text, needs), call)
-        return self._result(
-            replace(explain(model, plan, text, needs), why_scale=call.why_scale), call
-        )
+            record = explain_layer(model, plan, text, needs)
+        else:
+            record = replace(explain(model, plan, text, needs), why_scale=call.why_scale)
+        return self._result(record.with_steps(call.given(StepOptions)), call)
 
     @method_takes(calls.FindCall)
     @one_or_many

@@ -13,7 +13,7 @@ import numpy as np
 from sdpa_cli import files
 from sdpa_cli.api.arguments import as_path, method_takes
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.options import RenderOptions
+from sdpa_cli.options import RenderOptions, StepOptions
 from sdpa_cli.options.calls import EncodeCall, Overrides, PlotCall, SaveCall
 from sdpa_cli.records import Record
 from sdpa_cli.render import data, formats
@@ -24,7 +24,7 @@ from sdpa_cli.types.blocks import Document, Medium
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FORMAT_OF = {"terminal": "table", "figure": "png", "page": "html"}
+_FORMAT_OF = {"terminal": "table", "figure": "png", "page": "html", "sheet": "md"}
 
 ResultType = TypeVar("ResultType", bound=Record, covariant=True)
 
@@ -102,7 +102,7 @@ class Result(Generic[ResultType]):
             output = os.path.expanduser(as_path(path))
             files.check_writable(output)
         format = formats.choose(format, output, self.value.formats)
-        encoded = self.encode(format, **call.given(RenderOptions))
+        encoded = self.encode(format, **call.given(Overrides))
         for notice in encoded.notices:
             self._listener.warn(notice.text)
         if not hasattr(path, "write"):
@@ -131,16 +131,12 @@ class Result(Generic[ResultType]):
         """The record and the options to draw it with."""
         given = call.given(RenderOptions)
         options = replace(self.render_options, **given) if given else self.render_options
-        value = self._value_for(format, options)
+        value = self._value_for(format, options).with_steps(call.given(StepOptions))
         return value.with_top(given["top"]) if "top" in given else value, options
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame: the rows of a ranking, or a line for each cell of a map."""
-        try:
-            pandas = import_module("pandas")
-        except ImportError:
-            raise InputError("to_frame() needs pandas: pip install pandas") from None
-        return pandas.DataFrame(data.frame_rows(self.value))
+        return _frame(data.frame_rows(self.value))
 
     def __str__(self) -> str:
         return self.encode("table").content.decode()
@@ -154,3 +150,25 @@ class Result(Generic[ResultType]):
         from sdpa_cli.render.page import for_notebook
 
         return for_notebook(self.document("page"), self.render_options)
+
+
+class Results(list[Result[Record]]):
+    """The results of many texts, in their order."""
+
+    def to_frame(self) -> Any:
+        """Return one pandas DataFrame for all. Its first columns are `text_index` and `text`."""
+        return _frame(
+            [
+                {"text_index": index, "text": result.text} | row
+                for index, result in enumerate(self)
+                for row in data.frame_rows(result.value)
+            ]
+        )
+
+
+def _frame(rows: list[dict[str, Any]]) -> Any:
+    try:
+        pandas = import_module("pandas")
+    except ImportError:
+        raise InputError("to_frame() needs pandas: pip install pandas") from None
+    return pandas.DataFrame(rows)

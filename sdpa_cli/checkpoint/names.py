@@ -84,3 +84,7 @@ def hub_id(name: str) -> str:
         if name in models.split():
             return f"{owner}/{name}"
     return name
+
+
+IN_MEMORY = "SAVED_MODEL"
+"""Stands in a command for a model that was loaded from memory, which no command can name."""

@@ -113,7 +113,7 @@ else:
     MAP_FORMATS,
     common="ask models column set_ label output format json",
     helps={
-        "output": "The output folder; one file, such as report.html, results.csv or results.jsonl; or -. Default: sdpa-out.",
+        "output": "A folder; one .html, .csv or .jsonl file; or -. Default: sdpa-out.",
         "format": "{formats} (show only); or several, with commas. Default: png.",
         "all": "Print every line, not just a screenful.",
     },
@@ -132,9 +132,8 @@ def batch(
 ) -> None:
     """Run one command on every text in these files and folders.
 
-    It reads plain text, Markdown, web pages, subtitles and tables, and writes a PNG for each text
-    into a folder, with a gallery, index.html. --json with no -o
-    streams JSON Lines instead. If it is stopped, the same command finishes the job.
+    It reads text, Markdown, web pages, subtitles and tables, and writes a PNG for each text, with a
+    gallery. If it is stopped, the same command finishes the job.
 
     \b
     Examples:

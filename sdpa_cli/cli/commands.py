@@ -120,7 +120,7 @@ def why(
     output.write(model.why(prompt, **options))
 
 
-@command(STEP_FORMATS, common="model layer head focus all_heads why_scale all output")
+@command(STEP_FORMATS, common="model layer head focus all_heads why_scale step all output")
 def explain(
     model_options: ModelOptions,
     call: calls.ExplainCall,
@@ -149,7 +149,9 @@ def explain(
     output.write(model.explain(prompt, formats=[output.format], **options))
 
 
-@command(STEP_FORMATS, common="q k v causal labels focus why_scale all output")
+@command(
+    STEP_FORMATS, common="q k v x wq wk wv causal labels focus why_scale step no_answers output"
+)
 def compute(call: calls.ComputeCall, destination: Destination) -> None:
     """Work the formula on my own Q, K and V, with no model.
 
@@ -158,12 +160,13 @@ def compute(call: calls.ComputeCall, destination: Destination) -> None:
       sdpa compute
       sdpa compute --q "1 0; 0 1; 1 1" --labels "the cat sat"
       sdpa compute --q "[[1,0],[0,1]]" --v "10 0; 0 10" --causal
-      sdpa compute --q q.csv --k k.csv --v v.npy --json
+      sdpa compute --x "1 0; 0 1; 1 1" --wq "0 1; 1 0" -o homework.tex --no-answers
+      sdpa compute --step softmax -o slide.png
     """
     from sdpa_cli import api
     from sdpa_cli.cli.io import Output
 
-    inputs = call.q, call.k, call.v, call.mask, call.labels, call.key_labels
+    inputs = [value for value in vars(call).values() if isinstance(value, str)]
     output = Output(destination, call, STEP_FORMATS, inputs)
     output.write(api.compute(formats=[output.format], **non_defaults(call)))
 
@@ -312,7 +315,7 @@ class _Sides(NoPositions, panel="Model"):
     ] = None
 
 
-@command(MAP_FORMATS, common="models layer head focus output json")
+@command(MAP_FORMATS, common="models layer head focus side_by_side output json")
 def diff(
     given_sides: _Sides,
     call: calls.DiffCall,
@@ -334,6 +337,7 @@ def diff(
     \b
     Examples:
       sdpa diff "The nurse said she was late" "The nurse said he was late"
+      sdpa diff "It was too tired" "It was too wide" --focus it --side-by-side
       sdpa diff "The film was not bad" -m distilbert -m sst2
       sdpa diff "The film was not bad" -m distilbert -m ./my-lora-adapter
       sdpa diff "The film was not bad" -m distilbert -m sst2 -H 5.5 -o moved.png
@@ -440,7 +444,7 @@ def models(
     Output(json_flag.subset(Destination), Options(), ("table", "json")).write(result)
 
 
-@command(MAP_FORMATS, common="mean group paired labels layer head output")
+@command((*MAP_FORMATS, "md", "tex"), common="mean group paired labels layer head output")
 def render(
     file: Annotated[
         str,
@@ -468,12 +472,13 @@ def render(
     """
     from sdpa_cli import api
     from sdpa_cli.cli.io import Output
+    from sdpa_cli.render.formats import FORMATS
 
     options = non_defaults(call)
     is_mean = options.pop("mean", False)
     if not is_mean and options.keys() - calls.ReopenCall.declared.keys():
         raise InputError("--group, --paired, --answer and --min-count are for means. Add --mean.")
     if is_mean and options.keys() - calls.MeanCall.declared.keys():
-        raise InputError("--labels is for a plain array, and --mean for saved results. Use one.")
-    output = Output(destination, call, MAP_FORMATS, inputs=[file, call.labels, call.key_labels])
+        raise InputError("--mean takes no --labels, --step or --no-answers. Leave them out.")
+    output = Output(destination, call, FORMATS, inputs=[file, call.labels, call.key_labels])
     output.write(*[api.mean(file, **options)] if is_mean else api.reopen(file, **options))

@@ -6,6 +6,7 @@ Each kind of record has a module with a function `document`, which is imported o
 from importlib import import_module
 from types import ModuleType
 
+from sdpa_cli.checkpoint.names import IN_MEMORY
 from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.records import Json, Record
 from sdpa_cli.types.blocks import Document, Medium, Paragraph
@@ -25,6 +26,8 @@ def _module_of(record: Record) -> ModuleType:
 
 def document(record: Record, medium: Medium) -> Document:
     described: Document = _module_of(record).document(record, medium)
+    if described.suggestion and described.suggestion[1].options.get("model") == IN_MEMORY:
+        described = described._replace(suggestion=None, second_suggestion=None)
     source = record.source
     if not source or medium != "terminal":  # a figure stays valid if its text moves to another line
         return described

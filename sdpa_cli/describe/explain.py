@@ -1,113 +1,68 @@
-"""How `explain` and `compute` are shown: as a walkthrough, a diagram or an interactive page."""
+"""How `explain` and `compute` are shown: as a walkthrough, a diagram, a page or a sheet."""
 
 import numpy as np
 
+from sdpa_cli.describe import why_scale
+from sdpa_cli.describe.arithmetic import HIGHEST_TOP, LOWEST_TOP, shown_scale, work
+from sdpa_cli.describe.diagram import DIAGRAM_TOKENS, diagram, slide
 from sdpa_cli.describe.formula import (
     formula,
     input_steps,
-    output_steps,
+    projection_steps,
     qkv_steps,
-    scale_comparison,
     scaling_step,
-    score_sentences,
-    score_steps,
     step_title,
-    strongest_keys,
     tokens_text,
-    window_around,
 )
+from sdpa_cli.describe.sheet import sheet
 from sdpa_cli.describe.walkthrough import Walkthrough
+from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import plural, quote
-from sdpa_cli.ops import entropy
 from sdpa_cli.records.json_form import Json, rounded
 from sdpa_cli.records.steps import Explanation
 from sdpa_cli.text import captions
 from sdpa_cli.types import blocks as b
 
-DIAGRAM_TOKENS = 64  # with more, the diagram can't be read at the width of a page
-DIAGRAM_DIMENSIONS = 512
-COMPARED_KEYS = 14  # in the diagram's bar chart
-
 
 def document(result: Explanation, medium: b.Medium) -> b.Document:
     head, title = result.head, formula(result)
-    subject = "your own matrices, in float64"
+    subject = "your own matrices"
     if head:
         place = captions.layers_and_heads([head.layer], [head.index])
         subject = f"{captions.model_title(head.frame)} · {place}"
         if medium != "terminal":
             subject = f"{quote(head.frame.text)} · {subject}"
+    if medium == "sheet":
+        return b.Document(title, sheet(result), subject if head else "", notices=result.notices)
+    if result.no_answers:
+        raise InputError("--no-answers is for a sheet. Add -o sheet.md or -o sheet.tex.")
+    if medium == "figure" and result.step:
+        return slide(result, result.step)
     if medium == "figure":
-        diagram, legend = _diagram(result)
-        notes = [legend, *score_sentences(result)]
-        return b.Document(title, [diagram], subject, notes=notes, notices=result.notices)
+        chain, notes = diagram(result)
+        figures: list[b.Block] = [chain, *[why_scale.square_root()] * result.why_scale]
+        return b.Document(title, figures, subject, notes=notes, notices=result.notices)
 
-    if medium == "page" and max(*result.weights.shape, len(result.v[0]) / 4) <= DIAGRAM_TOKENS:
+    has_lesson = max(*result.weights.shape, len(result.v[0]) / 4) <= DIAGRAM_TOKENS
+    if medium == "page" and has_lesson and not result.step:
         return b.Document(title, [_lesson(result)], subject, notices=result.notices)
 
     lead = [b.Paragraph(head.choice, "faint")] if head and head.choice else []
-    blocks: list[b.Block] = [*Walkthrough(result).sections()]
+    walkthrough = Walkthrough(result)
+    blocks: list[b.Block] = [*walkthrough.sections()]
     if medium == "page":
-        return b.Document(title, blocks, subject, lead, notices=result.notices)
+        notes = [f"A page of up to {DIAGRAM_TOKENS} tokens is interactive."] * (not has_lesson)
+        return b.Document(title, blocks, subject, lead, notes, result.notices)
+    if result.step:
+        return b.Document(title, blocks, lead=[b.Paragraph(subject)], notices=result.notices)
+    hints = ["Each line is worked from the digits shown, so a calculator gives the same."]
     if not result.focused:
-        name = "WORD" if head else "@0"
-        blocks.append(b.Paragraph(f"--focus {name} follows one row through the sums."))
-    blocks.append(b.Paragraph("-o page.html writes a page where you can point at any number."))
+        which = "another row" if walkthrough.one_query else "one row through the sums"
+        hints.append(f"--focus {'WORD' if head else '@0'} follows {which}.")
+    if has_lesson:
+        hints.append("-o page.html writes a page where you can point at any number.")
     lead.insert(0, b.Paragraph(subject))
-    return b.Document(title, blocks, lead=lead, notices=result.notices, in_steps=True)
-
-
-def _diagram(result: Explanation) -> tuple[b.MatrixChain, str]:
-    """The matrices from Q and Kᵀ to the output, cropped if they are large, and a legend."""
-    row, (query_count, key_count) = result.row, result.weights.shape
-    rows = window_around(row, query_count, DIAGRAM_TOKENS)
-    keys = window_around(int(result.weights[row].argmax()), key_count, DIAGRAM_TOKENS)
-    q, k, v = qkv_steps(result, rows, keys)
-    scores, (weights, output) = score_steps(result, rows), output_steps(result, rows)
-    # The scores share one colour scale, so that the division shows as a fading.
-    score_extent = b.Extent.around_zero(np.stack([step.numbers[:, keys] for step in scores]))
-
-    steps = []
-    for step in (q, k, *(s for s in scores if s.name != "Not scaled"), weights, v, output):
-        by_key = step is k or step is v
-        labels = result.keys[keys] if by_key else result.queries[rows]
-        if step.kind == "vectors":
-            numbers = step.numbers[:, :DIAGRAM_DIMENSIONS]
-            matrix = b.Matrix(numbers, labels, None, b.Extent.around_zero(numbers))
-        else:
-            extent = b.Extent(float(step.numbers.max())) if step is weights else score_extent
-            matrix = b.Matrix(step.numbers[:, keys], labels, result.keys[keys], extent)
-            if result.mask is not None and step.name in ("Masked", "Weights"):
-                matrix = matrix._replace(masked=~result.mask[rows, keys])
-        outlined = None if by_key else row - rows.start
-        name = step_title(result, step)
-        if step is k:
-            name = "Kᵀ" if name == "K" else f"Kᵀ = ({name.removeprefix('K = ')})ᵀ"
-        steps.append(b.ChainStep(step.operator, name, matrix, outlined, transposed=step is k))
-
-    legend = (
-        f"Each row is a token; the outlined one is {quote(result.queries[row])}. Kᵀ is K "
-        "transposed, with a column for each key. Orange is negative and blue positive."
-    )
-    if result.mask is not None:
-        legend += " Hatched cells are masked."
-    if max(query_count, key_count) > DIAGRAM_TOKENS:
-        legend += (
-            f" Only queries {rows.start} to {rows.stop - 1} of {query_count:,} and keys "
-            f"{keys.start} to {keys.stop - 1} of {key_count:,} are drawn; --focus moves them."
-        )
-    if max(result.q.shape[1], result.v.shape[1]) > DIAGRAM_DIMENSIONS:
-        legend += f" Only the first {DIAGRAM_DIMENSIONS} numbers of each vector are drawn."
-    return b.MatrixChain(steps, _scale_bars(result) if result.why_scale else None), legend
-
-
-def _scale_bars(result: Explanation) -> b.PairedBars:
-    compared = strongest_keys(result.weights[result.row], COMPARED_KEYS)
-    distributions, _ = scale_comparison(result)
-    first, second = (p[compared].tolist() for p in distributions.values())
-    name, other = (f"{name}: entropy {entropy(p):.2f}" for name, p in distributions.items())
-    labels = [result.keys[key] for key in compared]
-    return b.PairedBars("Why scale?", labels, (first, second), (name, other))
+    return b.Document(title, blocks, lead=lead, notes=hints, notices=result.notices, in_steps=True)
 
 
 def _lesson(result: Explanation) -> b.Lesson:
@@ -119,9 +74,11 @@ def _lesson(result: Explanation) -> b.Lesson:
     is_scaled = result.scale != 1
     scaling = scaling_step(result)[0] if is_scaled else f"÷ √{size}"
 
-    q, k, v = qkv_steps(result, everything, everything)
-    steps = [(q, "query"), (k, "key"), (v, "key")]
-    texts, place = {"scale-name": f"Scale ({scaling})"}, None
+    worked = work(result, everything)
+    q, k, v = qkv_steps(result, worked, everything)
+    steps = [(one, "query" if one.name == "X" else "") for one in projection_steps(worked)]
+    steps += [(q, "query"), (k, "key"), (v, "key")]
+    texts, place = {"formula": formula(result), "scale-name": f"Scale ({scaling})"}, None
     if head:
         steps.insert(0, (input_steps(head, everything)[1], "query"))
         texts |= {"choice": head.choice, "tokens-text": tokens_text(head)}
@@ -133,7 +90,11 @@ def _lesson(result: Explanation) -> b.Lesson:
         )
         place = {"layer": head.layer, "head": head.index, "text": text}
         place |= {"layers": model.layers, "heads": model.heads}
-    data: Json = {step.name.lower(): rounded(step.numbers) for step, _ in steps}
+    data: Json = {
+        step.name.lower(): step.numbers.astype(float).round(11).tolist() for step, _ in steps
+    }
+    data |= {"x": rounded(head.x)} if head else {}
+    data |= {"decimals": worked.decimals, "shiftOutside": [LOWEST_TOP, HIGHEST_TOP]}
     data["matrices"] = [
         {
             "name": step.name.lower(),
@@ -141,14 +102,17 @@ def _lesson(result: Explanation) -> b.Lesson:
             "text": step.text,
             "side": side,
         }
-        | {"labels": result.keys if side == "key" else result.queries}
+        | {"labels": {"key": result.keys, "query": result.queries}.get(side, [])}
         for step, side in steps
     ]
     row = result.weights[result.row] * (~head.frame.sink_mask if head else 1)
     data |= {"queries": result.queries, "keys": result.keys, "place": place}
     data |= {"query": result.row, "key": int(row.argmax()), "visible": visible.tolist()}
-    data |= {"scale": result.scale if is_scaled else size**-0.5, "scaling": scaling}
+    data |= {"scale": shown_scale(result) if is_scaled else size**-0.5, "scaling": scaling}
     data |= {"isScaled": is_scaled, "softcap": result.softcap, "canBeCausal": can_be_causal}
     data["causal"] = can_be_causal and not np.triu(visible, 1).any()
-    data["bias"] = None if result.bias is None else rounded(result.bias)
-    return b.Lesson(data | {"biasIsScaled": bool(result.terms)}, texts)
+    data["bias"] = None if worked.bias is None else worked.bias.tolist()
+    appendix = (
+        [why_scale.row_comparison(result), why_scale.square_root()] if result.why_scale else []
+    )
+    return b.Lesson(data | {"biasIsScaled": bool(result.terms)}, texts, appendix)

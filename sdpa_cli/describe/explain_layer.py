@@ -56,9 +56,7 @@ def _model_notes(record: LayerExplanation) -> list[str]:
 
 def _patterns(record: LayerExplanation) -> b.Section:
     keys = _shown_keys(record)
-    text = [
-        f"Every head works the formula by itrecord. These are its weights for {_query(record)}."
-    ]
+    text = [f"Every head works the formula by itself. These are its weights for {_query(record)}."]
     if len(keys) < len(record.keys):
         text.append(f"Only the {len(keys)} strongest keys are shown; --json has all.")
     numbers, columns = record.weights[:, record.row, keys], [record.keys[key] for key in keys]

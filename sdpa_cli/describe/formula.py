@@ -6,13 +6,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from sdpa_cli.describe.arithmetic import Worked
 from sdpa_cli.formatting import plural
 from sdpa_cli.records.steps import Architecture, Explanation, ModelHead
 from sdpa_cli.types import Array
 from sdpa_cli.types.activations import TO_CONTENT, TO_POSITION
 from sdpa_cli.types.maps import LEARNED_SINK
 
-BY_HAND = 4  # vectors up to this long can be checked on paper, so they get more decimals
+BY_HAND = 8  # vectors of up to so many numbers can be checked on paper, so they are printed whole
 
 # What the first layer receives, by the model's position scheme.
 _FIRST_LAYER_INPUT = {
@@ -48,6 +49,7 @@ class Step(NamedTuple):
     numbers: Array  # only the rows that were asked for
     kind: Literal["vectors", "scores", "weights"] = "scores"
     heading: str = ""  # of its column in the table for one query, if it has one
+    latex: str = ""  # what it equals, in a sheet
 
 
 def formula(result: Explanation) -> str:
@@ -76,8 +78,8 @@ def input_steps(head: ModelHead, rows: slice) -> list[Step]:
         x += f" A learned projection takes them from {widths[0]} numbers to {widths[1]}."
     if head.layer > 0 or head.frame.attention == "cross":
         x = (
-            "What reaches this head: each token's vector after all the attention and feed-forward "
-            "steps before it, normalised. Each row already carries some of its context."
+            "Each token's vector after all the attention and feed-forward steps before this head, "
+            "normalised. It already carries some of its context."
         )
     return [
         Step("Embeddings", "", lookup, head.embeddings[rows], "vectors"),
@@ -85,15 +87,30 @@ def input_steps(head: ModelHead, rows: slice) -> list[Step]:
     ]
 
 
-def qkv_steps(result: Explanation, rows: slice, keys: slice) -> list[Step]:
+def projection_steps(worked: Worked) -> list[Step]:
+    """X and the three matrices that it is multiplied by, for `compute --x`."""
+    texts = {
+        "x": "Each row is one token's embedding.",
+        "wq": "X times this gives the queries.",
+        "wk": "X times this gives the keys.",
+        "wv": "X times this gives the values.",
+    }
+    names = {"x": "X", "wq": "W_Q", "wk": "W_K", "wv": "W_V"}
+    return [
+        Step(names[name], "×" * (name == "wq"), texts[name], numbers, "vectors", latex=names[name])
+        for name, numbers in worked.inputs.items()
+    ]
+
+
+def qkv_steps(result: Explanation, worked: Worked, keys: slice) -> list[Step]:
     q, k, v = _projection_texts(result.head, result.q.shape[1]) if result.head else ("", "", "")
     q = f"A query is what a token is looking for. {q}"
     k = f"A key is what a token offers to be matched against. {k}"
     v = f"A value is what a token passes on to those that attend to it. {v}"
     return [
-        Step("Q", "", q.strip(), result.q[rows], "vectors"),
-        Step("K", "·", k.strip(), result.k[keys], "vectors"),
-        Step("V", "×", v.strip(), result.v[keys], "vectors"),
+        Step("Q", "", q.strip(), worked.q, "vectors"),
+        Step("K", "·", k.strip(), worked.k[keys], "vectors"),
+        Step("V", "×", v.strip(), worked.v[keys], "vectors"),
     ]
 
 
@@ -123,20 +140,32 @@ def _projection_texts(head: ModelHead, size: int) -> tuple[str, str, str]:
     return q, k, v
 
 
-def score_steps(result: Explanation, rows: slice) -> list[Step]:
+def score_steps(result: Explanation, worked: Worked) -> list[Step]:
     """From QKᵀ to the input of the softmax, with only the steps that this model has."""
     text = "Each query's dot product with each key: multiply their numbers in pairs, and add up."
-    (operator, scaling), scores = scaling_step(result), result.dot[rows] * result.scale
+    operator, scaling = scaling_step(result)
+    root, factor = operator.removeprefix("÷ √"), operator.removeprefix("× ")
+    latex = rf"QK^\top / \sqrt{{{root}}}" if root != operator else rf"QK^\top \times {factor}"
     name = "Not scaled" if result.scale == 1 else "Scaled"
     steps = [
-        Step("QKᵀ", "=", text, result.dot[rows], heading="q·k"),
-        Step(name, operator, scaling, scores, heading="" if result.scale == 1 else operator),
+        Step("QKᵀ", "=", text, worked.dot, heading="q·k", latex=r"QK^\top"),
+        Step(
+            name,
+            operator,
+            scaling,
+            worked.scaled,
+            "scores",
+            operator * (result.scale != 1),
+            f"S = {latex}",
+        ),
     ]
-    if result.bias is not None:
-        for term, numbers in result.terms.items():
+    if worked.bias is not None:
+        for term, numbers in worked.terms.items():
             name, heading, text = _RELATIVE_TERMS[term]
             text = f"{name} ({heading}): {text}"
-            steps.append(Step(name, "+", text, numbers[rows], heading=heading))
+            steps.append(
+                Step(name, "+", text, numbers, heading=heading, latex=f"B_{len(steps) - 1}")
+            )
         total = "The scaled scores plus the bias, which is all that involves a distance."
         if not result.terms:
             text = (
@@ -149,22 +178,33 @@ def score_steps(result: Explanation, rows: slice) -> list[Step]:
                     f"This head has a learned score for attending to no token. {LEARNED_SINK} "
                     "stands for it: its key and value are 0, and its bias is that score."
                 )
-            steps.append(Step(name, "+", text, result.bias[rows], heading="bias"))
+            steps.append(Step(name, "+", text, worked.bias, heading="bias", latex="B"))
             total = "The scaled scores plus that bias."
-        scores = scores + result.bias[rows]
-        steps.append(Step("With bias", "=", total, scores))
+        latex = r"S \leftarrow S + " + ("B_1 + B_2" if result.terms else "B")
+        steps.append(Step("With bias", "=", total, worked.biased, heading="sum", latex=latex))
     if cap := result.softcap:
         text = f"Each score s becomes {cap:g} · tanh(s / {cap:g}), so that none passes ±{cap:g}."
-        steps.append(Step("Soft cap", "tanh", text, cap * np.tanh(scores / cap), heading="capped"))
+        latex = rf"S \leftarrow {cap:g} \tanh(S / {cap:g})"
+        steps.append(Step("Soft cap", "tanh", text, worked.capped, heading="capped", latex=latex))
     if result.mask is not None:
         text = f"{_masking(result.head)} {_MASK_EFFECT}"
-        steps.append(Step("Masked", "mask", text, result.scores[rows]))
+        steps.append(
+            Step(
+                "Masked",
+                "mask",
+                text,
+                worked.scores,
+                "scores",
+                "masked",
+                r"S \leftarrow \mathrm{mask}(S)",
+            )
+        )
     return steps
 
 
-def score_sentences(result: Explanation) -> list[str]:
+def score_sentences(steps: list[Step]) -> list[str]:
     """What happens to the dot products before the softmax."""
-    return [step.text for step in score_steps(result, slice(0))[1:] if step.name != "With bias"]
+    return [step.text for step in steps[1:] if step.name != "With bias"]
 
 
 def scaling_step(result: Explanation) -> tuple[str, str]:
@@ -172,20 +212,20 @@ def scaling_step(result: Explanation) -> tuple[str, str]:
     size, scale = result.q.shape[1], result.scale
     if math.isclose(scale, size**-0.5):
         return f"÷ √{size}", (
-            f"Divide by √dₖ = √{size} = {math.sqrt(size):.5g}, since longer vectors give larger "
-            "dot products."
+            f"Divide by √dₖ = √{size} = {math.sqrt(size):.8g}, since a dot product grows with "
+            "the count of numbers in a vector, dₖ."
         )
     if result.terms:
         count = 1 + len(result.terms)
         return f"÷ √{count * size}", (
-            f"Divide by √({count}dₖ) = √{count * size} = {math.sqrt(count * size):.5g}, since this "
+            f"Divide by √({count}dₖ) = √{count * size} = {math.sqrt(count * size):.8g}, since this "
             f"model's score is a sum of {count} dot products. The rest of that sum is the bias."
         )
     if scale == 1 and result.head:
         return "× 1", "This model doesn't scale: it learned its Q and K with no division by √dₖ."
     subject = "This model multiplies" if result.head else "As --scale asks, multiply"
-    return f"× {scale:.3g}", (
-        f"{subject} by {scale:.5g}, in place of the usual 1/√{size} = {size**-0.5:.5g}."
+    return f"× {scale:.6g}", (
+        f"{subject} by {scale:.6g}, in place of the usual 1/√{size} = {size**-0.5:.5g}."
     )
 
 
@@ -200,40 +240,33 @@ def _masking(head: ModelHead | None) -> str:
     return f"This layer can't see tokens {window}."
 
 
-def output_steps(result: Explanation, rows: slice) -> list[Step]:
+def output_steps(result: Explanation, worked: Worked) -> list[Step]:
     softmax = "Softmax: raise e to each score, then divide each row by its total, so it sums to 1."
     mix = "Each query gets the values, each times its weight, added up."
     if result.head and (layer := result.head.architecture) and layer.heads > 1:
         mix += f" The layer joins this with its {layer.heads - 1} other heads (--all-heads)."
     return [
-        Step("Weights", "softmax", softmax, result.weights[rows], "weights"),
-        Step("Output", "=", mix, result.output[rows], "vectors"),
+        Step("Weights", "softmax", softmax, worked.weights, "weights", latex="A"),
+        Step("Output", "=", mix, worked.output, "vectors", latex="AV"),
     ]
 
 
-def scale_comparison(result: Explanation) -> tuple[dict[str, Array], str]:
-    """The example row's weights with and without scaling, by name, and what that shows."""
-    size, names = result.q.shape[1], ("scaled", "unscaled")
-    if size == 1 and result.scale == 1:
-        text = "With dₖ = 1, dividing by √dₖ changes nothing."
-    elif result.scale == 1:
-        names = "as it is", f"if ÷ √{size}"
-        text = "There is no scaling here. Dividing by √dₖ would shrink the gaps between the scores."
-    else:
-        scaled, unscaled = result.weights[result.row].max(), result.other_weights.max()
-        text = (
-            "Scaling changes the gaps between the scores, and so how sharp the softmax is. The "
-            f"largest weight is {scaled:.2f} with it, and {unscaled:.2f} without."
-        )
-    return {names[0]: result.weights[result.row], names[1]: result.other_weights}, text
+def shift_sentence(worked: Worked) -> str:
+    if not worked.shifts.any():
+        return ""
+    return (
+        "Where a row's scores are far from 0, its largest is first subtracted from each. That "
+        "changes no weight, and keeps the numbers in range."
+    )
 
 
 def step_title(result: Explanation, step: Step) -> str:
     """A step's name; for a projection, with the product that makes it."""
     head = result.head
-    if not head or head.is_textbook or step.name not in ("Q", "K", "V"):
+    is_projected = not head.is_textbook if head else result.x is not None
+    if not is_projected or step.name not in ("Q", "K", "V"):
         return step.name
-    is_encoded = head.frame.attention == "cross" and step.name != "Q"
+    is_encoded = head and head.frame.attention == "cross" and step.name != "Q"
     return f"{step.name} = {'encoder output' if is_encoded else 'X'} · W_{step.name}"
 
 

@@ -52,7 +52,9 @@ Patch = Literal["output", "q", "k", "v", "pattern"]
 Piece = Literal["sentence", "word"]
 Split = Literal["line", "sentence", "paragraph", "file"]
 
-STEP_FORMATS = ("table", "json", "png", "svg", "pdf", "html")
+StepName = Literal["project", "scores", "scale", "softmax", "output"]
+
+STEP_FORMATS = ("table", "json", "png", "svg", "pdf", "html", "md", "tex")
 ROW_FORMATS = ("table", "json", "csv", "png", "svg", "pdf", "html")
 MAP_FORMATS = (*ROW_FORMATS, "npz")
 
@@ -220,7 +222,14 @@ class WhyOptions(HeadChoice, TopRows, panel="Which answer"):
 
 
 class WhyScale(Options, panel="Output"):
-    why_scale: Annotated[bool, Option("Add a step that compares the weights with those of unscaled scores.")] = False
+    why_scale: Annotated[bool, Option("Add a step on why the scores are divided, and why by a square root.")] = False
+
+
+class StepOptions(Options, panel="Output"):
+    """Which of the formula's steps are shown."""
+
+    step: Annotated[StepName | None, Option("{choices}. Only that step: as a figure for one slide, or as one screen.")] = None
+    no_answers: Annotated[bool, Option("In a sheet (-o sheet.md or sheet.tex), leave the results blank.")] = False
 
 
 class ComputeOptions(Labels, Focus, WhyScale, panel="Matrices"):
@@ -229,6 +238,10 @@ class ComputeOptions(Labels, Focus, WhyScale, panel="Matrices"):
     q: Annotated[str | None, Option('The queries: "1 0; 0 1", or a .csv, .txt, .json or .npy file. Default: a small example.', "MATRIX")] = None
     k: Annotated[str | None, Option("The keys. Default: Q.", "MATRIX")] = None
     v: Annotated[str | None, Option("The values. Default: K.", "MATRIX")] = None
+    x: Annotated[str | None, Option("The embeddings, in place of --q, --k and --v. Those are then X times --wq, --wk and --wv.", "MATRIX")] = None
+    wq: Annotated[str | None, Option("W_Q, with a row for each column of X. Default: the identity.", "MATRIX")] = None
+    wk: Annotated[str | None, Option("W_K. Default: the identity.", "MATRIX")] = None
+    wv: Annotated[str | None, Option("W_V. Default: the identity.", "MATRIX")] = None
     causal: Annotated[bool, Option("Let query i see keys 0 to i only.")] = False
     mask: Annotated[str | None, Option("1 where a query may see a key, 0 where not.", "MATRIX")] = None
     scale: Annotated[str | None, Option("What QKᵀ is multiplied by, such as 0.5 or 1/8. Default: 1/√dₖ.", "S")] = None

@@ -36,6 +36,7 @@ class ShowCall(o.InputOptions, o.Selection, o.RenderOptions, Formats, TextCall):
 
 class DiffCall(o.InputOptions, o.MapChoice, o.EachMap, o.Focus, o.MapStyle, o.TopLinks, o.AllLines, o.ScaleTop, o.FigureOptions, Formats, TextCall):
     other: object = field(default=None, kw_only=False)  # a text or a model
+    side_by_side: Annotated[bool, Option("Show the two maps on one colour scale, instead of their difference.", panel="Output")] = False
 
     helps = {
         "top": "How many to list: changed links for each word, and heads beyond the usual five.",
@@ -62,13 +63,13 @@ class WhyCall(o.InputOptions, o.TargetOptions, o.WhyOptions, o.FigureOptions, Te
     }
 
 
-class ExplainCall(o.InputOptions, o.HeadChoice, o.MapLevel, o.Focus, o.WhyScale, o.AllLines, o.HeatmapOptions, Formats, TextCall, panel="Which attention"):
+class ExplainCall(o.InputOptions, o.HeadChoice, o.MapLevel, o.Focus, o.WhyScale, o.StepOptions, o.AllLines, o.HeatmapOptions, Formats, TextCall, panel="Which attention"):
     all_heads: Annotated[bool, Option("Show every head of one layer: side by side, concatenated, and projected by W_O. -H picks the one that is used as the example.")] = False
 
     helps = {"level": "word or token. What --focus names.", "all": _ALL_STEPS}
 
 
-class ComputeCall(o.ComputeOptions, o.AllLines, o.ColourMap, o.FigureOptions, Formats):
+class ComputeCall(o.ComputeOptions, o.StepOptions, o.AllLines, o.ColourMap, o.FigureOptions, Formats):
     helps = {"all": _ALL_STEPS}
 
 
@@ -105,7 +106,7 @@ class ProbeCall(o.TableOptions, o.Truncate, o.TopRows, o.HeatmapOptions):
     file: o.PathLike | None = field(default=None, kw_only=False)
 
 
-class Overrides(o.RenderOptions):
+class Overrides(o.RenderOptions, o.StepOptions):
     """For the methods of a result. Each that is given overrides the one that it was made with."""
 
 
@@ -137,7 +138,7 @@ class SavedMaps(o.HeadChoice, o.EachMap, o.RowsOfPart, o.Focus, o.MapStyle, o.To
     helps = {"top": "How many to list: links for each word, or rows of a ranking."}
 
 
-class ReopenCall(SavedMaps, o.Labels):
+class ReopenCall(SavedMaps, o.Labels, o.StepOptions):
     path: o.PathLike | None = field(default=None, kw_only=False)
 
 
@@ -146,7 +147,7 @@ class MeanCall(SavedMaps, o.MeanOptions, panel="Input"):
     group: Annotated[str | Iterable[object] | None, Option("With --mean: a mean for each value of a kept column. a,b gives a two-way table.", "COLUMN", typed_as=str | None)] = field(default=None, kw_only=False)
 
 
-class RenderCommand(MeanCall, o.Labels, panel="Input"):
+class RenderCommand(MeanCall, o.Labels, o.StepOptions, panel="Input"):
     mean: Annotated[bool, Option("Average many saved results: heads, words, scores or maps of one shape.")] = False
 
 

@@ -9,7 +9,7 @@ from sdpa_cli.text.sentences import CONTEXT, sentence_ends
 from sdpa_cli.text.words import is_unspaced
 
 WRAPPED_LINES = 3  # in a row, before a file counts as wrapped
-MIN_WRAP_WIDTH = 40
+MIN_WRAP_WIDTH, MAX_WRAP_WIDTH = 40, 200
 
 _BULLET = re.compile(r"([-*•]|#+)\s")
 _ITEM_NUMBER = re.compile(r"\d{1,2}[.)]\s")
@@ -110,6 +110,9 @@ def watch_for_wrapping(lines: Iterable[Line], on_found: Callable[[], None]) -> I
     previous, margin, run, has_stop = "", MIN_WRAP_WIDTH, 0, False
     lines = iter(lines)
     for line in lines:
+        if line.number > 500 or len(line.text) > MAX_WRAP_WIDTH:
+            yield line
+            break
         text = line.text.rstrip()
         next_word = text.lstrip().partition(" ")[0]
         margin = max(margin, len(text))
@@ -120,6 +123,4 @@ def watch_for_wrapping(lines: Iterable[Line], on_found: Callable[[], None]) -> I
             on_found()
         previous = text
         yield line
-        if line.number > 500:
-            break
     yield from lines

@@ -7,8 +7,8 @@ import numpy as np
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.options import MAP_FORMATS
-from sdpa_cli.records.base import HeadScores, Record
-from sdpa_cli.records.json_form import Json, rounded, to_json
+from sdpa_cli.records.base import HeadScores, Record, command_json, read_command
+from sdpa_cli.records.json_form import Json, from_json, rounded, to_json
 from sdpa_cli.records.maps_json import axes_record, head_link_record, map_header, read_maps
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, Map, MapSet, OutputNeeds, ShellCommand
@@ -144,6 +144,18 @@ class HeadDistance(NamedTuple):
     distance: float  # the total variation distance between its two rows, averaged over the rows
 
 
+@dataclass(frozen=True, kw_only=True)
+class HeadChange:
+    """A link's weight in one head, on each side."""
+
+    layer: int
+    head: int
+    query_index: int
+    key_index: int
+    first: float
+    second: float
+
+
 class SideSummary(NamedTuple):
     """Which heads of one side were used, and what its model predicts."""
 
@@ -158,7 +170,9 @@ class Difference(Attention):
 
     kind = "diff"
 
-    sides: list[SideSummary]
+    summaries: list[SideSummary]
+    sides: Array | None = None  # with --side-by-side: [2, queries, keys]
+    largest_change: HeadChange | None = None
     rows: list[HeadDistance]
     top: int = 1  # how many heads to list, if more than usual
 
@@ -181,7 +195,22 @@ class Difference(Attention):
         layers, heads, _ = sides[0]
         if not all(r.layer in layers and r.head in heads and 0 <= r.distance < 1e6 for r in rows):
             raise ValueError("its rows don't match its heads")
-        return cls(result=maps, stacked=len(maps.maps) > 1, sides=sides, rows=rows)
+        found = cls(result=maps, stacked=len(maps.maps) > 1, summaries=sides, rows=rows)
+        shape = len(maps.queries), len(maps.keys)
+        if "sides" in record:
+            found.sides = np.array(record["sides"], float).reshape(2, *shape)
+        if change := record.get("largest_change"):
+            found.largest_change = link = from_json(HeadChange, change)
+            if not (0 <= link.query_index < shape[0] and 0 <= link.key_index < shape[1]):
+                raise ValueError("its largest_change lies outside its map")
+        found.suggestion = record.get("suggestion") and read_command(record["suggestion"])
+        return found
+
+    def with_maps(self, maps: MapSet) -> Self:
+        """What refers to the former rows and columns is dropped."""
+        if (maps.queries, len(maps.maps)) == (self.result.queries, len(self.maps)):
+            return super().with_maps(maps)
+        return replace(super().with_maps(maps), sides=None, largest_change=None, suggestion=None)
 
     @property
     def first(self) -> MapSet:
@@ -198,12 +227,12 @@ class Difference(Attention):
 
     @property
     def predictions(self) -> list[Json | None]:
-        return [side.prediction for side in self.sides]
+        return [side.prediction for side in self.summaries]
 
     @property
     def distances(self) -> Array:
         """[layers, heads], with NaN for a head that wasn't compared."""
-        layers, heads, _ = self.sides[0]
+        layers, heads, _ = self.summaries[0]
         grid = np.full((len(layers), len(heads)), np.nan)
         for row in self.rows:
             grid[layers.index(row.layer), heads.index(row.head)] = row.distance
@@ -211,7 +240,7 @@ class Difference(Attention):
 
     def keys_for_json(self, top: int) -> Json:
         assert self.result.other
-        sides = zip(SIDES, (self.first, self.second), self.sides, strict=True)
+        sides = zip(SIDES, (self.first, self.second), self.summaries, strict=True)
         compared = {
             name: {"model": side.model, "revision": side.revision, **side.strings, **own._asdict()}
             for name, side, own in sides
@@ -220,10 +249,14 @@ class Difference(Attention):
             "key_sides": self.result.other.key_sides,
             "compared": compared,
             "rows": to_json([row._asdict() for row in self.rows]),
+            **({} if self.sides is None else {"sides": rounded(self.sides)}),
+            **({"largest_change": to_json(self.largest_change)} if self.largest_change else {}),
+            **({"suggestion": command_json(self.suggestion)} if self.suggestion else {}),
         }
 
     def npz_arrays(self) -> dict[str, Any]:
-        return super().npz_arrays() | ({"distances": self.distances} if self.rows else {})
+        arrays = super().npz_arrays() | ({"distances": self.distances} if self.rows else {})
+        return arrays | ({} if self.sides is None else {"sides": self.sides})
 
     def mean_settings(self) -> Json:
         return super().mean_settings() | {

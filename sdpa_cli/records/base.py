@@ -88,6 +88,14 @@ class Record:
         changes: Json = {"top": top} if hasattr(self, "top") else {}
         return replace(self, **changes)
 
+    def with_steps(self, given: Json) -> Self:
+        """The same record, set to show what these `StepOptions` ask for."""
+        if any(given.values()):
+            raise InputError(
+                "--step and --no-answers are for `compute`, and one head of `explain`."
+            )
+        return self
+
     def lacks(self, needs: OutputNeeds) -> bool:
         """Whether the model has to run again for an output."""
         return False

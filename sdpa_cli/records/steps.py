@@ -1,19 +1,19 @@
 """The records of `explain` and `compute`: every step of softmax(QKᵀ / √dₖ) V."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from typing import Self
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
+from typing import Self, TypedDict, get_args
 
 import numpy as np
 
-from sdpa_cli.attention import scaled_dot_product_attention
+from sdpa_cli.attention import scaled_dot_product_attention, softmax
 from sdpa_cli.checkpoint.names import TEXTBOOK
 from sdpa_cli.errors import Notice
 from sdpa_cli.formatting import printable
-from sdpa_cli.options import STEP_FORMATS
+from sdpa_cli.options import STEP_FORMATS, StepName
 from sdpa_cli.records.base import Record
-from sdpa_cli.records.json_form import Json, rounded
+from sdpa_cli.records.json_form import Json, rounded, stored, to_json
 from sdpa_cli.records.maps_json import axes_record, read_axes
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapAxes, Mask, OutputNeeds
@@ -25,6 +25,30 @@ SINK_WARNING = Notice(
     "may be no link at all. --bos adds a start token.",
     general=True,
 )
+
+PROJECTIONS = ("wq", "wk", "wv")
+RANDOM_KEYS = 8
+
+
+class RandomScores(TypedDict):
+    """The scores of random vectors of `size` numbers, divided by 1, √size and size."""
+
+    size: int
+    spread: list[float]  # their standard deviation
+    largest_weight: list[float]  # the mean, over rows of RANDOM_KEYS keys
+
+
+@cache
+def random_scores() -> list[RandomScores]:
+    """The experiment that shows why the scale is a square root, with numbers of variance 1."""
+    random, rows = np.random.default_rng(0), list[RandomScores]()
+    for size in (4, 64, 512):
+        q, k = (random.standard_normal((60, count, size)) for count in (60, RANDOM_KEYS))
+        divided = [q @ k.mT / divisor for divisor in (1, size**0.5, size)]
+        spread = [float(scores.std()) for scores in divided]
+        largest = [float(softmax(scores).max(axis=-1).mean()) for scores in divided]
+        rows.append({"size": size, "spread": spread, "largest_weight": largest})
+    return rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +110,11 @@ class Explanation(Record):
     row: int  # the query that serves as the example
     focused: bool  # whether --focus named that query
     head: ModelHead | None = None  # None for `compute`
+    x: Array | None = None  # for `compute --x`: [queries, width]
+    projections: dict[str, Array] = field(default_factory=dict)  # with `x`: wq, wk and wv
     why_scale: bool = False  # also compare the weights with those of unscaled scores
+    step: StepName | None = None  # the only one to show
+    no_answers: bool = stored(False, saved=False)
 
     @cached_property
     def other_weights(self) -> Array:
@@ -102,9 +130,16 @@ class Explanation(Record):
         )
         return np.asarray(weights[0])
 
+    def with_steps(self, given: Json) -> Self:
+        return replace(self, **given) if given else self
+
     def check_size(self, needs: OutputNeeds) -> None:
         smaller = "a shorter text" if self.head else "smaller matrices"
         needs.check(4, len(self.queries), len(self.keys), smaller)
+
+    @property
+    def text(self) -> str:
+        return self.head.frame.text if self.head else ""
 
     @property
     def command_name(self) -> str:
@@ -145,7 +180,13 @@ class Explanation(Record):
             }
         record |= {"focus": self.row if self.focused else None, "example": self.row}
         if self.why_scale:
-            record["why_scale"] = True
+            record |= {"why_scale": True, "random_scores": to_json(random_scores())}
+        if self.step:
+            record["step"] = self.step
+        if self.x is not None:
+            record |= {
+                name: rounded(one) for name, one in {"x": self.x, **self.projections}.items()
+            }
         # Lists of floats take four times the memory of arrays, so equal inputs share theirs.
         q = rounded(self.q)
         k = q if self.k is self.q else rounded(self.k)
@@ -201,7 +242,12 @@ class Explanation(Record):
             row=_read_example_row(record),
             focused=record["focus"] is not None,
             head=head,
+            x=matrix("x", len(queries)) if "wq" in record else None,
+            projections={
+                name: matrix(name, len(record["x"][0])) for name in PROJECTIONS if name in record
+            },
             why_scale=bool(record.get("why_scale")),
+            step=record.get("step") if record.get("step") in get_args(StepName) else None,
             notices=sink,
         )
 
@@ -217,7 +263,7 @@ class LayerExplanation(Record):
     """Multi-head attention as arrays: `joined` @ `w_o` + `output_bias` = `output`."""
 
     kind = "explain-layer"
-    formats = STEP_FORMATS
+    formats = STEP_FORMATS[:-2]  # it has no sheet
 
     frame: MapAxes
     layer: int
@@ -235,7 +281,7 @@ class LayerExplanation(Record):
 
     def __post_init__(self) -> None:
         heads = len(self.weights)
-        self.queries, self.keys = axis_labels(self.frame)
+        self.text, (self.queries, self.keys) = self.frame.text, axis_labels(self.frame)
         self.joined = np.concatenate(list(self.head_outputs), axis=1)
         self.key_heads = [head * len(self.v) // heads for head in range(heads)]
 

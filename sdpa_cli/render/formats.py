@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import PurePath
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sdpa_cli.describe import document as document_of
 from sdpa_cli.describe.maps import with_figure_title
@@ -33,10 +33,12 @@ FORMATS = {
     "svg": Format("figure", (".svg",), 200_000_000, max_cells=2_000_000),
     "pdf": Format("figure", (".pdf",), 200_000_000, binary=True, max_cells=2_000_000),
     "html": Format("page", (".html", ".htm"), 100_000_000, detail=True),
+    "md": Format("sheet", (".md",), 50_000_000),
+    "tex": Format("sheet", (".tex",), 50_000_000),
     "npz": Format("data", (".npz",), 500_000_000, binary=True),
 }
 
-_MEDIA: dict[str, Medium] = {"terminal": "terminal", "figure": "figure", "page": "page"}
+_MEDIA: dict[str, Medium] = {medium: medium for medium in get_args(Medium)}
 """These writers take a document, and `data` takes the record itself."""
 
 STREAMS = ("json", "csv", "table")
@@ -67,7 +69,7 @@ def describe(result: Record, options: RenderOptions, medium: Medium) -> Document
         document = with_figure_title(document, options)
     if options.no_notes:
         plots = [block for block in document.blocks if not _is_prose(block)]
-        document = Document("", plots or document.blocks)
+        document = Document("", plots or document.blocks, is_slide=document.is_slide)
     return document if options.title is None else document._replace(title=printable(options.title))
 
 

@@ -111,6 +111,8 @@ def labels(axes: MapAxes, axis: Axis, numbered: bool = False) -> list[str]:
         if axes.other and axis is axes.keys:
             prefix = _DIFF_SIGNS[axes.other.key_sides[index]] + prefix
         suffix = name.removeprefix(label) + _reply_mark(axes, axis.parts[index])
+        if axes.other and len(label) > 2:  # a replaced word, whose arrow would read as a link
+            label = label.replace("→", "/")
         result.append(prefix + show_whitespace(shorten(label, MAX_LABEL)) + suffix)
     return result
 

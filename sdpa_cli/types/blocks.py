@@ -16,7 +16,7 @@ from sdpa_cli.types.activations import Array, Mask
 from sdpa_cli.types.maps import MapSet
 from sdpa_cli.types.output import ShellCommand
 
-Medium = Literal["terminal", "figure", "page"]
+Medium = Literal["terminal", "figure", "page", "sheet"]
 Tone = Literal["plain", "strong", "faint"]
 
 NO_SOURCE = "[no source]"
@@ -154,6 +154,7 @@ class Matrix(NamedTuple):
     # A terminal wraps a wide matrix into at most this many parts, or else draws colour strips.
     max_parts: int = 2
     masked: Mask | None = None
+    exact: bool = False  # a figure prints every decimal too, as large as fits
     outlined: Sequence[tuple[int, int]] = ()  # the row and column of each cell to outline
 
 
@@ -221,7 +222,7 @@ class ChainStep(NamedTuple):
     operator: str  # drawn between the previous matrix and this one, such as "=" or "→"
     name: str
     matrix: Matrix
-    outlined: int | None  # the row to outline
+    outlined: int | None = None  # the row to outline
     transposed: bool = False  # draw the vectors as labelled columns, as for Kᵀ; with no outline
 
 
@@ -239,6 +240,7 @@ class MatrixChain(NamedTuple):
 
     steps: Sequence[ChainStep]
     comparison: PairedBars | None
+    first_row: int  # how many of the steps stand in the upper of two rows
 
 
 class HeadConcat(NamedTuple):
@@ -257,6 +259,15 @@ class Lesson(NamedTuple):
 
     data: dict[str, object]  # Q, K, V and the head's settings, as web/lesson.js reads them
     texts: Mapping[str, str]  # by the id of their element
+    appendix: Sequence["Block"] = ()
+
+
+class Equation(NamedTuple):
+    """`left` = a matrix, in a sheet. `left` is LaTeX, and holds nothing that a user wrote."""
+
+    left: str
+    cells: Sequence[Sequence[str]]  # numbers; or empty, for a student to fill in
+    rows: Sequence[str] = ()
 
 
 class Section(NamedTuple):
@@ -276,7 +287,7 @@ class Panels(NamedTuple):
 
 Diagram = MatrixChain | HeadConcat | LineCharts | PairedDots
 Text = Paragraph | AnnotatedWords | ShadedText | Citations
-Block = Text | Table | HeadGrid | Matrix | Diagram | Lesson | MapSet | Section | Panels
+Block = Text | Equation | Table | HeadGrid | Matrix | Diagram | Lesson | MapSet | Section | Panels
 
 
 class Document(NamedTuple):
@@ -289,5 +300,6 @@ class Document(NamedTuple):
     notes: Sequence[str] = ()  # how to read the blocks
     notices: Sequence[Notice] = ()
     in_steps: bool = False  # a terminal waits for a key between its sections
+    is_slide: bool = False  # a figure is then 16:9
     suggestion: tuple[str, ShellCommand] | None = None  # what to try next, and its command
     second_suggestion: tuple[str, ShellCommand] | None = None

@@ -278,3 +278,8 @@ def test_answers_with_no_score_are_not_paired(model):
     records = [answer | {"source": {"file": "a", "line": 2, "columns": own}} for own in columns]
     with pytest.raises(sdpa_cli.SdpaError, match="these answers have none"):
         sdpa_cli.mean(records, "side", paired="id")
+
+
+def test_no_shell_command_is_suggested_for_a_model_in_memory():
+    assert "sdpa why" in str(sdpa_cli.load(LLAMA).predict(TEXT))
+    assert "sdpa why" not in str(sdpa_cli.load(InMemory()).predict(TEXT))

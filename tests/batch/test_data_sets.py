@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from sdpa_cli.batch import report
+from sdpa_cli.batch import to_report as report
 from tests.answers.conftest import folder, layouts  # noqa: F401 (fixtures)
 from tests.support import BERT, GPT2, HOSTILE, LLAMA, SCHEMA, refused, sdpa
 
@@ -244,8 +244,8 @@ def test_the_report_says_which_answer_its_colours_are_for(answer, folder, visit,
     options = "--ask", "why", "--answer", answer, "-m", folder("bert/classes")
     sdpa("batch", "-", *options, "-o", tmp_path / "a.html", stdin=TEXTS[0])
     page = visit(tmp_path / "a.html")
-    assert "support the first answer named below it" in page.inner_text("#holds")
-    assert page.inner_text("figure .summary").startswith(answer)
+    assert f"shaded: for {answer}" in page.inner_text("#holds")
+    assert f"{answer} (" in page.inner_text("figure .summary")
 
 
 def test_a_large_report_says_how_many_texts_it_holds(tmp_path):

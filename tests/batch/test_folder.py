@@ -52,7 +52,8 @@ def test_the_sample_texts(work):
         for path in sorted((ROOT / "sample_texts").glob("*.txt"))
         for line in path.read_text("utf-8").splitlines()
     ]
-    assert [record["text"] for record in manifest(work / "sdpa-out")] == lines and run.out == ""
+    plain = [one for one in manifest(work / "sdpa-out") if one["source"]["file"].endswith(".txt")]
+    assert [record["text"] for record in plain] == lines and run.out == ""
     (fox,) = (work / "sdpa-out").glob("*a-quick-brown-fox.png")
     assert fox.read_bytes() == sdpa("show", FOX, "-m", "textbook", "-f", "png").raw
 

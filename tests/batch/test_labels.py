@@ -9,6 +9,7 @@ from tests.support import SCHEMA, altered, manifest, refused, sdpa
 
 # As stored in tests/released/2/batch/answers, the model gives class 1 to FOX and class 0 to HE.
 FOX, HE = "a fox", "so he"
+FOLDER = "-f json -o sdpa-out"
 
 
 @pytest.fixture
@@ -63,7 +64,8 @@ def test_a_kept_column_of_predictions_is_not_taken_for_the_labels(batch, tmp_pat
     assert "The answer is wrong in 1 of 2" in run.prose and marked_lines(run) == ["4"]
     assert (run.prose + run.err).count('"neutral" (1)') == 1
     again = batch("--keep Label,prediction --label label --all", *rows)
-    assert again.out == run.out and "3 already done" in again.err
+    assert again.out.split() == run.out.split()
+    batch("--keep Label,prediction -f json -o sdpa-out", *rows)
 
     page = visit(tmp_path / "sdpa-out" / "index.html")
     assert page.locator("figure").count() == 3 and page.locator("figure.miss").count() == 1
@@ -73,15 +75,19 @@ def test_a_kept_column_of_predictions_is_not_taken_for_the_labels(batch, tmp_pat
 
 
 def test_a_file_of_one_class_and_a_second_files_column_are_graded(batch, tmp_path):
-    assert "in 2 of 2" in batch("--keep label", "text,label", f"{FOX},0", f"{FOX},0").prose
-    batch("--label truth", "text,truth", f"{HE},good", f"{HE},bad", file="more.csv")
+    rows = "text,label", f"{FOX},0", f"{FOX},0"
+    assert "in 2 of 2" in batch("--keep label", *rows).prose
+    batch(f"--keep label {FOLDER}", *rows)
+    batch(f"--label truth {FOLDER}", "text,truth", f"{HE},good", f"{HE},bad", file="more.csv")
     grades = [(one["label_column"], one["correct"]) for one in manifest(tmp_path / "sdpa-out")]
     assert grades == [("label", False), ("label", False), ("truth", False), ("truth", True)]
 
 
 def test_another_label_column_is_graded_again(batch, tmp_path):
     for column, correct in [("first", True), ("second", False)]:
-        batch(f"--keep first,second --label {column}", "text,first,second", f"{FOX},good,bad")
+        batch(
+            f"--keep first,second --label {column} {FOLDER}", "text,first,second", f"{FOX},good,bad"
+        )
         (path,) = tmp_path.glob("sdpa-out/[0-9]*.json")
         assert json.loads(path.read_text())["correct"] is correct
 
@@ -91,12 +97,13 @@ def test_only_wrong_keeps_the_wrong_answers_and_resumes(batch, tmp_path):
     options, out = "--label label --only wrong", tmp_path / "sdpa-out"
     assert [one["source"]["line"] for one in batch(f"{options} --json", *rows).records] == [3]
     run = batch(options, *rows)
-    assert "1 text written, 2 left out by --only" in run.err
+    options += f" {FOLDER}"
+    assert "1 text written, 2 left out by --only" in batch(options, *rows).err
     assert "in 1 of 3" in run.prose and marked_lines(run) == ["3"] and FOX not in run.out
     assert len(manifest(out)) == len(list(out.glob("[0-9]*"))) == 1
     assert "0 texts written, 3 already done" in batch(options, *rows).err
     assert "--only" in refused("render", out, "--mean")
-    assert "3 texts written" in batch("--label label", *rows).err
+    assert "3 texts written" in batch(f"--label label {FOLDER}", *rows).err
     assert sdpa("render", out, "--mean", "--json").json["accuracy"] == pytest.approx(2 / 3, 1e-5)
 
 
@@ -117,8 +124,9 @@ def test_numbers_that_are_no_indices_are_refused_before_any_work(batch, tmp_path
     assert "--label-map" in unasked.err and not any("correct" in one for one in unasked.records)
     run = batch("--label label --label-map 1,2=bad --label-map 4,5=Good", *rows)
     assert "wrong in 0 of 3" in run.prose and '"3" (1)' in run.prose
-    run = batch("--label label --label-map 1,2=good --label-map 3,4,5=Good", *rows)
-    assert "wrong in 1 of 4" in run.prose and "2 texts written, 2 already done" in run.err
+    batch(f"--label label --label-map 1,2=bad --label-map 4,5=Good {FOLDER}", *rows)
+    run = batch(f"--label label --label-map 1,2=good --label-map 3,4,5=Good {FOLDER}", *rows)
+    assert "2 texts written, 2 already done, 1 answered wrongly" in run.err
     for rule in ("1=fine", "Good", "1=Good --label-map 1.0=Bad"):
         assert "--label-map" in batch(f"--label label --label-map {rule}", *rows, code=2).err
 

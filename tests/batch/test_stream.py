@@ -137,7 +137,7 @@ def test_shards_cover_every_text_once():
     [
         (["-", "--shard", "2/2"], "from 0"),
         (["-", "-o", "-"], "one format"),
-        (["-", "-o", "all.jsonl"], "names a folder"),
+        (["-", "-o", "all.json"], "name a folder"),
         (["-", "-f", "png,gif"], "gif"),
         (["-", "-l", 7], "no layer 7"),
         (["-", "--json", "--prune"], "Name it with -o"),

@@ -39,7 +39,7 @@ def test_large_scores_do_not_overflow():
     options = "--q", "100 0; 0 100", "--scale", 1
     assert compute(*options)["weights"] == [[1, 0], [0, 1]]
     run = sdpa("compute", *options, "--focus", "@0")
-    assert "less the largest (10000)" in run.prose and "inf" not in run.out and run.err == ""
+    assert "less the largest, 10000" in run.prose and "inf" not in run.out and run.err == ""
 
 
 @pytest.mark.parametrize("mask", ["0 0; 1 1", "-inf -1e9; 0 0", "[[false, false], [true, true]]"])

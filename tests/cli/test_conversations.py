@@ -85,6 +85,8 @@ def test_a_suggested_command_runs(command, is_piped, tmp_path):
         *command, "--messages", "-" if is_piped else path, "-m", LLAMA, stdin=json.dumps(CHAT)
     )
     line = run.out.splitlines()[-1].strip().replace("sdpa", shlex.join(SDPA), 1)
+    assert ("THE_SAME_MESSAGES" in line) == is_piped
+    line = line.replace("THE_SAME_MESSAGES", shlex.quote(str(path)))
     out = subprocess.check_output(["bash", "-c", f"{line} --json"], env=environment())
     assert json.loads(out)["turn2"] == "a fox"
 

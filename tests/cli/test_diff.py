@@ -144,7 +144,7 @@ def test_the_largest_change_is_stated():
     words, size = "the nurse said she→he was late".split(), change[query, key]
     direction = "more" if size > 0 else "less"
     stated = f'"{words[query]}" attends {abs(size):.3f} {direction} to "{words[key]}"'
-    assert stated in sdpa("diff", SHE, HE, "-m", BERT).prose
+    assert stated.replace("→", "/") in sdpa("diff", SHE, HE, "-m", BERT).prose
 
 
 def test_a_tiny_change_is_stated_as_tiny_and_drawn_pale(tmp_path):
@@ -202,7 +202,7 @@ def test_every_format(suffix, tmp_path):
     if suffix == "npz":
         assert "she→he" in np.load(path)["keys"] and np.load(path)["distances"].shape == (2, 4)
     else:
-        assert "she→he" in path.read_text()
+        assert ("she→he" if path.suffix in (".csv", ".json") else "she/he") in path.read_text()
 
 
 def test_what_fine_tuning_changed(real):

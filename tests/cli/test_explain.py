@@ -1,7 +1,6 @@
 """`explain` for one head, and what it shares with `compute`."""
 
 import io
-import math
 import re
 
 import numpy as np
@@ -53,7 +52,7 @@ def test_each_step_follows_from_the_last_and_the_weights_equal_show(name, option
         (TINY / "qwen3", ["normalised, then rotated"], []),
         (
             TINY / "gemma2",
-            ["4 · tanh(s / 4)", "multiplies by 0.28868", "more than 4 places"],
+            ["4 · tanh(s / 4)", "multiplies by 0.288675", "more than 4 places"],
             ["Divide by"],
         ),
     ],
@@ -64,28 +63,6 @@ def test_describes_each_architecture(model, present, absent):
         prose = " ".join(str(explanation).split()).replace("shared", "")
         assert [words for words in present if words not in prose] == []
         assert [words for words in absent if words in prose] == []
-
-
-def test_follows_one_word():
-    record = sdpa("explain", FOX, "-m", "textbook", "--json").json
-    lines = [
-        line.replace("▇", "").split()
-        for line in sdpa(
-            "explain", FOX, "-m", "textbook", "--focus", "fox", "--why-scale"
-        ).out.splitlines()
-    ]
-    for key, dot, weight in zip(FOX.split(), record["dot"][3], record["weights"][3], strict=True):
-        assert [
-            key,
-            f"{dot:.2f}",
-            f"{dot / 2:.3f}",
-            f"{math.exp(dot / 2):.4f}",
-            f"{weight:.4f}",
-        ] in lines
-    rows = [np.exp(np.array(record["dot"][3]) / by) for by in (2, 1)]
-    entropies = [-(p * np.log(p)).sum() for p in (row / row.sum() for row in rows)]
-    assert ["entropy", *(f"{value:.4f}" for value in entropies)] in lines
-    assert ["sum", *(f"{value:.4f}" for value in record["output"][3])] in lines
 
 
 def test_picks_the_head_that_show_names():

@@ -17,8 +17,9 @@ from tests.support import BERT, FOX, GPT2, ROOT, SCHEMA, THOMAS, refused, sdpa
 
 def head_links(run):
     """For each row, the word, weight and head at its end."""
-    rows = re.findall(r"^ *(\S+) .*\d +(\S+) +(\.\d\d) (\d+\.\d+)$", run.out, re.MULTILINE)
-    return {query: tuple(link) for query, *link in rows}
+    row = r"^ *(\S+) .*\d +(\S+) +0?(\.\d\d) +L?(\d+) +H?(\d+)$"
+    rows = re.findall(row, run.out, re.MULTILINE)
+    return {query: (key, weight, f"{layer}.{head}") for query, key, weight, layer, head in rows}
 
 
 def test_the_first_screen_makes_the_textbook_point(real):
@@ -26,11 +27,11 @@ def test_the_first_screen_makes_the_textbook_point(real):
     assert head_links(sdpa("show", FOX, "-m", real()))["brown"] == ("fox", ".61", "2.8")
     run = sdpa("show", THOMAS, "-m", real(), COLUMNS=80)
     assert head_links(run)["he"] == ("Thomas", ".65", "1.3")
-    assert re.search(rf"  sdpa show '{THOMAS}' .*-H 1\.3\b.*\n$", run.out)
+    assert re.search(rf'  sdpa show "{THOMAS}" .*-H 1\.3\b.*\n$', run.out)
     coloured = sdpa("show", THOMAS, "-m", real(), COLUMNS=80, FORCE_COLOR=1).out
     lines = re.sub(r"\x1b\[[\d;]*m", "", coloured).splitlines()
     assert len(lines) <= 23 and max(map(len, lines[:-1])) <= 80  # a command is never wrapped
-    assert "in 1.3" in sdpa("show", THOMAS, "-m", real(), "-f", "svg").out
+    assert "head 1.3" in sdpa("show", THOMAS, "-m", real(), "-f", "svg").out
 
 
 def test_a_head_that_only_follows_position_is_left_out(real):

@@ -61,7 +61,9 @@ def test_find_marks_heads_that_attend_to_any_neighbour(real):
 def test_find_prints_a_command_that_shows_its_best_link(options):
     record = sdpa("find", THOMAS, *options, "--json").json
     SCHEMA.validate(record)
-    assert record["command"] in sdpa("find", THOMAS, *options).out
+    lines = sdpa("find", THOMAS, *options).out.splitlines()
+    commands = [shlex.split(line) for line in lines if line.startswith("  sdpa ")]
+    assert shlex.split(record["command"]) in commands
     shown, first = sdpa(*shlex.split(record["command"])[1:], "--json"), record["rows"][0]
     assert shown.weights[0, first["key_index"]] == pytest.approx(first["weight"], abs=2e-6)
 

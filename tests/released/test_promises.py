@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def run(command, cwd=ROOT):
 
 
 def number_or_text(cell):
+    cell = re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: f"‹U+{ord(c[0]):04X}›", cell)  # as now
     for kind in (int, float):
         try:
             return kind(cell)

@@ -57,7 +57,7 @@ def test_render_gives_what_show_gave(options, tmp_path):
             == (tmp_path / "a.json").read_bytes()
         )
     # Each word's clearest link in one head needs the model: a saved mean doesn't have them.
-    has_head_links = "in one head" in sdpa("show", *options).out
+    has_head_links = "in its own head" in sdpa("show", *options).out
     for name in ["csv"] if has_head_links else ["table", "png", "csv"]:
         shown = sdpa("show", *options, "-f", name).raw
         assert sdpa("render", tmp_path / "a.npz", "-f", name).raw == shown

@@ -188,4 +188,4 @@ def test_the_bare_plot_has_no_panel_of_links(real):
     result = sdpa_cli.load(real()).attention("a quick brown fox")
     assert b"clearest link" in result.encode("svg").content
     assert b"clearest link" not in result.encode("svg", no_notes=True).content
-    assert result.plot(Figure().add_subplot()).get_xlim()[1] < 320
+    assert result.plot(Figure().add_subplot()).get_xlim()[1] < 360

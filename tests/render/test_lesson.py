@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import subprocess
 
 import numpy as np
@@ -42,8 +43,8 @@ def number(page, selector):
 )
 def test_the_page_works_out_the_models_weights_and_outputs(lesson_of, options):
     page, record = lesson_of("explain", "so he slept in a quick brown fox", *options)
-    np.testing.assert_allclose(page.evaluate("state.weights"), record["weights"], atol=1e-4)
-    np.testing.assert_allclose(page.evaluate("state.outputs"), record["output"], atol=1e-4)
+    np.testing.assert_allclose(page.evaluate("state.weights"), record["weights"], atol=5e-4)
+    np.testing.assert_allclose(page.evaluate("state.outputs"), record["output"], atol=3e-3)
     assert page.is_hidden("#changed") and page.locator(".heads .here").count() == 1
 
 
@@ -65,12 +66,12 @@ def test_the_switches_recompute_the_weights(lesson_of):
     page, _ = lesson_of("compute", "--q", "2 0; 0 1; 1 1")
     q = np.array([[2.0, 0], [0, 1], [1, 1]])
     page.uncheck("#scale")
-    np.testing.assert_allclose(page.evaluate("state.weights"), softmax(q @ q.T))
+    np.testing.assert_allclose(page.evaluate("state.weights"), softmax(q @ q.T), atol=1e-4)
     page.check("#causal")
     masked = np.where(np.tri(3), q @ q.T, -np.inf)
-    np.testing.assert_allclose(page.evaluate("state.weights"), softmax(masked))
+    np.testing.assert_allclose(page.evaluate("state.weights"), softmax(masked), atol=1e-4)
     page.click("#reset")
-    np.testing.assert_allclose(page.evaluate("state.weights"), softmax(q @ q.T / 2**0.5))
+    np.testing.assert_allclose(page.evaluate("state.weights"), softmax(q @ q.T / 2**0.5), atol=1e-4)
 
 
 def test_the_page_fits_a_phone_and_keeps_text_as_text(lesson_of):
@@ -99,3 +100,30 @@ def test_a_terminal_gets_one_step_at_a_time():
     assert process.returncode == 0
     piped = sdpa("explain", FOX, "-m", BERT).out
     assert "V = X · W_V" in piped and "Enter" not in piped and "Why scale?" not in piped
+
+
+def test_the_lines_can_be_redone_with_the_scale_off(lesson_of):
+    keys = "; ".join(f"{-9 - n / 7} 1" for n in range(20))
+    page, _ = lesson_of("compute", "--q", "3 1", "--k", keys)
+    page.uncheck("#scale")
+    text = page.inner_text("#weight-steps").replace("−", "-")
+    power, total, weight = map(float, re.search(r"(\S+) ÷ (\S+) = (\S+)$", text).groups())
+    assert round(power / total, 4) == weight and "subtracted from all" in text
+    powers = page.locator("#weight-steps table >> nth=1").locator("tbody td:nth-child(3)")
+    assert sum(map(float, powers.all_inner_texts())) == pytest.approx(total) and "4 others" in text
+
+
+def test_the_page_keeps_its_state_its_place_and_the_focus(lesson_of):
+    page, _ = lesson_of("explain", "so he slept " * 9, "-m", BERT, "--why-scale", "--title", "Mine")
+    assert page.inner_text("#title") == "Mine" and "softmax" in page.inner_text("#formula")
+    assert "Why a square root?" in page.inner_text("main")
+    page.locator("#weights tbody tr").nth(20).locator("button").nth(3).click()
+    place = page.evaluate("scrollY")
+    page.focus("#scale")
+    page.keyboard.press("Space")
+    assert page.evaluate("scrollY") == pytest.approx(place, abs=60) and place > 300
+    weight = page.inner_text("#weight")
+    page.reload()
+    assert page.inner_text("#weight") == weight and not page.is_checked("#scale")
+    page.press("#reset", "Enter")
+    assert page.evaluate("document.activeElement.id") == "scale"

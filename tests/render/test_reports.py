@@ -29,7 +29,7 @@ def test_find_shows_its_grid_ranking_and_command(page_and_record):
     lengths = [bar.bounding_box()["width"] for bar in page.locator(".track span").all()]
     weights = np.array([row["weight"] for row in record["rows"]])
     np.testing.assert_allclose(np.array(lengths) / lengths[0], weights / weights[0], atol=0.01)
-    assert page.inner_text("pre") == record["command"]
+    assert page.inner_text("pre") == record["command"].replace("'", '"')
 
 
 def test_heads_shows_a_grid_for_each_score(page_and_record):

@@ -94,7 +94,7 @@ def test_a_suggested_command_keeps_a_piped_conversation():
     chat = json.dumps([{"role": "user", "content": "a quick fox"}])
     command = "find", "--messages", "-", "--from", "fox", "-m", LLAMA
     live = sdpa(*command, stdin=chat).out
-    assert "<<<" in live
+    assert "--messages THE_SAME_MESSAGES" in live
     assert sdpa("render", "-", stdin=sdpa(*command, "--json", stdin=chat).raw).out == live
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MARGIN, BARE_MARGIN = 16, 6
 PARAGRAPH_WIDTH = 440
+SLIDE_WIDTH, SLIDE_HEIGHT, SLIDE_MARGIN = 960.0, 540.0, 28.0
 
 
 def write(document: b.Document, options: RenderOptions, name: str) -> Encoded:
@@ -44,7 +45,8 @@ def plot(document: b.Document, options: RenderOptions, ax: "Axes | None") -> "Ax
 
 
 def lay_out(document: b.Document, options: RenderOptions) -> Scene:
-    return _Composer(Palette(options)).document(document)
+    composer = _Composer(Palette(options))
+    return composer.slide(document) if document.is_slide else composer.document(document)
 
 
 def encode(scene: Scene, options: RenderOptions, name: str) -> Encoded:
@@ -98,6 +100,25 @@ class _Composer:
         figure.put(content, margin, margin)
         return figure
 
+    def slide(self, document: b.Document) -> Scene:
+        """The blocks, as large as they can be under a title, at 16:9."""
+        palette, room, page = self.palette, SLIDE_WIDTH - 2 * SLIDE_MARGIN, Scene()
+        top, bottom = SLIDE_MARGIN, SLIDE_HEIGHT - SLIDE_MARGIN
+        if title := document.title.strip():
+            size = min(34, 0.96 * room / fonts.width(title, 1, bold=True))
+            heading = paragraph(title, room, max(size, 22), palette.text, bold=True, max_lines=2)
+            page.put(heading, SLIDE_MARGIN, top)
+            top += heading.height + 12
+        if document.notes:
+            notes = paragraph(" ".join(document.notes), room, 15, palette.muted)
+            bottom -= notes.height
+            page.put(notes, SLIDE_MARGIN, bottom + 10)
+        body = self.stack(document.blocks, gap=14)
+        body = body.scaled(min(room / body.width, (bottom - top) / body.height, 4))
+        page.put(body, (SLIDE_WIDTH - body.width) / 2, (top + bottom - body.height) / 2)
+        page.width, page.height = SLIDE_WIDTH, SLIDE_HEIGHT
+        return page
+
     def stack(self, blocks: Sequence[b.Block], gap: float) -> Scene:
         first, *others = (self.draw(block) for block in blocks)
         for scene in others:
@@ -126,7 +147,7 @@ class _Composer:
                 return titled(block.title, charts.draw_head_grid(block, palette), palette)
             case b.Matrix():
                 return diagrams.draw_matrix(block, palette)
-            case b.Lesson():
+            case b.Lesson() | b.Equation():
                 return Scene()
             case b.MatrixChain():
                 self.min_zoom = 1.3

@@ -9,7 +9,7 @@ from sdpa_cli.render.colours import Colour, blend, text_colour
 from sdpa_cli.render.figure import fonts
 from sdpa_cli.render.figure.layout import GridAxis, Palette, Panel, cell_size, colour_bar, grid
 from sdpa_cli.render.figure.scene import BLANK, Box, Cells, Curve, Label, Scene
-from sdpa_cli.types import Array, Ints
+from sdpa_cli.types import Ints
 from sdpa_cli.types import blocks as b
 
 MAX_NUMBERED = 14
@@ -33,9 +33,9 @@ def draw_chain(chain: b.MatrixChain, palette: Palette) -> Scene:
     if chain.comparison:
         panels.append(("", _paired_bars(chain.comparison, max(_cell_side(tokens), 20), palette)))
     height = len(chain.steps[0].matrix.rows) * _cell_side(tokens)
-    split = max(len(panels) - (4 if chain.comparison else 3), len(panels) // 2)
-    scene = _panel_row(panels[:split], height, palette)
-    scene.below(_panel_row(panels[split:], height, palette), 20)
+    scene = _panel_row(panels[: chain.first_row], height, palette)
+    if lower := panels[chain.first_row :]:
+        scene.below(_panel_row(lower, height, palette), 12)
     return scene
 
 
@@ -61,9 +61,11 @@ def _matrix_panel(matrix: b.Matrix, tokens: int, palette: Palette) -> Panel:
     rows, columns = colours.shape
     down = GridAxis(matrix.rows)
     if not _has_strips(matrix):
-        texts = _number_texts(matrix.numbers) if tokens <= MAX_NUMBERED else []
+        texts = _number_texts(matrix) if tokens <= MAX_NUMBERED else []
         across = GridAxis(matrix.columns or [""] * columns)
-        return grid(colours, down, across, palette, cell, texts, matrix.outlined, signed=True)
+        return grid(
+            colours, down, across, palette, cell, texts, matrix.outlined, True, None, matrix.exact
+        )
 
     empty = np.full((rows, 1), palette.background)  # a grid only for its row labels
     scene, left, top, _ = grid(empty, down, GridAxis([""]), palette, cell)
@@ -78,7 +80,9 @@ def _transposed_panel(matrix: b.Matrix, tokens: int, palette: Palette) -> Panel:
     """A matrix of row vectors, drawn with each vector as a column under its label."""
     size, cell = matrix.numbers.shape[1], _cell_side(tokens)
     if not _has_strips(matrix):
-        transposed = b.Matrix(matrix.numbers.T, [""] * size, matrix.rows, matrix.extent)
+        transposed = matrix._replace(
+            numbers=matrix.numbers.T, rows=[""] * size, columns=matrix.rows
+        )
         return _matrix_panel(transposed, tokens, palette)
     colours = _matrix_colours(matrix, palette)
     empty = np.full((1, len(colours)), palette.background)  # a grid only for its column labels
@@ -91,10 +95,12 @@ def _transposed_panel(matrix: b.Matrix, tokens: int, palette: Palette) -> Panel:
     return panel
 
 
-def _number_texts(numbers: Array) -> list[list[str]]:
-    """Each number in about three digits."""
+def _number_texts(matrix: b.Matrix) -> list[list[str]]:
+    """Each number in about three digits, unless the matrix asks for all."""
+    numbers = matrix.numbers
     largest = np.abs(numbers[np.isfinite(numbers)]).max(initial=0)
-    decimals = b.decimals_needed(numbers, 3 - len(str(int(min(largest, 100)))))
+    most = matrix.decimals if matrix.exact else 3 - len(str(int(min(largest, 100))))
+    decimals = b.decimals_needed(numbers, most)
 
     def text(number: float) -> str:
         return f"{number:.2g}" if abs(number) >= 1e7 else format_number(number, decimals)
@@ -159,7 +165,7 @@ def _panel_row(panels: list[tuple[str, Panel]], height: float, palette: Palette)
         elif operator:
             row.add(Label(row.width + 14, middle, operator, 20, palette.accent, 0.5, bold=True))
             row.width += 28
-        row.beside(panel.scene, 0, top - panel.top)
+        row.beside(panel.scene, 0 if operator or not row.width else 10, top - panel.top)
     return row
 
 

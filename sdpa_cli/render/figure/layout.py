@@ -189,6 +189,7 @@ def grid(
     outlined: Sequence[tuple[int, int]] = (),
     signed: bool = False,
     values: Array | None = None,
+    large_numbers: bool = False,
 ) -> Panel:
     """A labelled grid of `colours` [rows, columns], in which `BLANK` cells are hatched as masked.
 
@@ -198,7 +199,8 @@ def grid(
     gap = 1 if cell >= 20 else 0.5 if cell >= 9 else 0
     inner = cell - gap
     longest = max((len(number) for row in numbers for number in row), default=3)
-    number_size = min(max(round(2 * (cell - 5) / (0.6 * longest)) / 2, 1), 9.5, cell * 0.375)
+    largest = 0.55 * cell if large_numbers else min(9.5, 0.375 * cell)
+    number_size = min(max(round(2 * (cell - 5) / (0.6 * longest)) / 2, 1), largest)
     body = Scene(xs[-1] + cell, ys[-1] + cell)
     for down, across in product(rows.runs(), columns.runs()):
         x, y, block = xs[across.start], ys[down.start], colours[down, across]

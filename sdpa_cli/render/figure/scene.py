@@ -99,6 +99,14 @@ class Scene:
     def beside(self, other: "Scene", gap: float = 0, y: float = 0) -> None:
         self.put(other, self.width + gap, y)
 
+    def scaled(self, zoom: float) -> "Scene":
+        lengths = {"x", "y", "width", "height", "size", "gap", "points"}
+        shapes = []
+        for shape in self.shapes:
+            changes = {name: zoom * getattr(shape, name) for name in lengths & set(shape._fields)}
+            shapes.append(shape._replace(**changes))
+        return Scene(zoom * self.width, zoom * self.height, shapes)
+
     def mirror(self) -> None:
         """Flip a scene of boxes and centred labels, so that it reads from right to left."""
         self.shapes = [

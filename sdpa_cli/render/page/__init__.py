@@ -7,10 +7,11 @@ Every colour is given for both a light and a dark theme.
 
 import base64
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from html import escape
 
 from sdpa_cli.formatting import format_number, printable
-from sdpa_cli.options import RenderOptions
+from sdpa_cli.options import RenderOptions, Theme
 from sdpa_cli.records import Record as Record
 from sdpa_cli.render.colours import Colour, as_hex, colour_map, extent_scale, map_scale, text_colour
 from sdpa_cli.render.formats import Encoded
@@ -56,7 +57,10 @@ def _page_with_script(document: b.Document, options: RenderOptions) -> bytes | N
     """The interactive page, if the document's only block is a lesson or unsigned maps."""
     match document.blocks:
         case [b.Lesson() as lesson]:
-            return lesson_page(lesson, document, options)
+            appendix = b.Document("", lesson.appendix)
+            return lesson_page(
+                lesson, document, options, report_html(appendix, options) if lesson.appendix else ""
+            )
         case [MapSet(signed=False) as maps]:
             return interactive_page(maps, document, options)
     return None
@@ -113,8 +117,6 @@ class _Report:
                 return _scrollable(self._head_grid(block), block.title)
             case b.Matrix():
                 return _scrollable(self._matrix(block))
-            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.PairedDots() | b.Lesson():
-                return self._image(block)
             case MapSet():
                 cells = len(block.maps) * len(block.queries) * len(block.keys)
                 if (
@@ -122,13 +124,15 @@ class _Report:
                     and self.options.style in (None, "heatmap")
                     and cells <= MAX_TABLE_CELLS
                 ):
-                    return _scrollable(self._signed_maps(block))
+                    return self._signed_maps(block)
                 return self._image(block)
             case b.Section(blocks, title, remark):
                 heading = tag("h2", escape(title), _small(remark)) if title else ""
                 return tag("section", heading, *map(self.draw, blocks))
             case b.Panels(blocks):
                 return tag("div", *map(self.draw, blocks), class_="panels")
+            case _:  # a diagram
+                return self._image(block)
 
     def _fill(self, value: float, extent: b.Extent) -> str:
         """The CSS background and text colour of a cell that holds `value`."""
@@ -253,7 +257,7 @@ class _Report:
     def _signed_maps(self, result: MapSet) -> str:
         """The maps as tables on one colour scale, each under its name if there are several."""
         extent = b.Extent(map_scale(result, self.options, "light").top, "signed")
-        tables = [self._signed_map(result, map_, extent) for map_ in result.maps]
+        tables = [_scrollable(self._signed_map(result, map_, extent)) for map_ in result.maps]
         if len(tables) > 1:
             names = (tag("h2", captions.short_title(result, map_)) for map_ in result.maps)
             panels = (tag("div", *panel) for panel in zip(names, tables, strict=True))
@@ -288,12 +292,22 @@ class _Report:
     def _image(self, block: b.Block) -> str:
         """A block that has no HTML form, drawn as a figure and embedded as a PNG."""
         from sdpa_cli.render import figure
+        from sdpa_cli.render.figure.scene import Scene
 
-        scene = figure.lay_out(b.Document("", [block]), self.options)
-        png = base64.b64encode(figure.encode(scene, self.options, "png").content).decode()
+        def drawn(theme: Theme) -> tuple[Scene, str]:
+            options = replace(self.options, theme=theme)
+            scene = figure.lay_out(b.Document("", [block]), options)
+            png = base64.b64encode(figure.encode(scene, options, "png").content).decode()
+            return scene, f"data:image/png;base64,{png}"
+
+        scene, address = drawn(self.options.theme or "light")
         alt = " ".join(dict.fromkeys(label.text for label in scene.labels() if label.bold))
         width = round(scene.width * 96 / 72)  # from points to CSS pixels
-        return f'<img alt="{escape(alt)}" width="{width}" src="data:image/png;base64,{png}">'
+        image = f'<img alt="{escape(alt)}" width="{width}" src="{address}">'
+        if self.options.theme:
+            return image
+        dark = f'<source media="(prefers-color-scheme: dark)" srcset="{drawn("dark")[1]}">'
+        return tag("picture", dark, image)
 
 
 def _citations(citations: b.Citations) -> str:

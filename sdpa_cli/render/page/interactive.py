@@ -203,13 +203,18 @@ def _precision_note(bits: int, largest: float) -> str:
     )
 
 
-def lesson_page(lesson: Lesson, document: Document, options: RenderOptions) -> bytes:
-    """The page of `explain` and `compute`."""
+def lesson_page(lesson: Lesson, document: Document, options: RenderOptions, appendix: str) -> bytes:
+    """The page of `explain` and `compute`. `appendix` is HTML."""
     data = lesson.data | {
-        "texts": {"formula": document.title, "subject": document.subject, **lesson.texts},
+        "texts": {
+            "title": printable(options.title or ""),
+            "subject": document.subject,
+            **lesson.texts,
+        },
         "notes": [*document.notes, *(printable(notice.text) for notice in document.notices)],
         "theme": options.theme,
         "colourMaps": _colour_maps(options, "light signed", "dark signed"),
     }
     before, after = fill_template("lesson", ("page-keyboard.js", "lesson.js"), document.title)
+    before = before.replace(b"<footer", appendix.encode() + b"<footer", 1)
     return before + script_json(data) + after

@@ -83,8 +83,6 @@ class _Printer:
                 return screen.title(block.title) + draw_head_grid(block, self.options, screen)
             case b.Matrix():
                 return MatrixPrinter(block, self.options, screen).draw()
-            case b.MatrixChain() | b.HeadConcat() | b.LineCharts() | b.PairedDots() | b.Lesson():
-                return []
             case MapSet():
                 printer = MapPrinter(block, self.options, screen)
                 lines = printer.draw()
@@ -101,14 +99,18 @@ class _Printer:
                 for panel in blocks[1:]:
                     lines = self._add_panel(lines, panel, screen)
                 return lines
+            case _:  # a diagram, a lesson or an equation
+                return []
 
     def _add_panel(self, lines: list[Line], block: b.Block, screen: Screen) -> list[Line]:
-        """Draw a head grid to the right of `lines` if it fits, and any other block below them."""
-        left = max(map(line_width, lines)) + 2
-        if not isinstance(block, b.HeadGrid) or (
-            left + max(3 + 2 * len(block.heads), 40) > screen.width
-        ):
-            return [*lines, [], *self.draw(block, screen)]
+        """Draw a head grid or a table to the right of `lines` if it fits, and else below them."""
+        left, below = max(map(line_width, lines)) + 2, self.draw(block, screen)
+        if isinstance(block, b.HeadGrid):
+            needed = max(3 + 2 * len(block.heads), 40)
+        else:
+            left, needed = left + 4, max(map(line_width, below))
+        if not isinstance(block, b.HeadGrid | b.Table) or left + needed > screen.width:
+            return [*lines, [], *below]
         blank: Line = []
         pairs = zip_longest(lines, self.draw(block, screen.narrowed(left)), fillvalue=blank)
         return [[*line, Segment(" " * (left - line_width(line))), *more] for line, more in pairs]

@@ -145,7 +145,9 @@ class MapPrinter:
         if result.attention != "cross" and not table.head_links:
             first = f" and the first {result.level}" if result.sink else ""
             remark = f'"Most" leaves out the {result.level} itself{first}.'
-        self._shows_head_links = bool(table.head_links)
+        if table.head_links and not table.is_roomy:
+            layer, head = table.head_links[0][:2]
+            remark = f"L{layer} H{head} is layer {layer}, head {head}."
         footer = self._legend(bool(screen.depth) or not table.has_numbers, remark=remark)
         footer += table.column_legend()
         if not table.has_numbers:

@@ -145,6 +145,7 @@ class MapTable:
         if result.has_long_units:
             self.rows = self._passage_labels()
             self.columns = self.targets = [label.partition(" ")[0] for label in self.columns]
+        self.is_roomy = False  # for a head link's headings to stand on one line
         self.is_sink: list[bool] = result.sink_mask.tolist()
         self.label_width = max(map(cell_len, self.rows))
         self.head_links = result.head_links if top == 1 else ()
@@ -165,6 +166,9 @@ class MapTable:
         ]
         layouts += [(cell, cell, True) for cell in range(6, 0, -1)]
         self.fits = any(self._try_layout(*layout) for layout in layouts)
+        self.is_roomy = self.links_start + max(self.target_room, 13) + 20 <= screen.width
+        if self.fits and self.head_links and self.is_roomy:
+            self.header = staggered_header(self._headings(self.cells_start))
         self.has_numbers = self.fits and self.cell >= number_width
 
     def _passage_labels(self) -> list[str]:
@@ -185,12 +189,13 @@ class MapTable:
         self.digits = len(str(max(len(self.rows), len(self.columns)) - 1)) if by_index else 0
         self.numbers_rows = by_index and not self.result.has_long_units
         left = self.label_width + 1 + (self.digits + 1 if self.numbers_rows else 0)
+        self.cells_start = left
         self.links_start = left + sum(self.widths) + (1 if cell == 4 else 2)
         numbers = [f" {self._number(self.scale.top)}", *map(self._in_head, self.head_links)]
         self.target_room = self.screen.width - self.links_start - max(map(len, numbers))
         self.target_room = min(self.target_room, self.target_width)
         # Beside a head link, a long word may lose its end so that the cells keep their numbers.
-        if self.target_room < min(self.target_width, 8 if self.head_links and cell == 4 else 99):
+        if self.target_room < min(self.target_width, 7 if self.head_links and cell == 4 else 99):
             return False
         self.header = staggered_header(self._headings(left))
         widest = max(map(line_width, self.header))
@@ -207,11 +212,13 @@ class MapTable:
             )
             for key in range(0, len(self.columns), step)
         ]
-        title = "clearest in one head" if self.head_links else "attends most to"
-        if self.scale.is_signed:
-            title = "largest"
+        if self.head_links and self.is_roomy:
+            title = f"{'clearest link':{self._target_column()}}  weight layer  head"
+            return [*headings, Heading(self.links_start, 0, title, DIM)]
+        title = "largest" if self.scale.is_signed else "attends most to"
+        title = "link, weight, head" if self.head_links else title
         if self.links_start + len(title) > self.screen.width:
-            title = "in one head" if self.head_links else "most"
+            title = "link" if self.head_links else "most"
         return [*headings, Heading(self.links_start, 0, title, DIM)]
 
     def _number(self, weight: float) -> str:
@@ -222,12 +229,17 @@ class MapTable:
         return format_weight(weight, 3 if self.cell == 5 else 2)
 
     def _in_head(self, link: HeadLink) -> str:
-        return f" {format_weight(link.weight)} {captions.head_name(*link[:2])}"
+        if self.is_roomy:
+            return f"  {link.weight:6.2f} {link.layer:5} {link.head:5}"
+        return f" {format_weight(link.weight)} L{link.layer} H{link.head}"
+
+    def _target_column(self) -> int:
+        return max(self.target_room, 13 * self.is_roomy)
 
     def draw(self, map_: Map) -> list[Line]:
         links: list[list[Line]] = [[] for _ in self.rows]
         for link in self.head_links:
-            target = pad(truncate(self.targets[link.key], self.target_room), self.target_room)
+            target = pad(truncate(self.targets[link.key], self.target_room), self._target_column())
             links[link.query].append([Segment(target, BOLD), Segment(self._in_head(link))])
         if not self.head_links:
             for query, key, weight in self.result.shown_links(map_, self.top):
@@ -383,10 +395,10 @@ class MatrixPrinter:
                 for number, level in zip(numbers, levels, strict=True)
             ]
             lines.append([Segment(label, BOLD), *first, ellipsis, *strip])
-        which = f"{count} of {self.columns}" if count < self.columns else f"all {count}"
+        which = f"the first {count} of {self.columns}" if count < self.columns else f"all {count}"
         legend = [
             Segment(" " * self.left),
-            Segment(f"shades show {which} numbers, from {self.scale.bottom:.2g} ", DIM),
+            Segment(f"a mark for each number ({which}): {self.scale.bottom:.2g} ", DIM),
             *(self._strip_cell(level) for level in range(0, 256, 31)),
             Segment(f" {self.scale.top:.2g}", DIM),
         ]

@@ -11,12 +11,17 @@ const times = (a, b) => a.map((x, d) => x * b[d]);
 const name = (label) => element("bdi", {}, label);
 const current = (isCurrent) => ({ className: isCurrent ? "current" : "" });
 
-function format(number, decimals = 3) {
+// Every result is rounded before the next step uses it, so a calculator can redo each line.
+const unit = 10 ** data.decimals;
+const shown = (x) => (Math.abs(x) < 1e15 ? (Math.sign(x) * Math.floor(Math.abs(x) * unit + 0.5 + 1e-6)) / unit : x);
+
+function format(number, decimals = data.decimals) {
   if (number === -Infinity) return "−∞";
-  const text = Math.abs(number) >= 1e6 ? number.toExponential(2) : number.toFixed(decimals);
+  const text = Math.abs(number) >= 1e9 ? number.toExponential(8) : number.toFixed(decimals);
   return (Number(text) === 0 ? text.replace("-", "") : text).replace("-", "−");
 }
-const factor = (number) => (number < 0 ? `(${format(number, 2)})` : format(number, 2));
+const exact = (number) => String(number).replace("-", "−");
+const factor = (number) => (number < 0 ? `(${exact(number)})` : exact(number));
 
 // The formula
 
@@ -32,25 +37,26 @@ function isVisible(i, j) {
 
 // Each stage from the dot product to the score that softmax takes.
 function stagesOf(i, j) {
-  const dot = sum(times(q[i], k[j]));
-  const scaled = dot * scale();
-  const bias = data.bias ? data.bias[i][j] * (data.biasIsScaled ? scale() / data.scale : 1) : 0;
-  const capped = data.softcap ? data.softcap * Math.tanh((scaled + bias) / data.softcap) : scaled + bias;
+  const dot = shown(sum(times(q[i], k[j])));
+  const scaled = shown(dot * scale());
+  const bias = data.bias ? shown(data.bias[i][j] * (data.biasIsScaled ? scale() / data.scale : 1)) : 0;
+  const capped = shown(data.softcap ? data.softcap * Math.tanh((scaled + bias) / data.softcap) : scaled + bias);
   return { dot, scaled, bias, capped, score: isVisible(i, j) ? capped : -Infinity };
 }
 
 function softmaxOf(i) {
   const scores = keys.map((_, j) => stagesOf(i, j).score);
   const largest = Math.max(...scores);
-  const shift = Number.isFinite(largest) && Math.abs(largest) > 9 ? largest : 0; // it changes no weight
-  const powers = scores.map((score) => Math.exp(score - shift));
-  const total = sum(powers);
-  return { scores, shift, powers, total, weights: powers.map((power) => power / (total || 1)) };
+  const [low, high] = data.shiftOutside;
+  const shift = Number.isFinite(largest) && (largest < low || largest > high) ? largest : 0;
+  const powers = scores.map((score) => shown(Math.exp(score - shift)));
+  const total = shown(sum(powers));
+  return { scores, shift, powers, total, weights: powers.map((power) => shown(power / (total || 1))) };
 }
 
 function compute() {
   state.weights = queries.map((_, i) => softmaxOf(i).weights);
-  state.outputs = state.weights.map((row) => v[0].map((_, d) => sum(row.map((weight, j) => weight * v[j][d]))));
+  state.outputs = state.weights.map((row) => v[0].map((_, d) => sum(row.map((weight, j) => shown(weight * v[j][d])))));
 }
 
 // Pictures of vectors
@@ -106,8 +112,8 @@ function drawPlace() {
     return element("div", { className: n === layer ? "here" : "" }, `layer ${n}`, grid);
   };
   const isShown = (n) => layers <= 8 || n === 0 || n === layers - 1 || Math.abs(n - layer) <= 1;
-  const shown = [...Array(layers).keys()].filter((n) => isShown(n) || isShown(n - 1));
-  const boxes = [element("div", {}, "tokens"), element("div", {}, "embeddings"), ...shown.map((n) => (isShown(n) ? box(n) : "…")), element("div", {}, "output")];
+  const listed = [...Array(layers).keys()].filter((n) => isShown(n) || isShown(n - 1));
+  const boxes = [element("div", {}, "tokens"), element("div", {}, "embeddings"), ...listed.map((n) => (isShown(n) ? box(n) : "…")), element("div", {}, "output")];
   byId("diagram").append(...boxes.flatMap((one, n) => (n ? [element("span", { className: "muted" }, "→"), one] : [one])));
   byId("diagram").ariaLabel = byId("place-text").textContent = data.place.text;
 }
@@ -116,7 +122,7 @@ function drawVectors() {
   const figure = ({ title, text, labels, rows, side }) => {
     const sizes = rows.flat().map(Math.abs).sort((a, b) => a - b);
     const top = sizes[Math.floor(0.99 * (sizes.length - 1))] || 1; // so that one outlier doesn't fade the rest
-    const lines = rows.map((vector, n) => line(labels[n], [strip(vector, top)]));
+    const lines = rows.map((vector, n) => line(labels[n] ?? "", [strip(vector, top)]));
     const body = element("tbody", { className: `by-${side}` }, ...lines);
     return element("figure", {}, element("h3", {}, title), element("table", {}, body), element("figcaption", {}, text));
   };
@@ -125,7 +131,11 @@ function drawVectors() {
 
 // The two grids
 
+let hasChosen = false;
+let resting;
+
 // A grid of buttons. A click or the keyboard's focus chooses a cell, and pointing previews one.
+// Until one is chosen so, the cell on which the pointer last rested counts as chosen.
 // `cellAt` gives the part of `state` that a row and a column stand for.
 function buildGrid(id, columns, width, cellAt) {
   const show = (cell) => {
@@ -133,15 +143,29 @@ function buildGrid(id, columns, width, cellAt) {
     drawSteps();
   };
   const button = (i, j) => {
-    const choose = () => show(Object.assign(chosen, cellAt(i, j)));
-    return element("td", {}, element("button", { tabIndex: -1, onpointerenter: () => show(cellAt(i, j)), onfocus: choose, onclick: choose }));
+    const choose = () => {
+      hasChosen = true;
+      show(Object.assign(chosen, cellAt(i, j)));
+      remember();
+    };
+    const point = () => {
+      show(cellAt(i, j));
+      clearTimeout(resting);
+      if (!hasChosen) resting = setTimeout(() => Object.assign(chosen, cellAt(i, j)), 300);
+    };
+    return element("td", {}, element("button", { tabIndex: -1, onpointerenter: point, onfocus: choose, onclick: choose }));
   };
-  byId(id).onpointerleave = () => show(chosen);
+  byId(id).onpointerleave = () => {
+    clearTimeout(resting);
+    show(chosen);
+  };
   const head = element("tr", {}, element("th"), ...columns.map((label) => element("th", {}, name(label))));
   const lines = queries.map((label, i) => element("tr", {}, element("th", {}, name(label)), ...columns.map((_, j) => button(i, j))));
   const grid = byId(id);
   grid.append(element("thead", {}, head), element("tbody", { className: "by-query" }, ...lines));
   grid.style = `--cell:${width}px;--height:${queries.length <= 20 ? 28 : 16}px`;
+  grid.style.setProperty("--labels", `${lines[0].cells[0].offsetWidth + 8}px`);
+  grid.style.setProperty("--print-zoom", Math.min(1, 640 / grid.offsetWidth));
   addArrowKeys(grid);
 }
 
@@ -174,17 +198,24 @@ function listedKeys() {
   return ranked.slice(0, LISTED_KEYS).sort((a, b) => a - b);
 }
 
+// One line for all the keys that aren't listed, if there are any.
+function otherKeys(cellsOf) {
+  const listed = listedKeys();
+  const others = [...keys.keys()].filter((n) => !listed.includes(n));
+  return others.length ? [line(`${others.length} other${others.length > 1 ? "s" : ""}`, cellsOf(others), { className: "muted" })] : [];
+}
+
 function dotProductStep(i, j) {
   const terms = times(q[i], k[j]);
   const picture = terms.length <= WRITTEN_OUT ? strip : bars;
   const top = largestOf([...q[i], ...k[j]]);
   const lines = [line(`q of ${queries[i]}`, [picture(q[i], top)]), line(`k of ${keys[j]}`, [picture(k[j], top)]), line("q × k", [picture(terms, largestOf(terms))])];
   const written = terms.map((_, d) => `${factor(q[i][d])}×${factor(k[j][d])}`);
-  const shown = terms.length <= WRITTEN_OUT ? written : [...written.slice(0, 3), "…"];
+  const listed = terms.length <= WRITTEN_OUT ? written : [...written.slice(0, 3), "…"];
   const parts = [
     element("h3", {}, "a. Multiply q and k term by term, and add up"),
     element("table", {}, ...lines),
-    element("p", { className: "sum" }, `q·k = ${shown.join(" + ")} = `, element("b", {}, format(sum(terms)))),
+    element("p", { className: "sum" }, `q·k = ${listed.join(" + ")} = `, element("b", {}, format(shown(sum(terms))))),
   ];
   if (terms.length <= WRITTEN_OUT) return parts;
   const all = element("p", { className: "sum" }, written.join(" + "));
@@ -197,7 +228,7 @@ function scalingStep(i, j) {
   if (data.bias) steps.push(`plus the position bias ${format(bias)} = ${format(scaled + bias)}`);
   if (data.softcap) steps.push(`soft-capped at ±${data.softcap}: ${format(capped)}`);
   if (score === -Infinity) steps.push("masked, so the score is −∞");
-  const why = scale() === 1 ? "Without scaling, the scores lie further apart, so the softmax is sharper." : "Longer vectors give larger dot products. Scaling undoes that.";
+  const why = scale() === 1 ? "The scores go to the softmax as they are." : "A dot product grows with the count of numbers in a vector. Scaling undoes that.";
   return [element("h3", {}, "b. Scale it"), element("p", { className: "sum" }, steps.join("; ")), element("p", { className: "muted" }, why)];
 }
 
@@ -205,20 +236,24 @@ function softmaxStep(i, j) {
   const { scores, shift, powers, total, weights } = softmaxOf(i);
   const share = (weight) => element("span", { className: "share", style: `width:${100 * weight}%` });
   const lines = listedKeys().map((n) => line(keys[n], [format(scores[n]), format(powers[n]), format(weights[n]), share(weights[n])], current(n === j)));
-  const foot = line(`all ${keys.length}`, ["", format(total), format(sum(weights))]);
+  lines.push(...otherKeys((others) => ["", format(sum(others.map((n) => powers[n])))]));
+  const foot = line("total", ["", format(total)]);
+  const why = "The largest score is far from 0, so it is first subtracted from all. That changes no weight, and keeps the numbers in range.";
   return [
     element("h3", {}, "c. Softmax: raise e to each score of the row, and divide by the total"),
+    shift ? element("p", { className: "muted" }, why) : "",
     table(["key", "score", shift ? `e^(score − ${factor(shift)})` : "e^score", "weight"], lines, foot),
-    element("p", { className: "sum" }, name(queries[i]), " → ", name(keys[j]), `: ${format(powers[j])} ÷ ${format(total)} = `, element("b", { id: "weight" }, format(weights[j]))),
+    element("p", { className: "sum" }, name(queries[i]), " → ", name(keys[j]), total ? `: ${format(powers[j])} ÷ ${format(total)} = ` : ": every key is masked, so it gets ", element("b", { id: "weight" }, format(weights[j]))),
   ];
 }
 
 function outputStep(i, d) {
   const weights = state.weights[i];
-  const weighted = v.map((value, j) => value.map((x) => weights[j] * x));
+  const weighted = v.map((value, j) => value.map((x) => shown(weights[j] * x)));
   const top = largestOf([...weighted.flat(), ...state.outputs[i]]);
-  const lines = listedKeys().map((j) => line(keys[j], [format(weights[j]), `× ${format(v[j][d])}`, `= ${format(weighted[j][d])}`, strip(weighted[j], top)]));
-  const foot = line(`all ${keys.length}`, ["", "", format(state.outputs[i][d]), strip(state.outputs[i], top)]);
+  const lines = listedKeys().map((j) => line(keys[j], [format(weights[j]), `× ${factor(v[j][d])}`, `= ${format(weighted[j][d])}`, strip(weighted[j], top)]));
+  lines.push(...otherKeys((others) => ["", "", format(sum(others.map((j) => weighted[j][d])))]));
+  const foot = line("total", ["", "", format(state.outputs[i][d]), strip(state.outputs[i], top)]);
   return [
     element("h3", {}, `Number ${d + 1} of the output of `, name(queries[i]), " is ", element("span", { id: "output" }, format(state.outputs[i][d]))),
     table(["key", "weight", "value", "", "weight × all of v"], lines, foot),
@@ -228,6 +263,8 @@ function outputStep(i, d) {
 function drawSteps() {
   const { query, key, dimension } = state;
   byId("weight-steps").replaceChildren(...dotProductStep(query, key), ...scalingStep(query, key), ...softmaxStep(query, key));
+  const { dot, score } = stagesOf(query, key);
+  byId("glance").replaceChildren(name(queries[query]), " → ", name(keys[key]), `: q·k ${format(dot)}, score ${format(score)}, weight `, element("b", {}, format(state.weights[query][key])));
   byId("output-steps").replaceChildren(...outputStep(query, dimension));
   for (const [id, column] of [["weights", key], ["outputs", dimension]]) {
     byId(id).querySelector("[aria-pressed]")?.removeAttribute("aria-pressed");
@@ -246,9 +283,19 @@ function update() {
   drawSteps();
 }
 
-function reset() {
-  byId("scale").checked = data.isScaled;
-  byId("causal").checked = data.causal;
+// The URL holds the switches and the chosen cell, so that a reload or a shared link shows the same.
+function remember() {
+  const fragment = new URLSearchParams({ ...chosen, scale: +byId("scale").checked, causal: +byId("causal").checked });
+  if (location.protocol !== "about:") history.replaceState(null, "", `#${fragment}`); // a notebook's frame has no URL
+}
+
+function restore(fragment) {
+  const saved = new URLSearchParams(fragment);
+  for (const [part, count] of Object.entries({ query: queries.length, key: keys.length, dimension: v[0].length })) {
+    if (/^\d+$/.test(saved.get(part)) && saved.get(part) < count) state[part] = chosen[part] = Number(saved.get(part));
+  }
+  byId("scale").checked = saved.has("scale") ? saved.get("scale") === "1" : data.isScaled;
+  byId("causal").checked = saved.has("causal") && data.canBeCausal ? saved.get("causal") === "1" : data.causal;
   update();
 }
 
@@ -262,9 +309,16 @@ const room = Math.min(document.documentElement.clientWidth - 120, 520);
 buildGrid("weights", keys, Math.max(Math.min(Math.floor(room / keys.length) - 1, 44), keys.length > 20 ? 12 : 24), (query, key) => ({ query, key }));
 buildGrid("outputs", v[0].map(() => ""), v[0].length <= WRITTEN_OUT ? 44 : Math.max(Math.floor(room / v[0].length) - 1, 6), (query, dimension) => ({ query, dimension }));
 drawVectors();
-reset();
-byId("scale").onchange = byId("causal").onchange = update;
-byId("reset").onclick = reset;
+restore(location.hash.slice(1));
+byId("scale").onchange = byId("causal").onchange = () => {
+  update();
+  remember();
+};
+byId("reset").onclick = () => {
+  byId("scale").focus({ preventScroll: true }); // this button is about to vanish
+  restore("");
+  remember();
+};
 dark.onchange = () => {
   drawVectors();
   update();
