@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sdpa_cli.analysis.show import attention_of_many
 from sdpa_cli.api.arguments import as_phrases, load_conversation
-from sdpa_cli.api.model import Model
+from sdpa_cli.api.model import Model, as_checker
 from sdpa_cli.api.result import Result
 from sdpa_cli.engine.inputs import Plan, make_plan, prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
@@ -73,7 +73,10 @@ class Bulk:
         """
         self.command, self.formats, self.options, self.varying = command, formats, options, varying
         self._listener = model.loaded.listener
-        self._example = command.call(**options | dict.fromkeys(varying, PLACEHOLDER))
+        example = options | dict.fromkeys(varying, PLACEHOLDER)
+        if example.pop("documents", None):
+            example["chat"] = True
+        self._example = command.call(**example)
         self._check(model.loaded, self._example)
         self.loaded = replace(model.loaded, listener=Listener())  # no progress bar for each text
         self._model = Model(self.loaded)
@@ -118,10 +121,14 @@ class Bulk:
 
     def _options_of(self, request: Request) -> dict[str, Any]:
         options: dict[str, Any] = {**self.options, **request.options}
-        if "messages" in options:
-            options["messages"] = load_conversation(
-                json.loads(options["messages"]), None, Listener()
-            )
+        chat = json.loads(options["messages"]) if "messages" in options else None
+        if "documents" in options:
+            documents = parse_cell(options.pop("documents"))
+            chat = chat or [{"role": "user", "content": request.text}]
+            chat = chat if isinstance(chat, dict) else {"messages": chat}
+            chat["documents"] = documents if isinstance(documents, list) else [documents]
+        if chat:
+            options["messages"] = load_conversation(chat, None, Listener())
         if "phrases" in request.options:
             options["phrases"] = as_phrases(parse_cell(options["phrases"]))
         return options
@@ -190,7 +197,9 @@ class _BulkPredict(Bulk):
     def answers(self, requests: Sequence[Request]) -> Sequence[Answer]:
         from sdpa_cli.analysis.predict.prediction import predict_many
 
-        if "each" in self.options or any("messages" in one.options for one in requests):
+        if "each" in self.options or any(
+            {"messages", "documents"} & {*one.options} for one in requests
+        ):
             return super().answers(requests)
         options = [self._call_of(request) for request in requests]
         texts = [
@@ -214,6 +223,8 @@ class _BulkWhy(Bulk):
 
         inputs, target = call.subset(InputOptions), call.subset(TargetOptions)
         check_why(loaded, inputs, target, call.subset(WhyOptions), self.varying)
+        if "check" in self.options:
+            self.options["check"] = as_checker(self.options["check"], loaded.listener)
 
 
 class _BulkFind(Bulk):

@@ -296,6 +296,7 @@ class Model:
 
         text, input_options = self._read_input("why", call)
         options = replace(call.subset(WhyOptions), phrases=as_phrases(call.phrases))
+        options.check = as_checker(call.check, self.loaded.listener)
         return self._result(
             why(self.loaded, text, input_options, call.subset(TargetOptions), options), call
         )
@@ -378,6 +379,16 @@ class Model:
         if text is None and messages is not None:
             text = messages.strings["text"]
         return as_text(text, method), replace(input_options, messages=messages)
+
+
+def as_checker(given: object, listener: Listener) -> object:
+    """Load the entailment model of --check, given by its name or as a `Model`."""
+    from sdpa_cli.analysis.why.entailment import Checker
+
+    if given is None or isinstance(given, Checker):
+        return given
+    model = given if isinstance(given, Model) else load(as_path(given), listener=listener)
+    return Checker(model.loaded)
 
 
 class Heads(int):

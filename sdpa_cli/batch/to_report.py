@@ -82,7 +82,10 @@ class ReportBatch(SpooledBatch):
         elif self.bulk.command.name != "show":  # maps of different texts have no mean
             self._spool.write(outcome.contents["json"])
         is_notable = bool(
-            outcome.problem or card.get("correct") is False or card.get("unsupported")
+            outcome.problem
+            or card.get("correct") is False
+            or card.get("unsupported")
+            or card.get("verdicts", {}).keys() - {"supported"}
         )
         if self._counts[is_notable] >= MAX_CARDS or not self._chosen.keeps(card):
             return

@@ -16,6 +16,7 @@ ALIASES = {
     "ner": "dslim/bert-base-NER",
     "squad": "distilbert/distilbert-base-cased-distilled-squad",
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "nli": "cross-encoder/nli-MiniLM2-L6-H768",
 }
 
 # The Hub's oldest models also have an id without an owner. Adding the owner lets both ids share one

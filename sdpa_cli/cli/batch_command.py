@@ -51,7 +51,7 @@ class _Model(ModelParts, NoPositions, panel="Model"):
 
 class _Run(Options, panel="Input"):
     ask: Annotated[Ask, Option("{choices}. The command to run on each text, with its options.")] = "show"
-    set_: Annotated[list[str] | None, Option("Take an option from each row of a table, as in pair=passage or answer=label. May be repeated.", "OPTION=COLUMN")] = None
+    set_: Annotated[list[str] | None, Option("Take an option from each row of a table, as in pair=passage or documents=contexts. May be repeated.", "OPTION=COLUMN")] = None
     keep: Annotated[list[str] | None, Option("Copy these columns of a table into each result, as in id,label.", "COLUMNS")] = None
     jobs: Annotated[int | None, Option("The most cores to use. Default: all that are available.", "N", "-j --jobs", minimum=1, panel="Running")] = None
     shard: Annotated[str | None, Option("Do only every Nth text, from the Ith. I counts from 0.", "I/N", panel="Running")] = None
@@ -245,7 +245,11 @@ def _model_names(models: list[str], ask: str, compares_texts: bool) -> list[str 
 def _check_options(ask: str, given: Mapping[str, Any]) -> None:
     """Refuse the options and the choices that this command doesn't take."""
     for option, value in given.items():
-        takers = ["diff"] if option == "other" else _takers(option)
+        takers = (
+            ["diff"]
+            if option == "other"
+            else _takers("messages" if option == "documents" else option)
+        )
         if ask not in takers:
             others = " or ".join(f"--ask {name}" for name in takers)
             raise InputError(
@@ -264,7 +268,10 @@ def _settable_options() -> dict[str, str]:
     found = (
         one for one in _Asked.declared.values() if (one.option.typed_as or one.type) in strings
     )
-    return {flag_of(one.name).removeprefix("--"): one.name for one in found} | {"other": "other"}
+    return {flag_of(one.name).removeprefix("--"): one.name for one in found} | {
+        "other": "other",
+        "documents": "documents",
+    }
 
 
 def _parse_set(pairs: Sequence[str], given: Collection[str]) -> dict[str, str]:

@@ -92,7 +92,7 @@ def predict(
     output.write(model.predict(prompt, **options))
 
 
-@command(ROW_FORMATS, common="model by method answer against each output json")
+@command(ROW_FORMATS, common="model by method answer against each check output json")
 def why(
     model_options: ModelOptions,
     call: calls.WhyCall,
@@ -109,7 +109,7 @@ def why(
       sdpa why "Not a single boring minute" -m sst2
       sdpa why "Bad acting, bad script, bad music." -m sst2 --method shapley
       sdpa why "the red car hit a tall tree" --from red --to car
-      sdpa why --messages chat.json -m smollm2 --by part --each sentence
+      sdpa why --messages chat.json -m smollm2 --each sentence --check nli
       sdpa why "Paris is in" --against "London is in" -m gpt2 --by head
     """
     from sdpa_cli.cli.io import Output, read_prompt

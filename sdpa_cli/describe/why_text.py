@@ -1,16 +1,14 @@
-"""How `why` is shown for words and other units of a text, and its citations for a reply."""
+"""How `why` is shown for words and other units of a text."""
 
-import re
 import sys
 from itertools import pairwise
 
-import numpy as np
-
+from sdpa_cli.describe import citations
 from sdpa_cli.describe.excerpt import Excerpt, drop_common_starts, first_words
 from sdpa_cli.describe.why import DEFAULT_TOP, Why
-from sdpa_cli.formatting import format_fixed, plural, printable, quote, shorten
+from sdpa_cli.formatting import format_fixed, plural
 from sdpa_cli.records import Json
-from sdpa_cli.records.effects import Reply, UnitEffects, UnitRow
+from sdpa_cli.records.effects import UnitEffects, UnitRow
 from sdpa_cli.text import captions
 from sdpa_cli.text.words import find_words, number_repeats
 from sdpa_cli.types import ShellCommand
@@ -25,18 +23,15 @@ MAX_WORDS: dict[b.Medium, int] = {"terminal": 150, "figure": 450, "page": 600}
 
 def document(record: UnitEffects, medium: b.Medium) -> b.Document:
     why = _Units(record)
-    return why.citations(record.replies, medium) if record.replies else why.document(medium)
+    if not record.replies:
+        return why.document(medium)
+    return why.framed(*citations.parts(record, record.replies, why.names, medium))
 
 
 def manifest_fields(record: UnitEffects) -> Json:
-    if not (replies := record.replies):
-        return _Units(record).manifest_fields()
-    unsourced = [reply["label"] for reply in replies if not reply["sources"]]
-    summary = f"{len(unsourced)} of {len(replies)} with no source"
-    summary += f": {quote(unsourced[0])}" if unsourced else ""
-    labels = record.labels
-    pieces = [[one["label"], [shorten(labels[n], 300) for n in one["sources"]]] for one in replies]
-    return {"summary": summary, "unsupported": len(unsourced), "reply": pieces}
+    if record.replies:
+        return citations.manifest_fields(record, record.replies)
+    return _Units(record).manifest_fields()
 
 
 class _Units(Why[UnitEffects, UnitRow]):
@@ -49,12 +44,12 @@ class _Units(Why[UnitEffects, UnitRow]):
             names = number_repeats(labels)
         else:
             names = captions.numbered_excerpts(drop_common_starts(labels))
-        self._names = [captions.display_name(name) for name in names]
+        self.names = [captions.display_name(name) for name in names]
         self._is_prompt = record.task == "next" and not self._has_short_units
         self._sink = record.in_order[0] if record.sink else None
 
     def name_of(self, row: UnitRow) -> str:
-        name = self._names[row.position]
+        name = self.names[row.position]
         return f"'{name}'" if name.startswith('"') else f'"{name}"'
 
     def body(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
@@ -98,6 +93,8 @@ class _Units(Why[UnitEffects, UnitRow]):
         if record.task == "attention":
             attention = f"Attention: how much the first word attends to each {unit}, in that head."
         notes = [attention]
+        if record.knockout:
+            notes.insert(0, f"Each {unit} stays in the prompt, and is hidden from the answer.")
         if kept := [self.name_of(row) for row in record.in_order if row.effect is None]:
             more = f" and {len(kept) - 3} more" if kept[3:] else ""
             notes.append(f"Not deleted, since the answer needs them: {', '.join(kept[:3])}{more}.")
@@ -132,7 +129,7 @@ class _Units(Why[UnitEffects, UnitRow]):
         return b.Table([*self._name_columns(rows), effect, self._attention_column(rows)])
 
     def _name_columns(self, rows: list[UnitRow]) -> list[b.Column]:
-        names = [self._names[row.position] for row in rows]
+        names = [self.names[row.position] for row in rows]
         if self._has_short_units:
             return [b.TextColumn(self.noun, names, tone="strong")]
         lengths = [f"{len(find_words(row.label)):,}" for row in rows]
@@ -163,55 +160,5 @@ class _Units(Why[UnitEffects, UnitRow]):
         one, other, both = (
             format_fixed(n, 2, plus=True) for n in (*pair["alone"], pair["together"])
         )
-        return [
-            f"Deleting {first} has an effect of {one}, {second} of {other}, and both of {both}."
-        ]
-
-    def citations(self, replies: list[Reply], medium: b.Medium) -> b.Document:
-        """The reply with numbered citations, and the cited units."""
-        cited = list(dict.fromkeys(unit for reply in replies for unit in reply["sources"]))
-        labels = self.record.labels
-        citations = b.Citations(
-            [
-                b.CitedPiece(
-                    printable(" ".join(reply["label"].split())),
-                    [cited.index(unit) + 1 for unit in reply["sources"]],
-                    reply["drop"],
-                )
-                for reply in replies
-            ],
-            {n: first_words(labels[unit], QUOTED_WORDS) for n, unit in enumerate(cited, 1)},
-        )
-        notes = [
-            f"The {self.noun}s with the largest effects are cited, if deleting them makes those "
-            "words at least 20 times less likely (in odds). That shows what the model used, not "
-            "that the words are true."
-        ]
-        blocks: list[b.Block] = [citations]
-        if medium != "terminal":
-            blocks.append(self._effects_by_piece(replies, cited, citations))
-            notes.append("In the grid, each row is a piece of the reply. Citations are outlined.")
-        return self.framed("Which parts of the prompt did the reply use?", blocks, [], notes)
-
-    def _effects_by_piece(
-        self, replies: list[Reply], cited: list[int], citations: b.Citations
-    ) -> b.Matrix:
-        effects = np.array([reply["effects"] for reply in replies], float)
-        by_size = np.argsort(-np.nan_to_num(abs(effects)).max(axis=0), kind="stable").tolist()
-        shown = sorted({*cited, *by_size[:DEFAULT_PASSAGES]})
-        marks = {unit: f"[{number}] " for number, unit in enumerate(cited, 1)}
-        names = [marks.get(n, "") + re.sub(r"^@\d+ ", "", self._names[n]) for n in shown]
-        effects = effects[:, shown]
-        return b.Matrix(
-            np.nan_to_num(effects),
-            [shorten(piece.text, 40) for piece in citations.pieces],
-            names,
-            b.Extent(float(np.nanmax(abs(effects), initial=5)), "signed"),
-            decimals=1,
-            masked=np.isnan(effects),
-            outlined=[
-                (row, shown.index(unit))
-                for row, reply in enumerate(replies)
-                for unit in reply["sources"]
-            ],
-        )
+        verb = "Hiding" if self.record.knockout else "Deleting"
+        return [f"{verb} {first} has an effect of {one}, {second} of {other}, and both of {both}."]

@@ -2,9 +2,9 @@
 
 The hooks that ablate or patch are in analysis/why/patching.py.
 
-A variant is the same input with hooks, or an edited text. One with hooks starts at its first
-hooked layer. In a decoder, the tokens before the first change reuse the KV cache: that of the
-unchanged input, or of the variant before it.
+A variant is the same input with hooks or hidden tokens, or an edited text. One with hooks starts at
+its first hooked layer. In a decoder, the tokens before the first change reuse the KV cache: that of
+the unchanged input, or of the variant before it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -99,6 +99,10 @@ class CleanRun:
         layers = min(point.layer for point in hooks)
         return self.input._replace(hooks=hooks, reuse=Reuse(self.cache, cached, layers))
 
+    def with_hidden(self, hidden: Mask) -> ModelInput:
+        """The variant in which the positions from the first that is read don't see these tokens."""
+        return self.input._replace(hidden=hidden, reuse=Reuse(self.cache, min(self.input.read)))
+
     def with_text(self, edited: ModelInput) -> ModelInput:
         """The variant for an edited text."""
         return edited._replace(reuse=Reuse(self.cache, self._shared_tokens(self.input, edited)))
@@ -116,7 +120,8 @@ class CleanRun:
         """Let an edited text reuse the keys of the one before it, if they share more tokens."""
         previous = self.input
         for one in variants:
-            shared = 0 if one.hooks else self._shared_tokens(previous, one)
+            is_edited = not one.hooks and one.hidden is None
+            shared = self._shared_tokens(previous, one) if is_edited else 0
             yield (
                 one._replace(reuse=Reuse(_LatestLayer(), shared))
                 if shared > one.reuse.tokens
@@ -148,7 +153,9 @@ class CleanRun:
         """Run variants, sorted by `reuse.layers`, and `measure` their final states in batches."""
         model = self.model
         results: list[Measurement] = []
-        if self._is_chunked:  # one run uses all cores by itself
+        first = next(variants := iter(variants), None)
+        variants = chain([first], variants) if first else ()
+        if self._is_chunked and first and first.hidden is None:  # one run uses all cores by itself
             for one in variants:
                 ids, segments = one.tokens.ids, one.tokens.segments
                 states = ChunkedRun(model, ids, segments, one.reuse).states(one.read)
@@ -189,4 +196,6 @@ class CleanRun:
 
 def _cost(variant: ModelInput) -> int:
     """Its tokens. A cached token counts a little, since its keys and values are still copied."""
+    if variant.hidden is not None:
+        return len(variant.tokens) - variant.reuse.tokens
     return len(variant.tokens) + len(variant.decoder_ids or ()) - variant.reuse.tokens * 7 // 8

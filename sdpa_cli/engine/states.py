@@ -18,7 +18,7 @@ from sdpa_cli.models.batch import (
     InputSequence,
     Reuse,
 )
-from sdpa_cli.types import Array, Kind, Part, Tokens
+from sdpa_cli.types import Array, Kind, Mask, Part, Tokens
 
 
 class Pattern(NamedTuple):
@@ -42,6 +42,7 @@ class ModelInput(NamedTuple):
     hooks: Hooks = NO_HOOKS
     reuse: Reuse = NOTHING
     keep: Cache | None = None
+    hidden: Mask | None = None
 
 
 def final_states(
@@ -78,7 +79,15 @@ def run_batch(
 ) -> list[Array]:
     """`final_states` for one batch. Inputs with hooks must all have them in the same stack."""
     sequences = [
-        InputSequence(one.tokens.ids, one.tokens.segments, one.read, one.hooks, one.reuse, one.keep)
+        InputSequence(
+            one.tokens.ids,
+            one.tokens.segments,
+            one.read,
+            one.hooks,
+            one.reuse,
+            one.keep,
+            one.hidden,
+        )
         for one in inputs
     ]
     encoder_output = None

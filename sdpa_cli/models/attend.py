@@ -29,8 +29,9 @@ def attend(
     if batch.chunk:
         yield from _attend_chunk(batch, spec, x, q, k, v, z)
     else:
+        step = _attend_group if batch.sequences[0].hidden is None else _attend_to_shared_prompt
         for group in batch.groups:
-            yield _attend_group(batch, group, spec, x, q, k, v, z)
+            yield step(batch, group, spec, x, q, k, v, z)
     return batch.hook("attn_out", spec.index, spec.projection(z.reshape(len(z), -1)), spec.kind)
 
 
@@ -127,6 +128,66 @@ def _with_kv_cache(
         if sequence.keep is not None:
             sequence.keep[point] = own
     return new
+
+
+SHARED_SCORES = 2**19  # computed at once, which is about what a core's cache holds
+
+
+def _attend_to_shared_prompt(
+    batch: PackedBatch,
+    group: Group,
+    spec: AttentionSpec,
+    x: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    z: Array,
+) -> AttentionActivations:
+    """Attention for endings of one prompt, each of which has some keys `hidden`, into `z`.
+
+    The queries of many endings meet the prompt's cached keys in one product, so those are never
+    copied. Each ending's own few keys get a product of their own. It reports no weights.
+    """
+    cache, cached, _ = group.reuse
+    q, k, v, output = (_by_head(one[group.tokens], group) for one in (q, k, v, z))
+    sequences, heads, queries, _ = q.shape
+    rows = slice(cached, cached + queries)
+    columns = _visible_keys(spec, rows, rows.stop)
+    split = cached - columns.start  # where the prompt's columns end
+    hidden = np.array([batch.sequences[n].hidden for n in group.sequences])[:, None, columns]
+    is_self = np.eye(queries, split + queries, split, dtype=bool)
+    in_reach = ops.mask_between(rows, columns, spec.causal, spec.window)
+    heads_per_key = heads // k.shape[1]
+    step = max(SHARED_SCORES // (heads_per_key * queries * (split + queries)), 1)
+
+    for first in range(0, sequences, step):
+        some = slice(first, first + step)
+        visible = in_reach & (~hidden[some] | is_self)
+        mask = np.where(visible, np.float32(0), np.float32(-np.inf))[:, None]
+        for key_head in range(k.shape[1]):
+            own = slice(key_head * heads_per_key, (key_head + 1) * heads_per_key)
+            keys, values = (
+                cache[HookPoint(name, spec.index, spec.kind)][key_head, columns.start : cached]
+                for name in ("k", "v")
+            )
+            block = q[some, own]
+            flat = block.reshape(-1, block.shape[-1])
+            to_prompt = score(flat, keys, spec.scale, softcap=spec.softcap)
+            to_own = score(block, k[some, key_head, None], spec.scale, softcap=spec.softcap)
+            pieces = [to_prompt.reshape(*block.shape[:3], split), to_own]
+            if spec.sinks is not None:
+                pieces.append(np.broadcast_to(spec.sinks[own, None, None], (*block.shape[:3], 1)))
+            scores = np.concatenate(pieces, axis=-1)
+            scores[..., : split + queries] += mask
+            terms = softmax_numerator(scores)
+            mixed = terms.reshape(len(flat), -1)[:, :split] @ values
+            mixed = mixed.reshape(*block.shape[:3], -1)
+            mixed += terms[..., split : split + queries] @ v[some, key_head, None]
+            output[some, own] = mixed / (terms @ np.ones((terms.shape[-1], 1), terms.dtype))
+
+    weights = np.empty((sequences, heads, 0, 0), np.float32)
+    inputs = x[group.tokens].reshape(sequences, queries, -1)
+    return AttentionActivations(spec, group.sequences, inputs, q, k, v, None, weights, output)
 
 
 BLOCK_ROWS = 128  # enough for matrix products at full speed, few enough to waste little on a mask

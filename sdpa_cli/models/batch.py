@@ -83,6 +83,7 @@ class InputSequence(NamedTuple):
     reuse: Reuse = NOTHING
     # Gets its keys and values. If that is the cache that it reuses, they are written in place.
     keep: Cache | None = None
+    hidden: Mask | None = None  # [tokens]: keys that no other token sees. Hooks on heads don't run
 
 
 class EncoderOutput(NamedTuple):

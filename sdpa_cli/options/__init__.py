@@ -208,14 +208,16 @@ class TopRows(Options, panel="Output"):
 class WhyOptions(HeadChoice, TopRows, panel="Which answer"):
     """What `why` occludes, knocks out, ablates or patches, and how many effects it lists."""
 
-    by: Annotated[By, Option("{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (zero-ablation), and a layer takes its values from --against (activation patching).")] = "word"
-    method: Annotated[Method, Option("{choices}. Change one thing at a time, or combinations, to credit repeated evidence.")] = "occlusion"
+    by: Annotated[By | None, Option("{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (zero-ablation), and a layer takes its values from --against (activation patching). Default: word; but with --each, part if there are documents, and else sentence.")] = None
+    method: Annotated[Method | None, Option("{choices}. Change one thing at a time, or combinations, to credit repeated evidence. Default: occlusion; but with --each, shapley and --knockout.")] = None
+    knockout: Annotated[bool, Option("Hide each unit of text from a decoder's reply, instead of deleting it. The prompt then runs only once.")] = False
     runs: Annotated[int | None, Option("The most runs. Shapley values of n units are exact if N ≥ 2ⁿ, and estimated otherwise. Default: 512 or 8n, whichever is more.", "N")] = None
     seed: Annotated[int, Option("The seed for sampling Shapley values.", "N")] = 0
     phrases: Annotated[Sequence[str] | None, Option("Use this stretch of the text as a unit, and keep all else. May be repeated.", "TEXT", "--phrase", list[str] | None)] = None
     within: Annotated[str | None, Option("Only the units of this part, such as text, pair or system.", "PART")] = None
     together: Annotated[bool, Option("Change all the chosen phrases or heads at once, for one row.")] = False
     each: Annotated[Piece | None, Option("{choices}. Cite the sources of each piece of the reply.")] = None
+    check: Annotated[object, Option("With --each sentence: an entailment model, such as nli, says whether the sources support each sentence.", "MODEL", typed_as=str | None)] = None
     against: Annotated[str | None, Option("Activation patching: take the values of each head, MLP or layer from this text, which must have as many tokens.", "TEXT")] = None
     patch: Annotated[Patch, Option("{choices}. Which activation of each head to patch.")] = "output"
     through: Annotated[str | None, Option("Path patching: count only the paths to these heads, such as 9.9,10.0, or to logits, that pass no other head. They may pass MLPs.", "HEADS")] = None

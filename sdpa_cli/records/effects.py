@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NotRequired, Self, TypedDict
+from typing import Literal, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Effects(Answer):
     first_token_only: bool = False  # of a chat's reply
     by: str
     method: Method = "occlusion"
+    knockout: bool = optional(False)  # units of text were hidden from the reply, and not deleted
     together: bool = False
     runs: int | None = optional()
     baseline: float | None = optional()  # the score after all changes at once
@@ -121,6 +122,9 @@ class UnitRow(Outcome):
     attention: float  # that it gets from the positions where the answer is read
 
 
+Verdict = Literal["supported", "contradicted", "not stated"]
+
+
 class Reply(TypedDict):
     """One sentence or word of a reply. Units are given by their positions."""
 
@@ -130,6 +134,8 @@ class Reply(TypedDict):
     effects: list[float | None]
     sources: list[int]
     drop: float  # in its log-odds, without its sources
+    verdict: NotRequired[Verdict]  # of --check
+    verdict_probability: NotRequired[float]
 
 
 class Interaction(TypedDict):
@@ -149,6 +155,8 @@ class UnitEffects(Effects):
     sink: bool = False  # the first unit starts a decoder's text, with no start token
     interaction: Interaction | None = None
     replies: list[Reply] | None = optional()
+    question: str | None = optional()  # with `replies`: what the user asked, which is no source
+    checked_by: str | None = optional()  # the model of --check
     rows: list[UnitRow]
 
     @classmethod
@@ -184,6 +192,7 @@ class UnitEffects(Effects):
             {"reply": reply["label"], "reply_score": reply["score"], "drop": reply["drop"]}
             | {"label": row.label, "position": row.position, "effect": effect}
             | {"cited": row.position in reply["sources"], "model": model_name(self.model)}
+            | {key: reply[key] for key in ("verdict", "verdict_probability") if key in reply}
             for reply in to_json(self.replies)
             for row, effect in zip(self.in_order, reply["effects"], strict=True)
         ]
@@ -191,7 +200,8 @@ class UnitEffects(Effects):
     def mean_settings(self) -> Json:
         if self.by != "word" or self.together:
             return super().mean_settings()
-        return {"task": self.task, "by": self.by, "method": self.method, "versus": self.versus}
+        settings = {"task": self.task, "by": self.by, "method": self.method, "versus": self.versus}
+        return settings | ({"knockout": True} if self.knockout else {})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ Medium = Literal["terminal", "figure", "page", "sheet"]
 Tone = Literal["plain", "strong", "faint"]
 
 NO_SOURCE = "[no source]"
+VERDICT_SIGNS = {"supported": "✓", "contradicted": "✗", "not stated": "?"}
 
 
 class Extent(NamedTuple):
@@ -162,6 +163,13 @@ class CitedPiece(NamedTuple):
     text: str
     sources: Sequence[int]  # keys of `Citations.sources`
     drop: float  # in its log-odds, without them
+    is_weak: bool = False
+    verdict: str = ""
+    certainty: str = ""  # of the verdict, as a percentage
+
+    @property
+    def marks(self) -> str:
+        return ("".join(f"[{n}]" for n in self.sources) or NO_SOURCE) + " (weak)" * self.is_weak
 
 
 class Citations(NamedTuple):
@@ -171,12 +179,14 @@ class Citations(NamedTuple):
     sources: Mapping[int, str]
 
     def as_paragraphs(self) -> "Section":
-        marks = ("".join(f"[{n}]" for n in piece.sources) or NO_SOURCE for piece in self.pieces)
-        reply = " ".join(
-            f"{piece.text} {mark}" for piece, mark in zip(self.pieces, marks, strict=True)
-        )
+        reply = [Paragraph(" ".join(f"{one.text} {one.marks}" for one in self.pieces), "strong")]
+        if self.pieces[0].verdict:  # each then needs a line of its own
+            reply = []
+            for one in self.pieces:
+                verdict = f"{VERDICT_SIGNS[one.verdict]} {one.verdict} ({one.certainty})"
+                reply += [Paragraph(f"{one.text} {one.marks}", "strong"), Paragraph(verdict)]
         listed = (Paragraph(f"[{number}] {text}") for number, text in self.sources.items())
-        return Section([Paragraph(reply, "strong"), Paragraph(""), *listed])
+        return Section([*reply, Paragraph(""), *listed])
 
 
 class Series(NamedTuple):

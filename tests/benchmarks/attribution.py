@@ -1,17 +1,14 @@
-"""How good `why`'s estimates and citations are. It needs only sdpa.
+"""How close estimated Shapley values are to the exact ones. It needs only sdpa.
 
-python -m tests.benchmarks.attribution [estimators] [citations]
+python -m tests.benchmarks.attribution
 """
 
 import math
-import random
-import sys
-from collections import Counter
 
 import numpy as np
 
 import sdpa_cli
-from sdpa_cli.analysis.why import citations, shapley
+from sdpa_cli.analysis.why import shapley
 
 REVIEWS = [
     "awful acting and a dreadful script but very fine music",
@@ -87,97 +84,5 @@ def estimators():
         print(f"| {runs} | {' | '.join(cells)} |")
 
 
-NAMES = "Halvorsen Okafor Brandt Moreau Tanaka Ferreira Lindqvist Novak Adeyemi Castellano".split()
-PLACES = "bridge library tower museum harbour theatre observatory lighthouse".split()
-# A question, the reply, two ways to state its fact, and the values that the fact can have.
-FACTS = [
-    (
-        "Who designed the {0}?",
-        "It was designed by {1}.",
-        "The {0} was designed by {1}.",
-        "{1} drew up the plans for the {0}.",
-        NAMES,
-    ),
-    (
-        "When did the {0} open?",
-        "It opened in {1}.",
-        "The {0} opened in {1}.",
-        "In {1}, the {0} had its first visitors.",
-        range(1850, 1990),
-    ),
-    (
-        "How tall is the {0}?",
-        "It is {1} metres tall.",
-        "The {0} is {1} metres tall.",
-        "The height of the {0} is {1} metres.",
-        range(23, 190),
-    ),
-    (
-        "Who paid for the {0}?",
-        "{1} paid for it.",
-        "The {0} was paid for by {1}.",
-        "The money for the {0} came from {1}.",
-        NAMES,
-    ),
-]
-PASSAGES, CASES_PER_KIND = 5, 16
-
-
-def make_case(generator, times):
-    """Notes that state the reply's fact 0, 1 or 2 times, among facts about other places."""
-    place, *others = generator.sample(PLACES, PASSAGES + 1)
-    question, reply, *statements, values = generator.choice(FACTS)
-    value = generator.choice(values)
-    planted = [one.format(place, value) for one in generator.sample(statements, times)]
-    notes = list(planted)
-    for other in others[: PASSAGES - times]:
-        _, _, *forms, choices = generator.choice(FACTS)
-        notes.append(
-            generator.choice(forms).format(
-                other, generator.choice([c for c in choices if c != value])
-            )
-        )
-    generator.shuffle(notes)
-    return (
-        notes,
-        question.format(place),
-        reply.format(place, value),
-        {notes.index(one) for one in planted},
-    )
-
-
-def cited(model, method, notes, question, reply):
-    text, options = (
-        "\n\n".join([*notes, question]),
-        {"system": "Answer from the notes.", "target": reply},
-    )
-    if method != "attention":
-        return set(
-            model.why(text, phrases=notes, each="sentence", method=method, **options).replies[0][
-                "sources"
-            ]
-        )
-    result = model.attention(text, level="paragraph", rows="reply", **options)
-    weights = np.array([result.weights[0, result.keys.index(note)] for note in notes])
-    return set(np.flatnonzero(weights >= 2 * citations.MIN_SHARE * weights.max()).tolist())
-
-
-def citation_quality():
-    model, generator = sdpa_cli.load("smollm2"), random.Random(0)
-    cases = [make_case(generator, times) for times in (0, 1, 2) for _ in range(CASES_PER_KIND)]
-    print("| method | precision | recall, stated once | stated twice | rightly cites nothing |")
-    for method in ("attention", "occlusion", "shapley"):
-        counts = Counter()
-        for *case, planted in cases:
-            found = cited(model, method, *case)
-            counts.update({"cited": len(found), len(planted): len(found & planted)})
-            counts["abstained"] += not found and not planted
-        shares = [(counts[1] + counts[2]) / counts["cited"], counts[1] / CASES_PER_KIND]
-        shares += [counts[2] / 2 / CASES_PER_KIND, counts["abstained"] / CASES_PER_KIND]
-        print(f"| {method} | {' | '.join(f'{share:.0%}' for share in shares)} |", flush=True)
-
-
 if __name__ == "__main__":
-    parts = {"estimators": estimators, "citations": citation_quality}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    estimators()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
@@ -298,13 +299,14 @@ class NextToken(LanguageModelTask):
         def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
             if len(answer) == 1:
                 return self.token_scores(states, answer[0], versus)
-            return [self._sequence_score(run, answer) for run in states]
+            rows = self.logit_rows(np.concatenate(states))  # runs share each read of the matrix
+            return [self._sequence_score(islice(rows, len(answer)), answer) for _ in states]
 
         return Metric(lambda prompt, shift: self._teacher_forced(prompt, answer[:-1]), score)
 
-    def _sequence_score(self, states: Array, answer: list[int]) -> Score:
+    def _sequence_score(self, rows: Iterator[Array], answer: list[int]) -> Score:
         odds, best = [], []
-        for logits, token in zip(self.logit_rows(states), answer, strict=True):
+        for logits, token in zip(rows, answer, strict=True):
             odds.append(log_odds(logits, token))
             best.append(int(logits.argmax()))
         if best == answer:

@@ -19,7 +19,7 @@ from sdpa_cli.conversation import Conversation
 from sdpa_cli.engine.inputs import make_plan
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import printable
+from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.models.embedder import Embedder, is_embedder, is_setfit
 from sdpa_cli.models.tasks import Classifier, Place, TaskHeads
 from sdpa_cli.options import InputOptions, Selection, TargetOptions, TaskName
@@ -139,6 +139,21 @@ def available_tasks(model: LoadedModel, options: TargetOptions) -> Tasks:
             return _pooled_classifier(model, embedder)
         return {"similarity": partial(Similarity, embedder=embedder), **tasks}
     return tasks
+
+
+def entailment_task(model: LoadedModel, flag: str) -> tuple[Classification, int]:
+    """A model's classifier, and the index of its label for entailment, which `flag` needs."""
+    make = trained_tasks(model).get("classification")
+    task = make and make(model, "a word", InputOptions(), TargetOptions())
+    labels = task.labels if isinstance(task, Classification) else []
+    found = [n for n, label in enumerate(labels) if label.casefold().startswith("entail")]
+    if not (found and isinstance(task, Classification)):
+        has = f"the labels {printable(shorten(', '.join(labels)))}" if labels else "no labels"
+        raise InputError(
+            f"{flag} needs a model with a label for entailment, such as nli. "
+            f"{model.name} has {has}."
+        )
+    return task, found[0]
 
 
 def answer_kind(

@@ -1,6 +1,6 @@
 """`why`: change the input or the model, run it again, and measure the answer's score.
 
-occlusion       delete words, sentences or other units of the text
+occlusion       delete words, sentences or other units of the text, or hide them from the reply
 knockout        block the attention from one word to another
 patching        zero-ablate heads or MLPs, or patch in their values from another text
 
@@ -9,11 +9,12 @@ experiment      runs the changes, alone or in the subsets that `shapley` draws
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 from sdpa_cli.analysis.predict.selection import available_tasks, dry_run, make_task
 from sdpa_cli.analysis.predict.task import Task
 from sdpa_cli.analysis.why.attention_link import AttentionLink, check_link_options, link_task
+from sdpa_cli.analysis.why.experiment import Settings
 from sdpa_cli.analysis.why.knockout import knock_out_links
 from sdpa_cli.analysis.why.occlusion import occlude
 from sdpa_cli.analysis.why.patching import patch
@@ -35,9 +36,11 @@ def why(
     target_options: TargetOptions,
     options: WhyOptions,
 ) -> Effects:
-    """Measure the effect of each change that `options` names."""
-    _check_options(options, target_options)
-    if options.by == "part" and "document" in input_options.conversation.roles.values():
+    """Measure the effect of each change that `options` names. `options.check` is a `Checker`."""
+    has_documents = "document" in input_options.conversation.roles.values()
+    settings = _with_defaults(options, model, has_documents)
+    _check_options(settings, target_options)
+    if has_documents and (settings.by == "part" or (settings.each and settings.by in _DELETIONS)):
         from sdpa_cli.text.chat import takes_documents
 
         model.ready_for_chat()
@@ -45,10 +48,20 @@ def why(
             inline = input_options.conversation.with_documents_inline()
             input_options = replace(input_options, messages=inline, system=None)
             text = inline.strings["text"]
-    task, plan = _task_and_plan(model, text, input_options, target_options, options)
-    if options.by in _DELETIONS:
-        return occlude(task, plan, options)
-    return (knock_out_links if options.by == "link" else patch)(task, plan, options)
+    task, plan = _task_and_plan(model, text, input_options, target_options, settings)
+    if settings.by in _DELETIONS:
+        return occlude(task, plan, settings)
+    return (knock_out_links if settings.by == "link" else patch)(task, plan, settings)
+
+
+def _with_defaults(options: WhyOptions, model: LoadedModel, has_documents: bool) -> Settings:
+    """--each with no --method gets the way to cite that did best: see docs/why.md."""
+    chosen: dict[str, Any] = {"by": options.by or "word", "method": options.method or "occlusion"}
+    if options.each and not options.method:
+        by = options.by or ("word" if options.phrases else "part" if has_documents else "sentence")
+        knockout = options.knockout or model.network.causal
+        chosen = {"by": by, "method": "shapley", "knockout": knockout, "is_quick": True}
+    return Settings(**vars(options) | chosen)
 
 
 def check_why(
@@ -59,13 +72,14 @@ def check_why(
     varying: Collection[str],
 ) -> None:
     """Refuse options that would fail for every text of a batch. Each text sets those `varying`."""
-    _check_options(options, target_options)
+    settings = _with_defaults(options, model, "documents" in varying)
+    _check_options(settings, target_options)
     if _explains_link(target_options):
         check_link_options(model, input_options, target_options)
         return
 
     def attempt(text: str) -> None:
-        task, _ = _task_and_plan(model, text, input_options, target_options, options)
+        task, _ = _task_and_plan(model, text, input_options, target_options, settings)
         task.check_answers(varying)
 
     if not options.each:  # which may take its reply from each conversation
@@ -76,7 +90,7 @@ def _explains_link(target: TargetOptions) -> bool:
     return target.task == "attention" or (target.from_, target.to, target.at) != (None,) * 3
 
 
-def _check_options(options: WhyOptions, target: TargetOptions) -> None:
+def _check_options(options: Settings, target: TargetOptions) -> None:
     by, is_patched = options.by, options.against is not None
     is_deletion = by in _DELETIONS
     patches_part = options.patch != "output" or options.through is not None
@@ -97,6 +111,10 @@ def _check_options(options: WhyOptions, target: TargetOptions) -> None:
         "--phrase names the units itself. Leave out --by.": options.phrases and by != "word",
         "--within and --each are for words and other units of text. Change --by.": (
             (options.within is not None or options.each) and not is_deletion
+        ),
+        "--knockout hides units of text. Change --by.": options.knockout and not is_deletion,
+        "--check reads each sentence of a reply. Add --each sentence.": (
+            options.check is not None and options.each != "sentence"
         ),
         "--together makes one change of all. Leave out --method and --each.": (
             options.together and (options.method == "shapley" or options.each)
@@ -125,7 +143,7 @@ def _task_and_plan(
     text: str,
     input_options: InputOptions,
     target_options: TargetOptions,
-    options: WhyOptions,
+    options: Settings,
 ) -> tuple[Task, Plan]:
     task: Task
     if _explains_link(target_options):
@@ -137,6 +155,11 @@ def _task_and_plan(
         task = make_task(model, text, input_options, target_options, tasks, limited_by)
     if options.each and task.name != "next":
         raise InputError(f"--each explains a reply, and {model.name} writes none. Try -m smollm2.")
+    if options.knockout and not (task.name == "next" and model.network.causal):
+        raise InputError(
+            "--knockout hides text from the reply or the next token of a decoder, such as gpt2 or "
+            "smollm2. Leave it out, and the text is deleted instead."
+        )
     kind = _attention_kind(task, options.by)
     heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name)
     if isinstance(task, AttentionLink):

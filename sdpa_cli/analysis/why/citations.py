@@ -1,7 +1,8 @@
-"""`why --each`: the sources of each piece of a reply (ContextCite, Cohen-Wang et al. 2024).
+"""`why --each`: the sources of each piece of a reply.
 
 A sentence's candidate sources are the units with the largest effects on it. They are cited only if
-deleting them together really does make the sentence much less likely.
+removing them together really does make the sentence much less likely. ContextCite (Cohen-Wang et
+al. 2024) poses this task, but gets its effects from a Lasso.
 """
 
 from bisect import bisect_right

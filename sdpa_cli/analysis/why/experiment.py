@@ -20,7 +20,7 @@ from sdpa_cli.engine.interventions import CleanRun
 from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import HookName
-from sdpa_cli.options import WhyOptions
+from sdpa_cli.options import By, Method, WhyOptions
 from sdpa_cli.records.effects import Effects, Interaction, Outcome, Reply
 from sdpa_cli.types import Array
 
@@ -37,6 +37,14 @@ MakeVariants = Callable[[Metric, CleanRun, Sequence[Subset]], Iterable[ModelInpu
 """Gives the input for each subset of changes. The subsets are sorted by their first change."""
 
 
+class Settings(WhyOptions):
+    """The options, with the defaults that depend on other options filled in."""
+
+    by: By = "word"
+    method: Method = "occlusion"
+    is_quick: bool = False  # the default of --each: the fewest runs, and the question always stays
+
+
 class Changes(NamedTuple):
     """Things that can be deleted, ablated or patched, in the order of their layers."""
 
@@ -46,11 +54,12 @@ class Changes(NamedTuple):
     inert: Collection[int] = ()  # those that are known to change nothing, and so needn't run
 
 
-def planned_runs(options: WhyOptions, count: int, noun: str) -> int:
+def planned_runs(options: Settings, count: int, noun: str) -> int:
     """The most runs that `count` changes will take. Refuses a --runs that is too low."""
     if options.method == "shapley":
         fewest = shapley.fewest_runs(count)
-        runs = min(options.runs or max(DEFAULT_RUNS, RUNS_PER_CHANGE * count), 2**count)
+        usual = fewest if options.is_quick else max(DEFAULT_RUNS, RUNS_PER_CHANGE * count)
+        runs = min(options.runs or usual, 2**count)
     else:
         runs = fewest = 2 if options.together else count + 1
     if (options.runs or fewest) < fewest:
@@ -61,17 +70,20 @@ def planned_runs(options: WhyOptions, count: int, noun: str) -> int:
 
 
 def check_cost(
-    task: Task, options: WhyOptions, count: int, noun: str, layers: float, advice: str
+    task: Task, options: Settings, count: int, noun: str, layers: float, advice: str
 ) -> float:
     """Estimate the operations of one run through `layers`, and refuse too many runs."""
     sizes, tokens = task.model.sizes, len(task.prompt.tokens)
     # A layer has about 12 matrices of width × width. In a narrow one, the other steps dominate.
     per_token = max(24 * sizes.width**2, 1e5) + 4 * tokens * max(sizes.width, 64)
-    cost = layers * tokens * per_token
-    if task.model.network.causal:
+    cost = whole = layers * tokens * per_token
+    if options.knockout:  # only the reply runs again, and each of its tokens needs its logits
+        logits = 2 * sizes.width * task.model.config.get("vocab_size", 0)
+        cost = _reply_length(task) * (layers * per_token + logits)
+    elif task.model.network.causal:
         cost /= 2  # the tokens before a change don't run again
     runs = planned_runs(options, count, noun)
-    if (times := runs * cost / MAX_OPERATIONS) > 1:
+    if (times := (runs * cost + whole * options.knockout) / MAX_OPERATIONS) > 1:
         excess = f"{times:,.1f} times" if times >= 1.1 else "just over"
         advice = f"fewer --runs, {advice}" if options.method == "shapley" else advice
         raise InputError(
@@ -81,13 +93,19 @@ def check_cost(
     return cost
 
 
+def _reply_length(task: Task) -> int:
+    """In tokens, at most, before anything has run."""
+    given = task.target_options.answer or task.input_options.reply
+    return len(task.model.tokenizer.encode(given)) if given else task.input_options.generate or 1
+
+
 @dataclass(eq=False)
 class Experiment:
     """Creating one runs the unchanged input, and keeps the activations named in `save`."""
 
     task: Task
     plan: Plan
-    options: WhyOptions
+    options: Settings
     save: Collection[HookName] = ()
 
     def __post_init__(self) -> None:
@@ -140,10 +158,13 @@ class Experiment:
         self._scores.update(zip(new, _combine(scores), strict=True))
         return [self._scores[subset] for subset in subsets]
 
-    def attribute(self, changes: Changes, units: Sequence[int] = ()) -> list[Outcome]:
+    def attribute(
+        self, changes: Changes, units: Sequence[int] = (), uncited: Collection[int] = ()
+    ) -> list[Outcome]:
         """The outcome of each change, or with --together of all at once.
 
         `units` has each change's position among the units of a text, if it is a deletion.
+        The `uncited` positions are never a source.
         """
         everything = tuple(range(changes.size))
         if self.options.together:
@@ -155,9 +176,10 @@ class Experiment:
         if not is_shapley:
             effects = _numbers([self.clean]) - _numbers(alone)
         if self._pieces:
-            self.replies = self._replies(changes, units, effects[:, 1:])
+            self.replies = self._replies(changes, units, effects[:, 1:], uncited)
         if is_shapley:
-            self.interaction = self._interaction(changes, units, effects[:, 0]) if units else None
+            if units and not self.options.is_quick:
+                self.interaction = self._interaction(changes, units, effects[:, 0])
             self.add_baseline(changes)
         return [
             replace(
@@ -207,9 +229,12 @@ class Experiment:
             together=float(joint[best]),
         )
 
-    def _replies(self, changes: Changes, units: Sequence[int], effects: Array) -> list[Reply]:
-        """Each piece of the reply with its sources, which are checked by deleting them."""
-        candidates = [citations.candidates(own) for own in effects.T]
+    def _replies(
+        self, changes: Changes, units: Sequence[int], effects: Array, uncited: Collection[int]
+    ) -> list[Reply]:
+        """Each piece of the reply with its sources, which are checked by removing them together."""
+        is_citable = [unit not in uncited for unit in units]
+        candidates = [citations.candidates(own * is_citable) for own in effects.T]
         subsets = [tuple(sorted(own)) for own in candidates]
         if not self.has_room_for(needed := len(set(subsets) - self._scores.keys())):
             runs = len(self._scores) + needed
@@ -267,6 +292,7 @@ class Experiment:
             first_token_only=task.name == "next" and options.is_chat and not is_given,
             by="phrase" if self.options.phrases else self.options.by,
             method=self.options.method,
+            knockout=self.options.knockout,
             together=self.options.together,
             runs=len(self._scores),
             baseline=self.baseline,

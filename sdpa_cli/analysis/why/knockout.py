@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import Metric, Task
-from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
+from sdpa_cli.analysis.why.experiment import Changes, Experiment, Settings, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.interventions import CleanRun
@@ -17,7 +17,6 @@ from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import Hook, HookPoint
-from sdpa_cli.options import WhyOptions
 from sdpa_cli.records.effects import LinkEffects, LinkRow
 from sdpa_cli.types import Array, Ints, Mask
 
@@ -35,7 +34,7 @@ def block_attention(heads: list[int], links: list[tuple[slice, slice]]) -> Hook:
     return hook
 
 
-def knock_out_links(task: Task, plan: Plan, options: WhyOptions) -> LinkEffects:
+def knock_out_links(task: Task, plan: Plan, options: Settings) -> LinkEffects:
     model, prompt = task.model, task.prompt
     words = text_units(prompt)
     tokens = [slice(word.tokens[0], word.tokens[-1] + 1) for word in words]

@@ -1,7 +1,8 @@
 """`why` for words and other units of a text: occlusion (Li et al. 2016).
 
 Units are deleted, and what is left is tokenized and run again. Leave-one-out deletes one at a
-time, and Shapley values take many subsets.
+time, and Shapley values take many subsets. With --knockout, the units stay in a decoder's prompt,
+and are hidden from the attention of its reply.
 """
 
 import re
@@ -14,7 +15,8 @@ from typing import get_args
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import Location, Metric, Shift, Task
-from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
+from sdpa_cli.analysis.why.entailment import Checker
+from sdpa_cli.analysis.why.experiment import Changes, Experiment, Settings, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan, retokenize
 from sdpa_cli.engine.interventions import CleanRun
@@ -22,11 +24,12 @@ from sdpa_cli.engine.pooling import TextUnit, text_units
 from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
-from sdpa_cli.options import Unit, WhyOptions
+from sdpa_cli.options import Unit
 from sdpa_cli.options.base import non_defaults
 from sdpa_cli.records.effects import UnitEffects, UnitRow
+from sdpa_cli.text.sentences import find_sentences
 from sdpa_cli.text.words import find_words, is_space_or_punctuation
-from sdpa_cli.types import Part, ShellCommand, TokenizedInput
+from sdpa_cli.types import Ints, Part, ShellCommand, TokenizedInput
 
 MAX_SHARING_TOKENS = 1536  # in a longer prompt, whole maps would cost more than sharing saves
 _CHEAPER = {
@@ -36,12 +39,15 @@ _CHEAPER = {
 }
 
 
-def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
+def occlude(task: Task, plan: Plan, options: Settings) -> UnitEffects:
     """Delete units of the prompt, and measure the answer's score."""
     prompt, sizes = task.prompt, task.model.sizes
     by = "phrase" if options.phrases else options.by
     units = find_units(task, options, next((one for one in get_args(Unit) if one == by), None))
-    deletable = list(range(len(units)))
+    questions = _questions(prompt) if options.each else []
+    uncited = {n for n, unit in enumerate(units) if _lies_within(unit.location, questions)}
+    deletable = [n for n in range(len(units)) if not (options.is_quick and n in uncited)]
+    deletable = deletable or list(range(len(units)))
     # Deleting a unit may empty a message or a single text, but never one text of a pair.
     if "pair" in prompt.strings and options.method == "occlusion" and not options.phrases:
         deletable = [
@@ -49,11 +55,15 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
         ]
     layers = sizes.layers + (sizes.decoder[0] / 2 if sizes.decoder else 0)
     advice = _CHEAPER.get(by, "a shorter text or a smaller model")
+    if task.name == "next" and task.model.network.causal and not options.knockout:
+        advice = f"--knockout, {advice}"
     cost = check_cost(task, options, len(deletable), f"{by}s", layers, advice)
 
     # Texts that run whole, and not in chunks, can share their prefixes with each other.
     shares = options.method == "shapley" and len(prompt.tokens) <= MAX_SHARING_TOKENS
-    is_whole = task.name == "attention" or (shares and task.model.network.causal)
+    is_whole = task.name == "attention" or (
+        shares and task.model.network.causal and not options.knockout
+    )
     experiment = Experiment(task, plan, options, save=["k"] if is_whole else [])
     deletable = [
         n for n in deletable if not overlaps(units[n].location, experiment.target.protected)
@@ -74,9 +84,13 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
             shorter = tokenize_remainder(task, strings)
             yield clean.with_text(metric.model_input(shorter, shift))
 
+    def hide(metric: Metric, clean: CleanRun, subsets: Sequence[Subset]) -> Iterator[ModelInput]:
+        owners = _unit_of_each_token(prompt, [units[n] for n in deletable], len(clean.input.tokens))
+        return (clean.with_hidden(np.isin(owners, subset)) for subset in subsets)
+
     can_be_empty = task.model.start_token is not None or "special" in prompt.tokens.parts
-    changes = Changes(len(deletable), make_variants, cost)
-    outcomes = experiment.attribute(changes, deletable)
+    changes = Changes(len(deletable), hide if options.knockout else make_variants, cost)
+    outcomes = experiment.attribute(changes, deletable, uncited)
     if options.method == "occlusion" and can_be_empty and experiment.has_room_for(1):
         experiment.add_baseline(changes)
     rows = _unit_rows(experiment, units)
@@ -87,16 +101,60 @@ def occlude(task: Task, plan: Plan, options: WhyOptions) -> UnitEffects:
             rows[n] = replace(rows[n], **vars(outcome))
     for reply in experiment.replies or ():
         reply["effects"] += [None] * (len(units) - len(reply["effects"]))
+        if isinstance(options.check, Checker):
+            passages = [unit.label for n, unit in enumerate(units) if n not in uncited]
+            sources = [units[n].label for n in sorted(reply["sources"])]
+            verdict = options.check.verdict(reply["label"], sources, passages)
+            reply["verdict"], reply["verdict_probability"] = verdict
 
     given = non_defaults(task.input_options, task.target_options, options)
+    given.pop("check", None)
+    if options.by == "word":
+        del given["by"]
     shapley = {**task.model.flags, **given, "method": "shapley"}
     return replace(
         experiment.record(UnitEffects, rows),
         sink=task.model.network.causal and list(units[0].tokens[:1]) == [0],
         interaction=experiment.interaction,
         replies=experiment.replies,
+        question=" ".join(prompt.strings[part][slice(*span)] for part, span in questions) or None,
+        checked_by=options.check.name if isinstance(options.check, Checker) else None,
         suggestion=ShellCommand("why", prompt.strings["text"], shapley),
     )
+
+
+def _questions(prompt: TokenizedInput) -> list[Location]:
+    """What the user asked: each sentence with a question mark, or a message of one sentence."""
+    found: list[Location] = []
+    for part, text in prompt.strings.items():
+        if prompt.roles.get(part, "user") == "user":
+            spans = find_sentences(text)
+            asked = [
+                span
+                for span in spans
+                if text[: span[1]].rstrip("\"”'’)").endswith(("?", "？", "؟"))
+            ]
+            if len(spans) == 1 and part == "text" and len(prompt.strings) > 1:
+                asked = spans
+            found += [(part, span) for span in asked]
+    return found
+
+
+def _lies_within(location: Location, others: Sequence[Location]) -> bool:
+    part, (start, end) = location
+    spans = [span for other, span in others if other == part and span[0] < end and span[1] > start]
+    covered = sum(min(last, end) - max(first, start) for first, last in spans)
+    return covered + 2 * len(spans) >= end - start  # but for the white space between them
+
+
+def _unit_of_each_token(prompt: TokenizedInput, units: Sequence[TextUnit], length: int) -> Ints:
+    """The index of the unit that holds each token's last character, or −1."""
+    parts = np.array(prompt.tokens.parts)
+    lasts = np.array([span[1] - 1 if span else -1 for span in prompt.tokens.spans])
+    owners = np.full(length, -1)
+    for index, (part, (start, end)) in enumerate(unit.location for unit in units):
+        owners[np.flatnonzero((parts == part) & (start <= lasts) & (lasts < end))] = index
+    return owners
 
 
 def _unit_rows(experiment: Experiment, units: list[TextUnit]) -> list[UnitRow]:
@@ -134,7 +192,7 @@ def _joined_row(rows: list[UnitRow]) -> UnitRow:
 # The units of a prompt, and the prompt without them
 
 
-def find_units(task: Task, options: WhyOptions, level: Unit | None) -> list[TextUnit]:
+def find_units(task: Task, options: Settings, level: Unit | None) -> list[TextUnit]:
     """The units, in the text's order: of a `level`, or else --phrase or --by part."""
     prompt, within = task.prompt, options.within
     if within is not None and within not in prompt.strings:

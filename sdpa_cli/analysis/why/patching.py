@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import Metric, Task
-from sdpa_cli.analysis.why.experiment import Changes, Experiment, check_cost
+from sdpa_cli.analysis.why.experiment import Changes, Experiment, Settings, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan, prepare_prompt
 from sdpa_cli.engine.interventions import CleanRun
@@ -21,7 +21,7 @@ from sdpa_cli.engine.reduce import Heads, has_head_pairs, select_heads
 from sdpa_cli.engine.states import ModelInput, Pattern
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import Cache, Hook, HookName, HookPoint, save_to
-from sdpa_cli.options import Patch, WhyOptions
+from sdpa_cli.options import Patch
 from sdpa_cli.records.effects import Component, ComponentEffects, ComponentRow
 from sdpa_cli.text.limits import check_text
 from sdpa_cli.types import Array, Ints, Kind, Mask, TokenizedInput
@@ -71,7 +71,7 @@ def replace_rows(positions_to_replace: Sequence[int], source: Array | None) -> H
     return hook
 
 
-def patch(task: Task, plan: Plan, options: WhyOptions) -> ComponentEffects:
+def patch(task: Task, plan: Plan, options: Settings) -> ComponentEffects:
     """Ablate or patch each component, and measure the answer's score."""
     depth, heads = task.model.sizes.grid(plan.kind)
     receivers = _receivers(task, plan, options)
@@ -142,7 +142,7 @@ def patch(task: Task, plan: Plan, options: WhyOptions) -> ComponentEffects:
     )
 
 
-def _components(task: Task, plan: Plan, options: WhyOptions, below: int) -> list[Site]:
+def _components(task: Task, plan: Plan, options: Settings, below: int) -> list[Site]:
     """What --by names, in the chosen layers that come before the layer `below`."""
     stack: Kind = "decoder" if plan.kind == "cross" else plan.kind
     components = []
@@ -189,7 +189,7 @@ def _tokenize_against(task: Task, text: str) -> TokenizedInput:
 # Path patching
 
 
-def _receivers(task: Task, plan: Plan, options: WhyOptions) -> Heads:
+def _receivers(task: Task, plan: Plan, options: Settings) -> Heads:
     """The heads that --through names. For `--through logits`, there are none."""
     if options.through is None:
         return {}

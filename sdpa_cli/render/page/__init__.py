@@ -6,6 +6,7 @@ Every colour is given for both a light and a dark theme.
 """
 
 import base64
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from html import escape
@@ -312,20 +313,29 @@ class _Report:
 
 def _citations(citations: b.Citations) -> str:
     """The reply and its sources. Pointing at a piece highlights its sources, by CSS alone."""
+    # A notebook may show several in one page, and each needs ids of its own.
+    prefix = f"source-{zlib.crc32(ascii(citations).encode()):x}"
     pieces = []
-    for text, sources, drop in citations.pieces:
-        marks = "".join(f"[{number}]" for number in sources) or b.NO_SOURCE
-        classes = " ".join(f"cites-{number}" for number in sources) or "unsupported"
-        title = f"Without its sources, its log-odds fall by {drop:.1f}" if sources else ""
-        content = escape(text), " ", tag("small", marks)
-        pieces.append(tag("span", *content, class_=classes, title=title, tabindex="0") + " ")
+    for piece in citations.pieces:
+        links = [tag("a", f"[{n}]", href=f"#{prefix}-{n}") for n in piece.sources]
+        strength = f" {'weak, ' * piece.is_weak}effect {piece.drop:.1f}"
+        marks = tag("small", *links, strength) if links else tag("small", b.NO_SOURCE)
+        if piece.verdict:
+            verdict = f"{b.VERDICT_SIGNS[piece.verdict]} {piece.verdict} ({piece.certainty})"
+            marks += " " + tag("small", verdict, class_=f"verdict {piece.verdict.split()[0]}")
+        classes = " ".join(f"cites-{number}" for number in piece.sources) or "unsourced"
+        line = f"text-decoration-thickness:{min(1 + piece.drop / 8, 5):.1f}px"
+        text = tag("u", escape(piece.text), class_="weak" * piece.is_weak, style=line)
+        pieces.append(tag("span", text, " ", marks, class_=classes, tabindex="0") + " ")
     rules, listed = [], []
     for number, text in citations.sources.items():
-        rules.append(f".citations:has(.cites-{number}:is(:hover, :focus)) .source-{number}")
-        listed.append(tag("p", f"[{number}] {escape(text)}", class_=f"source source-{number}"))
-    style = tag("style", f"{','.join(rules)} {{ background: var(--lit); }}") if rules else ""
+        for state, colour in ((":focus-within", "chosen"), (":hover", "lit")):
+            selector = f".citations:has(.cites-{number}{state}) .source-{number}"
+            rules.append(f"{selector} {{ background: var(--{colour}); }}")
+        content, classes = f"[{number}] {escape(text)}", f"source source-{number}"
+        listed.append(tag("p", content, class_=classes, id=f"{prefix}-{number}", dir="auto"))
     reply = tag("p", *pieces, class_="reply", dir="auto")
-    return tag("div", style, reply, *listed, class_="citations")
+    return tag("div", tag("style", *rules), reply, *listed, class_="citations")
 
 
 def _light_dark(light: Colour, dark: Colour) -> str:

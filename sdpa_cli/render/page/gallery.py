@@ -51,8 +51,9 @@ def _card(record: Json) -> dict[str, object]:
         "warnings": [printable(warning) for warning in record.get("warnings", [])],
         "labelColumn": _printable(record.get("label_column", "")),
     }
-    for name in ("files", "edited", "outdated", "correct", "picture", "unsupported"):
+    for name in ("files", "edited", "outdated", "correct", "picture", "verdicts"):
         card[name] = record.get(name)
+    card["unsourced"] = record.get("unsupported")
     for name in ("text", "summary", "answer", "error", "toward"):
         card[name] = _printable(str(record.get(name) or ""))
     if effects := record.get("effects"):  # the text in pieces, each with its effect or None
@@ -64,8 +65,8 @@ def _card(record: Json) -> dict[str, object]:
     card["unknownLabel"] = "unknown_label" in record or None
     card["trueLabel"] = _printable(record.get("true_label", ""))
     card["reply"] = [
-        [_printable(text), list(map(_printable, sources))]
-        for text, sources in record.get("reply", ())
+        [_printable(text), list(map(_printable, sources)), *more]
+        for text, sources, *more in record.get("reply", ())
     ]
     for name, cells in (("kept", source.get("columns", {})), ("set", record.get("set", {}))):
         card[name] = [[_printable(column), _printable(cell)] for column, cell in cells.items()]

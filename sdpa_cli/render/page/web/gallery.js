@@ -20,7 +20,9 @@ const FILTERS = {
   all: { name: "all", test: () => true },
   wrong: { name: "wrong answers", hint: "The answer differs from the label", test: ({ correct }) => correct === false },
   uncompared: { name: "not compared", hint: "The label stands for none of the model's: see --label-map", test: ({ unknownLabel }) => unknownLabel },
-  unsupported: { name: "with no source", hint: "A part of the reply has no source", test: ({ unsupported }) => unsupported },
+  unsourced: { name: "with no source", hint: "A part of the reply has no source", test: ({ unsourced }) => unsourced },
+  contradicted: { name: "contradicted", hint: "A passage contradicts a sentence of the reply", test: ({ verdicts }) => verdicts?.contradicted },
+  unstated: { name: "not stated", hint: "No passage states a sentence of the reply", test: ({ verdicts }) => verdicts?.["not stated"] },
   errors: { name: "errors", hint: "Texts that failed", test: ({ error }) => error },
   warnings: { name: "warnings", hint: "Texts that ran, with a warning", test: ({ warnings }) => warnings.length },
   outdated: { name: "outdated", hint: "Texts with files from an earlier run", test: ({ outdated }) => outdated.length },
@@ -64,8 +66,8 @@ function card(entry, terms) {
   const cells = kept.filter((cell) => !isMissedLabel(cell)).flatMap(([name, cell]) => [" · ", `${name}: `, marked(cell)]);
   const lines = [
     element("p", { className: "text", dir: "auto" }, ...(entry.pieces.length ? shaded(entry.pieces, terms) : excerpt(text, terms))),
-    ...entry.reply.flatMap(([piece, sources]) => [
-      line(sources.length ? "" : "error", marked(piece), sources.length ? "" : " [no source]"),
+    ...entry.reply.flatMap(([piece, sources, verdict, isWeak]) => [
+      line((verdict ? /contradicted|not stated/.test(verdict) : !sources.length) ? "error" : "", marked(piece), sources.length ? "" : " [no source]", isWeak ? " (weak)" : "", verdict ? element("b", {}, ` ${verdict}`) : ""),
       ...sources.map((source) => line("cell muted source", marked(source))),
     ]),
     // Each quoted word is set apart, or one in Persian would turn the numbers beside it around.
