@@ -48,7 +48,9 @@ def shown_scale(result: Explanation) -> float:
     )
 
 
-def work(result: Explanation, rows: slice, decimals: int = DECIMALS) -> Worked:
+def work(
+    result: Explanation, rows: slice, decimals: int = DECIMALS, shows_powers: bool = True
+) -> Worked:
     """Use `decimals`, or more where rounding would move a weight by over two in its last digit."""
     _, exact = scaled_dot_product_attention(
         result.q[rows].astype(float),
@@ -61,10 +63,21 @@ def work(result: Explanation, rows: slice, decimals: int = DECIMALS) -> Worked:
     )
     for digits in range(decimals, MAX_DECIMALS + 1):
         with np.errstate(all="ignore"):
-            worked = _work(result, rows, digits)
+            worked = _work(result, rows, digits, shows_powers)
         if np.abs(worked.weights - exact).max(initial=0) <= 2 * 10.0**-decimals:
             break
     return worked
+
+
+def typed_decimals(result: Explanation) -> int:
+    """The fewest that keep all digits of the matrices that were given, or 0 if they have many."""
+    given = [result.q, result.k, result.v]
+    if result.x is not None:
+        given = [result.x, *result.projections.values()]
+    for decimals in range(DECIMALS + 1):
+        if all(np.allclose(rounded(one, decimals), one, rtol=1e-6, atol=0) for one in given):
+            return decimals
+    return 0
 
 
 def rounded(numbers: Array, decimals: int) -> Array:
@@ -75,7 +88,7 @@ def rounded(numbers: Array, decimals: int) -> Array:
     return np.where(np.abs(numbers) < 1e15, near, numbers)
 
 
-def _work(result: Explanation, rows: slice, decimals: int) -> Worked:
+def _work(result: Explanation, rows: slice, decimals: int, shows_powers: bool) -> Worked:
     def shown(numbers: Array) -> Array:
         return rounded(numbers, decimals)
 
@@ -100,8 +113,11 @@ def _work(result: Explanation, rows: slice, decimals: int) -> Worked:
 
     top = scores.max(axis=1)
     shifts = np.where(np.isfinite(top) & ((top < LOWEST_TOP) | (top > HIGHEST_TOP)), top, 0)
-    powers = shown(np.exp(scores - shifts[:, None]))
-    totals = shown(powers.sum(axis=1))
+    powers = np.exp(scores - shifts[:, None])
+    totals = powers.sum(axis=1)
+    if shows_powers:
+        powers = shown(powers)
+        totals = shown(powers.sum(axis=1))
     weights = shown(powers / np.where(totals, totals, 1)[:, None])
     stages = dot, scaled, terms, bias, biased, capped, scores, shifts, powers, totals, weights
     return Worked(decimals, inputs, q[rows], k, v, *stages, given(weights @ v))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sdpa_cli.describe import why_scale
-from sdpa_cli.describe.arithmetic import MAX_DECIMALS, work
+from sdpa_cli.describe.arithmetic import MAX_DECIMALS, typed_decimals, work
 from sdpa_cli.describe.formula import (
     Step,
     output_steps,
@@ -33,14 +33,17 @@ _SLIDE_TITLES: dict[StepName, str] = {
 
 
 class _Matrices:
-    """Every step as a picture, cropped to the `count` queries and keys around the example."""
+    """Every step as a picture, cropped to the queries and keys around the example."""
 
-    def __init__(self, result: Explanation, count: int, decimals: int) -> None:
-        self._result, self._is_exact = result, decimals == SLIDE_DECIMALS
+    def __init__(self, result: Explanation, is_slide: bool) -> None:
+        self._result, self._is_exact = result, is_slide
+        count, decimals = DIAGRAM_TOKENS, MAX_DECIMALS
+        if is_slide:
+            count, decimals = SLIDE_TOKENS, max(SLIDE_DECIMALS, typed_decimals(result))
         row, (query_count, key_count) = result.row, result.weights.shape
         self.rows = window_around(row, query_count, count)
         self.keys = window_around(int(result.weights[row].argmax()), key_count, count)
-        self._worked = worked = work(result, self.rows, decimals)
+        self._worked = worked = work(result, self.rows, decimals, shows_powers=False)
         self.score_steps = score_steps(result, worked)
         # The scores share one colour scale, so that the division shows as a fading.
         stacked = np.stack([step.numbers[:, self.keys] for step in self.score_steps])
@@ -88,7 +91,7 @@ class _Matrices:
 
 def diagram(result: Explanation) -> tuple[b.MatrixChain, list[str]]:
     """The matrices from Q and Kᵀ to the output, and the notes under them."""
-    m = _Matrices(result, DIAGRAM_TOKENS, MAX_DECIMALS)
+    m = _Matrices(result, is_slide=False)
     steps = [m.q, m.k_transposed, *m.scores, m.weights, m.v, m.output]
     if result.x is not None:
         steps = [*m.inputs, m.q._replace(operator="→"), *steps[1:]]
@@ -112,7 +115,7 @@ def slide(result: Explanation, step: StepName) -> b.Document:
     if result.why_scale and step == "scale":
         title = "Why √dₖ? It keeps random scores alike at every size"
         return b.Document(title, [why_scale.square_root_tables()], is_slide=True)
-    m = _Matrices(result, SLIDE_TOKENS, SLIDE_DECIMALS)
+    m = _Matrices(result, is_slide=True)
     q = m.q._replace(operator="=" * bool(m.inputs))
     steps = {
         "project": [*m.inputs, q, m.k._replace(operator=""), m.v._replace(operator="")],

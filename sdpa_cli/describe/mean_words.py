@@ -41,11 +41,8 @@ def document(record: WordMean, medium: b.Medium) -> b.Document:
     subject = f"{model_name(record.model)} · {texts_caption(record)}"
     title = "Which words drive the answer?"
     is_found = any(row.estimate.p_value < ALPHA for row in record.rows)
-    lead = (
-        []
-        if is_found or not record.rows
-        else [b.Paragraph("These texts show no effect of any word.")]
-    )
+    unsure = "No word's mean effect is surely other than 0. More texts narrow the intervals."
+    lead = [] if is_found or not record.rows else [b.Paragraph(unsure)]
     return b.Document(title, blocks, subject, lead, notes, record.notices)
 
 

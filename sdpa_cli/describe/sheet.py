@@ -33,8 +33,8 @@ def sheet(result: Explanation) -> list[b.Block]:
     for name, title, blocks in zip(get_args(StepName), _TITLES, parts.tasks(), strict=True):
         if blocks and result.step in (None, name):
             sections.append(b.Section(blocks, f"{len(sections) + 1}. {title}"))
-    if result.why_scale and not result.no_answers:
-        sections.append(why_scale.square_root())
+    if result.why_scale:
+        sections.append(why_scale.question() if result.no_answers else why_scale.square_root())
     return [b.Section(parts.given(), "Given"), *sections]
 
 

@@ -49,6 +49,14 @@ def row_bars(result: Explanation) -> b.PairedBars:
     return b.PairedBars("Why scale?", labels, (first, second), (name, other))
 
 
+def question() -> b.Section:
+    task = (
+        "q·k adds up dₖ products. For random vectors, how does its spread grow with dₖ? What would "
+        "the softmax give for a large dₖ with no division, and with a division by dₖ?"
+    )
+    return b.Section([b.Paragraph(task)], "Why a square root?")
+
+
 def square_root() -> b.Section:
     reason = (
         "q·k adds up dₖ products. Some are positive and some negative, so they partly cancel, and "

@@ -6,9 +6,9 @@ Each reader gives blocks: the lines of a paragraph, a cue or a sentence, numbere
 import html
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import file_size
@@ -17,19 +17,28 @@ from sdpa_cli.readers.lines import MAX_TEXT, Line, join_pieces
 from sdpa_cli.readers.prose import split_texts
 from sdpa_cli.text.words import Words
 
+if TYPE_CHECKING:
+    from markdown_it.token import Token
+
 MAX_DOCUMENT = 16_000_000  # characters of a format that is parsed whole
 
 Block = list[Line]
 
 _NOT_PROSE = """
     head script style noscript template svg math iframe object video audio canvas pre table
-    nav footer aside dialog button select textarea rt rp
+    nav footer aside dialog button select textarea rt rp del s strike
 """.split()
 _INLINE = """
     a abbr b bdi bdo big br cite code data del dfn em font i img ins kbd label mark nobr q rp rt
     ruby s samp small span strike strong sub sup time tt u var wbr
     script style svg math button
 """.split()
+_RAISED = str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")  # so that 10³ isn't read as 103
+_MARKDOWN_LABEL = re.compile(r"^\[![A-Z]+\]|\{#[\w-]+\}$")  # of an alert, or a heading's anchor
+_CUE_TIME = re.compile(r"<\d[\d:.]{7,}>")
+_CUE_MARKUP = re.compile(
+    rf"</?([biuscv]|font|span|ruby|rt|lang)\b[^<>]*>|{_CUE_TIME.pattern}|\{{\\[^}}]*\}}", re.I
+)
 
 
 def document_texts(name: str, suffix: str, pieces: Iterable[Line], split: Split) -> Iterator[Line]:
@@ -45,13 +54,9 @@ def document_texts(name: str, suffix: str, pieces: Iterable[Line], split: Split)
 
 
 def default_split(suffix: str) -> Split:
-    return (
-        "line"
-        if suffix not in READERS
-        else "paragraph"
-        if READERS[suffix] is _subtitles
-        else "sentence"
-    )
+    if suffix not in READERS:
+        return "line"
+    return "paragraph" if READERS[suffix] is _subtitles else "sentence"
 
 
 def _whole(name: str, pieces: Iterable[Line]) -> str:
@@ -74,26 +79,36 @@ def _block(first_line: int, text: str) -> Block:
 def _markdown(name: str, pieces: Iterable[Line]) -> Iterator[Block]:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
-    from mdit_py_plugins import footnote, front_matter, tasklists
+    from mdit_py_plugins import admon, dollarmath, footnote, front_matter, tasklists
 
-    parser = MarkdownIt().enable(["table", "strikethrough"]).use(front_matter.front_matter_plugin)
-    parser.use(footnote.footnote_plugin, move_to_end=False, inline=False).use(
-        tasklists.tasklists_plugin
-    )
-    for opening, token in pairwise([Token("", "", 0), *parser.parse(_whole(name, pieces))]):
+    source = _whole(name, pieces)
+    parser = MarkdownIt().enable(["table", "strikethrough"])
+    parser.use(footnote.footnote_plugin, move_to_end=False, inline=False)
+    parser.use(tasklists.tasklists_plugin).use(admon.admon_plugin)
+    parser.use(dollarmath.dollarmath_plugin).disable("math_inline")  # which would take prices
+    if not re.match(r"-+\s*\n\s*\n", source):  # with an empty line after it, --- is a rule
+        parser.use(front_matter.front_matter_plugin)
+    for opening, token in pairwise([Token("", "", 0), *parser.parse(source)]):
         if token.map and token.type == "html_block":
             yield from _html_blocks(name, token.content, token.map[0])
         elif token.map and token.children and opening.tag not in ("th", "td"):
-            text = ""
-            for previous, child in pairwise([token, *token.children]):
-                is_address = previous.type == "link_open" and previous.markup == "autolink"
-                if child.type in ("text", "code_inline") and not is_address:
-                    text += child.content
-                elif child.type in ("softbreak", "hardbreak"):
-                    text += "\n"
-                elif child.type == "html_inline" and child.content.lower().startswith("<br"):
-                    text += " "
-            yield _block(token.map[0] + 1, text)
+            yield _block(token.map[0] + 1, _MARKDOWN_LABEL.sub("", _inline_text(token.children)))
+
+
+def _inline_text(tokens: Sequence["Token"]) -> str:
+    text, previous_tag, is_struck = "", "", False
+    for token in tokens:
+        tag = token.content.lower() if token.type == "html_inline" else token.type
+        if tag in ("s_open", "s_close", "<del>", "</del>", "<s>", "</s>"):
+            is_struck = tag in ("s_open", "<del>", "<s>")
+        elif tag in ("softbreak", "hardbreak"):
+            text += "\n"
+        elif tag.startswith("<br"):
+            text += " "
+        elif tag in ("text", "code_inline") and not is_struck and previous_tag != "autolink":
+            text += token.content.translate(_RAISED) if previous_tag == "<sup>" else token.content
+        previous_tag = "autolink" if tag == "link_open" and token.markup == "autolink" else tag
+    return text
 
 
 def _html(name: str, pieces: Iterable[Line]) -> Iterator[Block]:
@@ -124,6 +139,7 @@ def _html_blocks(name: str, source: str, lines_above: int = 0) -> Iterator[Block
         if event == "start":
             unseen_breaks += max(element.sourceline - line, 0)  # those inside tags and comments
             line, added = max(line, element.sourceline), element.text or " " * (element.tag == "br")
+            added = added.translate(_RAISED) if element.tag == "sup" else added
             if _is_hidden(element):
                 walk.skip_subtree()
                 added = ""
@@ -136,7 +152,7 @@ def _html_blocks(name: str, source: str, lines_above: int = 0) -> Iterator[Block
 
 
 def _is_hidden(element: Any) -> bool:
-    """Also true of a footnote's number, and of the ¶ that links to a heading."""
+    """Also true of words struck out, of a footnote's number, and of the ¶ that links to a heading."""
     if element.tag in _NOT_PROSE or element.get("role") == "navigation":
         return True
     if element.tag == "sup" and element.find("a") is not None:
@@ -152,7 +168,11 @@ def _is_hidden(element: Any) -> bool:
 def _subtitles(name: str, pieces: Iterable[Line]) -> Iterator[Block]:
     import webvtt
 
-    lines = [line.strip() for line in _whole(name, pieces).split("\n")]
+    # Automatic captions may start with a line that holds only a space, which doesn't end the cue.
+    source = re.sub(
+        r"(-->.*\n) +\n(?=.*\S)(?!.*-->|\d+\s*\n)", "\\1<c></c>\n", _whole(name, pieces)
+    )
+    lines = [line.strip() for line in source.split("\n")]
     starts = [n for n, (times, text) in enumerate(pairwise(lines), 2) if "-->" in times and text]
     source = "\n".join(lines).strip()
     try:
@@ -166,8 +186,12 @@ def _subtitles(name: str, pieces: Iterable[Line]) -> Iterator[Block]:
             f"{name} isn't whole as subtitles: each cue needs a line such as 00:00:01,000 --> "
             "00:00:03,200, and a blank line after its text. Mend it, or use --split line."
         )
+    is_rolling, last_line = bool(_CUE_TIME.search(source)), ""
     for start, cue in zip(starts, cues, strict=True):
-        yield _block(start, html.unescape(re.sub(r"\{\\[^}]*\}", "", cue.text)))
+        block = _block(start, html.unescape(_CUE_MARKUP.sub("", cue.raw_text)))
+        # Captions that roll show the line before them again.
+        yield block[1:] if is_rolling and block and block[0].text == last_line else block
+        last_line = block[-1].text if block else last_line
 
 
 def _conll(name: str, pieces: Iterable[Line]) -> Iterator[Block]:

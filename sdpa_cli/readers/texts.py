@@ -231,7 +231,10 @@ def _row_entries(
         lines = (Line(row.line, line) for line in cell.split("\n"))
         texts = split_texts(lines, "file" if options.split in (None, "line") else options.split)
         entries = [_entry(file, text) for text in texts]
-    for entry in entries or [InputText(file, row.line, "", "The text in this row is empty.")]:
+    no_text = "The text in this row is empty."
+    if suffix_of(name) in tables.WORKBOOK_SUFFIXES:
+        no_text = "This row's cell is empty, an error such as #N/A, or a formula with no value yet."
+    for entry in entries or [InputText(file, row.line, "", no_text)]:
         yield entry._replace(
             problem=entry.problem or problem, column=column, kept=kept, options=values
         )

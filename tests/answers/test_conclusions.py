@@ -124,12 +124,12 @@ def test_words_are_ranked_by_what_the_texts_support(model):
         [8.25 - 12.7062 * 3.75, 8.25 + 12.7062 * 3.75], abs=1e-3
     )
     assert (fox["count"], fox["interval"]) == (2, None)
-    assert "no effect of any word" not in said(sdpa_cli.mean(records))
+    assert "surely other than 0" not in said(sdpa_cli.mean(records))
     for own in records:
         own["rows"] = [
             row | {"effect": 0.0} if row["label"] == "the" else row for row in own["rows"]
         ]
-    assert "no effect of any word" in said(sdpa_cli.mean(records))
+    assert "surely other than 0" in said(sdpa_cli.mean(records))
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def planted_case(generator, times):
 
 
 def real_case(generator, articles, times):
-    """Three paragraphs of one article. A second statement is a copy, as chunks that overlap give."""
+    """Three paragraphs of one article. A second statement is a copy, as in chunks that overlap."""
     while True:
         own, *others = generator.sample(generator.choice(articles)["paragraphs"], 4)
         asked = generator.choice(own["qas"])

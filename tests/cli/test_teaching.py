@@ -166,6 +166,16 @@ def test_one_step_is_a_slide_or_a_screen(step, has, lacks):
     assert len(sdpa("explain", FOX, "-m", BERT, "--step", step, COLUMNS=80).out.splitlines()) < 24
 
 
+def test_a_slide_keeps_typed_digits_and_its_softmax_can_be_redone():
+    def numbers(*options):
+        return set(re.findall(r">([\d.]+)<", sdpa("compute", *options, "-f", "svg").out))
+
+    softmax = numbers("--q", 1, "--k=-5;-6;-4", "--v", "1;2;3", "--step", "softmax")
+    assert {"0.24", "0.09", "0.67"} <= softmax
+    assert {"0.125", "12.5"} <= numbers("--x", "0.125 1", "--wq", "100 0;0 1", "--step", "project")
+    assert "square root" in sdpa(*HOMEWORK, "--why-scale", "--no-answers", "-f", "md").out
+
+
 def test_only_the_square_root_keeps_random_scores_alike():
     rows = sdpa("compute", "--why-scale", "--json").json["random_scores"]
     assert [row["size"] for row in rows] == [4, 64, 512]

@@ -94,6 +94,29 @@ def test_a_document_gives_its_prose(tmp_path, save):
     assert batch(tmp_path, {name: save(text) for name, text in FILES.items()})[0] == TEXTS
 
 
+TIMES = "00:00:0{}.000 --> 00:00:09.000\n"
+ROLLING = [" \nhi<00:00:00.500><c> all</c>", "hi all\n ", "hi all\nand<00:00:03.500><c> bye</c>"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\n<i>x < 5, y > 3</i>", ["x < 5, y > 3"]),
+        (
+            "a.vtt",
+            "WEBVTT" + "".join(f"\n\n{TIMES.format(n)}{cue}" for n, cue in enumerate(ROLLING)),
+            ["hi all", "and bye"],
+        ),
+        ("a.html", "<p>It is <del>9</del> 10<sup>-6</sup>", ["It is 10⁻⁶"]),
+        ("a.md", "It is ~~9~~ 10<sup>3</sup>, $5 or $6", ["It is 10³, $5 or $6"]),
+        ("a.md", "---\n\nFirst\n\n---\n\nSecond", ["First", "Second"]),
+        ("a.md", "# End {#end}\n> [!NOTE]\n> Mind it\n\n$$ x = 1 $$\n", ["End", "Mind it"]),
+    ],
+)
+def test_markup_neither_takes_words_nor_makes_them(tmp_path, name, content, texts):
+    assert [text for _, text in batch(tmp_path, {name: content})[0][name]] == texts
+
+
 def test_a_taggers_words_stay_whole(tmp_path):
     assert run_batch(tmp_path, {"a.conll": TAGGED}).records[0]["queries"] == ["U.S.", "#", "1"]
 

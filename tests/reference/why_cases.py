@@ -81,3 +81,17 @@ def _name(case, options):
 
 
 QUESTIONS = {_name(case, options): (case, options) for case, options in _questions()}
+
+
+# Grouped keys, sliding windows, a soft cap and learned sinks. The long prompts run in chunks.
+KNOCKOUT_MODELS = [
+    *((name, 1) for name in ("llama-3", "mistral", "qwen2-window", "gemma2", "gpt-oss")),
+    *((name, 90) for name in ("llama-3", "gemma2")),
+]
+KNOCKOUT_REPLY = " so he slept in"
+
+
+def knockout_prompt(repeats):
+    """A text and its phrases. The last phrase holds the token from which the reply is read."""
+    phrases = ["Thomas thought", " ".join(["a quick brown fox was so"] * repeats), "the dog"]
+    return " ".join(phrases), phrases
