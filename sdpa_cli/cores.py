@@ -5,7 +5,8 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
@@ -90,3 +91,26 @@ class ThreadPool:
             while wait(futures, timeout=0.1).not_done:
                 on_wait()
         return [future.result() for future in futures]
+
+
+def share_out(work: Callable[[int], None], items: Sequence[int]) -> None:
+    """Run brief `work` on each item, on this thread and on helpers that stay between calls."""
+    waiting = iter(items)  # shared, so that a thread that is done takes the next
+
+    def take_items() -> None:
+        for item in waiting:
+            work(item)
+
+    count, helpers = _helpers(os.getpid())
+    count = min([count, *(library["num_threads"] - 1 for library in _blas().info())])
+    with _blas().limit(limits=1) if count else nullcontext():
+        futures = [helpers.submit(copy_context().run, take_items) for _ in range(count)]
+        take_items()
+        for future in futures:
+            future.result()
+
+
+@cache
+def _helpers(process: int) -> tuple[int, ThreadPoolExecutor]:
+    """A forked process has none of its parent's threads, so each gets its own."""
+    return available() - 1, ThreadPoolExecutor(available())

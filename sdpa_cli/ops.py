@@ -106,6 +106,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def sigmoid(x: Array) -> Array:
+    shares: Array = 0.5 + 0.5 * np.tanh(0.5 * x)
+    return shares
+
+
 def entropy(weights: Array) -> Array:
     """Each row's entropy in nats: 0 if one key has all the weight, ln n if n share it evenly."""
     nats: Array = -np.vecdot(weights, np.log(np.maximum(weights, 1e-30)))

@@ -116,6 +116,8 @@ def explain_layer(
     model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds
 ) -> LayerExplanation:
     """All heads of one layer, and how their outputs are combined."""
+    if model.network.gates_heads:
+        raise InputError(f"{model.name} gates its heads before W_O. Explain one head, with -H.")
     _, heads = model.sizes.grid(plan.kind)
     example = _find_example(model, plan, text, partial(check_layer_size, needs, heads))
     layer, project = example.layer, example.layer.spec.projection

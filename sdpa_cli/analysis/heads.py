@@ -43,7 +43,7 @@ def heads(
         paths, reading, truncate = [str(BUILT_IN_TEXTS)], ReadOptions(split="paragraph"), True
     files, survey = find_files(paths), Survey[None](model, truncate)
     plan = survey.plan
-    means = _RunningMeans(len(plan.layers), len(plan.heads))
+    means = _RunningMeans(plan.layers[-1] + 1, len(plan.heads))
 
     entries = read_texts(files, reading, model.listener.note)
     samples = (Sample(None, entry.text, entry.problem, entry.locate("")) for entry in entries)
@@ -58,7 +58,7 @@ def heads(
     _score_repeated_tokens(means, model, plan)
 
     scores, rows = means.result(), []
-    for index, head in np.ndindex(scores["self"].shape):
+    for index, head in plan.every_head:
         values = {name: float(grid[index, head]) for name, grid in scores.items()}
         rows.append(Profile(index, head, {name: values[name] for name in SCORES}, _label(values)))
     if sort:
@@ -92,8 +92,10 @@ class _RunningMeans:
         self._counts[name][layer] += count
 
     def result(self) -> dict[str, Array]:
+        """NaN in a layer that has no map."""
+        has_map = np.where(self._counts["self"].any(axis=1, keepdims=True), 1, np.nan)
         return {
-            name: total / np.maximum(self._counts[name], 1e-30)
+            name: has_map * total / np.maximum(self._counts[name], 1e-30)
             for name, total in self._sums.items()
         }
 

@@ -33,7 +33,7 @@ def probe(
     name, survey = display_name(path), Survey[Example](model, truncate)
     examples, directions = read_links(path, reading, model.listener.note)
     plan, skipped = survey.plan, 0
-    tally = _Tally(len(plan.layers), len(plan.heads))
+    tally = _Tally(plan.layers, len(plan.heads))
 
     def count_examples() -> int | None:
         if is_stream(path):  # a pipe can't be read twice
@@ -82,10 +82,11 @@ def _align(example: Example, tokenized: TokenizedInput) -> tuple[Pooling, list[L
 class _Tally:
     """Counts, for each relation, how often each head is right in each direction."""
 
-    def __init__(self, layers: int, heads: int) -> None:
+    def __init__(self, layers: list[int], heads: int) -> None:
+        self._layers, shape = layers, (2, len(layers), heads)
         # Both are [direction, layer, head]: the links predicted, and the weight on all links.
-        self._hits = defaultdict[str, Ints](lambda: np.zeros((2, layers, heads), int))
-        self._weights = defaultdict[str, Array](lambda: np.zeros((2, layers, heads)))
+        self._hits = defaultdict[str, Ints](lambda: np.zeros(shape, int))
+        self._weights = defaultdict[str, Array](lambda: np.zeros(shape))
         self._offsets = defaultdict[str, Counter[int]](Counter)
 
     def add_offsets(self, links: list[Link]) -> None:
@@ -94,6 +95,7 @@ class _Tally:
 
     def add_layer(self, layer: int, links: list[Link], weights: Array) -> None:
         """`weights` is [heads, words, words], for the text that has these links."""
+        layer = self._layers.index(layer)
         others = weights * (1 - np.eye(weights.shape[-1], dtype=np.float32))
         predicted = np.where(others.max(axis=-1) > 0, others.argmax(axis=-1), -1)  # [heads, words]
         relations, sources, targets = zip(*links, strict=True)
@@ -121,13 +123,13 @@ class _Tally:
         return Relation(
             relation=name,
             count=count,
-            layer=layers[shown],
+            layer=self._layers[layers[shown]],
             head=heads[shown],
             direction=directions[shown],
             accuracy=accuracies[shown],
             baseline=baseline_hits / count,
             offset=-offset if shown else offset,
-            other_layer=layers[other],
+            other_layer=self._layers[layers[other]],
             other_head=heads[other],
             other_accuracy=accuracies[other],
             tied=int(tied[shown].sum()),

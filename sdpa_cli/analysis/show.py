@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdpa_cli.analysis.head_links import HeadLinkFinder
-from sdpa_cli.engine.inputs import Plan, make_plan
+from sdpa_cli.engine.inputs import Plan, make_plan, views_of
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import group_sides, map_axes
 from sdpa_cli.engine.reduce import Reducer, mean_map
@@ -223,7 +223,7 @@ def _run(model: LoadedModel, requests: list[_Request]) -> list[list[list[Map]]]:
             if finder := requests[short[member]].finder:
                 finder.add(layer, row)
         viewed = LayerView(layer, view)
-        if viewed.index == 0:
+        if members[0] not in reducers:
             reducers[members[0]] = [plan.reducer() for plan in plans]
         for which, reducer in enumerate(reducers[members[0]]):
             for token_map in reducer.add(viewed):
@@ -262,12 +262,13 @@ class CachedPass:
         self._model, self._text, self._input_options = model, text, input_options
         kind = self.plan(Selection()).kind
         self.layers, self.heads = model.sizes.grid(kind)
+        self.mapped_layers, self.views = self.plan(Selection()).layers, views_of(model)
         self._tokenized = prepare_input(model, text, input_options)
         rows, columns = self._tokenized.sides(kind)
         CACHE_LIMIT.check(self.layers * self.heads, len(rows), len(columns), "a shorter text")
 
         self._activations: list[AttentionActivations] = []
-        for _, layer in attention_layers(model, [self._tokenized], kind, self.layers - 1):
+        for _, layer in attention_layers(model, [self._tokenized], kind, self.mapped_layers[-1]):
             self._activations.append(layer)
             between_layers()
         self._weights = [_CachedLayer(layer, "weights") for layer in self._activations]
@@ -310,7 +311,10 @@ class CachedPass:
         for layer in self._layers_for(selection.view):
             rows = np.stack([layer.map_of(heads).weights[0, tokens] for heads in choices])
             by_layer.append(Map([layer.index], all_heads, pooling.columns_of(rows.mean(axis=1))))
-        return pooling.finished(np.stack([one.weights for one in (*by_layer, mean_map(by_layer))]))
+        found = pooling.finished(np.stack([one.weights for one in (*by_layer, mean_map(by_layer))]))
+        every_layer = np.zeros((self.layers + 1, *found.shape[1:]), found.dtype)
+        every_layer[[*self.mapped_layers, -1]] = found
+        return every_layer
 
     def _layers_for(self, view: View) -> list[_CachedLayer]:
         return self._contributions if view == "contribution" else self._weights

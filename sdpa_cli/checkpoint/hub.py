@@ -12,6 +12,7 @@ something has to be fetched. Where a download is retried, in `Repository`:
 import difflib
 import errno
 import hashlib
+import json
 import logging
 import os
 import re
@@ -60,9 +61,12 @@ def open_folder(
 def list_files(repo_id: str, revision: str | None, listener: Listener) -> list[str]:
     repo = Repository(repo_id, revision or "main", listener)
     with repo.translate_errors(repo_id):
-        info = HfApi(headers=_headers()).model_info(
-            repo_id, revision=revision, timeout=_read_timeout()
-        )
+        try:
+            info = HfApi(headers=_headers()).model_info(
+                repo_id, revision=revision, timeout=_read_timeout()
+            )
+        except (LookupError, TypeError, json.JSONDecodeError) as error:
+            raise errors.FileMetadataError("no listing") from error
     return [file.rfilename for file in info.siblings or ()]
 
 
@@ -108,6 +112,11 @@ class HubFolder(Folder):
             if not cache.snapshot(self.repo.id, self.repo.revision):
                 self.repo.write_ref()
         return self.path / name
+
+    def opening(self, name: str) -> bytes:
+        """The first bytes of a file, without its download."""
+        with self.repo.translate_errors(self.model):
+            return self.repo.opening(self.subfolder + name)
 
     def download(self, files: Sequence[str], title: str = "") -> None:
         sizes = {name: self.size(name) for name in files if not self.local.has(name)}
@@ -278,6 +287,15 @@ class Repository:
                     if file.tell() > size:
                         break
             os.fsync(file.fileno())
+
+    def opening(self, path: str) -> bytes:
+        timeout = self._timeout * TIMEOUT_FACTOR
+        request = utils.http_stream_backoff(
+            "GET", self._url(path), headers=_headers(), timeout=timeout
+        )
+        with request as response:
+            utils.hf_raise_for_status(response)
+            return next(response.iter_bytes(4096), b"")
 
     def write_ref(self) -> None:
         """Point the branch or tag at the commit. The library doesn't when it is given a commit."""

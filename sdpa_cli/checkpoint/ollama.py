@@ -46,6 +46,11 @@ def find(name: str) -> Path:
     digests = {str(layer.get("mediaType")): str(layer.get("digest")) for layer in layers}
     if f"{_LAYER}adapter" in digests:
         raise ModelError(f"{name} has a GGUF adapter, which sdpa doesn't apply. Merge it first.")
+    if f"{_LAYER}tensor" in digests:
+        raise ModelError(
+            f"Ollama keeps {name} as separate tensors, and not as a GGUF file. Pull a tag such as "
+            "q4_K_M, or name the model on the Hub."
+        )
     if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest := digests.get(f"{_LAYER}model", "")):
         raise ModelError(f"{name} has no GGUF file on this disk. It may be a cloud model.")
     return root() / "blobs" / digest.replace(":", "-")

@@ -238,7 +238,10 @@ def _find_gguf(
     if os.path.isfile(path) and name not in names.ALIASES:
         with suppress(OSError), path.open("rb") as file:
             is_file |= file.read(4) == b"GGUF"
-    is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*:\w[\w./-]*", name) and not os.path.exists(path)
+    hub_name = re.sub(r"^(hf|huggingface)\.co/", "", name)  # as Ollama writes it
+    is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*:\w[\w./-]*", hub_name) and not os.path.exists(
+        path
+    )
     if not (is_file or is_on_hub or name.startswith(ollama.PREFIX)):
         return None
 
@@ -247,7 +250,7 @@ def _find_gguf(
     if is_on_hub:
         _check_revision(revision)
         with _importing_hub():
-            return gguf_model.from_hub(name, revision, listener, download)
+            return gguf_model.from_hub(hub_name, revision, listener, download)
     if revision:
         raise InputError(f"--revision is for models on the Hub, and {name} is on this disk.")
     return gguf_model.from_file(name, path if is_file else ollama.find(name))

@@ -7,13 +7,15 @@ and gives BF16 only through ml_dtypes, whose import takes longer than all of `sd
 import json
 import math
 import mmap
+from collections import Counter
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sdpa_cli.checkpoint.tensors import DTYPES, Stored, truncation_error
+from sdpa_cli.checkpoint.tensors import DTYPES, FP8, FP8_SCALES, Stored, truncation_error, type_name
 from sdpa_cli.errors import ModelError
 from sdpa_cli.formatting import file_size
 from sdpa_cli.types import Array, Ints
@@ -51,12 +53,24 @@ def _upcast_into(copy: Array, stored: Stored) -> None:
         copy[...] = stored
 
 
-def _dequantise(stored: Stored, type_name: str) -> Array:
+def _dequantise(stored: Stored, name: str) -> Array:
+    if name == FP8:
+        return _fp8_numbers().take(stored[name])
     from gguf import quants
 
-    blocks = stored[type_name].reshape(stored.size, -1)
-    numbers: Array = getattr(quants, type_name).dequantize_blocks(blocks)
+    quantisation = getattr(quants, name)
+    quantisation.init_grid()
+    numbers: Array = quantisation.dequantize_blocks(stored[name].reshape(stored.size, -1))
     return numbers.reshape(*stored.shape[:-1], -1)
+
+
+@cache
+def _fp8_numbers() -> Array:
+    """What each byte stands for: it has a sign, four bits of exponent and three of mantissa."""
+    exponent, mantissa = np.divmod(np.arange(128), 8)
+    sizes = (mantissa / 8 + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - 7)
+    sizes[-1] = np.nan
+    return np.concatenate([sizes, -sizes]).astype(np.float32)
 
 
 def shape_of(stored: Stored) -> tuple[int, ...]:
@@ -78,7 +92,30 @@ class Weights:
 
     @classmethod
     def open(cls, model: str, files: list[Path]) -> "Weights":
-        return cls(model, dict(item for file in files for item in _map_file(file).items()))
+        tensors = dict(item for file in files for item in _map_file(file).items())
+        for name, tensor in tensors.items():  # only a linear layer applies the scales of FP8
+            if not isinstance(tensor, str) and tensor.dtype.names:
+                scales = (name.removesuffix("weight") + ending for ending in FP8_SCALES)
+                if tensor.ndim != 2 or "embed" in name or tensors.keys().isdisjoint(scales):
+                    tensors[name] = FP8
+        return cls(model, tensors)
+
+    @cached_property
+    def numbers_by_type(self) -> Counter[str]:
+        """About how many weights of each type a forward pass reads."""
+        numbers = Counter[str]()
+        for name, tensor in self.tensors.items():
+            if not isinstance(tensor, str) and tensor.ndim == 2 and ".experts." not in name:
+                per_item = tensor.itemsize * 3 // 2 if tensor.dtype.names else 1
+                numbers[type_name(tensor)] += tensor.size * per_item
+        return numbers
+
+    def fp8_scales(self) -> Array | None:
+        """Those of this layer's weight, as a matrix."""
+        for name in FP8_SCALES:
+            if name in self:
+                return self[name].reshape(len(np.atleast_1d(self[name])), -1)
+        return None
 
     def __truediv__(self, name: str) -> "Weights":
         return Weights(self.model, self.tensors, f"{self.prefix}{name}.")
@@ -133,12 +170,14 @@ class Weights:
         return upcast(stored[ids])
 
     def with_float32_copies(self, room: int) -> "Weights":
-        """Upcast tensors in advance, up to `room` bytes of copies. This speeds up generation."""
+        """Upcast tensors in advance, up to `room` bytes of copies. It speeds up generation."""
         from sdpa_cli.cores import ThreadPool
 
         wanted: dict[str, tuple[int, ...]] = {}
         for name, tensor in self.tensors.items():
             if isinstance(tensor, str) or is_blas_ready(tensor) or ".experts." in name:
+                continue
+            if type_name(tensor) == FP8:  # whose scales apply to slices of it
                 continue
             if 4 * math.prod(shape := shape_of(tensor)) <= room:
                 wanted[name], room = shape, room - 4 * math.prod(shape)
@@ -205,9 +244,10 @@ def _read_safetensors(path: Path, data: mmap.mmap) -> dict[str, Stored | str]:
 
 
 def _view(data: mmap.mmap, start: int, entry: dict[str, Any]) -> Stored | str:
-    if entry["dtype"] not in DTYPES:
-        return str(entry["dtype"])
-    dtype, (begin, end) = np.dtype(DTYPES[entry["dtype"]]), entry["data_offsets"]
+    name, (begin, end) = str(entry["dtype"]), entry["data_offsets"]
+    if name not in (*DTYPES, FP8):
+        return name
+    dtype = np.dtype(DTYPES.get(name) or [(FP8, "u1")])
     if begin < 0 or end - begin != math.prod(entry["shape"]) * dtype.itemsize:
         raise ValueError("a tensor's shape and size disagree")
     return np.ndarray(entry["shape"], dtype, data, start + begin)

@@ -11,10 +11,11 @@ from sdpa_cli.engine.chunked import ChunkedRun
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.run import is_long, run, run_to_end
 from sdpa_cli.errors import ModelError
+from sdpa_cli.models import products
 from sdpa_cli.models.batch import Cache, EncoderOutput, InputSequence, Reuse
 from sdpa_cli.types import Array
 
-UPCAST_FROM = 8  # tokens. From this many, it pays to keep float32 copies of 16-bit weights
+UPCAST_FROM = 8  # tokens. From this many, float32 copies of the weights pay, if no kernels do
 
 
 def generate(
@@ -32,7 +33,8 @@ def generate(
     end_tokens = model.end_tokens
     if count < 1:
         return [], {}
-    if count >= UPCAST_FROM and not stop:
+    products.expect_passes(model.weights, 1 if stop else count, model.listener)
+    if count >= UPCAST_FROM and not stop and not products.kernels():
         # In a batch, a worker on each core makes its own copies at the same time.
         budget = cores.spare_memory() // max(4, 2 * cores.available())
         model = replace(model, weights=model.weights.with_float32_copies(budget))
@@ -73,7 +75,7 @@ def _prefill(
         )
         state = run_to_end(model, forward)
     for point, saved in cache.items():
-        if point.kind != "cross":  # whose keys are the encoder's, and don't grow
+        if point.name in ("k", "v") and point.kind != "cross":  # the encoder's keys don't grow
             cache[point] = np.empty((len(saved), capacity, saved.shape[2]), np.float32)
             cache[point][:, : len(ids)] = saved
     return state, cache

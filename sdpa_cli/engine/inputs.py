@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.reduce import Heads, Reducer, has_head_pairs, select_heads
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, quote
-from sdpa_cli.options import InputOptions, Selection
+from sdpa_cli.options import InputOptions, Selection, View
 from sdpa_cli.text.limits import Strings, check_text, describe_losses, splitting_advice, truncate
 from sdpa_cli.types import Kind, Mask, TokenizedInput, Tokens
 
@@ -90,7 +90,15 @@ def make_plan(model: LoadedModel, options: InputOptions, selection: Selection) -
     """Check the options against the model, and fetch any files that they need."""
     _check_options(model, options)
     kind = _attention_kind(model, options)
-    heads = select_heads(selection.layer, selection.head, model.sizes.grid(kind), model.name)
+    sizes = model.sizes
+    heads = select_heads(
+        selection.layer, selection.head, sizes.grid(kind), model.name, sizes.recurrent
+    )
+    if selection.view not in views_of(model):
+        raise InputError(
+            f"{model.name} has linear attention and gated heads, which --view {selection.view} "
+            "can't account for. Leave it out."
+        )
     notices = list(model.notices)
     if options.is_chat:
         notices += model.ready_for_chat()
@@ -103,6 +111,11 @@ def make_plan(model: LoadedModel, options: InputOptions, selection: Selection) -
             text = f"Rollout starts from the input, so it covers layers 0–{last}."
             notices.append(Notice("rollout", text, general=True))
     return Plan(options, selection, kind, heads, notices)
+
+
+def views_of(model: LoadedModel) -> list[View]:
+    lacking = {"rollout": model.sizes.recurrent, "contribution": model.network.gates_heads}
+    return [view for view in get_args(View) if not lacking.get(view)]
 
 
 def _check_options(model: LoadedModel, options: InputOptions) -> None:

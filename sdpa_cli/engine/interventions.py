@@ -54,8 +54,8 @@ class CleanRun:
     ) -> None:
         self.model, self.input, self._queries = model, model_input, list(queries)
         self.cache: Cache = {}
-        self.attention: list[Array] = []
-        self.masked: list[Mask | None] = []
+        self.attention: dict[int, Array] = {}
+        self.masked: dict[int, Mask | None] = {}
         self._is_chunked = is_long(model, len(model_input.tokens)) and not save
         self.states = self._run_chunked(reuse) if self._is_chunked else self._run(save)
 
@@ -73,9 +73,10 @@ class CleanRun:
 
         def record(attention: AttentionActivations) -> None:
             if attention.spec.kind == kinds[0]:
-                self.masked.append(attention.masked)
+                self.masked[attention.spec.index] = attention.masked
             if attention.spec.kind == kinds[-1] and self._queries:
-                self.attention.append(attention.weights[0][:, self._queries].mean(axis=1))
+                rows = attention.weights[0][:, self._queries]
+                self.attention[attention.spec.index] = rows.mean(axis=1)
 
         (states,) = run_batch(model, [self.input._replace(hooks=hooks)], on_attention=record)
         return states
@@ -84,19 +85,20 @@ class CleanRun:
         model, tokens = self.model, self.input.tokens
         keep = self.cache if model.network.causal else None
         chunked = ChunkedRun(model, tokens.ids, tokens.segments, reuse, keep)
-        for _, sums in chunked.attention(
+        for spec, sums in chunked.attention(
             range(model.sizes.layers),
             self._queries,
             lambda block: block.weights[0].sum(axis=1),
             self.input.read,
         ):
-            self.attention.append(np.sum(sums, axis=0) / len(set(self._queries)))
+            self.attention[spec.index] = np.sum(sums, axis=0) / len(set(self._queries))
         return chunked.final_states
 
     def with_hooks(self, hooks: Hooks, first_position: int = 0) -> ModelInput:
         """The variant with these hooks, which change nothing before `first_position`."""
-        cached = min(first_position, *self.input.read) if self.model.network.causal else 0
-        layers = min(point.layer for point in hooks)
+        network = self.model.network
+        cached = min(first_position, *self.input.read) if network.shares_prefixes else 0
+        layers = min(network.last_restart, *(point.layer for point in hooks))
         return self.input._replace(hooks=hooks, reuse=Reuse(self.cache, cached, layers))
 
     def with_hidden(self, hidden: Mask) -> ModelInput:
@@ -110,7 +112,7 @@ class CleanRun:
     def _shared_tokens(self, earlier: ModelInput, later: ModelInput) -> int:
         """How many leading tokens `later` can take from the KV cache of `earlier`."""
         network, old, new = self.model.network, earlier.tokens.ids, later.tokens.ids
-        if not network.causal or not network.same_rotation(len(old), len(new)):
+        if not network.shares_prefixes or not network.same_rotation(len(old), len(new)):
             return 0
         pairs = enumerate(zip(old, new, strict=False))
         shared = next((position for position, (a, b) in pairs if a != b), len(old))

@@ -80,6 +80,8 @@ class LoadedModel:
         """The longest input, in tokens. A relative position bias or dynamic RoPE sets no limit."""
         if self.network.position_scheme == "bias":
             return MAX_FULL_MAP_TOKENS
+        if self.sizes.recurrent:  # which can't run in chunks side by side
+            return min(self.sizes.positions, MAX_FULL_MAP_TOKENS)
         if not all(rotary.has_limit for rotary in self.network.rotaries.values()):
             return self.most_tokens
         return min(self.sizes.positions, self.most_tokens)

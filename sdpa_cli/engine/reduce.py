@@ -4,7 +4,7 @@ Maps from a forward pass and from a saved file both go through here.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Protocol
@@ -20,11 +20,13 @@ Heads = dict[int, list[int]]
 """The selected heads of each selected layer, in order."""
 
 
-def select_heads(layer: Indices, head: Indices, grid: tuple[int, int], model: str) -> Heads:
-    """Parse --layer and --head, for a model whose `grid` is (layers, heads)."""
+def select_heads(
+    layer: Indices, head: Indices, grid: tuple[int, int], model: str, mapless: Collection[int] = ()
+) -> Heads:
+    """Parse --layer and --head, for a `grid` of (layers, heads). `mapless` layers have no heads."""
     layer_count, head_count = grid
     if not has_head_pairs(head):
-        layers = parse_indices(layer, layer_count, "layer", model)
+        layers = parse_indices(layer, layer_count, "layer", model, mapless)
         return dict.fromkeys(layers, parse_indices(head, head_count, "head", model))
     head = _as_text(head)
     if _as_text(layer).strip().lower() != "all":
@@ -37,7 +39,7 @@ def select_heads(layer: Indices, head: Indices, grid: tuple[int, int], model: st
                 f"--head takes layer.head for every head or for none, as in 9.9,10.7 or 7,9, "
                 f"not {quote(head)}."
             )
-        (layer_index,) = parse_indices(found[1], layer_count, "layer", model)
+        (layer_index,) = parse_indices(found[1], layer_count, "layer", model, mapless)
         (head_index,) = parse_indices(found[2], head_count, "head", model)
         pairs.append((layer_index, head_index))
     return group_by_layer(pairs)
@@ -55,11 +57,13 @@ def has_head_pairs(head: Indices) -> bool:
     return "." in _as_text(head)
 
 
-def parse_indices(value: Indices, count: int, noun: str, model: str) -> list[int]:
+def parse_indices(
+    value: Indices, count: int, noun: str, model: str, mapless: Collection[int] = ()
+) -> list[int]:
     """The sorted layers or heads that `3`, `0,2`, `4-7`, `-1` or `all` stands for."""
-    text = _as_text(value)
+    text, usable = _as_text(value), [n for n in range(count) if n not in mapless]
     if text.strip().lower() == "all":
-        return list(range(count))
+        return usable
     selected: set[int] = set()
     for piece in text.split(","):
         found = re.fullmatch(r"\s*(-?[0-9]{1,9})(?:\s*[-–]\s*(-?[0-9]{1,9}))?\s*", piece)
@@ -68,15 +72,20 @@ def parse_indices(value: Indices, count: int, noun: str, model: str) -> list[int
             raise InputError(f"--{noun} takes 3, 0,2, 4-7, -1 or all, not {quote(text)}.{hint}")
         ends = int(found[1]), int(found[2] or found[1])
         for end in ends:
-            if not -count <= end < count:
+            if not -len(usable) <= end < count:
                 raise InputError(
                     f"There is no {noun} {end}: {model} has {plural(count, noun)}, "
                     f"numbered 0 to {count - 1}."
                 )
-        first, last = (end % count for end in ends)
+        first, last = (usable[end] if end < 0 else end for end in ends)
         if first > last:
             raise InputError(f"--{noun} {piece} runs backwards. Write {last}-{first}.")
-        selected.update(range(first, last + 1))
+        if not (named := [n for n in usable if first <= n <= last]):
+            raise InputError(
+                f"Layer {first} of {model} is linear attention, which has no map. The layers with "
+                f"maps are {', '.join(map(str, usable))}."
+            )
+        selected.update(named)
     return sorted(selected)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.errors import ModelError
+from sdpa_cli.models import products
 from sdpa_cli.models.attend import Forward
 from sdpa_cli.models.batch import (
     Chunk,
@@ -47,6 +48,7 @@ def run(
     network, weights = model.network, model.weights
     stack: Kind = "decoder" if encoder_output else model.sizes.first_stack
     depth, _ = model.sizes.grid(stack)
+    products.expect_passes(weights, 1, model.listener)
     x = np.empty((0, model.sizes.width), np.float32)
     for layer in range(sequences[0].reuse.layers, depth):
         if joining := [one for one in sequences if one.reuse.layers == layer]:
@@ -85,7 +87,7 @@ def run_to_end(
 
 def is_long(model: LoadedModel, tokens: int) -> bool:
     """Whether a text of this many tokens runs in chunks."""
-    return tokens > CHUNK_TOKENS and model.sizes.form != "encoder-decoder"
+    return tokens > CHUNK_TOKENS and not (model.sizes.decoder or model.sizes.recurrent)
 
 
 def split_into_batches(sizes: Sequence[tuple[int, int]]) -> Iterator[list[int]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from sdpa_cli import files
 from sdpa_cli.api import Model, Result
 from sdpa_cli.errors import InputError, Listener
-from sdpa_cli.options import InputOptions, RenderOptions, Selection, Special, View
+from sdpa_cli.options import InputOptions, RenderOptions, Selection, Special
 from sdpa_cli.render import formats
 from sdpa_cli.text.words import is_punctuation
 from sdpa_cli.types import Array, Link, MapSet
@@ -56,7 +56,11 @@ class Session:
         self.head = plan.heads[0] if len(plan.heads) == 1 else ALL
         self._has_exact_heads = "." in str(selection.head)  # -H 1.3,4.7, until a head is chosen
         levels = tuple(dict.fromkeys(("word", "token", selection.level)))
-        self._choices = {"view": get_args(View), "level": levels, "special": get_args(Special)}
+        self._choices = {
+            "view": tuple(self._cache.views),
+            "level": levels,
+            "special": get_args(Special),
+        }
         # A focused phrase becomes the map's only row. A focused word only places the cursor.
         focused = self._cache.attention(selection).result
         self._select(replace(selection, focus=selection.focus if focused.is_phrase else None))
@@ -87,7 +91,11 @@ class Session:
 
     def choose_head(self, layer: int, head: int) -> None:
         self._has_exact_heads = False
-        self.layer = min(max(layer, ALL), self.layers - 1)
+        mapped = [ALL, *self._cache.mapped_layers]  # any other is passed over
+        if layer > self.layer:
+            self.layer = next((n for n in mapped if n >= layer), mapped[-1])
+        else:
+            self.layer = next((n for n in reversed(mapped) if n <= layer), ALL)
         self.head = min(max(head, ALL), self.heads - 1)
         self._select(self.selection)
 

@@ -2,8 +2,10 @@
 
 import re
 from importlib import import_module
+from typing import Any
 
 from sdpa_cli.checkpoint.config import Config
+from sdpa_cli.checkpoint.tensors import FP8_BLOCK
 from sdpa_cli.errors import ModelError
 from sdpa_cli.models.network import Network
 
@@ -18,16 +20,21 @@ ARCHITECTURES = {
     "albert": "bert.Albert",
     "deberta-v2": "deberta.Deberta",
     "modernbert": "modernbert.ModernBert",
+    "nomic_bert": "nomic.NomicBert",
     "gpt2": "gpt2.Gpt2",
     "gpt_neox": "neox.NeoX",
     "llama": "llama.Llama",
     "mistral": "llama.Mistral",
     "ministral": "llama.Mistral",
     "ministral3": "llama.Ministral3",
-    "mistral3": "llama.Ministral3",
+    "mistral3": "llama.inside_mistral3",
     "phi3": "phi.Phi3",
     "qwen2": "llama.Qwen2",
     "qwen3": "llama.Qwen3",
+    "qwen2_5_vl": "llama.Qwen2Vl",
+    "qwen3_vl": "llama.Qwen3Vl",
+    "qwen3_5": "qwen3_5.Qwen35",
+    "qwen3_5_text": "qwen3_5.Qwen35",
     "qwen3_moe": "experts.Qwen3Moe",
     "gpt_oss": "experts.GptOss",
     "smollm3": "llama.SmolLM3",
@@ -37,6 +44,8 @@ ARCHITECTURES = {
     "gemma2": "gemma.Gemma2",
     "gemma3_text": "gemma.Gemma3",
     "gemma3": "gemma.Gemma3",
+    "gemma4_text": "gemma4.Gemma4",
+    "gemma4": "gemma4.Gemma4",
     "t5": "t5.T5",
     "mt5": "t5.MT5",
     "bart": "bart.Bart",
@@ -56,9 +65,8 @@ def build(config: Config) -> Network:
             f"{', '.join(ARCHITECTURES)}. `sdpa render` draws attention saved from any other model."
         )
     if quantised := config.get("quantization_config") or config.get("quantization"):
-        method = quantised.get("quant_method") if isinstance(quantised, dict) else None
-        config.refuse(f"{method or 'some form of'} quantisation (quantization_config)")
-    for key in ("pruned_heads", "per_layer_config"):
+        _check_quantisation(config, quantised if isinstance(quantised, dict) else {})
+    for key in ("pruned_heads", *["per_layer_config"] * ("gemma4" not in model_type)):
         if config.get(key) or config.section("text_config").get(key):
             config.refuse(key)
     config.expect("add_cross_attention", False)
@@ -67,8 +75,23 @@ def build(config: Config) -> Network:
     return network
 
 
+def _check_quantisation(config: Config, settings: dict[str, Any]) -> None:
+    """Only FP8 weights are read, and activations stay in float32."""
+    method, blocks = settings.get("quant_method"), [settings.get("weight_block_size")]
+    if method == "compressed-tensors" and settings.get("format") == "float-quantized":
+        groups = Config(config.model, settings).section("config_groups")
+        schemes = [groups.section(name).section("weights") for name in groups.values]
+        blocks = [scheme.get("block_structure") or scheme.get("group_size") for scheme in schemes]
+        method = method if settings.get("transform_config") else "fp8"
+    if method != "fp8":
+        config.refuse(f"{method or 'some form of'} quantisation (quantization_config)")
+    for block in blocks:
+        if block not in (None, [FP8_BLOCK] * 2):
+            config.refuse(f"FP8 with a scale for each {block} weights")
+
+
 def _check_remote_code(config: Config, model_type: str) -> None:
-    """Refuse a model whose `auto_map` points to custom code, except for Phi-3.
+    """Refuse a model whose `auto_map` points to custom code, except for Phi-3 and Nomic.
 
     Phi-3's repositories name a copy of the standard code there. A copy may have been edited, so
     any but Microsoft's own gets a warning.
@@ -80,6 +103,8 @@ def _check_remote_code(config: Config, model_type: str) -> None:
     owners = []
     for path in classes:
         repository, _, name = path.rpartition("--")
+        if (model_type, repository) == ("nomic_bert", "nomic-ai/nomic-bert-2048"):
+            continue  # transformers has since taken that code in
         if model_type != "phi3" or not re.fullmatch(_PHI3_CLASS, name):
             raise ModelError(
                 f"{config.model} ({model_type}) is defined by its own code (auto_map), "

@@ -32,6 +32,8 @@ def attend(
         step = _attend_group if batch.sequences[0].hidden is None else _attend_to_shared_prompt
         for group in batch.groups:
             yield step(batch, group, spec, x, q, k, v, z)
+    if spec.gate is not None:
+        z = z * spec.gate
     return batch.hook("attn_out", spec.index, spec.projection(z.reshape(len(z), -1)), spec.kind)
 
 

@@ -27,10 +27,11 @@ from sdpa_cli.types import Array, Ints, Kind, Mask
 HookName = Literal[
     "resid_pre", "q", "k", "v", "scores", "pattern", "z", "attn_out", "mlp_out", "resid_post"
 ]
+StateName = Literal["memory", "recent"]  # what a layer of linear attention keeps in a `Cache`
 
 
 class HookPoint(NamedTuple):
-    name: HookName
+    name: HookName | StateName
     layer: int
     kind: Kind  # of the attention; for the residual stream and the MLP, of the stack
 
@@ -134,6 +135,9 @@ class PackedBatch:
         if self.chunk:
             self.full_lengths = [len(self.chunk.rows)]
         self.groups = self._find_groups()
+        self.between_layers: dict[
+            str, Array
+        ] = {}  # what a network's later layers take from earlier
         self._hooks: dict[HookPoint, dict[int, Hook]] = defaultdict(dict)
         for number, one in enumerate(sequences):
             for point, hook in one.hooks.items():

@@ -45,7 +45,9 @@ _SETFIT_FILES = ("config_setfit.json", "model_head.pkl")
 
 
 def is_embedder(folder: Folder, listener: Listener) -> bool:
-    """Whether the model's modules.json lists a pooling step."""
+    """Whether the model's modules.json lists a pooling step, or its GGUF file names one."""
+    if folder.path.is_file():
+        return bool(folder.config().get("pooling_mode"))
     if not _file(folder, names.MODULES, listener).is_file():
         return False
     return any(kind == "Pooling" for kind, _ in _modules(folder))
@@ -78,6 +80,9 @@ class Embedder:
         dimensions = whole.optional("truncate_dim")
         self._dimensions = int(dimensions) if dimensions else None
 
+        if folder.path.is_file():
+            self.pools = _pools(folder.config())
+            return
         for kind, path in _modules(folder):
             if kind == "Pooling":
                 config = read_json(_file(folder, f"{path}/config.json", listener))

@@ -3,6 +3,7 @@
 A router picks a few experts for each token. The weights of the others are never read.
 """
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +18,21 @@ from sdpa_cli.models.rotary import ORIGINAL_LENGTH
 from sdpa_cli.types import Array
 
 
+def mix_experts(
+    x: Array, shares: Array, count: int, expert: Callable[[int, Array], Array], renormalize: bool
+) -> Array:
+    """Send each token to the `count` experts with its largest `shares`, and mix their outputs."""
+    chosen = np.zeros(shares.shape, bool)
+    np.put_along_axis(chosen, np.argsort(-shares, kind="stable")[:, :count], True, axis=1)
+    if renormalize:
+        shares = shares / (shares * chosen).sum(axis=1, keepdims=True)
+    output = np.zeros_like(x)
+    for index in np.flatnonzero(chosen.any(axis=0)).tolist():
+        rows = chosen[:, index]
+        output[rows] += shares[rows, index, None] * expert(index, x[rows])
+    return output
+
+
 class Mixture(Llama):
     router: str  # the name of its tensors
     renormalize: bool  # the shares of the chosen experts sum to 1
@@ -29,16 +45,11 @@ class Mixture(Llama):
         if f"{self.router}.weight" not in w:  # a dense layer
             return super().mlp(w, x)
         shares = softmax(Linear(w / self.router)(x))  # [tokens, experts]
-        chosen = np.argsort(-shares, kind="stable")[:, : self.experts_per_token]
-        if self.renormalize:
-            shares /= np.take_along_axis(shares, chosen, axis=1).sum(axis=1, keepdims=True)
-        output = np.zeros_like(x)
-        for expert in np.unique(chosen):
-            rows = (chosen == expert).any(axis=1)
-            output[rows] += shares[rows, expert, None] * self.expert(
-                w / f"experts.{expert}", x[rows]
-            )
-        return output
+
+        def expert(index: int, rows: Array) -> Array:
+            return self.expert(w / f"experts.{index}", rows)
+
+        return mix_experts(x, shares, self.experts_per_token, expert, self.renormalize)
 
     def expert(self, w: Weights, x: Array) -> Array:
         return super().mlp(w, x)

@@ -38,7 +38,7 @@ class Gemma2(Llama):
         "attn_logit_softcapping": 50.0,
         "final_logit_softcapping": 30.0,
     }
-    zero_tensors = ("norm.weight",)  # a gain is stored as its difference from 1
+    zero_tensors: tuple[str, ...] = ("norm.weight",)  # a gain is stored as its difference from 1
 
     def __init__(self, config: Config) -> None:
         config = config.with_defaults(**self.defaults)

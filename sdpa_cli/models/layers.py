@@ -1,18 +1,13 @@
 """Linear, norm and feed-forward layers, shared by all architectures."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from sdpa_cli import ops
 from sdpa_cli.checkpoint.tensors import Stored
-from sdpa_cli.checkpoint.weights import Weights, is_blas_ready, upcast
+from sdpa_cli.checkpoint.weights import Weights, upcast
+from sdpa_cli.models.products import matmul_transposed, rows_of
 from sdpa_cli.types import Array
-
-FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it
-SLICE = 2**18  # numbers upcast at a time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +21,7 @@ class Linear:
     transposed: bool = False
 
     def __call__(self, x: Array) -> Array:
-        y = _matmul_transposed(x, self._stored())
+        y = matmul_transposed(x, self._stored(), self.w.fp8_scales())
         if factors := self.w.lora_factors():
             up, down = factors
             y += x @ down.T @ upcast(up).T
@@ -35,32 +30,14 @@ class Linear:
         return y
 
     def matrix(self) -> Array:
+        matrix = rows_of(self._stored(), slice(None), self.w.fp8_scales())
         if factors := self.w.lora_factors():
             up, down = factors
-            return upcast(self._stored()) + upcast(up) @ down
-        return upcast(self._stored())
+            return matrix + upcast(up) @ down
+        return matrix
 
     def _stored(self) -> Stored:
         return self.w.stored("weight").T if self.transposed else self.w.stored("weight")
-
-
-def _matmul_transposed(x: Array, matrix: Stored) -> Array:
-    """x @ matrix.T. A matrix that isn't aligned float32 is upcast a slice at a time."""
-    if is_blas_ready(matrix):
-        return x @ matrix.T
-    y = np.zeros((len(x), len(matrix)), np.float32)
-    if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous and not matrix.dtype.names:
-        # Copying dominates here, and takes half as long when it follows the file's order.
-        step = math.ceil(SLICE / len(matrix))
-        for start in range(0, matrix.shape[1], step):
-            inputs = slice(start, start + step)
-            y += x[:, inputs] @ upcast(matrix.T[inputs])
-        return y
-    step = 256 if len(x) < FEW_TOKENS else 1024
-    for start in range(0, len(matrix), step):
-        outputs = slice(start, start + step)
-        np.matmul(x, upcast(matrix[outputs]).T, out=y[:, outputs])
-    return y
 
 
 def layer_norm(w: Weights, x: Array, eps: float) -> Array:

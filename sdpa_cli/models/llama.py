@@ -5,12 +5,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from sdpa_cli import ops
 from sdpa_cli.checkpoint.config import MAX_HEADS, MAX_WIDTH, Config
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.models.attend import Forward, attend
 from sdpa_cli.models.batch import PackedBatch
 from sdpa_cli.models.layers import Linear, feed_forward, rms_norm, split_heads
-from sdpa_cli.models.network import Network, Sizes, activation, is_causal, standard_sizes
+from sdpa_cli.models.network import (
+    Network,
+    Sizes,
+    activation,
+    is_causal,
+    standard_sizes,
+    text_config,
+)
 from sdpa_cli.models.positions import FULL, SLIDING, layer_types
 from sdpa_cli.models.rotary import ORIGINAL_LENGTH, Rotary, full_head_rotary, shared_rope
 from sdpa_cli.types import Array, AttentionSpec
@@ -81,6 +89,9 @@ class Llama(Network):
     def attention(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         rotary = self.rotaries[self.types[index]]
         q, k, v = self.project(w, batch, x)
+        gate = None
+        if self.gates_heads:  # W_Q gives each head its query, and then its gate
+            q, gate = q[..., : self.head_size], ops.sigmoid(q[..., self.head_size :])
         if q.shape[-1] != self.head_size:
             raise ValueError(f"heads of {q.shape[-1]} numbers, for a head_dim of {self.head_size}")
         if self.normed:
@@ -101,6 +112,7 @@ class Llama(Network):
             gain=rotary.gain if is_rotated else 1,
             normed=self.normed,
             sinks=w["sinks"] if self.has_learned_sinks else None,
+            gate=gate,
         )
         return (yield from attend(batch, spec, x, q, k, v))
 
@@ -162,6 +174,22 @@ class Qwen3(Qwen2):
         return QKVO if config.get("attention_bias") else ()
 
 
+class Qwen2Vl(Qwen2):
+    """Its rotary embeddings have three axes, for images. On text they agree, as the usual ones."""
+
+    defaults: ClassVar = Qwen2.defaults | {"rope_theta": 1e6, "rms_norm_eps": 1e-5}
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(text_config(config))
+
+
+class Qwen3Vl(Qwen3):
+    defaults: ClassVar = Qwen3.defaults | {"rope_theta": 5e5, "max_position_embeddings": 128_000}
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(text_config(config))
+
+
 class SmolLM3(Llama):
     """Every fourth layer has no rotary embeddings (NoPE)."""
 
@@ -210,12 +238,6 @@ class Ministral3(Mistral):
     }
 
     def __init__(self, config: Config) -> None:
-        if config.get("model_type") == "mistral3":  # it also takes images
-            config.expect("is_causal", True)
-            tied = config.get("tie_word_embeddings", True)
-            config = config.section("text_config").with_settings(tie_word_embeddings=tied)
-            if (inner := config.get("model_type", "mistral")) != "ministral3":
-                config.refuse(f"mistral3 around a text model of type {inner}")
         super().__init__(config)
         rope = shared_rope(config)
         self.beta, self.trained = rope.number("llama_4_scaling_beta"), rope.count(ORIGINAL_LENGTH)
@@ -228,3 +250,10 @@ class Ministral3(Mistral):
         q, k, v = super().project(w, batch, x)
         q *= 1 + self.beta * np.log1p(batch.positions // self.trained)[:, None, None]
         return q, k, v
+
+
+def inside_mistral3(config: Config) -> Llama:
+    """The text model of Mistral Small 3 or Ministral 3, which also take images."""
+    inner = text_config(config.with_defaults(tie_word_embeddings=True))
+    inner.expect("model_type", "mistral", "ministral3")
+    return Ministral3(inner) if inner.get("model_type") == "ministral3" else Mistral(inner)

@@ -27,6 +27,7 @@ class Sizes(NamedTuple):
     positions: int  # the longest text that it is made for
     key_heads: int | None = None  # with grouped-query attention
     decoder: tuple[int, int] | None = None  # layers and heads of an encoder-decoder's decoder
+    recurrent: frozenset[int] = frozenset()  # layers of linear attention, which have no map
 
     @property
     def first_stack(self) -> Kind:
@@ -57,9 +58,16 @@ class Network(ABC):
     tied = True  # the language-model head shares the token embeddings
     causal = False  # True for decoder-only models, unless their config makes them bidirectional
     has_learned_sinks = False  # so a head's weights on the tokens sum to less than 1
+    gates_heads = False  # each query scales its heads' outputs before W_O
+    last_restart = MAX_LAYERS  # a run can start no later, since later layers need this one's keys
     unused_tensors: tuple[str, ...] = ()  # name suffixes of tensors that the config turns off
     zero_tensors: tuple[str, ...] = ()  # name suffixes of weights that are zero in healthy models
     rotaries: Mapping[str, "Rotary"] = {}  # by type of layer
+
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether a run can start at any token, given the KV cache of those before it."""
+        return self.causal and not self.sizes.recurrent
 
     def same_rotation(self, length: int, other: int) -> bool:
         """Whether texts of these two lengths use the same rotary frequencies.
@@ -164,6 +172,16 @@ _CLASSIFIERS = (
 def has_classifier(w: Weights) -> bool:
     """Whether the checkpoint has a head for labels, a score or a span."""
     return any(f"{name}.weight" in w.tensors for name in _CLASSIFIERS)
+
+
+def text_config(config: Config) -> Config:
+    """The settings of the text model inside one that also takes images. Any other is unchanged."""
+    if not config.get("text_config"):
+        return config
+    config.expect("is_causal", True)
+    inner = config.section("text_config")
+    is_tied = config.get("tie_word_embeddings", inner.get("tie_word_embeddings"))
+    return inner if is_tied is None else inner.with_settings(tie_word_embeddings=is_tied)
 
 
 def is_causal(config: Config) -> bool:

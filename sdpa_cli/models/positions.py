@@ -12,13 +12,15 @@ from sdpa_cli.types.activations import TO_CONTENT, TO_POSITION, RelativeEmbeddin
 FULL, SLIDING = "full_attention", "sliding_attention"
 
 
-def layer_types(config: Config, layers: int, slides: Callable[[int], bool]) -> list[str]:
-    """Each layer's type, from `layer_types` if the config has it, else by the rule `slides`."""
-    types = config.get("layer_types") or [SLIDING if slides(n) else FULL for n in range(layers)]
+def layer_types(
+    config: Config, layers: int, is_other: Callable[[int], bool], other: str = SLIDING
+) -> list[str]:
+    """Each layer's type, full or the `other`: from the config's `layer_types`, or else by rule."""
+    types = config.get("layer_types") or [other if is_other(n) else FULL for n in range(layers)]
     if not isinstance(types, list):
         config.refuse("layer_types that aren't a list")
     for kind in types:
-        if kind not in (FULL, SLIDING):
+        if kind not in (FULL, other):
             config.refuse(f"layers of type {kind}")
     if len(types) < layers:
         config.refuse(f"{layers} layers with {len(types)} layer_types")

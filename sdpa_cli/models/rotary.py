@@ -75,7 +75,8 @@ def make_rotary(config: Config, rope: Config, size: int) -> "Rotary":
 
 
 def rope_type(rope: Config) -> str:
-    return str(rope.get("rope_type", rope.get("type", "default")))
+    name = str(rope.get("rope_type", rope.get("type", "default")))
+    return "default" if name == "mrope" else name  # whose three axes agree on text
 
 
 def _inverse_frequencies(base: float, size: int) -> Array:
@@ -132,6 +133,10 @@ class FixedRotary(Rotary):
             kept = np.interp(trained * frequencies / math.tau, [low, high], [0, 1])
         elif scaling == "yarn":
             kept = self._yarn(rope, base, trained, factor)
+        elif scaling == "proportional":  # the slower pairs don't rotate at all
+            kept, factor = 0, rope.number("factor", 1, above=0)
+            pairs = int(rope.number("partial_rotary_factor", 1) * size // 2)
+            frequencies, self.size = frequencies * (np.arange(len(frequencies)) < pairs), 2 * pairs
         else:
             config.refuse(f"rotary scaling of type {scaling}")
         self.frequencies = (frequencies * kept + frequencies / factor * (1 - kept)).astype(

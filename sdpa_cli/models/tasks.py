@@ -122,7 +122,8 @@ class TaskHeads:
             return None
         is_tied = network.tied and not has_classifier(self._w)
         is_causal = network.causal or network.sizes.form == "encoder-decoder"
-        if is_causal and (is_tied or self._has("lm_head") or self._has("embed_out")):
+        is_saved = "lm_head.weight" in self._root.beside("lm_head.weight") or self._has("embed_out")
+        if is_causal and (is_tied or is_saved):
             return lambda states: network.logits(self._w, states)
         return None
 
@@ -138,7 +139,7 @@ class TaskHeads:
 
     def _activation(self) -> Transform:
         """The activation that the network's own layers have."""
-        default = "gelu_new" if self._model_type == "albert" else "gelu"
+        default = {"albert": "gelu_new", "nomic_bert": "silu"}.get(self._model_type, "gelu")
         return activation(self._config, self._config.get("hidden_act", default))
 
     def _two_layers(self, first: str, last: str, activate: Transform = np.tanh) -> Transform:
@@ -185,7 +186,8 @@ class Discriminator:
 
 
 def _transform(w: Weights, activate: Transform, eps: float) -> Transform:
-    return _chain(Linear(w / "dense"), activate, _norm(w / "LayerNorm", eps))
+    norm = w / ("layer_norm" if "layer_norm.weight" in w else "LayerNorm")
+    return _chain(Linear(w / "dense"), activate, _norm(norm, eps))
 
 
 def _norm(w: Weights, eps: float) -> Transform:

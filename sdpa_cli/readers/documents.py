@@ -152,7 +152,7 @@ def _html_blocks(name: str, source: str, lines_above: int = 0) -> Iterator[Block
 
 
 def _is_hidden(element: Any) -> bool:
-    """Also true of words struck out, of a footnote's number, and of the ¶ that links to a heading."""
+    """Also true of words struck out, a footnote's number, and the ¶ that links to a heading."""
     if element.tag in _NOT_PROSE or element.get("role") == "navigation":
         return True
     if element.tag == "sup" and element.find("a") is not None:

@@ -42,12 +42,13 @@ _ALIASES = {
     "Bart": "Roberta",
     "Longformer": "Roberta",
     "MT5": "T5",
+    "Qwen3_5": "Qwen2",  # its own pattern for splitting is in tokenizer.json
     "PreTrained": GENERIC,
 }
 
 _MISTRALS = ("mistral", "ministral", "ministral3", "mistral3")
 _MODEL_TYPES = {
-    "Bert": ("bert", "distilbert", "electra"),
+    "Bert": ("bert", "distilbert", "electra", "nomic_bert"),
     "Albert": ("albert",),
     "DebertaV2": ("deberta-v2",),
     "MPNet": ("mpnet",),
@@ -57,8 +58,8 @@ _MODEL_TYPES = {
     "GPT2": ("gpt2",),
     "GPTNeoX": ("gpt_neox",),
     "Llama": ("llama", "phi3", *_MISTRALS),
-    "Qwen2": ("qwen2", "qwen3", "qwen3_moe"),
-    "Gemma": ("gemma2", "gemma3", "gemma3_text"),
+    "Qwen2": ("qwen2", "qwen3", "qwen3_moe", "qwen2_5_vl", "qwen3_vl", "qwen3_5", "qwen3_5_text"),
+    "Gemma": ("gemma2", "gemma3", "gemma3_text", "gemma4", "gemma4_text"),
     "T5": ("t5", "mt5"),
     "Marian": ("marian",),
 }

@@ -14,7 +14,12 @@ KINDS = ("self", "encoder", "decoder", "cross")
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [(name, kind) for name in RECIPES for kind in KINDS if kind in reference(name)],
+    [
+        (name, kind)
+        for name in RECIPES
+        for kind in KINDS
+        if f"contribution_{kind}_all" in reference(name)
+    ],
 )
 def test_contribution(name, kind):
     stored, model = reference(name), sdpa_cli.load(TINY / name)

@@ -114,11 +114,13 @@ def prompt_of(case):
     return "\n\n".join([*case.notes, case.question])
 
 
-def with_own_reply(model, generator, articles, times):
+def with_own_reply(model, generator, articles):
     """A case in which the first sentence that the model writes holds the labelled answer."""
     while True:
-        case, answer = real_case(generator, articles, times)
-        reply = model.predict(prompt_of(case), system=SYSTEM, generate=32).answer.strip()
+        case, answer = real_case(generator, articles, 1)
+        if len(answer.split()) > 3:  # which it would hardly repeat word for word
+            continue
+        reply = model.predict(prompt_of(case), system=SYSTEM, generate=28).to_dict()["generated"]
         reply = reply[slice(*find_sentences(reply)[0])]
         if answer.casefold() in reply.casefold():
             return case._replace(kind="XQuAD, own reply", reply=reply)
@@ -130,7 +132,7 @@ def make_cases(model, path):
     return [
         *(planted_case(generator, times) for times in kinds),
         *(real_case(generator, articles, times)[0] for times in kinds),
-        *(with_own_reply(model, generator, articles, n) for n in kinds[CASES_PER_KIND::2]),
+        *(with_own_reply(model, generator, articles) for _ in range(CASES_PER_KIND // 2)),
     ]
 
 

@@ -43,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         if self.path == "/api/models/owner/model":
             listed = {"id": "owner/model", "siblings": [{"rfilename": n} for n in hub.files]}
-            body = json.dumps(listed).encode()
+            body = getattr(hub, "listing", None) or json.dumps(listed).encode()
             self.answer(200, {"Content-Length": len(body)})
             self.wfile.write(body)
             return

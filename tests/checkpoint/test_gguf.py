@@ -106,6 +106,7 @@ def test_a_split_file(tmp_path):
         ({"tokenizer.ggml.merges": ["no such"]}, "damaged"),
         ({"llama.expert_count": 8}, "expert_count"),
         ({"llama.attention.clamp_kqv": 8.0}, "llama.attention.clamp_kqv"),
+        ({"llama.attention.layer_norm_rms_epsilon": None}, "layer_norm_rms_epsilon"),
         ({"llama.block_count": "two"}, "block_count"),
     ],
 )
@@ -121,8 +122,8 @@ def test_a_damaged_file(file):
         assert "cut off" in refused("show", FOX, "-m", file, code=3)
     assert f"of its {len(whole):,} bytes" in refused("show", FOX, "-m", file, code=3)
     kind = whole.index(b"token_embd.weight") + len("token_embd.weight") + 20
-    file.write_bytes(whole[:kind] + bytes([Type.IQ4_XS]) + whole[kind + 1 :])
-    assert "as IQ4_XS" in refused("show", FOX, "-m", file, code=3)
+    file.write_bytes(whole[:kind] + bytes([Type.I8]) + whole[kind + 1 :])
+    assert "as I8" in refused("show", FOX, "-m", file, code=3)
     assert f"-m {file}" in refused("show", FOX, "-m", file.parent, code=3)
 
 
@@ -143,6 +144,9 @@ def test_ollama(file, tmp_path):
     assert "ollama:tiny:latest" in sdpa("models", OLLAMA_MODELS=root).out
     said = refused("show", FOX, "-m", "ollama:tiny:1b", OLLAMA_MODELS=root, code=3)
     assert "It has ollama:tiny:latest" in said
+    layer["mediaType"] = "application/vnd.ollama.image.tensor"
+    (root / "manifests/host/library/tiny/latest").write_text(json.dumps({"layers": [layer]}))
+    assert "tensors" in refused("show", FOX, "-m", "ollama:tiny", OLLAMA_MODELS=root, code=3)
 
 
 def test_a_file_on_the_hub(hub, file):
@@ -153,3 +157,33 @@ def test_a_file_on_the_hub(hub, file):
     assert hub.downloads() == {file.name} and record["revision"] == hub.commit
     assert sdpa(*show, "owner/model:q4_k_m", **hub.offline).json == record
     assert "It has Q4_K_M, Q8_0" in refused(*show, "owner/model:Q2_K", code=3, **hub.env)
+    assert sdpa(*show, "hf.co/owner/model:q4_k_m", **hub.offline).json == record
+
+
+def test_what_the_hub_has_is_refused_before_its_download(hub, tmp_path):
+    changes = {"general.architecture": "jamba"}
+    file = gguf_writer.write(TINY / "llama-bf16", tmp_path / "a-Q8_0.gguf", changes=changes)
+    hub.files, show = {file.name: file.read_bytes()}, ("show", FOX, "-m", "owner/model:Q8_0")
+    said = refused(*show, code=3, **hub.env)
+    assert "architecture jamba" in said and "Downloading" not in said
+    for hub.listing in (b"{}", b"<html>Sign in</html>"):
+        assert "doesn't answer as a Hugging Face Hub" in refused(*show, code=3, **hub.env)
+
+
+def test_an_embedding_model(tmp_path):
+    model = sdpa_cli.load(gguf_writer.write(TINY / "nomic", tmp_path / "a.gguf"))
+    options = {"each": "head", "level": "token", "special": "keep", "pair": "Who slept?"}
+    weights = model.attention(TEXT, **options).by_head()
+    np.testing.assert_allclose(weights, reference("nomic")["self"], atol=1e-4)
+    assert model.predict(FOX, like=FOX).score == pytest.approx(1)
+    assert model.predict(FOX, like=TEXT).score < 0.999
+
+
+@pytest.mark.parametrize("kind", [Type.IQ4_XS, Type.IQ2_XXS, Type.IQ3_S])
+def test_the_types_that_need_a_grid(kind):
+    from sdpa_cli.checkpoint.weights import upcast
+
+    _, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = np.random.default_rng(0).integers(0, 60, (3, size), np.uint8)
+    found = upcast(blocks.view([(kind.name, "u1", size)]))
+    np.testing.assert_array_equal(found, gguf.dequantize(blocks, kind))

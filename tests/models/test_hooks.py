@@ -33,7 +33,14 @@ class Stack:
         self.depth, _ = self.model.sizes.grid(self.kind)
 
     def points(self, *names):
-        return [HookPoint(name, n, self.kind) for name in names for n in range(self.depth)]
+        """Layers of linear attention have only the points outside their heads."""
+        recurrent = self.model.sizes.recurrent
+        return [
+            HookPoint(name, n, self.kind)
+            for name in names
+            for n in range(self.depth)
+            if n not in recurrent or name.startswith(("resid", "mlp"))
+        ]
 
     def run(self, *sequences):
         return run_to_end(self.model, run(self.model, sequences, **self.keywords))
@@ -72,11 +79,15 @@ def test_saving_changes_nothing_and_the_parts_fit_the_formula(stack):
 
 @pytest.mark.parametrize("name", ["resid_pre", "resid_post"])
 def test_patching_the_residual_stream_gives_the_other_texts_states(stack, name):
+    if name == "resid_pre" and getattr(stack.model.network, "layer_width", 0):
+        pytest.skip("each layer has embeddings of its own")
     assert_close(stack.patched([name]), stack.run(stack.other))
 
 
 @pytest.mark.parametrize("names", [("q", "k", "v"), ("pattern", "v"), ("attn_out",)])
 def test_each_way_to_patch_all_of_attention_equals_patching_z(stack, names):
+    if names == ("attn_out",) and stack.model.network.gates_heads:
+        pytest.skip("a gate lies between the two")
     expected = stack.patched(["z"])
     assert np.abs(expected - stack.run(stack.text)).max() > 1e-3
     assert_close(stack.patched(names), expected)
@@ -91,5 +102,6 @@ def test_patching_the_mlp_reaches_only_the_positions_that_are_read(stack):
 def test_a_run_from_a_later_layer_equals_a_whole_one(stack):
     states, cache = stack.saved(stack.text)
     for _ in range(2):  # the first restart must leave the cache as it was
-        restarted = stack.run(stack.text._replace(reuse=Reuse(cache, layers=stack.depth - 1)))
+        layers = min(stack.depth - 1, stack.model.network.last_restart)
+        restarted = stack.run(stack.text._replace(reuse=Reuse(cache, layers=layers)))
         np.testing.assert_array_equal(restarted, states)

@@ -110,10 +110,13 @@ def make_checkpoint(name, recipe):
     torch.manual_seed(0)
     for key, tensor in [
         *model.named_parameters(),
-        *((k, b) for k, b in model.named_buffers() if "logits" in k),
+        *((k, b) for k, b in model.named_buffers() if "logits" in k or "scalar" in k),
     ]:
         is_gain = "norm" in key.lower() or "ln_" in key
-        centre = 1 if is_gain and key.endswith("weight") and "gemma" not in name else 0
+        is_offset = name.startswith(("gemma2", "gemma3", "embeddinggemma", "qwen3.5"))
+        centre = 1 if is_gain and key.endswith("weight") and not is_offset else 0
+        if key.endswith(("layer_scalar", "router.scale", "expert_scale", "attn.norm.weight")):
+            is_gain = centre = 1
         tensor.data = centre + torch.randn_like(tensor) * (
             0.2 if is_gain else 0.25 if "t5" in name else 0.4
         )
@@ -137,6 +140,8 @@ def make_reference(name):
     theirs = peer.load(folder)
     reference = peer.attentions(theirs, passage) | peer.hidden_states(theirs, passage)
     for which, heads in (("all", slice(None)), ("some", SOME_HEADS)):
+        if name.startswith("qwen3.5"):  # whose gated heads have no such view
+            break
         for kind, maps in peer.contributions(theirs, passage, heads).items():
             reference[f"contribution_{kind}_{which}"] = maps
     if form != "encoder":

@@ -32,7 +32,7 @@ def load(name, dtype=torch.float32, generative=False):
         kind = (
             transformers.AutoModelForSeq2SeqLM if two_stacks else transformers.AutoModelForCausalLM
         )
-        if config.model_type == "mistral3":
+        if config.model_type in ("mistral3", "qwen3_vl", "qwen2_5_vl", "qwen3_5"):
             kind = transformers.AutoModelForImageTextToText
     return kind.from_pretrained(name, attn_implementation="eager", dtype=dtype).eval()
 
@@ -41,7 +41,7 @@ def load(name, dtype=torch.float32, generative=False):
 def run(model, passage):
     """The model's output for the very ids that sdpa feeds its own network."""
     inputs = {"input_ids": torch.tensor([passage.tokens.ids])}
-    if model.config.model_type in ("bert", "electra", "albert", "deberta-v2"):
+    if model.config.model_type in ("bert", "electra", "albert", "deberta-v2", "nomic_bert"):
         inputs["token_type_ids"] = torch.tensor([passage.tokens.segments])
     if passage.decoder_input:
         inputs["decoder_input_ids"] = torch.tensor([passage.decoder_input.ids])
@@ -82,6 +82,8 @@ def contributions(model, passage, chosen):
 
     found = {kind: [] for kind in weights}
     values, outputs = _watch_projections(model, passage)
+    if len(values) < len(outputs):  # Gemma 4's last layers share the values of the two before them
+        values += values[-2:]
     for (kind, alpha), (name, v), (project, mixed) in zip(sites, values, outputs, strict=True):
         heads = len(alpha)
         v = _values_by_head(name, v, heads, mixed.shape[-1] // heads)
@@ -104,13 +106,13 @@ def _watch_projections(model, passage):
     names = {module: name for name, module in model.named_modules()}
 
     def note_value(module, given, result):
-        values.append((names[module], result[0].clone()))
+        values.append((names[module], result[0].flatten(1).clone()))
 
     def note_output(module, given, result):
         outputs.append((module, given[0][0].clone()))
 
     for module, name in names.items():
-        if name.endswith(VALUE_NAMES):
+        if name.endswith("v_norm" if "gemma4" in model.config.model_type else VALUE_NAMES):
             hooks.append(module.register_forward_hook(note_value))
         elif name.endswith(OUTPUT_NAMES):
             hooks.append(module.register_forward_hook(note_output))

@@ -134,6 +134,45 @@ VISION = {
 }
 
 
+MROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+QWEN35 = LLAMA | {
+    "num_hidden_layers": 4,
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "rope_parameters": MROPE | {"partial_rotary_factor": 0.5, "mrope_interleaved": True},
+}
+QWEN_VISION = {"depth": 1, "hidden_size": 4, "intermediate_size": 4, "num_heads": 1}
+QWEN_VISION |= {"patch_size": 2, "out_hidden_size": 16}
+QWEN3_VISION = QWEN_VISION | {"num_position_embeddings": 4, "deepstack_visual_indexes": []}
+GEMMA4 = LLAMA | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 5,
+    "global_head_dim": 16,
+    "final_logit_softcapping": 8.0,
+    "vocab_size_per_layer_input": 304,
+}
+GEMMA4_SMALL = GEMMA4 | {"hidden_size_per_layer_input": 4, "num_kv_shared_layers": 2}
+GEMMA4_LARGE = GEMMA4 | {
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 8,
+}
+
+
+def with_images(model, text, vision, **more):
+    config = {"text_config": text, "vision_config": vision} | more
+    return Recipe(f"{model}ForConditionalGeneration", "bytes", config)
+
+
 def rotary(model, config, older, **more):
     """transformers 5 still takes the older settings, and saves them in its own form."""
     return Recipe(model, "bytes", config | older, older, **more)
@@ -311,6 +350,25 @@ RECIPES = {
             "vision_config": VISION,
         },
     ),
+    "gemma4": with_images("Gemma4", GEMMA4_SMALL | {"use_double_wide_mlp": True}, None),
+    "gemma4-experts": Recipe("Gemma4ForCausalLM", "bytes", GEMMA4_LARGE),
+    "qwen3.5": with_images("Qwen3_5", QWEN35, QWEN3_VISION),
+    "qwen3.5-text": Recipe("Qwen3_5ForCausalLM", "bytes", QWEN35 | {"tie_word_embeddings": True}),
+    "qwen3-vl": with_images("Qwen3VL", LLAMA | {"rope_parameters": MROPE}, QWEN3_VISION),
+    "qwen2.5-vl": with_images(
+        "Qwen2_5_VL",
+        SIZES
+        | OLMO
+        | {"num_attention_heads": 2, "num_key_value_heads": 1, "rope_parameters": MROPE},
+        QWEN_VISION,
+    ),
+    "mistral-small": with_images(
+        "Mistral3",
+        LLAMA | {"model_type": "mistral", "sliding_window": None, "rope_theta": 1e3},
+        VISION | {"model_type": "pixtral"},
+        tie_word_embeddings=False,
+    ),
+    "nomic": Recipe("NomicBertForMaskedLM", "pieces", ENCODER | {"num_attention_heads": 2}),
     "t5": Recipe("T5ForConditionalGeneration", "ended", T5),
     "flan-t5": Recipe(
         "T5ForConditionalGeneration",

@@ -95,3 +95,7 @@ def knockout_prompt(repeats):
     """A text and its phrases. The last phrase holds the token from which the reply is read."""
     phrases = ["Thomas thought", " ".join(["a quick brown fox was so"] * repeats), "the dog"]
     return " ".join(phrases), phrases
+
+
+RECENT_MODELS = "gemma4 gemma4-experts qwen3.5 qwen3-vl qwen2.5-vl mistral-small".split()
+RECENT_TEXTS = "so he slept in the fox", "so he slept in he fox"

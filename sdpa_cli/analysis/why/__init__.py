@@ -59,7 +59,7 @@ def _with_defaults(options: WhyOptions, model: LoadedModel, has_documents: bool)
     chosen: dict[str, Any] = {"by": options.by or "word", "method": options.method or "occlusion"}
     if options.each and not options.method:
         by = options.by or ("word" if options.phrases else "part" if has_documents else "sentence")
-        knockout = options.knockout or model.network.causal
+        knockout = options.knockout or model.network.shares_prefixes
         chosen = {"by": by, "method": "shapley", "knockout": knockout, "is_quick": True}
     return Settings(**vars(options) | chosen)
 
@@ -160,8 +160,14 @@ def _task_and_plan(
             "--knockout hides text from the reply or the next token of a decoder, such as gpt2 or "
             "smollm2. Leave it out, and the text is deleted instead."
         )
+    if model.sizes.recurrent and (options.knockout or options.through):
+        raise InputError(
+            f"The linear attention of {model.name} carries text past every head, so "
+            f"--{'knockout' if options.knockout else 'through'} has no meaning there. Leave it out."
+        )
     kind = _attention_kind(task, options.by)
-    heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name)
+    mapless = () if options.by in ("mlp", "layer") else model.sizes.recurrent
+    heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name, mapless)
     if isinstance(task, AttentionLink):
         heads = _heads_before(task, options.by, heads)
     return task, Plan(task.input_options, options.subset(Selection), kind, heads, [])

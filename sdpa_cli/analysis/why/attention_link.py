@@ -100,7 +100,8 @@ def link_task(
     at = target.at or "all"
     if target.at is not None:
         grid = model.sizes.grid(model.sizes.first_stack)
-        heads = select_heads("all", at, grid, model.name) if has_head_pairs(at) else {}
+        mapless = model.sizes.recurrent
+        heads = select_heads("all", at, grid, model.name, mapless) if has_head_pairs(at) else {}
         if sum(map(len, heads.values())) != 1:
             raise InputError(f"--at takes one head as layer.head, such as 1.3, not {quote(at)}.")
     plan = plan_to_find(model, inputs, Selection(head=at))

@@ -55,14 +55,14 @@ def occlude(task: Task, plan: Plan, options: Settings) -> UnitEffects:
         ]
     layers = sizes.layers + (sizes.decoder[0] / 2 if sizes.decoder else 0)
     advice = _CHEAPER.get(by, "a shorter text or a smaller model")
-    if task.name == "next" and task.model.network.causal and not options.knockout:
+    if task.name == "next" and task.model.network.shares_prefixes and not options.knockout:
         advice = f"--knockout, {advice}"
     cost = check_cost(task, options, len(deletable), f"{by}s", layers, advice)
 
     # Texts that run whole, and not in chunks, can share their prefixes with each other.
     shares = options.method == "shapley" and len(prompt.tokens) <= MAX_SHARING_TOKENS
     is_whole = task.name == "attention" or (
-        shares and task.model.network.causal and not options.knockout
+        shares and task.model.network.shares_prefixes and not options.knockout
     )
     experiment = Experiment(task, plan, options, save=["k"] if is_whole else [])
     deletable = [
@@ -159,8 +159,8 @@ def _unit_of_each_token(prompt: TokenizedInput, units: Sequence[TextUnit], lengt
 
 def _unit_rows(experiment: Experiment, units: list[TextUnit]) -> list[UnitRow]:
     """Each unit's text, its place, and the attention that it gets where the answer is read."""
-    attention = np.array(experiment.clean_runs[0].attention)  # [layers, heads, keys]
-    by_token = np.mean([attention[layer, head] for layer, head in experiment.plan.every_head], 0)
+    attention = experiment.clean_runs[0].attention
+    by_token = np.mean([attention[layer][head] for layer, head in experiment.plan.every_head], 0)
     rows, counts = [], Counter[Part]()
     for position, (part, span, tokens, label) in enumerate(units):
         rows.append(

@@ -7,7 +7,7 @@ heads, or only the logits.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -83,7 +83,7 @@ def patch(task: Task, plan: Plan, options: Settings) -> ComponentEffects:
         task, options, len(components), noun, layers, "fewer (-l, -H), or a shorter text"
     )
 
-    name = components[0].point.name
+    name = cast(HookName, components[0].point.name)
     experiment = Experiment(
         task, plan, options, ["resid_pre", "z"] if options.through else ["resid_pre"]
     )

@@ -1,0 +1,106 @@
+"""x Wᵀ, for weights as their file stores them. No float32 copy of a whole matrix is made."""
+
+import math
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from sdpa_cli.checkpoint.tensors import FP8_BLOCK, Stored, type_name
+from sdpa_cli.checkpoint.weights import Weights, is_blas_ready, shape_of, upcast
+from sdpa_cli.errors import Listener
+from sdpa_cli.types import Array
+
+FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it
+FUSED_TOKENS = 8  # up to this many, a kernel multiplies each row as it expands it
+SLICE = 2**18  # numbers upcast at a time, which stay in a core's cache
+QUANTISED_SLICE = 2**17  # the `gguf` library makes several arrays of this size
+WORTH_A_THREAD = 2**21  # numbers in a matrix
+
+# The seconds that the kernels save on a billion weights, and those that loading them takes.
+_SAVING = {"BF16": 0.2, "F16": 0.5} | dict.fromkeys(("Q8_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"), 1.5)
+START_UP, WORTH_A_NOTE = 1.0, 5.0
+_seconds_lost = 0.0  # by this process, for want of the kernels
+
+
+def expect_passes(weights: Weights, count: int, listener: Listener) -> None:
+    """Call before a model runs. The kernels are loaded once they would have paid for that."""
+    global _seconds_lost
+    before = _seconds_lost
+    for name, numbers in weights.numbers_by_type.items():
+        _seconds_lost += count * _SAVING.get(name, 0) * numbers / 1e9
+    if before < WORTH_A_NOTE <= _seconds_lost and not kernels():
+        listener.note('This model runs faster with the extra "fast". Run: pip install numba')
+
+
+def kernels() -> ModuleType | None:
+    """`models.kernels`, if it is installed and pays."""
+    return _import_kernels() if _seconds_lost >= START_UP else None
+
+
+@cache
+def _import_kernels() -> ModuleType | None:
+    try:
+        from sdpa_cli.models import kernels
+    except (ImportError, RuntimeError):  # the latter, if there is nowhere to cache them
+        return None
+    return kernels
+
+
+def matmul_transposed(x: Array, matrix: Stored, scales: Array | None = None) -> Array:
+    """x @ matrix.T. FP8 weights come with `scales`."""
+    if is_blas_ready(matrix):
+        return x @ matrix.T
+    y = np.zeros((len(x), len(matrix)), np.float32)
+    if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous and not matrix.dtype.names:
+        # Copying dominates here, and takes half as long when it follows the file's order.
+        step = math.ceil(SLICE / len(matrix))
+        for start in range(0, matrix.shape[1], step):
+            inputs = slice(start, start + step)
+            y += x[:, inputs] @ upcast(matrix.T[inputs])
+        return y
+
+    compiled = _kernels_for(matrix)
+    width = x.shape[1]
+    step = math.ceil((QUANTISED_SLICE if matrix.dtype.names else SLICE) / width)
+    is_fused = compiled is not None and len(x) <= FUSED_TOKENS
+    if is_fused:
+        x, step = np.ascontiguousarray(x, np.float32), 8 * step
+    elif len(x) >= FEW_TOKENS and (compiled or not matrix.dtype.names):
+        step = 1024
+
+    def multiply(start: int) -> None:
+        rows = slice(start, start + step)
+        if compiled and is_fused:
+            y[:, rows] = compiled.multiply(x, matrix[rows])
+        else:
+            np.matmul(x, rows_of(matrix, rows, scales).T, out=y[:, rows])
+
+    starts = range(0, len(matrix), step)
+    if len(matrix) * width >= WORTH_A_THREAD and (compiled or matrix.dtype.names):
+        from sdpa_cli import cores
+
+        cores.share_out(multiply, starts)
+    else:
+        for start in starts:
+            multiply(start)
+    return y
+
+
+def _kernels_for(matrix: Stored) -> ModuleType | None:
+    return kernels() if type_name(matrix) in _SAVING and matrix.flags.c_contiguous else None
+
+
+def rows_of(matrix: Stored, rows: slice, scales: Array | None) -> Array:
+    """As float32. An FP8 matrix has one scale in all, one for each row, or one for each block."""
+    if compiled := _kernels_for(matrix):
+        expanded: Array = compiled.expand(matrix[rows])
+        return expanded
+    numbers = upcast(matrix[rows])
+    if scales is None:
+        return numbers
+    down, across = (
+        np.arange(size) // (size if count == 1 else 1 if count == size else FP8_BLOCK)
+        for size, count in zip(shape_of(matrix), scales.shape, strict=True)
+    )
+    return numbers * scales[down[rows]][:, across]
