@@ -4,11 +4,13 @@ Attention(Q, K, V) = softmax(Q Kᵀ / √dₖ) V
 """
 
 import math
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sdpa_cli.errors import InputError
+from sdpa_cli.ops import primitive
 from sdpa_cli.types import Array, Mask
 
 SAFE_EXPONENT = 40  # e to this power is far from float32's limits, even summed over all keys
@@ -65,7 +67,7 @@ def score(
     # Scale Q, which in a long text is smaller than Q Kᵀ. A NumPy float64 scale would upcast it.
     scores = grouped_matmul(q * float(scale), k.mT)
     if bias is not None:
-        scores += np.asarray(bias)
+        scores += cast(Array, bias)
     if softcap is not None:
         scores = softcap * np.tanh(scores / softcap)
     if mask is not None:
@@ -77,6 +79,7 @@ def apply_mask(scores: Array, visible: Mask) -> None:
     np.copyto(scores, -np.inf, where=~visible)  # e^−∞ = 0: a masked key gets no weight
 
 
+@primitive
 def softmax(scores: Array) -> Array:
     """Turn each row into positive weights that sum to 1, in place."""
     weights = softmax_numerator(scores)

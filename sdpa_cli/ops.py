@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,12 +13,41 @@ BLOCK = 32_768
 """Numbers per block. A chain of steps on one block stays in the processor's cache."""
 
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def primitive(function: Function) -> Function:
+    """Marks a function that `engine.tape` differentiates as a whole, by its first argument."""
+
+    @wraps(function)
+    def run(x: Any, *others: Any, **keywords: Any) -> Any:
+        if hasattr(x, "record"):
+            return x.record(run, *others, **keywords)
+        return function(x, *others, **keywords)
+
+    return cast(Function, run)
+
+
+@primitive
+def scalar(x: Any) -> float:
+    """`float`, for a number that a gradient may have to pass."""
+    return float(x)
+
+
+@primitive
+def log_total(logits: Array) -> float:
+    """log Σ exp, in float64."""
+    largest = float(logits.max())
+    return largest + math.log(np.exp(logits - largest).sum(dtype=float))
+
+
 def blocks(x: Array) -> list[Array]:
     """Split `x` into views of about `BLOCK` numbers each."""
     step = max(1, BLOCK * len(x) // max(x.size, 1))
     return [x[start : start + step] for start in range(0, len(x), step)]
 
 
+@primitive
 def rms_norm(x: Array, gain: Array, eps: float, out: Array | None = None) -> Array:
     """Scale each vector to a root mean square of 1, then each dimension by its gain."""
     mean_square = np.vecdot(x, x)[..., None] / x.shape[-1]
@@ -25,6 +56,7 @@ def rms_norm(x: Array, gain: Array, eps: float, out: Array | None = None) -> Arr
     return normed
 
 
+@primitive
 def layer_norm(x: Array, gain: Array, shift: Array | None, eps: float) -> Array:
     """Centre each vector on 0 and scale it to a variance of 1, then apply gain and shift."""
     total = np.vecdot(x, np.ones_like(gain))  # several times faster than x.sum(axis=-1)
@@ -38,11 +70,13 @@ def layer_norm(x: Array, gain: Array, shift: Array | None, eps: float) -> Array:
 # Activations work in place, and return their argument.
 
 
+@primitive
 def relu(x: Array) -> Array:
     np.maximum(x, 0, out=x)
     return x
 
 
+@primitive
 def silu(x: Array) -> Array:
     """x·sigmoid(x)"""
     for block in blocks(x):
@@ -50,6 +84,7 @@ def silu(x: Array) -> Array:
     return x
 
 
+@primitive
 def gelu_tanh(x: Array) -> Array:
     """½x·(1 + tanh z), for z = √(2/π)·(x + 0.044715x³). That is x·sigmoid(2z): exp is faster."""
     slope = -2 * math.sqrt(2 / math.pi)
@@ -72,6 +107,7 @@ def _divide_by_one_plus_exp(x: Array, power: Array) -> None:
 _ERFC_FIT = 4.05287262e-4, 1.32435936e-3, 9.55406301e-4, 0.0259945533, 0.0846291907, 0.0997282736
 
 
+@primitive
 def gelu(x: Array) -> Array:
     """The exact GELU is relu(x) − a·erfc(√2·a), for a = |x| / 2. NumPy has no erfc.
 

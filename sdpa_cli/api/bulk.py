@@ -76,6 +76,8 @@ class Bulk:
         example = options | dict.fromkeys(varying, PLACEHOLDER)
         if example.pop("documents", None):
             example["chat"] = True
+        if "classes" in varying:
+            example["classes"] = "0,1"
         self._example = command.call(**example)
         self._check(model.loaded, self._example)
         self.loaded = replace(model.loaded, listener=Listener())  # no progress bar for each text
@@ -129,6 +131,9 @@ class Bulk:
             chat["documents"] = documents if isinstance(documents, list) else [documents]
         if chat:
             options["messages"] = load_conversation(chat, None, Listener())
+        for name in request.options.keys() & {"answer", "versus", "classes"}:
+            members = parse_cell(options[name])
+            options[name] = members if isinstance(members, list) else options[name]
         if "phrases" in request.options:
             options["phrases"] = as_phrases(parse_cell(options["phrases"]))
         return options

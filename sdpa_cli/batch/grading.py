@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sdpa_cli.options import CLASSIFYING
 from sdpa_cli.records import Json
 from sdpa_cli.text.labels import LabelReader, is_same_answer, starts_with
 
@@ -39,7 +40,7 @@ class Grader(NamedTuple):
             return {}
         if label is None:
             return {"label_column": self.column, "unknown_label": cell.strip()}
-        if self.task == "classification":
+        if self.task in CLASSIFYING:
             correct = summary["answer"] == label
         elif self.task == "next":
             correct = starts_with(summary.get("continuation") or summary["answer"], label)

@@ -108,7 +108,7 @@ def _signed_toward(answer: str | None, card: Json) -> Json:
 
 
 def _effects(record: Json) -> Iterator[tuple[int, int, float]]:
-    """The start, end and effect of each unit of the text, in order."""
+    """The start, end and measured effect of each unit of the text, in order."""
     rows = (
         row for row in record["rows"] if row.get("part") == "text" and row["effect"] is not None
     )

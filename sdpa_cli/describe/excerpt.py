@@ -39,8 +39,14 @@ def _common_start(texts: Collection[str]) -> str:
 
 class Excerpt:
     def __init__(
-        self, units: Sequence[UnitRow], strings: Mapping[Part, str], roles: Mapping[Part, str]
+        self,
+        units: Sequence[UnitRow],
+        strings: Mapping[Part, str],
+        roles: Mapping[Part, str],
+        field: str,
     ) -> None:
+        """`field` is the number of each unit that shades it."""
+        self._field = field
         self._units, self._strings, self._roles = units, strings, roles
         self.is_shortened = False
 
@@ -99,7 +105,7 @@ class Excerpt:
             if numbered:
                 spans.append(b.TextSpan(f"@{index}", None, gap, speaker))
                 gap, speaker = "", ""
-            spans.append(b.TextSpan(text, unit.effect, gap, speaker))
+            spans.append(b.TextSpan(text, getattr(unit, self._field), gap, speaker))
             last = index
         if last < len(self._units) - 1:
             spans.append(ellipsis)

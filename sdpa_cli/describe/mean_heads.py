@@ -15,7 +15,7 @@ from sdpa_cli.describe.mean_columns import (
 )
 from sdpa_cli.describe.show import with_weight_floor
 from sdpa_cli.describe.why import EFFECTS, score_name
-from sdpa_cli.describe.why_model import component_change, component_noun
+from sdpa_cli.describe.why_model import component_change, component_noun, recovered_sentence
 from sdpa_cli.formatting import as_label, format_fixed, model_name, one_line, plural, printable
 from sdpa_cli.records.means import HeadMean, MeanHeads, MeanMaps
 from sdpa_cli.statistics import Estimate, Estimates
@@ -78,9 +78,9 @@ def _both_scores(record: HeadMean) -> list[b.Paragraph]:
         return []
     own, other = format_fixed(record.score, 2), format_fixed(record.against_score, 2)
     gap = format_fixed(record.score - record.against_score, 2)
-    return [
-        b.Paragraph(f"The mean score is {own}, and {other} on the other texts: a gap of {gap}.")
-    ]
+    sentences = [f"The mean score is {own}, and {other} on the other texts: a gap of {gap}."]
+    sentences += [] if record.recovered is None else [recovered_sentence(record.recovered)]
+    return list(map(b.Paragraph, sentences))
 
 
 def _conclusion(record: HeadMean, significant: Mask, count: int, unit: str) -> str:
@@ -231,6 +231,8 @@ def _describe_two_way(record: HeadMean) -> b.Document:
 
 
 def _name_of(record: HeadMean, pair: tuple[int, int]) -> str:
+    if "circuit" in record.settings:
+        return "all others"
     if record.settings.get("together"):
         return one_line(str(record.settings.get("members", "all chosen")), 24)
     names = {"MLP": str(pair[0]), "position": f"@{pair[1]} at layer {pair[0]}"}
@@ -260,7 +262,11 @@ def _caption(record: HeadMean) -> _Caption:
     title = f"Which {_unit(record)}s matter"
     if settings.get("together"):
         title = f"How much do these {_unit(record)}s matter together"
-    return _Caption(title, f"Effect: {effect} when {change}.", ("against", "for the answer"))
+    if "circuit" in settings:
+        title = "Is the circuit enough"
+    name = "Estimate, not measured" if record.is_estimated else "Effect"
+    title += ", by estimates" * record.is_estimated
+    return _Caption(title, f"{name}: {effect} when {change}.", ("against", "for the answer"))
 
 
 def _findings(estimates: Estimates, tested: Mask, signed: bool) -> Mask | None:

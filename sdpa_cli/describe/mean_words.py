@@ -31,17 +31,18 @@ def document(record: WordMean, medium: b.Medium) -> b.Document:
     if settings["versus"]:
         score += f" against {quote(settings['versus'])}"
     effect = EFFECTS[settings["method"]].format(score=score)
+    name = "Unmeasured estimate" if record.is_estimated else "Effect"
     notes = [
-        f"Effect of deleting a word: {effect}. Listed are words that occur at least "
+        f"{name} of deleting a word: {effect}. Listed are words that occur at least "
         f"{minimum} (--min-count): first those for, then those against, the surest first.",
         f"Grey: the interval holds 0. Of words with no effect, 1 in {1 / ALPHA:.0f} escapes "
         "that by chance.",
     ]
     blocks = [*accuracy_blocks(record, record.texts), b.Panels(tables)]
     subject = f"{model_name(record.model)} · {texts_caption(record)}"
-    title = "Which words drive the answer?"
+    title = f"Which words drive the answer{', by estimates' * record.is_estimated}?"
     is_found = any(row.estimate.p_value < ALPHA for row in record.rows)
-    unsure = "No word's mean effect is surely other than 0. More texts narrow the intervals."
+    unsure = "No word's mean is surely other than 0. More texts narrow the intervals."
     lead = [] if is_found or not record.rows else [b.Paragraph(unsure)]
     return b.Document(title, blocks, subject, lead, notes, record.notices)
 
@@ -55,7 +56,12 @@ def _table(record: WordMean, answer: str | None, rows: list[WordRow]) -> b.Table
     columns: list[b.Column] = [
         b.TextColumn("word", [display_answer(row.word) for row in rows], tone="strong"),
         b.TextColumn("texts", [f"{r.texts or r.count:,}" for r in rows], tone="faint"),
-        *estimate_columns("mean effect", estimate, signed=True, min_scale=MIN_SCALE),
+        *estimate_columns(
+            f"mean {'estimate' if record.is_estimated else 'effect'}",
+            estimate,
+            signed=True,
+            min_scale=MIN_SCALE,
+        ),
     ]
     toward = "a higher score" if answer is None else display_answer(answer)
     grey = np.flatnonzero(~(estimate.p_value < ALPHA)).tolist()

@@ -13,7 +13,7 @@ from sdpa_cli.formatting import (
     printable,
     shorten,
 )
-from sdpa_cli.options import TaskName
+from sdpa_cli.options import CLASSIFYING, TaskName
 from sdpa_cli.records import Json
 from sdpa_cli.records.answers import (
     NULL_LABELS,
@@ -31,6 +31,7 @@ LENS_ANSWERS = 3  # of each layer
 
 _TITLES: dict[TaskName, str] = {
     "classification": "The class of the text",
+    "zero-shot": "Which of these classes fits",
     "score": "The model's score",
     "tokens": "The label of each word",
     "question": "The answer in the passage",
@@ -40,6 +41,7 @@ _TITLES: dict[TaskName, str] = {
     "similarity": "How alike the two texts are",
 }
 _NOTES: dict[TaskName, str] = {
+    "zero-shot": "These are shares among your classes, so one wins even if none fits.",
     "score": "The model's raw output, which is not a probability.",
     "tokens": "A word has the label of its first token.",
     "question": "The probability of a span is that of its start times that of its end.",
@@ -80,7 +82,7 @@ def _shown(record: Prediction) -> int:
     """How many rows of each table are displayed."""
     if record.task in ("tokens", "likelihood"):
         return len(record.rows)
-    return record.top or (DEFAULT_LABELS if record.task == "classification" else len(record.rows))
+    return record.top or (DEFAULT_LABELS if record.task in CLASSIFYING else len(record.rows))
 
 
 def _notes(record: Prediction) -> list[str]:
@@ -90,7 +92,7 @@ def _notes(record: Prediction) -> list[str]:
     if any("\ufffd" in (row.answer or "") for row in record.rows):
         notes.append("\ufffd stands for a token that holds only some bytes of a character.")
     if (count := len(rankings(record.task, record.rows)[0])) > _shown(record):
-        noun = "labels" if record.task == "classification" else "answers"
+        noun = "labels" if record.task in CLASSIFYING else "answers"
         notes.append(f"These are {_shown(record)} of {count} {noun}; --json has all.")
     return notes
 
@@ -113,6 +115,8 @@ def _score_sentence(record: Prediction, asked: Asked) -> str:
     if asked.versus_score is not None:
         phrase = record.summary().replace("the other", f'"{one_line(asked.versus or "", 200)}"')
         return f"The text is {phrase} in log-probability."
+    if asked.probability is None and asked.versus is not None:
+        return f"The first passage has {record.summary()}"
     subject = "The text has" if record.task == "likelihood" else "The answer scored is"
     return f"{subject} {record.summary()}."
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, TypeVar, cast
+from typing import Generic, Literal, TypeVar, cast
 
 from sdpa_cli.describe.predict import input_paragraphs, token_paragraphs
 from sdpa_cli.formatting import (
@@ -14,7 +14,7 @@ from sdpa_cli.formatting import (
     percent,
     printable,
 )
-from sdpa_cli.options import Method
+from sdpa_cli.options import CLASSIFYING, Method
 from sdpa_cli.records import Json
 from sdpa_cli.records.effects import Effects, Outcome
 from sdpa_cli.records.json_form import round_probability
@@ -35,8 +35,12 @@ SCALE_FLOOR = 5
 EFFECTS: dict[Method, str] = {
     "occlusion": "the fall in {score}",
     "shapley": "the Shapley value: the mean fall in {score} over all orders of making the changes",
+    "gradient": "the fall in {score} that its gradient predicts",
+    "integrated": "its share of {score}, by integrated gradients",
 }
-"""What an effect is. This is all the wording that a method needs."""
+"""What a method's number is."""
+
+MIN_AGREEMENT = 0.7  # a correlation. docs/why.md says what it tells of the rows not measured
 
 AnyEffects = TypeVar("AnyEffects", bound=Effects)
 Row = TypeVar("Row", bound=Outcome)
@@ -58,10 +62,15 @@ class Why(ABC, Generic[AnyEffects, Row]):
         # The text's embedding is compared with itself, so no change can raise the score.
         self._is_distance = record.task == "similarity" and "like" not in record.strings
         self._is_long_reply = record.task == "next" and len(record.answer or "") > MAX_NAMED
+        self._compares_passages = record.probability is None and record.versus is not None
         self.min_effect = MIN_LOG_ODDS
         if record.probability is None:
             self.min_effect = MIN_SCORE_SHARE * max(abs(record.score), 1)
         self.has_finding = abs(self.rows[0].effect or 0) >= self.min_effect
+        unmeasured = [row for row in self.rows if row.effect is None and row.estimate is not None]
+        self.is_partial = bool(unmeasured)  # then a picture of all rows can only have estimates
+        self.has_picture = not unmeasured or (record.agreement or 0) >= MIN_AGREEMENT
+        self.pictured: Literal["effect", "estimate"] = "estimate" if unmeasured else "effect"
 
     @abstractmethod
     def name_of(self, row: Row) -> str:
@@ -86,7 +95,9 @@ class Why(ABC, Generic[AnyEffects, Row]):
         remarks = []
         if record.model_answer:
             remarks = [f"Left to itself, {self._model_answers(record.model_answer)}."]
-        if record.versus is not None and record.score < 0:
+        if self._compares_passages:
+            lead.append(b.Paragraph(f"The other passage: {self._quote(record.versus)}", "faint"))
+        elif record.versus is not None and record.score < 0:
             remarks.insert(0, f"Of the two, the model prefers {self._quote(record.versus)}.")
         if self._is_long_reply and record.versus is None:
             blocks.insert(0, self._reply(remarks))
@@ -140,6 +151,9 @@ class Why(ABC, Generic[AnyEffects, Row]):
             return f"Why does {subject} link {answer} ({record.probability:.3f})?"
         if self._is_distance:
             return "What does the embedding of this text depend on?"
+        if self._compares_passages:
+            side = "above" if record.score >= 0 else "below"
+            return f"Why does the first passage rank {side} the other, by {abs(record.score):.3f}?"
         if record.task == "similarity":
             return f"Why a similarity of {record.score:.3f} to {subject or 'the other text'}?"
         if record.probability is None:
@@ -158,9 +172,18 @@ class Why(ABC, Generic[AnyEffects, Row]):
         record, score = self.record, score_name(self.record.task, has_versus=False)
         if self._is_distance:
             score = "the cosine similarity with the unchanged text"
+        elif self._compares_passages:
+            score = f"{score} with the first passage minus that with the other"
         elif record.versus is not None:
             answer, versus = self._quote(record.answer), self._quote(record.versus)
             score = f"log P({answer}) − log P({versus}) from {format_fixed(record.score, 2)}"
+        if record.is_estimated:
+            text = f"Effect: the measured fall in {score}. Estimate (≈), which is not measured: "
+            text += EFFECTS[record.method].format(score="the score") + "."
+            if record.shortfall is not None:
+                missed, whole = (format_fixed(n or 0, 2) for n in (record.shortfall, record.total))
+                text += f" All tokens' shares should sum to {whole}, and fall short by {missed}."
+            return text
         text = f"Effect: {EFFECTS[record.method].format(score=score)}."
         if any(row.standard_error for row in self.rows):
             return f"{text} Sampled from {record.runs:,} runs; ± is one standard error."
@@ -185,6 +208,8 @@ class Why(ABC, Generic[AnyEffects, Row]):
         record = self.record
         if record.task == "attention":
             return "the weight"
+        if self._compares_passages:
+            return "the first passage's lead"
         if record.probability is None:
             return score_name(record.task, has_versus=False)
         if self._is_long_reply:
@@ -196,7 +221,8 @@ class Why(ABC, Generic[AnyEffects, Row]):
     def _quote(self, answer: str | None) -> str:
         """Words are quoted, and a classifier's labels aren't."""
         text = display_answer(answer or "", 200)
-        is_label = self.record.task in ("classification", "tokens", "score", "attention")
+        is_label = self.record.task in (*CLASSIFYING, "tokens", "score", "attention")
+        is_label &= not self._compares_passages
         return text if is_label or text == NO_ANSWER else f'"{text}"'
 
     def _model_answers(self, answer: str) -> str:
@@ -221,8 +247,17 @@ class Why(ABC, Generic[AnyEffects, Row]):
         largest = max(abs(self.rows[0].effect or 0), SCALE_FLOOR * self.min_effect)
         return b.Extent(largest, "amount" if self._is_distance else "signed")
 
+    def picture_extent(self) -> b.Extent:
+        """That of `pictured`."""
+        if not self.is_partial:
+            return self.extent()
+        largest = max(abs(row.estimate or 0) for row in self.rows)
+        return b.Extent(max(largest, SCALE_FLOOR * self.min_effect), "signed")
+
     def scale_ends(self) -> tuple[str, str]:
         """Labels for the two ends of the colour scale."""
+        if self.is_partial:
+            return "estimated against", "estimated for"
         if self._is_distance:
             return "makes no difference", "moves the embedding"
         if self.record.probability is None:
@@ -255,6 +290,10 @@ class Why(ABC, Generic[AnyEffects, Row]):
         columns: list[b.Column] = [self.effect_column(rows)]
         if not self.record.changes_one_at_a_time:  # the outcome of one alone would be misread
             return columns
+        if self.record.is_estimated:
+            decimals = len(self._format_effect(rows[0]).partition(".")[2])
+            estimates = [f"≈ {format_fixed(r.estimate or 0, decimals, plus=True)}" for r in rows]
+            columns.append(b.TextColumn("estimate", estimates, tone="faint"))
         heading = change if self.record.versus is None else f"score {change}"
         columns.append(
             b.TextColumn(heading, [self._value(r.effect or 0, r.probability) for r in rows])
@@ -294,7 +333,23 @@ class Why(ABC, Generic[AnyEffects, Row]):
                     f"{format_fixed(record.baseline, 2)} with no {self.noun} to "
                     f"{format_fixed(record.score, 2)} with all."
                 )
+        if self.is_partial:
+            return self._of_those_measured(sentence)
         return sentence[0].upper() + sentence[1:]
+
+    def _of_those_measured(self, finding: str) -> str:
+        measured = sum(row.effect is not None for row in self.rows)
+        count = sum(row.estimate is not None for row in self.rows)
+        agreement = self.record.agreement
+        correlation = "" if agreement is None else f" (r = {format_fixed(agreement, 2)})"
+        text = f"Of the {measured:,} measured, among {count:,}, {finding[0].lower()}{finding[1:]}"
+        if self.has_picture:
+            return f"{text} The estimates agree with those effects{correlation}."
+        verdict = "can't be judged by" if agreement is None else "agree badly with"
+        return (
+            f"{text} The estimates {verdict} those effects{correlation}, so they rank nothing, and "
+            f"another {self.noun} may matter more. --method occlusion measures all."
+        )
 
     def _ties_for_first(self, row: Row) -> bool:
         """Whether its effect is printed like the largest, or is within two standard errors."""
@@ -309,7 +364,7 @@ class Why(ABC, Generic[AnyEffects, Row]):
         record, effect = self.record, row.effect or 0
         if self._is_distance:
             return "the embedding moves furthest"
-        target = self._target if record.versus is None else "the score"
+        target = self._target if record.versus is None or self._compares_passages else "the score"
         before, after = self._value(0, record.probability), self._value(effect, row.probability)
         if before == after:  # such as <0.01%
             target = f"the score of {self._target}"

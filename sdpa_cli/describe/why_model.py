@@ -62,17 +62,18 @@ class _Links(Why[LinkEffects, LinkRow]):
 
     def body(self, medium: b.Medium) -> tuple[list[b.Block], list[str]]:
         record, rows = self.record, self.top_rows()
-        masked = np.isnan(record.effects)
+        numbers, extent = record.arranged(self.pictured), self.picture_extent()
+        masked = np.isnan(numbers)
         effects = Map(
             record.layers or [0],
             record.heads or [0],
-            np.nan_to_num(record.effects),
+            np.nan_to_num(numbers),
             masked if masked.any() else None,
             signed=True,
         )
         heatmap = replace(self._axes.with_maps([effects]), ends=self.scale_ends())
-        if self.extent().top > abs(rows[0].effect or 0):  # the scale has a floor
-            heatmap = replace(heatmap, top=self.extent().top)
+        if extent.top > np.nanmax(abs(numbers)):  # the scale has a floor
+            heatmap = replace(heatmap, top=extent.top)
         links = [f"{self._names[row.query_index]} → {self._names[row.key_index]}" for row in rows]
         table = b.Table(
             [b.TextColumn("link", links, "<", "strong"), *self.outcome_columns(rows, "without it")]
@@ -83,7 +84,8 @@ class _Links(Why[LinkEffects, LinkRow]):
             "row. If two links carry the same information, neither seems to matter. Links of "
             "special tokens stay."
         ]
-        blocks: list[b.Block] = [heatmap, table]
+        picture = b.Section([heatmap], "Estimates, not measured") if self.is_partial else heatmap
+        blocks: list[b.Block] = [picture, table] if self.has_picture else [table]
         if medium != "terminal":
             blocks = [b.Panels(blocks)]
         return [*blocks, b.Paragraph(self.conclusion("without {}"))], notes
@@ -97,6 +99,8 @@ class _Components(Why[ComponentEffects, ComponentRow]):
         self._names = [captions.display_name(word) for word in number_repeats(record.words)]
 
     def _short_name(self, row: ComponentRow) -> str:
+        if self.record.circuit:
+            return "all others"
         if row.members:
             names = row.member_names if self.record.by != "layer" else []
             return ", ".join(names) if 0 < len(names) <= 8 else f"all {len(row.members)}"
@@ -105,6 +109,8 @@ class _Components(Why[ComponentEffects, ComponentRow]):
         return str(row.layer) if row.head is None else captions.head_name(*row.cell)
 
     def name_of(self, row: ComponentRow) -> str:
+        if self.record.circuit:
+            return f"all {len(row.members or ()):,} other heads"
         if self.record.by == "layer" and not row.members:
             return f'"{self._names[row.index or 0]}" at layer {row.layer}'
         return f"{self.noun}{'s' * (len(row.members or ()) > 1)} {self._short_name(row)}"
@@ -113,8 +119,10 @@ class _Components(Why[ComponentEffects, ComponentRow]):
         record, activation = self.record, ACTIVATIONS[self.record.patch]
         kind = record.attention_kind
         scope = [] if kind == "self" else [captions.attention_name(kind)]
+        if record.circuit:
+            scope.append(f"keeping {one_line(record.circuit.replace(',', ', '), 200)}")
         if record.through == "logits":
-            scope.append("paths to the logits that pass no other head")
+            scope.append(f"paths to the logits that pass no {'other ' * (record.by == 'head')}head")
         elif record.through:
             scope.append(f"paths to the {activation} of {printable(record.through)}")
         elif record.patch != "output":
@@ -132,10 +140,13 @@ class _Components(Why[ComponentEffects, ComponentRow]):
             shares = [f"{format_fixed(100 * (row.effect or 0) / self._gap, 0)}%" for row in rows]
             columns.insert(2, b.TextColumn("of gap", shares))
         blocks: list[b.Block] = [b.Table(columns)]
-        if record.effects.ndim == 2 and not np.isnan(record.effects).any():
+        numbers = record.arranged(self.pictured)
+        if self.has_picture and numbers.ndim == 2 and not np.isnan(numbers).any():
             blocks.insert(0, self._grid(rows))
             blocks = blocks if medium == "terminal" else [b.Panels(blocks)]
         findings = [self.conclusion(f"with {{}} {how}")]
+        if record.recovered is not None:
+            findings.append(recovered_sentence(record.recovered))
         if record.against_score is not None:
             findings.insert(0, f"The score is {both_scores(record.score, record.against_score)}")
         return [*blocks, b.Section(list(map(b.Paragraph, findings)))], self._notes()
@@ -144,10 +155,11 @@ class _Components(Why[ComponentEffects, ComponentRow]):
         record = self.record
         strong = [row.cell for row in listed if abs(row.effect or 0) >= self.min_effect]
         return b.HeadGrid(
-            record.effects,
+            record.arranged(self.pictured),
             *record.axes,
-            self.extent(),
-            "effect",
+            self.picture_extent(),
+            self.pictured,
+            "Estimates, not measured" * self.is_partial,
             marked=[] if record.words else strong,
             ends=self.scale_ends(),
             columns=[captions.display_name(word) for word in record.words],
@@ -169,6 +181,11 @@ def both_scores(score: float, against: float) -> str:
     return f"{own}, and {other} on the other text: a gap of {gap}."
 
 
+def recovered_sentence(share: float) -> str:
+    sentence = f"The circuit, with every MLP, recovers {format_fixed(100 * share, 0)}% of the gap."
+    return sentence + " The other heads together work against the answer." * (share > 1.05)
+
+
 def component_noun(by: str | None) -> str:
     """What one row of `why --by head`, `mlp` or `layer` changes."""
     return {"mlp": "MLP", "layer": "position"}.get(by or "", "head")
@@ -180,7 +197,9 @@ def component_change(settings: Json, other: str = "the other text") -> str:
     activation = ACTIVATIONS[settings.get("patch", "output")]
     noun = "layer" if by == "layer" else component_noun(by)
     whose = f"one {noun}"
-    if settings.get("together"):
+    if circuit := settings.get("circuit"):
+        whose = f"every head but {one_line(circuit.replace(',', ', '), 200)}"
+    elif settings.get("together"):
         members = one_line(settings.get("members", "that were chosen"), 200)
         whose = f"all of the {noun}s {members} at once"
     if by == "layer":
@@ -194,5 +213,5 @@ def component_change(settings: Json, other: str = "the other text") -> str:
     end = "the logits" if through == "logits" else f"the {activation} of {printable(through)}"
     return (
         f"the output of {whose} is taken from {other}, and reaches {end} directly or through "
-        "MLPs, but through no other head"
+        f"MLPs, but through no {'other ' * (by == 'head')}head"
     )

@@ -60,11 +60,15 @@ class _Units(Why[UnitEffects, UnitRow]):
             b.Section([*map(b.Paragraph, findings)]),
         ]
         notes, first = self._notes(len(rows)), rows[0]
-        if self.record.together:
+        if self.record.together or not self.has_picture:
             return blocks, notes
         if self._has_short_units or medium != "terminal":
             shaded, is_shortened = self._shaded_text(rows, medium)
             blocks.insert(0, shaded)
+            if self.is_partial:
+                blocks.insert(
+                    0, b.Paragraph("Shaded by estimates, which aren't measured:", "faint")
+                )
             if is_shortened:
                 notes.append(f"… stands for omitted text. --top {len(self.rows)} shows all.")
         elif self._is_prompt and self.has_finding and "…" in self.name_of(first):
@@ -74,7 +78,7 @@ class _Units(Why[UnitEffects, UnitRow]):
 
     def suggestion(self) -> tuple[str, ShellCommand] | None:
         record = self.record
-        if record.suggestion and record.changes_one_at_a_time and len(self.rows) > 1:
+        if record.suggestion and record.method == "occlusion" and len(self.rows) > 1:
             advice = (
                 f"Two {self.noun}s that say the same hide each other's effect. To share it out:"
             )
@@ -95,12 +99,14 @@ class _Units(Why[UnitEffects, UnitRow]):
         notes = [attention]
         if record.knockout:
             notes.insert(0, f"Each {unit} stays in the prompt, and is hidden from the answer.")
-        if kept := [self.name_of(row) for row in record.in_order if row.effect is None]:
+        if kept := [
+            self.name_of(row) for row in record.in_order if row.effect is row.estimate is None
+        ]:
             more = f" and {len(kept) - 3} more" if kept[3:] else ""
             notes.append(f"Not deleted, since the answer needs them: {', '.join(kept[:3])}{more}.")
         if record.first_token_only:
             notes.insert(0, "This is only the reply's first token. --generate 30 covers all of it.")
-        if listed < len(self.rows) - len(kept):
+        if listed < sum(row.effect is not None for row in self.rows):
             notes.append(
                 f"The table has the {listed} largest effects of {plural(len(self.rows), unit)}. "
                 "--top N lists more, and --json all."
@@ -110,11 +116,11 @@ class _Units(Why[UnitEffects, UnitRow]):
     def _shaded_text(self, rows: list[UnitRow], medium: b.Medium) -> tuple[b.ShadedText, bool]:
         """The text, shaded by effect, and whether some of it is omitted."""
         record = self.record
-        excerpt = Excerpt(record.in_order, record.strings, record.roles)
+        excerpt = Excerpt(record.in_order, record.strings, record.roles, self.pictured)
         limit = sys.maxsize if (record.top or 0) >= len(self.rows) else MAX_WORDS[medium]
         select = excerpt.of_words if self._has_short_units else excerpt.of_passages
         spans = select([row.position for row in rows], limit)
-        return b.ShadedText(spans, self.extent(), self.scale_ends()), excerpt.is_shortened
+        return b.ShadedText(spans, self.picture_extent(), self.scale_ends()), excerpt.is_shortened
 
     def _table(self, rows: list[UnitRow], medium: b.Medium) -> b.Table:
         if not self._is_prompt:

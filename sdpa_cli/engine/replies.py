@@ -87,18 +87,19 @@ def _takes_space(model: LoadedModel, prompt: Tokens, texts: Sequence[str], run: 
     ]
     if not all(candidates):
         return True
+    # All answers of one token are read from the same run.
+    openings = {tuple(one.ids[:-1]): one[:-1] for one in candidates}
     inputs = [
-        ModelInput(context + one[:-1], None, range(len(context) - 1, len(context) + len(one) - 1))
-        for one in candidates
+        ModelInput(context + one, None, range(len(context) - 1, len(context) + len(one)))
+        for one in openings.values()
     ]
-    logs = []
-    for tokens, states in zip(candidates, run(inputs), strict=True):
-        try:
-            with model.running():
-                logits = model.network.logits(model.weights, states)
-        except InputError:  # saved without its language-model head, so it has no preference
-            return True
-        logs.append(log_softmax(logits)[np.arange(len(tokens)), tokens.ids].sum())
+    try:
+        with model.running():
+            found = [log_softmax(model.network.logits(model.weights, x)) for x in run(inputs)]
+    except InputError:  # saved without its language-model head, so it has no preference
+        return True
+    after = dict(zip(openings, found, strict=True))
+    logs = [after[tuple(one.ids[:-1])][np.arange(len(one)), one.ids].sum() for one in candidates]
     with_space, without = np.logaddexp.reduce(np.reshape(logs, (2, -1)), axis=1)
     return bool(with_space >= without)
 

@@ -32,6 +32,12 @@ class Runs:
             (self.known_states[key],) = final_states(self._model, [inputs], self.reuse)
         return self.known_states[key]
 
+    def run_together(self, inputs: Sequence[ModelInput]) -> list[Array]:
+        """The final states of several inputs. Those that haven't run yet share a batch."""
+        new = {key: one for one in inputs if (key := input_key(one)) not in self.known_states}
+        self.known_states.update(zip(new, final_states(self._model, [*new.values()]), strict=True))
+        return [self.known_states[input_key(one)] for one in inputs]
+
     def whole(self, inputs: ModelInput, queries: Sequence[int] | None = None) -> "CleanRun":
         """The run with its caches, and the attention of `queries`: by default, those read."""
         from sdpa_cli.engine.interventions import CleanRun

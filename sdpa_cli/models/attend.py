@@ -25,13 +25,20 @@ def attend(
 
     `x` is what they were projected from. It is only reported.
     """
-    z = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
     if batch.chunk:
+        z: Array = np.empty((*q.shape[:2], v.shape[-1]), np.float32)
         yield from _attend_chunk(batch, spec, x, q, k, v, z)
     else:
         step = _attend_group if batch.sequences[0].hidden is None else _attend_to_shared_prompt
+        outputs = []
         for group in batch.groups:
-            yield step(batch, group, spec, x, q, k, v, z)
+            attention = step(batch, group, spec, x, q, k, v)
+            outputs.append(
+                attention.output.swapaxes(1, 2).reshape(-1, q.shape[1], attention.output.shape[-1])
+            )
+            yield attention
+            del attention  # frees its weights before the next are computed
+        z = (np.concatenate(outputs) if outputs[1:] else outputs[0]).astype(np.float32, copy=False)
     if spec.gate is not None:
         z = z * spec.gate
     return batch.hook("attn_out", spec.index, spec.projection(z.reshape(len(z), -1)), spec.kind)
@@ -59,9 +66,8 @@ def _attend_group(
     q: Array,
     k: Array,
     v: Array,
-    z: Array,
 ) -> AttentionActivations:
-    """Attention for sequences of one length, written into their rows of `z`."""
+    """Attention for sequences of one length."""
 
     def hook(name: HookName, activation: Array) -> Array:
         return batch.hook_heads(HookPoint(name, spec.index, spec.kind), group, activation)
@@ -83,7 +89,6 @@ def _attend_group(
         sinks = np.broadcast_to(spec.sinks[:, None, None], (sequences, heads, queries, 1))
         pattern = hook("pattern", softmax(np.concatenate([scores, sinks], axis=-1))[..., :-1])
     output = hook("z", grouped_matmul(pattern, v))
-    _by_head(z[group.tokens], group)[...] = output
 
     return AttentionActivations(
         spec,
@@ -143,16 +148,16 @@ def _attend_to_shared_prompt(
     q: Array,
     k: Array,
     v: Array,
-    z: Array,
 ) -> AttentionActivations:
-    """Attention for endings of one prompt, each of which has some keys `hidden`, into `z`.
+    """Attention for endings of one prompt, each of which has some keys `hidden`.
 
     The queries of many endings meet the prompt's cached keys in one product, so those are never
     copied. Each ending's own few keys get a product of their own. It reports no weights.
     """
     cache, cached, _ = group.reuse
-    q, k, v, output = (_by_head(one[group.tokens], group) for one in (q, k, v, z))
+    q, k, v = (_by_head(one[group.tokens], group) for one in (q, k, v))
     sequences, heads, queries, _ = q.shape
+    output = np.empty((sequences, heads, queries, v.shape[-1]), np.float32)
     rows = slice(cached, cached + queries)
     columns = _visible_keys(spec, rows, rows.stop)
     split = cached - columns.start  # where the prompt's columns end

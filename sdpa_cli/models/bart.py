@@ -47,7 +47,7 @@ class Bart(EncoderDecoder):
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         stack = w / batch.stack
-        x = self.token_embeddings(w, batch.ids) * self.gain
+        x = self.embedded(w, batch) * self.gain
         x += stack.rows("embed_positions", batch.positions + FIRST_POSITION)
         return layer_norm(stack / "layernorm_embedding", x, EPS)
 
@@ -82,7 +82,7 @@ class Marian(Bart):
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         stack = w / batch.stack
-        x = self.token_embeddings(w, batch.ids) * self.gain
+        x = self.embedded(w, batch) * self.gain
         if "embed_positions.weight" in stack:  # older files store the sinusoids
             return x + stack.rows("embed_positions", batch.positions)
         return x + _sinusoids(batch.positions, self.sizes.width)

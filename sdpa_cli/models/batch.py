@@ -2,6 +2,7 @@
 
 A hook reads or replaces one named activation of one sequence. The names are TransformerLens's:
 
+    embed       [tokens, width]           in layer 0: the rows of the embedding table
     resid_pre   [tokens, width]           the residual stream that enters a layer
     q           [heads, tokens, dₖ]       after any rotary embedding
     k, v        [key heads, keys, d]      including those that came from the KV cache
@@ -25,7 +26,17 @@ import numpy as np
 from sdpa_cli.types import Array, Ints, Kind, Mask
 
 HookName = Literal[
-    "resid_pre", "q", "k", "v", "scores", "pattern", "z", "attn_out", "mlp_out", "resid_post"
+    "embed",
+    "resid_pre",
+    "q",
+    "k",
+    "v",
+    "scores",
+    "pattern",
+    "z",
+    "attn_out",
+    "mlp_out",
+    "resid_post",
 ]
 StateName = Literal["memory", "recent"]  # what a layer of linear attention keeps in a `Cache`
 

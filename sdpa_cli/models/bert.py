@@ -47,7 +47,7 @@ class Bert(Network):
         self.activate = activation(config, config.get(self.activation_key, "gelu"))
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
-        x = self.token_embeddings(w, batch.ids)  # [tokens, width]
+        x = self.embedded(w, batch)  # [tokens, width]
         if "embeddings.token_type_embeddings.weight" in w:
             x += w.rows("embeddings.token_type_embeddings", batch.segments)
         x += w.rows("embeddings.position_embeddings", self._positions(batch))

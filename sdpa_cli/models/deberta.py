@@ -53,7 +53,7 @@ class Deberta(Bert):
             self.conv_activation = activation_or_tanh(config, config.get("conv_act", "tanh"))
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
-        x = self.token_embeddings(w, batch.ids)
+        x = self.embedded(w, batch)
         if self.position_scheme == "learned":  # files have this table even if it is unused
             x += w.rows("embeddings.position_embeddings", batch.positions)
         if self.has_segments:
@@ -110,7 +110,7 @@ class Deberta(Bert):
             before, after = batch.chunk.margins if batch.chunk else (text[:0], text[:0])
             zeros = (self.margin - len(before), self.margin - len(after)), (0, 0)
             padded = np.pad(np.concatenate([before, text, after]), zeros)
-            windows.append(np.lib.stride_tricks.sliding_window_view(padded, self.kernel, axis=0))
+            windows.append(padded[np.arange(len(text))[:, None] + np.arange(self.kernel)].mT)
         around = batch.drop_unread(np.concatenate(windows))  # [tokens, width, kernel]
         inputs = around.reshape(len(around), self.groups, -1).swapaxes(0, 1)
         filters = w["weight"].reshape(self.groups, -1, inputs.shape[-1])

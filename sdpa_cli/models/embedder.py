@@ -13,6 +13,7 @@ from sdpa_cli.checkpoint.resolve import fetch_optional
 from sdpa_cli.checkpoint.weights import Weights
 from sdpa_cli.errors import FetchError, Listener, ModelError
 from sdpa_cli.models.layers import Linear
+from sdpa_cli.ops import scalar
 from sdpa_cli.types import Array
 
 POOLS: dict[str, Callable[[Array], Array]] = {
@@ -20,16 +21,16 @@ POOLS: dict[str, Callable[[Array], Array]] = {
     "max": lambda states: states.max(axis=0),
     "mean": lambda states: states.mean(axis=0),
     "mean_sqrt_len_tokens": lambda states: states.sum(axis=0) / np.sqrt(len(states)),
-    "weightedmean": lambda states: np.average(states, 0, np.arange(1, len(states) + 1)),
+    "weightedmean": lambda states: (n := np.arange(1, len(states) + 1)) / n.sum() @ states,
     "lasttoken": lambda states: states[-1],
 }
 """From [tokens, width] to [width]. Where several are chosen, they are joined in this order."""
 
 SIMILARITIES: dict[str, Callable[[Array, Array], float]] = {
-    "cosine": lambda a, b: float(a @ b) / (float(np.linalg.norm(a) * np.linalg.norm(b)) or 1),
-    "dot": lambda a, b: float(a @ b),
-    "euclidean": lambda a, b: -float(np.linalg.norm(a - b)),
-    "manhattan": lambda a, b: -float(np.abs(a - b).sum()),
+    "cosine": lambda a, b: scalar(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-300)),
+    "dot": lambda a, b: scalar(a @ b),
+    "euclidean": lambda a, b: -scalar(np.linalg.norm(a - b)),
+    "manhattan": lambda a, b: -scalar(np.abs(a - b).sum()),
 }
 
 # Older files have a flag for each pooling mode.

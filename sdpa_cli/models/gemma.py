@@ -55,7 +55,7 @@ class Gemma2(Llama):
         return QKVO if config.get("attention_bias") else ()
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
-        return self.token_embeddings(w, batch.ids) * math.sqrt(self.sizes.width)
+        return self.embedded(w, batch) * math.sqrt(self.sizes.width)
 
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"layers.{index}"

@@ -42,6 +42,7 @@ class Gemma4(Gemma2):
         config.expect(BIDIRECTIONAL, "vision")  # which leaves text causal
         super().__init__(config.with_settings(**{BIDIRECTIONAL: False}))
         self.layer_width = config.count("hidden_size_per_layer_input", 256, least=0)
+        self.embeds_each_layer = self.layer_width > 0
         self.experts_per_token = config.get("enable_moe_block") and config.count("top_k_experts")
         self.first_sharing = self.sizes.layers - config.count("num_kv_shared_layers", 0, least=0)
         if self.first_sharing < self.sizes.layers:
@@ -136,7 +137,7 @@ class Gemma4(Gemma2):
     def layer_embeddings(self, w: Weights, batch: PackedBatch) -> Array:
         """[tokens, layers, `layer_width`]: a table's rows, plus a projection of the embeddings."""
         if "embeddings" not in batch.between_layers:
-            projected = Linear(w / "per_layer_model_projection")(w.rows(self.table, batch.ids))
+            projected = Linear(w / "per_layer_model_projection")(self.embedded(w, batch))
             projected = split_heads(projected, self.sizes.layers)
             rows = split_heads(w.rows("embed_tokens_per_layer", batch.ids), self.sizes.layers)
             total = self.norm(w / "per_layer_projection_norm", projected)

@@ -44,7 +44,7 @@ class Gpt2(Network):
         return {"h": self.sizes.layers}
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
-        return self.token_embeddings(w, batch.ids) + w.rows("wpe", batch.positions)
+        return self.embedded(w, batch) + w.rows("wpe", batch.positions)
 
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer = w / f"h.{index}"

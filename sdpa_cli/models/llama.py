@@ -221,7 +221,7 @@ class Granite(Llama):
         self.logits_divisor = config.number("logits_scaling", 1, above=0)
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
-        return self.token_embeddings(w, batch.ids) * self.embedding_scale
+        return self.embedded(w, batch) * self.embedding_scale
 
     def logits(self, w: Weights, hidden: Array) -> Array:
         return super().logits(w, hidden) / self.logits_divisor

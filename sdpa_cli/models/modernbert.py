@@ -48,7 +48,7 @@ class ModernBert(Network):
         )
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
-        return layer_norm(w / "embeddings.norm", self.token_embeddings(w, batch.ids), self.eps)
+        return layer_norm(w / "embeddings.norm", self.embedded(w, batch), self.eps)
 
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer, kind = w / f"layers.{index}", self.types[index]

@@ -59,6 +59,7 @@ class Network(ABC):
     causal = False  # True for decoder-only models, unless their config makes them bidirectional
     has_learned_sinks = False  # so a head's weights on the tokens sum to less than 1
     gates_heads = False  # each query scales its heads' outputs before W_O
+    embeds_each_layer = False  # so a token enters in more ways than by its embedding
     last_restart = MAX_LAYERS  # a run can start no later, since later layers need this one's keys
     unused_tensors: tuple[str, ...] = ()  # name suffixes of tensors that the config turns off
     zero_tensors: tuple[str, ...] = ()  # name suffixes of weights that are zero in healthy models
@@ -85,7 +86,7 @@ class Network(ABC):
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         """[tokens, width]: what enters the first layer."""
-        return self.token_embeddings(w, batch.ids)
+        return self.embedded(w, batch)
 
     @abstractmethod
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
@@ -110,6 +111,9 @@ class Network(ABC):
                 "Fetch or save the model again."
             )
         return found
+
+    def embedded(self, w: Weights, batch: PackedBatch) -> Array:
+        return batch.hook("embed", 0, self.token_embeddings(w, batch.ids))
 
     def token_embeddings(self, w: Weights, ids: Ints) -> Array:
         return w.rows(self.table, ids)

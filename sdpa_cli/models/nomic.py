@@ -49,7 +49,7 @@ class NomicBert(Network):
 
     def embed(self, w: Weights, batch: PackedBatch) -> Array:
         segments = w.rows("embeddings.token_type_embeddings", batch.segments)
-        return layer_norm(w / "emb_ln", self.token_embeddings(w, batch.ids) + segments, self.eps)
+        return layer_norm(w / "emb_ln", self.embedded(w, batch) + segments, self.eps)
 
     def block(self, w: Weights, batch: PackedBatch, index: int, x: Array) -> Forward:
         layer, rotary = w / f"encoder.layers.{index}", self.rotaries[FULL]

@@ -3,12 +3,14 @@
 import math
 from functools import cache
 from types import ModuleType
+from typing import cast
 
 import numpy as np
 
 from sdpa_cli.checkpoint.tensors import FP8_BLOCK, Stored, type_name
 from sdpa_cli.checkpoint.weights import Weights, is_blas_ready, shape_of, upcast
 from sdpa_cli.errors import Listener
+from sdpa_cli.ops import primitive
 from sdpa_cli.types import Array
 
 FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it
@@ -47,6 +49,7 @@ def _import_kernels() -> ModuleType | None:
     return kernels
 
 
+@primitive
 def matmul_transposed(x: Array, matrix: Stored, scales: Array | None = None) -> Array:
     """x @ matrix.T. FP8 weights come with `scales`."""
     if is_blas_ready(matrix):
@@ -85,6 +88,14 @@ def matmul_transposed(x: Array, matrix: Stored, scales: Array | None = None) -> 
         for start in starts:
             multiply(start)
     return y
+
+
+def matmul(x: Array, matrix: Stored, scales: Array | None = None) -> Array:
+    """x @ matrix, which takes a gradient back through a linear layer."""
+    if not matrix.dtype.names:
+        return matmul_transposed(x, matrix.T)
+    steps = (slice(start, start + 256) for start in range(0, len(matrix), 256))
+    return cast(Array, sum(x[:, rows] @ rows_of(matrix, rows, scales) for rows in steps))
 
 
 def _kernels_for(matrix: Stored) -> ModuleType | None:

@@ -37,6 +37,7 @@ HeadScore = Literal[
 SCORES: tuple[HeadScore, ...] = get_args(HeadScore)
 TaskName = Literal[
     "classification",
+    "zero-shot",
     "score",
     "tokens",
     "question",
@@ -47,7 +48,9 @@ TaskName = Literal[
     "attention",
 ]
 By = Literal[Unit, "part", "link", "head", "mlp", "layer"]
-Method = Literal["occlusion", "shapley"]
+CLASSIFYING: tuple[TaskName, ...] = ("classification", "zero-shot")
+Method = Literal["occlusion", "shapley", "gradient", "integrated"]
+ESTIMATING: tuple[Method, ...] = ("gradient", "integrated")
 Patch = Literal["output", "q", "k", "v", "pattern"]
 Piece = Literal["sentence", "word"]
 Split = Literal["line", "sentence", "paragraph", "file"]
@@ -188,9 +191,20 @@ class Selection(MapChoice, EachMap, Focus, panel="Which attention"):
 class AnswerOptions(Options, panel="Which answer"):
     task: Annotated[TaskName | None, Option("{choices}. Default: from the checkpoint and the text.")] = None
     like: Annotated[str | None, Option("For an embedding model: the text to compare with.", "TEXT")] = None
-    answer: Annotated[str | None, Option("The label, word or reply to score. Default: the model's best.", "TEXT")] = None
-    versus: Annotated[str | None, Option("Score the answer against this one, instead of against all others.", "TEXT")] = None
+    classes: Annotated[str | Sequence[str] | None, Option("Your own labels, such as billing,shipping, for an entailment model such as nli (zero-shot classification).", "A,B,C", typed_as=str | None)] = None
+    hypothesis: Annotated[str | None, Option('The sentence that each of --classes is put into. Default: "This example is {}."', "TEXT")] = None
+    answer: Annotated[str | Sequence[str] | None, Option("The label, word or reply to score. Repeat it for a set of tokens, whose probabilities are summed. Default: the model's best.", "TEXT", typed_as=list[str] | None)] = None
+    versus: Annotated[str | Sequence[str] | None, Option("Score the answer against this one or this set, instead of against all others. With --like or a reranker's --pair: a second passage.", "TEXT", typed_as=list[str] | None)] = None
     focus: Annotated[str | None, Option("Only this word of a token classifier, or this one of several masks.", "WORD")] = None
+
+    def __post_init__(self) -> None:
+        """A list of one is that one. Python may give any iterable, such as a range of years."""
+        super().__post_init__()
+        for name in vars(self).keys() & {"answer", "versus", "classes"}:
+            if not isinstance(given := getattr(self, name), str | None):
+                if not (members := list(map(str, given))):
+                    raise InputError(f"--{name} is an empty list. Give it one or more.")
+                setattr(self, name, members if members[1:] else members[0])
 
 
 class TargetOptions(AnswerOptions, panel="Which attention"):
@@ -209,18 +223,19 @@ class WhyOptions(HeadChoice, TopRows, panel="Which answer"):
     """What `why` occludes, knocks out, ablates or patches, and how many effects it lists."""
 
     by: Annotated[By | None, Option("{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (zero-ablation), and a layer takes its values from --against (activation patching). Default: word; but with --each, part if there are documents, and else sentence.")] = None
-    method: Annotated[Method | None, Option("{choices}. Change one thing at a time, or combinations, to credit repeated evidence. Default: occlusion; but with --each, shapley and --knockout.")] = None
+    method: Annotated[Method | None, Option("{choices}. Change one thing at a time; or combinations, to credit repeated evidence; or estimate all from a gradient, or from integrated gradients, and measure the largest. Default: occlusion; but with --each, shapley and --knockout.")] = None
     knockout: Annotated[bool, Option("Hide each unit of text from a decoder's reply, instead of deleting it. The prompt then runs only once.")] = False
-    runs: Annotated[int | None, Option("The most runs. Shapley values of n units are exact if N ≥ 2ⁿ, and estimated otherwise. Default: 512 or 8n, whichever is more.", "N")] = None
+    runs: Annotated[int | None, Option("The most runs. Shapley values of n units are exact if N ≥ 2ⁿ, and estimated otherwise. Default: 512 or 8n, whichever is more; 16 measured after a gradient; 32 steps for integrated.", "N")] = None
     seed: Annotated[int, Option("The seed for sampling Shapley values.", "N")] = 0
     phrases: Annotated[Sequence[str] | None, Option("Use this stretch of the text as a unit, and keep all else. May be repeated.", "TEXT", "--phrase", list[str] | None)] = None
     within: Annotated[str | None, Option("Only the units of this part, such as text, pair or system.", "PART")] = None
     together: Annotated[bool, Option("Change all the chosen phrases or heads at once, for one row.")] = False
+    circuit: Annotated[str | None, Option("Keep these heads, such as 9.9,8.10, and change all the others at once: are they enough?", "HEADS")] = None
     each: Annotated[Piece | None, Option("{choices}. Cite the sources of each piece of the reply.")] = None
     check: Annotated[object, Option("With --each sentence: an entailment model, such as nli, says whether the sources support each sentence.", "MODEL", typed_as=str | None)] = None
     against: Annotated[str | None, Option("Activation patching: take the values of each head, MLP or layer from this text, which must have as many tokens.", "TEXT")] = None
     patch: Annotated[Patch, Option("{choices}. Which activation of each head to patch.")] = "output"
-    through: Annotated[str | None, Option("Path patching: count only the paths to these heads, such as 9.9,10.0, or to logits, that pass no other head. They may pass MLPs.", "HEADS")] = None
+    through: Annotated[str | None, Option("Path patching from heads or MLPs: count only the paths to these heads, such as 9.9,10.0, or to logits, that pass no other head. They may pass MLPs.", "HEADS")] = None
 
 
 class WhyScale(Options, panel="Output"):

@@ -15,7 +15,7 @@ from sdpa_cli.formatting import (
     printable,
     shorten,
 )
-from sdpa_cli.options import TaskName
+from sdpa_cli.options import CLASSIFYING, TaskName
 from sdpa_cli.records.base import (
     ModelRecord,
     command_json,
@@ -54,6 +54,7 @@ class Answer(ModelRecord):
     strings: dict[str, str] = stored(inline=True, read=read_strings)  # the text and others, by part
     roles: dict[str, str] = stored(inline=True, read=read_roles, write=roles_json)  # of messages
     task: TaskName
+    hypothesis: str | None = optional()  # of zero-shot classes, if it isn't the default
     top: int | None = None  # how many rows to list
     suggestion: ShellCommand | None = optional(write=command_json, read=read_command)
     grade: Grade | None = stored(None, inline=True, read=read_grade)
@@ -106,6 +107,8 @@ class Asked:
     answer_tokens: Sequence[str] = ()
     versus: str | None = None
     versus_tokens: Sequence[str] = ()
+    answer_set: Sequence[str] | None = optional()  # the tokens, if `answer` names a set of them
+    versus_set: Sequence[str] | None = optional()
     probability: float | None = stored(None, write=round_probability)
     score: float
     versus_score: float | None = optional()  # the likelihood of the other text
@@ -171,7 +174,7 @@ class Prediction(Answer):
 
     @property
     def known_classes(self) -> list[str]:
-        return self.labels if self.task == "classification" and not self.top else []
+        return self.labels if self.task in CLASSIFYING and not self.top else []
 
     @property
     def values(self) -> Array:
@@ -184,11 +187,11 @@ class Prediction(Answer):
     def labels(self) -> list[str]:
         """The words or answers of the rows. A classifier's are in alphabetical order."""
         names = [row.word or row.answer or "" for row in self.rows]
-        return sorted(names) if self.task == "classification" else names
+        return sorted(names) if self.task in CLASSIFYING else names
 
     def as_array(self) -> Array:
         """`values`; for a classifier in the order of `labels`, so that many can be stacked."""
-        if self.task != "classification":
+        if self.task not in CLASSIFYING:
             return self.values
         return self.values[np.argsort([row.answer or "" for row in self.rows], kind="stable")]
 
@@ -203,7 +206,7 @@ class Prediction(Answer):
             return printable(shorten(listed or "no word has a label", 120))
         if best.probability is None:
             return f"a score of {best.score:.3f}"
-        if self.task != "classification":
+        if self.task not in CLASSIFYING:
             name = f'"{display_answer(best.answer, 60)}"' if best.answer else "no answer"
             return f"{name} ({percent(best.probability)})"
         label = display_answer(best.answer or "")
@@ -220,6 +223,9 @@ class Prediction(Answer):
                 return "as likely as the other"
             return f"{'more' if asked.score > 0 else 'less'} likely than the other, by {score[1:]}"
         name = f'"{display_answer(asked.answer or "")}"'
+        if asked.probability is None and asked.versus is not None:
+            lead = format_fixed(asked.score, 3, plus=True)
+            return f'a lead of {lead} over "{display_answer(asked.versus, 60)}"'
         if asked.probability is None:
             return f"a score of {score} for {name}"
         versus = f' against "{display_answer(asked.versus)}"' if asked.versus else ""

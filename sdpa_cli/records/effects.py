@@ -9,11 +9,13 @@ import numpy as np
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import model_name
-from sdpa_cli.options import Method, Patch
+from sdpa_cli.options import ESTIMATING, Method, Patch
 from sdpa_cli.records.answers import Answer
 from sdpa_cli.records.base import HeadScores
 from sdpa_cli.records.json_form import Json, optional, round_probability, stored, to_json
 from sdpa_cli.types import Array, Kind, Part, Span
+
+MIN_GAP = 0.01  # between the scores of two texts, for an effect to be given as a share of it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,7 @@ class Outcome:
     """What one change does. All is None for a change that can't be made."""
 
     effect: float | None = None  # the score before, minus the score after
+    estimate: float | None = optional()  # from gradients. Only the largest also get an `effect`
     probability: float | None = stored(None, write=round_probability)  # of the answer, after it
     flips_to: str | None = None  # the model's best answer after it, if that differs from before
     # Of a Shapley value. `probability` and `flips_to` are still those of this change alone.
@@ -40,6 +43,8 @@ class Effects(Answer):
     answer_tokens: Sequence[str] = ()
     versus: str | None
     versus_tokens: Sequence[str] = ()
+    answer_set: Sequence[str] | None = optional()  # the tokens, if `answer` names a set of them
+    versus_set: Sequence[str] | None = optional()
     probability: float | None = stored(write=round_probability)
     score: float
     model_answer: str | None = None  # the model's own best, if that is another
@@ -53,6 +58,8 @@ class Effects(Answer):
     together: bool = False
     runs: int | None = optional()
     baseline: float | None = optional()  # the score after all changes at once
+    agreement: float | None = optional()  # the correlation of the estimates with the effects
+    shortfall: float | None = optional()  # of integrated gradients, from `total`
     classes: list[str] | None = optional(key="labels")
     # The heads that were changed, or whose attention the rows give.
     attention_kind: Kind = stored("self", key="attention")
@@ -65,9 +72,21 @@ class Effects(Answer):
         if not self.rows or self.rows[0].effect is None:
             raise ValueError("it has no effects")
 
+    def arranged(self, field: Literal["effect", "estimate"]) -> Array:
+        """One number of each row, as an array. NaN marks a row that lacks it."""
+        raise NotImplementedError
+
     @property
     def effects(self) -> Array:
-        raise NotImplementedError
+        return self.arranged("effect")
+
+    @property
+    def estimates(self) -> Array:
+        return self.arranged("estimate")
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.method in ESTIMATING
 
     @property
     def total(self) -> float | None:
@@ -77,7 +96,7 @@ class Effects(Answer):
     @property
     def changes_one_at_a_time(self) -> bool:
         """Whether a row's effect is the difference that its change makes alone."""
-        return self.method == "occlusion"
+        return self.method != "shapley"
 
     @property
     def own_answer(self) -> str | None:
@@ -176,9 +195,8 @@ class UnitEffects(Effects):
     def labels(self) -> list[str]:
         return [row.label for row in self.in_order]
 
-    @property
-    def effects(self) -> Array:
-        return np.array([row.effect for row in self.in_order], float)
+    def arranged(self, field: Literal["effect", "estimate"]) -> Array:
+        return np.array([getattr(row, field) for row in self.in_order], float)
 
     @property
     def attention(self) -> Array:
@@ -242,11 +260,10 @@ class LinkEffects(Effects):
 
     queries = labels
 
-    @property
-    def effects(self) -> Array:
+    def arranged(self, field: Literal["effect", "estimate"]) -> Array:
         effects = np.full((len(self.keys), len(self.keys)), np.nan)
         for row in self.rows:
-            effects[row.query_index, row.key_index] = row.effect
+            effects[row.query_index, row.key_index] = getattr(row, field)
         return effects
 
 
@@ -292,6 +309,8 @@ class ComponentEffects(Effects):
     against_score: float | None = optional()  # of the text that was patched from
     patch: Patch = "output"
     through: str | None = None
+    circuit: str | None = optional()  # the heads that were kept, while the row's were changed
+    recovered: float | None = optional()  # the share of the gap to `against_score` that it keeps
     rows: list[ComponentRow]
 
     def keys_for_json(self, top: int) -> Json:
@@ -303,7 +322,9 @@ class ComponentEffects(Effects):
 
     def csv_rows(self) -> list[Json]:
         members = self.rows[0].members
-        return [dict.fromkeys(members[0] if members else ()) | row for row in super().csv_rows()]
+        circuit = {"circuit": self.circuit, "recovered": to_json(self.recovered)}
+        first = circuit if self.circuit else dict.fromkeys(members[0] if members else ())
+        return [first | row for row in super().csv_rows()]
 
     @property
     def axes(self) -> tuple[list[int], list[int]]:
@@ -321,14 +342,16 @@ class ComponentEffects(Effects):
     def labels(self) -> list[str]:
         return ["all"] if self.together else [f"layer {layer}" for layer in self.axes[0]]
 
-    @property
-    def effects(self) -> Array:
-        (layers, columns), cells = self.axes, self.head_scores()
+    def arranged(self, field: Literal["effect", "estimate"]) -> Array:
+        (layers, columns), cells = self.axes, {row.cell: getattr(row, field) for row in self.rows}
         grid = np.array([[cells.get((n, m)) for m in columns] for n in layers], float)
         return grid[:, 0] if self.by == "mlp" or self.together else grid
 
     def head_scores(self) -> HeadScores:
-        return {row.cell: row.effect or 0 for row in self.rows}
+        """What a mean takes. Only estimates are there for all heads, if there are any."""
+        return {
+            row.cell: (row.estimate if self.is_estimated else row.effect) or 0 for row in self.rows
+        }
 
     def mean_settings(self) -> Json:
         settings: Json = {"task": self.task, "attention": self.attention_kind}
@@ -338,5 +361,7 @@ class ComponentEffects(Effects):
         usual = {"by": "head", "method": "occlusion", "patch": "output", "together": False}
         for name, value in (usual | {"through": None, "at": None}).items():
             settings |= {name: getattr(self, name)} if getattr(self, name) != value else {}
+        if self.circuit:
+            return settings | {"circuit": self.circuit}
         members = self.rows[0].member_names
         return settings | ({"members": ", ".join(members)} if members else {})

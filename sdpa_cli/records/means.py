@@ -9,8 +9,9 @@ import numpy as np
 
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import model_name, ranges
-from sdpa_cli.options import MAP_FORMATS
+from sdpa_cli.options import ESTIMATING, MAP_FORMATS
 from sdpa_cli.records.base import ModelRecord
+from sdpa_cli.records.effects import MIN_GAP
 from sdpa_cli.records.estimates_json import (
     csv_numbers,
     entry_record,
@@ -24,7 +25,6 @@ from sdpa_cli.statistics import Estimate, Estimates
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapSet, Mask, OutputNeeds
 
-MIN_GAP = 0.01  # between the scores of two texts, for an effect to be given as a share of it
 _MEASURES = {"why": "effect", "diff": "distance", "find": "weight", "show": "weight"}
 
 
@@ -40,6 +40,11 @@ class Mean(ModelRecord):
     files: Sequence[str] = ()
     group: str | None  # the column, or two with a comma between them
     top: int | None = stored(None, saved=False)  # how many rows a table lists
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether it is a mean of estimates from gradients, and not of measured effects."""
+        return self.settings.get("method") in ESTIMATING
 
     def mean_settings(self) -> Json:
         raise InputError("It is a mean already. Leave out --mean to draw it.")
@@ -132,6 +137,8 @@ class HeadMean(Mean):
     @property
     def measure(self) -> str:
         """The name of the number."""
+        if self.is_estimated:
+            return "estimate"
         if not self.by_head and self.by_cell and self.by_cell.result.other:
             return self.by_cell.result.measure
         is_weighted = self.settings.get("view") == "contribution" and self.mean_of != "diff"
@@ -142,6 +149,13 @@ class HeadMean(Mean):
         """Between the mean scores of the two texts of patching, unless there is hardly one."""
         gap = (self.score or 0) - (self.against_score or 0)
         return gap if abs(gap) >= MIN_GAP else None
+
+    @property
+    def recovered(self) -> float | None:
+        """The share of the mean gap that --circuit keeps."""
+        if not (self.gap and "circuit" in self.settings):
+            return None
+        return round(1 - float(self.mean.ravel()[0]) / self.gap, 6)
 
     @classmethod
     def from_keys(cls, record: Json) -> Self:
@@ -210,6 +224,8 @@ class HeadMean(Mean):
                 for name, own in self.groups.items()
             ],
         }
+        if self.recovered is not None:
+            record["recovered"] = self.recovered
         if self.difference and self.estimates.is_paired:
             record["pairs"] = self.difference.texts
         if self.by_head:
@@ -379,6 +395,7 @@ class WordMean(Accuracy, Mean):
             {"answer": row.get("answer", self.answer)}
             | {key: row.get(key) for key in ("word", "count", "texts")}
             | csv_numbers(row)
+            | ({"measure": "estimate"} if self.is_estimated else {})
             | {"model": model_name(self.model)}
             for row in to_json(self.rows) or [{}]
         ]

@@ -43,6 +43,32 @@ def test_path_patching(model, name):
     for part in (part for part in "qkv" if f"through {part}" in expected):
         result = model(name).why(TEXT, through=receivers, patch=part, **options)
         assert_effects(result, expected[f"through {part}"])
+    options["by"] = "mlp"
+    assert_effects(model(name).why(TEXT, through="logits", **options), expected["mlp logits"])
+    if "mlp through q" in expected:
+        result = model(name).why(TEXT, through=receivers, patch="q", **options)
+        assert_effects(result, expected["mlp through q"])
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_a_circuit(model, name):
+    expected = REFERENCE[name]
+    result = model(name).why(TEXT, circuit=f"{expected['last']}.0,0.1", against=expected["other"])
+    assert_effects(result, [expected["circuit"]])
+    kept, against = result.score - expected["circuit"], expected["against_score"]
+    assert result.recovered == pytest.approx((kept - against) / (result.score - against), rel=0.02)
+    assert sdpa_cli.mean([result, result]).to_dict()["recovered"] == pytest.approx(
+        result.recovered, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_attribution_patching(model, name):
+    options = {"against": REFERENCE[name]["other"], "method": "gradient", "runs": 1}
+    for part, expected in REFERENCE[name]["estimates"].items():
+        which = {"by": "mlp"} if part == "mlp" else {"by": "head", "patch": part}
+        found = model(name).why(TEXT, **which, **options).estimates
+        np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", REFERENCE)

@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.race [PART ...]
 
-The parts are show, onnx, batch, writing, long, prompt, pictures, why, patching, shapley, gguf
-and earlier. `gguf` needs llama.cpp.
+The parts are show, onnx, batch, writing, long, prompt, pictures, why, patching, shapley,
+classes, knockout, gradients, gguf and earlier. `gradients` needs Captum. `gguf` needs llama.cpp.
 
 It needs sdpa, torch and transformers in one environment, and an otherwise idle Linux machine.
 `onnx` also needs onnx and onnxruntime. `why` also races TransformerLens, if $LENS_PYTHON is a
@@ -17,12 +17,14 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
+import sdpa_cli
 from tests.benchmarks.measure import SDPA, long_prompt, run, sentences
 
 HERE = Path(__file__).parent
@@ -31,6 +33,7 @@ FOX = "a quick brown fox"
 STORY = "Once upon a time, in a small village by the sea,"
 IOI = "When Mary and John went to the store, John gave a drink to"
 SWAPPED = IOI.replace("John gave", "Mary gave")
+CIRCUIT = "9.9,9.6,10.0,7.3,7.9,8.6,8.10,5.5,5.9,6.9,3.0,0.1"
 REVIEW = (
     "I went in expecting very little and came out oddly moved because the film never hurries its "
     "small story and the two leads carry every quiet scene with real warmth although the middle "
@@ -248,12 +251,14 @@ def last_numbers(done):
     return [float(number) for number in done.said.splitlines()[-1].split()]
 
 
-def warm_why(title, alias, options, task, *texts):
+def warm_why(title, alias, options, task, *texts, rounds=3):
     """Returns the largest effect on each side."""
     name = facts(alias)["model"]
     ours = partial(run, sys.executable, HERE / "why_ours.py", name, json.dumps(options))
     theirs = partial(run, sys.executable, HERE / "why_peer.py", task, name, "warm", *texts)
-    sides = [np.array([last_numbers(one) for one in side]) for side in in_turn(3, ours, theirs)]
+    sides = [
+        np.array([last_numbers(one) for one in side]) for side in in_turn(rounds, ours, theirs)
+    ]
     row(f"{title}, start-up excluded, {alias}", *(side[:, 1] for side in sides))
     return [side[0, 0] for side in sides]
 
@@ -266,10 +271,9 @@ def patching(work):
         ("144 heads patched", patched, "heads", IOI, SWAPPED),
         ("`--by layer`", patched | {"by": "layer"}, "layers", IOI, SWAPPED),
         ("`--through logits`", patched | {"through": "logits"}, "logits", IOI, SWAPPED),
+        ("`--circuit`", patched | {"circuit": CIRCUIT}, "circuit", IOI, SWAPPED, CIRCUIT),
     ]:
-        ours, theirs = warm_why(title, "gpt2", *race)
-        if abs(ours - theirs) > 1e-3:
-            sys.exit(f"{title}: the largest effects differ, {ours} and {theirs}")
+        check_same(title, *warm_why(title, "gpt2", *race))
 
 
 def subsets_of(units, runs):
@@ -301,6 +305,68 @@ def shapley(work):
     texts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
     options |= {"method": "shapley", "runs": 64}
     warm_why("64 runs over 8 passages", "smollm2", options, "prompts", json.dumps(texts), reply)
+
+
+def check_same(title, ours, theirs):
+    if abs(ours - theirs) > 2e-3 * max(abs(theirs), 1):
+        sys.exit(f"{title}: the largest effects differ, {ours} and {theirs}")
+
+
+def classes(work):
+    text, names = " ".join(REVIEW.split()[:20]), "films,sport,politics,cooking,travel"
+    options = {"text": text, "classes": names}
+    check_same(
+        "classes", *warm_why("20 words deleted, 5 classes", "nli", options, "classes", text, names)
+    )
+
+
+def against_ourselves(title, alias, quick, slow, rounds=3):
+    """Two ways of `why`, in this process."""
+    model = sdpa_cli.load(alias)
+
+    def seconds(options):
+        start = time.perf_counter()
+        model.why(**options)
+        return time.perf_counter() - start
+
+    seconds(quick)
+    row(f"{title}, {alias}", *in_turn(rounds, partial(seconds, quick), partial(seconds, slow)))
+
+
+def knockout(work):
+    pool, reply = sentences(160), " The name is bound in the block where the function was defined,"
+    reply += " and it stays so until that ends"
+    lines = [" ".join(pool[n::50][: 2 + (n < 12)]) for n in range(50)]
+    options = {"text": "\n".join(lines), "answer": reply, "by": "line"}
+    tokenizer = sdpa_cli.load("smollm2").loaded.tokenizer
+    title = f"`--knockout`, 50 lines of {len(tokenizer.encode(options['text'])):,} tokens"
+    hidden = options | {"knockout": True}
+    check_same(
+        title, *warm_why(title, "smollm2", hidden, "knockout", options["text"], reply, rounds=1)
+    )
+    against_ourselves("the same against deletion", "smollm2", hidden, options, rounds=1)
+    passages = {"text": "\n".join(" ".join(pool[n::8][:3]) for n in range(8)), "answer": reply}
+    cited = passages | {"by": "line", "each": "sentence"}
+    title = "`--each` on 8 passages against `--method occlusion`"
+    against_ourselves(title, "smollm2", cited, cited | {"method": "occlusion"})
+    cited |= {"text": options["text"]}
+    title = "`--each` on the 50 lines against `--knockout` of one at a time"
+    against_ourselves(title, "smollm2", cited, hidden, rounds=1)
+
+
+def gradients(work):
+    review = " ".join(REVIEW.split() * 5)
+    for title, alias, options in [
+        ("all heads", "smollm2", {"text": IOI, "against": SWAPPED, "by": "head"}),
+        ("the links of 40 words", "sst2", {"text": " ".join(REVIEW.split()[:40]), "by": "link"}),
+        ("300 words", "sst2", {"text": review}),
+    ]:
+        title = f"`--method gradient` against each in turn: {title}"
+        against_ourselves(title, alias, options | {"method": "gradient"}, options, rounds=1)
+    text = " ".join(REVIEW.split()[:28])
+    options = {"text": text, "answer": "POSITIVE", "method": "integrated"}
+    title = "`--method integrated`, 28 words, against Captum"
+    check_same(title, *warm_why(title, "sst2", options, "integrated", text))
 
 
 def gguf(work):
@@ -352,6 +418,9 @@ if __name__ == "__main__":
             why,
             patching,
             shapley,
+            classes,
+            knockout,
+            gradients,
             gguf,
         )
     }

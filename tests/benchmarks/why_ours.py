@@ -11,5 +11,6 @@ import sdpa_cli
 model, options = sdpa_cli.load(sys.argv[1]), json.loads(sys.argv[2])
 for _ in range(2):
     start = time.perf_counter()
-    effects = model.why(**options).effects
-print(np.nanmax(abs(effects)), time.perf_counter() - start, file=sys.stderr)
+    result = model.why(**options)
+numbers = result.estimates if options.get("method") == "integrated" else result.effects
+print(np.nanmax(abs(numbers)), time.perf_counter() - start, file=sys.stderr)

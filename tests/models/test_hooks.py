@@ -47,7 +47,7 @@ class Stack:
 
     def saved(self, sequence):
         cache = {}
-        hooks = {point: save_to(cache, point) for point in self.points(*get_args(HookName))}
+        hooks = {point: save_to(cache, point) for point in self.points(*get_args(HookName)[1:])}
         return self.run(sequence._replace(hooks=hooks)), cache
 
     def patched(self, names, **fields):
@@ -79,7 +79,7 @@ def test_saving_changes_nothing_and_the_parts_fit_the_formula(stack):
 
 @pytest.mark.parametrize("name", ["resid_pre", "resid_post"])
 def test_patching_the_residual_stream_gives_the_other_texts_states(stack, name):
-    if name == "resid_pre" and getattr(stack.model.network, "layer_width", 0):
+    if name == "resid_pre" and stack.model.network.embeds_each_layer:
         pytest.skip("each layer has embeddings of its own")
     assert_close(stack.patched([name]), stack.run(stack.other))
 

@@ -23,6 +23,7 @@ NAMES = """
 """.split()
 TEXT = "so the dog slept in"
 OTHERS = ["so the fox slept in", "so the he slept in", "so a dog slept in", "so the dog he in"]
+FROZEN = "output", "decoderoutput"
 MLP = re.compile(r"\.\d+\.(mlp|output\.dense|ffn|fc2)$")
 
 
@@ -42,7 +43,9 @@ class Hooked:
             layer.register_forward_pre_hook(lambda _, x, n=n: (self.hook("resid", n, x[0]), *x[1:]))
         for n, layer in enumerate(self.last_stack):
             layer.register_forward_hook(lambda _, x, y, n=n: self.after_layer(n, y))
-        mlps = [module for path, module in modules.items() if MLP.search(path)]
+        # What an MLP adds to the residual stream. In Gemma, that has passed a norm.
+        pattern = re.compile("post_feedforward_layernorm") if "gemma" in name else MLP
+        mlps = [module for path, module in modules.items() if pattern.search(path)]
         for n, mlp in enumerate(mlps[-len(self.last_stack) :]):
             mlp.register_forward_hook(lambda _, x, y, n=n: self.hook("mlp", n, y))
         source = sys.modules[kind.__module__]
@@ -116,7 +119,7 @@ def measure(model):
         return odds(logs, answer) - odds(model.run(TEXT, hooks), answer)
 
     def frozen(layer, head):
-        names = (key for key in clean if key[0] in ("output", "decoderoutput"))
+        names = (key for key in clean if key[0] in FROZEN)
         hooks = {key: put(slice(None), clean[key]) for key in names}
         sender = put(head, theirs["output", layer])(clean["output", layer].clone())
         return hooks | {("output", layer): put(slice(None), sender)}
@@ -142,10 +145,37 @@ def measure(model):
     found["logits"] = [[effect(frozen(n, h)) for h in heads] for n in layers]
     for name in "q" if model.two_stacks else "qkv":
         found[f"through {name}"] = [[path(n, h, name) for h in heads] for n in layers[:-1]]
+    all_frozen = {key: put(slice(None), clean[key]) for key in clean if key[0] in FROZEN}
+    from_mlp = [all_frozen | {("mlp", n): put(slice(None), theirs["mlp", n])} for n in layers]
+    found["mlp logits"] = list(map(effect, from_mlp))
+    if not model.two_stacks:
+        found["mlp through q"] = []
+        for hooks in from_mlp[:-1]:
+            model.run(TEXT, hooks)
+            found["mlp through q"].append(effect({("q", last): put([0, 1], model.seen["q", last])}))
+    kept = {(0, 1), (last, 0)}
+    outside = {n: [h for h in heads if (n, h) not in kept] for n in layers}
+    found["circuit"] = effect({("output", n): put(outside[n], theirs["output", n]) for n in layers})
+    found["estimates"] = estimates(model, theirs, answer)
     found["together"] = effect({("output", 0): put(1, None), ("output", last): put([0, 1], None)})
     lens = [model.run(TEXT, {("out", last): put(slice(None), clean["out", n])}) for n in layers]
     found["lens"] = [[float(own[answer].exp()), 1 + int((own > own[answer]).sum())] for own in lens]
     return found if model.two_stacks else found | link(model, last, heads)
+
+
+def estimates(model, theirs, answer):
+    """Attribution patching, by torch's autograd: [layers, heads or tokens] for each activation."""
+    with torch.enable_grad():
+        logs = model.run(TEXT)
+        score = logs[answer] - torch.cat([logs[:answer], logs[answer + 1 :]]).logsumexp(0)
+        keys = [key for key in model.seen if key[0] in "q k v pattern output mlp".split()]
+        gradients = torch.autograd.grad(score, [model.seen[key] for key in keys])
+    found = {}
+    for key, gradient in zip(keys, gradients, strict=True):
+        products = ((model.seen[key] - theirs[key]) * gradient)[0]
+        own = products.sum() if key[0] == "mlp" else products.sum(dim=(1, 2))
+        found.setdefault(key[0], []).append(own.tolist())
+    return found
 
 
 def link(model, last, heads):

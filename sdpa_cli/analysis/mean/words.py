@@ -61,8 +61,8 @@ class _WordEffects:
             )
         in_text = defaultdict[tuple[Any, str], list[float]](list)
         for row in record.rows:
-            if row.effect is not None:
-                effects = (row.label_effects or []) if self._labels else [row.effect]
+            if (number := row.estimate if record.is_estimated else row.effect) is not None:
+                effects = (row.label_effects or []) if self._labels else [number]
                 for answer, effect in zip(self._labels or self._answers, effects, strict=True):
                     in_text[answer, row.label.casefold()].append(effect)
         for (answer, word), effects in in_text.items():

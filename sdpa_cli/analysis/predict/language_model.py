@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import (
+    AnswerSet,
     Choice,
     Location,
     Metric,
@@ -18,16 +19,16 @@ from sdpa_cli.analysis.predict.task import (
     Task,
     joint_score,
     log_odds,
+    members_of,
     softmax_score,
 )
 from sdpa_cli.engine.inputs import prepare_prompt, reply_ignored_notice
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import text_units
 from sdpa_cli.engine.replies import append_generated, decoder_prefix, spell_replies
-from sdpa_cli.engine.runs import input_key
-from sdpa_cli.engine.states import ModelInput, final_states
+from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError, Notice
-from sdpa_cli.formatting import plural, quote
+from sdpa_cli.formatting import plural, printable, quote
 from sdpa_cli.models.batch import Reuse
 from sdpa_cli.models.tasks import Transform
 from sdpa_cli.ops import log_softmax
@@ -76,10 +77,32 @@ class LanguageModelTask(Task):
         for start in range(0, len(states), CHUNK_ROWS):
             yield from self.head(states[start : start + CHUNK_ROWS])
 
-    def token_scores(self, states: list[Array], answer: int, versus: int | None) -> list[Score]:
-        """The score of a one-token answer in each run."""
+    def token_scores(
+        self, states: list[Array], answer: list[int], versus: list[int] | None
+    ) -> list[Score]:
+        """The score in each run of one token, or of a set of them."""
         rows = self.logit_rows(np.concatenate(states))
         return [softmax_score(row, answer, versus, self.model.tokenizer.name) for row in rows]
+
+    def with_sets(self, target: Target, answer: list[int], versus: list[int] | None) -> Target:
+        """Name any sets among the answers. No token may be on both sides."""
+        if shared := set(answer).intersection(versus or ()):
+            name = quote(self.model.tokenizer.name(min(shared)))
+            raise InputError(f"{name} is both an answer and one of --versus. Give it to one side.")
+
+        def texts(ids: list[int]) -> list[str]:
+            return [self.token_texts([one])[0] for one in ids]
+
+        if isinstance(self.answer, AnswerSet):
+            name = str(self.answer)
+            target = replace(
+                target, answer=name, answer_set=texts(answer), answer_tokens=(), choice=None
+            )
+        if isinstance(self.versus, AnswerSet) and versus:
+            target = replace(
+                target, versus=str(self.versus), versus_set=texts(versus), versus_tokens=()
+            )
+        return target
 
     def choice(self, token: int) -> Choice:
         return Choice(token, lambda x: log_softmax(self.head(x[:1])[0]), self.model.tokenizer.name)
@@ -134,26 +157,27 @@ class FillMask(LanguageModelTask):
             text = f'This follows the first of {count} masks. --focus "{self.mask}#2" is the next.'
             self.notices.append(Notice("first-focus", text))
         answer, versus = self.resolve_answers(
-            partial(self._token_id, mask), lambda: int(self.logits[mask].argmax())
+            partial(self._token_ids, mask), lambda: [int(self.logits[mask].argmax())]
         )
 
         def model_input(prompt: TokenizedInput, shift: Shift) -> ModelInput:
             inputs = self.model_input(prompt)
             return inputs._replace(read=[inputs.read[mask]])
 
-        return Target(
-            name(answer),
+        target = Target(
+            name(answer[0]),
             Metric(model_input, lambda inputs, states: self.token_scores(states, answer, versus)),
-            None if versus is None else name(versus),
+            None if versus is None else name(versus[0]),
             subject=f"{self.mask}#{mask + 1}" if count > 1 else "",
             protected=self._masks,
-            answer_tokens=self.token_texts([answer]),
-            choice=self.choice(answer),
+            answer_tokens=self.token_texts(answer[:1]),
+            choice=self.choice(answer[0]),
         )
+        return self.with_sets(target, answer, versus)
 
     def check_answers(self, varying: Collection[str]) -> None:
         self.model_inputs()  # refuses a text with no mask
-        self.check_lookups(partial(self._token_id, 0), varying)
+        self.check_lookups(partial(self._token_ids, 0), varying)
 
     @cached_property
     def _masks(self) -> list[Location]:
@@ -174,6 +198,9 @@ class FillMask(LanguageModelTask):
             if part == word.part and word.span[0] <= span[0] < word.span[1]:
                 return mask
         raise InputError(f'--focus names one of the masks here, as in --focus "{self.mask}#2".')
+
+    def _token_ids(self, mask: int, answer: str, flag: str) -> list[int]:
+        return list(dict.fromkeys(self._token_id(mask, one, flag) for one in members_of(answer)))
 
     def _token_id(self, mask: int, word: str, flag: str) -> int:
         """The one token that a word would have in the place of a mask."""
@@ -225,6 +252,8 @@ class NextToken(LanguageModelTask):
         return whole.strings["generated"].strip() or self.model.tokenizer.name(ids[0]), ids
 
     def target(self) -> Target:
+        if isinstance(self.answer, AnswerSet) or isinstance(self.versus, AnswerSet):
+            return self._target_of_sets()
         answer, ids, versus_ids = self._answers()
         target = Target(answer, self._metric(ids), answer_tokens=self.token_texts(ids))
         decoded, tokens = self.model.tokenizer.continuation(self.prompt.tokens.ids[-8:], ids)
@@ -235,11 +264,46 @@ class NextToken(LanguageModelTask):
             return replace(target, is_cut_off=len(ids) == self.input_options.generate)
         if versus_ids == ids:
             raise self.same_answer_error()
-        versus = (self.target_options.versus or "").strip()
+        versus = (self.versus or "").strip()
         target = replace(target, versus=versus, versus_tokens=self.token_texts(versus_ids))
         if len(ids) == len(versus_ids) == 1:  # both are read from the same logits
-            return replace(target, metric=self._metric(ids, versus_ids[0]))
-        return replace(target, versus_metric=self._metric(versus_ids))
+            return replace(target, metric=self._token_metric(ids, versus_ids))
+        return replace(target, more_metrics=[self._metric(versus_ids)])
+
+    def _target_of_sets(self) -> Target:
+        if self.input_options.generate or self.input_options.target is not None:
+            raise InputError(
+                "A set of answers is for one token. Leave out --generate and --target."
+            )
+        sides = {"--answer": self.answer, "--versus": self.versus}
+        given = {
+            f"{flag} {quote(one)}": one
+            for flag, side in sides.items()
+            for one in (members_of(side) if side is not None else ())
+        }
+        ids: dict[str, list[int]] = {flag: [] for flag in sides}
+        for name, spelt in zip(given, self._spell(given), strict=True):
+            if len(spelt) > 1:
+                raise InputError(
+                    f"With a set, each answer must be one token, and {name} is "
+                    f"{len(spelt)}: {printable('|'.join(self.token_texts(spelt)))}. Leave it out."
+                )
+            ids[name.split()[0]] += spelt
+        answer = list(dict.fromkeys(ids["--answer"])) or [int(self.logits.argmax())]
+        versus, name_of = list(dict.fromkeys(ids["--versus"])) or None, self.model.tokenizer.name
+        target = Target(
+            name_of(answer[0]),
+            self._token_metric(answer, versus),
+            name_of(versus[0]) if versus else None,
+            choice=self.choice(answer[0]),
+        )
+        return self.with_sets(target, answer, versus)
+
+    def _spell(self, given: dict[str, str]) -> list[list[int]]:
+        spellings = spell_replies(
+            self.model, self.prompt, given, lambda inputs: list(map(self.hidden_states, inputs))
+        )
+        return [one.tokens.ids for one in spellings]
 
     def check_answers(self, varying: Collection[str]) -> None:
         def spelling(text: str, flag: str) -> str:
@@ -251,7 +315,7 @@ class NextToken(LanguageModelTask):
 
     def _check_single_answer(self) -> None:
         has_reply = self.input_options.generate or self.input_options.target is not None
-        if has_reply and self.target_options.answer is not None:
+        if has_reply and self.answer is not None:
             raise InputError("--answer, --target and --generate each give the answer. Use one.")
 
     def _answers(self) -> tuple[str, list[int], list[int]]:
@@ -260,18 +324,13 @@ class NextToken(LanguageModelTask):
         The answer is that of --answer, the given or generated reply, or else the best token.
         """
         self._check_single_answer()
-        options, reply = self.target_options, self.input_options.reply
-        if options.answer is not None and reply is not None:
+        reply = self.input_options.reply
+        if self.answer is not None and reply is not None:
             self.notices.append(reply_ignored_notice("--answer"))
-        flag, answer = (
-            ("--target", reply) if options.answer is None else ("--answer", options.answer)
-        )
-        named = {flag: answer, "--versus": options.versus}
+        flag, answer = ("--target", reply) if self.answer is None else ("--answer", self.answer)
+        named = {flag: answer, "--versus": self.versus}
         given = {flag: text for flag, text in named.items() if text is not None}
-        spellings = spell_replies(
-            self.model, self.prompt, given, lambda inputs: list(map(self.hidden_states, inputs))
-        )
-        ids = {flag: one.tokens.ids for flag, one in zip(given, spellings, strict=True)}
+        ids = dict(zip(given, self._spell(given), strict=True))
         versus_ids = ids.get("--versus", [])
         if answer is not None:
             return answer.strip(), ids[flag], versus_ids
@@ -295,10 +354,18 @@ class NextToken(LanguageModelTask):
             )
         return ModelInput(tokens, decoder_ids, range(length - len(forced) - 1, length))
 
-    def _metric(self, answer: list[int], versus: int | None = None) -> Metric:
+    def _token_metric(self, answer: list[int], versus: list[int] | None) -> Metric:
+        return Metric(
+            lambda prompt, shift: self.model_input(prompt),
+            lambda inputs, states: self.token_scores(states, answer, versus),
+        )
+
+    def _metric(self, answer: list[int]) -> Metric:
+        """For the tokens of one answer, in a row."""
+        if len(answer) == 1:
+            return self._token_metric(answer, None)
+
         def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
-            if len(answer) == 1:
-                return self.token_scores(states, answer[0], versus)
             rows = self.logit_rows(np.concatenate(states))  # runs share each read of the matrix
             return [self._sequence_score(islice(rows, len(answer)), answer) for _ in states]
 
@@ -339,8 +406,7 @@ class Likelihood(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        versus = self.target_options.versus
-        self._versus = None if versus is None else self.tokenize(versus)
+        self._versus = None if self.versus is None else self.tokenize(self.versus)
         self.notices += self._versus.notices if self._versus else []
 
     def tokenize(self, text: str) -> TokenizedInput:
@@ -368,12 +434,7 @@ class Likelihood(Task):
         return [run for one in (self.prompt, self._versus) if one for run in self._runs(one)]
 
     def _rows(self, prompt: TokenizedInput) -> list[PredictionRow]:
-        runs = self._runs(prompt)
-        if any(input_key(run) not in self.runs.known_states for run in runs):
-            self.runs.known_states.update(
-                zip(map(input_key, runs), final_states(self.model, runs), strict=True)
-            )
-        states = np.concatenate([self.runs.known_states[input_key(run)] for run in runs])
+        states = np.concatenate(self.runs.run_together(self._runs(prompt)))
         ids, logs = np.array(prompt.tokens.ids), np.zeros(len(prompt.tokens))
         positions = np.flatnonzero([part != "special" for part in prompt.tokens.parts])
         for start in range(0, len(states), CHUNK_ROWS):

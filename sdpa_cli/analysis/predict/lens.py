@@ -21,8 +21,8 @@ def logit_lens(task: Task, target: Target, top: int | None) -> list[LensLayer]:
     """For each layer: its best answers, and the probability and the rank of the target's."""
     if not (choice := target.choice):
         raise InputError(
-            f"--each layer ranks labels or tokens, and the task {task.name} has neither. "
-            "Leave it out, or try -m gpt2 or -m sst2."
+            "--each layer ranks one token or one of the model's own labels, which this answer of "
+            f"the task {task.name} isn't. Leave it out, or try -m gpt2 or -m sst2."
         )
     model, inputs = task.model, target.metric.model_input(task.prompt, no_shift)
     stack = "decoder" if inputs.decoder_ids else model.sizes.first_stack

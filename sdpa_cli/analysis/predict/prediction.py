@@ -101,17 +101,16 @@ def _asked(
     task: Task, rows: list[PredictionRow], top: int | None, each_layer: bool
 ) -> Asked | None:
     """What --answer, --versus, --each layer and --task likelihood ask for."""
-    options = task.target_options
     if isinstance(task, Likelihood) and not each_layer:
         score, other = sum(row.score or 0 for row in rows), task.versus_score()
-        return Asked(versus=options.versus, score=score - (other or 0), versus_score=other)
-    if options.answer is None and options.versus is None and not each_layer:
+        return Asked(versus=task.versus, score=score - (other or 0), versus_score=other)
+    if task.answer is None and task.versus is None and not each_layer:
         return None
     target, measured = task.target(), []
-    for metric in filter(None, (target.metric, target.versus_metric)):
+    for metric in target.metrics:
         inputs = metric.model_input(task.prompt, no_shift)
         measured += metric.score([inputs], [task.hidden_states(inputs)])
-    result = measured[0].against(measured[1]) if measured[1:] else measured[0]
+    result = target.combine(measured)
     if each_layer and len(target.answer_tokens) > 1:
         first = quote(target.answer_tokens[0].strip())
         text = f"The answer has several tokens, and the layers are read for its first, {first}."
@@ -121,6 +120,8 @@ def _asked(
         answer_tokens=target.answer_tokens,
         versus=target.versus,
         versus_tokens=target.versus_tokens,
+        answer_set=target.answer_set,
+        versus_set=target.versus_set,
         probability=result.probability,
         score=result.score,
         layers=lens.logit_lens(task, target, top) if each_layer else None,
@@ -155,6 +156,7 @@ def _run(task: Task, top: int | None, each_layer: bool = False) -> Prediction:
         strings=strings,
         roles=task.prompt.roles,
         task=task.name,
+        hypothesis=task.target_options.hypothesis,
         rows=rows,
         notices=task.notices,
         multi_label=multi_label,

@@ -78,7 +78,7 @@ class QuestionAnswering(Task):
             self._passage[slice(*answer)],
             self._metric(answer),
             self._passage[slice(*versus)] if versus else None,
-            self._metric(versus) if versus else None,
+            [self._metric(versus)] if versus else [],
             protected=[("pair", span) for span in (answer, versus) if span],
         )
 
@@ -117,7 +117,7 @@ class QuestionAnswering(Task):
 
     def _ranked_spans(self, logits: Array) -> Iterator[tuple[int, int, float]]:
         """Each span's first token, last token and probability, the likeliest first."""
-        starts, ends = log_softmax(logits.T)
+        starts, ends = log_softmax(np.array(logits.T.tolist()))  # which needs no gradient
         joint = starts[:, None] + ends
         joint[np.tri(len(joint), k=-1, dtype=bool)] = -np.inf  # no span ends before it starts
         if self._can_abstain:

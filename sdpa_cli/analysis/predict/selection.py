@@ -7,11 +7,12 @@ from functools import partial
 from sdpa_cli.analysis.predict.language_model import FillMask, Likelihood, NextToken, mask_token
 from sdpa_cli.analysis.predict.question import QuestionAnswering
 from sdpa_cli.analysis.predict.similarity import Similarity
-from sdpa_cli.analysis.predict.task import Task
+from sdpa_cli.analysis.predict.task import AnswerSet, Task
 from sdpa_cli.analysis.predict.task_heads import (
     Classification,
     Scoring,
     TokenClassification,
+    ZeroShot,
     label_names,
 )
 from sdpa_cli.checkpoint.names import MODULES
@@ -22,7 +23,7 @@ from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import printable, shorten
 from sdpa_cli.models.embedder import Embedder, is_embedder, is_setfit
 from sdpa_cli.models.tasks import Classifier, Place, TaskHeads
-from sdpa_cli.options import InputOptions, Selection, TargetOptions, TaskName
+from sdpa_cli.options import CLASSIFYING, InputOptions, Selection, TargetOptions, TaskName
 
 Tasks = dict[TaskName, Callable[[LoadedModel, str, InputOptions, TargetOptions], Task]]
 """A model's tasks, the default first, each with its constructor."""
@@ -30,6 +31,7 @@ Tasks = dict[TaskName, Callable[[LoadedModel, str, InputOptions, TargetOptions],
 # For error messages: what each task does, and a model that has it.
 _DESCRIPTIONS: dict[TaskName, tuple[str, str]] = {
     "classification": ("classify a text", "sst2"),
+    "zero-shot": ("choose among your own --classes", "nli"),
     "score": ("give a text or a pair a score", "reranker"),
     "tokens": ("label each word", "ner"),
     "question": ("find the answer to a question in a passage", "squad"),
@@ -42,12 +44,13 @@ _DESCRIPTIONS: dict[TaskName, tuple[str, str]] = {
 # The fields of TargetOptions that each task uses.
 _TARGET_OPTIONS: dict[TaskName, tuple[str, ...]] = {
     "classification": ("answer", "versus"),
-    "score": ("answer",),
+    "zero-shot": ("answer", "versus", "classes", "hypothesis"),
+    "score": ("answer", "versus"),
     "tokens": ("answer", "versus", "focus"),
     "question": ("answer", "versus"),
     "mask": ("answer", "versus", "focus"),
     "next": ("answer", "versus"),
-    "similarity": ("like",),
+    "similarity": ("like", "versus"),
     "likelihood": ("versus",),
 }
 # By a part of the transformers class name. The first task is the usual one.
@@ -114,6 +117,9 @@ def trained_tasks(model: LoadedModel) -> Tasks:
 
 def available_tasks(model: LoadedModel, options: TargetOptions) -> Tasks:
     """`trained_tasks`, preceded by similarity if this is a sentence-transformers model."""
+    if options.classes is not None:
+        classifier, entailment = entailment_task(model, "--classes")
+        return {"zero-shot": partial(ZeroShot, head=classifier.head, entailment=entailment)}
     tasks, folder = trained_tasks(model), model.folder
     if options.task == "likelihood" and not model.sizes.decoder:  # it is never the default
         heads = TaskHeads(model.network, model.weights, model.config)
@@ -166,7 +172,7 @@ def answer_kind(
     name = options.task or next(iter(tasks), None)
     if name in ("mask", "next", "question"):
         return name, []
-    if name != "classification" or name not in tasks:
+    if name not in CLASSIFYING or name not in tasks:
         return None, []
     task = tasks[name](model, "a word", InputOptions(), options)
     assert isinstance(task, Classification)
@@ -252,14 +258,17 @@ def _check_input_options(model: LoadedModel, name: TaskName, options: InputOptio
 
 def _refuse_unused_options(task: Task) -> None:
     name, inputs = task.name, task.input_options
-    for option in ("answer", "versus", "like", "focus"):
+    for option in ("answer", "versus", "like", "focus", "hypothesis"):
         if getattr(task.target_options, option) is not None and option not in _TARGET_OPTIONS[name]:
-            advice = "Leave it out."
-            if option == "versus" and name == "score":
-                advice += " For several passages, use `sdpa batch --set pair=COLUMN`."
             raise InputError(
-                f"--{option} means nothing to the task {name} of {task.model.name}. {advice}"
+                f"--{option} means nothing to the task {name} of {task.model.name}. Leave it out."
             )
+    has_set = isinstance(task.answer, AnswerSet) or isinstance(task.versus, AnswerSet)
+    if has_set and name not in ("next", "mask"):
+        raise InputError(
+            f"A set of answers is for the next token or a mask, and this task is {name}. "
+            "Give --answer and --versus once each."
+        )
     if name != "next" and (inputs.generate or inputs.target is not None):
         raise InputError(
             f"--generate and --target are for the task next, and this is {name}. Leave them out."

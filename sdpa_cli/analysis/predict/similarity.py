@@ -91,37 +91,42 @@ class Similarity(Task):
                 f"{self.model.name} is an embedding model: its answer is how alike two texts are. "
                 'Add --like "another text", or try a classifier such as -m sst2.'
             )
-        return [self.model_input(self.prompt), self._reference]
+        return [self.model_input(self.prompt), *self._references]
 
     def predict(self, top: int | None) -> list[PredictionRow]:
-        text, like = (self.embedder.vector(self.hidden_states(x)) for x in self.model_inputs())
+        text, like, *_ = (self.embedder.vector(self.hidden_states(x)) for x in self.model_inputs())
         return [PredictionRow(score=self._similarity(text, like))]
 
     def target(self) -> Target:
         like = self.target_options.like
-        reference = self.embedder.vector(self.hidden_states(self._reference))
+        if self.versus is not None and like is None:
+            raise InputError("--versus is a second passage here. Give the first with --like.")
+        references = [self.embedder.vector(self.hidden_states(one)) for one in self._references]
 
         def score(inputs: list[ModelInput], states: list[Array]) -> list[Score]:
-            return [Score(self._similarity(self.embedder.vector(run), reference)) for run in states]
+            vectors = map(self.embedder.vector, states)
+            found = ([self._similarity(one, other) for other in references] for one in vectors)
+            return [Score(first - sum(second)) for first, *second in found]
 
         metric = Metric(lambda prompt, shift: self.model_input(prompt), score)
         return Target(
             None,
             metric,
+            self.versus,
             subject="the whole text" if like is None else quote(like),
             protected=[("text", (0, len(self._prefix(self.prompt.strings["text"]))))],
         )
 
     @cached_property
-    def _reference(self) -> ModelInput:
-        """What the text is compared with: --like, or else the unchanged text."""
-        like = self.target_options.like
-        if like is None:
-            return self.model_input(self.prompt)
-        check_text(like, "--like")
-        other = self.tokenize(like)
-        self.notices += other.notices
-        return self.model_input(other)
+    def _references(self) -> list[ModelInput]:
+        """What the text is compared with: --like and any --versus, or else the unchanged text."""
+        others = []
+        for flag, text in {"--like": self.target_options.like, "--versus": self.versus}.items():
+            if text is not None:
+                check_text(text, flag)
+                others.append(self.tokenize(text))
+                self.notices += others[-1].notices
+        return list(map(self.model_input, others or [self.prompt]))
 
 
 def _prompts_notice(prompts: dict[str, str]) -> Notice:

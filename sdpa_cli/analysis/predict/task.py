@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from sdpa_cli.engine.runs import Runs
 from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import quote
+from sdpa_cli.ops import log_total, scalar
 from sdpa_cli.options import InputOptions, TargetOptions, TaskName
 from sdpa_cli.records.answers import PredictionRow
 from sdpa_cli.types import Array, Part, Span, TokenizedInput, Tokens
@@ -71,6 +72,10 @@ class Choice(NamedTuple):
     name: Callable[[int], str]
 
 
+def _first_against_any_second(scores: Sequence[Score]) -> Score:
+    return scores[0].against(scores[1]) if scores[1:] else scores[0]
+
+
 @dataclass(frozen=True)
 class Target:
     """The answer that `why` explains."""
@@ -78,7 +83,9 @@ class Target:
     answer: str | None
     metric: Metric
     versus: str | None = None
-    versus_metric: Metric | None = None  # set if --versus needs a run of its own
+    # For --versus and --classes, which may need runs of their own; and their scores as one.
+    more_metrics: Sequence[Metric] = ()
+    combine: Callable[[Sequence[Score]], Score] = _first_against_any_second
     subject: str = ""  # the word, mask or other text that the answer is about
     protected: Sequence[Location] = ()  # what the metric needs, so it can't be deleted
     answer_tokens: Sequence[str] = ()  # for a language model: the tokens, with their spaces
@@ -89,6 +96,29 @@ class Target:
     choice: Choice | None = None
     labels: Sequence[str] = ()  # a classifier's, if its scores have `parts`
     link: tuple[str, str, str] | None = None  # of an attention weight: its two words, and its head
+    answer_set: Sequence[str] | None = None  # its tokens, if the answer is a set of them
+    versus_set: Sequence[str] | None = None
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [self.metric, *self.more_metrics]
+
+
+class AnswerSet(str):
+    """Several answers that count as one. As a string, it is their name."""
+
+    members: Sequence[str]
+
+    def __new__(cls, members: Sequence[str]) -> Self:
+        names = [one.strip() for one in members]
+        named = f"{names[0]} … {names[-1]}" if names[4:] else " or ".join(names)
+        self = super().__new__(cls, named)
+        self.members = members
+        return self
+
+
+def members_of(answer: str) -> Sequence[str]:
+    return answer.members if isinstance(answer, AnswerSet) else [answer]
 
 
 @dataclass(eq=False)
@@ -102,6 +132,10 @@ class Task(ABC):
     target_options: TargetOptions
 
     def __post_init__(self) -> None:
+        self.answer, self.versus = (
+            one if isinstance(one, str | None) else AnswerSet(one)
+            for one in (self.target_options.answer, self.target_options.versus)
+        )
         self.prompt = self.tokenize(self.text)
         self.notices: list[Notice] = []
         self.runs = Runs(self.model)
@@ -151,16 +185,15 @@ class Task(ABC):
         self, lookup: Callable[[str, str], Answer], default: Callable[[], Answer]
     ) -> tuple[Answer, Answer | None]:
         """--answer and --versus, as `lookup(value, flag)` finds them. They must differ."""
-        options = self.target_options
-        answer = default() if options.answer is None else lookup(options.answer, "--answer")
-        versus = None if options.versus is None else lookup(options.versus, "--versus")
+        answer = default() if self.answer is None else lookup(self.answer, "--answer")
+        versus = None if self.versus is None else lookup(self.versus, "--versus")
         if answer == versus:
             raise self.same_answer_error()
         return answer, versus
 
     def check_lookups(self, lookup: Callable[[str, str], object], varying: Collection[str]) -> None:
         """The checks of `resolve_answers` that need no run of the model."""
-        given = {"answer": self.target_options.answer, "versus": self.target_options.versus}
+        given = {"answer": self.answer, "versus": self.versus}
         found = [
             lookup(value, f"--{option}")
             for option, value in given.items()
@@ -170,34 +203,38 @@ class Task(ABC):
             raise self.same_answer_error()
 
     def same_answer_error(self) -> InputError:
-        versus = quote(self.target_options.versus or "")
+        versus = quote(self.versus or "")
         return InputError(f"--versus {versus} is the answer itself. Name another with --answer.")
 
 
 def log_sigmoid(odds: float) -> float:
     """log P, from the log-odds."""
-    return -float(np.logaddexp(0, -odds))
+    return -scalar(np.logaddexp(0, -odds))
 
 
-def log_odds(logits: Array, index: int) -> float:
-    """log P − log(1 − P) of one class. It uses the logits, since P loses its digits near 1."""
+def log_odds(logits: Array, index: int | list[int]) -> float:
+    """log P − log(1 − P) of a class or a set. It uses the logits: P loses its digits near 1."""
     others = np.delete(logits, index)
-    if not others.size:
-        return MAX_LOG_ODDS
-    largest = float(others.max())
-    return float(logits[index]) - largest - math.log(np.exp(others - largest).sum(dtype=float))
+    return log_total(logits[np.ravel(index)]) - log_total(others) if others.size else MAX_LOG_ODDS
 
 
 def softmax_score(
-    logits: Array, answer: int, versus: int | None, name: Callable[[int], str]
+    logits: Array,
+    answer: int | list[int],
+    versus: int | list[int] | None,
+    name: Callable[[int], str],
 ) -> Score:
-    """The log-odds of one class among `logits`, or its logit difference from `versus`."""
-    odds, best = log_odds(logits, answer), int(logits.argmax())
-    score = odds if versus is None else float(logits[answer]) - float(logits[versus])
-    return Score(score, math.exp(log_sigmoid(odds)), None if best == answer else name(best))
+    """The log-odds of a class or a set of them, or its logit difference from `versus`."""
+    score = odds = log_odds(logits, answer)
+    if versus is not None:
+        score = log_total(logits[np.ravel(answer)]) - log_total(logits[np.ravel(versus)])
+    best = int(logits.argmax())
+    return Score(
+        score, math.exp(log_sigmoid(odds)), None if best in np.ravel(answer) else name(best)
+    )
 
 
 def joint_score(odds: Sequence[float], best: str | None) -> Score:
     """The log-odds that several choices are all made, from the log-odds of each."""
     total = sum(log_sigmoid(min(one, MAX_LOG_ODDS)) for one in odds)
-    return Score(total - math.log(-math.expm1(total)), math.exp(total), best, odds)
+    return Score(scalar(total - np.log(-np.expm1(total))), math.exp(total), best, odds)

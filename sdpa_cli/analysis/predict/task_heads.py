@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -19,20 +19,23 @@ from sdpa_cli.analysis.predict.task import (
     log_sigmoid,
     softmax_score,
 )
+from sdpa_cli.engine.inputs import prepare_prompt
 from sdpa_cli.engine.loading import LoadedModel
 from sdpa_cli.engine.pooling import TextUnit, group_by_word
 from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError, ModelError, Notice
 from sdpa_cli.formatting import printable, quote, shorten
 from sdpa_cli.models.tasks import Classifier, Discriminator, Transform
-from sdpa_cli.ops import log_softmax
+from sdpa_cli.ops import log_softmax, scalar
 from sdpa_cli.options import TaskName
 from sdpa_cli.records.answers import NULL_LABELS, PredictionRow
+from sdpa_cli.text.limits import check_text
 from sdpa_cli.text.selection import select_range
 from sdpa_cli.text.words import number_repeats, split_words
 from sdpa_cli.types import Array, Axis, Span, TokenizedInput
 
-MAX_SCORED_LABELS = 30
+MAX_SCORED_LABELS, MAX_CLASSES = 30, 100
+HYPOTHESIS = "This example is {}."
 
 
 def label_names(model: LoadedModel, head: Transform) -> list[str]:
@@ -91,19 +94,32 @@ class Classification(Task):
         """[runs, labels], from each run's hidden states."""
         return self.head.logits(np.stack([run.mean(axis=0) for run in states]))
 
-    def predict(self, top: int | None) -> list[PredictionRow]:
+    def own_logits(self) -> Array:
+        """[labels], for the unchanged prompt."""
         (logits,) = self.logits([self.hidden_states()])
-        logs = self._log_probabilities(self.hidden_states())
+        return np.asarray(logits)
+
+    def with_pair(self, prompt: TokenizedInput, pair: str) -> ModelInput:
+        """The run of a prompt's text beside another second text."""
+        strings = {"text": prompt.strings["text"], "pair": pair}
+        paired = TokenizedInput(strings, self.model.tokenizer.encode(strings["text"], pair))
+        return Classification.model_input(self, paired)._replace(strings=strings)
+
+    def predict(self, top: int | None) -> list[PredictionRow]:
+        logits = self.own_logits()
+        logs = self._log_probabilities(logits)
         order = np.argsort(-logits, kind="stable")[:top].tolist()
         return [PredictionRow(answer=self.labels[n], probability=math.exp(logs[n])) for n in order]
 
     def target(self) -> Target:
         answer, versus = self.resolve_answers(
             partial(label_index, self.labels),
-            lambda: int(self.logits([self.hidden_states()]).argmax()),
+            lambda: int(self.own_logits().argmax()),
         )
         versus_label = None if versus is None else self.labels[versus]
-        choice = Choice(answer, self._log_probabilities, self.labels.__getitem__)
+        choice = Choice(
+            answer, lambda x: self._log_probabilities(self.logits([x])[0]), self.labels.__getitem__
+        )
         return Target(
             self.labels[answer],
             self._metric(answer, versus),
@@ -116,8 +132,7 @@ class Classification(Task):
         """The labels whose log-odds a run keeps, so that a mean can sign effects toward any."""
         return self.labels if versus is None and len(self.labels) <= MAX_SCORED_LABELS else []
 
-    def _log_probabilities(self, states: Array) -> Array:
-        (logits,) = self.logits([states])
+    def _log_probabilities(self, logits: Array) -> Array:
         return -np.logaddexp(0, -logits.astype(float)) if self.multi_label else log_softmax(logits)
 
     def check_answers(self, varying: Collection[str]) -> None:
@@ -136,10 +151,10 @@ class Classification(Task):
         if not self.multi_label:
             score = softmax_score(logits, answer, versus, self.labels.__getitem__)
             return score._replace(parts=[log_odds(logits, label) for label in scored])
-        odds = float(logits[answer])  # under a sigmoid, the logit is the log-odds
+        odds = scalar(logits[answer])  # under a sigmoid, the logit is the log-odds
         best = None if odds > 0 else f"not {self.labels[answer]}"
         score = Score(odds, math.exp(log_sigmoid(odds)), best, logits[scored].tolist())
-        return score if versus is None else score.against(Score(float(logits[versus])))
+        return score if versus is None else score.against(Score(scalar(logits[versus])))
 
 
 class Scoring(Classification):
@@ -152,14 +167,97 @@ class Scoring(Classification):
         return [PredictionRow(answer=self._label(n), score=score) for n, score in enumerate(scores)]
 
     def target(self) -> Target:
-        output, _ = self.resolve_answers(partial(label_index, self.labels), lambda: 0)
-        return Target(self._label(output), self._metric(output, None))
+        output = 0 if self.answer is None else label_index(self.labels, self.answer, "--answer")
+        metric, other = self._metric(output, None), self.versus
+        if other is None:
+            return Target(self._label(output), metric)
+        if self.input_options.pair is None:
+            raise InputError("--versus is a second passage here. Give the first with --pair.")
+        check_text(other, "--versus")
+        second = prepare_prompt(self.model, self.text, replace(self.input_options, pair=other))
+        self.notices += second.notices
+        passage = second.strings["pair"]  # which --truncate may have cut
+        against = Metric(lambda prompt, shift: self.with_pair(prompt, passage), metric.score)
+        return Target(self._label(output), metric, other, [against], _difference)
+
+    def check_answers(self, varying: Collection[str]) -> None:
+        super().check_answers([*varying, "versus"])
 
     def _label(self, index: int) -> str | None:
         return self.labels[index] if len(self.labels) > 1 else None
 
     def _score(self, logits: Array, answer: int, versus: int | None) -> Score:
-        return Score(float(logits[answer]))
+        return Score(scalar(logits[answer]))
+
+
+def _difference(scores: Sequence[Score]) -> Score:
+    return Score(scores[0].score - scores[1].score)
+
+
+@dataclass(eq=False)
+class ZeroShot(Classification):
+    """The user's own classes: a softmax over how much the text entails a sentence about each.
+
+    This is the method of Yin, Hay and Roth 2019.
+    """
+
+    name = "zero-shot"
+    entailment: int  # the model's label
+
+    def __post_init__(self) -> None:
+        given, pattern = self.target_options.classes or "", self.target_options.hypothesis
+        classes = [one.strip() for one in (given.split(",") if isinstance(given, str) else given)]
+        if not all(classes) or not 2 <= len(set(classes)) == len(classes) <= MAX_CLASSES:
+            raise InputError(f"--classes takes 2 to {MAX_CLASSES} different labels, as in a,b,c.")
+        if pattern is not None and "{}" not in pattern:
+            raise InputError(f'--hypothesis needs {{}} where the class goes, as in "{HYPOTHESIS}"')
+        if self.input_options.pair is not None or self.input_options.is_chat:
+            raise InputError("--classes labels one text. Leave out --pair, --chat and --messages.")
+        self._hypotheses = [(pattern or HYPOTHESIS).replace("{}", one) for one in classes]
+        super().__post_init__()
+        self.labels, self.multi_label = classes, False
+
+    def tokenize(self, text: str) -> TokenizedInput:
+        """The text alone, once it is known to fit beside the longest hypothesis."""
+        longest = max(self._hypotheses, key=lambda one: len(self.model.tokenizer.encode(one)))
+        paired = prepare_prompt(self.model, text, replace(self.input_options, pair=longest))
+        return replace(super().tokenize(paired.strings["text"]), notices=paired.notices)
+
+    def model_inputs(self) -> list[ModelInput]:
+        return [self.with_pair(self.prompt, one) for one in self._hypotheses]
+
+    def with_prompt(self, inputs: ModelInput, other: TokenizedInput) -> ModelInput:
+        return self.with_pair(other, inputs.strings["pair"])
+
+    def own_logits(self) -> Array:
+        return self.logits(self.runs.run_together(self.model_inputs()))[:, self.entailment]
+
+    def target(self) -> Target:
+        plain = super().target()
+        answer = self.labels.index(plain.answer or "")
+        versus = None if plain.versus is None else self.labels.index(plain.versus)
+
+        def metric(hypothesis: str) -> Metric:
+            return Metric(
+                lambda prompt, shift: self.with_pair(prompt, hypothesis),
+                lambda _, states: [
+                    Score(scalar(n)) for n in self.logits(states)[:, self.entailment]
+                ],
+            )
+
+        def combine(scores: Sequence[Score]) -> Score:
+            return self._score(np.stack([one.score for one in scores]), answer, versus)
+
+        # The answer's own run comes first, since that is the one whose attention is reported.
+        order = sorted(range(len(self.labels)), key=lambda n: n != answer)
+        first, *others = (metric(self._hypotheses[n]) for n in order)
+        return replace(
+            plain,
+            metric=first,
+            more_metrics=others,
+            combine=lambda scores: combine([scores[n] for n in np.argsort(order)]),
+            choice=None,
+        )
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ occlusion       delete words, sentences or other units of the text, or hide them
 knockout        block the attention from one word to another
 patching        zero-ablate heads or MLPs, or patch in their values from another text
 
+gradients       estimates any of those from a backward pass
 experiment      runs the changes, alone or in the subsets that `shapley` draws
 """
 
@@ -12,7 +13,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from sdpa_cli.analysis.predict.selection import available_tasks, dry_run, make_task
-from sdpa_cli.analysis.predict.task import Task
+from sdpa_cli.analysis.predict.task import AnswerSet, Task
 from sdpa_cli.analysis.why.attention_link import AttentionLink, check_link_options, link_task
 from sdpa_cli.analysis.why.experiment import Settings
 from sdpa_cli.analysis.why.knockout import knock_out_links
@@ -20,9 +21,17 @@ from sdpa_cli.analysis.why.occlusion import occlude
 from sdpa_cli.analysis.why.patching import patch
 from sdpa_cli.engine.inputs import Plan
 from sdpa_cli.engine.loading import LoadedModel
-from sdpa_cli.engine.reduce import Heads, select_heads
+from sdpa_cli.engine.reduce import Heads, has_head_pairs, select_heads
 from sdpa_cli.errors import InputError
-from sdpa_cli.options import By, InputOptions, Selection, TargetOptions, Unit, WhyOptions
+from sdpa_cli.options import (
+    ESTIMATING,
+    By,
+    InputOptions,
+    Selection,
+    TargetOptions,
+    Unit,
+    WhyOptions,
+)
 from sdpa_cli.records.effects import Effects
 from sdpa_cli.types import Kind
 
@@ -57,6 +66,8 @@ def why(
 def _with_defaults(options: WhyOptions, model: LoadedModel, has_documents: bool) -> Settings:
     """--each with no --method gets the way to cite that did best: see docs/why.md."""
     chosen: dict[str, Any] = {"by": options.by or "word", "method": options.method or "occlusion"}
+    if options.circuit is not None:
+        chosen |= {"by": options.by or "head", "together": True}
     if options.each and not options.method:
         by = options.by or ("word" if options.phrases else "part" if has_documents else "sentence")
         knockout = options.knockout or model.network.shares_prefixes
@@ -94,13 +105,30 @@ def _check_options(options: Settings, target: TargetOptions) -> None:
     by, is_patched = options.by, options.against is not None
     is_deletion = by in _DELETIONS
     patches_part = options.patch != "output" or options.through is not None
+    is_estimated = options.method in ESTIMATING
     problems = {
+        "--circuit names the heads to keep. Leave out --by, -l, -H, --through and --method.": (
+            options.circuit is not None
+            and (by, options.layer, options.head, options.through, options.method)
+            != ("head", "all", "all", None, "occlusion")
+        ),
+        "--circuit takes heads as layer.head, such as 9.9,8.10.": (
+            options.circuit is not None and not has_head_pairs(options.circuit)
+        ),
+        "A gradient estimates one change at a time. Leave out --together, --each, --knockout and "
+        "--through.": is_estimated
+        and (options.together or options.each or options.knockout or options.through),
+        "--method integrated is for units of text. For the model's parts, use --method gradient.": (
+            options.method == "integrated" and not is_deletion
+        ),
         "--against patches activations. Add --by head, mlp or layer.": (
             is_patched and by not in ("head", "mlp", "layer")
         ),
         "--by layer patches from another text. Add --against TEXT.": by == "layer"
         and not is_patched,
-        "--patch and --through are for heads. Add --by head.": patches_part and by != "head",
+        "--patch is for heads, and --through for heads and MLPs. Add --by head.": (
+            patches_part and by != "head" and not (by == "mlp" and options.through)
+        ),
         "--patch and --through take values from another text. Add --against TEXT.": (
             patches_part and not is_patched
         ),
@@ -160,6 +188,19 @@ def _task_and_plan(
             "--knockout hides text from the reply or the next token of a decoder, such as gpt2 or "
             "smollm2. Leave it out, and the text is deleted instead."
         )
+    if options.method == "gradient" and options.by in _DELETIONS and model.network.causal:
+        raise InputError(
+            "For a decoder's text, --knockout does better than --method gradient, and runs the "
+            "prompt only once. Use that, or --method integrated."
+        )
+    is_positional = options.against is not None or options.by == "link"
+    if task.name == "score" and task.versus is not None and is_positional:
+        raise InputError(
+            "--against and --by link go position by position, and those of two passages differ. "
+            "Leave out --versus."
+        )
+    if options.each and isinstance(task.answer, AnswerSet):
+        raise InputError("--each explains the pieces of one reply. Give --answer once.")
     if model.sizes.recurrent and (options.knockout or options.through):
         raise InputError(
             f"The linear attention of {model.name} carries text past every head, so "
@@ -168,6 +209,11 @@ def _task_and_plan(
     kind = _attention_kind(task, options.by)
     mapless = () if options.by in ("mlp", "layer") else model.sizes.recurrent
     heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name, mapless)
+    if options.circuit is not None:
+        kept = select_heads("all", options.circuit, model.sizes.grid(kind), model.name, mapless)
+        others = {n: [h for h in own if h not in kept.get(n, ())] for n, own in heads.items()}
+        if not (heads := {layer: own for layer, own in others.items() if own}):
+            raise InputError("--circuit names every head, so nothing is left to change.")
     if isinstance(task, AttentionLink):
         heads = _heads_before(task, options.by, heads)
     return task, Plan(task.input_options, options.subset(Selection), kind, heads, [])

@@ -1,6 +1,5 @@
 """`why --from --to`: a task whose answer is one head's attention from one word to another."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +20,7 @@ from sdpa_cli.engine.reduce import has_head_pairs, select_heads
 from sdpa_cli.engine.states import ModelInput, Pattern
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import as_label, quote
+from sdpa_cli.ops import scalar
 from sdpa_cli.options import InputOptions, Selection, TargetOptions
 from sdpa_cli.options.base import non_defaults
 from sdpa_cli.records.answers import PredictionRow
@@ -68,11 +68,11 @@ class AttentionLink(Task):
 def _score(inputs: ModelInput, rows: Array) -> Score:
     """`rows` is [query tokens, keys]. The other keys are summed, since 1 − P loses its digits."""
     assert inputs.pattern
-    row, keys = rows.mean(axis=0, dtype=float), list(inputs.pattern.keys)
-    weight, rest = float(row[keys].sum()), float(np.delete(row, keys).sum())
+    row, keys = rows.astype(float).mean(axis=0), list(inputs.pattern.keys)
+    weight, rest = scalar(row[keys].sum()), scalar(np.delete(row, keys).sum())
     if (learned_sink := 1 - weight - rest) > 1e-5:
         rest += learned_sink
-    return Score(math.log(max(weight, TINY)) - math.log(max(rest, TINY)), weight)
+    return Score(scalar(np.log(max(weight, TINY)) - np.log(max(rest, TINY))), float(weight))
 
 
 def check_link_options(model: LoadedModel, inputs: InputOptions, target: TargetOptions) -> None:

@@ -20,7 +20,7 @@ from sdpa_cli.engine.interventions import CleanRun
 from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import HookName
-from sdpa_cli.options import By, Method, WhyOptions
+from sdpa_cli.options import ESTIMATING, By, Method, WhyOptions
 from sdpa_cli.records.effects import Effects, Interaction, Outcome, Reply
 from sdpa_cli.types import Array
 
@@ -29,7 +29,9 @@ MAX_OPERATIONS = 1e14
 
 SLOW = 1e11  # operations. They take about a second, which is worth a progress bar
 DEFAULT_RUNS, RUNS_PER_CHANGE = 512, 8  # for Shapley values; the larger of the two applies
+MEASURED, MIDPOINTS = 16, 32  # the rows measured after estimating; the steps of integrating
 MAX_RUNS = 100_000
+MAX_TRACED_TOKENS = 512  # a backward pass needs every layer's whole maps
 INTERACTING = 4  # the pairs among this many of the strongest changes are tried
 
 AnyEffects = TypeVar("AnyEffects", bound=Effects)
@@ -52,6 +54,7 @@ class Changes(NamedTuple):
     make_variants: MakeVariants
     cost: float  # of one run, from `check_cost`
     inert: Collection[int] = ()  # those that are known to change nothing, and so needn't run
+    estimate: Callable[[], Array] = lambda: np.empty(0)  # of each, from gradients
 
 
 def planned_runs(options: Settings, count: int, noun: str) -> int:
@@ -60,6 +63,8 @@ def planned_runs(options: Settings, count: int, noun: str) -> int:
         fewest = shapley.fewest_runs(count)
         usual = fewest if options.is_quick else max(DEFAULT_RUNS, RUNS_PER_CHANGE * count)
         runs = min(options.runs or usual, 2**count)
+    elif options.method in ESTIMATING:  # a backward pass costs about as much as two runs
+        return _measured_rows(options, count) + 3 * gradient_runs(options)
     else:
         runs = fewest = 2 if options.together else count + 1
     if (options.runs or fewest) < fewest:
@@ -67,6 +72,14 @@ def planned_runs(options: Settings, count: int, noun: str) -> int:
     if options.method == "shapley" and runs > MAX_RUNS:
         raise InputError(f"That is {runs:,} runs, and the limit is {MAX_RUNS:,}. Lower --runs.")
     return runs
+
+
+def gradient_runs(options: Settings) -> int:
+    return options.runs or MIDPOINTS if options.method == "integrated" else 1
+
+
+def _measured_rows(options: Settings, count: int) -> int:
+    return min((options.method == "gradient" and options.runs) or MEASURED, count)
 
 
 def check_cost(
@@ -83,6 +96,7 @@ def check_cost(
     elif task.model.network.causal:
         cost /= 2  # the tokens before a change don't run again
     runs = planned_runs(options, count, noun)
+    runs *= len(task.model_inputs()) if task.name == "zero-shot" else 1
     if (times := (runs * cost + whole * options.knockout) / MAX_OPERATIONS) > 1:
         excess = f"{times:,.1f} times" if times >= 1.1 else "just over"
         advice = f"fewer --runs, {advice}" if options.method == "shapley" else advice
@@ -95,7 +109,7 @@ def check_cost(
 
 def _reply_length(task: Task) -> int:
     """In tokens, at most, before anything has run."""
-    given = task.target_options.answer or task.input_options.reply
+    given = task.answer or task.input_options.reply
     return len(task.model.tokenizer.encode(given)) if given else task.input_options.generate or 1
 
 
@@ -110,12 +124,16 @@ class Experiment:
 
     def __post_init__(self) -> None:
         task = self.task
+        if self.options.method in ESTIMATING and len(task.prompt.tokens) > MAX_TRACED_TOKENS:
+            raise InputError(
+                f"That is {len(task.prompt.tokens):,} tokens, and --method {self.options.method} "
+                f"takes {MAX_TRACED_TOKENS} at most. Use a shorter text, or another method."
+            )
         task.runs.keep_whole(self.save)
         with task.model.running():
             self.target = target = task.target()
             self._pieces = citations.split_reply(target, self.options.each)
-            # --versus has a metric of its own if it needs another run, as a longer answer does.
-            self._metrics = [one for one in (target.metric, target.versus_metric) if one]
+            self._metrics = target.metrics
             self.clean_runs = [
                 task.runs.whole(metric.model_input(task.prompt, no_shift), metric.queries)
                 for metric in self._metrics
@@ -123,6 +141,8 @@ class Experiment:
         self.clean = self.score_of(self.clean_runs)
         self._scores: dict[Subset, Score] = {(): self.clean}
         self.baseline: float | None = None  # the score after all changes at once
+        self.agreement: float | None = None
+        self.shortfall: float | None = None
         self.replies: list[Reply] | None = None
         self.interaction: Interaction | None = None
 
@@ -130,7 +150,8 @@ class Experiment:
         """The score of one input, given its run for each metric."""
         pairs = zip(self._metrics, runs, strict=True)
         with self.task.model.running():
-            return _combine([self._scorer(one)([run.input], [run.states]) for one, run in pairs])[0]
+            scores = [self._scorer(one)([run.input], [run.states])[0] for one, run in pairs]
+        return self.target.combine(scores)
 
     def _scorer(self, metric: Metric) -> Callable[[list[ModelInput], list[Array]], list[Score]]:
         """Like `metric.score`, but a score's `parts` are those of the reply's pieces."""
@@ -155,7 +176,8 @@ class Experiment:
             for metric, clean in zip(self._metrics, self.clean_runs, strict=True):
                 variants = changes.make_variants(metric, clean, new)
                 scores.append(clean.run_variants(variants, self._scorer(metric), report))
-        self._scores.update(zip(new, _combine(scores), strict=True))
+        combined = map(self.target.combine, zip(*scores, strict=True))
+        self._scores.update(zip(new, combined, strict=True))
         return [self._scores[subset] for subset in subsets]
 
     def attribute(
@@ -169,6 +191,8 @@ class Experiment:
         everything = tuple(range(changes.size))
         if self.options.together:
             return [self._outcome(*self.measure(changes, [everything]))]
+        if self.options.method in ESTIMATING:
+            return self._measure_the_largest(changes)
         is_shapley, errors = self.options.method == "shapley", None
         if is_shapley:
             effects, errors = self._shapley_values(changes)
@@ -189,6 +213,20 @@ class Experiment:
                 label_effects=effects[n, 1:].tolist() if units and self.target.labels else None,
             )
             for n, score in enumerate(alone)
+        ]
+
+    def _measure_the_largest(self, changes: Changes) -> list[Outcome]:
+        estimates = changes.estimate()
+        count = _measured_rows(self.options, changes.size)
+        largest = np.argsort(-abs(estimates), kind="stable")[:count].tolist()
+        scores = self.measure(changes, [(n,) for n in largest])
+        measured = dict(zip(largest, map(self._outcome, scores), strict=True))
+        both = np.array([estimates[largest], [one.effect for one in measured.values()]], float)
+        if count > 2 and both.std(axis=1).all():
+            self.agreement = float(np.corrcoef(both)[0, 1])
+        return [
+            replace(measured.get(n, Outcome()), estimate=estimate)
+            for n, estimate in enumerate(estimates.tolist())
         ]
 
     def add_baseline(self, changes: Changes) -> None:
@@ -268,7 +306,7 @@ class Experiment:
         """A record with all that the methods share. The largest absolute effect comes first."""
         task, target, plan = self.task, self.target, self.plan
         options, (query, key, head) = task.input_options, target.link or (None,) * 3
-        is_given = options.generate or options.reply or task.target_options.answer
+        is_given = options.generate or options.reply or task.answer
         return kind(
             model=task.model.name,
             revision=task.model.revision,
@@ -283,6 +321,9 @@ class Experiment:
             answer_tokens=target.answer_tokens,
             versus=target.versus,
             versus_tokens=target.versus_tokens,
+            answer_set=target.answer_set,
+            versus_set=target.versus_set,
+            hypothesis=task.target_options.hypothesis,
             probability=self.clean.probability,
             score=self.clean.score,
             model_answer=self.clean.best,
@@ -296,23 +337,23 @@ class Experiment:
             together=self.options.together,
             runs=len(self._scores),
             baseline=self.baseline,
+            agreement=self.agreement,
+            shortfall=self.shortfall,
             classes=list(target.labels) if any(row.label_effects for row in rows) else None,
             top=self.options.top,
             attention_kind=plan.kind,
             layers=plan.layers,
             heads=plan.heads,
             pairs=plan.pairs,
-            rows=sorted(rows, key=lambda row: (row.effect is None, -abs(row.effect or 0))),
+            rows=sorted(rows, key=_rank),
         )
+
+
+def _rank(row: Outcome) -> tuple[bool, bool, float]:
+    size = row.estimate if row.effect is None else row.effect
+    return row.effect is None, size is None, -abs(size or 0)
 
 
 def _numbers(scores: Sequence[Score]) -> Array:
     """[runs, the answer and each of its `parts`]"""
     return np.array([(one.score, *one.parts) for one in scores])
-
-
-def _combine(scores: list[list[Score]]) -> list[Score]:
-    """Merge the scores of the answer with those of --versus, if it had runs of its own."""
-    if len(scores) == 1:
-        return scores[0]
-    return [answer.against(versus) for answer, versus in zip(*scores, strict=True)]

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import Metric, Task
+from sdpa_cli.analysis.why import gradients
 from sdpa_cli.analysis.why.experiment import Changes, Experiment, Settings, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan
@@ -65,7 +66,11 @@ def knock_out_links(task: Task, plan: Plan, options: Settings) -> LinkEffects:
             }
             yield clean.with_hooks(hooks, first_position=blocked[0][0].start)
 
-    outcomes = experiment.attribute(Changes(len(links), make_variants, cost))
+    def estimate() -> Array:
+        by_token = gradients.of_scores(experiment, plan.chosen, len(prompt.tokens))
+        return np.array([by_token[tokens[query], tokens[key]].sum() for query, key in links])
+
+    outcomes = experiment.attribute(Changes(len(links), make_variants, cost, estimate=estimate))
     labels = [word.label for word in words]
     rows = [
         LinkRow(query=labels[q], key=labels[k], query_index=q, key_index=k, **vars(outcome))

@@ -15,6 +15,7 @@ from typing import get_args
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import Location, Metric, Shift, Task
+from sdpa_cli.analysis.why import gradients
 from sdpa_cli.analysis.why.entailment import Checker
 from sdpa_cli.analysis.why.experiment import Changes, Experiment, Settings, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
@@ -24,12 +25,12 @@ from sdpa_cli.engine.pooling import TextUnit, text_units
 from sdpa_cli.engine.states import ModelInput
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
-from sdpa_cli.options import Unit
+from sdpa_cli.options import ESTIMATING, Unit
 from sdpa_cli.options.base import non_defaults
 from sdpa_cli.records.effects import UnitEffects, UnitRow
 from sdpa_cli.text.sentences import find_sentences
 from sdpa_cli.text.words import find_words, is_space_or_punctuation
-from sdpa_cli.types import Ints, Part, ShellCommand, TokenizedInput
+from sdpa_cli.types import Array, Ints, Part, ShellCommand, TokenizedInput
 
 MAX_SHARING_TOKENS = 1536  # in a longer prompt, whole maps would cost more than sharing saves
 _CHEAPER = {
@@ -49,7 +50,7 @@ def occlude(task: Task, plan: Plan, options: Settings) -> UnitEffects:
     deletable = [n for n in range(len(units)) if not (options.is_quick and n in uncited)]
     deletable = deletable or list(range(len(units)))
     # Deleting a unit may empty a message or a single text, but never one text of a pair.
-    if "pair" in prompt.strings and options.method == "occlusion" and not options.phrases:
+    if "pair" in prompt.strings and options.method != "shapley" and not options.phrases:
         deletable = [
             n for n in deletable if all(map(str.strip, delete(prompt, [units[n]])[0].values()))
         ]
@@ -88,8 +89,15 @@ def occlude(task: Task, plan: Plan, options: Settings) -> UnitEffects:
         owners = _unit_of_each_token(prompt, [units[n] for n in deletable], len(clean.input.tokens))
         return (clean.with_hidden(np.isin(owners, subset)) for subset in subsets)
 
+    def estimate() -> Array:
+        method = gradients.integrated if options.method == "integrated" else gradients.of_keys
+        by_token = method(experiment)
+        return np.array([by_token[units[n].tokens].sum() for n in deletable])
+
     can_be_empty = task.model.start_token is not None or "special" in prompt.tokens.parts
-    changes = Changes(len(deletable), hide if options.knockout else make_variants, cost)
+    changes = Changes(
+        len(deletable), hide if options.knockout else make_variants, cost, (), estimate
+    )
     outcomes = experiment.attribute(changes, deletable, uncited)
     if options.method == "occlusion" and can_be_empty and experiment.has_room_for(1):
         experiment.add_baseline(changes)
@@ -109,6 +117,8 @@ def occlude(task: Task, plan: Plan, options: Settings) -> UnitEffects:
 
     given = non_defaults(task.input_options, task.target_options, options)
     given.pop("check", None)
+    if options.method in ESTIMATING:
+        given.pop("runs", None)
     if options.by == "word":
         del given["by"]
     shapley = {**task.model.flags, **given, "method": "shapley"}

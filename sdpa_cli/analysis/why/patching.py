@@ -5,13 +5,14 @@ its value on another text. Path patching (Wang et al. 2022) lets that change rea
 heads, or only the logits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from sdpa_cli.analysis.predict.task import Metric, Task
+from sdpa_cli.analysis.why import gradients
 from sdpa_cli.analysis.why.experiment import Changes, Experiment, Settings, check_cost
 from sdpa_cli.analysis.why.shapley import Subset
 from sdpa_cli.engine.inputs import Plan, prepare_prompt
@@ -22,7 +23,7 @@ from sdpa_cli.engine.states import ModelInput, Pattern
 from sdpa_cli.errors import InputError
 from sdpa_cli.models.batch import Cache, Hook, HookName, HookPoint, save_to
 from sdpa_cli.options import Patch
-from sdpa_cli.records.effects import Component, ComponentEffects, ComponentRow
+from sdpa_cli.records.effects import MIN_GAP, Component, ComponentEffects, ComponentRow
 from sdpa_cli.text.limits import check_text
 from sdpa_cli.types import Array, Ints, Kind, Mask, TokenizedInput
 
@@ -33,6 +34,7 @@ _HOOK_NAMES: dict[Patch, HookName] = {
     "v": "v",
     "pattern": "pattern",
 }
+Replace = Callable[[Array, Ints], Array]
 SENDERS_AT_ONCE = 64  # path patching holds the receivers' inputs for this many senders at a time
 
 
@@ -44,7 +46,7 @@ class Site(NamedTuple):
     name: Component
 
 
-def replace_heads(heads: Sequence[int], source: Array | None, count: int) -> Hook:
+def replace_heads(heads: Sequence[int], source: Array | None, count: int) -> Replace:
     """A hook that patches these of `count` heads from `source`, or ablates them if it is None."""
 
     def hook(activation: Array, positions: Ints) -> Array:
@@ -57,7 +59,7 @@ def replace_heads(heads: Sequence[int], source: Array | None, count: int) -> Hoo
     return hook
 
 
-def replace_rows(positions_to_replace: Sequence[int], source: Array | None) -> Hook:
+def replace_rows(positions_to_replace: Sequence[int], source: Array | None) -> Replace:
     """The same for [tokens, width], at some positions. If none are given, at all."""
 
     def hook(activation: Array, positions: Ints) -> Array:
@@ -123,13 +125,41 @@ def patch(task: Task, plan: Plan, options: Settings) -> ComponentEffects:
             return (clean.with_hooks(one.hooks, len(one.tokens)) for one in frozen)
         return _through(clean, frozen, receivers, _HOOK_NAMES[options.patch], plan.kind)
 
-    outcomes = experiment.attribute(Changes(len(components), make_variants, cost, inert))
+    def estimate() -> Array:
+        """Attribution patching (Nanda 2023): (activation − its replacement) · gradient."""
+        sums = {one.point: np.zeros(1) for one in components}
+
+        def add(
+            clean: CleanRun, point: HookPoint, own: Array, positions: Ints, gradient: Array
+        ) -> None:
+            source = sources[clean].cache[point] if other else None
+            if options.by == "head":
+                products = (
+                    own - replace_heads(range(heads), source, heads)(own, positions)
+                ) * gradient
+                sums[point] = sums[point] + products.sum(axis=(1, 2))
+            else:
+                by_token = ((own - replace_rows((), source)(own, positions)) * gradient).sum(axis=1)
+                is_layer = options.by == "layer"
+                sums[point] = sums[point] + (
+                    by_token[: len(task.prompt.tokens)] if is_layer else by_token.sum()
+                )
+
+        gradients.visit(experiment, sums, add)
+        return np.array([gradients.total(sums[one.point], one.members) for one in components])
+
+    outcomes = experiment.attribute(Changes(len(components), make_variants, cost, inert, estimate))
     if options.together:
         rows = [ComponentRow(members=[one.name for one in components], **vars(outcomes[0]))]
     else:
         pairs = zip(components, outcomes, strict=True)
         rows = [ComponentRow(**one.name, **vars(outcome)) for one, outcome in pairs]
     record = experiment.record(ComponentEffects, rows)
+    if options.circuit is not None:
+        kept = select_heads("all", options.circuit, (depth, heads), "", task.model.sizes.recurrent)
+        record.circuit = ",".join(f"{layer}.{head}" for layer, own in kept.items() for head in own)
+        if against_score is not None and abs(gap := record.score - against_score) >= MIN_GAP:
+            record.recovered = 1 - (rows[0].effect or 0) / gap
     if not other:
         return record
     return replace(
@@ -152,7 +182,7 @@ def _components(task: Task, plan: Plan, options: Settings, below: int) -> list[S
             name = "z" if options.through else _HOOK_NAMES[options.patch]
             point = HookPoint(name, layer, plan.kind)
             components += [Site(point, [h], {"layer": layer, "head": h}) for h in heads]
-        elif options.by == "mlp":
+        elif options.by == "mlp" and layer < below:
             components.append(Site(HookPoint("mlp_out", layer, stack), [], {"layer": layer}))
         elif options.by == "layer":
             point = HookPoint("resid_pre", layer, stack)
@@ -160,7 +190,9 @@ def _components(task: Task, plan: Plan, options: Settings, below: int) -> list[S
                 row = Component(layer=layer, label=word.label, index=index)
                 components.append(Site(point, word.tokens, row))
     if not components:
-        raise InputError("None of these heads comes before those of --through. Choose later ones.")
+        raise InputError(
+            "None of these layers comes before the heads of --through. Name later ones."
+        )
     return components
 
 
@@ -226,7 +258,7 @@ def _freeze_other_heads(clean: CleanRun, variant: ModelInput, kind: Kind) -> Mod
     kinds = ("decoder", "cross") if kind in ("decoder", "cross") else (kind,)
     points = (point for point in clean.cache if point.name == "z" and point.kind in kinds)
     hooks = {point: frozen(point) for point in points if point.layer >= variant.reuse.layers}
-    return variant._replace(hooks=hooks)
+    return variant._replace(hooks={**variant.hooks, **hooks})
 
 
 def _through(
