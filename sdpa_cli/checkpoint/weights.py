@@ -56,12 +56,29 @@ def _upcast_into(copy: Array, stored: Stored) -> None:
 def _dequantise(stored: Stored, name: str) -> Array:
     if name == FP8:
         return _fp8_numbers().take(stored[name])
+    if name == "Q4_K":
+        return _dequantise_q4_k(stored[name].reshape(-1, 144)).reshape(*stored.shape[:-1], -1)
     from gguf import quants
 
     quantisation = getattr(quants, name)
     quantisation.init_grid()
     numbers: Array = quantisation.dequantize_blocks(stored[name].reshape(stored.size, -1))
     return numbers.reshape(*stored.shape[:-1], -1)
+
+
+def _dequantise_q4_k(blocks: Stored) -> Array:
+    """The commonest type, with the library's numbers. Its temporary arrays take twice as long."""
+    low, middle, high = blocks[:, 4:8], blocks[:, 8:12], blocks[:, 12:16]
+    scales = np.hstack([low & 63, high & 15 | low >> 6 << 4])
+    offsets = np.hstack([middle & 63, high >> 4 | middle >> 6 << 4])
+    whole = blocks[:, :4].view(np.float16).astype(np.float32)
+    pairs = blocks[:, 16:].view(np.uint64).reshape(-1, 4, 1, 4)  # eight bytes at a time
+    halves = np.concatenate([pairs, pairs >> 4], axis=2)
+    halves &= 0x0F0F0F0F0F0F0F0F
+    numbers: Array = halves.view(np.uint8).reshape(-1, 8, 32).astype(np.float32)
+    numbers *= (whole[:, :1] * scales)[..., None]
+    numbers -= (whole[:, 1:] * offsets)[..., None]
+    return numbers
 
 
 @cache

@@ -16,7 +16,7 @@ from sdpa_cli.types import Array
 FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it
 FUSED_TOKENS = 8  # up to this many, a kernel multiplies each row as it expands it
 SLICE = 2**18  # numbers upcast at a time, which stay in a core's cache
-QUANTISED_SLICE = 2**17  # the `gguf` library makes several arrays of this size
+SMALL_PRODUCT = 2**19  # multiplications. Up to here, OpenBLAS has a quicker way that copies nothing
 WORTH_A_THREAD = 2**21  # numbers in a matrix
 
 # The seconds that the kernels save on a billion weights, and those that loading them takes.
@@ -63,14 +63,14 @@ def matmul_transposed(x: Array, matrix: Stored, scales: Array | None = None) -> 
             y += x[:, inputs] @ upcast(matrix.T[inputs])
         return y
 
-    compiled = _kernels_for(matrix)
-    width = x.shape[1]
-    step = math.ceil((QUANTISED_SLICE if matrix.dtype.names else SLICE) / width)
+    compiled, width = _kernels_for(matrix), x.shape[1]
     is_fused = compiled is not None and len(x) <= FUSED_TOKENS
-    if is_fused:
-        x, step = np.ascontiguousarray(x, np.float32), 8 * step
-    elif len(x) >= FEW_TOKENS and (compiled or not matrix.dtype.names):
-        step = 1024
+    is_dequantised = bool(matrix.dtype.names) and not compiled
+    step = 256 if len(x) < FEW_TOKENS else 1024
+    if is_fused or is_dequantised:
+        x, step = np.ascontiguousarray(x, np.float32), math.ceil(2 * SLICE / width)
+    elif len(x) <= 2 * FUSED_TOKENS and matrix.itemsize == 2:
+        step = math.ceil(SMALL_PRODUCT / max(len(x), 4) / width)
 
     def multiply(start: int) -> None:
         rows = slice(start, start + step)
@@ -80,7 +80,9 @@ def matmul_transposed(x: Array, matrix: Stored, scales: Array | None = None) -> 
             np.matmul(x, rows_of(matrix, rows, scales).T, out=y[:, rows])
 
     starts = range(0, len(matrix), step)
-    if len(matrix) * width >= WORTH_A_THREAD and (compiled or matrix.dtype.names):
+    # Where upcasting takes the time, each core does that. Where the product does, BLAS shares it.
+    is_upcast_slow = is_dequantised or (len(x) < FEW_TOKENS and matrix.dtype != np.float32)
+    if is_upcast_slow and len(matrix) * width >= WORTH_A_THREAD:
         from sdpa_cli import cores
 
         cores.share_out(multiply, starts)

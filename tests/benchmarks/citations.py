@@ -145,7 +145,7 @@ class Measured(NamedTuple):
     def cited(self, min_effect, min_share, min_drop):
         count = sum(one >= max(min_effect, min_share * self.effects[0]) for one in self.effects)
         drop = self.drops[count - 1] if count else 0
-        return (set(self.ranked[:count]) if drop >= min_drop else set()), drop
+        return (set(self.ranked[:count]) if drop >= min_drop * count else set()), drop
 
 
 def measure(model, case, options):
@@ -191,9 +191,10 @@ def report(way, measured):
         own = [one for one in held_out if kind in (one.case.kind, "all")]
         cells = " | ".join(f"{share:.0%}" for share in shares(own, THRESHOLDS))
         print(f"| {way} | {kind}, {len(own)} | {cells} |")
-    grid = product((1, 1.5, 2, 3, 4), (0.2, 0.3, 0.4, 0.5), (2, 3, 4, 5, 6))
-    best = max(grid, key=lambda one: sorted(shares(choosing, one)[:3]))
-    print(f"The other half is best served by {best}; sdpa has {THRESHOLDS}.")
+    grid = product((1.5, 2, 3), (0.3, 0.35, 0.4, 0.5), (2, 2.5, 3, 4))
+    found = {one: shares(choosing, one) for one in grid}
+    best = max(found, key=lambda one: (min(found[one][0], 0.9), sum(found[one][1:3])))
+    print(f"On the other half, the best thresholds are {best}; sdpa has {THRESHOLDS}.")
     for is_weak in (True, False):
         right = [
             note in one.case.right

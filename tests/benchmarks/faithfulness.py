@@ -57,7 +57,7 @@ def compare_methods(model, texts):
 
 
 def check_agreement(model, texts):
-    """Whether the largest of all effects is among those measured, by how well the estimates agree."""
+    """Whether the largest effect is among those measured, by how well the estimates agree."""
     found = defaultdict(list)
     for text in texts:
         for by in ("link", "head"):
@@ -66,9 +66,7 @@ def check_agreement(model, texts):
             found[quick.agreement >= MIN_AGREEMENT].append(is_found)
     for agrees, own in found.items():
         side = "at least" if agrees else "below"
-        print(
-            f"r {side} {MIN_AGREEMENT}: the largest is among the {MEASURED} in {sum(own)} of {len(own)}."
-        )
+        print(f"r {side} {MIN_AGREEMENT}: the {MEASURED} hold it in {sum(own)} of {len(own)}.")
 
 
 if __name__ == "__main__":

@@ -315,6 +315,10 @@ def check_same(title, ours, theirs):
 def classes(work):
     text, names = " ".join(REVIEW.split()[:20]), "films,sport,politics,cooking,travel"
     options = {"text": text, "classes": names}
+    title = "`predict` with 5 classes"
+    check_same(
+        title, *warm_why(title, "nli", options | {"predict": True}, "zero_shot", text, names)
+    )
     check_same(
         "classes", *warm_why("20 words deleted, 5 classes", "nli", options, "classes", text, names)
     )
@@ -355,10 +359,15 @@ def knockout(work):
 
 
 def gradients(work):
-    review = " ".join(REVIEW.split() * 5)
+    review, forty = " ".join(REVIEW.split() * 5), " ".join(REVIEW.split()[:40])
     for title, alias, options in [
-        ("all heads", "smollm2", {"text": IOI, "against": SWAPPED, "by": "head"}),
-        ("the links of 40 words", "sst2", {"text": " ".join(REVIEW.split()[:40]), "by": "link"}),
+        ("all heads, 14 tokens", "smollm2", {"text": IOI, "against": SWAPPED, "by": "head"}),
+        (
+            "all heads, 40 words",
+            "smollm2",
+            {"text": f"Bad: {forty}", "against": f"Good: {forty}", "by": "head"},
+        ),
+        ("the links of 40 words", "sst2", {"text": forty, "by": "link"}),
         ("300 words", "sst2", {"text": review}),
     ]:
         title = f"`--method gradient` against each in turn: {title}"

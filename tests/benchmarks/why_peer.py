@@ -16,7 +16,7 @@ import transformers
 
 task, name, passes, *texts = sys.argv[1:]
 tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-is_classifier = task in ("words", "reviews", "classes", "integrated")
+is_classifier = task in ("words", "reviews", "classes", "zero_shot", "integrated")
 kind = "AutoModelForSequenceClassification" if is_classifier else "AutoModelForCausalLM"
 model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).eval()
 
@@ -106,6 +106,13 @@ def circuit(text, against, kept):
         return whole - scores(text, 1)
 
 
+def zero_shot(text, listed):
+    """One padded batch, which is faster than the pipeline's run for each class."""
+    pairs = [(text, f"This example is {name}.") for name in listed.split(",")]
+    logits = model(**tokenizer(pairs, padding=True, return_tensors="pt")).logits
+    return logits[:, model.config.label2id["entailment"]].softmax(0)
+
+
 def classes(text, listed):
     """Each word deleted, with every class, as the zero-shot pipeline scores them."""
     whole, names = text.split(), listed.split(",")
@@ -159,7 +166,7 @@ def knockout(text, reply):
             .logits[0]
             .log_softmax(-1)
         )
-        cache.crop(len(prompt))
+        cache.crop(-len(own) * len(lines))
         totals.append(
             logs[torch.arange(len(logs)), ids * len(lines)].reshape(len(lines), -1).sum(1)
         )

@@ -20,7 +20,7 @@ from sdpa_cli.types import Array, Span
 # In log-odds. docs/why.md has the precision and recall that these give.
 MIN_EFFECT = 1.5
 MIN_SHARE = 0.4  # of the largest effect
-MIN_DROP = 3.0  # the odds fall to a twentieth
+MIN_DROP = 2.5  # for each source, when all are removed together
 MAX_SOURCES = 5
 
 

@@ -281,7 +281,7 @@ class Experiment:
         for index, after in enumerate(self.measure(changes, subsets)):
             piece, score = self._pieces[index], self.clean.parts[index]
             drop = score - after.parts[index]
-            is_cited = drop >= citations.MIN_DROP
+            is_cited = drop >= citations.MIN_DROP * max(len(candidates[index]), 1)
             by_unit = dict(zip(units, effects[:, index].tolist(), strict=True))
             replies.append(
                 Reply(
