@@ -129,7 +129,7 @@ def test_one_declaration_gives_an_option_to_the_command_to_batch_and_to_python(t
     declaration, use = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     for file, piece, following in [
         ("options/__init__.py", declaration, "    seed: Annotated"),
-        ("analysis/why/__init__.py", use, '    if options.by == "part" and'),
+        ("analysis/why/__init__.py", use, "    has_documents = "),
     ]:
         before, found, after = (package / file).read_text("utf-8").partition(following)
         assert found, file

@@ -40,7 +40,7 @@ EFFECTS: dict[Method, str] = {
 }
 """What a method's number is."""
 
-MIN_AGREEMENT = 0.7  # a correlation. docs/why.md says what it tells of the rows not measured
+MIN_AGREEMENT = 0.7  # below this correlation, the estimates explain under half of the effects
 
 AnyEffects = TypeVar("AnyEffects", bound=Effects)
 Row = TypeVar("Row", bound=Outcome)
@@ -344,7 +344,10 @@ class Why(ABC, Generic[AnyEffects, Row]):
         correlation = "" if agreement is None else f" (r = {format_fixed(agreement, 2)})"
         text = f"Of the {measured:,} measured, among {count:,}, {finding[0].lower()}{finding[1:]}"
         if self.has_picture:
-            return f"{text} The estimates agree with those effects{correlation}."
+            return (
+                f"{text} The estimates agree with those effects{correlation}, though another "
+                f"{self.noun} may still matter more."
+            )
         verdict = "can't be judged by" if agreement is None else "agree badly with"
         return (
             f"{text} The estimates {verdict} those effects{correlation}, so they rank nothing, and "

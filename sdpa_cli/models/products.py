@@ -1,6 +1,7 @@
 """x Wᵀ, for weights as their file stores them. No float32 copy of a whole matrix is made."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import cast
@@ -15,9 +16,9 @@ from sdpa_cli.types import Array
 
 FEW_TOKENS = 64  # below this, upcasting a matrix takes longer than multiplying by it
 FUSED_TOKENS = 8  # up to this many, a kernel multiplies each row as it expands it
-SLICE = 2**18  # numbers upcast at a time, which stay in a core's cache
+SLICE = 2**17  # numbers upcast at a time, which stay in a core's cache
 SMALL_PRODUCT = 2**19  # multiplications. Up to here, OpenBLAS has a quicker way that copies nothing
-WORTH_A_THREAD = 2**21  # numbers in a matrix
+WORTH_A_THREAD = 2**20  # numbers in a matrix
 
 # The seconds that the kernels save on a billion weights, and those that loading them takes.
 _SAVING = {"BF16": 0.2, "F16": 0.5} | dict.fromkeys(("Q8_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"), 1.5)
@@ -54,23 +55,17 @@ def matmul_transposed(x: Array, matrix: Stored, scales: Array | None = None) -> 
     """x @ matrix.T. FP8 weights come with `scales`."""
     if is_blas_ready(matrix):
         return x @ matrix.T
-    y = np.zeros((len(x), len(matrix)), np.float32)
     if len(x) < FEW_TOKENS and matrix.T.flags.c_contiguous and not matrix.dtype.names:
-        # Copying dominates here, and takes half as long when it follows the file's order.
-        step = math.ceil(SLICE / len(matrix))
-        for start in range(0, matrix.shape[1], step):
-            inputs = slice(start, start + step)
-            y += x[:, inputs] @ upcast(matrix.T[inputs])
-        return y
-
+        return _matmul_in_file_order(x, matrix.T)
     compiled, width = _kernels_for(matrix), x.shape[1]
     is_fused = compiled is not None and len(x) <= FUSED_TOKENS
     is_dequantised = bool(matrix.dtype.names) and not compiled
     step = 256 if len(x) < FEW_TOKENS else 1024
     if is_fused or is_dequantised:
-        x, step = np.ascontiguousarray(x, np.float32), math.ceil(2 * SLICE / width)
+        x, step = np.ascontiguousarray(x, np.float32), math.ceil(4 * SLICE / width)
     elif len(x) <= 2 * FUSED_TOKENS and matrix.itemsize == 2:
         step = math.ceil(SMALL_PRODUCT / max(len(x), 4) / width)
+    y = np.empty((len(x), len(matrix)), np.float32)
 
     def multiply(start: int) -> None:
         rows = slice(start, start + step)
@@ -79,17 +74,34 @@ def matmul_transposed(x: Array, matrix: Stored, scales: Array | None = None) -> 
         else:
             np.matmul(x, rows_of(matrix, rows, scales).T, out=y[:, rows])
 
-    starts = range(0, len(matrix), step)
     # Where upcasting takes the time, each core does that. Where the product does, BLAS shares it.
-    is_upcast_slow = is_dequantised or (len(x) < FEW_TOKENS and matrix.dtype != np.float32)
-    if is_upcast_slow and len(matrix) * width >= WORTH_A_THREAD:
-        from sdpa_cli import cores
-
-        cores.share_out(multiply, starts)
-    else:
-        for start in starts:
-            multiply(start)
+    is_upcast_slow = is_dequantised or len(x) < FEW_TOKENS
+    _for_each(multiply, range(0, len(matrix), step), is_upcast_slow * len(matrix) * width)
     return y
+
+
+def _matmul_in_file_order(x: Array, matrix: Stored) -> Array:
+    """x @ matrix. Copying dominates here, and takes half as long if it follows the file's order."""
+    step, shares = math.ceil(SLICE / matrix.shape[1]), 4  # fixed, so that all machines sum alike
+    sums = np.zeros((shares, len(x), matrix.shape[1]), np.float32)
+
+    def multiply(share: int) -> None:
+        for start in range(0, len(matrix), step)[share::shares]:
+            sums[share] += x[:, start : start + step] @ upcast(matrix[start : start + step])
+
+    _for_each(multiply, range(shares), matrix.size)
+    total: Array = sums.sum(axis=0)
+    return total
+
+
+def _for_each(work: Callable[[int], None], items: range, numbers_to_upcast: int) -> None:
+    if numbers_to_upcast < WORTH_A_THREAD:
+        for item in items:
+            work(item)
+        return
+    from sdpa_cli import cores
+
+    cores.share_out(work, items)
 
 
 def matmul(x: Array, matrix: Stored, scales: Array | None = None) -> Array:

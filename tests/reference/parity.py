@@ -20,7 +20,7 @@ TOLERANCE = 1e-4
 MODELS = """
     minilm bert distilbert roberta FacebookAI/xlm-roberta-base
     sentence-transformers/all-mpnet-base-v2
-    albert/albert-base-v2
+    albert/albert-base-v2 cross-encoder/nli-deberta-v3-small
     dslim/bert-base-NER modernbert gpt2 smollm2 EleutherAI/pythia-70m t5 google/flan-t5-small
     facebook/bart-large-cnn
 """.split()
