@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sdpa_cli.attention import scaled_dot_product_attention
     from sdpa_cli.errors import SdpaError
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__ = ["SdpaError", "load", "mean", "scaled_dot_product_attention"]
 
 _HOMES = {

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 from sdpa_cli.errors import OutputError
 
@@ -15,6 +16,14 @@ STDIO = "-"  # as a path, standard input or standard output
 
 class ClosedPipe(Exception):
     """The program that was reading standard output has closed it, as `head` does."""
+
+
+def is_terminal(output: TextIO) -> bool:
+    """Windows calls NUL a terminal too, but it has no size."""
+    try:
+        return output.isatty() and os.get_terminal_size(output.fileno()) is not None
+    except OSError:
+        return False
 
 
 def check_writable(output: str) -> None:
@@ -68,9 +77,10 @@ def write(output: str, content: bytes | Iterable[bytes]) -> None:
         else:
             path = Path(os.path.realpath(output))
             replace(path, pieces, _temporary(path))
-    except BrokenPipeError:
-        raise ClosedPipe from None
     except OSError as error:
+        is_closed_on_windows = os.name == "nt" and output == STDIO and error.errno == errno.EINVAL
+        if isinstance(error, BrokenPipeError) or is_closed_on_windows:
+            raise ClosedPipe from None
         raise write_error("to standard output" if output == STDIO else output, error) from error
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from sdpa_cli.errors import Listener
+from sdpa_cli.files import is_terminal
 from sdpa_cli.formatting import printable
 
 CYAN, YELLOW, RED = 36, 33, 31
@@ -37,7 +38,7 @@ class StderrListener(Listener):
         self, label: str, total: Callable[[], int | None], unit: str = "texts"
     ) -> Iterator[Callable[[int], None]]:
         """Show a bar, if standard error is a terminal and has none yet."""
-        if self._has_bar or not sys.stderr.isatty():
+        if self._has_bar or not is_terminal(sys.stderr):
             yield lambda done: None
             return
         self._has_bar = True
@@ -88,7 +89,7 @@ STDERR = StderrListener()
 def _print(kind: str, colour: int, message: str) -> None:
     under_a_bar = sys.stderr is not sys.__stderr__
     unwanted = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    if sys.stderr.isatty() and not under_a_bar and not unwanted:
+    if is_terminal(sys.stderr) and not under_a_bar and not unwanted:
         kind = f"\x1b[1;{colour}m{kind}\x1b[0m"
     lines = "\n".join(printable(line) for line in message.split("\n"))
     with suppress(OSError):  # a reader that has gone, such as `head`, mustn't stop the work

@@ -140,10 +140,10 @@ class _TextScorer:
 
 
 def _score_repeated_tokens(means: _RunningMeans, model: LoadedModel, plan: Plan) -> None:
-    """Score duplicate-token and induction heads on repeated random tokens (Olsson et al. 2022).
+    """Score duplicate-token and induction heads on repeated random tokens.
 
     In the second half of such a sequence, a duplicate-token head attends to the query's first
-    occurrence, and an induction head to the token after that.
+    occurrence (Wang et al. 2022), and an induction head to the token after (Olsson et al. 2022).
     """
     template = prepare_input(model, "a", plan.input_options)
     ordinary = [n for n, part in enumerate(template.tokens.parts) if part != "special"]

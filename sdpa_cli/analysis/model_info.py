@@ -17,7 +17,8 @@ from sdpa_cli.text.limits import MAX_TOKENS
 
 # The model types that have been compared with transformers on a published checkpoint.
 CHECKED_ON_REAL = """
-    bert albert deberta-v2 distilbert roberta xlm-roberta mpnet modernbert gpt2 gpt_neox llama t5 bart
+    bert albert deberta-v2 distilbert roberta xlm-roberta mpnet modernbert gpt2 gpt_neox llama t5
+    bart
 """.split()
 
 

@@ -145,6 +145,9 @@ class Workers:
         self.close()
         for name in self._bulk.formats:
             formats.load_writer(name)  # import it once, before forking
+        os.environ.setdefault(
+            "VECLIB_MAXIMUM_THREADS", "1"
+        )  # threadpoolctl can't limit Apple's BLAS
         # Only Linux forks safely. The variable lets the tests try "spawn" there too.
         default = "fork" if sys.platform == "linux" else "spawn"
         context = multiprocessing.get_context(os.environ.get("SDPA_START_METHOD") or default)

@@ -13,6 +13,7 @@ import typer
 from sdpa_cli import files
 from sdpa_cli.cli.declare import command
 from sdpa_cli.errors import Exit, InputError
+from sdpa_cli.files import is_terminal
 from sdpa_cli.formatting import as_argument, quote
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import (
@@ -208,7 +209,7 @@ def batch(
         else:
             run = ListBatch(*shared) if kind == "list" else StreamBatch(*shared)
         run.check_labels()
-        run.run(workers(given.jobs), show_progress=kind != "stream" or not sys.stdout.isatty())
+        run.run(workers(given.jobs), show_progress=kind != "stream" or not is_terminal(sys.stdout))
 
     if isinstance(run, ListBatch) and run.records:
         from sdpa_cli.render.terminal import for_screen
@@ -216,7 +217,7 @@ def batch(
 
         screen, show_all = (
             Screen.of_stdout(render_options),
-            render_options.all or not sys.stdout.isatty(),
+            render_options.all or not is_terminal(sys.stdout),
         )
         document = answer_list(run.records, grader, screen.width, show_all)
         files.write(files.STDIO, for_screen(document, render_options, screen))

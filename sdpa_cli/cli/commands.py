@@ -14,6 +14,7 @@ import typer
 import sdpa_cli
 from sdpa_cli.cli.declare import TextArgument, command
 from sdpa_cli.errors import InputError, NoAdapterError
+from sdpa_cli.files import is_terminal
 from sdpa_cli.options import (
     MAP_FORMATS,
     ROW_FORMATS,
@@ -92,7 +93,7 @@ def predict(
     output.write(model.predict(prompt, **options))
 
 
-@command(ROW_FORMATS, common="model by method answer against each check output json")
+@command(ROW_FORMATS, common="model by method answer each output json")
 def why(
     model_options: ModelOptions,
     call: calls.WhyCall,
@@ -265,7 +266,7 @@ def explore(
       sdpa explore
       sdpa explore "Thomas knew he was late" -m bert --focus he
     """
-    if not sys.stdout.isatty():
+    if not is_terminal(sys.stdout):
         raise InputError("explore needs a terminal. For a pipe or a file, use `sdpa show`.")
 
     from sdpa_cli.cli.io import check_cmap, read_prompt

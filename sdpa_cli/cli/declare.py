@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer.core import TyperCommand
@@ -105,6 +105,10 @@ class CliCommand:
 
         def run(**parsed: Any) -> None:
             values = {name: _unescape(value) for name, value in parsed.items()}
+            for name, declared in self.options.items():
+                value = values[name]
+                if isinstance(value, list) and len(value) == 1 and str in get_args(declared.type):
+                    values[name] = value[0]  # of an option that takes one string, or a set of them
             for name, group in self.groups.items():
                 values[name] = group(**{option: values.pop(option) for option in group.declared})
             self.function(**values)

@@ -12,6 +12,7 @@ from sdpa_cli import files
 from sdpa_cli.api import Result
 from sdpa_cli.api.arguments import TEXT_AND_MESSAGES, load_conversation
 from sdpa_cli.errors import Exit, InputError
+from sdpa_cli.files import is_terminal
 from sdpa_cli.messages import STDERR
 from sdpa_cli.options import Destination, PromptOptions, RenderOptions
 from sdpa_cli.options.base import Options, non_defaults
@@ -92,7 +93,7 @@ class Output:
         files.check_writable(path)
         files.check_not_input(path, [files.STDIO, *filter(None, inputs)])
         name = formats.choose("json" if destination.json else name, path, supported)
-        if path == files.STDIO and formats.FORMATS[name].binary and sys.stdout.isatty():
+        if path == files.STDIO and formats.FORMATS[name].binary and is_terminal(sys.stdout):
             raise InputError(f"{name.upper()} can't be shown on a terminal. Add -o FILE.{name}.")
         check_cmap(call.subset(RenderOptions))
         self.path, self.format = path, name
@@ -113,7 +114,7 @@ class Output:
             pieces.append(stream_item(self.format, encoded.content, first=not pieces))
             notices += [*encoded.notices, *result.value.notices]
         # A table has its warnings in its caption, so a terminal needn't show them twice.
-        if not (self.is_screen and sys.stdout.isatty()):
+        if not (self.is_screen and is_terminal(sys.stdout)):
             for notice in notices:
                 if not (self.is_screen and notice.code == "sink"):  # it is part of the legend
                     STDERR.warn_once(notice.text)
@@ -121,7 +122,7 @@ class Output:
             _print_in_steps(b"".join(pieces).split(b"\f\n"))
         else:
             files.write(self.path, b"".join(pieces))
-        if self.path != files.STDIO and sys.stderr.isatty():
+        if self.path != files.STDIO and is_terminal(sys.stderr):
             STDERR.note(f"Wrote {self.path}")
         if any(result.value.has_failures for result in results):
             raise typer.Exit(Exit.SOME_FAILED)

@@ -193,7 +193,7 @@ class AnswerOptions(Options, panel="Which answer"):
     like: Annotated[str | None, Option("For an embedding model: the text to compare with.", "TEXT")] = None
     classes: Annotated[str | Sequence[str] | None, Option("Your own labels, such as billing,shipping, for an entailment model such as nli (zero-shot classification).", "A,B,C", typed_as=str | None)] = None
     hypothesis: Annotated[str | None, Option('The sentence that each of --classes is put into. Default: "This example is {}."', "TEXT")] = None
-    answer: Annotated[str | Sequence[str] | None, Option("The label, word or reply to score. Repeat it for a set of tokens, whose probabilities are summed. Default: the model's best.", "TEXT", typed_as=list[str] | None)] = None
+    answer: Annotated[str | Sequence[str] | None, Option("The label, word or reply to score. Repeat it for a set. Default: the model's best.", "TEXT", typed_as=list[str] | None)] = None
     versus: Annotated[str | Sequence[str] | None, Option("Score the answer against this one or this set, instead of against all others. With --like or a reranker's --pair: a second passage.", "TEXT", typed_as=list[str] | None)] = None
     focus: Annotated[str | None, Option("Only this word of a token classifier, or this one of several masks.", "WORD")] = None
 
@@ -222,8 +222,8 @@ class TopRows(Options, panel="Output"):
 class WhyOptions(HeadChoice, TopRows, panel="Which answer"):
     """What `why` occludes, knocks out, ablates or patches, and how many effects it lists."""
 
-    by: Annotated[By | None, Option("{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (zero-ablation), and a layer takes its values from --against (activation patching). Default: word; but with --each, part if there are documents, and else sentence.")] = None
-    method: Annotated[Method | None, Option("{choices}. Change one thing at a time; or combinations, to credit repeated evidence; or estimate all from a gradient, or from integrated gradients, and measure the largest. Default: occlusion; but with --each, shapley and --knockout.")] = None
+    by: Annotated[By | None, Option("{choices}. What to change. Text is deleted (occlusion), a link is masked (attention knockout), a head or an MLP is zeroed (zero-ablation), and a layer takes its values from --against (activation patching). Default: word, or for --each, passages.")] = None
+    method: Annotated[Method | None, Option("{choices}. One change at a time; combinations, for repeated evidence; or estimates from gradients. Default: occlusion, or for --each, shapley with --knockout.")] = None
     knockout: Annotated[bool, Option("Hide each unit of text from a decoder's reply, instead of deleting it. The prompt then runs only once.")] = False
     runs: Annotated[int | None, Option("The most runs. Shapley values of n units are exact if N ≥ 2ⁿ, and estimated otherwise. Default: 512 or 8n, whichever is more; 16 measured after a gradient; 32 steps for integrated.", "N")] = None
     seed: Annotated[int, Option("The seed for sampling Shapley values.", "N")] = 0

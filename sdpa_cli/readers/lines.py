@@ -304,8 +304,7 @@ class _RawInput(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._ended:
             return 0
-        # Windows has no select() for pipes, so there every read counts as blocking.
-        if os.name == "nt" or not select.select([self._descriptor], [], [], 0)[0]:
+        if not _has_input(self._descriptor):
             self._before_waiting()
         try:
             chunk = os.read(self._descriptor, len(buffer))
@@ -314,3 +313,16 @@ class _RawInput(io.RawIOBase):
         buffer[: len(chunk)] = chunk
         self._ended = not chunk
         return len(chunk)
+
+
+def _has_input(descriptor: int) -> bool:
+    """Whether a read would return at once."""
+    if sys.platform == "win32":  # whose select() takes only sockets
+        import _winapi
+        import msvcrt
+
+        try:
+            return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0])
+        except OSError:  # a file, a console, or a pipe that has ended
+            return not os.isatty(descriptor)
+    return bool(select.select([descriptor], [], [], 0)[0])

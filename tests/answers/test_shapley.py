@@ -142,7 +142,9 @@ def test_refusals(model, options, advice):
 
 
 def test_the_pieces_of_a_reply_multiply_to_its_probability(model):
-    result = model("gpt2/next").why(TEXT, answer=" he slept. So did the fox.", each="sentence")
+    result = model("gpt2/next").why(
+        TEXT, answer=" he slept. So did the fox.", each="sentence", method="occlusion"
+    )
     assert [(one["label"], one["span"]) for one in result.replies] == [
         ("he slept.", (0, 9)),
         ("So did the fox.", (10, 25)),

@@ -2,7 +2,8 @@
 
     python -m tests.benchmarks.citations xquad.en.json [WAY ...]
 
-Every other case serves to choose the thresholds, and the table is of the rest. It needs only sdpa.
+Every other case serves to choose the thresholds, and the table is of the rest. WAY is default,
+knockout or deletion.
 """
 
 import json
@@ -210,7 +211,7 @@ if __name__ == "__main__":
     model = sdpa_cli.load("smollm2")
     cases = make_cases(model, sys.argv[1])
     print("| way | cases | precision | recall, stated once | twice | rightly cites nothing |")
-    for way in sys.argv[2:] or WAYS:
+    for way in sys.argv[2:] or ["default"]:
         start = time.perf_counter()
         report(way, [measure(model, case, WAYS[way]) for case in cases])
         print(f"That took {time.perf_counter() - start:.0f} s.", flush=True)

@@ -15,6 +15,7 @@ from PIL import Image
 
 import sdpa_cli
 from sdpa_cli import api
+from sdpa_cli.describe import diagram
 from tests.reference.recipes import RECIPES
 from tests.support import BERT, FOX, GPT2, SCHEMA, THOMAS, TINY, refused, sdpa
 
@@ -167,12 +168,12 @@ def test_one_step_is_a_slide_or_a_screen(step, has, lacks):
 
 
 def test_a_slide_keeps_typed_digits_and_its_softmax_can_be_redone():
-    def numbers(*options):
-        return set(re.findall(r">([\d.]+)<", sdpa("compute", *options, "-f", "svg").out))
+    def last_matrix(step, **matrices):
+        (chain,) = diagram.slide(api.compute(**matrices).value, step).blocks
+        return chain.steps[-1].matrix[0].ravel().tolist()
 
-    softmax = numbers("--q", 1, "--k=-5;-6;-4", "--v", "1;2;3", "--step", "softmax")
-    assert {"0.24", "0.09", "0.67"} <= softmax
-    assert {"0.125", "12.5"} <= numbers("--x", "0.125 1", "--wq", "100 0;0 1", "--step", "project")
+    assert last_matrix("softmax", q="1", k="-5;-6;-4", v="1;2;3") == [0.24, 0.09, 0.67]
+    assert last_matrix("project", x="0.125 0.004", wv="100 0; 0 100") == [12.5, 0.4]
     assert "square root" in sdpa(*HOMEWORK, "--why-scale", "--no-answers", "-f", "md").out
 
 

@@ -85,8 +85,9 @@ def test_the_releases_are_all_there():
 @pytest.mark.parametrize("path", STORED, ids=short)
 def test_a_command_gives_the_released_output(path):
     command = OUTPUTS[path.name]
-    if path.stem == "why-cited":  # as docs/changelog.md says, for the spacing of before
-        command = command._replace(line=command.line.replace("--target '", "--target ' "))
+    if path.stem == "why-cited":  # as docs/changelog.md says, for the way of before
+        line = command.line.replace("--target '", "--method occlusion --target ' ")
+        command = command._replace(line=line)
     today = parsed(run(command).raw, path.suffix)
     stored = parsed(path.read_bytes(), path.suffix)
     if path.name == "models.json":  # later releases may know more models, anywhere in the lists

@@ -16,8 +16,10 @@ MIDDLE = 0.32
 
 UNHINTED = LoadFlags.NO_HINTING  # a label then has the same shape at every size, in every format
 _PACKAGES = {
-    **dict.fromkeys(("Han", "Hiragana", "Katakana", "Hangul"), "Noto Sans CJK (fonts-noto-cjk)"),
-    "emoji": "Symbola (fonts-symbola), since colour emoji fonts can't be drawn",
+    **dict.fromkeys(
+        ("Han", "Hiragana", "Katakana", "Hangul"), "Noto Sans CJK (Debian: fonts-noto-cjk)"
+    ),
+    "emoji": "Symbola, since colour emoji can't be drawn (Debian: fonts-symbola)",
 }
 
 
@@ -153,8 +155,11 @@ def missing_font_warning(texts: Iterable[str]) -> str | None:
     scripts = sorted({_script(character) for character in visible})
     if not scripts:
         return None
-    packages = {_PACKAGES.get(script, "Noto Sans (fonts-noto-core)") for script in scripts}
+    packages = {
+        _PACKAGES.get(script, "Noto Sans for that script (Debian: fonts-noto-core)")
+        for script in scripts
+    }
     return (
         f"No installed font has some characters ({', '.join(scripts)}), so the figure shows "
-        f"‹placeholders›. Install {' and '.join(sorted(packages))}."
+        f"‹placeholders›. Install the free font {' and '.join(sorted(packages))}."
     )

@@ -7,11 +7,11 @@ thousands of figures. For the same reason the file is written here: 1.7 ms again
 import math
 import struct
 import threading
+import zlib
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 
 from sdpa_cli.errors import InputError
@@ -246,7 +246,7 @@ def _png_file(rows: Bytes, dpi: int) -> bytes:
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0),
         b"pHYs" + struct.pack(">IIB", per_metre, per_metre, 1),
-        b"IDAT" + isal_zlib.compress(rows.data, 0),
+        b"IDAT" + _compress(rows.data),
         b"IEND",
     )
     pieces = [b"\x89PNG\r\n\x1a\n"]
@@ -254,6 +254,15 @@ def _png_file(rows: Bytes, dpi: int) -> bytes:
         pieces += [
             struct.pack(">I", len(chunk) - 4),
             chunk,
-            struct.pack(">I", isal_zlib.crc32(chunk)),
+            struct.pack(">I", zlib.crc32(chunk)),
         ]
     return b"".join(pieces)
+
+
+def _compress(data: memoryview) -> bytes:
+    """ISA-L is several times faster than zlib, but has no wheel for Windows on Arm."""
+    try:
+        from isal import isal_zlib
+    except ImportError:
+        return zlib.compress(data, 1)
+    return bytes(isal_zlib.compress(data, 0))

@@ -11,6 +11,7 @@ from rich.color import ColorSystem
 from rich.segment import Segment
 from rich.style import Style
 
+from sdpa_cli.files import is_terminal
 from sdpa_cli.options import RenderOptions, Theme
 from sdpa_cli.render.colours import Scale, as_hex, colour_map, text_colour
 from sdpa_cli.types.blocks import Tone
@@ -55,18 +56,18 @@ class Screen(NamedTuple):
         term, columns = os.environ.get("TERM", ""), os.environ.get("COLUMNS", "")
         width = int(columns) if columns.isdecimal() else 0
         for stream in (sys.stdout, sys.stderr):
-            if not width and stream.isatty():
+            if not width and is_terminal(stream):
                 width = os.get_terminal_size(stream.fileno()).columns
         depth: Depth
         is_forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
-        has_colour = is_forced or (sys.stdout.isatty() and term != "dumb")
+        has_colour = is_forced or (is_terminal(sys.stdout) and term != "dumb")
         if os.environ.get("NO_COLOR") or not has_colour:
             depth = 0
         elif os.environ.get("COLORTERM") in ("truecolor", "24bit") or "WT_SESSION" in os.environ:
             depth = 16_777_216
         else:
             depth = 256 if term.endswith(("256color", "kitty", "ghostty", "alacritty")) else 16
-        can_pause = sys.stdin.isatty() and sys.stdout.isatty() and not options.all
+        can_pause = sys.stdin.isatty() and is_terminal(sys.stdout) and not options.all
         return cls(max(width or 80, 20), depth, options.theme or "dark", can_pause)
 
     def narrowed(self, by: int) -> "Screen":
