@@ -118,7 +118,7 @@ def test_the_docs_and_sdpa_models_agree_on_what_was_checked_on_real_checkpoints(
 
 
 def test_the_help_of_why_names_its_methods():
-    text = sdpa("why", "--help").prose
+    text = " ".join(sdpa("why", "--help").out.replace("│", " ").split())
     for term in ("occlusion", "attention knockout", "zero-ablation", "activation patching"):
         assert term in text
 

@@ -186,7 +186,8 @@ class Why(ABC, Generic[AnyEffects, Row]):
             return text
         text = f"Effect: {EFFECTS[record.method].format(score=score)}."
         if any(row.standard_error for row in self.rows):
-            return f"{text} Sampled from {record.runs:,} runs; ± is one standard error."
+            errors = "" if getattr(record, "replies", None) else "; ± is one standard error"
+            return f"{text} Sampled from {record.runs:,} runs{errors}."
         if not record.changes_one_at_a_time:
             return f"{text} Exact, from {record.runs:,} runs."
         return text if record.probability is None else f"{text} +0.7 halves the odds."

@@ -158,7 +158,7 @@ class _Components(Why[ComponentEffects, ComponentRow]):
             record.arranged(self.pictured),
             *record.axes,
             self.picture_extent(),
-            self.pictured,
+            "" if self.is_partial else "effect",
             "Estimates, not measured" * self.is_partial,
             marked=[] if record.words else strong,
             ends=self.scale_ends(),
