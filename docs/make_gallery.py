@@ -59,7 +59,7 @@ FIGURES = {
             "-m",
             "smollm2",
         ],
-        *["--by", "part", "--each", "sentence", "--method", "shapley"],
+        *["--each", "sentence"],
     ],
     "layers": [*PATCHING, "--by", "layer"],
     "circuit": [*PATCHING, "--by", "head", "--through", "logits"],

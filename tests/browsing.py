@@ -20,16 +20,20 @@ OFFLINE = {  # Firefox's settings
 
 def launch(playwright):
     if IN_FIREFOX:
-        program = _program("FIREFOX", "firefox-esr", "firefox")
         return playwright.firefox.launch(
             channel="moz-firefox",  # a stock build, over WebDriver BiDi
-            executable_path=program,
+            executable_path=program(),
             firefox_user_prefs=OFFLINE,
             # Without this, a release build ignores the setting that stops its remote settings.
             env={**os.environ, "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},
         )
-    program = _program("CHROMIUM", "chromium", "chromium-browser", "google-chrome")
-    return playwright.chromium.launch(executable_path=program)
+    return playwright.chromium.launch(executable_path=program())
+
+
+def program():
+    if IN_FIREFOX:
+        return _program("FIREFOX", "firefox-esr", "firefox")
+    return _program("CHROMIUM", "chromium", "chromium-browser", "google-chrome")
 
 
 def _program(variable, *names):

@@ -48,6 +48,7 @@ def browser():
     """Chromium, or Firefox if $SDPA_TESTS_BROWSER says so."""
     from playwright.sync_api import sync_playwright
 
+    browsing.program()  # so that its lack is reported before Playwright starts
     with sync_playwright() as playwright:
         yield browsing.launch(playwright)
 

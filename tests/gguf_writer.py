@@ -63,7 +63,7 @@ KEYS = {
 
 def write(folder, path, pre="gpt-2", store=None, changes=None, split=0, rename=None):
     """`store(name, tensor)` may give a quantised type. `changes` overrides metadata."""
-    config, changes = json.loads((folder / "config.json").read_text()), changes or {}
+    config, changes = json.loads((folder / "config.json").read_text("utf-8")), changes or {}
     config = config.get("text_config", config)
     name = ARCHITECTURES.get(config["model_type"], config["model_type"])
     saved = Weights.open("", sorted(folder.glob("*.safetensors"))).tensors

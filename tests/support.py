@@ -22,7 +22,9 @@ BERT, GPT2, T5, LLAMA = (str(TINY / name) for name in ("bert", "gpt2", "t5", "ll
 SDPA = [sys.executable, "-m", "sdpa_cli"]
 TIMEOUT = 300
 
-SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "sdpa_cli/schema.json").read_text()))
+SCHEMA = jsonschema.Draft202012Validator(
+    json.loads((ROOT / "sdpa_cli/schema.json").read_text("utf-8"))
+)
 
 FOX = "a quick brown fox"
 THOMAS = "Thomas thought the appointment was tomorrow, so he slept in"
@@ -116,7 +118,7 @@ def sdpa(*arguments, stdin=b"", code=0, cwd=None, **env):
     traits = _traits(arguments, code)
     ending = forked(*how) if traits <= _worked and not os.environ.get("SDPA_TESTS_FRESH") else None
     exit_code, out, err = ending or afresh(*how)
-    run = Run(exit_code, out, err.decode())
+    run = Run(exit_code, out, err.decode().replace(os.linesep, "\n"))
     assert "Traceback" not in run.err, run.err
     assert run.code == code, run.err
     _worked.update(traits)
@@ -139,7 +141,7 @@ def start(*arguments, **how):
 def altered(name, folder, **settings):
     """A copy of a tiny checkpoint with other settings. `...` removes one."""
     copy = shutil.copytree(TINY / name, folder / name)
-    config = json.loads((copy / "config.json").read_text()) | settings
+    config = json.loads((copy / "config.json").read_text("utf-8")) | settings
     (copy / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v is not ...}))
     return copy
 
@@ -147,6 +149,9 @@ def altered(name, folder, **settings):
 def reference(name):
     """What transformers computed from a tiny checkpoint."""
     return dict(np.load(TINY / name / "reference.npz"))
+
+
+POSIX_ONLY = pytest.mark.skipif(os.name == "nt", reason="it needs what only POSIX systems have")
 
 
 def lacking(reason):

@@ -86,8 +86,8 @@ CALLS = {
 @pytest.mark.parametrize("command", CALLS)
 def test_each_method_gives_what_its_command_does(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "texts.txt").write_text(f"{FOX}\nso he slept\n")
-    (tmp_path / "links.csv").write_text(LINKS)
+    (tmp_path / "texts.txt").write_text(f"{FOX}\nso he slept\n", "utf-8")
+    (tmp_path / "links.csv").write_text(LINKS, "utf-8")
     call, arguments = CALLS[command]
     result = call(sdpa_cli.load(BERT))
     assert result.to_dict() == sdpa(command, *arguments, "-m", BERT, "--json").json
@@ -165,7 +165,7 @@ def test_a_keyword_that_would_have_no_effect_is_refused():
 
 def test_results_pickle_without_their_model(tmp_path):
     model = sdpa_cli.load(GPT2)
-    (tmp_path / "links.csv").write_text(f"text,from,to\n{FOX},fox,a\n")
+    (tmp_path / "links.csv").write_text(f"text,from,to\n{FOX},fox,a\n", "utf-8")
     results = [
         model.attention(FOX),
         model.attention(FOX, formats=["table"]),
@@ -202,7 +202,7 @@ def test_numpys_error_handling_is_unchanged_between_layers():
 
 
 def test_a_batch_ends_only_its_own_workers(tmp_path):
-    (tmp_path / "a.txt").write_text("a fox\n" * 40)
+    (tmp_path / "a.txt").write_text("a fox\n" * 40, "utf-8")
     script = f"""
 import multiprocessing, sys, time
 from sdpa_cli.cli.app import run

@@ -54,7 +54,7 @@ def test_a_classifier_keeps_each_label_in_its_place(real):
 
 def test_every_result_is_an_array(tmp_path):
     model = sdpa_cli.load(GPT2)
-    (tmp_path / "links.csv").write_text(f"text,from,to\n{FOX},fox,a\n")
+    (tmp_path / "links.csv").write_text(f"text,from,to\n{FOX},fox,a\n", "utf-8")
     results = [
         (model.attention(FOX), "weights"),
         (model.diff(FOX, "a slow brown fox"), "weights"),

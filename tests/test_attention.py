@@ -11,7 +11,7 @@ from sdpa_cli import SdpaError, ops
 from sdpa_cli import scaled_dot_product_attention as attention
 from tests.support import TINY
 
-TORCH = json.loads((TINY / "formula.json").read_text())
+TORCH = json.loads((TINY / "formula.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("case", TORCH)

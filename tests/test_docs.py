@@ -55,7 +55,7 @@ def test_examples(page, real, tmp_path):
             lacking(f"{tool} isn't installed")
     shutil.copytree(ROOT / "sample_texts", tmp_path / "sample_texts")
     shutil.copytree(ROOT / "docs" / "examples", tmp_path / "docs" / "examples")
-    (tmp_path / "sdpa").write_text(f'#!/bin/sh\nexec {shlex.join(SDPA)} "$@"\n')
+    (tmp_path / "sdpa").write_text(f'#!/bin/sh\nexec {shlex.join(SDPA)} "$@"\n', "utf-8")
     (tmp_path / "sdpa").chmod(0o755)
     env = environment(PATH=f"{tmp_path}:{os.environ['PATH']}", COLUMNS=80)
 

@@ -264,7 +264,7 @@ async def test_saving(app, pilot, tmp_path, monkeypatch):
     await pilot.press("w")
     app.query_one(Input).value = "a.json"
     await pilot.press("enter")
-    assert "exists" in screen(app) and (tmp_path / "a.json").read_text() == "mine"
+    assert "exists" in screen(app) and (tmp_path / "a.json").read_text("utf-8") == "mine"
     await pilot.press("enter")
     assert json.loads((tmp_path / "a.json").read_bytes())["maps"][0]["layers"] == [0]
 

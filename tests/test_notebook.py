@@ -124,6 +124,6 @@ with IPython.core.completer.provisionalcompleter():
 
 
 def test_heads_takes_texts(tmp_path):
-    (tmp_path / "a.txt").write_text("\n".join(TEXTS))
+    (tmp_path / "a.txt").write_text("\n".join(TEXTS), "utf-8")
     model = sdpa_cli.load(GPT2)
     np.testing.assert_array_equal(model.heads(pd.Series(TEXTS)), model.heads(tmp_path / "a.txt"))

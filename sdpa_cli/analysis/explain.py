@@ -77,6 +77,8 @@ def explain(model: LoadedModel, plan: Plan, text: str, needs: OutputNeeds) -> Ex
             rotary_dimensions=spec.rotated,
             rotary_gain=float(spec.gain),
             qk_norm=spec.normed,
+            v_norm=spec.normed_values,
+            keys_from=spec.keys_from,
         ),
         ids=inputs.ids,
         tokens=captions.labels(frame, group_by_token(example.tokenized.strings, inputs).axis),

@@ -57,6 +57,7 @@ def open_folder(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
     records = path / RECORD_FOLDER
     journal = records / "shard-{}-of-{}.jsonl".format(*shard)
     created = [folder for folder in (records, *records.parents) if not os.path.lexists(folder)]
+    unused: list[Path] = []
     try:
         records.mkdir(parents=True, exist_ok=True)
         with FileLock(journal.with_suffix(".lock"), timeout=2):
@@ -71,9 +72,7 @@ def open_folder(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
             finally:
                 if created and shard[1] == 1 and not journal.stat().st_size:
                     shutil.rmtree(records, ignore_errors=True)
-                    with suppress(OSError):
-                        for folder in created[1:]:
-                            folder.rmdir()
+                    unused = created
     except Timeout:
         raise OutputError(
             f"Another sdpa run is writing into {path}. Wait for it to end. Runs that share a "
@@ -84,6 +83,10 @@ def open_folder(path: Path, shard: tuple[int, int]) -> Iterator["OutputFolder"]:
     except OSError as problem:
         advice = " The same command then does only what is left." if journal.is_file() else ""
         raise OutputError(f"{files.write_error(path, problem)}{advice}") from problem
+    finally:
+        for folder in unused:  # only now, since Windows keeps a lock's file while it is held
+            with suppress(OSError):
+                folder.rmdir()
 
 
 class OutputFolder:

@@ -57,6 +57,10 @@ def parts(
         sources[number] = printable(_evidence(record.labels[unit], citing, QUOTED_WORDS[medium]))
     blocks: list[b.Block] = [b.Citations(pieces, sources)]
 
+    for reply in replies:
+        if "contradicted_by" in reply and not reply["sources"]:
+            passage = printable(_evidence(reply["contradicted_by"], reply["label"], 50))
+            blocks.append(b.Paragraph(f"Against {quote(reply['label'])}: {passage}"))
     noun = "passage" if record.by == "part" else record.by
     removed = "hidden" if record.knockout else "deleted"
     notes = [f"A {noun} is cited if the words are far less likely with it {removed}."]

@@ -132,6 +132,9 @@ def _projection_texts(head: ModelHead, size: int) -> tuple[str, str, str]:
     if is_cross:
         q += " Each row is named for the token that it goes on to produce."
     k = f"It is {source} times W_K, another learned matrix{then}."
+    v += " It is normalised too." * layer.v_norm
+    if layer.keys_from is not None:
+        k = v = f"This layer makes none, and takes those of layer {layer.keys_from:d}."
     if layer.key_heads < layer.heads:
         k += (
             f" {layer.heads:d} query heads share {plural(layer.key_heads, 'key head')}, "

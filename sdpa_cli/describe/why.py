@@ -16,7 +16,7 @@ from sdpa_cli.formatting import (
 )
 from sdpa_cli.options import CLASSIFYING, Method
 from sdpa_cli.records import Json
-from sdpa_cli.records.effects import Effects, Outcome
+from sdpa_cli.records.effects import MIN_AGREEMENT, Effects, Outcome
 from sdpa_cli.records.json_form import round_probability
 from sdpa_cli.text import captions
 from sdpa_cli.types import ShellCommand
@@ -31,6 +31,7 @@ MAX_REPLY = 1200  # characters of a reply that are printed
 MIN_LOG_ODDS = 0.1  # a change of a tenth in the odds
 MIN_SCORE_SHARE = 0.01  # of a cosine or a raw score, or of 1 if that is larger
 SCALE_FLOOR = 5
+MAX_SHORTFALL = 0.25  # of what integrated gradients should sum to
 
 EFFECTS: dict[Method, str] = {
     "occlusion": "the fall in {score}",
@@ -40,7 +41,6 @@ EFFECTS: dict[Method, str] = {
 }
 """What a method's number is."""
 
-MIN_AGREEMENT = 0.7  # below this correlation, the estimates explain under half of the effects
 
 AnyEffects = TypeVar("AnyEffects", bound=Effects)
 Row = TypeVar("Row", bound=Outcome)
@@ -69,7 +69,10 @@ class Why(ABC, Generic[AnyEffects, Row]):
         self.has_finding = abs(self.rows[0].effect or 0) >= self.min_effect
         unmeasured = [row for row in self.rows if row.effect is None and row.estimate is not None]
         self.is_partial = bool(unmeasured)  # then a picture of all rows can only have estimates
-        self.has_picture = not unmeasured or (record.agreement or 0) >= MIN_AGREEMENT
+        allowed = max(MAX_SHORTFALL * abs(record.total or 0), SCALE_FLOOR * self.min_effect)
+        self._falls_short = abs(record.shortfall or 0) > allowed
+        is_sound = (record.agreement or 0) >= MIN_AGREEMENT and not self._falls_short
+        self.has_picture = not unmeasured or is_sound
         self.pictured: Literal["effect", "estimate"] = "estimate" if unmeasured else "effect"
 
     @abstractmethod
@@ -349,6 +352,8 @@ class Why(ABC, Generic[AnyEffects, Row]):
                 f"{text} The estimates agree with those effects{correlation}, though another "
                 f"{self.noun} may still matter more."
             )
+        if self._falls_short:
+            return f"{text} The estimates don't add up, so they rank nothing. Raise --runs."
         verdict = "can't be judged by" if agreement is None else "agree badly with"
         return (
             f"{text} The estimates {verdict} those effects{correlation}, so they rank nothing, and "

@@ -182,8 +182,7 @@ def both_scores(score: float, against: float) -> str:
 
 
 def recovered_sentence(share: float) -> str:
-    sentence = f"The circuit, with every MLP, recovers {format_fixed(100 * share, 0)}% of the gap."
-    return sentence + " The other heads together work against the answer." * (share > 1.05)
+    return f"The circuit, with every MLP, recovers {format_fixed(100 * share, 0)}% of the gap."
 
 
 def component_noun(by: str | None) -> str:

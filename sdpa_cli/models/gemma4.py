@@ -45,11 +45,11 @@ class Gemma4(Gemma2):
         self.embeds_each_layer = self.layer_width > 0
         self.experts_per_token = config.get("enable_moe_block") and config.count("top_k_experts")
         self.first_sharing = self.sizes.layers - config.count("num_kv_shared_layers", 0, least=0)
+        self.last_own = {kind: n for n, kind in enumerate(self.types[: max(self.first_sharing, 0)])}
         if self.first_sharing < self.sizes.layers:
-            last_own = {kind: n for n, kind in enumerate(self.types[: max(self.first_sharing, 0)])}
-            if last_own.keys() != set(self.types):
+            if self.last_own.keys() != set(self.types):
                 config.refuse("layers that share the keys of no earlier layer")
-            self.last_restart = min(last_own.values())
+            self.last_restart = min(self.last_own.values())
 
     def read_layer_types(self, config: Config) -> list[str]:
         types = layer_types(config, self.sizes.layers, lambda index: (index + 1) % 6 > 0)
@@ -119,6 +119,8 @@ class Gemma4(Gemma2):
             window=self.window if kind == SLIDING else None,
             rotated=rotary.size,
             normed=True,
+            normed_values=True,
+            keys_from=self.last_own[kind] if index >= self.first_sharing else None,
         )
         return (yield from attend(batch, spec, x, q, shared[f"{kind} k"], shared[f"{kind} v"]))
 

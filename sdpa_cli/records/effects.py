@@ -15,6 +15,7 @@ from sdpa_cli.records.base import HeadScores
 from sdpa_cli.records.json_form import Json, optional, round_probability, stored, to_json
 from sdpa_cli.types import Array, Kind, Part, Span
 
+MIN_AGREEMENT = 0.7  # below this correlation, estimates explain under half of the effects
 MIN_GAP = 0.01  # between the scores of two texts, for an effect to be given as a share of it
 
 
@@ -153,6 +154,7 @@ class Reply(TypedDict):
     effects: list[float | None]
     sources: list[int]
     drop: float  # in its log-odds, without its sources
+    contradicted_by: NotRequired[str]  # the passage, or the piece of it that --check read
     verdict: NotRequired[Verdict]  # of --check
     verdict_probability: NotRequired[float]
 

@@ -13,7 +13,7 @@ from sdpa_cli.errors import Notice
 from sdpa_cli.formatting import printable
 from sdpa_cli.options import STEP_FORMATS, StepName
 from sdpa_cli.records.base import Record
-from sdpa_cli.records.json_form import Json, rounded, stored, to_json
+from sdpa_cli.records.json_form import Json, optional, rounded, stored, to_json
 from sdpa_cli.records.maps_json import axes_record, read_axes
 from sdpa_cli.text import captions
 from sdpa_cli.types import Array, MapAxes, Mask, OutputNeeds
@@ -64,6 +64,8 @@ class Architecture:
     rotary_dimensions: int = 0
     rotary_gain: float = 1
     qk_norm: bool = False
+    v_norm: bool = optional(False)
+    keys_from: int | None = optional()  # the earlier layer whose keys and values are used
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

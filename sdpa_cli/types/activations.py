@@ -52,6 +52,8 @@ class AttentionSpec:
     gain: float = 1  # what rotary scaling multiplies those by
     normed: bool = False  # Q and K were normalised (QK-norm)
     sinks: Array | None = None  # [heads]: a learned score in each softmax, which has no key
+    keys_from: int | None = None  # an earlier layer, whose keys and values this one uses
+    normed_values: bool = False
     gate: Array | None = None  # [tokens, heads, dᵥ]: multiplies the heads' outputs
 
 

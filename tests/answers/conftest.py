@@ -9,13 +9,13 @@ from tests.reference.task_cases import ANSWERS, CASES, LAYOUTS, assemble
 
 @pytest.fixture(scope="session")
 def layouts():
-    return json.loads(LAYOUTS.read_text())
+    return json.loads(LAYOUTS.read_text("utf-8"))
 
 
 @pytest.fixture(scope="session")
 def expected():
     """What transformers answered, by the name of a checkpoint or of a question."""
-    return json.loads(ANSWERS.read_text())
+    return json.loads(ANSWERS.read_text("utf-8"))
 
 
 @pytest.fixture(scope="session")

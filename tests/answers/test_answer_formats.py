@@ -128,7 +128,7 @@ def test_hostile_text_stays_text_in_why(model, page_of, by):
 @pytest.mark.parametrize("question", ["predict", "why", "attention"])
 def test_a_checkpoints_hostile_labels_stay_text(folder, page_of, tmp_path, question):
     copy = shutil.copytree(folder("bert/classes"), tmp_path / "copy")
-    config = json.loads((copy / "config.json").read_text())
+    config = json.loads((copy / "config.json").read_text("utf-8"))
     labels = {n: f"=<img src=x>[/b]$_$\x1b[2J{n}" for n in range(3)}
     write_json(copy / "config.json", config | {"id2label": labels})
     result = getattr(sdpa_cli.load(copy), question)(SHORT)

@@ -30,7 +30,7 @@ CLAIMS = [
 
 @pytest.mark.parametrize(("name", "repeats"), KNOCKOUT_MODELS)
 def test_knockout_is_the_mask_of_transformers(name, repeats, tmp_path):
-    expected = json.loads((TINY / "knockout.json").read_text())[f"{name}/{repeats}"]
+    expected = json.loads((TINY / "knockout.json").read_text("utf-8"))[f"{name}/{repeats}"]
     assert (expected["tokens"] > 512) == (repeats > 1)
     model = sdpa_cli.load(altered(name, tmp_path, max_position_embeddings=4096))
     text, phrases = knockout_prompt(repeats)
@@ -84,13 +84,14 @@ def test_the_question_is_never_a_source(real):
 
 def test_a_flat_log_is_checked_in_one_command(real, visit, tmp_path):
     rows = [{"q": "What is true?", "notes": [note], "reply": claim} for note, claim, _ in CLAIMS]
-    (tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
     command = "batch", tmp_path / "log.jsonl", "-m", real("smollm2"), "--ask", "why"
     command += "--column", "q", "--set", "documents=notes", "--set", "target=reply"
     command += "--each", "sentence", "--check", real("nli")
     run = sdpa(*command, "--json")
     assert [one["replies"][0]["verdict"] for one in run.records] == [row[2] for row in CLAIMS]
     SCHEMA.validate(run.records[0])
+    assert run.records[0]["replies"][0]["contradicted_by"] == REFUND
     first = json.dumps(run.records[0])
     assert "contradicted" in sdpa("render", "-", stdin=first).prose
     table = csv.DictReader(sdpa("render", "-", "-f", "csv", stdin=first).out.splitlines())
@@ -109,5 +110,7 @@ def test_the_end_of_a_passage_longer_than_the_checker_reads_counts(real):
     asked = {"messages": chat, "each": "sentence", "check": checker}
     reply = model.why(target="Refunds are issued within 14 days.", **asked).replies[0]
     assert reply["verdict"] == "supported"
+    with pytest.raises(InputError, match="only the question"):
+        model.why("When?", chat=True, target="Now.", each="sentence", check=checker)
     with pytest.raises(InputError, match="too long"):
         model.why(target="so " * 600, **asked)

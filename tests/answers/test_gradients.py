@@ -134,18 +134,30 @@ def test_an_effect_is_always_measured(by, folder, model):
 
 
 @pytest.mark.parametrize("by", ["word", "head"])
-def test_a_mean_of_estimates_says_so(by, model):
-    asked = {"by": by, "method": "gradient", "runs": 2, "answer": "red"}
-    results = [model("bert/classes").why(text, **asked) for text in (SHORT, "so the fox slept in")]
-    mean = sdpa_cli.mean(results)
+def test_a_mean_of_estimates_says_so_and_needs_agreement(by, model):
+    why, texts = model("bert/classes").why, (SHORT, "so the fox slept in")
+    results = [why(text, by=by, method="gradient", runs=2, answer="red") for text in texts]
+
+    def mean_with(agreement):
+        return sdpa_cli.mean([one.to_dict() | {"agreement": agreement} for one in results])
+
+    mean = mean_with(0.9)
     assert "by estimates" in str(mean) and "estimate" in mean.encode("csv").content.decode()
     if by == "head":
-        np.testing.assert_allclose(
-            mean.mean, np.mean([one.estimates for one in results], 0), atol=1e-5
-        )
+        expected = np.mean([one.estimates for one in results], 0)
+        np.testing.assert_allclose(mean.mean, expected, atol=1e-5)
         assert json.loads(mean.encode("json").content)["measure"] == "estimate"
+    with pytest.raises(InputError, match="rank nothing"):
+        mean_with(0.5)
     with pytest.raises(InputError, match="method"):
-        sdpa_cli.mean([results[0], model("bert/classes").why(SHORT, by=by, answer="red")])
+        sdpa_cli.mean([results[0], why(SHORT, by=by, answer="red")])
+
+
+def test_integrated_gradients_that_do_not_add_up_rank_nothing(real):
+    text = "The plot was thin, but the two leads were so charming and funny that I never once"
+    text += " looked at my watch during it."
+    said = " ".join(str(sdpa_cli.load(real("sst2")).why(text, method="integrated", runs=2)).split())
+    assert "don't add up" in said and "Shaded" not in said
 
 
 def test_what_a_gradient_cannot_do_is_refused(real):

@@ -31,7 +31,7 @@ def test_zero_shot_classes(real):
 
 
 def test_zero_shot_classes_are_compared_with_labels(real, tmp_path):
-    (tmp_path / "a.csv").write_text(f"text,topic\n{CHARGED},Billing\n{CHARGED},praise\n")
+    (tmp_path / "a.csv").write_text(f"text,topic\n{CHARGED},Billing\n{CHARGED},praise\n", "utf-8")
     command = (
         "batch",
         tmp_path / "a.csv",
@@ -97,12 +97,13 @@ def test_sets_that_cannot_be_used(folder):
     why = "why", SHORT, "--answer", " he", "--answer"
     assert '" zebra" is' in refused(*why, " zebra", "-m", GPT2)
     assert "both" in refused(*why, " the", "--versus", " he", "-m", GPT2)
+    assert "one answer" in sdpa("predict", SHORT, "-m", GPT2, "--answer", "he,so", "--json").err
     assert "once each" in refused(*why, "red", "-m", folder("bert/classes"))
 
 
 def test_the_greater_than_circuit_in_five_commands(real):
     """Hanna, Liu and Variengien 2023 find MLPs 8 to 11, and head 9.1."""
-    assert len(list(csv.DictReader(YEARS.read_text().splitlines()))) == 20
+    assert len(list(csv.DictReader(YEARS.read_text("utf-8").splitlines()))) == 20
     prompts = "batch", YEARS, "-m", real("gpt2"), "--json", "--ask", "why"
     prompts += "--set", "answer=later", "--set", "versus=earlier", "--set", "against=corrupted"
 

@@ -9,7 +9,7 @@ import sdpa_cli
 from sdpa_cli.errors import InputError
 from tests.support import GPT2, SCHEMA, T5, TINY, refused, sdpa
 
-REFERENCE = json.loads((TINY / "patching.json").read_text())
+REFERENCE = json.loads((TINY / "patching.json").read_text("utf-8"))
 LIKELIHOODS = REFERENCE.pop("likelihood")
 TEXT = "so the dog slept in"
 IOI = "When Mary and John went to the store, John gave a drink to"

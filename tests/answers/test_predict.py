@@ -68,7 +68,7 @@ def test_focus_chooses_a_word_or_a_mask(model, expected):
 
 def test_task_chooses_where_the_config_is_ambiguous(folder, expected, tmp_path):
     copy = shutil.copytree(folder("gpt2/tokens"), tmp_path / "copy")
-    config = json.loads((copy / "config.json").read_text())
+    config = json.loads((copy / "config.json").read_text("utf-8"))
     del config["architectures"]
     write_json(copy / "config.json", config)
     record = sdpa_cli.load(copy).predict(TEXT, task="tokens").to_dict()

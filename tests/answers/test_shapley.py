@@ -160,7 +160,7 @@ QUESTION = {"role": "user", "content": "who slept"}
 
 def with_template(tmp_path, template):
     folder = altered("llama-bf16", tmp_path)
-    (folder / "chat_template.jinja").write_text(template)
+    (folder / "chat_template.jinja").write_text(template, "utf-8")
     return sdpa_cli.load(folder)
 
 

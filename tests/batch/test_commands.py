@@ -19,7 +19,7 @@ OTHERS = ["the dog slept", "a fox was late", "so he was", "the brown dog"]
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    layouts, made = json.loads(LAYOUTS.read_text()), {}
+    layouts, made = json.loads(LAYOUTS.read_text("utf-8")), {}
 
     def assembled(name):
         if name not in made:
@@ -159,7 +159,9 @@ def test_the_textbook_model_has_no_answer():
 def test_csv_has_one_header_and_kept_cells_stay_text(classifier, tmp_path, ask, kept):
     cells = ["007", "=1+1", "-1", 'a,"b"\nc', "a\r=1"]
     path = tmp_path / "in.jsonl"
-    path.write_text("".join(json.dumps({"text": FOX, "label": cell}) + "\n" for cell in cells))
+    path.write_text(
+        "".join(json.dumps({"text": FOX, "label": cell}) + "\n" for cell in cells), "utf-8"
+    )
     run = sdpa("batch", path, "-m", classifier, "--ask", ask, *"--keep label -f csv -o -".split())
     found = {row["line"]: row[kept] for row in csv_rows(run)}
     assert found == dict(zip("12345", ["007", "'=1+1", *cells[2:]], strict=True))
@@ -192,7 +194,7 @@ def test_only_rows_that_changed_are_redone(classifier, tmp_path):
     assert manifest(tmp_path / "out")[2]["source"]["columns"] == {"id": "3"}
     assert "3 texts written" in run(*rows, ask="why")
     for record, (own, text, passage) in zip(manifest(tmp_path / "out"), rows, strict=True):
-        saved = json.loads((tmp_path / "out" / record["files"][0]).read_text())
+        saved = json.loads((tmp_path / "out" / record["files"][0]).read_text("utf-8"))
         assert (saved["text"], saved["pair"], saved["by"]) == (text, passage, "word")
         assert record["source"] == saved["source"] and record["set"] == {"pair": passage}
         assert record["source"]["columns"] == {"id": own} and record["answer"] == saved["answer"]

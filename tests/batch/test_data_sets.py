@@ -108,7 +108,8 @@ def test_diff_of_two_columns_or_two_models(tmp_path):
     assert run.json["source"]["line"] == 2
     sdpa(*options, "-m", GPT2, "-f", "png,json,csv", "-o", tmp_path, stdin="the dog\na fox")
     assert (
-        json.loads(min(tmp_path.glob("*.json")).read_text())["compared"]["second"]["model"] == GPT2
+        json.loads(min(tmp_path.glob("*.json")).read_text("utf-8"))["compared"]["second"]["model"]
+        == GPT2
     )
     assert "--set other" in refused(*options, "--json", stdin="the dog")
 
@@ -252,7 +253,7 @@ def test_a_large_report_says_how_many_texts_it_holds(tmp_path):
     count = report.MAX_CARDS + 3
     options = "--ask", "predict", "--answer", "in", "-m", GPT2, "-o", tmp_path / "a.html"
     sdpa("batch", "-", *options, stdin="a\n" * count)
-    page = (tmp_path / "a.html").read_text()
+    page = (tmp_path / "a.html").read_text("utf-8")
     assert (
         f"lists {count - 3:,} of {count:,} texts" in page
         and f"{count:,} texts from standard input" in page

@@ -61,7 +61,9 @@ def test_the_sample_texts(work):
 def test_names_are_safe_distinct_and_in_order(work):
     for path in ("in/a/notes.txt", "in/b/notes.txt", "in/b/Notes.txt.", "in/.git/x", "in/.hidden"):
         (work / path).parent.mkdir(parents=True, exist_ok=True)
-        (work / path).write_text("con\ncon\n" + "\n" * 8 + f"../../é {HOSTILE}. Go on. Go on.\n")
+        (work / path).write_text(
+            "con\ncon\n" + "\n" * 8 + f"../../é {HOSTILE}. Go on. Go on.\n", "utf-8"
+        )
     batch("in.txt", "--split", "sentence", path="in", formats="json,csv")
     records = manifest(work / "out")
     names = [name for record in records for name in record["files"]]
@@ -83,7 +85,7 @@ def test_its_own_output_is_not_input(work):
 
 
 def test_a_bad_text_fails_alone(work):
-    (work / "in.txt").write_text("a fox\n" + "dog " * 99 + "\nthe dog\n")
+    (work / "in.txt").write_text("a fox\n" + "dog " * 99 + "\nthe dog\n", "utf-8")
     (work / "b.pdf").write_text("%PDF-1.4")
     run = batch("b.pdf", code=1)
     assert "in.txt:2: The text has 101 tokens" in run.err and "b.pdf is a PDF" in run.err
@@ -126,7 +128,7 @@ def test_a_model_saved_again_is_redone(work):
     batch("-m", folder)
     before = outputs(work)
     (folder / "config.json").write_text(
-        (folder / "config.json").read_text().replace("gelu", "relu")
+        (folder / "config.json").read_text("utf-8").replace("gelu", "relu"), "utf-8"
     )
     batch("-m", folder)
     assert len(rewritten(before, outputs(work))) == 3
@@ -150,7 +152,7 @@ def test_files_of_the_user_are_never_touched(work):
     assert "in the way" in batch("--force", code=1).err
     (work / "in.txt").write_text("other\n")
     batch()
-    assert [path.read_text() for path in mine] == ["mine"] * 2 and len(outputs(work)) == 2
+    assert [path.read_text("utf-8") for path in mine] == ["mine"] * 2 and len(outputs(work)) == 2
 
 
 @pytest.mark.parametrize("name", ["index.html", "manifest.jsonl"])
@@ -158,7 +160,9 @@ def test_a_manifest_or_gallery_of_the_user_stops_the_run(name, work):
     (work / "out").mkdir()
     (work / "out" / name).write_text("mine")
     assert "in the way" in refused("batch", "in.txt", "-m", BERT, "-o", "out")
-    assert {path.name: path.read_text() for path in (work / "out").iterdir()} == {name: "mine"}
+    assert {path.name: path.read_text("utf-8") for path in (work / "out").iterdir()} == {
+        name: "mine"
+    }
 
 
 def assert_finishes(work, count):
@@ -174,7 +178,7 @@ def assert_finishes(work, count):
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_the_same_command_finishes_a_stopped_run(sent, code, work):
-    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(3000)))
+    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(3000)), "utf-8")
     process = start("batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json")
     while process.poll() is None and not any((work / "out").glob("[0-9]*")):
         time.sleep(0.005)
@@ -185,7 +189,7 @@ def test_the_same_command_finishes_a_stopped_run(sent, code, work):
 
 
 def test_the_same_command_finishes_after_a_full_disk(work):
-    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(100)))
+    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(100)), "utf-8")
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))  # noqa: E731
     process = start("batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json", preexec_fn=limit)
     assert b"same command" in process.communicate()[1] and process.returncode == 2
@@ -193,7 +197,7 @@ def test_the_same_command_finishes_after_a_full_disk(work):
 
 
 def test_shards_share_a_folder(work):
-    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(200)))
+    (work / "in.txt").write_text("".join(f"dog {n}\n" for n in range(200)), "utf-8")
     options = "batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json", "--jobs", 1, "--shard"
     shards = [start(*options, f"{index}/3") for index in range(3)]
     assert [shard.wait() for shard in shards] == [0] * 3
@@ -203,10 +207,10 @@ def test_shards_share_a_folder(work):
 
 def test_shards_move_the_outputs_of_a_line_once_between_them(work):
     lines = [f"{'dog ' * 10}{n}\n" for n in range(60)]  # their names differ only in the line
-    (work / "in.txt").write_text("".join(lines))
+    (work / "in.txt").write_text("".join(lines), "utf-8")
     batch(formats="html")
     pages = [(work / "out" / name).read_bytes() for name in outputs(work)]
-    (work / "in.txt").write_text("".join(["top\n", *lines]))
+    (work / "in.txt").write_text("".join(["top\n", *lines]), "utf-8")
     options = "batch", "in.txt", "-m", BERT, "-o", "out", "-f", "json", "--jobs", 1, "--shard"
     shards = [start(*options, f"{index}/3") for index in range(3)]
     assert [shard.wait() for shard in shards] == [0] * 3

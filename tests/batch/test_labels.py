@@ -89,7 +89,7 @@ def test_another_label_column_is_graded_again(batch, tmp_path):
             f"--keep first,second --label {column} {FOLDER}", "text,first,second", f"{FOX},good,bad"
         )
         (path,) = tmp_path.glob("sdpa-out/[0-9]*.json")
-        assert json.loads(path.read_text())["correct"] is correct
+        assert json.loads(path.read_text("utf-8"))["correct"] is correct
 
 
 def test_only_wrong_keeps_the_wrong_answers_and_resumes(batch, tmp_path):

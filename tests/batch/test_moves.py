@@ -21,7 +21,7 @@ NOTES = "a fox\nthe dog\n"
 def work(tmp_path):
     for folder in "AB":
         (tmp_path / "project" / folder).mkdir(parents=True)
-        (tmp_path / "project" / folder / "notes.txt").write_text(NOTES + f"in {folder}\n")
+        (tmp_path / "project" / folder / "notes.txt").write_text(NOTES + f"in {folder}\n", "utf-8")
     return tmp_path / "project"
 
 
@@ -67,7 +67,7 @@ def test_a_column_is_the_same_whether_given_or_detected(work):
 def test_outputs_follow_their_line_and_those_that_name_it_are_outdated(work):
     batch(work, "A", formats="png,json")
     pictures = [(work / "out" / r["files"][1]).read_bytes() for r in manifest(work / "out")]
-    (work / "A" / "notes.txt").write_text("new\n" + NOTES + "in A\n")
+    (work / "A" / "notes.txt").write_text("new\n" + NOTES + "in A\n", "utf-8")
     assert "3 outdated files. Add --prune" in batch(work, "A", formats="html")
     moved = manifest(work / "out")[1:]
     assert [(work / "out" / r["files"][1]).read_bytes() for r in moved] == pictures
@@ -108,7 +108,7 @@ def test_inputs_that_have_gone_stay_until_they_are_pruned(work):
     assert [r["source"]["file"] for r in manifest(work / "out")] == (
         ["A/memo.txt"] * 3 + ["B/notes.txt"] * 3
     )
-    assert edited.read_text() == "mine"
+    assert edited.read_text("utf-8") == "mine"
 
 
 @pytest.mark.parametrize("notes", ["the dog\n", "new\n" + NOTES], ids=["deleted", "moved"])
@@ -116,9 +116,9 @@ def test_an_edited_output_that_leaves_the_manifest_is_named_once(work, notes):
     batch(work, "A")
     edited = min((work / "out").glob("01*.json"))
     edited.write_text("mine")
-    (work / "A" / "notes.txt").write_text(notes)
+    (work / "A" / "notes.txt").write_text(notes, "utf-8")
     assert f"1 file that you edited (out/{edited.name})" in batch(work, "A")
-    assert edited.read_text() == "mine" and "edited" not in batch(work, "A")
+    assert edited.read_text("utf-8") == "mine" and "edited" not in batch(work, "A")
 
 
 def test_an_emptied_file_loses_its_outputs_and_an_unreadable_one_keeps_them(work):
@@ -133,7 +133,7 @@ def test_an_emptied_file_loses_its_outputs_and_an_unreadable_one_keeps_them(work
 def test_a_copy_of_a_project_is_done_and_is_independent(work):
     batch(work, "A")
     copy = shutil.copytree(work, work.with_name("copy"))
-    (copy / "A" / "notes.txt").write_text(NOTES)
+    (copy / "A" / "notes.txt").write_text(NOTES, "utf-8")
     assert "2 already done, 1 file removed" in batch(work, copy / "A", out=copy / "out")
     assert len(outputs(work / "out")) == 3
 
@@ -198,7 +198,7 @@ def test_output_that_is_sent_to_an_input_is_refused(path, work):
     with notes.open("ab") as end, notes.open("rb") as top:
         run = start("batch", path, "--json", *OPTIONS, stdin=top, stdout=end, cwd=notes.parent)
         assert b"own results" in run.communicate(timeout=60)[1] and run.returncode == 2
-    assert notes.read_text() == NOTES + "in A\n"
+    assert notes.read_text("utf-8") == NOTES + "in A\n"
 
 
 @pytest.fixture
@@ -229,7 +229,7 @@ def test_a_released_folder_is_not_confused_by_a_file_of_the_same_name(released, 
 
 def test_a_released_folder_follows_a_moved_line_and_a_deleted_input(released):
     pictures = sorted(path.read_bytes() for path in released.glob("out/*notes*.png"))
-    (released / "notes.txt").write_text("\n" + (released / "notes.txt").read_text())
+    (released / "notes.txt").write_text("\n" + (released / "notes.txt").read_text("utf-8"), "utf-8")
     (released / "reviews.csv").unlink()
     said = batch(released, ".", "--split", "sentence", "--dpi", 30, code=1)
     assert "1 text whose input has gone (reviews.csv)" in said

@@ -18,7 +18,7 @@ TABLE = "text,label\na fox,good\nso he,good\n,bad\na fox,=1\x1b[2J\n"
 def batch(tmp_path):
     model = altered("bert-classifier-f16", tmp_path, id2label={"0": "Bad", "1": "Good"})
     (tmp_path / "d").mkdir()
-    (tmp_path / "d/in.csv").write_text(TABLE)
+    (tmp_path / "d/in.csv").write_text(TABLE, "utf-8")
     return lambda options, code=1: sdpa(
         "batch", "-m", model, "-j", 1, *options.split(), cwd=tmp_path, code=code
     )
@@ -26,7 +26,7 @@ def batch(tmp_path):
 
 def test_a_csv_of_answers_has_a_row_for_each_text(batch, tmp_path):
     assert batch("d --ask predict --label label -o a.csv").out == ""
-    rows = list(csv.DictReader(io.StringIO((tmp_path / "a.csv").read_text())))
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "a.csv").read_text("utf-8"))))
     assert [(row["line"], row["answer"], row["correct"]) for row in rows] == [
         ("2", "Good", "1"),
         ("3", "Bad", "0"),
@@ -58,7 +58,9 @@ def test_results_are_not_read_again_nor_lost_to_a_failed_run(batch, tmp_path, na
 def test_an_input_or_an_unknown_kind_of_file_is_not_written(batch, tmp_path):
     assert "also an input" in batch("d -o d/in.csv", code=2).err
     assert "can't write wrong.xlsx" in batch("d -o wrong.xlsx", code=2).err
-    assert (tmp_path / "d/in.csv").read_text() == TABLE and not (tmp_path / "wrong.xlsx").exists()
+    assert (tmp_path / "d/in.csv").read_text("utf-8") == TABLE and not (
+        tmp_path / "wrong.xlsx"
+    ).exists()
 
 
 def test_a_report_by_sentence_has_its_accuracy_title_and_theme(batch, tmp_path, visit):
@@ -99,7 +101,7 @@ def test_a_reports_search_and_pictures(tmp_path, visit):
 
 
 def test_a_closed_pipe_for_messages_does_not_stop_the_run(tmp_path):
-    (tmp_path / "a.txt").write_text("a fox\n\x01\n" * 20)
+    (tmp_path / "a.txt").write_text("a fox\n\x01\n" * 20, "utf-8")
     with start("batch", tmp_path / "a.txt", "-m", BERT, "-f", "json", "-o", tmp_path / "o") as run:
         run.stderr.close()
     assert run.returncode == 1 and len(manifest(tmp_path / "o")) == 40

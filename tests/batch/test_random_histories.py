@@ -121,11 +121,11 @@ class Project(RuleBasedStateMachine):
     def write(self, which, lines):
         self.lines[which] = lines
         header = ["text"] if self.paths[which].endswith(".csv") else []
-        (self.root / self.paths[which]).write_text("\n".join(header + lines) + "\n")
+        (self.root / self.paths[which]).write_text("\n".join(header + lines) + "\n", "utf-8")
 
     def write_mine(self, name):
         self.mine[name] = f"mine, {len(self.mine)}"
-        (self.out / name).write_text(self.mine[name])
+        (self.out / name).write_text(self.mine[name], "utf-8")
 
     def batch(self, inputs, *more, formats, options, start=".", absolute=False, column=()):
         paths = [*(self.root / self.paths[which] for which in inputs), self.out]
@@ -199,7 +199,7 @@ class Project(RuleBasedStateMachine):
 
     @invariant()
     def the_files_of_the_user_are_there(self):
-        assert {name: (self.out / name).read_text() for name in self.mine} == self.mine
+        assert {name: (self.out / name).read_text("utf-8") for name in self.mine} == self.mine
 
     @rule(**RUNS)
     def finish(self, **how):

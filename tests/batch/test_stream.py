@@ -112,7 +112,7 @@ def test_each_line_is_answered_as_it_arrives():
 
 
 def test_a_closed_pipe_ends_quietly(tmp_path):
-    (tmp_path / "a.txt").write_text(f"{THOMAS}\n" * 5000)
+    (tmp_path / "a.txt").write_text(f"{THOMAS}\n" * 5000, "utf-8")
     process = start("batch", tmp_path / "a.txt", "--json", "-m", BERT)
     process.stdout.readline()
     process.stdout.close()

@@ -15,7 +15,7 @@ import numpy as np
 
 import sdpa_cli
 from sdpa_cli.analysis.why.experiment import MEASURED
-from sdpa_cli.describe.why import MIN_AGREEMENT
+from sdpa_cli.records.effects import MIN_AGREEMENT
 
 SENTENCES = 100
 

@@ -43,7 +43,7 @@ def write(path, layers, width, inner, size):
     """As in Q4_K_M, the output and half of the value and down projections are Q6_K."""
     folder = sdpa_cli.load("smollm2").loaded.folder.path
     metadata = gguf_writer.vocabulary(
-        folder, json.loads((folder / "config.json").read_text()), "smollm"
+        folder, json.loads((folder / "config.json").read_text("utf-8")), "smollm"
     )
     spare = VOCABULARY - len(metadata["tokenizer.ggml.tokens"])
     metadata["tokenizer.ggml.tokens"] += [f"spare{n}" for n in range(spare)]
@@ -111,7 +111,7 @@ def memory(file):
     peak = [0]
 
     def watch(process):
-        lines = Path(f"/proc/{process}/status").read_text().splitlines()
+        lines = Path(f"/proc/{process}/status").read_text("utf-8").splitlines()
         peak.extend(int(line.split()[1]) for line in lines if line.startswith("RssAnon"))
 
     seconds = run(SDPA, "show", FOX, "-m", file, watch=watch).seconds

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 side, name, file, reply, output = sys.argv[1:]
-prompt = Path(file).read_text()
+prompt = Path(file).read_text("utf-8")
 
 
 def ours():

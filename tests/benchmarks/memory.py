@@ -94,9 +94,9 @@ def measure(title, *arguments):
     def watch(pid):
         nonlocal peak
         with suppress(OSError, TypeError):
-            family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+            family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text("utf-8").split()]
             sizes = (
-                re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{p}/status").read_text())[1]
+                re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{p}/status").read_text("utf-8"))[1]
                 for p in family
             )
             peak = max(peak, sum(map(int, sizes)))
@@ -138,7 +138,7 @@ def main(work):
     for output in (["--json"], ["-f", "json", "-o", work / "out"]):
         for count in (10_000, 100_000):
             (work / "texts.txt").write_text(
-                "".join(f"{short[n % 1000]} {n}\n" for n in range(count))
+                "".join(f"{short[n % 1000]} {n}\n" for n in range(count)), "utf-8"
             )
             shutil.rmtree(work / "out", ignore_errors=True)
             where = "into a folder" if output[1:] else "streamed"

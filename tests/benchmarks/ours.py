@@ -14,7 +14,7 @@ from sdpa_cli.types import Source
 
 if __name__ == "__main__":
     name, file = sys.argv[1:]
-    model, texts = sdpa_cli.load(name), Path(file).read_text().splitlines()
+    model, texts = sdpa_cli.load(name), Path(file).read_text("utf-8").splitlines()
     bulk = prepare(model, "show", ["json"], {"truncate": True})
     bulk.answers([Request(text, Source(file, 1)) for text in texts[:32]])
     start = time.perf_counter()

@@ -64,9 +64,9 @@ if task == "show":
     ((ids, mean),) = attention([given])
     print(tokenizer.convert_ids_to_tokens(ids), mean.round(3), sep="\n")
 else:
-    texts = Path(given).read_text().splitlines()
+    texts = Path(given).read_text("utf-8").splitlines()
     if task == "pictures":
-        folder, sizes = Path(sys.argv[4]), Path(sys.argv[5]).read_text().splitlines()
+        folder, sizes = Path(sys.argv[4]), Path(sys.argv[5]).read_text("utf-8").splitlines()
         jobs = [
             (text, *result, folder / f"{number}.png", [int(n) for n in sizes[number].split()])
             for number, (text, result) in enumerate(zip(texts, attention(texts), strict=True))

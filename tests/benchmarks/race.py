@@ -89,8 +89,8 @@ def show(work):
 
 
 def earlier(work):
-    (work / "texts.txt").write_text("\n".join(sentences(500)))
-    (work / "few.txt").write_text("\n".join(sentences(100)))
+    (work / "texts.txt").write_text("\n".join(sentences(500)), "utf-8")
+    (work / "few.txt").write_text("\n".join(sentences(100)), "utf-8")
     heads = "why", IOI, "-m", "gpt2", "--bos", "--answer", "Mary", "--by", "head"
     races = {
         "`show`, minilm": (21, "show", FOX),
@@ -119,7 +119,7 @@ def onnx(work):
         check=True,
     )
     peer, texts = (sys.executable, HERE / "onnx_peer.py"), sentences(1000)
-    (work / "texts.txt").write_text("\n".join(texts))
+    (work / "texts.txt").write_text("\n".join(texts), "utf-8")
     races = {
         "`show`": (22, ("show", FOX), ("show", work, FOX)),
         "1,000 sentences to JSON": (
@@ -140,7 +140,7 @@ def onnx(work):
     seconds = ([one.seconds for one in side[1:]] for side in runs)
     row("only NumPy, Typer and the tokenizer loaded, against ONNX Runtime's `show`", *seconds)
 
-    (work / "texts.txt").write_text("\n".join(texts[:40]))
+    (work / "texts.txt").write_text("\n".join(texts[:40]), "utf-8")
     by_token = "--level", "token", "--special", "keep", "--json"
     ours = subprocess.check_output([SDPA, "batch", work / "texts.txt", *by_token])
     theirs = subprocess.check_output([*peer, "batch", work, work / "texts.txt"])
@@ -166,7 +166,7 @@ def writing(work):
 
 
 def warm(work, title, alias, texts):
-    (work / "texts.txt").write_text("\n".join(texts))
+    (work / "texts.txt").write_text("\n".join(texts), "utf-8")
     name = facts(alias)["model"]
     commands = (*OURS, name, work / "texts.txt"), (*PEER, "warm", name, work / "texts.txt")
     ours, theirs = in_turn(5, *(lambda c=c: float(run(*c).said.split()[-1]) for c in commands))
@@ -208,7 +208,7 @@ def prompt(work):
     name, gaps = facts("smollm2")["model"], []
     for length in (4000, 8000):
         text, reply = long_prompt(length)
-        (work / "prompt.txt").write_text(text)
+        (work / "prompt.txt").write_text(text, "utf-8")
 
         def side(which, reply=reply):
             arguments = which, name, work / "prompt.txt", reply, work / f"{which}.npy"
@@ -223,7 +223,7 @@ def prompt(work):
 
 
 def pictures(work):
-    (work / "texts.txt").write_text("\n".join(sentences(200)))
+    (work / "texts.txt").write_text("\n".join(sentences(200)), "utf-8")
 
     def ours():
         shutil.rmtree(work / "out", ignore_errors=True)
@@ -231,7 +231,7 @@ def pictures(work):
         sizes = (
             struct.unpack(">II", png.read_bytes()[16:24]) for png in sorted(work.glob("out/*.png"))
         )
-        (work / "sizes.txt").write_text("\n".join("{} {}".format(*size) for size in sizes))
+        (work / "sizes.txt").write_text("\n".join("{} {}".format(*size) for size in sizes), "utf-8")
         return seconds
 
     def theirs():

@@ -145,7 +145,7 @@ def test_only_one_factor_of_an_adapter_starts_at_zero(factor, count, tmp_path):
     ],
 )
 def test_a_config_with_fewer_layers(name, key, stack, tmp_path):
-    held = json.loads((TINY / name / "config.json").read_text())[key]
+    held = json.loads((TINY / name / "config.json").read_text("utf-8"))[key]
     (said,) = warnings(altered(name, tmp_path, **{key: held - 1}))
     assert f"hold {held} layers in {stack}, and its config.json calls for {held - 1}," in said
 

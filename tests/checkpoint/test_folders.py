@@ -54,7 +54,7 @@ def test_truncated_weights(kept, tmp_path):
 )
 def test_missing_and_damaged_files(file, content, said, tmp_path):
     path = altered("bert", tmp_path) / file
-    path.unlink() if content is None else path.write_text(content)
+    path.unlink() if content is None else path.write_text(content, "utf-8")
     assert said in show_error(path.parent)
 
 
@@ -103,7 +103,7 @@ def test_a_bare_byte_pair_vocabulary(name, tmp_path):
 )
 def test_a_batch_is_redone_when_a_token_list_that_is_read_changes(file, content, tmp_path):
     folder = altered("bert", tmp_path)
-    (tmp_path / "texts.txt").write_text(FOX)
+    (tmp_path / "texts.txt").write_text(FOX, "utf-8")
 
     def redone_after_change():
         command = "batch", "texts.txt", "-m", folder, "-o", "out", "-f", "json"
@@ -115,7 +115,7 @@ def test_a_batch_is_redone_when_a_token_list_that_is_read_changes(file, content,
         sdpa(*command, cwd=tmp_path)
         return output.stat().st_mtime_ns != before
 
-    (folder / file).write_text(content)
+    (folder / file).write_text(content, "utf-8")
     assert redone_after_change()
     (folder / "tokenizer_config.json").write_text('{"added_tokens_decoder": {}}')  # supersedes it
     assert not redone_after_change()

@@ -16,7 +16,7 @@ from tests.reference import check_gguf
 from tests.reference.recipes import TEXT
 from tests.support import FOX, LLAMA, SCHEMA, TINY, altered, reference, refused, sdpa
 
-TOKENS = json.loads((TINY / "gguf-tokens.json").read_text())
+TOKENS = json.loads((TINY / "gguf-tokens.json").read_text("utf-8"))
 
 
 def every_head(model):

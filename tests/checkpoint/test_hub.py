@@ -31,7 +31,7 @@ def test_fetches_shards_and_a_named_revision(hub):
     sdpa(*SHOW, "--revision", "v2", **hub.env)
     assert hub.requests[0][1] == "v2"
     assert {name for name in hub.files if name.startswith("model")} < hub.downloads()
-    assert (hub.cache / "models--owner--model/refs/v2").read_text() == COMMIT
+    assert (hub.cache / "models--owner--model/refs/v2").read_text("utf-8") == COMMIT
 
 
 def test_marian_gets_its_own_files_even_beside_a_tokenizer_json(hub):

@@ -25,7 +25,7 @@ def _run_from_the_root(monkeypatch):
 def copy_adapter(name, place, **settings):
     folder = shutil.copytree(ADAPTERS / name, place / name)
     config = folder / "adapter_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    config.write_text(json.dumps(json.loads(config.read_text("utf-8")) | settings))
     return folder
 
 
@@ -204,7 +204,7 @@ def test_spawned_workers_apply_the_adapter():
 def test_a_batch_is_redone_when_adapter_base_or_tokenizer_changes(tmp_path):
     base = shutil.copytree(TINY / "gpt2", tmp_path / "base")
     folder = copy_adapter("gpt2", tmp_path, base_model_name_or_path=str(base))
-    (tmp_path / "texts.txt").write_text(FOX)
+    (tmp_path / "texts.txt").write_text(FOX, "utf-8")
     out = tmp_path / "out"
 
     def written(*more):

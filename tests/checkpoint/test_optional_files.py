@@ -66,8 +66,8 @@ def test_only_a_hub_that_has_the_commit_can_say_that_a_file_is_absent(hub):
 def test_the_added_tokens_of_a_bare_vocabulary(hub, tmp_path):
     folder = altered("bert", tmp_path)
     make_bare(folder)
-    *words, _ = (folder / "vocab.txt").read_text().splitlines()
-    (folder / "vocab.txt").write_text("\n".join(words) + "\n")
+    *words, _ = (folder / "vocab.txt").read_text("utf-8").splitlines()
+    (folder / "vocab.txt").write_text("\n".join(words) + "\n", "utf-8")
     (folder / "added_tokens.json").write_text(json.dumps({"covid": len(words)}))
     hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
     cache_without(hub, "added_tokens.json")

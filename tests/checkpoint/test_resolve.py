@@ -29,7 +29,7 @@ def step(tmp_path):
 def serve_adapter(hub, below="", **settings):
     """Returns its files, which the Hub has under owner/adapter."""
     files = {below + path.name: path.read_bytes() for path in ADAPTER.glob("adapter_*")}
-    config = json.loads((ADAPTER / "adapter_config.json").read_text())
+    config = json.loads((ADAPTER / "adapter_config.json").read_text("utf-8"))
     config |= {"base_model_name_or_path": "owner/model"} | settings
     files[f"{below}adapter_config.json"] = json.dumps(config).encode()
     hub.others["owner/adapter"] = files

@@ -32,17 +32,17 @@ def shell(line, cwd):
     ],
 )
 def test_an_input_is_never_the_output(name, content, command, tmp_path):
-    (tmp_path / name).write_text(content)
+    (tmp_path / name).write_text(content, "utf-8")
     done = shell(f"sdpa {command}", tmp_path)
     assert done.returncode == 2 and "is also an input" in done.stderr
-    assert (tmp_path / name).read_text() == content
+    assert (tmp_path / name).read_text("utf-8") == content
 
 
 def test_a_path_with_a_space_may_follow_its_flag(tmp_path):
     shutil.copytree(BERT, tmp_path / "my model")
-    (tmp_path / "a.txt").write_text(FOX)
+    (tmp_path / "a.txt").write_text(FOX, "utf-8")
     sdpa("show", FOX, "-mmy model", "-omy file.json", cwd=tmp_path)
-    assert '"model": "my model"' in (tmp_path / "my file.json").read_text()
+    assert '"model": "my model"' in (tmp_path / "my file.json").read_text("utf-8")
     sdpa("batch", "a.txt", "-m", "textbook", "-omy out", "-f", "json", cwd=tmp_path)
     assert (tmp_path / "my out" / "manifest.jsonl").exists()
     for text in ("-omg so good", "-my word"):

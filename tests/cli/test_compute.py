@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import SCHEMA, TINY, refused, sdpa
 
-TORCH = json.loads((TINY / "formula.json").read_text())
+TORCH = json.loads((TINY / "formula.json").read_text("utf-8"))
 
 
 def compute(*options, **how):

@@ -1,7 +1,6 @@
 """System prompts, conversations, given replies and markup that is typed by hand."""
 
 import json
-import shlex
 import subprocess
 
 import numpy as np
@@ -30,7 +29,7 @@ def run_chat(command, messages, *options, model=LLAMA, how=sdpa, **more):
 
 def with_template(folder, template):
     copy = altered("llama-bf16", folder)
-    (copy / "chat_template.jinja").write_text(template)
+    (copy / "chat_template.jinja").write_text(template, "utf-8")
     return copy
 
 
@@ -84,10 +83,10 @@ def test_a_suggested_command_runs(command, is_piped, tmp_path):
     run = sdpa(
         *command, "--messages", "-" if is_piped else path, "-m", LLAMA, stdin=json.dumps(CHAT)
     )
-    line = run.out.splitlines()[-1].strip().replace("sdpa", shlex.join(SDPA), 1)
+    line = run.out.splitlines()[-1].strip().replace("sdpa", f'"{SDPA[0]}" -m sdpa_cli', 1)
     assert ("THE_SAME_MESSAGES" in line) == is_piped
-    line = line.replace("THE_SAME_MESSAGES", shlex.quote(str(path)))
-    out = subprocess.check_output(["bash", "-c", f"{line} --json"], env=environment())
+    line = line.replace("THE_SAME_MESSAGES", f'"{path}"')
+    out = subprocess.check_output(f"{line} --json", shell=True, env=environment())  # sh or cmd
     assert json.loads(out)["turn2"] == "a fox"
 
 
@@ -127,7 +126,7 @@ def test_conflicting_options_are_refused(tmp_path):
     assert "no chat template" in run_chat("show", CHAT, model=GPT2, how=refused)
     (path := tmp_path / "chat.json").write_text(json.dumps(CHAT))
     assert "also an input" in refused("why", "--messages", path, "-m", LLAMA, "-o", path)
-    assert json.loads(path.read_text()) == CHAT
+    assert json.loads(path.read_text("utf-8")) == CHAT
 
 
 def test_a_template_that_drops_a_message_is_refused(tmp_path):

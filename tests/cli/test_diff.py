@@ -202,7 +202,9 @@ def test_every_format(suffix, tmp_path):
     if suffix == "npz":
         assert "she→he" in np.load(path)["keys"] and np.load(path)["distances"].shape == (2, 4)
     else:
-        assert ("she→he" if path.suffix in (".csv", ".json") else "she/he") in path.read_text()
+        assert ("she→he" if path.suffix in (".csv", ".json") else "she/he") in path.read_text(
+            "utf-8"
+        )
 
 
 def test_what_fine_tuning_changed(real):

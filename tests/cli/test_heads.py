@@ -181,7 +181,7 @@ def test_probe_scores_by_its_definition(tmp_path):
         guesses = (every_head(" ".join(words))[:, :, :5] * (1 - np.eye(5))).argmax(axis=2)
         hits += [guesses[:, source] == target, guesses[:, target] == source]
     pd.DataFrame(links).to_csv(tmp_path / "a.csv", sep=";")
-    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, links)))
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, links)), "utf-8")
     direction, head = divmod(hits.argmax(), 8)
     for name in ("a.csv", "a.jsonl"):
         (row,) = sdpa("probe", tmp_path / name, "-m", BERT, "--json").json["rows"]
@@ -294,7 +294,7 @@ def test_a_saved_result_is_drawn_like_the_live_one(command):
 
 
 def test_saved_heads_that_lack_some_scores_are_drawn_as_a_table():
-    record = json.loads((ROOT / "tests/released/1/heads.json").read_text())
+    record = json.loads((ROOT / "tests/released/1/heads.json").read_text("utf-8"))
     record |= {"sort": "next", "rows": record["rows"][-1:]}
     screen = sdpa("render", "-", stdin=json.dumps(record)).out
     assert "1.3" in screen and "nan" not in screen

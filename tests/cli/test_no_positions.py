@@ -72,11 +72,11 @@ def test_a_suggested_command_keeps_the_flag():
 
 
 def test_a_batch_is_redone_when_the_flag_changes(tmp_path):
-    (tmp_path / "texts.txt").write_text(FOX)
+    (tmp_path / "texts.txt").write_text(FOX, "utf-8")
     for options in (BARE[:2], BARE, BARE[:2]):
         sdpa("batch", "texts.txt", "-f", "json", "-o", "out", *options, cwd=tmp_path)
         (file,) = (tmp_path / "out").glob("*.json")
-        weights = json.loads(file.read_text())["maps"][0]["weights"]
+        weights = json.loads(file.read_text("utf-8"))["maps"][0]["weights"]
         np.testing.assert_allclose(weights, sdpa("show", FOX, *options, "--json").weights)
 
 

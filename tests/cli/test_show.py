@@ -12,6 +12,7 @@ from tests.support import (
     FOX,
     GPT2,
     HOSTILE,
+    POSIX_ONLY,
     SDPA,
     THOMAS,
     TINY,
@@ -151,7 +152,7 @@ def test_unknown_tokens_get_a_warning():
         ([""], "empty"),
         (["  \n"], "empty"),
         (["\u200b"], "no tokens"),
-        ([b"caf\xe9"], "UTF-8"),
+        pytest.param([b"caf\xe9"], "UTF-8", marks=POSIX_ONLY),
         (["a\x1b[31mb"], "U+001B"),
         ([FOX, "--pair", "\x07"], "--pair has a control character"),
         (["dog " * 70], "72 tokens"),
@@ -204,10 +205,11 @@ def test_the_output_is_checked_before_the_model(output, tmp_path):
 def test_a_failed_run_keeps_the_old_file(tmp_path):
     (tmp_path / "a.json").write_text("old")
     refused("show", FOX, "-m", BERT, "-l", 9, "-o", tmp_path / "a.json")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a.json": "old"}
+    assert {path.name: path.read_text("utf-8") for path in tmp_path.iterdir()} == {"a.json": "old"}
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /dev/full")
 def test_a_full_disk():
     assert "no space" in refused("show", FOX, "-m", BERT, "--json", "-o", "/dev/full")
 
@@ -222,6 +224,7 @@ def test_a_legacy_code_page():
     assert show(text="你好", PYTHONIOENCODING="cp1252").json["queries"] == ["你", "好"]
 
 
+@POSIX_ONLY
 def test_interrupt():
     process = start("batch", "-", "--json", "-m", BERT)
     process.stdin.write(b"a fox\n")

@@ -12,7 +12,7 @@ from tests.reference import decoder_cases as cases
 from tests.reference.recipes import GENERATED, LONGROPE, TEXT
 from tests.support import FOX, TINY, altered, refused, sdpa
 
-ANSWERS = json.loads(cases.ANSWERS.read_text())
+ANSWERS = json.loads(cases.ANSWERS.read_text("utf-8"))
 MAPS = dict(np.load(cases.ATTENTIONS))
 EMBEDDER = TINY / cases.EMBEDDER
 TOKENS = {"level": "token", "special": "keep"}
@@ -133,7 +133,7 @@ def test_a_prompt_that_is_not_pooled(tmp_path):
     pooling = {"pooling_mode": "mean", "include_prompt": False}
     (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
     settings = folder / "tokenizer_config.json"  # as a real one does, it names its end token
-    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"eos_token": "</s>"}))
+    settings.write_text(json.dumps(json.loads(settings.read_text("utf-8")) | {"eos_token": "</s>"}))
     query, document = cases.PROMPTS.values()
     run = sdpa("predict", query + TEXT, "--like", document + cases.LIKE, "-m", folder, "--json")
     assert_close(run.json["rows"][0]["score"], -0.392369)  # from sentence-transformers
@@ -142,7 +142,7 @@ def test_a_prompt_that_is_not_pooled(tmp_path):
 def test_a_default_prompt_is_added_once_and_never_deleted(tmp_path):
     folder, (name, prompt) = altered(cases.EMBEDDER, tmp_path), next(iter(cases.PROMPTS.items()))
     path = folder / "config_sentence_transformers.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"default_prompt_name": name}))
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | {"default_prompt_name": name}))
     like = cases.PROMPTS["document"] + cases.LIKE
     for text in (TEXT, prompt + TEXT):
         why = sdpa_cli.load(folder).why(text, like=like)

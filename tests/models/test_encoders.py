@@ -17,7 +17,7 @@ from tests.reference.recipes import PAIR, TEXT
 from tests.reference.task_cases import assemble, predictions
 from tests.support import FOX, SCHEMA, TINY, altered, reference, refused, sdpa
 
-ANSWERS = json.loads(cases.ENCODER_ANSWERS.read_text())
+ANSWERS = json.loads(cases.ENCODER_ANSWERS.read_text("utf-8"))
 ARRAYS = dict(np.load(TINY / "deberta-v2/more.npz"))
 EVERY_HEAD = {"level": "token", "special": "keep", "each": "head"}
 

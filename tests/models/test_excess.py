@@ -66,6 +66,6 @@ def test_endless_nesting(file, tmp_path):
 )
 def test_a_chat_template_that_runs_away(template, said, tmp_path):
     folder = altered("gpt2", tmp_path)
-    (folder / "chat_template.jinja").write_text(template + "{{ messages[0].content }}")
+    (folder / "chat_template.jinja").write_text(template + "{{ messages[0].content }}", "utf-8")
     message = refused_soon(folder, "--chat")
     assert "chat template failed" in message and said in message

@@ -38,6 +38,7 @@ def test_only_heads_with_a_map_are_listed(command):
         ["show", FOX, "--view", "rollout"],
         ["show", FOX, "--view", "contribution"],
         ["why", FOX, "--knockout"],
+        ["why", FOX, "--circuit", "1.0"],
         ["why", FOX, "--by", "head", "--against", FOX, "--through", "logits"],
     ],
 )
@@ -45,9 +46,15 @@ def test_what_has_no_meaning_there_is_refused(command):
     assert "linear attention" in refused(*command, *MODEL)
 
 
+def test_a_layer_that_shares_keys_names_their_layer():
+    explain = "explain", FOX, "-m", TINY / "gemma4", "-H", 0, "--all", "-l"
+    assert "those of layer 1" in sdpa(*explain, 3).prose
+    assert "those of layer" not in sdpa(*explain, 1).prose
+
+
 @pytest.mark.parametrize("name", RECENT_MODELS)
 def test_why_against_transformers(name):
-    expected = json.loads((TINY / "recent.json").read_text())[name]
+    expected = json.loads((TINY / "recent.json").read_text("utf-8"))[name]
     model, (text, other) = sdpa_cli.load(TINY / name), RECENT_TEXTS
     for by in ("word", "head", "mlp"):
         effects = model.why(text, by=by, against=other if by == "mlp" else None).effects

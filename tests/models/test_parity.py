@@ -44,7 +44,8 @@ def test_config_as_transformers_4_wrote_it(name, tmp_path):
 
 def test_every_model_type_has_a_checkpoint():
     types = {
-        json.loads((TINY / name / "config.json").read_text())["model_type"] for name in RECIPES
+        json.loads((TINY / name / "config.json").read_text("utf-8"))["model_type"]
+        for name in RECIPES
     }
     assert types == set(ARCHITECTURES)
 

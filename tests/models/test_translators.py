@@ -23,7 +23,7 @@ def banning(runs, tmp_path):
 
 @pytest.mark.parametrize("name", ["mt5", "marian"])
 def test_predict_and_why_have_the_probabilities_of_transformers(name):
-    expected = json.loads((TINY / name / "answers.json").read_text())
+    expected = json.loads((TINY / name / "answers.json").read_text("utf-8"))
     asked = expected["text"], "-m", TINY / name, "--json"
     rows = sdpa("predict", *asked, "--top", 3).json["rows"]
     assert [row["probability"] for row in rows] == pytest.approx(expected["likeliest"], abs=1e-5)

@@ -47,9 +47,9 @@ def test_conversations_as_data_sets_keep_them(tmp_path):
         {"system": "", "messages": [{"role": "system", "content": ""}, *plain]},
         {"messages": ["a fox", "so he"]},
     ]
-    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
     cell = rows[1]["messages"].replace('"', '""')
-    (tmp_path / "a.csv").write_text(f'messages\n"{cell}"\n')
+    (tmp_path / "a.csv").write_text(f'messages\n"{cell}"\n', "utf-8")
     records = sdpa("batch", tmp_path, "-m", LLAMA, "--json").records
     expected = sdpa(*SHOW, stdin=json.dumps(plain)).json["maps"]
     assert [record["maps"][0]["weights"] for record in records] == [

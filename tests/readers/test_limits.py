@@ -76,13 +76,13 @@ def test_every_reader_refuses_a_huge_line(command, name, said, tmp_path):
 def test_a_huge_result_is_not_read(tmp_path):
     opening = '{"schema": 1, "text": "'
     assert "gunzip" in capped("render", huge_line(tmp_path / "a.gz", opening), code=2).err
-    (tmp_path / "a.json").write_text(opening)
+    (tmp_path / "a.json").write_text(opening, "utf-8")
     os.truncate(tmp_path / "a.json", 1_000_000_000)
     assert "900.0 MB" in capped("render", tmp_path / "a.json", code=2).err
 
 
 def test_quotes_that_never_close_take_linear_time(tmp_path):
-    (tmp_path / "a.csv").write_text("id,text\n" + 'a",b,"c\n' * 20_000)
+    (tmp_path / "a.csv").write_text("id,text\n" + 'a",b,"c\n' * 20_000, "utf-8")
     assert len(capped(*BATCH, tmp_path / "a.csv", code=1).records) == 20_000
 
 
@@ -100,16 +100,16 @@ def test_runs_of_stops_take_linear_time(tmp_path):
     ids=["brackets", "object", "call", "list", "words"],
 )
 def test_nonsense_as_a_matrix(content, tmp_path):
-    (tmp_path / "a.txt").write_text(content)
+    (tmp_path / "a.txt").write_text(content, "utf-8")
     capped("compute", "--q", tmp_path / "a.txt", code=2)
 
 
 def test_deep_brackets(tmp_path):
-    (tmp_path / "a.json").write_text(DEEP)
+    (tmp_path / "a.json").write_text(DEEP, "utf-8")
     assert "too deeply" in capped("render", tmp_path / "a.json", code=2).err
     for opening in ('["a", ', "['a', "):
         capped("compute", "--q", "1; 2", "--labels", opening + DEEP, code=2)
-    (tmp_path / "a.jsonl").write_text(f'{DEEP}\n{{"text": "fine"}}\n')
+    (tmp_path / "a.jsonl").write_text(f'{DEEP}\n{{"text": "fine"}}\n', "utf-8")
     records = capped(*BATCH, tmp_path / "a.jsonl", code=1).records
     assert [record.get("text") for record in records] == [None, "fine"]
 

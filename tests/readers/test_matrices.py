@@ -63,7 +63,7 @@ def test_saved_matrices(name, content, tmp_path):
     "content", ['[ "the", "cat" ]', "['the', 'cat']", '```json\n["the", "cat"]\n```\n']
 )
 def test_lists_of_labels(content, tmp_path):
-    (tmp_path / "labels").write_text(content)
+    (tmp_path / "labels").write_text(content, "utf-8")
     assert compute("--q", "1; 2", "--labels", tmp_path / "labels")["queries"] == ["the", "cat"]
 
 

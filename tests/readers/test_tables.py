@@ -77,7 +77,7 @@ def test_a_cell_that_says_text_is_not_a_header(tmp_path):
         '1,image,"A long\ntext\nof a cat"\n2,video,A dog\n',
     ]
     for number, rows in enumerate(bodies):
-        (tmp_path / f"{number}.csv").write_text("id,kind,body\n" + rows)
+        (tmp_path / f"{number}.csv").write_text("id,kind,body\n" + rows, "utf-8")
     assert refused(*BATCH, tmp_path).count('"id", "kind", "body"') == 3
 
 
@@ -329,7 +329,7 @@ def test_what_a_spreadsheet_has_around_its_data(tmp_path):
     assert "repeats the header" in err and 'a last row that says "Total"' in err
     found, _ = batch(tmp_path, {"a.csv": "text,n\ntotal,1\npartial,0\n"})
     assert found["a.csv"] == [(2, "total"), (3, "partial")]
-    (tmp_path / "a.csv").write_text(files["notes.csv"].replace("text", "comment"))
+    (tmp_path / "a.csv").write_text(files["notes.csv"].replace("text", "comment"), "utf-8")
     assert '"id", "comment", "n"' in refused(*BATCH, tmp_path / "a.csv")
 
 

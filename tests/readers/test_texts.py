@@ -143,7 +143,9 @@ def test_sentences_with_no_capitals():
 
 
 def test_a_line_of_several_megabytes_loses_no_sentence(tmp_path):
-    (tmp_path / "a.txt").write_text("".join(f"It is {n}.{' ' * 10_000}" for n in range(300)))
+    (tmp_path / "a.txt").write_text(
+        "".join(f"It is {n}.{' ' * 10_000}" for n in range(300)), "utf-8"
+    )
     assert texts(tmp_path / "a.txt", "--split", "sentence") == [f"It is {n}." for n in range(300)]
 
 

@@ -49,7 +49,7 @@ DEPARTURES = {
 def narrow_heads(folder, work):
     """llama.cpp's Qwen2 needs heads of width / heads numbers."""
     copy = shutil.copytree(folder, work / "narrow", dirs_exist_ok=True)
-    config = json.loads((copy / "config.json").read_text())
+    config = json.loads((copy / "config.json").read_text("utf-8"))
     (copy / "config.json").write_text(json.dumps(config | {"head_dim": config["head_dim"] // 2}))
     tensors = load_file(copy / "model.safetensors")
     for name, tensor in tensors.items():
@@ -105,7 +105,7 @@ def tokens(work):
     from sdpa_cli.text.gguf_tokenizer import from_gguf
 
     for folder in (sdpa_cli.load("smollm2").loaded.folder.path, TINY / "qwen3"):
-        config, found = json.loads((folder / "config.json").read_text()), {}
+        config, found = json.loads((folder / "config.json").read_text("utf-8")), {}
         for name, changes in token_cases(gguf_writer.vocabulary(folder, config, "")).items():
             file = gguf_writer.write(TINY / "qwen3", work / "tokens.gguf", changes=changes)
             given = {key: value for key, value in changes.items() if value is not None}

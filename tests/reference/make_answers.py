@@ -20,13 +20,13 @@ from tests.reference.why_oracle import Why
 def layout_of(case, scratch):
     """How the files that transformers saves for this class differ from those of the base."""
     kind = getattr(transformers, case.model)
-    base = json.loads((cases.TINY / case.base / "config.json").read_text())
+    base = json.loads((cases.TINY / case.base / "config.json").read_text("utf-8"))
     settings = base | case.config
     model = kind(kind.config_class.from_dict(json.loads(json.dumps(settings))))
     if case.base == "flan-t5" and case.config == cases.UNTIED:  # a new T5 is always tied
         model.lm_head.weight = torch.nn.Parameter(model.shared.weight + 1)
     model.save_pretrained(scratch)
-    config = json.loads((scratch / "config.json").read_text())
+    config = json.loads((scratch / "config.json").read_text("utf-8"))
     saved, body = load_file(scratch / "model.safetensors"), cases.body_of(case.base)
     prefix = cases.prefix_of(saved)
     left_out = {name for name in body if prefix + name not in saved}
@@ -48,14 +48,16 @@ def newer_files(oracle, scratch):
     """The settings of an embedder, as this release of sentence-transformers saves them."""
     oracle.embedder.save(str(scratch), create_model_card=False)
     paths = [scratch / "modules.json", *scratch.glob("*sentence*.json"), *scratch.glob("*/*.json")]
-    return {path.relative_to(scratch).as_posix(): json.loads(path.read_text()) for path in paths}
+    return {
+        path.relative_to(scratch).as_posix(): json.loads(path.read_text("utf-8")) for path in paths
+    }
 
 
 def write(path, entries):
     """An entry on each line, with six decimals."""
     entries = json.loads(json.dumps(entries), parse_float=lambda text: round(float(text), 6))
     lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items()]
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 
 
 def main(scratch):

@@ -38,7 +38,7 @@ def outputs(place, kind, ending):
 
     base = folder = ROOT / "tests" / place
     if (adapter := folder / "adapter_config.json").exists():
-        base = ROOT / json.loads(adapter.read_text())["base_model_name_or_path"]
+        base = ROOT / json.loads(adapter.read_text("utf-8"))["base_model_name_or_path"]
     loader = transformers.AutoModelForSeq2SeqLM if kind else transformers.AutoModel
     if base != folder:
         loader = transformers.AutoModelForCausalLM

@@ -214,7 +214,7 @@ def likelihood(name, folder):
 
 
 if __name__ == "__main__":
-    layouts, entries = json.loads(LAYOUTS.read_text()), {}
+    layouts, entries = json.loads(LAYOUTS.read_text("utf-8")), {}
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
 
         def folder(name):

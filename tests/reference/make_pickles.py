@@ -41,7 +41,7 @@ def save_shards(state, case):
     for name in names:
         save({key: state[key] for key in state if places[key] == name}, case, name)
     index = json.dumps({"metadata": {}, "weight_map": places}, indent=1)
-    (PICKLED / case / "pytorch_model.bin.index.json").write_text(index + "\n")
+    (PICKLED / case / "pytorch_model.bin.index.json").write_text(index + "\n", "utf-8")
 
 
 def as_views(state):

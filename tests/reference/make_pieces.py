@@ -36,4 +36,4 @@ if __name__ == "__main__":
         for name, case in PIECE_CASES.items()
     ]
     file = PIECES / f"ids-{transformers.__version__[0]}.json"
-    file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    file.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")

@@ -125,7 +125,7 @@ def make_checkpoint(name, recipe):
         model.final_logits_bias[0, model.config.pad_token_id] = 20
     model.to(getattr(torch, recipe.dtype)).save_pretrained(folder, max_shard_size=recipe.shard)
     if name == "llama-bf16":
-        (folder / "chat_template.jinja").write_text(CHAT + "\n")
+        (folder / "chat_template.jinja").write_text(CHAT + "\n", "utf-8")
 
 
 def make_reference(name):

@@ -30,4 +30,4 @@ def tokens_of(case):
 if __name__ == "__main__":
     lines = [f'"{name}": {json.dumps(tokens_of(case))}' for name, case in CASES.items()]
     file = TINY / f"tokens-{transformers.__version__[0]}.json"
-    file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    file.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")

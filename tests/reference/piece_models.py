@@ -24,7 +24,7 @@ def train(size, texts=None, **options):
     written = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch:
         if "normalization_rule_name" not in options:
-            (rules := Path(scratch, "rules.tsv")).write_text(RULES)
+            (rules := Path(scratch, "rules.tsv")).write_text(RULES, "utf-8")
             options["normalization_rule_tsv"] = str(rules)
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(lines),

@@ -179,7 +179,7 @@ def write_json(path, value):
 def assemble(case, layout, folder):
     """Write the checkpoint. An embedder gets the older form of sentence-transformers' files."""
     source = TINY / case.base
-    config = json.loads((source / "config.json").read_text()) | layout["config"]
+    config = json.loads((source / "config.json").read_text("utf-8")) | layout["config"]
     write_json(folder / "config.json", config)
     if case.task == "next":
         shutil.copy(source / "generation_config.json", folder)
@@ -241,7 +241,7 @@ def _write_modules(case, folder):
 
 def as_cross_encoder(folder):
     """Turn an embedder into a cross-encoder whose head is a dense module with one output."""
-    modules = json.loads((folder / "modules.json").read_text())
+    modules = json.loads((folder / "modules.json").read_text("utf-8"))
     dense = {"idx": 2, "name": "2", "path": "2_Dense", "type": "sentence_transformers.models.Dense"}
     write_json(folder / "modules.json", [*modules, dense])
     settings = {"in_features": 16, "out_features": 1, "bias": False, "module_output_name": "scores"}

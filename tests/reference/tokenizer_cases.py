@@ -106,4 +106,4 @@ def make_bare(folder):
         merges = "".join(f"{a} {b}\n" for a, b in model["merges"])
         (folder / "merges.txt").write_text("#version: 0.2\n" + merges, "utf-8")
     else:
-        (folder / "vocab.txt").write_text("\n".join(model["vocab"]) + "\n")
+        (folder / "vocab.txt").write_text("\n".join(model["vocab"]) + "\n", "utf-8")

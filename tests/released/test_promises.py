@@ -142,7 +142,7 @@ def test_a_stored_result_opens_whole(path):
 
 @pytest.mark.parametrize("release", RELEASES, ids=short)
 def test_every_flag_is_still_there(release):
-    for command, flags in json.loads((release / "flags.json").read_text()).items():
+    for command, flags in json.loads((release / "flags.json").read_text("utf-8")).items():
         today = flags_in(
             sdpa(*command.split(), "--help-all" if command else "--help", **SETTINGS).out
         )

@@ -94,7 +94,7 @@ def test_render_averages_heads_before_it_rescales_for_dropped_tokens(tmp_path):
         SCHEMA.validate(found.json)
         np.testing.assert_allclose(found.weights, expected, atol=2e-6)
 
-    older = json.loads((tmp_path / "a.json").read_text())
+    older = json.loads((tmp_path / "a.json").read_text("utf-8"))
     for shown in older["maps"]:
         del shown["kept"]
     assert "can't be averaged" in refused("render", "-", "-l", 1, stdin=json.dumps(older))

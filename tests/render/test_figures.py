@@ -88,7 +88,7 @@ def test_every_kind_of_map_is_legible(style, model, options):
 
 @pytest.mark.parametrize("model", [BERT, GPT2])
 def test_the_figures_of_the_other_commands_are_legible(model, tmp_path):
-    (tmp_path / "links.csv").write_text(f"text,from,to,relation\n{FOX},a,fox,determiner\n")
+    (tmp_path / "links.csv").write_text(f"text,from,to,relation\n{FOX},a,fox,determiner\n", "utf-8")
     loaded = sdpa_cli.load(model)
     results = [
         loaded.find(THOMAS, "he"),

@@ -258,7 +258,7 @@ def test_records_that_differ_in_kind_are_refused(saved):
     why, show = saved["why"][0], saved["show"][0]
     longer = sdpa_cli.load(BERT).attention("the dog saw a quick fox").to_dict()
     layer = sdpa_cli.load(BERT).attention(TEXTS[0], layer=1).to_dict()
-    old = json.loads((ROOT / "tests/released/1/find.json").read_text())
+    old = json.loads((ROOT / "tests/released/1/find.json").read_text("utf-8"))
     for records, message in [
         ([why, why | {"model": "other"}], "line 2 of standard input has the model other"),
         ([why, why | {"against": "a"}], "with --against"),
@@ -294,7 +294,7 @@ def test_differences_of_unlike_shapes_still_rank_their_heads(saved):
 
 
 def test_a_folder_gives_what_its_stream_gives(tmp_path):
-    (tmp_path / "a.txt").write_text("\n".join([*TEXTS[:3], "a \x07"]))
+    (tmp_path / "a.txt").write_text("\n".join([*TEXTS[:3], "a \x07"]), "utf-8")
     batch = "batch", tmp_path / "a.txt", "-m", GPT2, "--jobs", 1
     stream = sdpa(*batch, "--json", code=1).records
     expected = mean(stream, "--json", code=1).json
@@ -309,7 +309,7 @@ def test_a_folder_gives_what_its_stream_gives(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_records(saved, tmp_path):
-    (tmp_path / "a.jsonl").write_text(lines(saved["why"]) * 500)
+    (tmp_path / "a.jsonl").write_text(lines(saved["why"]) * 500, "utf-8")
     sdpa_cli.mean(saved["why"])
     tracemalloc.start()
     texts = sdpa_cli.mean(tmp_path / "a.jsonl").texts

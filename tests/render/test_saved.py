@@ -116,7 +116,7 @@ def test_top_sets_how_many_heads_are_listed():
 @pytest.mark.parametrize("release", "12")
 def test_a_released_ranking_is_drawn_from_its_rows(release):
     path = ROOT / "tests/released" / release / "find.json"
-    best = json.loads(path.read_text())["rows"][0]
+    best = json.loads(path.read_text("utf-8"))["rows"][0]
     screen = sdpa("render", path).prose
     assert 'Heads in which "he" attends to "Thomas"' in screen
     assert f"{best['layer']}.{best['head']} {best['weight']:.3f}" in screen

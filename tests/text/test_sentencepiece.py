@@ -16,14 +16,14 @@ from tests.internals import load, passage_of
 from tests.reference.piece_cases import PAIR, PIECE_CASES, PIECES, TEXTS, piece_folder
 from tests.support import FOX, TINY, altered, lacking, refused, sdpa
 
-VERSION_4, VERSION_5 = (json.loads((PIECES / f"ids-{n}.json").read_text()) for n in (4, 5))
+VERSION_4, VERSION_5 = (json.loads((PIECES / f"ids-{n}.json").read_text("utf-8")) for n in (4, 5))
 SAMPLES = Path(__file__).parents[2] / "sample_texts"
 
 
 def tokenizer_of(name, folder, **settings):
     case = PIECE_CASES[name]
     piece_folder(case, folder)
-    settings = json.loads((folder / "tokenizer_config.json").read_text()) | settings
+    settings = json.loads((folder / "tokenizer_config.json").read_text("utf-8")) | settings
     file = Folder(name, None, folder).tokenizer_files()[0]
     return Tokenizer(folder / file, TokenizerConfig(case.family, settings, {}))
 

@@ -8,7 +8,7 @@ from tests.internals import load, passage_of
 from tests.reference.tokenizer_cases import CASES, folder_of, make_bare
 from tests.support import FOX, TINY, altered, refused, sdpa
 
-VERSION_4, VERSION_5 = (json.loads((TINY / f"tokens-{n}.json").read_text()) for n in (4, 5))
+VERSION_4, VERSION_5 = (json.loads((TINY / f"tokens-{n}.json").read_text("utf-8")) for n in (4, 5))
 
 # Version 5 drops token_type_ids or an added token here, and sdpa keeps them.
 EXCEPTIONS = {"segments-plain", "bare-two-lists", "bare-mask", "unlisted"}
@@ -34,7 +34,9 @@ def test_the_warning_names_the_setting_that_version_4_applies(tmp_path):
 
 def test_the_warning_names_the_token_that_tokenizer_json_would_give(tmp_path):
     file = altered("bert", tmp_path) / "tokenizer.json"
-    file.write_text(file.read_text().replace('"lowercase":true', '"lowercase":false'))
+    file.write_text(
+        file.read_text("utf-8").replace('"lowercase":true', '"lowercase":false'), "utf-8"
+    )
     warning = " ".join(sdpa("show", "The fox", "-m", file.parent).err.split())
     assert 'At token 1 sdpa has "the"' in warning and "tokenizer.json on its own" in warning
     assert sdpa("show", "the fox", "-m", file.parent).err == ""

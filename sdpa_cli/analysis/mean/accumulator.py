@@ -11,9 +11,10 @@ from sdpa_cli.analysis.mean.moments import GroupedMoments
 from sdpa_cli.analysis.saved import MapOptions
 from sdpa_cli.errors import InputError, Notice
 from sdpa_cli.formatting import plural, printable, quote, shorten
-from sdpa_cli.options import MeanOptions, Selection
+from sdpa_cli.options import ESTIMATING, MeanOptions, Selection
 from sdpa_cli.records import Json, Record
 from sdpa_cli.records.answers import Answer
+from sdpa_cli.records.effects import MIN_AGREEMENT, Effects
 from sdpa_cli.records.means import (
     Accuracy,
     Mean,
@@ -49,6 +50,7 @@ class Accumulator(ABC):
         self._names: dict[str, str] = {}
         self._files: dict[str, None] = {}
         self._group_values: dict[str, list[str]] = {}  # for two columns
+        self._agreement = 0.0  # the sum of those of any estimates
         self._start(first)
 
     @abstractmethod
@@ -68,6 +70,8 @@ class Accumulator(ABC):
         self._add(where, record, Key(group, paired and _cell(where, record, paired)))
         self._add_names(record.named_words(), record.set_from or {})
         self.counts[group] += 1
+        if isinstance(record, Effects):
+            self._agreement += record.agreement or 0
         if record.source and record.source.file:
             self._files[record.source.file] = None
         is_few = self._settings["command"] != "predict" and not self._group_values
@@ -128,6 +132,19 @@ class Accumulator(ABC):
             "top": self._options.top,
         }
         return self._result(header, notices)
+
+    def _estimate_notices(self) -> list[Notice]:
+        """Refuse to rank by estimates that agree badly with what was measured."""
+        if self._settings.get("method") not in ESTIMATING:
+            return []
+        agreement = self._agreement / self.counts.total()
+        found = f"correlation with the measured effects is {agreement:.2f} in the mean"
+        if agreement < MIN_AGREEMENT:
+            raise InputError(
+                f"These estimates rank nothing: their {found}. Run `sdpa batch` again without "
+                "--method, which measures all."
+            )
+        return [Notice("estimates", f"This is a mean of estimates. Their {found}.")]
 
     def _accuracy(self, confusion: Confusion) -> Accuracy:
         """The wrong answers alone have none."""

@@ -94,7 +94,7 @@ class HeadAccumulator(Accumulator):
             self._notices.append(Notice("maps-unlike", text))
 
     def _result(self, header: Json, notices: list[Notice]) -> HeadMean:
-        notices += [*self._sample_notices(), *self._notices]
+        notices += [*self._estimate_notices(), *self._sample_notices(), *self._notices]
         heads = MeanHeads(self._heads, self._head_moments.estimates()) if self._heads else None
         maps = self._maps.finish() if self._maps else None
         if maps and self._maps and self._maps.words_differ:

@@ -40,7 +40,7 @@ class WordAccumulator(Accumulator):
             answer=answer,
             min_count=min_count,
             rows=rows,
-            notices=notices + self._repeated_warnings(),
+            notices=notices + self._estimate_notices() + self._repeated_warnings(),
         )
 
 
@@ -57,7 +57,7 @@ class _WordEffects:
         if not self._labels and len(self._answers) > 1:
             raise InputError(
                 "These texts explain different answers, so the signs of their effects don't agree. "
-                "Run `sdpa batch --ask why` again with one --answer."
+                "Run `sdpa batch --ask why` again with one --answer for all."
             )
         in_text = defaultdict[tuple[Any, str], list[float]](list)
         for row in record.rows:

@@ -1,6 +1,7 @@
 """The tasks that choose from the vocabulary: a mask, the next token, and a text's likelihood."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -254,6 +255,10 @@ class NextToken(LanguageModelTask):
     def target(self) -> Target:
         if isinstance(self.answer, AnswerSet) or isinstance(self.versus, AnswerSet):
             return self._target_of_sets()
+        for given in filter(None, (self.answer, self.versus)):
+            if re.fullmatch(r"\[.*,.*\]|[^\W\d]+(,[^\W\d]+)+", given):
+                text = f"{quote(given)} is read as one answer. For a set, repeat its option."
+                self.notices.append(Notice("one-answer", text))
         answer, ids, versus_ids = self._answers()
         target = Target(answer, self._metric(ids), answer_tokens=self.token_texts(ids))
         decoded, tokens = self.model.tokenizer.continuation(self.prompt.tokens.ids[-8:], ids)

@@ -201,16 +201,17 @@ def _task_and_plan(
         )
     if options.each and isinstance(task.answer, AnswerSet):
         raise InputError("--each explains the pieces of one reply. Give --answer once.")
-    if model.sizes.recurrent and (options.knockout or options.through):
-        raise InputError(
-            f"The linear attention of {model.name} carries text past every head, so "
-            f"--{'knockout' if options.knockout else 'through'} has no meaning there. Leave it out."
-        )
+    for name in ("knockout", "through", "circuit"):
+        if model.sizes.recurrent and getattr(options, name):
+            raise InputError(
+                f"The linear attention of {model.name} carries text past every head, so --{name} "
+                "has no meaning there. Leave it out."
+            )
     kind = _attention_kind(task, options.by)
     mapless = () if options.by in ("mlp", "layer") else model.sizes.recurrent
     heads = select_heads(options.layer, options.head, model.sizes.grid(kind), model.name, mapless)
     if options.circuit is not None:
-        kept = select_heads("all", options.circuit, model.sizes.grid(kind), model.name, mapless)
+        kept = select_heads("all", options.circuit, model.sizes.grid(kind), model.name)
         others = {n: [h for h in own if h not in kept.get(n, ())] for n, own in heads.items()}
         if not (heads := {layer: own for layer, own in others.items() if own}):
             raise InputError("--circuit names every head, so nothing is left to change.")

@@ -10,7 +10,7 @@ from sdpa_cli.engine.states import final_states
 from sdpa_cli.errors import InputError
 from sdpa_cli.formatting import quote
 from sdpa_cli.ops import log_softmax
-from sdpa_cli.records.effects import Verdict
+from sdpa_cli.records.effects import Reply, Verdict
 from sdpa_cli.text.words import find_words, fold
 from sdpa_cli.types import Array, TokenizedInput
 
@@ -31,24 +31,24 @@ class Checker:
     def __reduce__(self) -> tuple[type["Checker"], tuple[LoadedModel]]:
         return Checker, (self._model,)
 
-    def verdict(
-        self, sentence: str, sources: Sequence[str], passages: Sequence[str]
-    ) -> tuple[Verdict, float]:
-        """Read the sentence against its `sources`, or if it has none, against all `passages`."""
+    def judge(self, reply: Reply, sources: Sequence[str], passages: Sequence[str]) -> None:
+        """Give a sentence its verdict: against its `sources`, or if it has none, all `passages`."""
+        sentence = reply["label"]
         premises = [*sources, *[" ".join(sources)] * (len(sources) > 1)] or passages
         windows = [window for premise in premises for window in self._windows(premise, sentence)]
-        if not windows:
-            return "not stated", 1.0
         probabilities = self._probabilities(windows, sentence)
         entailed = probabilities[:, self._entailment]
         contradicted = probabilities[:, self._contradiction].sum(axis=1)
         # These models also call an unrelated text a contradiction: it describes another scene.
         contradicted *= [_shares_a_subject(window, sentence) for window in windows]
+        verdict: Verdict = "not stated"
+        probability = (1 - entailed - contradicted).min()
         if entailed.max() > 0.5:
-            return "supported", float(entailed.max())
-        if contradicted.max() > 0.5:
-            return "contradicted", float(contradicted.max())
-        return "not stated", float((1 - entailed - contradicted).min())
+            verdict, probability = "supported", entailed.max()
+        elif contradicted.max() > 0.5:
+            verdict, probability = "contradicted", contradicted.max()
+            reply["contradicted_by"] = windows[contradicted.argmax()]
+        reply["verdict"], reply["verdict_probability"] = verdict, float(probability)
 
     def _probabilities(self, premises: Sequence[str], sentence: str) -> Array:
         encode = self._model.tokenizer.encode

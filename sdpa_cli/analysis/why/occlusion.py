@@ -47,6 +47,11 @@ def occlude(task: Task, plan: Plan, options: Settings) -> UnitEffects:
     units = find_units(task, options, next((one for one in get_args(Unit) if one == by), None))
     questions = _questions(prompt) if options.each else []
     uncited = {n for n, unit in enumerate(units) if _lies_within(unit.location, questions)}
+    if options.check and len(uncited) == len(units):
+        raise InputError(
+            "--check reads the reply against passages, and this prompt has only the question. Give "
+            'them as "documents" in --messages, or in `batch` with --set documents=COLUMN.'
+        )
     deletable = [n for n in range(len(units)) if not (options.is_quick and n in uncited)]
     deletable = deletable or list(range(len(units)))
     # Deleting a unit may empty a message or a single text, but never one text of a pair.
@@ -112,8 +117,7 @@ def occlude(task: Task, plan: Plan, options: Settings) -> UnitEffects:
         if isinstance(options.check, Checker):
             passages = [unit.label for n, unit in enumerate(units) if n not in uncited]
             sources = [units[n].label for n in sorted(reply["sources"])]
-            verdict = options.check.verdict(reply["label"], sources, passages)
-            reply["verdict"], reply["verdict_probability"] = verdict
+            options.check.judge(reply, sources, passages)
 
     given = non_defaults(task.input_options, task.target_options, options)
     given.pop("check", None)

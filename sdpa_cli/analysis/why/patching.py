@@ -156,7 +156,7 @@ def patch(task: Task, plan: Plan, options: Settings) -> ComponentEffects:
         rows = [ComponentRow(**one.name, **vars(outcome)) for one, outcome in pairs]
     record = experiment.record(ComponentEffects, rows)
     if options.circuit is not None:
-        kept = select_heads("all", options.circuit, (depth, heads), "", task.model.sizes.recurrent)
+        kept = select_heads("all", options.circuit, (depth, heads), task.model.name)
         record.circuit = ",".join(f"{layer}.{head}" for layer, own in kept.items() for head in own)
         if against_score is not None and abs(gap := record.score - against_score) >= MIN_GAP:
             record.recovered = 1 - (rows[0].effect or 0) / gap
