@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 @functools.cache
 def _fetch_problem(name):
     command = [*SDPA, "show", "hello", "-m", name, "-l", "0", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment())
     return done.stderr if done.returncode == 3 else None
 
 

@@ -65,7 +65,7 @@ def test_examples(page, real, tmp_path):
             cwd=tmp_path,
             env=env,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
         )
         assert done.returncode == 0, done.stderr
         screen = " ".join((done.stdout + done.stderr).split())
@@ -137,7 +137,7 @@ def test_one_declaration_gives_an_option_to_the_command_to_batch_and_to_python(t
 
     def run(*command):
         env = environment(PYTHONPATH=tmp_path, SDPA_MODEL=GPT2)
-        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
+        return subprocess.check_output(command, cwd=tmp_path, env=env, encoding="utf-8")
 
     assert "--lead-in" in run(*SDPA, "why", "--help-all")
     assert json.loads(run(*SDPA, "why", "fox", "--lead-in", "a", "--json"))["text"] == "a fox"

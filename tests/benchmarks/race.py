@@ -188,7 +188,7 @@ def batch(work):
             (alias, per_token * sum(len(model.tokenizer.encode(t)) for t in texts) / seconds)
         )
     cores = [
-        subprocess.Popen([sys.executable, "-c", MATMUL], stdout=subprocess.PIPE, text=True)
+        subprocess.Popen([sys.executable, "-c", MATMUL], stdout=subprocess.PIPE, encoding="utf-8")
         for _ in range(available())
     ]
     rates, kernels = zip(*(core.communicate()[0].split() for core in cores), strict=True)

@@ -90,7 +90,7 @@ def test_the_token_goes_to_the_hub_and_not_to_its_storage(hub):
 
 def run_huggingface_hub(hub, code):
     command = [sys.executable, "-c", f"import huggingface_hub as library; {code}"]
-    return subprocess.check_output(command, env=environment(**hub.env), text=True)
+    return subprocess.check_output(command, env=environment(**hub.env), encoding="utf-8")
 
 
 def test_huggingface_hub_reads_our_cache(hub):

@@ -16,7 +16,7 @@ def shell(line, cwd):
         lacking("bash isn't installed")
     script = f'sdpa() {{ {shlex.join(SDPA)} "$@"; }}; {line}'
     return subprocess.run(
-        ["bash", "-c", script], cwd=cwd, env=environment(), capture_output=True, text=True
+        ["bash", "-c", script], cwd=cwd, env=environment(), capture_output=True, encoding="utf-8"
     )
 
 

@@ -236,7 +236,9 @@ def test_interrupt():
 
 def imports(*arguments):
     command = [sys.executable, "-X", "importtime", *SDPA[1:], *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=True)
+    done = subprocess.run(
+        command, capture_output=True, encoding="utf-8", env=environment(), check=True
+    )
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
 
 

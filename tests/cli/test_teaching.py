@@ -144,7 +144,7 @@ def test_the_latex_compiles_with_words_as_text(tmp_path):
     options = "--labels", " ".join(WORDS), "--causal", "--why-scale"
     sdpa(*HOMEWORK, *options, "-o", tmp_path / "a.tex")
     log = subprocess.check_output(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path)
-    text = subprocess.check_output(["pdftotext", "a.pdf", "-"], cwd=tmp_path, text=True)
+    text = subprocess.check_output(["pdftotext", "a.pdf", "-"], cwd=tmp_path, encoding="utf-8")
     assert b"Overfull" not in log and all(word in text for word in (WORDS[0], "[U+732B]", WORDS[2]))
 
 

@@ -168,7 +168,7 @@ def test_memory_grows_with_the_length(roomy):
         input=(f"{THOMAS}. " * 40 + "\n\n") * 80,
         env=environment(OMP_NUM_THREADS=2),
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         check=True,
     )
     record = json.loads(done.stdout)
