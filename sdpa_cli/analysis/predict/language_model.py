@@ -253,7 +253,7 @@ class NextToken(LanguageModelTask):
         return whole.strings["generated"].strip() or self.model.tokenizer.name(ids[0]), ids
 
     def target(self) -> Target:
-        if isinstance(self.answer, AnswerSet) or isinstance(self.versus, AnswerSet):
+        if self.has_set:
             return self._target_of_sets()
         for given in filter(None, (self.answer, self.versus)):
             if re.fullmatch(r"\[.*,.*\]|[^\W\d]+(,[^\W\d]+)+", given):

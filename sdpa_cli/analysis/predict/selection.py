@@ -7,7 +7,7 @@ from functools import partial
 from sdpa_cli.analysis.predict.language_model import FillMask, Likelihood, NextToken, mask_token
 from sdpa_cli.analysis.predict.question import QuestionAnswering
 from sdpa_cli.analysis.predict.similarity import Similarity
-from sdpa_cli.analysis.predict.task import AnswerSet, Task
+from sdpa_cli.analysis.predict.task import Task
 from sdpa_cli.analysis.predict.task_heads import (
     Classification,
     Scoring,
@@ -263,8 +263,7 @@ def _refuse_unused_options(task: Task) -> None:
             raise InputError(
                 f"--{option} means nothing to the task {name} of {task.model.name}. Leave it out."
             )
-    has_set = isinstance(task.answer, AnswerSet) or isinstance(task.versus, AnswerSet)
-    if has_set and name not in ("next", "mask"):
+    if task.has_set and name not in ("next", "mask"):
         raise InputError(
             f"A set of answers is for the next token or a mask, and this task is {name}. "
             "Give --answer and --versus once each."

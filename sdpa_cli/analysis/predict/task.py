@@ -136,6 +136,7 @@ class Task(ABC):
             one if isinstance(one, str | None) else AnswerSet(one)
             for one in (self.target_options.answer, self.target_options.versus)
         )
+        self.has_set = isinstance(self.answer, AnswerSet) or isinstance(self.versus, AnswerSet)
         self.prompt = self.tokenize(self.text)
         self.notices: list[Notice] = []
         self.runs = Runs(self.model)

@@ -19,6 +19,9 @@ from sdpa_cli.types import Array, Ints, Kind
 Visitor = Callable[[CleanRun, HookPoint, Array, Ints, Array], None]
 """Gets the run, a point, its activation, the positions of that, and the score's gradient there."""
 
+Variant = Callable[[CleanRun], Hooks]
+"""Gives the hooks that change a run."""
+
 TOKENS_AT_ONCE = 512  # on each core
 
 
@@ -45,15 +48,24 @@ def total(by_member: Array, members: Sequence[int]) -> float:
     return float((by_member[list(members)] if members and len(by_member) > 1 else by_member).sum())
 
 
-def _backward(experiment: Experiment, variants: Sequence[Callable[[CleanRun], Hooks]]) -> None:
-    """Run a batch of variants, each given by its hooks, and send their scores' gradients back."""
+def _scores(experiment: Experiment, variants: Sequence[Variant]) -> list[float]:
+    """Run some variants as one batch, and give the answer's score in each."""
     model, target = experiment.task.model, experiment.target
-    with _refusing_gaps(model.name), model.running():
-        by_metric = []
+    by_metric = []
+    with model.running():
         for metric, clean in zip(target.metrics, experiment.clean_runs, strict=True):
             inputs = [clean.input._replace(hooks=hooks_for(clean)) for hooks_for in variants]
             by_metric.append(metric.score(inputs, run_batch(model, inputs)))
-        tape.backward(sum(target.combine(own).score for own in zip(*by_metric, strict=True)))
+        return [target.combine(own).score for own in zip(*by_metric, strict=True)]
+
+
+def _backward(experiment: Experiment, variants: Sequence[Variant]) -> None:
+    """Run some variants, and send their scores' gradients back."""
+    model = experiment.task.model
+    with _refusing_gaps(model.name):
+        score = sum(_scores(experiment, variants))
+        with model.running():
+            tape.backward(score)
 
 
 @contextmanager
@@ -148,11 +160,6 @@ def integrated(experiment: Experiment) -> Array:
         pool.map(partial(_backward, experiment), batches)
     by_token: Array = np.sum([own for _, own in sorted(shares, key=lambda one: one[0])], 0) / count
 
-    scores = []
-    for metric, clean in zip(experiment.target.metrics, experiment.clean_runs, strict=True):
-        inputs = [clean.input._replace(hooks=hooks_at(0, False, clean))]
-        with model.running():
-            scores += metric.score(inputs, run_batch(model, inputs))
-    experiment.baseline = experiment.target.combine(scores).score
+    (experiment.baseline,) = _scores(experiment, [partial(hooks_at, 0, False)])
     experiment.shortfall = experiment.clean.score - experiment.baseline - float(by_token.sum())
     return by_token
